@@ -1,0 +1,267 @@
+/* Keel runs PyTorch models, saved by torch.export, without libtorch.
+ *
+ *     keel_error error;
+ *     keel_model *model;
+ *     if (keel_model_load("m.pt2", NULL, &model, &error) != KEEL_OK) return report(error.message);
+ *     keel_tensor x = {.data = pixels, .dtype = KEEL_FLOAT32, .rank = 2, .shape = {1, 64}}, y = {0};
+ *     if (keel_model_run(model, &x, 1, &y, 1, NULL, &error) != KEEL_OK) return report(error.message);
+ *     use(y.data);
+ *     keel_tensor_free(&y);
+ *     keel_model_free(model);
+ *
+ * These rules hold for every function:
+ * - A failure is a status and, when `error` is not NULL, a message. Keel never aborts, exits or prints.
+ * - A failed call changes no state: models, runners and inputs are as they were, and stay usable.
+ * - Keel keeps no pointer that it is given, unless the function says so.
+ * - A model may be used from any number of threads at once. A runner belongs to one thread at a time.
+ * - A struct that starts with `size` may gain fields. Zero it and set `size` to its sizeof; zero means the default.
+ * - Text is UTF-8, paths included. */
+#ifndef KEEL_H
+#define KEEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(KEEL_BUILDING_SHARED)
+#define KEEL_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define KEEL_API __attribute__((visibility("default")))
+#else
+#define KEEL_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KEEL_VERSION_MAJOR 0
+#define KEEL_VERSION_MINOR 1
+#define KEEL_VERSION_PATCH 0
+
+/* The version of the library in use, such as "0.1.0". The text is static. */
+KEEL_API const char *keel_version(void);
+
+/* ---- Errors ---- */
+
+/* Later versions may add statuses. Treat any that is not KEEL_OK as a failure. */
+typedef enum keel_status {
+    KEEL_OK = 0,
+    KEEL_ERROR_USAGE = 1,       /* the call breaks a rule of this header */
+    KEEL_ERROR_FILE = 2,        /* a file could not be opened, read or written */
+    KEEL_ERROR_FORMAT = 3,      /* the bytes are not a valid model */
+    KEEL_ERROR_UNSUPPORTED = 4, /* the model is valid, but needs something that Keel lacks */
+    KEEL_ERROR_INPUT = 5,       /* the inputs' number, names, dtypes or shapes do not fit the model */
+    KEEL_ERROR_VALUE = 6,       /* an index out of range, an integer division by zero, a failed assertion */
+    KEEL_ERROR_MEMORY = 7,      /* an allocation failed, or would pass the memory limit */
+    KEEL_ERROR_CAPACITY = 8,    /* an output buffer is too small */
+    KEEL_ERROR_CANCELLED = 9,   /* the run was interrupted or timed out */
+    KEEL_ERROR_DEVICE = 10,     /* a device could not be opened, or failed */
+    KEEL_ERROR_INTERNAL = 11    /* one of Keel's checks on itself failed: please report it */
+} keel_status;
+
+/* The caller's record of a failure. It owns no memory, and is written only when a call fails. */
+typedef struct keel_error {
+    keel_status status;
+    char message[2044];
+} keel_error;
+
+/* ---- Tensors ---- */
+
+typedef enum keel_dtype {
+    KEEL_NO_DTYPE = 0,
+    KEEL_BOOL = 1, /* one byte, 0 or 1 */
+    KEEL_UINT8 = 2,
+    KEEL_INT8 = 3,
+    KEEL_INT16 = 4,
+    KEEL_INT32 = 5,
+    KEEL_INT64 = 6,
+    KEEL_FLOAT16 = 7,
+    KEEL_BFLOAT16 = 8,
+    KEEL_FLOAT32 = 9,
+    KEEL_FLOAT64 = 10
+} keel_dtype;
+
+/* PyTorch's name for a dtype, such as "float32", or "unknown". The text is static. */
+KEEL_API const char *keel_dtype_name(keel_dtype dtype);
+
+/* The bytes in one element, or 0 for an unknown dtype. */
+KEEL_API size_t keel_dtype_size(keel_dtype dtype);
+
+#define KEEL_MAX_RANK 16
+
+enum keel_tensor_flags {
+    KEEL_TENSOR_READ_ONLY = 1, /* an input that must not change: a model that writes to it fails instead */
+    KEEL_TENSOR_MANAGED = 2,   /* an output in a runner's memory */
+    KEEL_TENSOR_OWNED = 4      /* an output that Keel allocated and the caller must pass to keel_tensor_free */
+};
+
+/* A view of an array, with the meaning of DLPack's DLTensor. An input may have any strides and any alignment. */
+typedef struct keel_tensor {
+    void *data; /* the first element */
+    keel_dtype dtype;
+    int32_t rank;
+    int64_t shape[KEEL_MAX_RANK];
+    const int64_t *strides; /* `rank` steps, counted in elements; NULL means dense and row-major */
+    size_t capacity;        /* outputs only: the bytes available at `data` */
+    uint32_t flags;         /* keel_tensor_flags */
+    int32_t device_type;    /* DLPack's number for where `data` lives; 0 and 1 both mean the host's memory */
+    int32_t device_index;
+} keel_tensor;
+
+/* Frees the data of a KEEL_TENSOR_OWNED tensor, which may have outlived its model, and zeroes the struct.
+ * Does nothing to any other tensor, or to NULL. Safe from any thread. */
+KEEL_API void keel_tensor_free(keel_tensor *tensor);
+
+/* ---- Models ---- */
+
+typedef struct keel_model keel_model;
+
+/* Supplies all the memory of a model and its runners. Both functions must be safe from any thread, and must stay valid
+ * until the model, its runners and its owned outputs are freed. `allocate` returns NULL on failure. */
+typedef struct keel_allocator {
+    void *(*allocate)(void *context, size_t bytes, size_t alignment);
+    void (*release)(void *context, void *memory);
+    void *context;
+} keel_allocator;
+
+enum keel_load_flags {
+    KEEL_LOAD_NO_PASSES = 1,   /* run the graph as recorded, with no folding or fusion */
+    KEEL_LOAD_REFERENCE = 2,   /* use only the plain reference kernels: slow, for checking answers */
+    KEEL_LOAD_NO_WINOGRAD = 4, /* keep no transformed copies of convolution weights: less memory, less speed */
+    KEEL_LOAD_POISON = 8       /* fill working memory with NaN before each run, to expose reads of stale data */
+};
+
+typedef struct keel_load_options {
+    size_t size;
+    int32_t threads;                 /* per run, the caller's included; 0 is the CPUs that the process may use */
+    uint32_t flags;                  /* keel_load_flags */
+    const char *device;              /* NULL is "cpu" */
+    const keel_allocator *allocator; /* copied; NULL is the C library's */
+    size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
+    size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
+} keel_load_options;
+
+/* Reads a .pt2 file whole, so that the file may change afterwards. `options` may be NULL.
+ * On success the caller owns `*model`; on failure it is NULL. A model with operators that Keel lacks fails with
+ * KEEL_ERROR_UNSUPPORTED and a list of them all. */
+KEEL_API keel_status keel_model_load(const char *path, const keel_load_options *options, keel_model **model,
+                                     keel_error *error);
+
+/* As keel_model_load, from a .pt2 file's bytes. They are copied. */
+KEEL_API keel_status keel_model_load_memory(const void *bytes, size_t size, const keel_load_options *options,
+                                            keel_model **model, keel_error *error);
+
+/* Gives up the caller's hold on a model, which lives on until its last runner is freed. No call on the model itself may
+ * be in progress. NULL is ignored. */
+KEEL_API void keel_model_free(keel_model *model);
+
+enum keel_port_flags {
+    KEEL_PORT_WRITTEN = 1, /* an input that the model may write to */
+    KEEL_PORT_NUMBER = 2   /* a number in Python, passed here as a tensor of rank 0 */
+};
+
+/* One input or output. Its model owns it, and later versions may add fields at the end. */
+typedef struct keel_port {
+    const char *name; /* from forward() or the output structure: "input_ids", "batch.mask", "logits", "output" */
+    keel_dtype dtype;
+    int32_t rank;
+    int64_t min_shape[KEEL_MAX_RANK]; /* a size is fixed where the two are equal */
+    int64_t max_shape[KEEL_MAX_RANK]; /* INT64_MAX is unbounded */
+    uint32_t flags;                   /* keel_port_flags */
+} keel_port;
+
+/* The number of inputs that a run takes. Arguments that the export fixed to a constant are not among them. */
+KEEL_API size_t keel_model_input_count(const keel_model *model);
+
+/* The number of outputs that a run gives. Nested results are flattened, and None is left out. */
+KEEL_API size_t keel_model_output_count(const keel_model *model);
+
+/* Describes an input, for as long as the model lives. NULL if there is no such index. */
+KEEL_API const keel_port *keel_model_input(const keel_model *model, size_t index);
+
+/* Describes an output, for as long as the model lives. NULL if there is no such index. */
+KEEL_API const keel_port *keel_model_output(const keel_model *model, size_t index);
+
+/* Finds the index of an input. An unknown name is KEEL_ERROR_INPUT, with a list of the known ones. */
+KEEL_API keel_status keel_model_find_input(const keel_model *model, const char *name, size_t *index, keel_error *error);
+
+/* Finds the index of an output. An unknown name is KEEL_ERROR_INPUT, with a list of the known ones. */
+KEEL_API keel_status keel_model_find_output(const keel_model *model, const char *name, size_t *index,
+                                            keel_error *error);
+
+/* Fills `inputs` with read-only views of the example inputs stored in the file, which last as long as the model.
+ * `count` must be the model's input count. Fails if the file has none that Keel can read. */
+KEEL_API keel_status keel_model_example_inputs(const keel_model *model, keel_tensor *inputs, size_t count,
+                                               keel_error *error);
+
+/* The name of a file passed to torch.export.save as `extra_files`, or NULL past the last. The model owns the text. */
+KEEL_API const char *keel_model_extra_file_name(const keel_model *model, size_t index);
+
+/* The bytes of an extra file, followed by a NUL that `*size` leaves out, or NULL if there is no such file.
+ * The model owns them. `size` may be NULL. */
+KEEL_API const void *keel_model_extra_file(const keel_model *model, const char *name, size_t *size);
+
+/* Nonzero if the model may write to its own buffers, as with a KV cache. Such a model runs only through a runner. */
+KEEL_API int keel_model_has_state(const keel_model *model);
+
+/* Plans for the dtypes and shapes of `inputs`, so that the first run at them starts at once. Only the data of
+ * KEEL_PORT_NUMBER inputs is read. If `outputs` is not NULL, each gets its dtype, rank and shape, and in `capacity` the
+ * bytes that it needs; `data` is left alone. Asking for outputs fails with KEEL_ERROR_UNSUPPORTED where the model's
+ * shapes or branches depend on the values in its tensors. */
+KEEL_API keel_status keel_model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count,
+                                        keel_tensor *outputs, size_t output_count, keel_error *error);
+
+/* ---- Running ---- */
+
+typedef struct keel_run_options {
+    size_t size;
+    double timeout_seconds;          /* the run fails with KEEL_ERROR_CANCELLED at the first step after this long */
+    int (*interrupt)(void *context); /* called between steps, on the caller's thread: nonzero cancels the run */
+    void *interrupt_context;
+} keel_run_options;
+
+/* Runs the model, from any thread. `options` may be NULL. A model with state fails with KEEL_ERROR_USAGE.
+ *
+ * Each output is written dense and row-major, gets its dtype, rank and shape, and shares no byte with another output,
+ * an input or the model. Where it goes depends on the struct passed in:
+ * - `data` is NULL: into new memory, marked KEEL_TENSOR_OWNED. A tensor that still owns memory is refused.
+ * - Otherwise: into the caller's `capacity` bytes at `data`, aligned to the dtype. If they are too few, the run fails
+ *   with KEEL_ERROR_CAPACITY and the size needed.
+ * After a failure the structs are unchanged, but the contents of the caller's output buffers are unspecified. */
+KEEL_API keel_status keel_model_run(keel_model *model, const keel_tensor *inputs, size_t input_count,
+                                    keel_tensor *outputs, size_t output_count, const keel_run_options *options,
+                                    keel_error *error);
+
+/* One caller's working memory, managed outputs, random generator and copy of the model's state. */
+typedef struct keel_runner keel_runner;
+
+/* Makes a runner with the state stored in the file. It keeps the model alive.
+ * On success the caller owns `*runner`; on failure it is NULL. */
+KEEL_API keel_status keel_runner_create(keel_model *model, keel_runner **runner, keel_error *error);
+
+/* Makes an independent runner with a copy of `source`'s state and random generator. Ownership is as above. */
+KEEL_API keel_status keel_runner_clone(const keel_runner *source, keel_runner **runner, keel_error *error);
+
+/* Puts the state back to what the file stores. It cannot fail. */
+KEEL_API void keel_runner_reset(keel_runner *runner);
+
+/* Makes the random operators of later runs repeatable. The draws are Keel's own, and differ from PyTorch's.
+ * A runner that is never seeded draws differently from every other. It cannot fail. */
+KEEL_API void keel_runner_seed(keel_runner *runner, uint64_t seed);
+
+/* As keel_model_run, with the runner's state, and with one difference: an output whose `data` is NULL, or that is
+ * marked KEEL_TENSOR_MANAGED from an earlier run, goes into the runner's memory. It is valid until the runner's next
+ * run ends, so it may be an input of that run. To own an output instead, pass NULL `data` and KEEL_TENSOR_OWNED.
+ * Once the runner has seen a set of shapes, a run at them allocates nothing but owned outputs. */
+KEEL_API keel_status keel_runner_run(keel_runner *runner, const keel_tensor *inputs, size_t input_count,
+                                     keel_tensor *outputs, size_t output_count, const keel_run_options *options,
+                                     keel_error *error);
+
+/* Frees a runner and its managed outputs. NULL is ignored. */
+KEEL_API void keel_runner_free(keel_runner *runner);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,126 @@
+/* What a lowering sees of one operator call. A lowering reads its arguments by position, builds IR on `b`, and returns
+ * each result in order. Everything here is valid only during the call, on its thread.
+ *
+ * The arguments fit the row's schema, and defaults are filled in. All else comes from a file and must be checked: the
+ * lengths of lists, axes, sizes. Errors are the builder's, and sticky: after one, functions here return harmless
+ * values, and results are ignored. What PyTorch refuses is KEEL_ERROR_INPUT; what Keel lacks is KEEL_ERROR_UNSUPPORTED.
+ */
+#ifndef KEEL_ATEN_CALL_H
+#define KEEL_ATEN_CALL_H
+
+#include "aten/operator.h"
+#include "ir/builder.h"
+
+struct aten_call {
+    ir_builder *b;
+    const aten_value *args;
+    int variant;
+    const aten_operator *op;
+    struct recorder *recorder;
+    struct call_results *results;
+};
+
+/* Each records an error, unless there is one already. The recorder adds the operator's name and its operands' shapes.
+ */
+KEEL_PRINTF(2) void aten_invalid(aten_call *c, const char *format, ...);
+KEEL_PRINTF(2) void aten_unsupported(aten_call *c, const char *format, ...);
+
+/* Calls aten_invalid if `condition` is false. Returns whether the call is still free of errors. */
+KEEL_PRINTF(3) bool aten_require(aten_call *c, bool condition, const char *format, ...);
+
+/* ---- Arguments that are not tensors. None gives zero, false, "" or an empty list. ---- */
+
+static inline bool aten_has(const aten_call *c, int arg) { return c->args[arg].kind != ATEN_NONE; }
+static inline bool aten_is_tensor(const aten_call *c, int arg) { return c->args[arg].kind == ATEN_TENSOR; }
+
+/* These convert between bool, int and float. A tensor of one element is read through aten_demand. */
+int64_t aten_int(aten_call *c, int arg);
+double aten_float(aten_call *c, int arg);
+bool aten_bool(aten_call *c, int arg);
+const char *aten_string(aten_call *c, int arg);
+keel_dtype aten_dtype_or(aten_call *c, int arg, keel_dtype fallback);
+
+typedef struct aten_ints {
+    const int64_t *items;
+    size_t count;
+} aten_ints;
+
+/* One number gives a list of one, or of N for `int[N]`. */
+aten_ints aten_int_list(aten_call *c, int arg);
+
+/* A list of sizes. Only the rank is checked, so -1 passes. */
+tensor_shape aten_shape(aten_call *c, int arg);
+
+/* Wraps a negative axis into [0, rank), or fails and gives 0. As in PyTorch, rank 0 accepts 0 and -1, and gives 0. */
+int aten_wrap_axis(aten_call *c, int64_t axis, int rank);
+int aten_axis(aten_call *c, int arg, int rank);
+
+/* An axis or a list of them, as bits. Repeats fail. None and an empty list are all axes. Rank 0 gives no bits. */
+uint32_t aten_axes(aten_call *c, int arg, int rank);
+
+/* ---- Tensor arguments ---- */
+
+/* The current contents of a tensor. A number becomes a bool, int64 or float64 of rank 0. None gives NULL. */
+ir_value aten_read(aten_call *c, int arg);
+ir_value aten_read_value(aten_call *c, const aten_value *value);
+
+/* As aten_read, and cast to `dtype`. A number is converted directly, so it is rounded only once. */
+ir_value aten_operand(aten_call *c, int arg, keel_dtype dtype);
+
+typedef struct aten_operands {
+    ir_value *items; /* NULL for None */
+    size_t count;
+} aten_operands;
+
+aten_operands aten_read_list(aten_call *c, int arg);
+
+/* torch.result_type over `count` values, where numbers and tensors of rank 0 have less say. None is skipped. */
+keel_dtype aten_result_type(const aten_value *values, size_t count);
+
+/* The same over the arguments from `first` to `last`, both included. */
+keel_dtype aten_promote(const aten_call *c, int first, int last);
+
+/* The dtype of a function such as sin: float32 for integers and bool. */
+static inline keel_dtype aten_floating(keel_dtype t) { return dtype_is_float(t) ? t : KEEL_FLOAT32; }
+
+/* The tensor itself, for its strides. Fails for a number or None, and then gives a tensor of rank 0. */
+const aten_tensor *aten_tensor_arg(aten_call *c, int arg);
+
+/* ---- Data that decides a shape or a number ---- */
+
+/* Gets the value of x, which has one element. If it is not known yet, this returns false, as after an error, and the
+ * lowering must return: it is called again, from the start, when the value has been computed. So make every demand
+ * before any write, and in the same order each time. */
+KEEL_MUST_CHECK bool aten_demand(aten_call *c, ir_value x, scalar *out);
+
+/* Fresh draws, as IR_RANDOM gives them. */
+ir_value aten_random(aten_call *c, keel_dtype dtype, tensor_shape shape);
+
+/* ---- Results and writes ---- */
+
+/* A new tensor. For a list of tensors, return each item in turn. */
+void aten_return(aten_call *c, ir_value value);
+
+/* A new tensor, cast to `dtype`. */
+void aten_return_as(aten_call *c, ir_value value, keel_dtype dtype);
+
+/* A new tensor whose axes lie in memory in the given order. */
+void aten_return_ordered(aten_call *c, ir_value value, axis_order order);
+
+/* A view: a copy of an argument's aten_tensor, with other sizes, strides, offset or dtype. Checked against the storage.
+ */
+void aten_return_view(aten_call *c, const aten_tensor *view);
+
+/* For a view that the strides cannot express: a new tensor, after which a write to it or to `base` is refused. */
+void aten_return_false_view(aten_call *c, const aten_tensor *base, ir_value value);
+
+/* A number or None. */
+void aten_return_value(aten_call *c, aten_value value);
+
+/* The contents of any view of an argument's storage. Checked against the storage. */
+ir_value aten_read_view(aten_call *c, const aten_tensor *view);
+
+/* Replaces the contents of a `Tensor(a!)` argument. `value` is cast and broadcast to fit. */
+void aten_write(aten_call *c, int arg, ir_value value);
+
+#endif

@@ -1,0 +1,12 @@
+/* What a program asks of its inputs: dtypes, ranks, size ranges, relations between sizes, and guards.
+ * Conditions live in their program's memory. Checking is safe from any thread, and does not allocate. */
+#ifndef KEEL_ATEN_CONDITIONS_H
+#define KEEL_ATEN_CONDITIONS_H
+
+#include "aten/program.h"
+
+/* `inputs` has one entry for each of the program's, with a valid dtype and shape. Only a KEEL_PORT_NUMBER's data is
+ * read. KEEL_ERROR_INPUT names the input or the condition, what was expected and what came. */
+KEEL_MUST_CHECK keel_status conditions_check(const program *p, const keel_tensor *inputs, keel_error *err);
+
+#endif

@@ -1,0 +1,87 @@
+/* The operator table: what Keel knows about each ATen overload. It is constant, and safe from any thread. */
+#ifndef KEEL_ATEN_OPERATOR_H
+#define KEEL_ATEN_OPERATOR_H
+
+#include "aten/value.h"
+#include "base/region.h"
+
+typedef struct aten_call aten_call;
+
+enum aten_row_flags {
+    /* The results may share the first argument's storage. The in-place form changes that tensor's sizes and strides,
+     * not its data, and the `_copy` form gives new tensors. */
+    ATEN_VIEW = 1,
+    /* Under CPU autocast, floating arguments other than float64 are cast to the region's dtype, or to float32. */
+    ATEN_AUTOCAST_LOWER = 2,
+    ATEN_AUTOCAST_FLOAT32 = 4,
+    /* It writes to its `Tensor(a!)` arguments only when `training` or `use_input_stats` is true. */
+    ATEN_WRITES_IN_TRAINING = 8,
+    /* A result's strides follow those of the operands, as in TensorIterator. Other results are contiguous. */
+    ATEN_POINTWISE = 16
+};
+
+/* `names` lists, with spaces between, the overloads that share the arguments' names and defaults and the lowering:
+ * "add.Tensor add.Scalar", "relu". The namespace "aten." and the overload ".default" are left out. Targets from outside
+ * ATen are spelled in full: "_operator.add". In-place, `out=` and `_copy` forms are derived, and need no row.
+ *
+ * `schema` is PyTorch's, between the brackets: "Tensor self, int[2] stride=[], *, Scalar alpha=1". The types are
+ * Tensor, Scalar, int, SymInt, float, bool, str, ScalarType, Layout, Device, MemoryFormat and Generator, with `[]`,
+ * `[N]` and
+ * `?`. `Tensor(a!)` marks an argument that the lowering writes to. A Tensor and a Scalar argument each accept the
+ * other. Defaults are literals: numbers, True, False, None, 'text' and lists of numbers. */
+typedef struct aten_row {
+    const char *names;
+    const char *schema;
+    void (*lower)(aten_call *call);
+    int variant; /* lets a family share one lowering */
+    unsigned flags;
+} aten_row;
+
+typedef struct aten_family {
+    const char *name;
+    const aten_row *rows;
+    size_t count;
+} aten_family;
+
+extern const aten_family *const aten_families[];
+extern const size_t aten_family_count;
+
+typedef enum aten_type {
+    ATEN_TYPE_TENSOR, /* or a number */
+    ATEN_TYPE_INT,
+    ATEN_TYPE_FLOAT,
+    ATEN_TYPE_BOOL,
+    ATEN_TYPE_STRING,
+    ATEN_TYPE_DTYPE,
+    ATEN_TYPE_GENERATOR /* always None */
+} aten_type;
+
+typedef struct aten_parameter {
+    const char *name;
+    aten_type type;
+    bool is_list, is_optional, has_optional_items, is_written, has_default;
+    int repeat; /* N of `[N]`: one number stands for N of it */
+    aten_value default_value;
+} aten_parameter;
+
+typedef enum aten_form {
+    ATEN_FORM_PLAIN,
+    ATEN_FORM_IN_PLACE, /* the result is written to the first argument, which is returned */
+    ATEN_FORM_OUT,      /* the result is written to one more argument, `out`, which is returned */
+    ATEN_FORM_COPY      /* of a view */
+} aten_form;
+
+typedef struct aten_operator {
+    const char *name; /* in full: "aten.add_.Tensor" */
+    const aten_row *row;
+    aten_form form;
+    const aten_parameter *parameters;
+    size_t parameter_count;
+} aten_operator;
+
+/* Finds the operator for a name such as "aten.add_.Tensor", "aten.relu.default" or "_operator.mul", and builds it in
+ * `memory`. `*out` is NULL, with KEEL_OK, if Keel lacks it. It searches the table, so keep the answer. */
+KEEL_MUST_CHECK keel_status aten_find_operator(const char *name, region *memory, const aten_operator **out,
+                                               keel_error *err);
+
+#endif

@@ -1,0 +1,3 @@
+#include "aten/ops/families.h"
+
+const aten_family aten_attention_family = {"attention", NULL, 0};

@@ -1,0 +1,36 @@
+/* The families of the operator table. Each is defined in the file of its name. */
+#ifndef KEEL_ATEN_OPS_FAMILIES_H
+#define KEEL_ATEN_OPS_FAMILIES_H
+
+#include "aten/call.h"
+
+extern const aten_family aten_view_family;
+extern const aten_family aten_split_family;
+extern const aten_family aten_convert_family;
+extern const aten_family aten_join_family;
+extern const aten_family aten_pad_family;
+extern const aten_family aten_index_family;
+extern const aten_family aten_scatter_family;
+extern const aten_family aten_creation_family;
+extern const aten_family aten_random_family;
+extern const aten_family aten_arithmetic_family;
+extern const aten_family aten_compare_family;
+extern const aten_family aten_unary_family;
+extern const aten_family aten_activation_family;
+extern const aten_family aten_special_family;
+extern const aten_family aten_reduction_family;
+extern const aten_family aten_statistics_family;
+extern const aten_family aten_sort_family;
+extern const aten_family aten_scalar_family;
+extern const aten_family aten_matmul_family;
+extern const aten_family aten_linalg_family;
+extern const aten_family aten_conv_family;
+extern const aten_family aten_pool_family;
+extern const aten_family aten_norm_family;
+extern const aten_family aten_attention_family;
+extern const aten_family aten_embedding_family;
+extern const aten_family aten_rnn_family;
+extern const aten_family aten_loss_family;
+extern const aten_family aten_resample_family;
+
+#endif

@@ -1,0 +1,3 @@
+#include "aten/ops/families.h"
+
+const aten_family aten_index_family = {"index", NULL, 0};

@@ -1,0 +1,3 @@
+#include "aten/ops/families.h"
+
+const aten_family aten_reduction_family = {"reduction", NULL, 0};

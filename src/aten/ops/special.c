@@ -1,0 +1,3 @@
+#include "aten/ops/families.h"
+
+const aten_family aten_special_family = {"special", NULL, 0};

@@ -1,0 +1,44 @@
+/* The arguments and results of ATen operators. They own nothing: a program or a recorder does. */
+#ifndef KEEL_ATEN_VALUE_H
+#define KEEL_ATEN_VALUE_H
+
+#include "base/dtype.h"
+#include "base/shape.h"
+
+/* A tensor as PyTorch sees it: a strided view of a storage, whose contents only the recorder knows. */
+typedef struct aten_tensor {
+    struct aten_storage *storage;
+    keel_dtype dtype;
+    tensor_layout layout;
+    int64_t offset; /* in elements */
+} aten_tensor;
+
+typedef enum aten_kind {
+    ATEN_NONE,
+    ATEN_BOOL,   /* `i` */
+    ATEN_INT,    /* `i`; also a layout or a memory format */
+    ATEN_FLOAT,  /* `f` */
+    ATEN_DTYPE,  /* `i`, a keel_dtype */
+    ATEN_STRING, /* also a device */
+    ATEN_TENSOR,
+    ATEN_LIST, /* of anything but lists */
+    ATEN_SLOT  /* only in a program: whatever slot `i` holds at the time */
+} aten_kind;
+
+/* c10's numbers, which are not those of a .pt2 file. */
+enum { ATEN_LAYOUT_STRIDED = 0 };
+enum { ATEN_CONTIGUOUS_FORMAT, ATEN_PRESERVE_FORMAT, ATEN_CHANNELS_LAST, ATEN_CHANNELS_LAST_3D };
+
+typedef struct aten_value {
+    aten_kind kind;
+    uint32_t count; /* of a list's items */
+    union {
+        int64_t i;
+        double f;
+        const char *string;
+        aten_tensor *tensor;
+        const struct aten_value *items;
+    };
+} aten_value;
+
+#endif

@@ -1,0 +1,85 @@
+/* What the engine asks of a back end: to compile a graph, and to run it. */
+#ifndef KEEL_BACKENDS_BACKEND_H
+#define KEEL_BACKENDS_BACKEND_H
+
+#include "backends/journal.h"
+#include "base/pool.h"
+#include "ir/ir.h"
+
+/* One step of a plan, as profiles show it. The text lasts as long as the plan. */
+typedef struct step_info {
+    const char *kernel;
+    const ir_origin *origin; /* may be NULL */
+    keel_dtype dtype;
+    tensor_shape shape; /* of its result */
+    double flops;       /* of a direct evaluation; 0 for steps that only move data */
+    size_t bytes;       /* of its inputs and its result */
+} step_info;
+
+/* Is called after each step, on the caller's thread, with times from system_nanoseconds. */
+typedef struct step_observer {
+    void (*on_step)(void *context, const step_info *step, int64_t begin, int64_t end);
+    void *context;
+} step_observer;
+
+typedef struct compile_options {
+    int threads;
+    uint32_t flags; /* keel_load_flags */
+    constant_store *constants;
+} compile_options;
+
+/* The head of each back end's plan. It is immutable, and may be run from many threads at once. */
+typedef struct executable {
+    size_t arena_bytes;     /* the working memory of a run */
+    size_t peak_live_bytes; /* the least that any placement could need */
+    size_t journal_room;    /* the most that a run saves, when it is final */
+    size_t overwrite_room;  /* what it saves on top of that, when it is not */
+    size_t held_bytes;      /* the plan itself, and the constants that were computed for it */
+    size_t step_count;
+} executable;
+
+typedef struct run_args {
+    void *const *inputs;  /* dense, row-major and aligned to their dtype, as the outputs are */
+    void *const *outputs; /* one for each result that overwrites no input; they share no byte with anything else */
+    void *arena;          /* aligned to TENSOR_ALIGNMENT */
+    team *team;
+
+    /* Every write to an input is saved here, unless `is_final` is set and the run can no longer fail. After a failure
+     * the caller rolls it back. */
+    journal *journal;
+    bool is_final;
+
+    /* Called between steps. May be NULL. A status other than KEEL_OK ends the run. */
+    keel_status (*poll)(void *context, keel_error *err);
+    void *poll_context;
+    const step_observer *observer; /* may be NULL */
+} run_args;
+
+typedef struct device {
+    const struct backend *backend;
+    int variant; /* the back end's own: for the CPU, the instruction set */
+    char description[64];
+} device;
+
+typedef struct backend {
+    const char *name;
+
+    /* `argument` is what follows the colon in the device's name, or NULL. Fails with KEEL_ERROR_DEVICE. */
+    keel_status (*open)(const char *argument, device *out, keel_error *err);
+
+    /* These two need the lock that guards the constants. `compile` may rewrite the graph, which stays the caller's. */
+    keel_status (*compile)(const device *d, ir_graph *graph, const compile_options *options, executable **out,
+                           keel_error *err);
+    void (*release)(executable *plan);
+
+    /* Allocates nothing. */
+    keel_status (*run)(const executable *plan, const run_args *args, keel_error *err);
+} backend;
+
+extern const backend *const backends[];
+extern const size_t backend_count;
+
+/* Opens a device by a name such as "cpu". NULL is "cpu". Safe from any thread. */
+KEEL_MUST_CHECK keel_status device_open(const char *name, device *out, keel_error *err);
+
+#endif

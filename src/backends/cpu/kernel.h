@@ -1,0 +1,107 @@
+/* How the CPU back end and its kernels meet. A kernel sees one primitive's sizes and pointers, and never the graph.
+ *
+ * Planning offers each node, as a site, to the tuned kernels for its primitive in turn. The first whose `choose`
+ * accepts gets it, and the reference kernel takes what none accepts. `prepare` then sees the final layouts and works
+ * out all that does not depend on data. `run` may be called from many threads at once, and allocates nothing.
+ *
+ * A site has passed ir_check_node. Strides are never negative, but an input's may be 0. Pointers are aligned only to
+ * their dtype, and no byte outside a tensor may be touched. Outputs and scratch memory start as garbage. A tuned kernel
+ * is offered no site with an empty input or output. The same inputs and thread count must give the same bits. */
+#ifndef KEEL_BACKENDS_CPU_KERNEL_H
+#define KEEL_BACKENDS_CPU_KERNEL_H
+
+#include "backends/journal.h"
+#include "base/pool.h"
+#include "base/system.h"
+#include "ir/ir.h"
+
+typedef struct cpu_operand {
+    keel_dtype dtype; /* KEEL_NO_DTYPE: an optional input that is absent */
+    tensor_layout layout;
+
+    /* It is a constant, and apart from axes of stride 0 it covers a whole buffer, dense in some order of its axes. */
+    bool packable;
+
+    /* In `prepare`, how that buffer is arranged. `layout` still describes the plain form. */
+    ir_packing packing;
+} cpu_operand;
+
+/* A site is valid only during the call, but what `attrs` and `program` point to lasts as long as the plan. */
+typedef struct cpu_site {
+    ir_op op;
+    ir_attrs attrs;
+    map_program program;
+    const cpu_operand *inputs;
+    int input_count;
+    cpu_operand output; /* in `choose`, only the dtype and the shape are set */
+    isa_level isa;
+    int threads;
+    bool allow_winograd;
+} cpu_site;
+
+/* What a kernel wants of one input. Zero takes it as it is. */
+typedef struct cpu_input_wish {
+    /* A copy that is dense in `order`. It is made once if the input is a constant, and not at all if it is dense so. */
+    bool relayout;
+    axis_order order;
+
+    /* For a packable input, instead. A packing with no `unpack` is always granted, as a second copy. Any other may be
+     * refused, and `prepare` then finds the input plain. */
+    ir_packing packing;
+
+    /* The output may take this input's memory if their dtypes and layouts are the same: each element of the input is
+     * read before that element of the output is written, and not after. */
+    bool may_overwrite;
+} cpu_input_wish;
+
+typedef struct cpu_wishes {
+    cpu_input_wish *inputs;  /* one for each, zeroed */
+    axis_order output_order; /* the output is dense in this order; row-major at first */
+} cpu_wishes;
+
+typedef struct cpu_prepared {
+    const void *params;   /* given to each run */
+    size_t scratch_bytes; /* for all threads together */
+    size_t journal_room;  /* the most that a run saves, when it is given a journal */
+    const char *name;     /* static; set it to say more in profiles than the kernel's name does */
+} cpu_prepared;
+
+/* IR_UPDATE and IR_SCATTER work in place: their output already holds x, and is inputs[0] too. It may have any strides
+ * that do not overlap. They save what they overwrite in `journal`, if there is one. */
+typedef struct cpu_call {
+    const void *params;
+    const void *const *inputs; /* NULL where absent */
+    void *output;
+    void *scratch; /* aligned to TENSOR_ALIGNMENT */
+    team *team;    /* of the site's `threads` */
+    journal *journal;
+    keel_error *err;
+} cpu_call;
+
+typedef struct cpu_kernel {
+    const char *name;
+    ir_op op;
+
+    /* Leaves `wishes` alone when it declines. */
+    bool (*choose)(const cpu_site *site, cpu_wishes *wishes);
+
+    /* `out` is zeroed. Parameters go in `memory`, which lasts as long as the plan. False if memory runs out. */
+    bool (*prepare)(const cpu_site *site, region *memory, cpu_prepared *out);
+
+    /* Fails only on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
+    keel_status (*run)(const cpu_call *call);
+
+    /* Whether it can read a packable input that another kernel had packed. May be NULL, for never. */
+    bool (*reads_packing)(const cpu_site *site, int input, const ir_packing *packing);
+} cpu_kernel;
+
+/* The reference kernel of each primitive from IR_BITCAST on. It accepts every site, apart from those with an epilogue.
+ * A copy between layouts is an IR_MAP whose program is one MAP_INPUT. */
+const cpu_kernel *cpu_reference_kernel(ir_op op);
+
+/* The tuned kernels, the most specific first; each list ends with NULL. The first has IR_MATMUL and IR_CONV, and
+ * accepts every float32 site, with any epilogue whose program is all float32 and bool. The second has the rest. */
+extern const cpu_kernel *const cpu_contraction_kernels[];
+extern const cpu_kernel *const cpu_vector_kernels[];
+
+#endif

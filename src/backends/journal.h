@@ -1,0 +1,27 @@
+/* The bytes that a run has overwritten in state and inputs, so that a failure can put them back.
+ * One thread at a time. Only journal_reserve allocates. */
+#ifndef KEEL_BACKENDS_JOURNAL_H
+#define KEEL_BACKENDS_JOURNAL_H
+
+#include "base/heap.h"
+
+/* Zero is empty. */
+typedef struct journal {
+    heap_buffer buffer;
+    size_t used;
+} journal;
+
+/* The room that `pieces` calls of journal_save take, for `bytes` in all. */
+size_t journal_room(size_t pieces, size_t bytes);
+
+/* Makes room for more entries. False, with the journal unchanged, if memory runs out. */
+KEEL_MUST_CHECK bool journal_reserve(heap *memory, journal *j, size_t room);
+
+/* Remembers what is at `address` now. The room must have been reserved. */
+void journal_save(journal *j, void *address, size_t bytes);
+
+/* Each empties the journal: by restoring all that was saved, the latest first, or by forgetting it. */
+void journal_roll_back(journal *j);
+void journal_commit(journal *j);
+
+#endif

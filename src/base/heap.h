@@ -1,0 +1,44 @@
+/* The source of all of Keel's memory: the user's allocator, behind a count and a limit. Safe from any thread. */
+#ifndef KEEL_BASE_HEAP_H
+#define KEEL_BASE_HEAP_H
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+
+typedef struct heap {
+    keel_allocator allocator;
+    size_t limit; /* 0 is none */
+    atomic_size_t used;
+    atomic_size_t peak;
+} heap;
+
+/* `allocator` is copied. NULL is the C library's, which asks for huge pages for large blocks. */
+void heap_init(heap *memory, const keel_allocator *allocator, size_t limit);
+
+/* Uninitialised memory aligned to TENSOR_ALIGNMENT, or NULL if the allocator fails or the limit would be passed.
+ * A request for 0 bytes succeeds. */
+KEEL_MUST_CHECK void *heap_alloc(heap *memory, size_t bytes);
+
+/* As heap_alloc, for `count` zeroed items. NULL also if the product overflows. */
+KEEL_MUST_CHECK void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_size);
+
+/* NULL is ignored. A struct may free itself through the heap that it holds. */
+void heap_free(heap *memory, void *block);
+
+/* Takes a block out of the heap's count, so that it can outlive the heap. heap_free_detached then frees it. */
+void heap_detach(heap *memory, void *block);
+void heap_free_detached(void *block);
+
+/* Memory that is kept and reused, and only ever grows. Zero is empty. One thread at a time. */
+typedef struct heap_buffer {
+    void *data;
+    size_t capacity;
+} heap_buffer;
+
+/* Makes room for `bytes` and keeps the first `keep` of them. `data` is then never NULL. Growth that keeps anything is
+ * geometric. False if memory runs out: the buffer is then unchanged, or empty if `keep` was 0. */
+KEEL_MUST_CHECK bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep);
+void heap_buffer_free(heap *memory, heap_buffer *buffer);
+
+#endif

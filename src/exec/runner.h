@@ -1,0 +1,28 @@
+/* Running a model. The contracts are those of the keel_runner functions in keel.h, with `err` never NULL. */
+#ifndef KEEL_EXEC_RUNNER_H
+#define KEEL_EXEC_RUNNER_H
+
+#include "exec/model.h"
+
+typedef struct run_request {
+    const keel_tensor *inputs;
+    size_t input_count;
+    keel_tensor *outputs;
+    size_t output_count;
+    keel_run_options options;      /* whole; zero is the default */
+    const step_observer *observer; /* may be NULL */
+} run_request;
+
+KEEL_MUST_CHECK keel_status runner_create(keel_model *model, keel_runner **out, keel_error *err);
+KEEL_MUST_CHECK keel_status runner_clone(const keel_runner *original, keel_runner **out, keel_error *err);
+void runner_reset(keel_runner *runner);
+void runner_seed(keel_runner *runner, uint64_t seed);
+void runner_free(keel_runner *runner);
+
+/* Checks every tensor in the request. An owned output's data is a detached heap block. */
+KEEL_MUST_CHECK keel_status runner_run(keel_runner *runner, const run_request *request, keel_error *err);
+
+/* As keel_model_run: runs on a spare runner, from any thread. */
+KEEL_MUST_CHECK keel_status model_run(keel_model *model, const run_request *request, keel_error *err);
+
+#endif

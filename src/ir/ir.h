@@ -1,0 +1,241 @@
+/* The IR: a functional graph of a few primitives over tensors of concrete shape. A value has no layout; that is the
+ * back end's choice. Each node has one result, and is that value. A graph is used by one thread at a time.
+ *
+ * Where a primitive "widens", its floating inputs may be float16 or bfloat16, each on its own, under a float32 result.
+ * Otherwise they have the result's dtype, which is never a half type. */
+#ifndef KEEL_IR_IR_H
+#define KEEL_IR_IR_H
+
+#include "base/region.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "ir/constant.h"
+#include "ir/map.h"
+
+typedef enum ir_op {
+    /* A dense row-major buffer given to each run. */
+    IR_INPUT,
+    /* All of an ir_constant, dense and row-major. */
+    IR_CONSTANT,
+
+    /* Views of (x). */
+    IR_RESHAPE,   /* the same elements in the same row-major order */
+    IR_PERMUTE,   /* axis i of the result is axis order.axes[i] of x */
+    IR_SLICE,     /* element i of an axis is x's start + i * step, with step >= 1 */
+    IR_BROADCAST, /* the same rank; axes of size 1 are repeated */
+    IR_STRIDED,   /* as_strided over x's elements in row-major order: the last resort */
+
+    /* (x) -> the bytes of x, in row-major order, as another dtype and shape. */
+    IR_BITCAST,
+    /* (inputs of the result's shape...) -> `program` at each element. */
+    IR_MAP,
+    /* () -> int64 [n], counting from 0. */
+    IR_IOTA,
+    /* (int64 [2] key) -> independent draws: float32 or float64 in [0, 1), or int64 with all bits random. They depend
+     * only on the key, the stream and the element's row-major position. */
+    IR_RANDOM,
+    /* (parts...) -> joined along an axis. */
+    IR_CONCAT,
+    /* (x, part) -> x with a slice of part's shape replaced by part. */
+    IR_UPDATE,
+    /* (x, indices...) -> the k indices, int64 and of one shape, pick from k adjacent axes of x. That shape takes the
+     * place of those axes. An index out of range fails the run. */
+    IR_GATHER,
+    /* (x, updates, indices...) -> x with each update combined into the element that IR_GATHER would read for it, in
+     * row-major order. An index out of range fails the run. */
+    IR_SCATTER,
+    /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. */
+    IR_REDUCE,
+    /* (x) -> int64 position of the first maximum or minimum along an axis, which stays with size 1. NaN wins. */
+    IR_ARG_REDUCE,
+    /* (x) -> the inclusive running combination along an axis. */
+    IR_SCAN,
+    /* (x) -> int64 positions of the first k elements of a stable sort along an axis. NaN sorts as the largest. */
+    IR_ARGSORT,
+
+    /* (a [batch..., M, K], b [batch..., K, N], epilogue) -> [batch..., M, N]. Widens. Integers wrap; no bool. */
+    IR_MATMUL,
+    /* (x [N, C, spatial...], weight in PyTorch's axes, epilogue) -> [N, O, spatial...]. Widens. Integers wrap. */
+    IR_CONV,
+    /* (x [N, C, spatial...]) -> [N, C, spatial...] */
+    IR_POOL,
+    /* (x) -> softmax or log-softmax along an axis. A row of only -inf gives NaN. float32 or float64. */
+    IR_SOFTMAX,
+    /* (x, weight or NULL, bias or NULL, both of x's shape) -> x normalised over its trailing axes. Widens. */
+    IR_NORM,
+    /* (q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], mask [B, H, L, S] or NULL) -> [B, H, L, E]. G divides H. The
+     * mask is bool, where true attends, or is added to the scores. A row with every score -inf gives zeros. Widens. */
+    IR_ATTENTION,
+    /* (table [R, D], int64 indices [n], int64 bounds [bags + 1], weights [n] or NULL) -> [bags, D]. Bag i holds
+     * indices[bounds[i]:bounds[i + 1]], and an empty one gives zeros. A bad index or bound fails the run. Widens. */
+    IR_EMBEDDING_BAG,
+
+    /* (bool x) -> bool [0]. Fails the run unless every element is true. It is never dead. */
+    IR_ASSERT,
+    IR_OP_COUNT
+} ir_op;
+
+/* The inputs of IR_MATMUL and IR_CONV. Only the fusion pass sets the last three and the node's `program`, on float32
+ * results, for a back end that asks. Together they give program(result * scale + bias + residual), where scale and bias
+ * have one element per column of a matmul or channel of a convolution. Each part may be absent. */
+enum { IR_LEFT, IR_RIGHT, IR_EPILOGUE_SCALE, IR_EPILOGUE_BIAS, IR_EPILOGUE_RESIDUAL, IR_EPILOGUE_END };
+
+/* MAX and MIN propagate NaN. REPLACE is for IR_SCATTER alone, and LOG_ADD_EXP for IR_SCAN on floats. */
+typedef enum ir_combiner { IR_SUM, IR_PRODUCT, IR_MAX, IR_MIN, IR_REPLACE, IR_LOG_ADD_EXP } ir_combiner;
+
+/* Attributes are hashed as bytes, so they have no padding, and what is unused is zero. */
+
+typedef struct ir_slice_attrs {
+    int64_t starts[KEEL_MAX_RANK], steps[KEEL_MAX_RANK];
+} ir_slice_attrs;
+
+typedef struct ir_strided_attrs {
+    int64_t offset, strides[KEEL_MAX_RANK];
+} ir_strided_attrs;
+
+/* For the primitives that work along an axis. Each reads only the fields that name it. */
+typedef struct ir_axis_attrs {
+    int32_t axis;         /* IR_GATHER, IR_SCATTER: the first that is indexed */
+    uint32_t axes;        /* IR_REDUCE: a bit for each */
+    ir_combiner combiner; /* IR_SCATTER, IR_REDUCE, IR_ARG_REDUCE, IR_SCAN */
+    int32_t wrap;         /* IR_GATHER, IR_SCATTER: a negative index counts from the end, instead of failing */
+    int32_t descending;   /* IR_ARGSORT */
+    int32_t log;          /* IR_SOFTMAX */
+} ir_axis_attrs;
+
+#define IR_MAX_SPATIAL 3
+
+/* Window i of an axis starts at i * stride - padding. The result's shape says how many windows there are. */
+typedef struct ir_window {
+    int64_t stride[IR_MAX_SPATIAL], dilation[IR_MAX_SPATIAL], padding[IR_MAX_SPATIAL];
+} ir_window;
+
+/* Elements outside x are zeros. When transposed, x's elements are the windows, and they lie over the result. */
+typedef struct ir_conv_attrs {
+    ir_window window;
+    int64_t groups, transposed;
+} ir_conv_attrs;
+
+typedef enum ir_pool_kind {
+    IR_POOL_MAX,    /* propagates NaN */
+    IR_POOL_ARGMAX, /* int64 row-major position within the spatial axes, chosen as max_pool2d_with_indices does */
+    IR_POOL_SUM,
+    IR_POOL_MEAN,       /* over the elements inside x */
+    IR_POOL_MEAN_PADDED /* counts the padding too, but not what lies beyond it */
+} ir_pool_kind;
+
+typedef struct ir_pool_attrs {
+    ir_window window;
+    int64_t size[IR_MAX_SPATIAL];
+    ir_pool_kind kind;
+    int32_t adaptive; /* window i is [floor(i * in / out), ceil((i + 1) * in / out)); `window` and `size` are zero */
+} ir_pool_attrs;
+
+typedef struct ir_norm_attrs {
+    double epsilon;
+    int32_t first_axis;
+    int32_t centered; /* subtracts the mean, as layer norm does and RMS norm does not */
+} ir_norm_attrs;
+
+typedef struct ir_attention_attrs {
+    double scale;
+    int64_t causal; /* query i sees only keys 0 to i */
+} ir_attention_attrs;
+
+typedef enum ir_bag_mode {
+    IR_BAG_SUM,
+    IR_BAG_MEAN,
+    IR_BAG_MAX,
+    IR_BAG_ARGMAX /* int64: the table row that gave each maximum */
+} ir_bag_mode;
+
+typedef struct ir_bag_attrs {
+    int64_t mode;        /* ir_bag_mode */
+    int64_t padding_row; /* left out of its bag; -1 is none */
+} ir_bag_attrs;
+
+typedef union ir_attrs {
+    const void *bytes;
+    const int64_t *index;                /* IR_INPUT: its number. IR_RANDOM: the stream */
+    ir_constant *const *constant;        /* IR_CONSTANT */
+    const axis_order *order;             /* IR_PERMUTE */
+    const ir_slice_attrs *slice;         /* IR_SLICE, IR_UPDATE */
+    const ir_strided_attrs *strided;     /* IR_STRIDED */
+    const ir_axis_attrs *along;          /* IR_CONCAT, IR_GATHER to IR_ARGSORT, IR_SOFTMAX */
+    const ir_conv_attrs *conv;           /* IR_CONV */
+    const ir_pool_attrs *pool;           /* IR_POOL */
+    const ir_norm_attrs *norm;           /* IR_NORM */
+    const ir_attention_attrs *attention; /* IR_ATTENTION */
+    const ir_bag_attrs *bag;             /* IR_EMBEDDING_BAG */
+    const char *message;                 /* IR_ASSERT */
+} ir_attrs;
+
+/* Where a node came from, for errors and profiles. No text is NULL. It outlives every graph and plan that cites it. */
+typedef struct ir_origin {
+    const char *operator_name; /* "aten.linear.default" */
+    const char *node_name;     /* "linear_3" */
+    const char *module_path;   /* "encoder.layer.0.output.dense", or "" */
+} ir_origin;
+
+typedef const struct ir_node *ir_value;
+
+typedef struct ir_node {
+    ir_op op;
+    keel_dtype dtype;
+    tensor_shape shape;
+    const ir_value *inputs; /* an optional input that is absent is NULL */
+    int input_count;
+    int id; /* its position in the graph */
+    ir_attrs attrs;
+    size_t attrs_size;
+    map_program program;
+    const ir_origin *origin; /* may be NULL */
+} ir_node;
+
+#define IR_NO_INPUT (-1)
+
+/* A value that a run delivers, dense and row-major: into the next output buffer, or over one of its inputs. */
+typedef struct ir_result {
+    ir_value value;
+    int overwrites; /* the number of an input with the same dtype and shape, or IR_NO_INPUT */
+} ir_result;
+
+typedef struct ir_graph {
+    region memory;   /* owns the nodes, and all that they point to but constants and origins */
+    ir_value *nodes; /* each after its inputs */
+    size_t node_count, node_capacity;
+    ir_result *results;
+    size_t result_count, result_capacity;
+    int input_count; /* a run's inputs; some may have no node */
+} ir_graph;
+
+/* Allocates nothing. A graph may be moved by assignment. */
+ir_graph ir_graph_make(heap *memory);
+void ir_graph_free(ir_graph *graph);
+
+const char *ir_op_name(ir_op op);
+static inline bool ir_is_view(ir_op op) { return op >= IR_RESHAPE && op <= IR_STRIDED; }
+
+static inline int ir_rank(ir_value x) { return x->shape.rank; }
+static inline int64_t ir_count(ir_value x) { return shape_count(&x->shape); }
+static inline size_t ir_bytes(ir_value x) { return (size_t)ir_count(x) * keel_dtype_size(x->dtype); }
+
+/* The size of an axis, where a negative one counts from the end. An axis that x lacks has size 1. */
+static inline int64_t ir_dim(ir_value x, int axis) {
+    if (axis < 0) axis += x->shape.rank;
+    return axis >= 0 && axis < x->shape.rank ? x->shape.dims[axis] : 1;
+}
+
+/* Checks one node against its primitive's rules. A kernel can trust a node that passes. Fails with KEEL_ERROR_INPUT. */
+KEEL_MUST_CHECK keel_status ir_check_node(const ir_node *node, keel_error *err);
+
+/* Checks every node, their order and the results. Fails with KEEL_ERROR_INTERNAL. */
+KEEL_MUST_CHECK keel_status ir_verify(const ir_graph *graph, keel_error *err);
+
+/* Appends the graph as text, one node to a line. */
+void ir_print(const ir_graph *graph, text *out);
+
+/* Puts "<operator> (node <name>, in <module>): " before the message, and returns its status. `origin` may be NULL. */
+keel_status ir_blame(const ir_origin *origin, keel_error *err);
+
+#endif
