@@ -9,4 +9,8 @@
  * read. KEEL_ERROR_INPUT names the input or the condition, what was expected and what came. */
 KEEL_MUST_CHECK keel_status conditions_check(const program *p, const keel_tensor *inputs, keel_error *err);
 
+/* The conditions that the ports' dtypes and ranges do not show, in plain words and in the order they are checked:
+ * "mask.shape[0] == ids.shape[0]", "x.shape[1] % 4 == 0". NULL past the last. The program owns the text. */
+const char *conditions_describe(const program *p, size_t index);
+
 #endif

@@ -1,0 +1,45 @@
+/* Reads zip archives by their central directory: zip64, stored and deflated entries, every one checked against its CRC.
+ * One thread at a time. Damage is KEEL_ERROR_FORMAT, and a message about one entry names it. */
+#ifndef KEEL_FORMATS_ZIP_H
+#define KEEL_FORMATS_ZIP_H
+
+#include "base/region.h"
+#include "base/source.h"
+
+typedef struct zip_entry {
+    const char *name;
+    size_t size; /* once read: at most what its stored bytes could inflate to, and less than SIZE_MAX */
+    uint64_t stored_size;
+    uint64_t header_offset;
+    uint32_t crc;
+    uint16_t method;
+    bool is_encrypted;
+} zip_entry;
+
+typedef struct zip_archive {
+    const source *source;
+    region memory;
+    zip_entry *entries; /* in the directory's order, without folders; no two have one name */
+    size_t count;
+    const zip_entry **by_name; /* a hash table of `by_name_capacity` places */
+    size_t by_name_capacity;
+} zip_archive;
+
+/* Reads the directory. `from` and `memory` must outlive the archive. After a failure there is nothing to close, but
+ * closing is harmless. */
+KEEL_MUST_CHECK keel_status zip_open(const source *from, heap *memory, zip_archive *out, keel_error *err);
+
+void zip_close(zip_archive *archive);
+
+/* The entry named `folder` followed by `name`, or NULL. `folder` is "" or ends in a slash. */
+const zip_entry *zip_find(const zip_archive *archive, const char *folder, const char *name);
+
+/* Reads an entry into `entry->size` bytes at `to`, whose contents are unspecified after a failure. */
+KEEL_MUST_CHECK keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err);
+
+/* Reads an entry into a new block, followed by a NUL. The caller frees `*out` through the archive's heap.
+ * It is NULL after a failure. */
+KEEL_MUST_CHECK keel_status zip_read_new(const zip_archive *archive, const zip_entry *entry, char **out,
+                                         keel_error *err);
+
+#endif
