@@ -1,0 +1,275 @@
+/* Floats are computed in double and then rounded. For + - * / and sqrt that gives the bits of float32 arithmetic, since
+ * a double has more than twice its digits. For the other functions it is the more accurate. */
+#include "backends/cpu/reference/evaluate.h"
+
+#include <math.h>
+
+#include "backends/cpu/reference/special.h"
+
+typedef struct blocks {
+    const scalar *x, *y;
+    scalar *out;
+    int64_t count;
+    keel_dtype dtype; /* of x and y */
+} blocks;
+
+/* ---- Floats ---- */
+
+static double negate(double x) { return -x; }
+static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+static double gelu(double x) { return 0.5 * x * erfc(-x * 0.70710678118654752440); }
+
+static double add(double x, double y) { return x + y; }
+static double subtract(double x, double y) { return x - y; }
+static double multiply(double x, double y) { return x * y; }
+static double divide(double x, double y) { return x / y; }
+static double maximum(double x, double y) { return x < y || isnan(y) ? y : x; }
+static double minimum(double x, double y) { return y < x || isnan(y) ? y : x; }
+
+static double floored_remainder(double x, double y) {
+    double rest = fmod(x, y);
+    return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+/* As in Python, this goes through the exact remainder, because x / y may round up to a whole number. */
+static double floored_quotient(double x, double y, keel_dtype dtype) {
+    if (y == 0) return x / y;
+    double rest = fmod(x, y);
+    double quotient = round_step(round_step(x - rest, dtype) / y, dtype);
+    if (rest != 0 && (rest < 0) != (y < 0)) quotient = round_step(quotient - 1, dtype);
+    if (quotient == 0) return copysign(0, x / y);
+    double whole = floor(quotient);
+    return quotient - whole > 0.5 ? whole + 1 : whole;
+}
+
+typedef double (*unary_function)(double x);
+
+static unary_function library_function(map_opcode opcode) {
+    switch (opcode) {
+    case MAP_FLOOR: return floor;
+    case MAP_CEIL: return ceil;
+    case MAP_TRUNC: return trunc;
+    case MAP_ROUND: return nearbyint;
+    case MAP_SQRT: return sqrt;
+    case MAP_EXP: return exp;
+    case MAP_EXP2: return exp2;
+    case MAP_EXPM1: return expm1;
+    case MAP_LOG: return log;
+    case MAP_LOG2: return log2;
+    case MAP_LOG10: return log10;
+    case MAP_LOG1P: return log1p;
+    case MAP_SIN: return sin;
+    case MAP_COS: return cos;
+    case MAP_TAN: return tan;
+    case MAP_ASIN: return asin;
+    case MAP_ACOS: return acos;
+    case MAP_ATAN: return atan;
+    case MAP_SINH: return sinh;
+    case MAP_COSH: return cosh;
+    case MAP_TANH: return tanh;
+    case MAP_ASINH: return asinh;
+    case MAP_ACOSH: return acosh;
+    case MAP_ATANH: return atanh;
+    case MAP_SIGMOID: return sigmoid;
+    case MAP_GELU: return gelu;
+    case MAP_ERF: return erf;
+    case MAP_ERFC: return erfc;
+    case MAP_ERFINV: return special_erfinv;
+    case MAP_LGAMMA: return special_lgamma;
+    case MAP_DIGAMMA: return special_digamma;
+    default: return NULL;
+    }
+}
+
+static KEEL_INLINE void each_float(blocks b, unary_function function) {
+    for (int64_t i = 0; i < b.count; i++) b.out[i].f = function(b.x[i].f);
+}
+
+static KEEL_INLINE void each_float_pair(blocks b, double (*function)(double x, double y)) {
+    for (int64_t i = 0; i < b.count; i++) b.out[i].f = function(b.x[i].f, b.y[i].f);
+}
+
+static void evaluate_floats(map_opcode opcode, blocks b) {
+    switch (opcode) {
+    case MAP_NEG: each_float(b, negate); break;
+    case MAP_ABS: each_float(b, fabs); break;
+    case MAP_ADD: each_float_pair(b, add); break;
+    case MAP_SUB: each_float_pair(b, subtract); break;
+    case MAP_MUL: each_float_pair(b, multiply); break;
+    case MAP_DIV: each_float_pair(b, divide); break;
+    case MAP_FMOD: each_float_pair(b, fmod); break;
+    case MAP_REMAINDER: each_float_pair(b, floored_remainder); break;
+    case MAP_POW: each_float_pair(b, pow); break;
+    case MAP_MAX: each_float_pair(b, maximum); break;
+    case MAP_MIN: each_float_pair(b, minimum); break;
+    case MAP_ATAN2: each_float_pair(b, atan2); break;
+    case MAP_HYPOT: each_float_pair(b, hypot); break;
+    case MAP_COPYSIGN: each_float_pair(b, copysign); break;
+    case MAP_DIV_TRUNC:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].f = trunc(round_step(b.x[i].f / b.y[i].f, b.dtype));
+        break;
+    case MAP_DIV_FLOOR:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].f = floored_quotient(b.x[i].f, b.y[i].f, b.dtype);
+        break;
+    default: each_float(b, library_function(opcode)); break;
+    }
+}
+
+/* ---- Integers and bool. They are computed in 64 bits, and wrapped to their dtype afterwards. ---- */
+
+static int64_t integer_quotient(int64_t x, int64_t y) { return y == -1 ? wrapping_sub(0, x) : x / y; }
+static int64_t integer_remainder(int64_t x, int64_t y) { return y == -1 ? 0 : x % y; }
+
+static bool truncation_rounds_up(int64_t x, int64_t y) { return integer_remainder(x, y) != 0 && (x < 0) != (y < 0); }
+
+static int64_t integer_floored_quotient(int64_t x, int64_t y) {
+    return integer_quotient(x, y) - truncation_rounds_up(x, y);
+}
+
+static int64_t integer_floored_remainder(int64_t x, int64_t y) {
+    return integer_remainder(x, y) + (truncation_rounds_up(x, y) ? y : 0);
+}
+
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (base == -1) return exponent % 2 ? -1 : 1;
+    if (exponent < 0) return base == 1;
+    int64_t power = 1;
+    for (; exponent > 0; exponent /= 2) {
+        if (exponent % 2) power = wrapping_mul(power, base);
+        base = wrapping_mul(base, base);
+    }
+    return power;
+}
+
+static int64_t integer_abs(int64_t x) { return x < 0 ? wrapping_sub(0, x) : x; }
+
+/* The lowest value of a dtype is its own absolute value, so PyTorch's result can be negative. */
+static int64_t integer_gcd(int64_t x, int64_t y, keel_dtype dtype) {
+    scalar sizes[2] = {{.i = integer_abs(x)}, {.i = integer_abs(y)}};
+    block_round(sizes, dtype, 2);
+    int64_t divisor = sizes[0].i;
+    int64_t dividend = sizes[1].i;
+    while (divisor != 0) {
+        int64_t rest = integer_remainder(dividend, divisor);
+        dividend = divisor;
+        divisor = rest;
+    }
+    return dividend;
+}
+
+static int64_t bitwise_and(int64_t x, int64_t y) { return x & y; }
+static int64_t bitwise_or(int64_t x, int64_t y) { return x | y; }
+static int64_t bitwise_xor(int64_t x, int64_t y) { return x ^ y; }
+
+/* A negative amount shifts everything out, as one past the width does. */
+static int64_t shift_left(int64_t x, int64_t y) { return (uint64_t)y < 64 ? (int64_t)((uint64_t)x << y) : 0; }
+static int64_t shift_right(int64_t x, int64_t y) { return x >> ((uint64_t)y < 64 ? y : 63); }
+
+static KEEL_INLINE void each_integer_pair(blocks b, int64_t (*function)(int64_t x, int64_t y)) {
+    for (int64_t i = 0; i < b.count; i++) b.out[i].i = function(b.x[i].i, b.y[i].i);
+}
+
+static KEEL_INLINE bool each_division(blocks b, int64_t (*function)(int64_t x, int64_t y)) {
+    for (int64_t i = 0; i < b.count; i++) {
+        if (b.y[i].i == 0) return false;
+        b.out[i].i = function(b.x[i].i, b.y[i].i);
+    }
+    return true;
+}
+
+static bool evaluate_integers(map_opcode opcode, blocks b) {
+    switch (opcode) {
+    case MAP_DIV_TRUNC: return each_division(b, integer_quotient);
+    case MAP_DIV_FLOOR: return each_division(b, integer_floored_quotient);
+    case MAP_FMOD: return each_division(b, integer_remainder);
+    case MAP_REMAINDER: return each_division(b, integer_floored_remainder);
+    case MAP_ADD: each_integer_pair(b, wrapping_add); break;
+    case MAP_SUB: each_integer_pair(b, wrapping_sub); break;
+    case MAP_MUL: each_integer_pair(b, wrapping_mul); break;
+    case MAP_POW: each_integer_pair(b, integer_power); break;
+    case MAP_MAX: each_integer_pair(b, max_i64); break;
+    case MAP_MIN: each_integer_pair(b, min_i64); break;
+    case MAP_AND: each_integer_pair(b, bitwise_and); break;
+    case MAP_OR: each_integer_pair(b, bitwise_or); break;
+    case MAP_XOR: each_integer_pair(b, bitwise_xor); break;
+    case MAP_SHIFT_LEFT: each_integer_pair(b, shift_left); break;
+    case MAP_SHIFT_RIGHT: each_integer_pair(b, shift_right); break;
+    case MAP_GCD:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].i = integer_gcd(b.x[i].i, b.y[i].i, b.dtype);
+        break;
+    case MAP_NOT:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].i = b.x[i].i ^ (b.dtype == KEEL_BOOL ? 1 : -1);
+        break;
+    case MAP_NEG:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].i = wrapping_sub(0, b.x[i].i);
+        break;
+    case MAP_ABS:
+        for (int64_t i = 0; i < b.count; i++) b.out[i].i = integer_abs(b.x[i].i);
+        break;
+    default: break;
+    }
+    return true;
+}
+
+/* ---- Any dtype ---- */
+
+static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
+    bool if_less = opcode == MAP_LT || opcode == MAP_LE;
+    bool if_greater = opcode == MAP_GT || opcode == MAP_GE;
+    bool if_equal = opcode != MAP_LT && opcode != MAP_GT;
+    bool invert = opcode == MAP_NE;
+    for (int64_t i = 0; i < b.count; i++) {
+        bool less = is_float ? b.x[i].f < b.y[i].f : b.x[i].i < b.y[i].i;
+        bool greater = is_float ? b.x[i].f > b.y[i].f : b.x[i].i > b.y[i].i;
+        bool equal = is_float ? b.x[i].f == b.y[i].f : b.x[i].i == b.y[i].i;
+        b.out[i].i = ((less & if_less) | (greater & if_greater) | (equal & if_equal)) ^ invert;
+    }
+}
+
+/* Leaves the last rounding to the caller. */
+static void cast(blocks b, keel_dtype to) {
+    if (dtype_is_float(b.dtype) == dtype_is_float(to)) {
+        for (int64_t i = 0; i < b.count; i++) b.out[i] = b.x[i];
+    } else if (to == KEEL_FLOAT64) {
+        for (int64_t i = 0; i < b.count; i++) b.out[i].f = (double)b.x[i].i;
+    } else if (dtype_is_float(to)) {
+        for (int64_t i = 0; i < b.count; i++) b.out[i].f = (float)b.x[i].i;
+    } else {
+        for (int64_t i = 0; i < b.count; i++) b.out[i] = scalar_cast(b.x[i], b.dtype, to);
+    }
+}
+
+bool evaluate_instruction(map_program program, int at, const scalar *const *operands, scalar *out, int64_t count) {
+    const map_instruction *instruction = &program.code[at];
+    map_opcode opcode = instruction->opcode;
+    if (opcode == MAP_CONST) {
+        block_fill(out, instruction->value, count);
+        return true;
+    }
+    if (opcode == MAP_WHERE) {
+        for (int64_t i = 0; i < count; i++) out[i] = operands[0][i].i ? operands[1][i] : operands[2][i];
+        return true;
+    }
+
+    blocks b = {.x = operands[0],
+                .y = operands[map_opcodes[opcode].operands - 1],
+                .out = out,
+                .count = count,
+                .dtype = program.code[instruction->operands[0]].dtype};
+    bool is_float = dtype_is_float(b.dtype);
+    if (opcode == MAP_CAST) {
+        cast(b, instruction->dtype);
+    } else if (map_opcodes[opcode].gives_bool && is_float) {
+        compare_as(opcode, b, true);
+    } else if (map_opcodes[opcode].gives_bool) {
+        compare_as(opcode, b, false);
+    } else if (is_float) {
+        evaluate_floats(opcode, b);
+    } else if (!evaluate_integers(opcode, b)) {
+        return false;
+    }
+    block_round(out, instruction->dtype, count);
+    return true;
+}
+
+keel_status evaluate_error(keel_error *err) { return error_set(err, KEEL_ERROR_VALUE, "integer division by zero"); }
