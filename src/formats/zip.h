@@ -6,6 +6,8 @@
 #include "base/region.h"
 #include "base/source.h"
 
+enum { ZIP_STORED = 0, ZIP_DEFLATED = 8 };
+
 typedef struct zip_entry {
     const char *name;
     size_t size; /* once read: at most what its stored bytes could inflate to, and less than SIZE_MAX */

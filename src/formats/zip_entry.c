@@ -1,0 +1,131 @@
+/* The contents of an archive's entries. */
+#include <string.h>
+#include <zlib.h>
+
+#include "formats/crc32.h"
+#include "formats/little_endian.h"
+#include "formats/zip.h"
+
+enum {
+    HEADER_BYTES = 30,
+    PIECE_BYTES = 256 * 1024 /* small enough to be still in the cache when its CRC is taken */
+};
+
+static keel_status damaged(keel_error *err, const char *what) {
+    return error_set(err, KEEL_ERROR_FORMAT, "%s; the file is damaged, so copy or export it again", what);
+}
+
+/* PyTorch pads the local header alone, so the directory does not tell where the data starts. */
+static keel_status locate_data(const source *file, const zip_entry *entry, uint64_t *offset, keel_error *err) {
+    unsigned char header[HEADER_BYTES];
+    KEEL_TRY(source_read(file, entry->header_offset, header, sizeof header, err));
+    if (memcmp(header, "PK\3\4", 4) != 0) return damaged(err, "its header is missing");
+    *offset = entry->header_offset + HEADER_BYTES + load_le16(header + 26) + load_le16(header + 28);
+    return KEEL_OK;
+}
+
+static keel_status read_stored(const source *file, uint64_t offset, unsigned char *to, size_t size, uint32_t *crc,
+                               keel_error *err) {
+    for (size_t done = 0; done < size;) {
+        size_t piece = min_size(size - done, PIECE_BYTES);
+        KEEL_TRY(source_read(file, offset + done, to + done, piece, err));
+        *crc = crc32_extend(*crc, to + done, piece);
+        done += piece;
+    }
+    return KEEL_OK;
+}
+
+typedef struct inflater {
+    z_stream stream;
+    const source *file;
+    uint64_t offset, unread; /* of the stored bytes */
+    unsigned char *piece;
+} inflater;
+
+static void *allocate_for_zlib(void *memory, unsigned count, unsigned size) {
+    return heap_alloc_zeroed(memory, count, size);
+}
+
+static void free_for_zlib(void *memory, void *block) { heap_free(memory, block); }
+
+static keel_status refill(inflater *z, keel_error *err) {
+    size_t size = z->unread < PIECE_BYTES ? (size_t)z->unread : PIECE_BYTES;
+    KEEL_TRY(source_read(z->file, z->offset, z->piece, size, err));
+    z->offset += size;
+    z->unread -= size;
+    z->stream.next_in = z->piece;
+    z->stream.avail_in = (unsigned)size;
+    return KEEL_OK;
+}
+
+static keel_status inflate_all(inflater *z, unsigned char *to, size_t size, uint32_t *crc, keel_error *err) {
+    size_t done = 0;
+    int result = Z_OK;
+    while (result == Z_OK) {
+        if (z->stream.avail_in == 0 && z->unread > 0) KEEL_TRY(refill(z, err));
+        size_t room = min_size(size - done, PIECE_BYTES);
+        z->stream.next_out = to + done;
+        z->stream.avail_out = (unsigned)room;
+        result = inflate(&z->stream, Z_NO_FLUSH);
+        size_t produced = room - z->stream.avail_out;
+        *crc = crc32_extend(*crc, to + done, produced);
+        done += produced;
+    }
+    if (result == Z_MEM_ERROR) return error_no_memory(err, "decompression");
+    if (result != Z_STREAM_END || done != size) return damaged(err, "it does not decompress to its stated size");
+    return KEEL_OK;
+}
+
+static keel_status read_deflated(const zip_archive *archive, const zip_entry *entry, uint64_t offset, unsigned char *to,
+                                 uint32_t *crc, keel_error *err) {
+    heap *memory = archive->memory.heap;
+    inflater z = {
+        .stream = {.zalloc = allocate_for_zlib, .zfree = free_for_zlib, .opaque = memory},
+        .file = archive->source,
+        .offset = offset,
+        .unread = entry->stored_size,
+        .piece = heap_alloc(memory, entry->stored_size < PIECE_BYTES ? (size_t)entry->stored_size : PIECE_BYTES),
+    };
+    if (!z.piece || inflateInit2(&z.stream, -MAX_WBITS) != Z_OK) {
+        heap_free(memory, z.piece);
+        return error_no_memory(err, "decompression");
+    }
+    keel_status status = inflate_all(&z, to, entry->size, crc, err);
+    inflateEnd(&z.stream);
+    heap_free(memory, z.piece);
+    return status;
+}
+
+static keel_status read_entry(const zip_archive *archive, const zip_entry *entry, unsigned char *to, keel_error *err) {
+    if (entry->is_encrypted) return error_set(err, KEEL_ERROR_UNSUPPORTED, "it is encrypted");
+    if (entry->method != ZIP_STORED && entry->method != ZIP_DEFLATED) {
+        return error_set(err, KEEL_ERROR_UNSUPPORTED,
+                         "it uses compression method %u; zip it again with deflate or none", (unsigned)entry->method);
+    }
+    if (entry->size == 0) return KEEL_OK;
+
+    uint64_t offset = 0;
+    uint32_t crc = 0;
+    KEEL_TRY(locate_data(archive->source, entry, &offset, err));
+    KEEL_TRY(entry->method == ZIP_STORED ? read_stored(archive->source, offset, to, entry->size, &crc, err)
+                                         : read_deflated(archive, entry, offset, to, &crc, err));
+    return crc == entry->crc ? KEEL_OK : damaged(err, "its bytes do not match its CRC");
+}
+
+keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err) {
+    return read_entry(archive, entry, to, err) == KEEL_OK ? KEEL_OK : error_context(err, "entry %s", entry->name);
+}
+
+keel_status zip_read_new(const zip_archive *archive, const zip_entry *entry, char **out, keel_error *err) {
+    *out = NULL;
+    char *bytes = heap_alloc(archive->memory.heap, entry->size + 1);
+    if (!bytes) return error_no_memory(err, entry->name);
+    keel_status status = zip_read(archive, entry, bytes, err);
+    if (status != KEEL_OK) {
+        heap_free(archive->memory.heap, bytes);
+        return status;
+    }
+    bytes[entry->size] = '\0';
+    *out = bytes;
+    return KEEL_OK;
+}
