@@ -54,4 +54,17 @@ void constant_release(constant_store *store, ir_constant *constant);
 /* Every constant must have been released. */
 void constant_store_free(constant_store *store);
 
+/* The constants of a store that one plan uses. With only `store` set it is empty. */
+typedef struct constant_holds {
+    constant_store *store;
+    heap_buffer list;
+    size_t count;
+} constant_holds;
+
+/* Takes over one use of `constant`. If memory runs out, it drops that use and returns false. */
+KEEL_MUST_CHECK bool constant_hold(constant_holds *holds, ir_constant *constant);
+
+/* Drops every use. */
+void constant_holds_free(constant_holds *holds);
+
 #endif

@@ -226,6 +226,18 @@ static inline int64_t ir_dim(ir_value x, int axis) {
     return axis >= 0 && axis < x->shape.rank ? x->shape.dims[axis] : 1;
 }
 
+/* The value behind any chain of views. */
+static inline ir_value ir_view_base(ir_value x) {
+    while (ir_is_view(x->op)) x = x->inputs[0];
+    return x;
+}
+
+/* Whether some data can make this node fail a run. */
+bool ir_can_fail(const ir_node *node);
+
+/* Stands for a node's value, given what stands for each of the graph's earlier nodes, by id. */
+hash128 ir_hash(const ir_node *node, const hash128 *earlier);
+
 /* Checks one node against its primitive's rules. A kernel can trust a node that passes. Fails with KEEL_ERROR_INPUT. */
 KEEL_MUST_CHECK keel_status ir_check_node(const ir_node *node, keel_error *err);
 

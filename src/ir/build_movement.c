@@ -1,0 +1,157 @@
+/* The builder's nodes that move data. */
+#include "ir/builder_support.h"
+
+ir_value ir_bitcast(ir_builder *b, ir_value x, keel_dtype dtype, tensor_shape shape) {
+    if (!ir_usable(b, x)) return &ir_placeholder;
+    if (x->dtype == dtype) return ir_reshape(b, x, shape);
+    if (dtype == KEEL_BOOL) {
+        /* Kernels count on a bool being 0 or 1. */
+        return ir_cast(b, ir_bitcast(b, x, KEEL_UINT8, shape), KEEL_BOOL);
+    }
+    return ir_add(b, &(ir_node){.op = IR_BITCAST, .dtype = dtype, .shape = shape, IR_INPUTS(x)});
+}
+
+ir_value ir_concat(ir_builder *b, const ir_value *parts, size_t count, int axis) {
+    if (count == 0 || count > INT32_MAX) return ir_fail(b, KEEL_ERROR_INPUT, "cannot join %zu tensors", count);
+    if (!ir_usable_axis(b, parts[0], &axis, 0)) return &ir_placeholder;
+    ir_axis_attrs attrs = {.axis = axis};
+    ir_node node = {.op = IR_CONCAT, .dtype = parts[0]->dtype, .shape = parts[0]->shape, IR_ATTRS(attrs)};
+    node.inputs = parts;
+    node.input_count = (int)count;
+    for (size_t i = 1; i < count; i++) {
+        if (!ir_usable(b, parts[i])) return &ir_placeholder;
+        node.shape.dims[axis] = min_i64(node.shape.dims[axis] + ir_dim(parts[i], axis), SHAPE_MAX_ELEMENTS + 1);
+    }
+    if ((b->status = ir_check_node(&node, b->err)) != KEEL_OK) return &ir_placeholder;
+
+    /* Empty parts have been checked, and can go. */
+    ir_value *filled = ir_alloc(b, count, sizeof(ir_value));
+    if (!filled) return &ir_placeholder;
+    node.inputs = filled;
+    node.input_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (ir_dim(parts[i], axis) > 0) filled[node.input_count++] = parts[i];
+    }
+    if (node.input_count <= 1) return node.input_count == 1 ? filled[0] : parts[0];
+    return ir_add(b, &node);
+}
+
+ir_value ir_update(ir_builder *b, ir_value x, ir_value part, const ir_slice_attrs *slice) {
+    if (!ir_usable(b, x) || !ir_usable(b, part)) return &ir_placeholder;
+    ir_slice_attrs attrs = ir_canonical_slice(slice, &part->shape);
+    ir_node node = {.op = IR_UPDATE, .dtype = x->dtype, .shape = x->shape, IR_INPUTS(x, part), IR_ATTRS(attrs)};
+    if ((b->status = ir_check_node(&node, b->err)) != KEEL_OK) return &ir_placeholder;
+    if (shape_equal(&part->shape, &x->shape)) return part;
+    return ir_count(part) == 0 ? x : ir_add(b, &node);
+}
+
+ir_value ir_update_axis(ir_builder *b, ir_value x, ir_value part, int axis, int64_t start, int64_t step) {
+    if (!ir_usable_axis(b, x, &axis, 0)) return &ir_placeholder;
+    ir_slice_attrs slice = ir_axis_slice(axis, start, step);
+    return ir_update(b, x, part, &slice);
+}
+
+ir_value ir_pad(ir_builder *b, ir_value x, const int64_t *before, const int64_t *after, ir_value fill) {
+    if (!ir_usable(b, x)) return &ir_placeholder;
+    ir_slice_attrs from = ir_axis_slice(0, 0, 1), to = from;
+    tensor_shape padded = x->shape, kept = x->shape;
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        if (max_i64(before[axis], after[axis]) > SHAPE_MAX_ELEMENTS ||
+            min_i64(before[axis], after[axis]) < -SHAPE_MAX_ELEMENTS) {
+            return ir_fail(b, KEEL_ERROR_INPUT, "the padding is too large");
+        }
+        padded.dims[axis] += before[axis] + after[axis];
+        kept.dims[axis] = max_i64(0, kept.dims[axis] + min_i64(before[axis], 0) + min_i64(after[axis], 0));
+        from.starts[axis] = max_i64(-before[axis], 0);
+        to.starts[axis] = max_i64(before[axis], 0);
+    }
+    return ir_update(b, ir_broadcast(b, fill, padded), ir_slice(b, x, &from, kept), &to);
+}
+
+/* Fills `out` with the indices as int64 of one shape, and `picked` with the shape that they select from x. */
+static bool prepare_indices(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, ir_value *out,
+                            tensor_shape *picked) {
+    if (count < 1 || count > ir_rank(x) - axis) {
+        ir_fail(b, KEEL_ERROR_INPUT, "%d indices do not fit shape %s", count, shape_format(&x->shape).text);
+        return false;
+    }
+    tensor_shape common = SCALAR_SHAPE;
+    for (int i = 0; i < count; i++) {
+        if (!ir_usable_broadcast(b, &common, indices[i])) return false;
+        if (dtype_is_integer(indices[i]->dtype)) continue;
+        ir_fail(b, KEEL_ERROR_INPUT, "expected integer indices, but got %s", keel_dtype_name(indices[i]->dtype));
+    }
+    if (!ir_usable_rank(b, ir_rank(x) - count + common.rank)) return false;
+    for (int i = 0; i < count; i++) out[i] = ir_broadcast(b, ir_cast(b, indices[i], KEEL_INT64), common);
+    *picked = SCALAR_SHAPE;
+    for (int i = 0; i < axis; i++) picked->dims[picked->rank++] = ir_dim(x, i);
+    for (int i = 0; i < common.rank; i++) picked->dims[picked->rank++] = common.dims[i];
+    for (int i = axis + count; i < ir_rank(x); i++) picked->dims[picked->rank++] = ir_dim(x, i);
+    return !ir_failed(b);
+}
+
+ir_value ir_gather(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap) {
+    ir_value inputs[1 + KEEL_MAX_RANK] = {x};
+    tensor_shape picked;
+    if (!ir_usable_axis(b, x, &axis, 0) || !prepare_indices(b, x, axis, indices, count, inputs + 1, &picked)) {
+        return &ir_placeholder;
+    }
+    ir_axis_attrs attrs = {.axis = axis, .wrap = wrap};
+    ir_node node = {.op = IR_GATHER, .dtype = x->dtype, .shape = picked, IR_ATTRS(attrs)};
+    node.inputs = inputs;
+    node.input_count = 1 + count;
+    return ir_add(b, &node);
+}
+
+ir_value ir_scatter(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap,
+                    ir_value updates, ir_combiner combiner) {
+    ir_value inputs[2 + KEEL_MAX_RANK] = {x};
+    tensor_shape picked;
+    if (!ir_usable_axis(b, x, &axis, 0) || !prepare_indices(b, x, axis, indices, count, inputs + 2, &picked)) {
+        return &ir_placeholder;
+    }
+    inputs[1] = ir_broadcast(b, updates, picked);
+    ir_axis_attrs attrs = {.axis = axis, .combiner = combiner, .wrap = wrap};
+    ir_node node = {.op = IR_SCATTER, .dtype = x->dtype, .shape = x->shape, IR_ATTRS(attrs)};
+    node.inputs = inputs;
+    node.input_count = 2 + count;
+    return ir_add(b, &node);
+}
+
+ir_value ir_take(ir_builder *b, ir_value x, int axis, ir_value index) {
+    return ir_gather(b, x, axis, &index, 1, false);
+}
+
+/* One index for each axis of x: `index` for `axis`, and the element's own position for the others. */
+static bool indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out) {
+    if (!ir_usable_axis(b, x, &axis, 0) || !ir_usable(b, index)) return false;
+    bool fits = ir_rank(index) == ir_rank(x);
+    for (int i = 0; fits && i < ir_rank(x); i++) {
+        fits = i == axis || ir_dim(index, i) <= ir_dim(x, i);
+        out[i] = i == axis ? index : ir_iota_along(b, index->shape, i);
+    }
+    if (!fits) {
+        ir_fail(b, KEEL_ERROR_INPUT, "an index of shape %s does not fit shape %s along dimension %d",
+                shape_format(&index->shape).text, shape_format(&x->shape).text, axis);
+    }
+    return !ir_failed(b);
+}
+
+ir_value ir_take_along(ir_builder *b, ir_value x, int axis, ir_value index) {
+    ir_value indices[KEEL_MAX_RANK];
+    if (!indices_along(b, x, axis, index, indices)) return &ir_placeholder;
+    return ir_gather(b, x, 0, indices, ir_rank(x), false);
+}
+
+ir_value ir_put_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value updates, ir_combiner combiner) {
+    ir_value indices[KEEL_MAX_RANK];
+    if (!indices_along(b, x, axis, index, indices)) return &ir_placeholder;
+    return ir_scatter(b, x, 0, indices, ir_rank(x), false, updates, combiner);
+}
+
+ir_value ir_flip(ir_builder *b, ir_value x, int axis) {
+    if (!ir_usable_axis(b, x, &axis, 0)) return &ir_placeholder;
+    int64_t size = ir_dim(x, axis);
+    if (size <= 1) return x;
+    return ir_take(b, x, axis, ir_map2(b, MAP_SUB, ir_int(b, KEEL_INT64, size - 1), ir_iota(b, size)));
+}
