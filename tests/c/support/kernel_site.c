@@ -1,0 +1,309 @@
+#ifndef _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE
+#endif
+#include "kernel_site.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define MAX_TEST_THREADS 3
+#define NAN_BYTE 0xff
+
+static size_t span_bytes(const site_tensor *t) { return (size_t)layout_span(&t->layout) * keel_dtype_size(t->dtype); }
+
+static void *allocate(size_t bytes) {
+    void *data = calloc(max_size(bytes, 1), 1);
+    if (!data) abort();
+    return data;
+}
+
+site_tensor site_tensor_new(keel_dtype dtype, tensor_shape shape, const axis_order *order) {
+    site_tensor t = {.dtype = dtype, .layout = layout_dense(&shape, order)};
+    t.data = allocate(span_bytes(&t));
+    return t;
+}
+
+void site_tensor_free(site_tensor *t) {
+    free(t->data);
+    *t = (site_tensor){0};
+}
+
+void site_case_free(site_case *c) {
+    for (int i = 0; i < c->input_count; i++) site_tensor_free(&c->inputs[i]);
+}
+
+static scalar element(const site_tensor *t, int64_t offset) {
+    return scalar_load((const char *)t->data + (size_t)offset * keel_dtype_size(t->dtype), t->dtype);
+}
+
+double site_get(const site_tensor *t, int64_t offset) {
+    return scalar_cast(element(t, offset), t->dtype, KEEL_FLOAT64).f;
+}
+
+void site_set(site_tensor *t, int64_t offset, double value) {
+    scalar exact = scalar_cast((scalar){.f = value}, KEEL_FLOAT64, t->dtype);
+    scalar_store((char *)t->data + (size_t)offset * keel_dtype_size(t->dtype), t->dtype, exact);
+}
+
+int64_t site_random(uint64_t *seed, int64_t low, int64_t high) {
+    *seed = *seed * 6364136223846793005U + 1442695040888963407U;
+    return low + (int64_t)((*seed >> 24) % (uint64_t)(high - low + 1));
+}
+
+void site_fill_integers(site_tensor *t, uint64_t *seed, int64_t low, int64_t high) {
+    int64_t count = layout_span(&t->layout);
+    for (int64_t i = 0; i < count; i++) site_set(t, i, (double)site_random(seed, low, high));
+}
+
+void site_fill_uniform(site_tensor *t, uint64_t *seed, double low, double high) {
+    int64_t count = layout_span(&t->layout);
+    for (int64_t i = 0; i < count; i++) {
+        site_set(t, i, low + (high - low) * (double)site_random(seed, 0, INT32_MAX) / INT32_MAX);
+    }
+}
+
+/* Memory between two unreadable pages, and touching one of them. */
+typedef struct fenced {
+    char *mapping, *data;
+    size_t mapped, bytes;
+} fenced;
+
+static fenced fenced_new(const void *contents, size_t bytes, bool at_end) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t usable = align_up(bytes, page);
+    fenced f = {.mapped = usable + 2 * page, .bytes = bytes};
+    f.mapping = mmap(NULL, f.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(f.mapping != MAP_FAILED);
+    assert_int_equal(mprotect(f.mapping + page, usable, PROT_READ | PROT_WRITE), 0);
+    f.data = f.mapping + page + (at_end ? usable - bytes : 0);
+    if (contents) {
+        memcpy(f.data, contents, bytes);
+    } else {
+        memset(f.data, NAN_BYTE, bytes);
+    }
+    return f;
+}
+
+static void fenced_free(fenced *f) {
+    if (f->mapping) munmap(f->mapping, f->mapped);
+}
+
+/* A site with its kernel's wishes granted. */
+typedef struct staged_site {
+    const cpu_kernel *kernel;
+    cpu_site site;
+    cpu_operand operands[SITE_MAX_INPUTS];
+    void *data[SITE_MAX_INPUTS];
+    size_t bytes[SITE_MAX_INPUTS];
+    int overwritten; /* the input whose memory the output takes, or IR_NO_INPUT */
+    cpu_prepared prepared;
+} staged_site;
+
+static void check_permutation(const ir_packing *packing, const fenced *plain, const fenced *packed) {
+    const ir_packer *packer = packing->packer;
+    assert_int_equal(packed->bytes, plain->bytes);
+    fenced other = fenced_new(NULL, plain->bytes, true);
+    packer->unpack(packing, packed->data, other.data);
+    assert_true(memcmp(other.data, plain->data, plain->bytes) == 0);
+
+    fenced scratch = fenced_new(NULL, packer->in_place_scratch_bytes(packing), true);
+    packer->pack_in_place(packing, other.data, scratch.data);
+    assert_true(memcmp(other.data, packed->data, packed->bytes) == 0);
+    fenced_free(&scratch);
+    fenced_free(&other);
+}
+
+static void stage_packed(staged_site *s, int i, const site_tensor *input, const ir_packing *packing) {
+    assert_true(input->packable);
+    fenced plain = fenced_new(input->data, span_bytes(input), true);
+    fenced packed = fenced_new(NULL, packing->packer->packed_bytes(packing), true);
+    packing->packer->pack(packing, plain.data, packed.data);
+    if (packing->packer->unpack) check_permutation(packing, &plain, &packed);
+    s->operands[i].packing = *packing;
+    s->bytes[i] = packed.bytes;
+    s->data[i] = memcpy(allocate(packed.bytes), packed.data, packed.bytes);
+    fenced_free(&plain);
+    fenced_free(&packed);
+}
+
+static void stage_input(staged_site *s, const site_case *c, int i, const cpu_input_wish *wish) {
+    const site_tensor *input = &c->inputs[i];
+    const ir_packer *packer = wish->packing.packer;
+    if (packer && !(packer->unpack && c->refuse_packing)) {
+        stage_packed(s, i, input, &wish->packing);
+    } else if (wish->relayout) {
+        site_tensor copy = site_tensor_new(input->dtype, input->layout.shape, &wish->order);
+        layout_copy(copy.data, &copy.layout, input->data, &input->layout, keel_dtype_size(input->dtype));
+        s->operands[i].layout = copy.layout;
+        s->bytes[i] = span_bytes(&copy);
+        s->data[i] = copy.data;
+    } else {
+        s->bytes[i] = span_bytes(input);
+        s->data[i] = memcpy(allocate(s->bytes[i]), input->data, s->bytes[i]);
+    }
+}
+
+/* False if no kernel accepts. */
+static bool stage(staged_site *s, const cpu_kernel *const *kernels, const site_case *c) {
+    *s = (staged_site){.overwritten = IR_NO_INPUT};
+    for (int i = 0; i < c->input_count; i++) {
+        const site_tensor *input = &c->inputs[i];
+        s->operands[i] = (cpu_operand){.dtype = input->dtype, .layout = input->layout, .packable = input->packable};
+    }
+    s->site = (cpu_site){.op = c->op,
+                         .attrs = c->attrs,
+                         .program = c->program,
+                         .inputs = s->operands,
+                         .input_count = c->input_count,
+                         .output = {.dtype = c->dtype, .layout.shape = c->shape},
+                         .isa = c->isa,
+                         .threads = c->threads ? c->threads : 1,
+                         .allow_winograd = c->allow_winograd};
+
+    cpu_input_wish input_wishes[SITE_MAX_INPUTS] = {0};
+    cpu_wishes wishes = {input_wishes, order_row_major()};
+    while (*kernels && !((*kernels)->op == c->op && (*kernels)->choose(&s->site, &wishes))) kernels++;
+    s->kernel = *kernels;
+    if (!s->kernel) return false;
+
+    s->site.output.layout = layout_dense(&c->shape, &wishes.output_order);
+    for (int i = 0; i < c->input_count; i++) {
+        if (c->inputs[i].dtype == KEEL_NO_DTYPE) continue;
+        stage_input(s, c, i, &input_wishes[i]);
+        const cpu_operand *input = &s->operands[i];
+        bool alike = input->dtype == c->dtype && shape_equal(&input->layout.shape, &c->shape) &&
+                     layout_is_dense(&input->layout, &wishes.output_order);
+        if (c->overwrite && input_wishes[i].may_overwrite && alike) s->overwritten = i;
+    }
+    if (c->op == IR_UPDATE || c->op == IR_SCATTER) {
+        s->overwritten = 0;
+        s->site.output.layout = s->operands[0].layout;
+    }
+    return true;
+}
+
+static site_result run_fenced(const staged_site *s, bool at_end) {
+    const cpu_operand *out = &s->site.output;
+    site_result result = {.kernel = s->prepared.name ? s->prepared.name : s->kernel->name,
+                          .output = site_tensor_new(out->dtype, out->layout.shape, NULL)};
+    fenced inputs[SITE_MAX_INPUTS] = {0};
+    const void *pointers[SITE_MAX_INPUTS] = {0};
+    for (int i = 0; i < s->site.input_count; i++) {
+        if (s->data[i]) inputs[i] = fenced_new(s->data[i], s->bytes[i], at_end);
+        pointers[i] = inputs[i].data;
+    }
+    fenced output = fenced_new(NULL, span_bytes(&result.output), at_end);
+    fenced scratch = fenced_new(NULL, align_up(s->prepared.scratch_bytes, TENSOR_ALIGNMENT), at_end);
+
+    team workers;
+    team_begin(&workers, s->site.threads);
+    cpu_call call = {.params = s->prepared.params,
+                     .inputs = pointers,
+                     .output = s->overwritten == IR_NO_INPUT ? output.data : inputs[s->overwritten].data,
+                     .scratch = scratch.data,
+                     .team = &workers,
+                     .err = &result.err};
+    result.status = s->kernel->run(&call);
+    team_end(&workers);
+
+    layout_copy(result.output.data, &result.output.layout, call.output, &out->layout, keel_dtype_size(out->dtype));
+    for (int i = 0; i < s->site.input_count; i++) {
+        if (s->data[i] && i != s->overwritten) assert_true(memcmp(inputs[i].data, s->data[i], s->bytes[i]) == 0);
+        fenced_free(&inputs[i]);
+    }
+    fenced_free(&output);
+    fenced_free(&scratch);
+    return result;
+}
+
+static site_result run_kernels(const cpu_kernel *const *kernels, const site_case *c, bool twice) {
+    staged_site s;
+    if (!stage(&s, kernels, c)) return (site_result){0};
+    heap memory;
+    heap_init(&memory, NULL, 0);
+    region params = region_make(&memory);
+    assert_true(s.kernel->prepare(&s.site, &params, &s.prepared));
+
+    pool_retain();
+    site_result result = run_fenced(&s, true);
+    if (twice) {
+        site_result again = run_fenced(&s, false);
+        assert_int_equal(again.status, result.status);
+        size_t compared = result.status == KEEL_OK ? span_bytes(&result.output) : 0;
+        assert_true(memcmp(again.output.data, result.output.data, compared) == 0);
+        site_tensor_free(&again.output);
+    }
+    pool_release();
+
+    region_free(&params);
+    for (int i = 0; i < c->input_count; i++) free(s.data[i]);
+    return result;
+}
+
+site_result site_run(const cpu_kernel *const *kernels, const site_case *c) { return run_kernels(kernels, c, true); }
+
+site_result site_run_reference(const site_case *c) {
+    const cpu_kernel *kernels[] = {cpu_reference_kernel(c->op), NULL};
+    site_result result = run_kernels(kernels, c, false);
+    assert_non_null(result.kernel);
+    return result;
+}
+
+static bool is_close(double actual, double expected, double absolute, double relative) {
+    if (isnan(expected)) return isnan(actual);
+    if (isinf(expected)) return actual == expected;
+    return fabs(actual - expected) <= absolute + relative * fabs(expected);
+}
+
+int64_t site_first_difference(const site_tensor *actual, const site_tensor *expected, double absolute,
+                              double relative) {
+    if (memcmp(actual->data, expected->data, span_bytes(expected)) == 0) return -1;
+    int64_t count = shape_count(&expected->layout.shape);
+    for (int64_t i = 0; i < count; i++) {
+        scalar a = element(actual, i), e = element(expected, i);
+        if (!(dtype_is_float(expected->dtype) ? is_close(a.f, e.f, absolute, relative) : a.i == e.i)) return i;
+    }
+    return -1;
+}
+
+static void expect_once(const cpu_kernel *const *kernels, const site_case *c, const site_result *expected,
+                        double absolute, double relative) {
+    site_result actual = site_run(kernels, c);
+    if (!actual.kernel) fail_msg("no kernel accepts %s %s", ir_op_name(c->op), shape_format(&c->shape).text);
+    assert_int_equal(actual.status, expected->status);
+    if (actual.status != KEEL_OK) {
+        assert_string_equal(actual.err.message, expected->err.message);
+    } else {
+        int64_t at = site_first_difference(&actual.output, &expected->output, absolute, relative);
+        if (at >= 0) {
+            fail_msg("%s, %s, %d threads, %s -> %s: element %lld is %.9g, not %.9g", actual.kernel, isa_name(c->isa),
+                     c->threads, shape_format(&c->inputs[0].layout.shape).text, shape_format(&c->shape).text,
+                     (long long)at, site_get(&actual.output, at), site_get(&expected->output, at));
+        }
+    }
+    site_tensor_free(&actual.output);
+}
+
+void site_expect(const cpu_kernel *const *kernels, const site_case *c, const site_result *expected, double absolute,
+                 double relative) {
+    site_case variant = *c;
+    for (variant.isa = ISA_PORTABLE; variant.isa < ISA_COUNT; variant.isa++) {
+        if (!system_has_isa(variant.isa)) continue;
+        for (variant.threads = 1; variant.threads <= MAX_TEST_THREADS; variant.threads++) {
+            expect_once(kernels, &variant, expected, absolute, relative);
+        }
+    }
+}
+
+void site_check(const cpu_kernel *const *kernels, const site_case *c, double absolute, double relative) {
+    site_result expected = site_run_reference(c);
+    site_expect(kernels, c, &expected, absolute, relative);
+    site_tensor_free(&expected.output);
+}
