@@ -1,0 +1,154 @@
+#include "arrays.h"
+
+#include <string.h>
+
+/* ---- Inputs ---- */
+
+/* The start of DLPack's DLManagedTensor, which is what a "dltensor" capsule holds. */
+typedef struct dlpack_tensor {
+    void *data;
+    int32_t device_type, device_index;
+    int32_t rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dlpack_tensor;
+
+enum { DLPACK_CPU = 1, DLPACK_PINNED = 3 };
+
+/* DLPack's type codes, which serve for buffers too. */
+enum { KIND_UNKNOWN = -1, KIND_INT = 0, KIND_UINT = 1, KIND_FLOAT = 2, KIND_BFLOAT = 4, KIND_BOOL = 6 };
+
+static keel_dtype find_dtype(int kind, size_t bytes) {
+    static const int kinds[DTYPE_COUNT] = {
+        [KEEL_BOOL] = KIND_BOOL,     [KEEL_UINT8] = KIND_UINT,      [KEEL_INT8] = KIND_INT,
+        [KEEL_INT16] = KIND_INT,     [KEEL_INT32] = KIND_INT,       [KEEL_INT64] = KIND_INT,
+        [KEEL_FLOAT16] = KIND_FLOAT, [KEEL_BFLOAT16] = KIND_BFLOAT, [KEEL_FLOAT32] = KIND_FLOAT,
+        [KEEL_FLOAT64] = KIND_FLOAT};
+    for (keel_dtype dtype = KEEL_BOOL; dtype < DTYPE_COUNT; dtype++) {
+        if (kinds[dtype] == kind && keel_dtype_size(dtype) == bytes) return dtype;
+    }
+    return KEEL_NO_DTYPE;
+}
+
+/* Reads the struct module's notation. NumPy has no bfloat16, so _dtypes.py makes a record with one field so named. */
+static int buffer_kind(const char *format) {
+    if (!format) return KIND_UINT;
+    if (format[0] == 'T') return strstr(format, "H:bfloat16:") ? KIND_BFLOAT : KIND_UNKNOWN;
+    if (format[0] == '@' || format[0] == '=' || format[0] == '<') format++;
+    if (format[0] == '\0' || format[1] != '\0') return KIND_UNKNOWN;
+    if (strchr("efd", format[0])) return KIND_FLOAT;
+    if (strchr("bhilq", format[0])) return KIND_INT;
+    if (format[0] == 'B') return KIND_UINT;
+    return format[0] == '?' ? KIND_BOOL : KIND_UNKNOWN;
+}
+
+static bool view_buffer(array_hold *hold, keel_tensor *out) {
+    const Py_buffer *buffer = &hold->buffer;
+    *out = (keel_tensor){.data = buffer->buf,
+                         .dtype = find_dtype(buffer_kind(buffer->format), (size_t)buffer->itemsize),
+                         .rank = buffer->ndim,
+                         .strides = buffer->strides ? hold->strides : NULL,
+                         .flags = buffer->readonly ? KEEL_TENSOR_READ_ONLY : 0};
+    if (out->dtype == KEEL_NO_DTYPE || out->rank > KEEL_MAX_RANK) return false;
+    for (int i = 0; i < out->rank; i++) {
+        out->shape[i] = buffer->shape[i];
+        if (!buffer->strides) continue;
+        if (buffer->strides[i] % buffer->itemsize != 0) return false;
+        hold->strides[i] = buffer->strides[i] / buffer->itemsize;
+    }
+    return true;
+}
+
+static bool view_capsule(PyObject *capsule, keel_tensor *out) {
+    const dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!tensor || tensor->lanes != 1 || tensor->rank > KEEL_MAX_RANK) return false;
+    if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED) return false;
+    *out = (keel_tensor){.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
+                         .dtype = find_dtype(tensor->code, tensor->bits / 8),
+                         .rank = tensor->rank,
+                         .strides = tensor->strides};
+    for (int i = 0; i < out->rank; i++) out->shape[i] = tensor->shape[i];
+    return out->dtype != KEEL_NO_DTYPE;
+}
+
+/* DLPack is the one view of a tensor that leaves it as it was: Tensor.numpy() forbids resizing it ever after. */
+static PyObject *export_tensor(const module_state *state, PyObject *tensor) {
+    /* DLPack would drop a pending negation. */
+    PyObject *is_neg = PyObject_CallMethodObjArgs(tensor, state->is_neg_name, NULL);
+    bool is_plain = is_neg == Py_False;
+    Py_XDECREF(is_neg);
+    return is_plain ? PyObject_CallFunctionObjArgs(state->to_dlpack, tensor, NULL) : NULL;
+}
+
+bool array_borrow(const module_state *state, PyObject *object, keel_tensor *out, array_hold *hold) {
+    bool is_viewed;
+    hold->capsule = NULL;
+    hold->buffer.obj = NULL;
+    if (state->tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)state->tensor_type)) {
+        hold->capsule = export_tensor(state, object);
+        is_viewed = hold->capsule && view_capsule(hold->capsule, out);
+    } else {
+        is_viewed = PyObject_GetBuffer(object, &hold->buffer, PyBUF_RECORDS_RO) == 0 && view_buffer(hold, out);
+    }
+    if (!is_viewed) {
+        PyErr_Clear();
+        array_release(hold);
+    }
+    return is_viewed;
+}
+
+void array_release(array_hold *hold) {
+    Py_XDECREF(hold->capsule);
+    PyBuffer_Release(&hold->buffer);
+}
+
+/* ---- Results ---- */
+
+/* The `base` of a result: it lends out the bytes of an owned tensor, and frees them with itself. */
+typedef struct memory_object {
+    PyObject header;
+    keel_tensor tensor;
+} memory_object;
+
+static int memory_get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    const keel_tensor *tensor = &((memory_object *)self)->tensor;
+    Py_ssize_t bytes = (Py_ssize_t)keel_dtype_size(tensor->dtype);
+    for (int i = 0; i < tensor->rank; i++) bytes *= (Py_ssize_t)tensor->shape[i];
+    return PyBuffer_FillInfo(view, self, tensor->data, bytes, 0, flags);
+}
+
+static void memory_dealloc(PyObject *self) {
+    keel_tensor_free(&((memory_object *)self)->tensor);
+    instance_free(self);
+}
+
+static PyType_Slot memory_slots[] = {
+    {Py_bf_getbuffer, (void *)memory_get_buffer}, {Py_tp_dealloc, (void *)memory_dealloc}, {0, NULL}};
+
+PyType_Spec memory_spec = {"keel._keel.Memory", sizeof(memory_object), 0, INSTANCE_FLAGS, memory_slots};
+
+static PyObject *shape_tuple(const keel_tensor *tensor) {
+    PyObject *shape = PyTuple_New(tensor->rank);
+    for (int i = 0; shape && i < tensor->rank; i++) {
+        PyObject *size = PyLong_FromLongLong(tensor->shape[i]);
+        if (!size || PyTuple_SetItem(shape, i, size) != 0) Py_CLEAR(shape);
+    }
+    return shape;
+}
+
+PyObject *array_adopt(const module_state *state, keel_tensor *owned) {
+    PyObject *dtype = PyTuple_GetItem(state->numpy_dtypes, owned->dtype);
+    PyObject *shape = dtype ? shape_tuple(owned) : NULL;
+    PyObject *memory = shape ? instance_new(state->memory_type) : NULL;
+    PyObject *array = NULL;
+    if (memory) {
+        ((memory_object *)memory)->tensor = *owned;
+        *owned = (keel_tensor){0};
+        array = PyObject_CallFunctionObjArgs(state->ndarray, shape, dtype, memory, NULL);
+    }
+    Py_XDECREF(memory);
+    Py_XDECREF(shape);
+    return array;
+}

@@ -1,0 +1,21 @@
+/* Python's arrays and tensors as keel_tensors, and results as NumPy arrays. Neither direction copies. */
+#ifndef KEEL_PYTHON_ARRAYS_H
+#define KEEL_PYTHON_ARRAYS_H
+
+#include "extension.h"
+
+/* What keeps an input's memory and strides alive. */
+typedef struct array_hold {
+    PyObject *capsule; /* of a torch tensor; otherwise NULL, and `buffer` is in use */
+    Py_buffer buffer;
+    int64_t strides[KEEL_MAX_RANK];
+} array_hold;
+
+/* Views an object in place. False, with nothing held and no exception set, if that cannot be done. */
+bool array_borrow(const module_state *state, PyObject *object, keel_tensor *out, array_hold *hold);
+void array_release(array_hold *hold);
+
+/* Moves an owned tensor's memory into a new NumPy array. Afterwards `owned` needs freeing only if this failed. */
+PyObject *array_adopt(const module_state *state, keel_tensor *owned);
+
+#endif

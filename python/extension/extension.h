@@ -1,0 +1,52 @@
+/* keel._keel: the C half of the Python package, on the stable ABI. _keel.pyi says what it offers.
+ * Everything here needs the GIL. A function that returns NULL has set a Python exception. */
+#ifndef KEEL_PYTHON_EXTENSION_H
+#define KEEL_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#ifndef Py_LIMITED_API
+#define Py_LIMITED_API 0x030B0000
+#endif
+#include <Python.h>
+
+#include "base/dtype.h"
+
+typedef struct module_state {
+    PyObject *model_type, *runner_type, *memory_type;
+    PyObject *make_error; /* keel._errors.from_status */
+    PyObject *ndarray;
+    PyObject *numpy_dtypes; /* a tuple, indexed by keel_dtype */
+    PyObject *is_neg_name;
+
+    /* NULL until Python first meets a tensor, so that torch is never imported from here. */
+    PyObject *tensor_type, *to_dlpack, *from_numpy;
+
+    unsigned long main_thread;
+} module_state;
+
+/* A str, with U+FFFD for what is not UTF-8, as names from a damaged file may not be. */
+PyObject *decode_text(const char *string);
+
+/* Raises the keel.Error that stands for `err`, and returns NULL. */
+PyObject *raise_error(const module_state *state, const keel_error *err);
+
+/* A zeroed instance of one of the module's types, and the end of its tp_dealloc. */
+PyObject *instance_new(PyObject *type);
+void instance_free(PyObject *self);
+
+static inline module_state *state_of(PyObject *instance) { return PyType_GetModuleState(Py_TYPE(instance)); }
+
+#define INSTANCE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE)
+extern PyType_Spec model_spec, runner_spec, memory_spec;
+
+PyObject *model_load(PyObject *module, PyObject *args);
+
+/* Takes over `runner`, even when it fails. */
+PyObject *runner_wrap(const module_state *state, keel_runner *runner, size_t output_count);
+
+/* Runs `runner`, or `model` if that is NULL, with the GIL released. `arguments` is a tuple of arrays and tensors.
+ * Returns a tuple of results, or None if Python has to adapt an argument first. */
+PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, size_t output_count,
+                   PyObject *arguments);
+
+#endif

@@ -1,0 +1,90 @@
+/* keel._keel.Model, and the function that loads one. */
+#include "extension.h"
+
+#include "api/describe.h"
+
+typedef struct model_object {
+    PyObject header;
+    keel_model *model;
+} model_object;
+
+static keel_model *model_of(PyObject *self) { return ((model_object *)self)->model; }
+
+PyObject *model_load(PyObject *module, PyObject *args) {
+    const char *bytes;
+    Py_ssize_t size, memory_limit, plan_cache_limit;
+    int is_path;
+    keel_load_options options = {.size = sizeof options};
+    if (!PyArg_ParseTuple(args, "y#piIsnn", &bytes, &size, &is_path, &options.threads, &options.flags, &options.device,
+                          &memory_limit, &plan_cache_limit)) {
+        return NULL;
+    }
+    options.memory_limit = (size_t)memory_limit;
+    options.plan_cache_limit = (size_t)plan_cache_limit;
+
+    const module_state *state = PyModule_GetState(module);
+    PyObject *self = instance_new(state->model_type);
+    if (!self) return NULL;
+    keel_model **model = &((model_object *)self)->model;
+    keel_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    keel_status status = is_path ? keel_model_load(bytes, &options, model, &err)
+                                 : keel_model_load_memory(bytes, (size_t)size, &options, model, &err);
+    PyEval_RestoreThread(thread);
+    if (status == KEEL_OK) return self;
+    Py_DECREF(self);
+    return raise_error(state, &err);
+}
+
+static PyObject *model_call(PyObject *self, PyObject *arguments) {
+    return run_call(state_of(self), model_of(self), NULL, keel_model_output_count(model_of(self)), arguments);
+}
+
+static PyObject *model_make_runner(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    keel_runner *runner;
+    keel_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    keel_status status = keel_runner_create(model_of(self), &runner, &err);
+    PyEval_RestoreThread(thread);
+    if (status != KEEL_OK) return raise_error(state_of(self), &err);
+    return runner_wrap(state_of(self), runner, keel_model_output_count(model_of(self)));
+}
+
+static PyObject *model_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    heap memory;
+    heap_init(&memory, NULL, 0);
+    text json = text_make(&memory);
+    describe_model(model_of(self), NULL, &json);
+    PyObject *description = json.failed ? PyErr_NoMemory() : decode_text(text_string(&json));
+    text_free(&json);
+    return description;
+}
+
+static PyObject *model_signature(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return decode_text(model_of(self)->program.signature);
+}
+
+static PyObject *model_extra_file(PyObject *self, PyObject *args) {
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(args, "n", &index)) return NULL;
+    const char *name = keel_model_extra_file_name(model_of(self), (size_t)index);
+    size_t size;
+    const char *bytes = keel_model_extra_file(model_of(self), name, &size);
+    return Py_BuildValue("y#", bytes, (Py_ssize_t)size);
+}
+
+static void model_dealloc(PyObject *self) {
+    keel_model_free(model_of(self));
+    instance_free(self);
+}
+
+static PyMethodDef model_methods[] = {{"run", model_call, METH_O, NULL},
+                                      {"runner", model_make_runner, METH_NOARGS, NULL},
+                                      {"describe", model_describe, METH_NOARGS, NULL},
+                                      {"signature", model_signature, METH_NOARGS, NULL},
+                                      {"extra_file", model_extra_file, METH_VARARGS, NULL},
+                                      {NULL, NULL, 0, NULL}};
+
+static PyType_Slot model_slots[] = {{Py_tp_methods, model_methods}, {Py_tp_dealloc, (void *)model_dealloc}, {0, NULL}};
+
+PyType_Spec model_spec = {"keel._keel.Model", sizeof(model_object), 0, INSTANCE_FLAGS, model_slots};

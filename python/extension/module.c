@@ -1,0 +1,153 @@
+/* The module itself: its state, its free functions and what its types share. */
+#include "extension.h"
+
+#include <string.h>
+
+#include "aten/operator.h"
+#include "backends/backend.h"
+
+PyObject *decode_text(const char *string) {
+    return PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace");
+}
+
+PyObject *raise_error(const module_state *state, const keel_error *err) {
+    PyObject *exception = PyObject_CallFunction(state->make_error, "iN", (int)err->status, decode_text(err->message));
+    if (!exception) return NULL;
+    PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_DECREF(exception);
+    return NULL;
+}
+
+PyObject *instance_new(PyObject *type) { return PyType_GenericAlloc((PyTypeObject *)type, 0); }
+
+void instance_free(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+/* ---- Functions ---- */
+
+/* Takes over `item`, which may be NULL. After a failure `*list` is NULL. */
+static void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) != 0) Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *list_backends(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *names = PyList_New(0);
+    for (size_t i = 0; names && i < backend_count; i++) {
+        device opened;
+        keel_error err;
+        if (device_open(backends[i]->name, &opened, &err) == KEEL_OK) append(&names, decode_text(backends[i]->name));
+    }
+    return names;
+}
+
+static PyObject *list_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *rows = PyList_New(0);
+    for (size_t f = 0; f < aten_family_count; f++) {
+        const aten_family *family = aten_families[f];
+        for (size_t r = 0; rows && r < family->count; r++) {
+            append(&rows, Py_BuildValue("sss", family->name, family->rows[r].names, family->rows[r].schema));
+        }
+    }
+    return rows;
+}
+
+static PyObject *use_torch(PyObject *module, PyObject *args) {
+    PyObject *tensor_type, *to_dlpack, *from_numpy;
+    if (!PyArg_ParseTuple(args, "O!OO", &PyType_Type, &tensor_type, &to_dlpack, &from_numpy)) return NULL;
+    module_state *state = PyModule_GetState(module);
+    if (!state->tensor_type) {
+        state->tensor_type = Py_NewRef(tensor_type);
+        state->to_dlpack = Py_NewRef(to_dlpack);
+        state->from_numpy = Py_NewRef(from_numpy);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {{"load", model_load, METH_VARARGS, NULL},
+                                  {"backends", list_backends, METH_NOARGS, NULL},
+                                  {"operators", list_operators, METH_NOARGS, NULL},
+                                  {"use_torch", use_torch, METH_VARARGS, NULL},
+                                  {NULL, NULL, 0, NULL}};
+
+/* ---- Life of the module ---- */
+
+static bool import_from(const char *module_name, const char *name, PyObject **out) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    *out = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return *out != NULL;
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyObject **out) {
+    *out = PyType_FromModuleAndSpec(module, spec, NULL);
+    return *out && PyModule_AddType(module, (PyTypeObject *)*out) == 0;
+}
+
+/* Python runs signal handlers on its main thread alone. */
+static bool find_main_thread(unsigned long *out) {
+    PyObject *main_thread;
+    if (!import_from("threading", "main_thread", &main_thread)) return false;
+    PyObject *thread = PyObject_CallNoArgs(main_thread);
+    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+    if (ident) *out = PyLong_AsUnsignedLong(ident);
+    Py_XDECREF(ident);
+    Py_XDECREF(thread);
+    Py_DECREF(main_thread);
+    return !PyErr_Occurred();
+}
+
+static int module_exec(PyObject *module) {
+    module_state *state = PyModule_GetState(module);
+    state->is_neg_name = PyUnicode_InternFromString("is_neg");
+    bool is_ready = state->is_neg_name && find_main_thread(&state->main_thread) &&
+                    import_from("numpy", "ndarray", &state->ndarray) &&
+                    import_from("keel._dtypes", "BY_NUMBER", &state->numpy_dtypes) &&
+                    import_from("keel._errors", "from_status", &state->make_error) &&
+                    add_type(module, &model_spec, &state->model_type) &&
+                    add_type(module, &runner_spec, &state->runner_type) &&
+                    add_type(module, &memory_spec, &state->memory_type) &&
+                    PyModule_AddStringConstant(module, "version", keel_version()) == 0;
+    return is_ready ? 0 : -1;
+}
+
+typedef struct references {
+    PyObject **items[10];
+} references;
+
+static references references_of(PyObject *module) {
+    module_state *s = PyModule_GetState(module);
+    return (references){{&s->model_type, &s->runner_type, &s->memory_type, &s->make_error, &s->ndarray,
+                         &s->numpy_dtypes, &s->is_neg_name, &s->tensor_type, &s->to_dlpack, &s->from_numpy}};
+}
+
+static int module_traverse(PyObject *module, visitproc visit, void *arg) {
+    references held = references_of(module);
+    for (size_t i = 0; i < COUNT_OF(held.items); i++) Py_VISIT(*held.items[i]);
+    return 0;
+}
+
+static int module_clear(PyObject *module) {
+    references held = references_of(module);
+    for (size_t i = 0; i < COUNT_OF(held.items); i++) Py_CLEAR(*held.items[i]);
+    return 0;
+}
+
+static void module_free(void *module) { module_clear(module); }
+
+static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, (void *)module_exec}, {0, NULL}};
+
+static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                                 .m_name = "keel._keel",
+                                 .m_size = sizeof(module_state),
+                                 .m_methods = functions,
+                                 .m_slots = module_slots,
+                                 .m_traverse = module_traverse,
+                                 .m_clear = module_clear,
+                                 .m_free = module_free};
+
+PyMODINIT_FUNC PyInit__keel(void);
+PyMODINIT_FUNC PyInit__keel(void) { return PyModuleDef_Init(&definition); }

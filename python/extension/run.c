@@ -1,0 +1,113 @@
+/* One call from Python: borrow the arguments, run without the GIL, and hand over the results. */
+#include "arrays.h"
+
+#include "base/system.h"
+
+/* Taking the GIL can mean waiting for another thread, so a run looks for Ctrl-C only this often. */
+#define SIGNAL_CHECK_NANOSECONDS 100000000
+/* A small model's step costs little more than reading the clock. */
+#define STEPS_PER_CLOCK_READ 8
+
+/* A call with no more inputs and outputs than this keeps them on the stack. */
+#define FEW_TENSORS 8
+
+typedef struct released_gil {
+    PyThreadState *thread;
+    unsigned steps;
+    int64_t next_check; /* 0 before the first read of the clock */
+} released_gil;
+
+/* Runs Python's signal handlers now and then. If one raises, its exception stays set and the run is cancelled. */
+static int check_signals(void *context) {
+    released_gil *gil = context;
+    if (++gil->steps % STEPS_PER_CLOCK_READ != 0) return 0;
+    int64_t now = system_nanoseconds();
+    if (gil->next_check == 0) gil->next_check = now + SIGNAL_CHECK_NANOSECONDS;
+    if (now < gil->next_check) return 0;
+
+    gil->next_check = now + SIGNAL_CHECK_NANOSECONDS;
+    PyEval_RestoreThread(gil->thread);
+    int has_raised = PyErr_CheckSignals() != 0;
+    gil->thread = PyEval_SaveThread();
+    return has_raised;
+}
+
+typedef struct call {
+    const module_state *state;
+    keel_model *model;
+    keel_runner *runner;
+    size_t input_count, output_count;
+    keel_tensor *inputs, *outputs;
+    array_hold *holds;
+} call;
+
+static keel_status run_without_gil(const call *c, keel_error *err) {
+    released_gil gil = {0};
+    keel_run_options options = {.size = sizeof options, .interrupt_context = &gil};
+    if (PyThread_get_thread_ident() == c->state->main_thread) options.interrupt = check_signals;
+
+    gil.thread = PyEval_SaveThread();
+    keel_status status =
+        c->runner ? keel_runner_run(c->runner, c->inputs, c->input_count, c->outputs, c->output_count, &options, err)
+                  : keel_model_run(c->model, c->inputs, c->input_count, c->outputs, c->output_count, &options, err);
+    PyEval_RestoreThread(gil.thread);
+    return status;
+}
+
+static PyObject *make_result(const module_state *state, keel_tensor *owned, bool as_tensor) {
+    /* torch.from_numpy does not know our stand-in for bfloat16, so Python converts those. */
+    bool converts = as_tensor && owned->dtype != KEEL_BFLOAT16;
+    PyObject *array = array_adopt(state, owned);
+    if (!array || !converts) return array;
+    PyObject *tensor = PyObject_CallFunctionObjArgs(state->from_numpy, array, NULL);
+    Py_DECREF(array);
+    return tensor;
+}
+
+static PyObject *run_borrowed(const call *c) {
+    for (size_t i = 0; i < c->output_count; i++) c->outputs[i] = (keel_tensor){.flags = KEEL_TENSOR_OWNED};
+    keel_error err;
+    if (run_without_gil(c, &err) != KEEL_OK) return PyErr_Occurred() ? NULL : raise_error(c->state, &err);
+
+    bool has_tensors = false;
+    for (size_t i = 0; i < c->input_count; i++) has_tensors |= c->holds[i].capsule != NULL;
+
+    PyObject *results = PyTuple_New((Py_ssize_t)c->output_count);
+    for (size_t i = 0; i < c->output_count; i++) {
+        PyObject *result = results ? make_result(c->state, &c->outputs[i], has_tensors) : NULL;
+        if (!result || PyTuple_SetItem(results, (Py_ssize_t)i, result) != 0) Py_CLEAR(results);
+        keel_tensor_free(&c->outputs[i]);
+    }
+    return results;
+}
+
+static PyObject *borrow_and_run(const call *c, PyObject *arguments) {
+    size_t held = 0;
+    while (held < c->input_count) {
+        PyObject *argument = PyTuple_GetItem(arguments, (Py_ssize_t)held);
+        if (!array_borrow(c->state, argument, &c->inputs[held], &c->holds[held])) break;
+        held++;
+    }
+    PyObject *results = held == c->input_count ? run_borrowed(c) : Py_NewRef(Py_None);
+    while (held > 0) array_release(&c->holds[--held]);
+    return results;
+}
+
+PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, size_t output_count,
+                   PyObject *arguments) {
+    Py_ssize_t count = PyTuple_Size(arguments);
+    if (count < 0) return NULL;
+    keel_tensor inputs[FEW_TENSORS], outputs[FEW_TENSORS];
+    array_hold holds[FEW_TENSORS];
+    call c = {state, model, runner, (size_t)count, output_count, inputs, outputs, holds};
+    if (c.input_count <= FEW_TENSORS && output_count <= FEW_TENSORS) return borrow_and_run(&c, arguments);
+
+    c.inputs = PyMem_Calloc(c.input_count, sizeof *c.inputs);
+    c.outputs = PyMem_Calloc(output_count, sizeof *c.outputs);
+    c.holds = PyMem_Calloc(c.input_count, sizeof *c.holds);
+    PyObject *results = c.inputs && c.outputs && c.holds ? borrow_and_run(&c, arguments) : PyErr_NoMemory();
+    PyMem_Free(c.inputs);
+    PyMem_Free(c.outputs);
+    PyMem_Free(c.holds);
+    return results;
+}

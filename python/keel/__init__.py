@@ -1,0 +1,43 @@
+"""Keel runs models saved by torch.export, without PyTorch.
+
+>>> model = keel.load("model.pt2")
+>>> y = model(x)
+"""
+
+from keel._errors import (
+    DataError,
+    DeviceError,
+    Error,
+    FileError,
+    FormatError,
+    InputError,
+    OutOfMemoryError,
+    UnsupportedError,
+    UsageError,
+)
+from keel._keel import version as __version__
+from keel._model import Model, Runner, backends, load
+from keel._signature import Port
+
+__all__ = [
+    "DataError",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "FormatError",
+    "InputError",
+    "Model",
+    "OutOfMemoryError",
+    "Port",
+    "Runner",
+    "UnsupportedError",
+    "UsageError",
+    "__version__",
+    "backends",
+    "load",
+]
+
+# Tracebacks and pickles then show the public name, and not the private module's.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

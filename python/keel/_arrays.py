@@ -1,0 +1,122 @@
+"""The less common kinds of argument and result. The extension reads ordinary arrays and tensors by itself."""
+
+import sys
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keel import _dtypes, _keel
+from keel._errors import InputError
+from keel._signature import Port
+
+Run = Callable[[tuple[object, ...]], tuple[Any, ...] | None]
+
+
+def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
+    """Runs on any values that suit the inputs, and gives results of the same kind."""
+    arguments = tuple(_adapt(value, port) for value, port in zip(values, inputs, strict=True))
+    results = run(arguments)
+    if results is None:
+        raise InputError("an argument has more than 16 dimensions, or is a tensor without data of its own")
+
+    for value, argument, port in zip(values, arguments, inputs, strict=True):
+        if port.is_written:
+            _finish_write(value, argument)
+    return tuple(_finish_result(result, port, values) for result, port in zip(results, outputs, strict=True))
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is a torch.Tensor, which nothing can be until someone else imports torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _is_numpy_bfloat16(value: object) -> bool:
+    """Whether it has the dtype that the ml_dtypes package adds to NumPy."""
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ == "bfloat16"
+
+
+def _wrong(port: Port, expected: str, came: object) -> InputError:
+    return InputError(f"input {port.name!r} must be {expected}, but is {came}")
+
+
+def _adapt(value: Any, port: Port) -> object:
+    if port.is_number:
+        return _adapt_number(value, port)
+    if is_tensor(value):
+        return _adapt_tensor(value, port)
+    if isinstance(value, np.ndarray):
+        return _adapt_array(value, port)
+    if hasattr(value, "__array__") or isinstance(value, memoryview):
+        # This may be a copy, so a write to it might not reach the caller.
+        array = np.asarray(value).view()
+        array.flags.writeable = False
+        return _adapt_array(array, port)
+    raise _wrong(port, f"a NumPy array or a torch tensor of {port.dtype}", f"a {type(value).__name__}")
+
+
+def _adapt_number(value: Any, port: Port) -> NDArray[Any]:
+    kinds = {"bool": ("a bool", (bool, np.bool_)), "int64": ("an int", (Integral,))}
+    expected, types = kinds.get(port.dtype, ("a float", (Real,)))
+    if not isinstance(value, types):
+        raise _wrong(port, expected, f"a {type(value).__name__}")
+    try:
+        return np.array(value if port.dtype != "int64" else int(value), dtype=port.dtype)
+    except OverflowError:
+        raise _wrong(port, f"within the range of {port.dtype}", value) from None
+
+
+def _adapt_tensor(tensor: Any, port: Port) -> object:
+    torch = sys.modules["torch"]
+    _keel.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch.from_numpy)
+    if not tensor.is_cpu:
+        raise _wrong(port, "on the CPU", f"on {tensor.device}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise _wrong(port, "a dense tensor", "nested" if tensor.is_nested else tensor.layout)
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if dtype not in _dtypes.BY_NAME:
+        raise _wrong(port, port.dtype, dtype)
+    return tensor.resolve_neg()
+
+
+def _adapt_array(array: NDArray[Any], port: Port) -> NDArray[Any]:
+    if _is_numpy_bfloat16(array):
+        array = array.view(_dtypes.BFLOAT16)
+    dtype = array.dtype.newbyteorder("=")
+    if dtype not in _dtypes.BY_NAME.values():
+        raise _wrong(port, port.dtype, array.dtype)
+    if array.dtype.isnative and all(stride % array.itemsize == 0 for stride in array.strides):
+        return array
+    copy = array.astype(dtype, order="C")
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
+def _finish_write(value: Any, argument: Any) -> None:
+    """Carries the model's writes over to the caller's value, where it ran on a copy."""
+    if is_tensor(value):
+        if argument is not value:
+            value.detach().copy_(argument)
+        if not value.is_inference():
+            # Autograd must learn that a tensor it may have saved has changed.
+            sys.modules["torch"].autograd.graph.increment_version(value)
+    elif argument.flags.writeable and not np.may_share_memory(value, argument):
+        value[...] = argument.view(value.dtype) if _is_numpy_bfloat16(value) else argument
+
+
+def _finish_result(result: Any, port: Port, values: Sequence[Any]) -> object:
+    if port.is_number:
+        return result.item()
+    if port.dtype != "bfloat16":
+        return result
+    if any(map(is_tensor, values)):
+        torch = sys.modules["torch"]
+        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+    for value in filter(_is_numpy_bfloat16, values):
+        return result.view(value.dtype)
+    widened = result.view(np.uint16).astype(np.uint32)
+    widened <<= 16
+    return widened.view(np.float32)

@@ -1,0 +1,54 @@
+"""One exception for each cause of failure."""
+
+
+class Error(RuntimeError):
+    """Any failure in Keel. The call that raised it changed nothing."""
+
+
+class UsageError(Error):
+    """A bad option, or a call that is not allowed, such as running a model with state without a runner."""
+
+
+class FileError(Error):
+    """A file could not be opened, read or written."""
+
+
+class FormatError(Error):
+    """The bytes are not a valid model."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but needs something that Keel lacks."""
+
+
+class InputError(Error):
+    """The arguments' names, structure, dtypes or shapes do not fit the model."""
+
+
+class DataError(Error):
+    """A value stopped the run: an index out of range, an integer division by zero, a failed assertion."""
+
+
+class OutOfMemoryError(Error):
+    """An allocation failed, or would pass the memory limit."""
+
+
+class DeviceError(Error):
+    """A device could not be opened, or failed."""
+
+
+_BY_STATUS: dict[int, type[Error]] = {
+    1: UsageError,
+    2: FileError,
+    3: FormatError,
+    4: UnsupportedError,
+    5: InputError,
+    6: DataError,
+    7: OutOfMemoryError,
+    10: DeviceError,
+}
+
+
+def from_status(status: int, message: str) -> Error:
+    """The exception for a keel_status."""
+    return _BY_STATUS.get(status, Error)(message)

@@ -1,0 +1,26 @@
+#include "api/boundary.h"
+
+#include <string.h>
+
+/* No version's options are this large, so a greater size was never set. */
+#define MAX_OPTIONS_SIZE 1024
+
+keel_status boundary_read_options(const void *given, void *whole, size_t size, keel_error *err) {
+    memset(whole, 0, size);
+    if (!given) return KEEL_OK;
+
+    size_t given_size;
+    memcpy(&given_size, given, sizeof given_size);
+    if (given_size == 0 || given_size > MAX_OPTIONS_SIZE || given_size % sizeof(size_t) != 0) {
+        return error_set(err, KEEL_ERROR_USAGE, "`options->size` is %zu: set it to the struct's sizeof, which is %zu",
+                         given_size, size);
+    }
+    const unsigned char *bytes = given;
+    for (size_t i = size; i < given_size; i++) {
+        if (bytes[i] == 0) continue;
+        return error_set(err, KEEL_ERROR_USAGE, "`options` sets a field, at byte %zu, that Keel %s does not have", i,
+                         keel_version());
+    }
+    memcpy(whole, given, min_size(given_size, size));
+    return KEEL_OK;
+}

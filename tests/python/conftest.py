@@ -1,0 +1,33 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import keel
+
+pytest.register_assert_rewrite("support")
+
+from support import instruction_sets  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=instruction_sets())
+def isa(request, monkeypatch):
+    """Repeats a test on each instruction set that this machine has, for the models that the test loads."""
+    monkeypatch.setenv("KEEL_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def keel_command():
+    """The `keel` program from the same build tree as the package, or else the installed one."""
+    build = Path(keel.__file__).parents[2]
+    found = shutil.which("keel", path=os.pathsep.join([str(build), os.environ["PATH"]]))
+    assert found, "the keel command is not built"
+    return found
