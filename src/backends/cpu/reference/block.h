@@ -3,6 +3,8 @@
 #ifndef KEEL_BACKENDS_CPU_REFERENCE_BLOCK_H
 #define KEEL_BACKENDS_CPU_REFERENCE_BLOCK_H
 
+#include <math.h>
+
 #include "base/dtype.h"
 
 /* The elements that a kernel converts at a time. The functions here take any count. */
@@ -20,6 +22,10 @@ void block_fill(scalar *out, scalar value, int64_t count);
 
 /* Rounds as a step of PyTorch's arithmetic on a floating dtype does: to float32, unless the dtype is float64. */
 static inline double round_step(double x, keel_dtype dtype) { return dtype == KEEL_FLOAT64 ? x : (double)(float)x; }
+
+/* NaN if either is. */
+static inline double float_maximum(double x, double y) { return x < y || isnan(y) ? y : x; }
+static inline double float_minimum(double x, double y) { return y < x || isnan(y) ? y : x; }
 
 static inline int64_t wrapping_add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
 static inline int64_t wrapping_sub(int64_t a, int64_t b) { return (int64_t)((uint64_t)a - (uint64_t)b); }

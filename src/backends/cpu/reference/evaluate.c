@@ -23,8 +23,6 @@ static double add(double x, double y) { return x + y; }
 static double subtract(double x, double y) { return x - y; }
 static double multiply(double x, double y) { return x * y; }
 static double divide(double x, double y) { return x / y; }
-static double maximum(double x, double y) { return x < y || isnan(y) ? y : x; }
-static double minimum(double x, double y) { return y < x || isnan(y) ? y : x; }
 
 static double floored_remainder(double x, double y) {
     double rest = fmod(x, y);
@@ -100,8 +98,8 @@ static void evaluate_floats(map_opcode opcode, blocks b) {
     case MAP_FMOD: each_float_pair(b, fmod); break;
     case MAP_REMAINDER: each_float_pair(b, floored_remainder); break;
     case MAP_POW: each_float_pair(b, pow); break;
-    case MAP_MAX: each_float_pair(b, maximum); break;
-    case MAP_MIN: each_float_pair(b, minimum); break;
+    case MAP_MAX: each_float_pair(b, float_maximum); break;
+    case MAP_MIN: each_float_pair(b, float_minimum); break;
     case MAP_ATAN2: each_float_pair(b, atan2); break;
     case MAP_HYPOT: each_float_pair(b, hypot); break;
     case MAP_COPYSIGN: each_float_pair(b, copysign); break;

@@ -1,0 +1,80 @@
+/* IR_IOTA and IR_RANDOM: each element is a function of its position. */
+#include "backends/cpu/reference/kernels.h"
+
+static bool count_up(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+    (void)scratch;
+    int64_t *output = call->output;
+    for (int64_t i = first; i < end; i++) output[i] = i;
+    return true;
+}
+
+static bool prepare_iota(const cpu_site *site, region *memory, cpu_prepared *out) {
+    workload work = {count_up, shape_count(&site->output.layout.shape), 1, 0};
+    return workload_keep(site, memory, &work, sizeof work, out);
+}
+
+const cpu_kernel reference_iota_kernel = {"reference iota", IR_IOTA,      reference_accept,
+                                          prepare_iota,     workload_run, NULL};
+
+typedef struct random_params {
+    workload work; /* of elements */
+    sequence key, output;
+    int64_t stream;
+} random_params;
+
+typedef struct bits128 {
+    uint64_t low, high;
+} bits128;
+
+/* Philox 4x32-10, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3". */
+static bits128 philox(uint64_t key, bits128 counter) {
+    uint32_t k[2] = {(uint32_t)key, (uint32_t)(key >> 32)};
+    uint32_t c[4] = {(uint32_t)counter.low, (uint32_t)(counter.low >> 32), (uint32_t)counter.high,
+                     (uint32_t)(counter.high >> 32)};
+    for (int round = 0; round < 10; round++) {
+        uint64_t first = (uint64_t)c[0] * 0xD2511F53U;
+        uint64_t second = (uint64_t)c[2] * 0xCD9E8D57U;
+        c[0] = (uint32_t)(second >> 32) ^ c[1] ^ k[0];
+        c[1] = (uint32_t)second;
+        c[2] = (uint32_t)(first >> 32) ^ c[3] ^ k[1];
+        c[3] = (uint32_t)first;
+        k[0] += 0x9E3779B9U;
+        k[1] += 0xBB67AE85U;
+    }
+    return (bits128){c[0] | (uint64_t)c[1] << 32, c[2] | (uint64_t)c[3] << 32};
+}
+
+/* A float takes only as many bits as its dtype has digits, so that it cannot round up to 1. */
+static scalar draw_from(uint64_t bits, keel_dtype dtype) {
+    if (dtype == KEEL_FLOAT32) return (scalar){.f = (double)(bits >> 40) * 0x1p-24};
+    if (dtype == KEEL_FLOAT64) return (scalar){.f = (double)(bits >> 11) * 0x1p-53};
+    return (scalar){.i = (int64_t)bits};
+}
+
+static bool draw(const cpu_call *call, int64_t first, int64_t end, scalar *draws) {
+    const random_params *p = call->params;
+    scalar key[2];
+    sequence_load(&p->key, call->inputs[0], 0, 2, key);
+
+    /* The key, the stream and the position have more bits than Philox takes, so the first two are mixed down. */
+    bits128 mixed = philox((uint64_t)key[0].i, (bits128){(uint64_t)key[1].i, (uint64_t)p->stream});
+    for (int64_t at = first; at < end; at += BLOCK_LENGTH) {
+        int64_t count = min_i64(BLOCK_LENGTH, end - at);
+        for (int64_t i = 0; i < count; i++) {
+            draws[i] = draw_from(philox(mixed.low, (bits128){(uint64_t)(at + i), mixed.high}).low, p->output.dtype);
+        }
+        sequence_store(&p->output, call->output, at, count, draws);
+    }
+    return true;
+}
+
+static bool prepare_random(const cpu_site *site, region *memory, cpu_prepared *out) {
+    random_params p = {.key = sequence_of(&site->inputs[0], EVERY_AXIS),
+                       .output = sequence_of(&site->output, EVERY_AXIS),
+                       .stream = *site->attrs.index};
+    p.work = (workload){draw, p.output.count, 8, BLOCK_LENGTH};
+    return workload_keep(site, memory, &p, sizeof p, out);
+}
+
+const cpu_kernel reference_random_kernel = {"reference random", IR_RANDOM,    reference_accept,
+                                            prepare_random,     workload_run, NULL};

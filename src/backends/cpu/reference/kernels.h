@@ -1,0 +1,62 @@
+/* The reference kernels, and what they share. They are the oracle for the tuned kernels, and the only path for
+ * integers, float64 and the rare primitives. They compute in double or int64, and no result depends on the thread
+ * count. */
+#ifndef KEEL_BACKENDS_CPU_REFERENCE_KERNELS_H
+#define KEEL_BACKENDS_CPU_REFERENCE_KERNELS_H
+
+#include "backends/cpu/reference/sequence.h"
+
+extern const cpu_kernel reference_bitcast_kernel;
+extern const cpu_kernel reference_map_kernel;
+extern const cpu_kernel reference_iota_kernel;
+extern const cpu_kernel reference_random_kernel;
+extern const cpu_kernel reference_concat_kernel;
+extern const cpu_kernel reference_update_kernel;
+extern const cpu_kernel reference_gather_kernel;
+extern const cpu_kernel reference_scatter_kernel;
+extern const cpu_kernel reference_reduce_kernel;
+extern const cpu_kernel reference_arg_reduce_kernel;
+extern const cpu_kernel reference_scan_kernel;
+extern const cpu_kernel reference_argsort_kernel;
+extern const cpu_kernel reference_matmul_kernel;
+extern const cpu_kernel reference_conv_kernel;
+extern const cpu_kernel reference_pool_kernel;
+extern const cpu_kernel reference_softmax_kernel;
+extern const cpu_kernel reference_norm_kernel;
+extern const cpu_kernel reference_attention_kernel;
+extern const cpu_kernel reference_embedding_bag_kernel;
+extern const cpu_kernel reference_assert_kernel;
+
+static inline bool reference_has_input(const cpu_site *site, int input) {
+    return input < site->input_count && site->inputs[input].dtype != KEEL_NO_DTYPE;
+}
+
+/* The `choose` of a kernel that takes every site as it is. */
+bool reference_accept(const cpu_site *site, cpu_wishes *wishes);
+
+/* The `choose` of a kernel whose output has its inputs' rank: it lies in memory as the largest of them does. */
+bool reference_follow_inputs(const cpu_site *site, cpu_wishes *wishes);
+
+/* Copies a kernel's parameters into the plan. False if memory runs out. */
+KEEL_MUST_CHECK bool reference_keep(region *memory, const void *params, size_t bytes, cpu_prepared *out);
+
+/* Does the items in [first, end) of a workload. False if the data is bad. */
+typedef bool (*workload_task)(const cpu_call *call, int64_t first, int64_t end, scalar *scratch);
+
+/* Independent items, such as rows, that are shared out over a team. */
+typedef struct workload {
+    workload_task task;
+    int64_t items;
+    double item_cost;        /* roughly, the elements that an item touches */
+    int64_t scratch_scalars; /* for each thread */
+} workload;
+
+/* For parameters that start with a workload: keeps them, and reserves the scratch memory. */
+KEEL_MUST_CHECK bool workload_keep(const cpu_site *site, region *memory, const void *params, size_t bytes,
+                                   cpu_prepared *out);
+
+/* Does every item of the workload that starts the call's parameters. If a task fails it returns KEEL_ERROR_VALUE, and
+ * leaves the message to its caller. Otherwise it is a kernel's whole `run`. */
+keel_status workload_run(const cpu_call *call);
+
+#endif

@@ -1,0 +1,128 @@
+/* IR_POOL, one plane at a time. A plane is one channel of one sample. */
+#include "backends/cpu/reference/rows.h"
+#include "backends/cpu/reference/spatial.h"
+
+/* The part of one window that lies inside the input, along one axis. */
+typedef struct span {
+    int64_t first, count, step;
+    int64_t padded_count; /* with the padding */
+} span;
+
+typedef struct pool_params {
+    workload work; /* of planes */
+    ir_pool_kind kind;
+    bool adaptive;
+    spatial_axis axes[IR_MAX_SPATIAL];
+    rows input, output;
+} pool_params;
+
+/* index * input_size / output_size, rounded down or up. The product alone could overflow. */
+static int64_t adaptive_edge(const spatial_axis *axis, int64_t index, bool up) {
+    __extension__ typedef __int128 wide;
+    return (int64_t)(((wide)index * axis->input_size + (up ? axis->output_size - 1 : 0)) / axis->output_size);
+}
+
+static int64_t taps_before(const spatial_axis *axis, int64_t start, int64_t limit) {
+    return limit > start ? min_i64(ceil_div(limit - start, axis->dilation), axis->taps) : 0;
+}
+
+static span span_of(const pool_params *p, int which, int64_t index) {
+    const spatial_axis *axis = &p->axes[which];
+    if (p->adaptive) {
+        int64_t first = adaptive_edge(axis, index, false);
+        int64_t count = adaptive_edge(axis, index + 1, true) - first;
+        return (span){first, count, 1, count};
+    }
+    int64_t start = index * axis->stride - axis->padding;
+    int64_t skipped = taps_before(axis, start, 0);
+    int64_t first = min_i64(max_i64(start + skipped * axis->dilation, 0), axis->input_size);
+    return (span){first, taps_before(axis, start, axis->input_size) - skipped, axis->dilation,
+                  taps_before(axis, start, axis->input_size + axis->padding)};
+}
+
+/* The position in the plane at which line (i, j) of a window starts. */
+static int64_t line_start(const pool_params *p, const span *window, int64_t i, int64_t j) {
+    int64_t depth = window[0].first + i * window[0].step;
+    int64_t height = window[1].first + j * window[1].step;
+    return (depth * p->axes[1].input_size + height) * p->axes[2].input_size + window[2].first;
+}
+
+/* As in PyTorch, the first of equal maxima wins, but the last NaN. */
+static scalar pool_max(const pool_params *p, const scalar *plane, const span *window) {
+    bool is_float = dtype_is_float(p->input.row.dtype);
+    scalar best = dtype_lowest(p->input.row.dtype);
+    scalar position = {.i = line_start(p, window, 0, 0)};
+    for (int64_t i = 0; i < window[0].count; i++) {
+        for (int64_t j = 0; j < window[1].count; j++) {
+            int64_t at = line_start(p, window, i, j);
+            for (int64_t k = 0; k < window[2].count; k++, at += window[2].step) {
+                bool wins = is_float ? plane[at].f > best.f || isnan(plane[at].f) : plane[at].i > best.i;
+                best = wins ? plane[at] : best;
+                position.i = wins ? at : position.i;
+            }
+        }
+    }
+    return p->kind == IR_POOL_ARGMAX ? position : best;
+}
+
+static scalar pool_sum(const pool_params *p, const scalar *plane, const span *window) {
+    bool is_float = dtype_is_float(p->input.row.dtype);
+    scalar sum = {0};
+    for (int64_t i = 0; i < window[0].count; i++) {
+        for (int64_t j = 0; j < window[1].count; j++) {
+            int64_t at = line_start(p, window, i, j);
+            for (int64_t k = 0; k < window[2].count; k++, at += window[2].step) {
+                sum = is_float ? (scalar){.f = sum.f + plane[at].f} : (scalar){.i = wrapping_add(sum.i, plane[at].i)};
+            }
+        }
+    }
+    if (p->kind == IR_POOL_SUM) return sum;
+
+    double divisor = 1;
+    for (int i = 0; i < IR_MAX_SPATIAL; i++) {
+        divisor *= (double)(p->kind == IR_POOL_MEAN_PADDED ? window[i].padded_count : window[i].count);
+    }
+    if (divisor == 0) return sum;
+    return is_float ? (scalar){.f = sum.f / divisor} : (scalar){.i = divisor < 0x1p63 ? sum.i / (int64_t)divisor : 0};
+}
+
+static void pool_plane(const pool_params *p, const scalar *plane, scalar *out) {
+    bool is_max = p->kind == IR_POOL_MAX || p->kind == IR_POOL_ARGMAX;
+    span window[IR_MAX_SPATIAL];
+    for (int64_t i = 0; i < p->axes[0].output_size; i++) {
+        window[0] = span_of(p, 0, i);
+        for (int64_t j = 0; j < p->axes[1].output_size; j++) {
+            window[1] = span_of(p, 1, j);
+            for (int64_t k = 0; k < p->axes[2].output_size; k++) {
+                window[2] = span_of(p, 2, k);
+                *out++ = is_max ? pool_max(p, plane, window) : pool_sum(p, plane, window);
+            }
+        }
+    }
+}
+
+static bool pool_planes(const cpu_call *call, int64_t first, int64_t end, scalar *plane) {
+    const pool_params *p = call->params;
+    scalar *pooled = plane + p->input.row.count;
+    for (int64_t i = first; i < end; i++) {
+        rows_load(&p->input, call->inputs[0], i, plane);
+        pool_plane(p, plane, pooled);
+        rows_store(&p->output, call->output, i, pooled);
+    }
+    return true;
+}
+
+static bool prepare_pool(const cpu_site *site, region *memory, cpu_prepared *out) {
+    const ir_pool_attrs *attrs = site->attrs.pool;
+    pool_params p = {.kind = attrs->kind,
+                     .adaptive = attrs->adaptive,
+                     .input = rows_along(&site->inputs[0], axes_from(2)),
+                     .output = rows_along(&site->output, axes_from(2))};
+    spatial_axes(site, &attrs->window, attrs->size, p.axes);
+    int64_t elements = p.input.row.count + p.output.row.count;
+    p.work = (workload){pool_planes, rows_to_fill(&p.output), (double)elements, elements};
+    return workload_keep(site, memory, &p, sizeof p, out);
+}
+
+const cpu_kernel reference_pool_kernel = {"reference pool", IR_POOL,      reference_follow_inputs,
+                                          prepare_pool,     workload_run, NULL};
