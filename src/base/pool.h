@@ -1,6 +1,6 @@
 /* The process's worker threads. A run leases some as a team, and its kernels split their work over the team.
  * The caller works too, and finishes alone if no worker is free or can be started, as in a forked child at first.
- * Workers block every signal, and use no CPU while idle. */
+ * There are never more workers than CPUs beside the caller's. They block every signal, and use no CPU while idle. */
 #ifndef KEEL_BASE_POOL_H
 #define KEEL_BASE_POOL_H
 
@@ -15,7 +15,9 @@ void pool_release(void);
 /* One caller's share of the pool. One thread at a time. */
 typedef struct team {
     int threads; /* as requested, the caller included, however many workers came */
-    struct team_workers *workers;
+    int worker_count;
+    struct worker *workers;
+    unsigned lease_epoch; /* 0 until it has asked for workers */
 } team;
 
 /* Between the two calls the caller must be a user of the pool. Workers are leased at the first team_run that has work

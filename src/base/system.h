@@ -12,7 +12,7 @@ typedef enum isa_level { ISA_PORTABLE, ISA_NEON, ISA_AVX2, ISA_AVX512, ISA_COUNT
 const char *isa_name(isa_level isa);
 
 /* Whether the processor and the operating system can run it. AVX2 includes FMA and F16C; AVX-512 is F, BW, DQ and VL.
- */
+ * In a virtual machine the question takes many microseconds, so keep the answer. */
 bool system_has_isa(isa_level isa);
 
 /* The CPUs that the process may use, given its affinity mask and its cgroup's quota. At least 1. */

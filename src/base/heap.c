@@ -1,0 +1,97 @@
+#include "base/heap.h"
+
+#include <string.h>
+
+#include "base/platform.h"
+
+/* It lies before each block, and holds all that freeing needs, so that a block can outlive its heap. */
+typedef struct block_header {
+    _Alignas(TENSOR_ALIGNMENT) keel_allocator allocator;
+    size_t bytes; /* the header included */
+} block_header;
+
+#define LARGEST_BLOCK ((size_t)PTRDIFF_MAX / 2)
+
+static block_header *header_of(void *block) { return (block_header *)block - 1; }
+
+void heap_init(heap *memory, const keel_allocator *allocator, size_t limit) {
+    memory->allocator = allocator ? *allocator : platform_allocator();
+    memory->limit = limit;
+    atomic_init(&memory->used, 0);
+    atomic_init(&memory->peak, 0);
+}
+
+/* Returns the new total, or 0 if it would pass the limit. A refusal never shows in the count, where it could make
+ * another thread's request fail. */
+static size_t charge(heap *memory, size_t bytes) {
+    size_t limit = memory->limit ? memory->limit : SIZE_MAX;
+    size_t used = atomic_load(&memory->used);
+    do {
+        if (used > limit || bytes > limit - used) return 0;
+    } while (!atomic_compare_exchange_weak(&memory->used, &used, used + bytes));
+    return used + bytes;
+}
+
+static void raise_peak(heap *memory, size_t used) {
+    size_t peak = atomic_load(&memory->peak);
+    while (peak < used && !atomic_compare_exchange_weak(&memory->peak, &peak, used)) continue;
+}
+
+void *heap_alloc(heap *memory, size_t bytes) {
+    if (bytes > LARGEST_BLOCK) return NULL;
+    size_t total = bytes + sizeof(block_header);
+    size_t used = charge(memory, total);
+    if (used == 0) return NULL;
+
+    block_header *header = memory->allocator.allocate(memory->allocator.context, total, TENSOR_ALIGNMENT);
+    if (!header) {
+        atomic_fetch_sub(&memory->used, total);
+        return NULL;
+    }
+    raise_peak(memory, used);
+    header->allocator = memory->allocator;
+    header->bytes = total;
+    return header + 1;
+}
+
+void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, item_size, &bytes)) return NULL;
+    void *block = heap_alloc(memory, bytes);
+    if (block) memset(block, 0, bytes);
+    return block;
+}
+
+void heap_detach(heap *memory, void *block) {
+    if (block) atomic_fetch_sub(&memory->used, header_of(block)->bytes);
+}
+
+void heap_free_detached(void *block) {
+    if (!block) return;
+    block_header *header = header_of(block);
+    header->allocator.release(header->allocator.context, header);
+}
+
+void heap_free(heap *memory, void *block) {
+    heap_detach(memory, block);
+    heap_free_detached(block);
+}
+
+bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep) {
+    if (buffer->data && bytes <= buffer->capacity) return true;
+    /* With nothing to keep, the old block goes first, so that the two are never held together. */
+    if (keep == 0) heap_buffer_free(memory, buffer);
+
+    size_t capacity = max_size(bytes, 2 * buffer->capacity);
+    void *data = heap_alloc(memory, capacity);
+    if (!data) return false;
+    if (buffer->data) memcpy(data, buffer->data, min_size(keep, buffer->capacity));
+    heap_free(memory, buffer->data);
+    *buffer = (heap_buffer){data, capacity};
+    return true;
+}
+
+void heap_buffer_free(heap *memory, heap_buffer *buffer) {
+    heap_free(memory, buffer->data);
+    *buffer = (heap_buffer){0};
+}

@@ -1,0 +1,65 @@
+/* What the rest of src/base needs from the operating system. A folder such as posix/ supplies all of this, and also
+ * mutex.h and the clock and the seed of system.h. Safe from any thread. */
+#ifndef KEEL_BASE_PLATFORM_H
+#define KEEL_BASE_PLATFORM_H
+
+#include "base/error.h"
+
+#ifdef _WIN32
+typedef void *native_thread;
+typedef void *native_semaphore;
+typedef void *once_control;
+#define ONCE_CONTROL_INIT NULL
+#else
+#include <pthread.h>
+#include <semaphore.h>
+typedef pthread_t native_thread;
+typedef sem_t native_semaphore;
+typedef pthread_once_t once_control;
+#define ONCE_CONTROL_INIT PTHREAD_ONCE_INIT
+#endif
+
+/* ---- Memory and processors ---- */
+
+/* The C library's allocator, with huge pages for large blocks. */
+keel_allocator platform_allocator(void);
+
+/* The CPUs that the calling thread, and any that it starts, may run on. At least 1. */
+int platform_allowed_cpus(void);
+
+/* The process's quota of CPU time, rounded up to whole CPUs, or INT_MAX if it has none. The system's files are looked
+ * for under `root`, which is "" outside tests. */
+int platform_cpu_quota(const char *root);
+
+/* ---- Files ---- */
+
+/* Opens a regular file for reading. Failures are KEEL_ERROR_FILE. */
+KEEL_MUST_CHECK keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err);
+
+/* Reads exactly `size` bytes, or fails with KEEL_ERROR_FILE. */
+KEEL_MUST_CHECK keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err);
+void platform_close(intptr_t file);
+
+/* ---- Threads ---- */
+
+/* Starts a thread that has every signal blocked. False if the system refuses. */
+KEEL_MUST_CHECK bool thread_start(native_thread *thread, void *(*body)(void *), void *argument);
+void thread_join(native_thread thread);
+
+/* Each lets other threads run: the first if any is ready, and the second for some tens of microseconds. */
+void thread_yield(void);
+void thread_nap(void);
+
+/* Calls `set_up` the first time. Every caller returns after that call has ended. */
+void thread_once(once_control *control, void (*set_up)(void));
+
+/* Has `reset` called in the child after each fork, until the library is unloaded. False if memory runs out. */
+KEEL_MUST_CHECK bool thread_on_fork(void (*reset)(void));
+
+/* A count that starts at 0. `take` sleeps until it is positive, and `give` never blocks. */
+KEEL_MUST_CHECK bool semaphore_init(native_semaphore *semaphore);
+void semaphore_destroy(native_semaphore *semaphore);
+void semaphore_give(native_semaphore *semaphore);
+void semaphore_take(native_semaphore *semaphore);
+
+#endif

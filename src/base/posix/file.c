@@ -1,0 +1,67 @@
+#define _POSIX_C_SOURCE 200809L
+#define _FILE_OFFSET_BITS 64
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/platform.h"
+
+#define LARGEST_READ ((size_t)1 << 30)
+
+static keel_status append_reason(keel_error *err, int code) {
+    char reason[256];
+    return strerror_r(code, reason, sizeof reason) == 0 ? error_append(err, ": %s", reason)
+                                                        : error_append(err, ": error %d", code);
+}
+
+static keel_status fail_to_open(keel_error *err, const char *path, int code) {
+    error_set(err, KEEL_ERROR_FILE, "cannot open '%s'", path);
+    return append_reason(err, code);
+}
+
+static keel_status measure(int descriptor, const char *path, uint64_t *size, keel_error *err) {
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0) return fail_to_open(err, path, errno);
+    if (S_ISDIR(facts.st_mode)) return fail_to_open(err, path, EISDIR);
+    if (!S_ISREG(facts.st_mode)) return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': not a regular file", path);
+    *size = (uint64_t)facts.st_size;
+    return KEEL_OK;
+}
+
+keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err) {
+    int descriptor;
+    do {
+        /* Without O_NONBLOCK, opening a pipe would wait for a writer. Regular files ignore it. */
+        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    } while (descriptor < 0 && errno == EINTR);
+    if (descriptor < 0) return fail_to_open(err, path, errno);
+
+    keel_status status = measure(descriptor, path, size, err);
+    if (status == KEEL_OK) {
+        *file = descriptor;
+    } else {
+        close(descriptor);
+    }
+    return status;
+}
+
+keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread((int)file, (char *)to + done, min_size(size - done, LARGEST_READ), (off_t)(offset + done));
+        if (got > 0) {
+            done += (size_t)got;
+        } else if (got == 0) {
+            return error_set(err, KEEL_ERROR_FILE, "the file became shorter while it was being read");
+        } else if (errno != EINTR) {
+            int code = errno;
+            error_set(err, KEEL_ERROR_FILE, "cannot read the file");
+            return append_reason(err, code);
+        }
+    }
+    return KEEL_OK;
+}
+
+void platform_close(intptr_t file) { close((int)file); }

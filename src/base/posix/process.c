@@ -1,0 +1,57 @@
+/* Memory, processors and time. */
+#define _GNU_SOURCE
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/platform.h"
+#include "base/system.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+static void *allocate(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    void *memory;
+    bool is_large = bytes >= HUGE_PAGE;
+    if (posix_memalign(&memory, is_large ? HUGE_PAGE : alignment, bytes) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+    /* Only whole huge pages, so that a block is never larger in memory than was asked. A refusal costs only speed. */
+    if (is_large) madvise(memory, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+static void release(void *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+keel_allocator platform_allocator(void) { return (keel_allocator){allocate, release, NULL}; }
+
+int platform_allowed_cpus(void) {
+#ifdef CPU_COUNT_S
+    cpu_set_t allowed[8]; /* room for the 8,192 CPUs that Linux can have */
+    if (sched_getaffinity(0, sizeof allowed, allowed) == 0) return CPU_COUNT_S(sizeof allowed, allowed);
+#endif
+    return (int)max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+static int64_t read_clock(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t system_nanoseconds(void) { return read_clock(CLOCK_MONOTONIC); }
+
+uint64_t system_random_seed(void) {
+    uint64_t seed;
+    if (getentropy(&seed, sizeof seed) == 0) return seed;
+    /* Some sandboxes forbid that call. The address of a local tells threads apart. */
+    uint64_t facts[] = {(uint64_t)read_clock(CLOCK_REALTIME), (uint64_t)getpid(), (uintptr_t)&seed};
+    return hash_bytes((hash128){0}, facts, sizeof facts).low;
+}
