@@ -1,0 +1,78 @@
+# The flags of every target, and those of each instruction set.
+
+if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "Keel needs GCC or Clang, but the C compiler is ${CMAKE_C_COMPILER_ID}")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Answers must not depend on the compiler, so it may not fuse a multiply with an add. Kernels ask for FMA by name.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Werror=implicit-function-declaration)
+# Leaving out a struct's last fields is how C asks for zeros, and the tables rely on it.
+add_compile_options(-Wno-missing-field-initializers)
+if(KEEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(KEEL_SANITIZE)
+  set(keel_sanitizers "${KEEL_SANITIZE}")
+  if(KEEL_SANITIZE MATCHES undefined)
+    string(APPEND keel_sanitizers ",float-cast-overflow") # GCC's "undefined" leaves it out
+  endif()
+  add_compile_options(-fsanitize=${keel_sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${keel_sanitizers})
+endif()
+if(KEEL_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+# These must agree with system_has_isa in src/base/system.c.
+set(keel_isas portable)
+if(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  list(APPEND keel_isas avx2 avx512)
+elseif(CMAKE_SIZEOF_VOID_P EQUAL 8 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  list(APPEND keel_isas neon)
+endif()
+set(keel_avx2_flags -mavx2 -mfma -mf16c)
+set(keel_avx512_flags ${keel_avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+# Lists the files that match any pattern in or below its folder, and has the build notice new ones.
+function(keel_glob result)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# Compiles the sources in ARGN, and gives their objects. Each *.isa.c is compiled once for each instruction set.
+function(keel_compile name result)
+  set(common_sources ${ARGN})
+  set(isa_sources ${ARGN})
+  list(FILTER common_sources EXCLUDE REGEX "\\.isa\\.c$")
+  list(FILTER isa_sources INCLUDE REGEX "\\.isa\\.c$")
+
+  add_library(${name}_common OBJECT ${common_sources})
+  set(targets ${name}_common)
+  if(isa_sources)
+    foreach(isa IN LISTS keel_isas)
+      string(TOUPPER ${isa} upper_isa)
+      add_library(${name}_${isa} OBJECT ${isa_sources})
+      target_compile_definitions(${name}_${isa} PRIVATE KEEL_ISA=${isa} KEEL_ISA_${upper_isa})
+      target_compile_options(${name}_${isa} PRIVATE ${keel_${isa}_flags})
+      list(APPEND targets ${name}_${isa})
+    endforeach()
+  endif()
+
+  set(objects "")
+  foreach(target IN LISTS targets)
+    target_link_libraries(${target} PRIVATE keel_internals)
+    list(APPEND objects $<TARGET_OBJECTS:${target}>)
+  endforeach()
+  set(${result} ${objects} PARENT_SCOPE)
+  set(${result}_targets ${targets} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,60 @@
+# One set of objects makes three libraries:
+#   keel_core    static, with every symbol: for the command, the tests and the Python extension; not installed
+#   keel_shared  libkeel.so
+#   keel_static  libkeel.a
+
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+find_package(ZLIB)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "Keel needs zlib's headers: install zlib1g-dev (Debian, Ubuntu) or zlib-devel (Fedora)")
+endif()
+set(keel_dependencies ZLIB::ZLIB Threads::Threads m)
+
+add_library(keel_internals INTERFACE)
+target_include_directories(keel_internals INTERFACE include src)
+target_link_libraries(keel_internals INTERFACE ${keel_dependencies})
+
+keel_glob(keel_sources src/*.c)
+if(WIN32)
+  list(FILTER keel_sources EXCLUDE REGEX "/src/base/posix/")
+else()
+  list(FILTER keel_sources EXCLUDE REGEX "/src/base/windows/")
+endif()
+keel_compile(keel keel_objects ${keel_sources})
+
+add_library(keel_core STATIC ${keel_objects})
+target_link_libraries(keel_core PUBLIC keel_internals)
+
+add_library(keel_shared SHARED ${keel_objects})
+# Before 1.0, a minor version may change the ABI.
+set_target_properties(keel_shared PROPERTIES
+  EXPORT_NAME keel VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  set(keel_exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  target_link_options(keel_shared PRIVATE "LINKER:--version-script=${keel_exports}")
+  set_target_properties(keel_shared PROPERTIES LINK_DEPENDS "${keel_exports}")
+endif()
+
+# Hidden symbols still clash in a static link. Joined into one object they can be made local, which leaves a host free
+# to have a json_parse of its own.
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY AND CMAKE_LINKER)
+  add_custom_command(OUTPUT keel.o
+    COMMAND "${CMAKE_LINKER}" -r -o keel.o --whole-archive $<TARGET_FILE:keel_core>
+    COMMAND "${CMAKE_OBJCOPY}" --localize-hidden keel.o
+    DEPENDS keel_core
+    COMMENT "Making Keel's internal symbols local"
+    VERBATIM)
+  add_library(keel_static STATIC "${PROJECT_BINARY_DIR}/keel.o")
+else()
+  add_library(keel_static STATIC ${keel_objects})
+endif()
+
+foreach(library keel_shared keel_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME keel LINKER_LANGUAGE C)
+  target_link_libraries(${library} PRIVATE ${keel_dependencies})
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+add_library(keel::keel ALIAS keel_shared)
+add_library(keel::keel_static ALIAS keel_static)

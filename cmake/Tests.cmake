@@ -1,0 +1,44 @@
+# Each tests/c/test_*.c is one cmocka program. The other C files under tests/c make a library that they share.
+
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+if(NOT CMOCKA_LIBRARY OR NOT CMOCKA_INCLUDE_DIR)
+  message(FATAL_ERROR "The C tests need cmocka: install libcmocka-dev (Debian, Ubuntu) or libcmocka-devel (Fedora)")
+endif()
+
+add_library(keel_test_settings INTERFACE)
+target_include_directories(keel_test_settings INTERFACE tests/c)
+target_include_directories(keel_test_settings SYSTEM INTERFACE "${CMOCKA_INCLUDE_DIR}")
+target_compile_definitions(keel_test_settings INTERFACE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(keel_test_settings INTERFACE "${CMOCKA_LIBRARY}" ${CMAKE_DL_LIBS})
+
+keel_glob(keel_test_sources tests/c/*.c)
+set(keel_support_sources ${keel_test_sources})
+list(FILTER keel_test_sources INCLUDE REGEX "/test_[^/.]*\\.c$")
+list(FILTER keel_support_sources EXCLUDE REGEX "/test_[^/.]*\\.c$")
+
+keel_compile(keel_support keel_support_objects ${keel_support_sources})
+foreach(target IN LISTS keel_support_objects_targets)
+  target_link_libraries(${target} PRIVATE keel_test_settings)
+endforeach()
+add_library(keel_support STATIC ${keel_support_objects})
+target_link_libraries(keel_support PUBLIC keel_core keel_test_settings)
+
+add_custom_target(keel_tests)
+foreach(source IN LISTS keel_test_sources)
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(${name} "${source}")
+  target_link_libraries(${name} PRIVATE keel_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  add_dependencies(keel_tests ${name})
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endforeach()
+
+# The pool's test stands in for the system, to get more CPUs than the machine has and threads that fail to start.
+if(TARGET test_pool)
+  target_link_options(test_pool PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start)
+endif()
+
+if(KEEL_FUZZ)
+  keel_add_programs(keel_fuzzers tests/fuzz "" keel_core -fsanitize=fuzzer)
+endif()
