@@ -1,0 +1,98 @@
+#include "aten/ops/formula.h"
+
+#include <string.h>
+
+ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight) {
+    ir_value near_start = ir_map_with(b, MAP_LT, magnitude(b, weight), 0.5);
+    ir_value fraction = ir_where(b, near_start, weight, shifted(b, weight, -1));
+    return plus(b, ir_where(b, near_start, start, end), times(b, fraction, minus(b, end, start)));
+}
+
+int aten_named(const aten_call *c, const char *name) {
+    for (int arg = 0; arg < (int)c->op->parameter_count; arg++) {
+        if (strcmp(c->op->parameters[arg].name, name) == 0) return aten_has(c, arg) ? arg : ATEN_ABSENT;
+    }
+    return ATEN_ABSENT;
+}
+
+double aten_named_float(aten_call *c, const char *name, double fallback) {
+    int arg = aten_named(c, name);
+    return arg == ATEN_ABSENT ? fallback : aten_float(c, arg);
+}
+
+int64_t aten_named_int(aten_call *c, const char *name, int64_t fallback) {
+    int arg = aten_named(c, name);
+    return arg == ATEN_ABSENT ? fallback : aten_int(c, arg);
+}
+
+bool aten_named_bool(aten_call *c, const char *name, bool fallback) {
+    int arg = aten_named(c, name);
+    return arg == ATEN_ABSENT ? fallback : aten_bool(c, arg);
+}
+
+keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
+    int arg = aten_named(c, "dtype");
+    return arg == ATEN_ABSENT ? fallback : aten_dtype_or(c, arg, fallback);
+}
+
+ir_value aten_read_floating(aten_call *c) {
+    keel_dtype dtype = aten_dtype_of(c, 0);
+    aten_require(c, dtype_is_float(dtype), "expected a floating-point tensor, but got %s", keel_dtype_name(dtype));
+    return aten_read_real(c);
+}
+
+void aten_return_item(aten_call *c, ir_value x) {
+    if (!aten_require(c, ir_count(x) == 1, "expected one element, but got shape %s", shape_format(&x->shape).text)) {
+        return;
+    }
+    scalar item;
+    if (!aten_demand(c, x, &item)) return;
+    if (dtype_is_float(x->dtype)) {
+        aten_return_value(c, (aten_value){.kind = ATEN_FLOAT, .f = item.f});
+    } else {
+        aten_return_value(c, (aten_value){.kind = x->dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = item.i});
+    }
+}
+
+aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {
+    aten_blank blank = {.dtype = dtype, .order = order_row_major()};
+    int self = aten_named(c, "self");
+    int size = aten_named(c, "size");
+    int64_t format = aten_named_int(c, "memory_format", ATEN_PRESERVE_FORMAT);
+    if (self != ATEN_ABSENT) {
+        const aten_tensor *model = aten_tensor_arg(c, self);
+        blank.dtype = model->dtype;
+        blank.shape = model->layout.shape;
+        if (size == ATEN_ABSENT && format == ATEN_PRESERVE_FORMAT) blank.order = layout_order(&model->layout);
+    }
+    if (size != ATEN_ABSENT) blank.shape = aten_shape(c, size);
+    blank.dtype = aten_named_dtype(c, blank.dtype);
+
+    if (!shape_is_valid(&blank.shape)) {
+        aten_invalid(c, "cannot make a tensor of shape %s", shape_format(&blank.shape).text);
+        blank.shape = SCALAR_SHAPE;
+    }
+    if (format == ATEN_CHANNELS_LAST || format == ATEN_CHANNELS_LAST_3D) {
+        int rank = format == ATEN_CHANNELS_LAST ? 4 : 5;
+        aten_require(c, blank.shape.rank == rank, "this memory format needs a tensor of rank %d", rank);
+        blank.order = order_channels_last(rank);
+    }
+    if (aten_named_int(c, "layout", ATEN_LAYOUT_STRIDED) != ATEN_LAYOUT_STRIDED) {
+        aten_unsupported(c, "only strided tensors can be made");
+    }
+    return blank;
+}
+
+void aten_return_blank(aten_call *c, const aten_blank *blank, ir_value value) {
+    aten_return_ordered(c, ir_broadcast(c->b, ir_cast(c->b, value, blank->dtype), blank->shape), blank->order);
+}
+
+ir_value aten_linspace(ir_builder *b, ir_value start, ir_value end, int64_t steps) {
+    if (steps == 1) return flattened(b, start);
+    ir_value position = ir_iota(b, steps);
+    ir_value last = ir_int(b, KEEL_INT64, max_i64(steps, 1) - 1);
+    ir_value step = over(b, minus(b, end, start), ir_cast(b, last, start->dtype));
+    ir_value near_start = ir_map2(b, MAP_LT, position, ir_int(b, KEEL_INT64, steps / 2));
+    ir_value distance = ir_where(b, near_start, position, minus(b, position, last));
+    return plus(b, ir_where(b, near_start, start, end), times(b, step, ir_cast(b, distance, start->dtype)));
+}

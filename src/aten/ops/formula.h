@@ -1,0 +1,119 @@
+/* A vocabulary for lowerings that are formulas. Errors are the builder's, and sticky. */
+#ifndef KEEL_ATEN_OPS_FORMULA_H
+#define KEEL_ATEN_OPS_FORMULA_H
+
+#include <math.h>
+
+#include "aten/ops/families.h"
+
+#define PI 3.14159265358979323846
+#define SQRT_HALF 0.70710678118654752440
+#define LOG_2 0.69314718055994530942
+#define SELU_ALPHA 1.67326324235437728482
+#define SELU_SCALE 1.05070098735548049342
+
+static inline ir_value plus(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_ADD, x, y); }
+static inline ir_value minus(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_SUB, x, y); }
+static inline ir_value times(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_MUL, x, y); }
+static inline ir_value over(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_DIV, x, y); }
+static inline ir_value both(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_AND, x, y); }
+static inline ir_value either(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_OR, x, y); }
+static inline ir_value squared(ir_builder *b, ir_value x) { return times(b, x, x); }
+static inline ir_value magnitude(ir_builder *b, ir_value x) { return ir_map1(b, MAP_ABS, x); }
+static inline ir_value inverse(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_DIV, 1, x); }
+static inline ir_value is_nan(ir_builder *b, ir_value x) { return ir_map2(b, MAP_NE, x, x); }
+static inline ir_value widened(ir_builder *b, ir_value x) { return ir_cast(b, x, dtype_compute(x->dtype)); }
+static inline ir_value flattened(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
+static inline ir_value at_least_1d(ir_builder *b, ir_value x) { return ir_rank(x) == 0 ? flattened(b, x) : x; }
+
+/* For floats. */
+static inline ir_value is_infinite(ir_builder *b, ir_value x) {
+    return ir_map_with(b, MAP_EQ, magnitude(b, x), INFINITY);
+}
+
+static inline ir_value is_finite(ir_builder *b, ir_value x) {
+    return ir_map_with(b, MAP_LT, magnitude(b, x), INFINITY);
+}
+
+static inline ir_value scaled(ir_builder *b, ir_value x, double factor) {
+    return factor == 1 ? x : ir_map_with(b, MAP_MUL, x, factor);
+}
+
+static inline ir_value shifted(ir_builder *b, ir_value x, double amount) {
+    return amount == 0 ? x : ir_map_with(b, MAP_ADD, x, amount);
+}
+
+static inline ir_value clamped(ir_builder *b, ir_value x, double low, double high) {
+    return ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, x, low), high);
+}
+
+/* x, with `value` wherever `condition` holds. */
+static inline ir_value replaced(ir_builder *b, ir_value x, ir_value condition, double value) {
+    return ir_where(b, condition, ir_float(b, x->dtype, value), x);
+}
+
+static inline ir_value filled(ir_builder *b, keel_dtype dtype, tensor_shape shape, double value) {
+    return ir_broadcast(b, ir_float(b, dtype, value), shape);
+}
+
+/* start + weight * (end - start), computed from the nearer end so that both ends are exact. */
+ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight);
+
+/* ---- Arguments ---- */
+
+#define ATEN_ABSENT (-1)
+
+/* The position of the argument with this name, for a lowering whose overloads differ in their arguments.
+ * ATEN_ABSENT if the overload lacks it, or if it is None. */
+int aten_named(const aten_call *c, const char *name);
+
+/* A named argument's value, or `fallback` where it is absent. */
+double aten_named_float(aten_call *c, const char *name, double fallback);
+int64_t aten_named_int(aten_call *c, const char *name, int64_t fallback);
+bool aten_named_bool(aten_call *c, const char *name, bool fallback);
+keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback);
+
+/* The dtype of one argument. A number has the dtype that torch.tensor would give it. */
+static inline keel_dtype aten_dtype_of(const aten_call *c, int arg) { return aten_promote(c, arg, arg); }
+
+/* An argument rounded to `dtype`, and then widened to the dtype that PyTorch computes in. */
+static inline ir_value aten_widened(aten_call *c, int arg, keel_dtype dtype) {
+    return widened(c->b, aten_operand(c, arg, dtype));
+}
+
+/* The first argument, widened, of a function that turns integers into floats, as sin does. */
+static inline ir_value aten_read_real(aten_call *c) { return aten_widened(c, 0, aten_floating(aten_dtype_of(c, 0))); }
+
+/* The same for a function that refuses integers. */
+ir_value aten_read_floating(aten_call *c);
+
+/* The result of either kind of function, rounded to the dtype that PyTorch gives it. */
+static inline void aten_return_real(aten_call *c, ir_value y) {
+    aten_return_as(c, y, aten_floating(aten_dtype_of(c, 0)));
+}
+
+/* Returns a Python number of the kind that fits the dtype of x, which has one element. It may end the stage. */
+void aten_return_item(aten_call *c, ir_value x);
+
+/* ---- Factories ---- */
+
+#define TENSOR_OPTIONS "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+#define MEMORY_FORMAT "MemoryFormat? memory_format=None"
+
+/* What a factory such as `ones`, `new_ones` or `ones_like` is asked to make. */
+typedef struct aten_blank {
+    keel_dtype dtype;
+    tensor_shape shape;
+    axis_order order;
+} aten_blank;
+
+/* Reads whichever of `self`, `size` and the tensor options the overload has. `dtype` is for when none of them says. */
+aten_blank aten_read_blank(aten_call *c, keel_dtype dtype);
+
+/* Returns `value`, cast and broadcast to fit. */
+void aten_return_blank(aten_call *c, const aten_blank *blank, ir_value value);
+
+/* `steps` values from `start` to `end`, which have rank 0, each computed from the nearer end. */
+ir_value aten_linspace(ir_builder *b, ir_value start, ir_value end, int64_t steps);
+
+#endif
