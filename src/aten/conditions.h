@@ -3,7 +3,19 @@
 #ifndef KEEL_ATEN_CONDITIONS_H
 #define KEEL_ATEN_CONDITIONS_H
 
+#include "aten/expression.h"
 #include "aten/program.h"
+
+typedef struct condition {
+    const expression *test;
+    const char *description;
+} condition;
+
+/* What the ports cannot express. A program that asks nothing more may have none. */
+struct program_conditions {
+    condition *items;
+    size_t count;
+};
 
 /* `inputs` has one entry for each of the program's, with a valid dtype and shape. Only a KEEL_PORT_NUMBER's data is
  * read. KEEL_ERROR_INPUT names the input or the condition, what was expected and what came. */

@@ -19,7 +19,10 @@ typedef struct zip_entry {
 } zip_entry;
 
 typedef struct zip_archive {
-    const source *source;
+    source file;
+    uint64_t start, size; /* the part of `file` that the archive fills */
+    char *unpacked;       /* the bytes behind `file`, for an archive that was compressed inside another */
+    bool has_crcs;        /* PyTorch can be told to write zero for all of them */
     region memory;
     zip_entry *entries; /* in the directory's order, without folders; no two have one name */
     size_t count;
@@ -27,14 +30,22 @@ typedef struct zip_archive {
     size_t by_name_capacity;
 } zip_archive;
 
-/* Reads the directory. `from` and `memory` must outlive the archive. After a failure there is nothing to close, but
- * closing is harmless. */
+/* Reads the directory. `from` must stay open, and `memory` outlive the archive. After a failure there is nothing to
+ * close, but closing is harmless. */
 KEEL_MUST_CHECK keel_status zip_open(const source *from, heap *memory, zip_archive *out, keel_error *err);
+
+/* As zip_open, for an entry that is itself an archive. `outer` must outlive it. */
+KEEL_MUST_CHECK keel_status zip_open_nested(const zip_archive *outer, const zip_entry *entry, zip_archive *out,
+                                            keel_error *err);
 
 void zip_close(zip_archive *archive);
 
 /* The entry named `folder` followed by `name`, or NULL. `folder` is "" or ends in a slash. */
 const zip_entry *zip_find(const zip_archive *archive, const char *folder, const char *name);
+
+/* Where an entry's stored bytes start, within the archive's `file`. They all lie inside the archive. */
+KEEL_MUST_CHECK keel_status zip_locate(const zip_archive *archive, const zip_entry *entry, uint64_t *offset,
+                                       keel_error *err);
 
 /* Reads an entry into `entry->size` bytes at `to`, whose contents are unspecified after a failure. */
 KEEL_MUST_CHECK keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err);

@@ -22,18 +22,22 @@ static keel_status damaged(keel_error *err, const char *what) {
     return error_set(err, KEEL_ERROR_FORMAT, "the zip directory is damaged: %s", what);
 }
 
+/* The range must lie inside the archive. */
+static keel_status read_at(const zip_archive *archive, uint64_t offset, void *to, size_t size, keel_error *err) {
+    return source_read(&archive->file, archive->start + offset, to, size, err);
+}
+
 /* Looks for the end record among the last `window` bytes. `*found` is its offset, or stays as it is. */
 static keel_status search_for_end(zip_archive *archive, size_t window, uint64_t *found, keel_error *err) {
-    const source *file = archive->source;
-    if (window > file->size) window = (size_t)file->size;
+    if (window > archive->size) window = (size_t)archive->size;
     unsigned char *tail = heap_alloc(archive->memory.heap, window);
     if (!tail) return error_no_memory(err, "the zip directory");
 
-    keel_status status = source_read(file, file->size - window, tail, window, err);
+    keel_status status = read_at(archive, archive->size - window, tail, window, err);
     for (size_t left = END_BYTES; status == KEEL_OK && left <= window; left++) {
         const unsigned char *record = tail + window - left;
         if (memcmp(record, "PK\5\6", 4) == 0 && load_le16(record + 20) <= left - END_BYTES) {
-            *found = file->size - left;
+            *found = archive->size - left;
             break;
         }
     }
@@ -41,15 +45,15 @@ static keel_status search_for_end(zip_archive *archive, size_t window, uint64_t 
     return status;
 }
 
-static keel_status read_end64(const source *file, uint64_t end, directory_place *place, keel_error *err) {
+static keel_status read_end64(const zip_archive *archive, uint64_t end, directory_place *place, keel_error *err) {
     unsigned char locator[LOCATOR_BYTES], record[END64_BYTES];
     if (end < LOCATOR_BYTES + END64_BYTES) return KEEL_OK;
-    KEEL_TRY(source_read(file, end - LOCATOR_BYTES, locator, sizeof locator, err));
+    KEEL_TRY(read_at(archive, end - LOCATOR_BYTES, locator, sizeof locator, err));
     if (memcmp(locator, "PK\6\7", 4) != 0) return KEEL_OK;
 
     uint64_t offset = load_le64(locator + 8);
     if (offset > end - LOCATOR_BYTES - END64_BYTES) return damaged(err, "its zip64 record lies outside the file");
-    KEEL_TRY(source_read(file, offset, record, sizeof record, err));
+    KEEL_TRY(read_at(archive, offset, record, sizeof record, err));
     if (memcmp(record, "PK\6\6", 4) != 0) return damaged(err, "its zip64 record is missing");
     *place = (directory_place){load_le64(record + 48), load_le64(record + 40), load_le64(record + 32)};
     return KEEL_OK;
@@ -63,13 +67,13 @@ static keel_status locate_directory(zip_archive *archive, directory_place *place
         return error_set(err, KEEL_ERROR_FORMAT,
                          "the file has no zip directory at the end of its %llu bytes: it is truncated, or not a zip "
                          "archive",
-                         (unsigned long long)archive->source->size);
+                         (unsigned long long)archive->size);
     }
 
     unsigned char record[END_BYTES];
-    KEEL_TRY(source_read(archive->source, end, record, sizeof record, err));
+    KEEL_TRY(read_at(archive, end, record, sizeof record, err));
     *place = (directory_place){load_le32(record + 16), load_le32(record + 12), load_le16(record + 10)};
-    KEEL_TRY(read_end64(archive->source, end, place, err));
+    KEEL_TRY(read_end64(archive, end, place, err));
     if (place->offset > end || place->size > end - place->offset || place->size >= SIZE_MAX / 2) {
         return damaged(err, "it lies outside the file");
     }
@@ -167,6 +171,7 @@ static keel_status read_records(zip_archive *archive, const unsigned char *recor
         if (*named) return error_set(err, KEEL_ERROR_FORMAT, "the zip archive has two entries named %s", entry->name);
         *named = entry;
         archive->count++;
+        archive->has_crcs |= entry->crc != 0;
     }
     return KEEL_OK;
 }
@@ -176,20 +181,39 @@ static keel_status read_directory(zip_archive *archive, keel_error *err) {
     KEEL_TRY(locate_directory(archive, &place, err));
     unsigned char *records = heap_alloc(archive->memory.heap, (size_t)place.size);
     if (!records) return error_no_memory(err, "the zip directory");
-    keel_status status = source_read(archive->source, place.offset, records, (size_t)place.size, err);
+    keel_status status = read_at(archive, place.offset, records, (size_t)place.size, err);
     if (status == KEEL_OK) status = read_records(archive, records, &place, err);
     heap_free(archive->memory.heap, records);
     return status;
 }
 
 keel_status zip_open(const source *from, heap *memory, zip_archive *out, keel_error *err) {
-    *out = (zip_archive){.source = from, .memory = region_make(memory)};
+    *out = (zip_archive){.file = *from, .size = from->size, .memory = region_make(memory)};
     keel_status status = read_directory(out, err);
     if (status != KEEL_OK) zip_close(out);
     return status;
 }
 
+static keel_status read_nested_directory(const zip_archive *outer, const zip_entry *entry, zip_archive *archive,
+                                         keel_error *err) {
+    if (entry->method == ZIP_STORED && !entry->is_encrypted) {
+        KEEL_TRY(zip_locate(outer, entry, &archive->start, err));
+    } else {
+        KEEL_TRY(zip_read_new(outer, entry, &archive->unpacked, err));
+        archive->file = source_from_memory(archive->unpacked, entry->size);
+    }
+    return read_directory(archive, err);
+}
+
+keel_status zip_open_nested(const zip_archive *outer, const zip_entry *entry, zip_archive *out, keel_error *err) {
+    *out = (zip_archive){.file = outer->file, .size = entry->size, .memory = region_make(outer->memory.heap)};
+    keel_status status = read_nested_directory(outer, entry, out, err);
+    if (status != KEEL_OK) zip_close(out);
+    return status;
+}
+
 void zip_close(zip_archive *archive) {
+    if (archive->unpacked) heap_free(archive->memory.heap, archive->unpacked);
     region_free(&archive->memory);
     *archive = (zip_archive){.memory = archive->memory};
 }

@@ -16,11 +16,15 @@ static keel_status damaged(keel_error *err, const char *what) {
 }
 
 /* PyTorch pads the local header alone, so the directory does not tell where the data starts. */
-static keel_status locate_data(const source *file, const zip_entry *entry, uint64_t *offset, keel_error *err) {
+keel_status zip_locate(const zip_archive *archive, const zip_entry *entry, uint64_t *offset, keel_error *err) {
     unsigned char header[HEADER_BYTES];
-    KEEL_TRY(source_read(file, entry->header_offset, header, sizeof header, err));
+    if (entry->header_offset > archive->size) return damaged(err, "it lies outside the archive");
+    KEEL_TRY(source_read(&archive->file, archive->start + entry->header_offset, header, sizeof header, err));
     if (memcmp(header, "PK\3\4", 4) != 0) return damaged(err, "its header is missing");
-    *offset = entry->header_offset + HEADER_BYTES + load_le16(header + 26) + load_le16(header + 28);
+
+    uint64_t data = entry->header_offset + HEADER_BYTES + load_le16(header + 26) + load_le16(header + 28);
+    if (data + entry->stored_size > archive->size) return damaged(err, "it runs past the end of the archive");
+    *offset = archive->start + data;
     return KEEL_OK;
 }
 
@@ -81,7 +85,7 @@ static keel_status read_deflated(const zip_archive *archive, const zip_entry *en
     heap *memory = archive->memory.heap;
     inflater z = {
         .stream = {.zalloc = allocate_for_zlib, .zfree = free_for_zlib, .opaque = memory},
-        .file = archive->source,
+        .file = &archive->file,
         .offset = offset,
         .unread = entry->stored_size,
         .piece = heap_alloc(memory, entry->stored_size < PIECE_BYTES ? (size_t)entry->stored_size : PIECE_BYTES),
@@ -106,10 +110,10 @@ static keel_status read_entry(const zip_archive *archive, const zip_entry *entry
 
     uint64_t offset = 0;
     uint32_t crc = 0;
-    KEEL_TRY(locate_data(archive->source, entry, &offset, err));
-    KEEL_TRY(entry->method == ZIP_STORED ? read_stored(archive->source, offset, to, entry->size, &crc, err)
+    KEEL_TRY(zip_locate(archive, entry, &offset, err));
+    KEEL_TRY(entry->method == ZIP_STORED ? read_stored(&archive->file, offset, to, entry->size, &crc, err)
                                          : read_deflated(archive, entry, offset, to, &crc, err));
-    return crc == entry->crc ? KEEL_OK : damaged(err, "its bytes do not match its CRC");
+    return crc == entry->crc || !archive->has_crcs ? KEEL_OK : damaged(err, "its bytes do not match its CRC");
 }
 
 keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err) {
