@@ -35,6 +35,10 @@ typedef struct program_instruction {
     ir_origin origin;
 } program_instruction;
 
+static inline bool program_jumps_back(const program_instruction *instruction, size_t position) {
+    return instruction->opcode >= PROGRAM_JUMP && instruction->target <= position;
+}
+
 /* The bytes behind one or more of the model's own tensors. */
 typedef struct program_storage {
     ir_constant constant; /* `data` is from the program's heap; `is_weight` is set, and `key` is unique */
@@ -113,6 +117,7 @@ typedef struct program {
     struct program_lifetime {
         size_t begin, end;
     } * lifetimes;
+    const program_weight **weight_of_slot; /* likewise; NULL for a slot that holds no weight */
 } program;
 
 /* Allocates nothing. `memory` must outlive the program. */

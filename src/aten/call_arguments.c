@@ -1,0 +1,191 @@
+/* How a lowering reads its arguments. */
+#include <inttypes.h>
+
+#include "aten/recorder.h"
+
+static void fail(aten_call *c, keel_status status, const char *format, va_list args) {
+    if (!ir_failed(c->b)) c->b->status = error_set_va(c->b->err, status, format, args);
+}
+
+void aten_invalid(aten_call *c, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    fail(c, KEEL_ERROR_INPUT, format, args);
+    va_end(args);
+}
+
+void aten_unsupported(aten_call *c, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    fail(c, KEEL_ERROR_UNSUPPORTED, format, args);
+    va_end(args);
+}
+
+bool aten_require(aten_call *c, bool condition, const char *format, ...) {
+    if (condition) return !ir_failed(c->b);
+    va_list args;
+    va_start(args, format);
+    fail(c, KEEL_ERROR_INPUT, format, args);
+    va_end(args);
+    return false;
+}
+
+bool aten_demand(aten_call *c, ir_value x, scalar *out) {
+    *out = (scalar){0};
+    if (recorder_demand(c->recorder, x, out)) return true;
+    ir_fail(c->b, KEEL_ERROR_INTERNAL, "a value is not known yet");
+    return false;
+}
+
+ir_value aten_random(aten_call *c, keel_dtype dtype, tensor_shape shape) {
+    recorder *r = c->recorder;
+    if (!r->random_key && !ir_failed(c->b)) r->random_key = r->make_random_key(r->context);
+    return ir_random(c->b, r->random_key, r->random_streams++, dtype, shape);
+}
+
+/* ---- Numbers ---- */
+
+static scalar number_as(aten_call *c, const aten_value *value, keel_dtype dtype) {
+    switch (value->kind) {
+    case ATEN_BOOL:
+    case ATEN_INT: return scalar_cast((scalar){.i = value->i}, KEEL_INT64, dtype);
+    case ATEN_FLOAT: return scalar_cast((scalar){.f = value->f}, KEEL_FLOAT64, dtype);
+    case ATEN_TENSOR: {
+        scalar element;
+        bool is_known = aten_demand(c, storage_read(c->b, value->tensor), &element);
+        return is_known ? scalar_cast(element, value->tensor->dtype, dtype) : (scalar){0};
+    }
+    default: return (scalar){0};
+    }
+}
+
+int64_t aten_int(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_INT64).i; }
+double aten_float(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_FLOAT64).f; }
+bool aten_bool(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_BOOL).i != 0; }
+
+const char *aten_string(aten_call *c, int arg) { return c->args[arg].kind == ATEN_STRING ? c->args[arg].string : ""; }
+
+keel_dtype aten_dtype_or(aten_call *c, int arg, keel_dtype fallback) {
+    return c->args[arg].kind == ATEN_DTYPE ? (keel_dtype)c->args[arg].i : fallback;
+}
+
+aten_ints aten_int_list(aten_call *c, int arg) {
+    static const int64_t nothing[1];
+    const aten_value *value = &c->args[arg];
+    bool is_list = value->kind == ATEN_LIST;
+    size_t count = is_list ? value->count : (size_t)max_i64(c->op->parameters[arg].repeat, 1);
+    int64_t *items = aten_has(c, arg) && count > 0 ? ir_alloc(c->b, count, sizeof *items) : NULL;
+    if (!items) return (aten_ints){nothing, 0};
+    for (size_t i = 0; i < count; i++) {
+        items[i] = is_list || i == 0 ? number_as(c, is_list ? &value->items[i] : value, KEEL_INT64).i : items[0];
+    }
+    return (aten_ints){items, count};
+}
+
+tensor_shape aten_shape(aten_call *c, int arg) {
+    aten_ints sizes = aten_int_list(c, arg);
+    tensor_shape shape = SCALAR_SHAPE;
+    if (sizes.count > KEEL_MAX_RANK) {
+        aten_unsupported(c, "a tensor needs %zu dimensions, and the limit is %d", sizes.count, KEEL_MAX_RANK);
+        return shape;
+    }
+    for (size_t i = 0; i < sizes.count; i++) shape.dims[shape.rank++] = sizes.items[i];
+    return shape;
+}
+
+int aten_wrap_axis(aten_call *c, int64_t axis, int rank) {
+    int extent = rank > 0 ? rank : 1;
+    if (axis >= -extent && axis < extent) return (int)(axis < 0 ? axis + extent : axis);
+    aten_invalid(c, "expected a dimension from %d to %d, but got %" PRId64, -extent, extent - 1, axis);
+    return 0;
+}
+
+int aten_axis(aten_call *c, int arg, int rank) { return aten_wrap_axis(c, aten_int(c, arg), rank); }
+
+uint32_t aten_axes(aten_call *c, int arg, int rank) {
+    aten_ints list = aten_int_list(c, arg);
+    uint32_t all = (1u << rank) - 1, axes = 0;
+    for (size_t i = 0; i < list.count; i++) {
+        int axis = aten_wrap_axis(c, list.items[i], rank);
+        aten_require(c, !(axes >> axis & 1), "dimension %d appears twice", axis);
+        axes |= 1u << axis;
+    }
+    return list.count == 0 ? all : axes & all;
+}
+
+/* ---- Tensors ---- */
+
+ir_value aten_read_value(aten_call *c, const aten_value *value) {
+    switch (value->kind) {
+    case ATEN_NONE: return NULL;
+    case ATEN_TENSOR: return storage_read(c->b, value->tensor);
+    case ATEN_BOOL: return ir_int(c->b, KEEL_BOOL, value->i);
+    case ATEN_INT: return ir_int(c->b, KEEL_INT64, value->i);
+    case ATEN_FLOAT: return ir_float(c->b, KEEL_FLOAT64, value->f);
+    default: return ir_fail(c->b, KEEL_ERROR_INPUT, "expected a tensor or a number");
+    }
+}
+
+ir_value aten_read(aten_call *c, int arg) { return aten_read_value(c, &c->args[arg]); }
+
+ir_value aten_operand(aten_call *c, int arg, keel_dtype dtype) {
+    const aten_value *value = &c->args[arg];
+    if (value->kind == ATEN_NONE) return NULL;
+    if (value->kind == ATEN_FLOAT) return ir_float(c->b, dtype, value->f);
+    if (value->kind == ATEN_INT) return ir_int(c->b, dtype, value->i);
+    return ir_cast(c->b, aten_read(c, arg), dtype);
+}
+
+aten_operands aten_read_list(aten_call *c, int arg) {
+    const aten_value *list = &c->args[arg];
+    size_t count = list->kind == ATEN_LIST ? list->count : 0;
+    ir_value *items = ir_alloc(c->b, count, sizeof(ir_value));
+    if (!items) return (aten_operands){NULL, 0};
+    for (size_t i = 0; i < count; i++) items[i] = aten_read_value(c, &list->items[i]);
+    return (aten_operands){items, count};
+}
+
+const aten_tensor *aten_tensor_arg(aten_call *c, int arg) {
+    static const aten_tensor placeholder = {.dtype = KEEL_FLOAT32};
+    if (aten_is_tensor(c, arg)) return c->args[arg].tensor;
+    aten_invalid(c, "'%s' must be a tensor", c->op->parameters[arg].name);
+    return &placeholder;
+}
+
+ir_value aten_read_view(aten_call *c, const aten_tensor *view) {
+    if (storage_check_view(c->b, view)) return storage_read(c->b, view);
+    return ir_fail(c->b, KEEL_ERROR_INPUT, "a view is not valid");
+}
+
+/* ---- Type promotion ---- */
+
+static keel_dtype promote_if_any(keel_dtype a, keel_dtype b) {
+    if (a == KEEL_NO_DTYPE || b == KEEL_NO_DTYPE) return a == KEEL_NO_DTYPE ? b : a;
+    return dtype_promote(a, b);
+}
+
+/* Operands of a lower class count only when they are of a higher kind: bool, then integer, then floating. */
+static keel_dtype combine_classes(keel_dtype higher, keel_dtype lower) {
+    if (dtype_is_float(higher)) return higher;
+    if (higher == KEEL_NO_DTYPE || higher == KEEL_BOOL || dtype_is_float(lower)) return promote_if_any(higher, lower);
+    return higher;
+}
+
+keel_dtype aten_result_type(const aten_value *values, size_t count) {
+    keel_dtype tensors = KEEL_NO_DTYPE, rank_zero = KEEL_NO_DTYPE, numbers = KEEL_NO_DTYPE;
+    for (size_t i = 0; i < count; i++) {
+        const aten_value *value = &values[i];
+        if (value->kind == ATEN_BOOL) numbers = promote_if_any(numbers, KEEL_BOOL);
+        if (value->kind == ATEN_INT) numbers = promote_if_any(numbers, KEEL_INT64);
+        if (value->kind == ATEN_FLOAT) numbers = promote_if_any(numbers, KEEL_FLOAT32);
+        if (value->kind != ATEN_TENSOR) continue;
+        keel_dtype *group = value->tensor->layout.shape.rank > 0 ? &tensors : &rank_zero;
+        *group = promote_if_any(*group, value->tensor->dtype);
+    }
+    keel_dtype result = combine_classes(tensors, combine_classes(rank_zero, numbers));
+    return result == KEEL_NO_DTYPE ? KEEL_FLOAT32 : result;
+}
+
+keel_dtype aten_promote(const aten_call *c, int first, int last) {
+    return aten_result_type(c->args + first, (size_t)last - (size_t)first + 1);
+}

@@ -1,0 +1,161 @@
+/* A program's life, and what is worked out from its instructions once it is read. */
+#include "aten/program.h"
+
+#include <string.h>
+
+program program_make(heap *memory) { return (program){.memory = region_make(memory)}; }
+
+void program_free(program *p) {
+    heap *memory = p->memory.heap;
+    for (size_t i = 0; p->storages && i < p->storage_count; i++) heap_free(memory, p->storages[i].constant.data);
+    region_free(&p->memory);
+    *p = program_make(memory);
+}
+
+/* The slots that an argument names: itself, or its items. Those that are not ATEN_SLOT are to be skipped. */
+static const aten_value *items_of(const aten_value *value, size_t *count) {
+    *count = value->kind == ATEN_LIST ? value->count : 1;
+    return value->kind == ATEN_LIST ? value->items : value;
+}
+
+/* ---- Following writes. Slots that may share a storage form a set, which is a tree. ---- */
+
+typedef struct alias {
+    size_t parent;
+    bool is_written; /* at the root */
+} alias;
+
+static alias *root_of(alias *aliases, size_t slot) {
+    while (aliases[slot].parent != slot) {
+        aliases[slot].parent = aliases[aliases[slot].parent].parent;
+        slot = aliases[slot].parent;
+    }
+    return &aliases[slot];
+}
+
+static void join(alias *aliases, size_t slot, size_t other_slot) {
+    alias *root = root_of(aliases, slot), *other = root_of(aliases, other_slot);
+    root->is_written |= other->is_written;
+    other->parent = root->parent;
+}
+
+/* A conversion to another dtype is a copy. Only `view` changes the dtype of the same storage. */
+static bool may_share(const program *p, const program_instruction *instruction, size_t slot, size_t other_slot) {
+    keel_dtype dtype = p->slots[slot].dtype, other = p->slots[other_slot].dtype;
+    if (dtype == other || dtype == KEEL_NO_DTYPE || other == KEEL_NO_DTYPE) return true;
+    return instruction->opcode == PROGRAM_CALL && strncmp(instruction->op->name, "aten.view", 9) == 0;
+}
+
+static void join_results(const program *p, alias *aliases, const program_instruction *instruction,
+                         const aten_value *arg, size_t first, size_t end) {
+    size_t count;
+    const aten_value *items = items_of(arg, &count);
+    for (size_t r = first; r < min_size(end, instruction->result_count); r++) {
+        if (instruction->results[r] == PROGRAM_NO_SLOT || count == 0) continue;
+        const aten_value *item = &items[min_size(r - first, count - 1)];
+        size_t result = (size_t)instruction->results[r];
+        if (item->kind != ATEN_SLOT || !may_share(p, instruction, (size_t)item->i, result)) continue;
+        join(aliases, (size_t)item->i, result);
+    }
+}
+
+static bool skips_its_writes(const program_instruction *call) {
+    if (!(call->op->row->flags & ATEN_WRITES_IN_TRAINING)) return false;
+    for (size_t i = 0; i < call->arg_count; i++) {
+        const char *name = call->op->parameters[i].name;
+        if (strcmp(name, "training") != 0 && strcmp(name, "use_input_stats") != 0) continue;
+        return call->args[i].kind == ATEN_BOOL && !call->args[i].i;
+    }
+    return false;
+}
+
+static void follow_call(const program *p, alias *aliases, const program_instruction *call) {
+    const aten_operator *op = call->op;
+    if (call->arg_count == 0) return;
+    if (op->form == ATEN_FORM_OUT) {
+        join_results(p, aliases, call, &call->args[call->arg_count - 1], 0, SIZE_MAX);
+    } else if (op->form == ATEN_FORM_IN_PLACE || (op->form == ATEN_FORM_PLAIN && op->row->flags & ATEN_VIEW)) {
+        join_results(p, aliases, call, &call->args[0], 0, SIZE_MAX);
+    }
+    if (skips_its_writes(call)) return;
+    for (size_t i = 0; i < call->arg_count; i++) {
+        size_t count;
+        const aten_value *items = items_of(&call->args[i], &count);
+        for (size_t item = 0; op->parameters[i].is_written && item < count; item++) {
+            if (items[item].kind == ATEN_SLOT) root_of(aliases, (size_t)items[item].i)->is_written = true;
+        }
+    }
+}
+
+static keel_status follow_writes(program *p, keel_error *err) {
+    alias *aliases = heap_alloc_zeroed(p->memory.heap, p->slot_count, sizeof *aliases);
+    if (!aliases) return error_no_memory(err, "the program");
+    for (size_t slot = 0; slot < p->slot_count; slot++) aliases[slot].parent = slot;
+    for (size_t i = 0; i < p->instruction_count; i++) {
+        const program_instruction *instruction = &p->instructions[i];
+        if (instruction->opcode == PROGRAM_CALL && instruction->op) follow_call(p, aliases, instruction);
+        for (size_t arg = 0; instruction->opcode == PROGRAM_MOVE && arg < instruction->arg_count; arg++) {
+            join_results(p, aliases, instruction, &instruction->args[arg], arg, arg + 1);
+        }
+    }
+    for (size_t i = 0; i < p->weight_count; i++) {
+        const program_weight *weight = &p->weights[i];
+        p->storages[weight->storage].is_state |= root_of(aliases, (size_t)weight->slot)->is_written;
+    }
+    for (size_t i = 0; i < p->input_count; i++) {
+        if (root_of(aliases, (size_t)p->inputs[i].slot)->is_written) p->inputs[i].port.flags |= KEEL_PORT_WRITTEN;
+    }
+    heap_free(p->memory.heap, aliases);
+    return KEEL_OK;
+}
+
+/* ---- Lifetimes ---- */
+
+static void note_reads(program *p, const aten_value *value, size_t position) {
+    size_t count;
+    const aten_value *items = items_of(value, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (items[i].kind == ATEN_SLOT) p->lifetimes[items[i].i].end = position;
+    }
+}
+
+/* What is set before a loop and read inside it is needed until the loop's last instruction. */
+static void extend_over_loop(program *p, size_t first, size_t last) {
+    for (size_t position = first; position <= last; position++) {
+        const program_instruction *instruction = &p->instructions[position];
+        for (size_t arg = 0; arg < instruction->arg_count; arg++) {
+            size_t count;
+            const aten_value *items = items_of(&instruction->args[arg], &count);
+            for (size_t i = 0; i < count; i++) {
+                if (items[i].kind == ATEN_SLOT && p->lifetimes[items[i].i].begin <= first)
+                    note_reads(p, &items[i], last);
+            }
+        }
+    }
+}
+
+static keel_status find_lifetimes(program *p, keel_error *err) {
+    p->lifetimes = REGION_NEW(&p->memory, struct program_lifetime, p->slot_count);
+    if (!p->lifetimes) return error_no_memory(err, "the program");
+    for (size_t position = p->instruction_count; position-- > 0;) {
+        const program_instruction *instruction = &p->instructions[position];
+        for (size_t r = 0; r < instruction->result_count; r++) {
+            if (instruction->results[r] != PROGRAM_NO_SLOT) p->lifetimes[instruction->results[r]].begin = position + 1;
+        }
+    }
+    for (size_t position = 0; position < p->instruction_count; position++) {
+        const program_instruction *instruction = &p->instructions[position];
+        for (size_t arg = 0; arg < instruction->arg_count; arg++) note_reads(p, &instruction->args[arg], position);
+        if (program_jumps_back(instruction, position)) extend_over_loop(p, instruction->target, position);
+    }
+    for (size_t i = 0; i < p->output_count; i++) note_reads(p, &p->outputs[i].value, p->instruction_count);
+    return KEEL_OK;
+}
+
+keel_status program_finish(program *p, keel_error *err) {
+    p->weight_of_slot = REGION_NEW(&p->memory, const program_weight *, p->slot_count);
+    if (!p->weight_of_slot) return error_no_memory(err, "the program");
+    for (size_t i = 0; i < p->weight_count; i++) p->weight_of_slot[p->weights[i].slot] = &p->weights[i];
+    KEEL_TRY(follow_writes(p, err));
+    return find_lifetimes(p, err);
+}

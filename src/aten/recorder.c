@@ -1,0 +1,163 @@
+#include "aten/recorder.h"
+
+static bool is_number(const aten_value *value) {
+    return value->kind == ATEN_BOOL || value->kind == ATEN_INT || value->kind == ATEN_FLOAT;
+}
+
+static bool fits_type(const aten_value *value, aten_type type) {
+    switch (type) {
+    case ATEN_TYPE_TENSOR:
+    case ATEN_TYPE_FLOAT: return is_number(value) || value->kind == ATEN_TENSOR;
+    case ATEN_TYPE_INT:
+    case ATEN_TYPE_BOOL: return value->kind == ATEN_INT || value->kind == ATEN_BOOL || value->kind == ATEN_TENSOR;
+    case ATEN_TYPE_STRING: return value->kind == ATEN_STRING;
+    case ATEN_TYPE_DTYPE: return value->kind == ATEN_DTYPE && dtype_is_valid((keel_dtype)value->i);
+    default: return false;
+    }
+}
+
+static bool fits_parameter(const aten_value *value, const aten_parameter *parameter) {
+    if (value->kind == ATEN_NONE) return parameter->is_optional;
+    if (parameter->is_written && !parameter->is_list) return value->kind == ATEN_TENSOR;
+    if (value->kind != ATEN_LIST) {
+        return (!parameter->is_list || parameter->type == ATEN_TYPE_INT) && fits_type(value, parameter->type);
+    }
+    for (uint32_t i = 0; i < value->count; i++) {
+        const aten_value *item = &value->items[i];
+        if (item->kind == ATEN_NONE ? !parameter->has_optional_items : !fits_type(item, parameter->type)) return false;
+    }
+    return parameter->is_list;
+}
+
+static void check_arguments(aten_call *c) {
+    for (size_t i = 0; i < c->op->parameter_count; i++) {
+        const aten_parameter *parameter = &c->op->parameters[i];
+        if (!fits_parameter(&c->args[i], parameter)) aten_invalid(c, "'%s' has the wrong type", parameter->name);
+    }
+}
+
+/* ---- Autocast ---- */
+
+static aten_value cast_if_eligible(aten_call *c, aten_value value, keel_dtype dtype) {
+    if (value.kind != ATEN_TENSOR) return value;
+    const aten_tensor *tensor = value.tensor;
+    if (!dtype_is_float(tensor->dtype) || tensor->dtype == KEEL_FLOAT64 || tensor->dtype == dtype) return value;
+    value.tensor =
+        storage_make_tensor(c->b, ir_cast(c->b, storage_read(c->b, tensor), dtype), layout_order(&tensor->layout));
+    return value;
+}
+
+static void apply_autocast(aten_call *c, keel_dtype region_dtype) {
+    unsigned policy = c->op->row->flags & (ATEN_AUTOCAST_LOWER | ATEN_AUTOCAST_FLOAT32);
+    if (region_dtype == KEEL_NO_DTYPE || !policy || c->op->form != ATEN_FORM_PLAIN) return;
+    keel_dtype dtype = policy == ATEN_AUTOCAST_LOWER ? region_dtype : KEEL_FLOAT32;
+    aten_value *args = ir_alloc(c->b, c->op->parameter_count, sizeof *args);
+    if (!args) return;
+    for (size_t i = 0; i < c->op->parameter_count; i++) {
+        args[i] = cast_if_eligible(c, c->args[i], dtype);
+        aten_value *items = args[i].kind == ATEN_LIST ? ir_alloc(c->b, args[i].count, sizeof *items) : NULL;
+        if (!items) continue;
+        for (uint32_t item = 0; item < args[i].count; item++)
+            items[item] = cast_if_eligible(c, args[i].items[item], dtype);
+        args[i].items = items;
+    }
+    c->args = args;
+}
+
+/* ---- Derived forms ---- */
+
+/* Makes argument `arg` hold the call's one result, and returns that argument instead. */
+static void deliver_to(aten_call *c, int arg) {
+    call_result *result = c->results->items;
+    if (c->results->count != 1 || result->value.kind != ATEN_TENSOR || !aten_is_tensor(c, arg)) {
+        aten_unsupported(c, "this form needs an operator that gives one tensor");
+        return;
+    }
+    aten_tensor *target = c->args[arg].tensor;
+    const aten_tensor *given = result->value.tensor;
+    bool is_same_shape = shape_equal(&target->layout.shape, &given->layout.shape);
+    if (c->op->form == ATEN_FORM_IN_PLACE && given->storage == target->storage) {
+        *target = *given;
+    } else if (c->op->form == ATEN_FORM_IN_PLACE || is_same_shape) {
+        aten_write(c, arg, storage_read(c->b, given));
+    } else if (shape_count(&target->layout.shape) == 0) {
+        ir_value value = ir_cast(c->b, storage_read(c->b, given), target->dtype);
+        const aten_tensor *resized = storage_make_tensor(c->b, value, order_row_major());
+        if (resized) *target = *resized;
+    } else {
+        aten_unsupported(c, "'out' would have to be resized to %s", shape_format(&given->layout.shape).text);
+    }
+    *result = (call_result){.value = c->args[arg]};
+}
+
+static void copy_views(aten_call *c) {
+    for (size_t i = 0; i < c->results->count; i++) {
+        call_result *result = &c->results->items[i];
+        if (result->value.kind != ATEN_TENSOR) continue;
+        result->value.tensor = storage_make_tensor(c->b, storage_read(c->b, result->value.tensor), order_row_major());
+        result->is_new = true;
+    }
+}
+
+static void finish_form(aten_call *c) {
+    switch (c->op->form) {
+    case ATEN_FORM_IN_PLACE: deliver_to(c, 0); break;
+    case ATEN_FORM_OUT: deliver_to(c, (int)c->op->parameter_count - 1); break;
+    case ATEN_FORM_COPY: copy_views(c); break;
+    case ATEN_FORM_PLAIN: break;
+    }
+}
+
+/* ---- Calls ---- */
+
+static void describe_operands(const aten_operator *op, const aten_value *args, keel_error *err) {
+    const char *separator = " (";
+    for (size_t i = 0; i < op->parameter_count; i++) {
+        if (args[i].kind != ATEN_TENSOR) continue;
+        const aten_tensor *tensor = args[i].tensor;
+        error_append(err, "%s%s is %s%s", separator, op->parameters[i].name, keel_dtype_name(tensor->dtype),
+                     shape_format(&tensor->layout.shape).text);
+        separator = ", ";
+    }
+    if (separator[0] == ',') error_append(err, ")");
+}
+
+keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value *args, keel_dtype autocast,
+                          call_results *results) {
+    ir_builder *b = &r->builder;
+    aten_call call = {.b = b, .args = args, .variant = op->row->variant, .op = op, .recorder = r, .results = results};
+    results->count = 0;
+    r->answers_used = 0;
+
+    check_arguments(&call);
+    if (!ir_failed(b)) apply_autocast(&call, autocast);
+    if (!ir_failed(b)) op->row->lower(&call);
+    if (!ir_failed(b)) finish_form(&call);
+
+    if (r->demand) {
+        /* The error that stopped the lowering was only that. */
+        b->status = KEEL_OK;
+        results->count = 0;
+        return KEEL_OK;
+    }
+    r->answer_count = 0;
+    if (ir_failed(b) && b->status != KEEL_ERROR_MEMORY) describe_operands(op, args, b->err);
+    return b->status;
+}
+
+bool recorder_demand(recorder *r, ir_value x, scalar *out) {
+    if (!x || ir_count(x) != 1) ir_fail(&r->builder, KEEL_ERROR_INPUT, "expected a tensor of one element");
+    if (ir_failed(&r->builder)) return false;
+    if (ir_as_scalar(x, out)) return true;
+    if (r->answers_used < r->answer_count) {
+        *out = r->answers[r->answers_used++];
+        return true;
+    }
+    r->demand = x;
+    return false;
+}
+
+void recorder_reorder(aten_tensor *tensor, axis_order order) {
+    tensor->storage->order = order;
+    *tensor = storage_whole(tensor->storage);
+}

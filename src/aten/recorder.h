@@ -1,0 +1,48 @@
+/* Turns ATen calls into IR, one at a time, with PyTorch's views and writes. One thread at a time.
+ * Tensors live in the builder's graph. After a failure the graph and its tensors are good only to be freed. */
+#ifndef KEEL_ATEN_RECORDER_H
+#define KEEL_ATEN_RECORDER_H
+
+#include "aten/call.h"
+#include "aten/storage.h"
+
+typedef struct recorder {
+    ir_builder builder;
+
+    /* The values that the next call has demanded so far, in order. A call that completes drops them. */
+    const scalar *answers;
+    size_t answer_count, answers_used;
+
+    /* Set when a call stops for a value that is not known. It has then changed nothing, and has no results. */
+    ir_value demand;
+
+    /* Gives the int64 [2] key of random draws. Asked for at most once. */
+    ir_value (*make_random_key)(void *context);
+    void *context;
+    ir_value random_key;
+    int64_t random_streams;
+} recorder;
+
+typedef struct call_result {
+    aten_value value;
+    bool is_new; /* a tensor that has a new storage to itself */
+} call_result;
+
+/* Zero is empty. The items are in the graph's memory, and are reused by the next call that is given this struct. */
+typedef struct call_results {
+    call_result *items;
+    size_t count, capacity;
+} call_results;
+
+/* Records one call, with an argument for each of the operator's parameters. `autocast` is the dtype of the enclosing
+ * autocast region, or KEEL_NO_DTYPE. The message of a failure gives the operands' shapes, but not the operator. */
+KEEL_MUST_CHECK keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value *args,
+                                          keel_dtype autocast, call_results *results);
+
+/* Gets the value of x, which has one element, from a literal or the next answer. Otherwise sets `demand`. */
+KEEL_MUST_CHECK bool recorder_demand(recorder *r, ir_value x, scalar *out);
+
+/* Lays out a result that `is_new` in another order. */
+void recorder_reorder(aten_tensor *tensor, axis_order order);
+
+#endif

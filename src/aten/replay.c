@@ -1,0 +1,120 @@
+/* Runs a program's instructions. */
+#include "aten/replay_state.h"
+
+static aten_value resolve_item(replay_state *state, aten_value value) {
+    return value.kind == ATEN_SLOT ? replay_slot(state, value.i) : value;
+}
+
+static bool names_a_slot(const aten_value *list) {
+    for (uint32_t i = 0; i < list->count; i++) {
+        if (list->items[i].kind == ATEN_SLOT) return true;
+    }
+    return false;
+}
+
+/* The arguments with each slot replaced by its value. NULL after a failure. */
+static const aten_value *resolve_arguments(replay_state *state, const program_instruction *instruction) {
+    ir_builder *b = &state->recorder.builder;
+    aten_value *args = ir_alloc(b, instruction->arg_count, sizeof *args);
+    for (size_t i = 0; args && i < instruction->arg_count; i++) {
+        args[i] = resolve_item(state, instruction->args[i]);
+        if (args[i].kind != ATEN_LIST || !names_a_slot(&args[i])) continue;
+        aten_value *items = ir_alloc(b, args[i].count, sizeof *items);
+        for (uint32_t item = 0; items && item < args[i].count; item++) {
+            items[item] = resolve_item(state, args[i].items[item]);
+        }
+        args[i].items = items;
+    }
+    return ir_failed(b) ? NULL : args;
+}
+
+/* The file says what PyTorch gave for each node. Its strides decide later views, and a dtype or rank that differs means
+ * that Keel's answer would too. Later results are exempt, since PyTorch's own devices disagree about them. */
+static void reconcile(ir_builder *b, const program_slot *recorded, call_result *result, bool is_first) {
+    if (result->value.kind != ATEN_TENSOR || recorded->dtype == KEEL_NO_DTYPE) return;
+    aten_tensor *tensor = result->value.tensor;
+    int rank = tensor->layout.shape.rank;
+    if (result->is_new && rank == recorded->rank) recorder_reorder(tensor, recorded->order);
+    if (!is_first || (tensor->dtype == recorded->dtype && rank == recorded->rank)) return;
+    ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the file records a result of %s with %d dimensions, but Keel would give %s%s",
+            keel_dtype_name(recorded->dtype), recorded->rank, keel_dtype_name(tensor->dtype),
+            shape_format(&tensor->layout.shape).text);
+}
+
+static void run_call(replay_state *state, const program_instruction *call, const aten_value *args,
+                     call_results *results) {
+    ir_builder *b = &state->recorder.builder;
+    if (recorder_call(&state->recorder, call->op, args, call->autocast, results) != KEEL_OK) return;
+    if (state->recorder.demand) return;
+    for (size_t i = 0; i < call->result_count; i++) {
+        int32_t slot = call->results[i];
+        if (slot == PROGRAM_NO_SLOT) continue;
+        if (i >= results->count) {
+            ir_fail(b, KEEL_ERROR_INPUT, "expected %zu results, but got %zu", call->result_count, results->count);
+            return;
+        }
+        reconcile(b, &state->program->slots[slot], &results->items[i], i == 0);
+        state->slots[slot] = results->items[i].value;
+    }
+    if (call->result_count > 1 && results->count > call->result_count) {
+        ir_fail(b, KEEL_ERROR_INPUT, "expected %zu results, but got %zu", call->result_count, results->count);
+    }
+    state->position++;
+}
+
+static void run_move(replay_state *state, const program_instruction *move, const aten_value *args) {
+    for (size_t i = 0; i < min_size(move->arg_count, move->result_count); i++) {
+        if (move->results[i] != PROGRAM_NO_SLOT) state->slots[move->results[i]] = args[i];
+    }
+    state->position++;
+}
+
+static void run_branch(replay_state *state, const program_instruction *branch, const aten_value *condition) {
+    recorder *r = &state->recorder;
+    scalar is_true = {.i = condition->i};
+    if (condition->kind == ATEN_TENSOR) {
+        ir_value value = ir_cast(&r->builder, storage_read(&r->builder, condition->tensor), KEEL_BOOL);
+        r->answers_used = 0;
+        if (!recorder_demand(r, value, &is_true)) return;
+        r->answer_count = 0;
+    } else if (condition->kind != ATEN_BOOL && condition->kind != ATEN_INT) {
+        ir_fail(&r->builder, KEEL_ERROR_FORMAT, "a condition is neither a tensor nor a bool");
+    }
+    state->position = is_true.i ? state->position + 1 : branch->target;
+}
+
+static void run_instruction(replay_state *state, const program_instruction *instruction, call_results *results) {
+    const aten_value *args = resolve_arguments(state, instruction);
+    if (!args) return;
+    switch (instruction->opcode) {
+    case PROGRAM_CALL: run_call(state, instruction, args, results); break;
+    case PROGRAM_MOVE: run_move(state, instruction, args); break;
+    case PROGRAM_JUMP: state->position = instruction->target; break;
+    case PROGRAM_JUMP_IF_FALSE: run_branch(state, instruction, &args[0]); break;
+    }
+}
+
+static keel_status run_stage(replay_state *state) {
+    const program *p = state->program;
+    ir_builder *b = &state->recorder.builder;
+    call_results results = {0};
+    int back_jumps = 0;
+    while (!ir_failed(b) && !state->recorder.demand && state->position < p->instruction_count) {
+        const program_instruction *instruction = &p->instructions[state->position];
+        if (program_jumps_back(instruction, state->position) && ++back_jumps > 1) break;
+        b->origin = instruction->origin.operator_name ? &instruction->origin : NULL;
+        run_instruction(state, instruction, &results);
+        if (ir_failed(b)) return ir_blame(b->origin, b->err);
+    }
+    b->origin = NULL;
+    return b->status;
+}
+
+keel_status replay(const program *p, const replay_entry *entry, ir_graph *graph, region *memory, replay_stage *stage,
+                   keel_error *err) {
+    replay_state state = {.program = p, .recorder = {.builder = ir_builder_make(graph, err)}};
+    replay_begin(&state, entry);
+    KEEL_TRY(run_stage(&state));
+    replay_end(&state, memory, stage);
+    return state.recorder.builder.status;
+}

@@ -1,0 +1,90 @@
+/* Replays a program into the recorder, one stage at a time. A stage runs from the start, or from where the last one
+ * stopped, until the program ends, needs a value that only running can give, or comes round a loop a second time.
+ * A replay changes nothing in its program. */
+#ifndef KEEL_ATEN_REPLAY_H
+#define KEEL_ATEN_REPLAY_H
+
+#include "aten/program.h"
+
+typedef enum replay_source_kind {
+    REPLAY_INPUT,      /* the program's input */
+    REPLAY_WEIGHT,     /* the program's storage: the runner's copy of it, if it is state */
+    REPLAY_CARRIED,    /* the storage with this index in the frame that the stage began from */
+    REPLAY_OUTPUT,     /* an output of the stage */
+    REPLAY_RANDOM_KEY, /* two int64 that differ for each run of a stage */
+} replay_source_kind;
+
+/* Where some bytes are when a stage runs. */
+typedef struct replay_source {
+    replay_source_kind kind;
+    size_t index;
+} replay_source;
+
+typedef struct replay_input {
+    replay_source source;
+    bool is_written;
+} replay_input;
+
+typedef struct frame_storage {
+    replay_source source; /* in terms of the stage that made the frame */
+    keel_dtype dtype;
+    tensor_shape shape;
+    axis_order order;
+    bool is_protected;
+} frame_storage;
+
+typedef struct frame_slot {
+    int32_t slot;
+    aten_value value;   /* a number, None, or ATEN_TENSOR with `i` as an index into the frame's storages */
+    aten_tensor tensor; /* without its storage */
+} frame_slot;
+
+/* All that a replay needs to go on from a point in the program. Two frames with one key give the same stage, so the
+ * body of a loop is planned once for each set of shapes. */
+typedef struct frame {
+    hash128 key;
+    size_t position;
+    const frame_storage *storages;
+    size_t storage_count;
+    const frame_slot *slots;
+    size_t slot_count;
+    const scalar *answers; /* that the instruction at `position` has had so far */
+    size_t answer_count;
+    keel_dtype demand; /* of the stage's last output, which is its next answer; KEEL_NO_DTYPE if it needs none */
+} frame;
+
+typedef struct replay_output {
+    keel_dtype dtype;
+    tensor_shape shape;
+} replay_output;
+
+/* What goes with a stage's graph. */
+typedef struct replay_stage {
+    const replay_input *inputs; /* one for each of the graph's */
+    size_t input_count;
+    const replay_output *outputs; /* the program's own, if there is no next frame */
+    size_t output_count;
+    const frame *next; /* NULL at the end of the program */
+} replay_stage;
+
+/* Where a stage begins: at the start, with inputs that meet the program's conditions, or else at a frame. */
+typedef struct replay_entry {
+    const keel_tensor *inputs; /* only the data of numbers is read */
+    const frame *frame;
+    scalar answer; /* to the frame's demand */
+} replay_entry;
+
+static inline tensor_shape tensor_shape_of(const keel_tensor *tensor) {
+    tensor_shape shape = {.rank = tensor->rank};
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = tensor->shape[axis];
+    return shape;
+}
+
+/* Stands for the stage that begins there. It is cheap, and allocates nothing. */
+hash128 replay_key(const program *p, const replay_entry *entry);
+
+/* Records a stage into an empty graph, and builds `stage` in `memory`. Errors name the node. */
+KEEL_MUST_CHECK keel_status replay(const program *p, const replay_entry *entry, ir_graph *graph, region *memory,
+                                   replay_stage *stage, keel_error *err);
+
+#endif

@@ -1,0 +1,300 @@
+/* How tensors enter and leave a stage. */
+#include <string.h>
+
+#include "aten/replay_state.h"
+
+/* ---- Beginning ---- */
+
+/* A new storage that holds what `source` does. NULL after a failure. */
+static aten_tensor *add_home(replay_state *state, replay_source source, ir_value value, axis_order order) {
+    ir_builder *b = &state->recorder.builder;
+    aten_tensor *tensor = storage_make_tensor(b, value, order);
+    if (!tensor) return NULL;
+    replay_home *homes =
+        region_grow(&b->graph->memory, state->homes, state->home_count, &state->home_capacity, sizeof *homes);
+    if (!homes) {
+        b->status = error_no_memory(b->err, "the graph");
+        return NULL;
+    }
+    int input = value->op == IR_INPUT ? (int)*value->attrs.index : IR_NO_INPUT;
+    state->homes = homes;
+    homes[state->home_count++] = (replay_home){source, *tensor, input};
+    tensor->storage->home = (int)state->home_count;
+    return tensor;
+}
+
+static ir_value next_input(replay_state *state, keel_dtype dtype, tensor_shape shape) {
+    ir_builder *b = &state->recorder.builder;
+    return ir_input(b, b->graph->input_count, dtype, shape);
+}
+
+static ir_value make_random_key(void *context) {
+    ir_value key = next_input(context, KEEL_INT64, SHAPE(2));
+    add_home(context, (replay_source){REPLAY_RANDOM_KEY, 0}, key, order_row_major());
+    return key;
+}
+
+static aten_storage *weight_storage(replay_state *state, size_t index) {
+    if (state->weights[index]) return state->weights[index];
+    program_storage *stored = &state->program->storages[index];
+    tensor_shape shape = SHAPE((int64_t)(stored->constant.bytes / keel_dtype_size(stored->dtype)));
+    ir_value value = stored->is_state
+                         ? next_input(state, stored->dtype, shape)
+                         : ir_constant_value(&state->recorder.builder, &stored->constant, stored->dtype, shape);
+    aten_tensor *tensor = add_home(state, (replay_source){REPLAY_WEIGHT, index}, value, order_row_major());
+    return state->weights[index] = tensor ? tensor->storage : NULL;
+}
+
+static void set_tensor(replay_state *state, int32_t slot, aten_tensor view, aten_storage *storage) {
+    view.storage = storage;
+    aten_tensor *tensor = storage_make_view(&state->recorder.builder, &view);
+    if (tensor) state->slots[slot] = (aten_value){.kind = ATEN_TENSOR, .tensor = tensor};
+}
+
+aten_value replay_slot(replay_state *state, int64_t slot) {
+    const program_weight *weight = state->program->weight_of_slot[slot];
+    if (weight && state->slots[slot].kind == ATEN_NONE) {
+        aten_tensor view = {.dtype = weight->dtype, .layout = weight->layout, .offset = weight->offset};
+        set_tensor(state, weight->slot, view, weight_storage(state, weight->storage));
+    }
+    return state->slots[slot];
+}
+
+static aten_value number_of(const keel_tensor *input) {
+    scalar value = scalar_load(input->data, input->dtype);
+    if (dtype_is_float(input->dtype)) return (aten_value){.kind = ATEN_FLOAT, .f = value.f};
+    return (aten_value){.kind = input->dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = value.i};
+}
+
+static void begin_program(replay_state *state, const keel_tensor *inputs) {
+    const program *p = state->program;
+    for (size_t i = 0; i < p->input_count; i++) {
+        int32_t slot = p->inputs[i].slot;
+        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER) {
+            state->slots[slot] = number_of(&inputs[i]);
+            continue;
+        }
+        /* The graph was traced for the example's strides, and its views may count on them. */
+        axis_order order = p->slots[slot].rank == inputs[i].rank ? p->slots[slot].order : order_row_major();
+        ir_value value = next_input(state, inputs[i].dtype, tensor_shape_of(&inputs[i]));
+        aten_tensor *tensor = add_home(state, (replay_source){REPLAY_INPUT, i}, value, order);
+        if (tensor) state->slots[slot] = (aten_value){.kind = ATEN_TENSOR, .tensor = tensor};
+    }
+}
+
+/* What a stage that begins at a frame calls one of its storages. */
+static replay_source source_on_entry(const frame *f, size_t index) {
+    replay_source source = f->storages[index].source;
+    return source.kind == REPLAY_INPUT || source.kind == REPLAY_WEIGHT ? source
+                                                                       : (replay_source){REPLAY_CARRIED, index};
+}
+
+static aten_storage *restore_storage(replay_state *state, const frame *f, size_t index) {
+    const frame_storage *saved = &f->storages[index];
+    replay_source source = source_on_entry(f, index);
+    aten_storage *storage;
+    if (source.kind == REPLAY_WEIGHT) {
+        storage = weight_storage(state, source.index);
+    } else {
+        aten_tensor *tensor = add_home(state, source, next_input(state, saved->dtype, saved->shape), saved->order);
+        storage = tensor ? tensor->storage : NULL;
+    }
+    if (storage) storage->is_protected = saved->is_protected;
+    return storage;
+}
+
+static void begin_at_frame(replay_state *state, const frame *f, scalar answer) {
+    recorder *r = &state->recorder;
+    aten_storage **storages = ir_alloc(&r->builder, f->storage_count, sizeof(aten_storage *));
+    scalar *answers = ir_alloc(&r->builder, f->answer_count + 1, sizeof *answers);
+    if (!storages || !answers) return;
+    for (size_t i = 0; i < f->storage_count; i++) storages[i] = restore_storage(state, f, i);
+    for (size_t i = 0; i < f->slot_count; i++) {
+        const frame_slot *saved = &f->slots[i];
+        if (saved->value.kind == ATEN_TENSOR) {
+            set_tensor(state, saved->slot, saved->tensor, storages[saved->value.i]);
+        } else {
+            state->slots[saved->slot] = saved->value;
+        }
+    }
+    memcpy(answers, f->answers, f->answer_count * sizeof *answers);
+    answers[f->answer_count] = answer;
+    r->answers = answers;
+    r->answer_count = f->answer_count + (f->demand != KEEL_NO_DTYPE);
+    state->position = f->position;
+}
+
+void replay_begin(replay_state *state, const replay_entry *entry) {
+    ir_builder *b = &state->recorder.builder;
+    state->recorder.make_random_key = make_random_key;
+    state->recorder.context = state;
+    state->slots = ir_alloc(b, state->program->slot_count, sizeof *state->slots);
+    state->weights = ir_alloc(b, state->program->storage_count, sizeof(aten_storage *));
+    if (ir_failed(b)) return;
+    if (entry->frame) {
+        begin_at_frame(state, entry->frame, entry->answer);
+    } else {
+        begin_program(state, entry->inputs);
+    }
+}
+
+/* ---- Keys ---- */
+
+static hash128 hash_shape(hash128 hash, keel_dtype dtype, int rank, const int64_t *dims) {
+    hash = hash_word(hash, (uint64_t)dtype << 32 | (uint64_t)rank);
+    for (int axis = 0; axis < rank; axis++) hash = hash_word(hash, (uint64_t)dims[axis]);
+    return hash;
+}
+
+static hash128 hash_frame(const frame *f) {
+    hash128 hash = hash_word(hash_word((hash128){0}, f->position), f->storage_count << 32 | f->slot_count);
+    for (size_t i = 0; i < f->storage_count; i++) {
+        const frame_storage *storage = &f->storages[i];
+        replay_source source = source_on_entry(f, i);
+        hash = hash_word(hash, source.index << 8 | (uint64_t)source.kind << 1 | storage->is_protected);
+        hash = hash_shape(hash, storage->dtype, storage->shape.rank, storage->shape.dims);
+        hash = hash_bytes(hash, storage->order.axes, (size_t)storage->shape.rank);
+    }
+    for (size_t i = 0; i < f->slot_count; i++) {
+        const frame_slot *saved = &f->slots[i];
+        const tensor_layout *layout = &saved->tensor.layout;
+        hash = hash_word(hash, (uint64_t)saved->slot << 32 | (uint64_t)saved->value.count << 8 | saved->value.kind);
+        hash = hash_word(hash_word(hash, (uint64_t)saved->value.i), (uint64_t)saved->tensor.offset);
+        hash = hash_shape(hash, saved->tensor.dtype, layout->shape.rank, layout->shape.dims);
+        hash = hash_shape(hash, saved->tensor.dtype, layout->shape.rank, layout->strides);
+    }
+    return hash_bytes(hash, f->answers, f->answer_count * sizeof *f->answers);
+}
+
+hash128 replay_key(const program *p, const replay_entry *entry) {
+    if (entry->frame) return hash_word(entry->frame->key, (uint64_t)entry->answer.i);
+    hash128 hash = hash_word((hash128){0}, UINT64_MAX);
+    for (size_t i = 0; i < p->input_count; i++) {
+        const keel_tensor *input = &entry->inputs[i];
+        hash = hash_shape(hash, input->dtype, input->rank, input->shape);
+        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER && input->rank == 0) {
+            hash = hash_word(hash, (uint64_t)scalar_load(input->data, input->dtype).i);
+        }
+    }
+    return hash;
+}
+
+/* ---- Ending ---- */
+
+static void *keep(ir_builder *b, region *memory, size_t count, size_t item_size) {
+    void *items = region_alloc(memory, count, item_size);
+    if (!items && !ir_failed(b)) b->status = error_no_memory(b->err, "a plan");
+    return items;
+}
+
+static void return_outputs(replay_state *state) {
+    ir_builder *b = &state->recorder.builder;
+    for (size_t i = 0; i < state->program->output_count; i++) {
+        const program_output *output = &state->program->outputs[i];
+        aten_value value = output->value.kind == ATEN_SLOT ? replay_slot(state, output->value.i) : output->value;
+        ir_value result;
+        switch (value.kind) {
+        case ATEN_TENSOR: result = storage_read(b, value.tensor); break;
+        case ATEN_FLOAT: result = ir_float(b, output->port.dtype, value.f); break;
+        case ATEN_BOOL:
+        case ATEN_INT: result = ir_int(b, output->port.dtype, value.i); break;
+        default: result = ir_fail(b, KEEL_ERROR_UNSUPPORTED, "Keel does not compute output '%s'", output->port.name);
+        }
+        ir_add_result(b, result, IR_NO_INPUT);
+    }
+}
+
+/* Inputs and state are written back at the end of each stage, so a frame can name them. Anything else that is new or
+ * has changed becomes an output. */
+static frame_storage save_storage(replay_state *state, const aten_storage *storage) {
+    ir_builder *b = &state->recorder.builder;
+    const replay_home *home = storage->home > 0 ? &state->homes[storage->home - 1] : NULL;
+    if (home && (home->source.kind != REPLAY_CARRIED || !storage->is_written)) {
+        const tensor_layout *layout = &home->whole.layout;
+        return (frame_storage){home->source, home->whole.dtype, layout->shape, layout_order(layout),
+                               storage->is_protected};
+    }
+    replay_source output = {REPLAY_OUTPUT, b->graph->result_count};
+    ir_add_result(b, storage->value, IR_NO_INPUT);
+    return (frame_storage){output, storage->value->dtype, storage->value->shape, storage->order, storage->is_protected};
+}
+
+static bool is_live(const replay_state *state, size_t slot) {
+    const struct program_lifetime *lifetime = &state->program->lifetimes[slot];
+    return state->slots[slot].kind != ATEN_NONE && !state->program->weight_of_slot[slot] &&
+           lifetime->begin <= state->position && state->position <= lifetime->end;
+}
+
+static const frame *save_frame(replay_state *state, region *memory) {
+    const recorder *r = &state->recorder;
+    ir_builder *b = &state->recorder.builder;
+    size_t live = 0;
+    for (size_t slot = 0; slot < state->program->slot_count; slot++) live += is_live(state, slot);
+    frame *f = keep(b, memory, 1, sizeof *f);
+    frame_slot *slots = keep(b, memory, live, sizeof *slots);
+    frame_storage *storages = keep(b, memory, live, sizeof *storages);
+    scalar *answers = keep(b, memory, r->answer_count, sizeof *answers);
+    if (!f || !slots || !storages || !answers) return NULL;
+
+    *f = (frame){.position = state->position, .storages = storages, .slots = slots, .answers = answers};
+    for (; f->answer_count < r->answer_count; f->answer_count++) answers[f->answer_count] = r->answers[f->answer_count];
+    for (size_t slot = 0; slot < state->program->slot_count; slot++) {
+        if (!is_live(state, slot)) continue;
+        frame_slot *saved = &slots[f->slot_count++];
+        *saved = (frame_slot){.slot = (int32_t)slot, .value = state->slots[slot]};
+        if (saved->value.kind != ATEN_TENSOR) continue;
+        saved->tensor = *saved->value.tensor;
+        aten_storage *storage = saved->tensor.storage;
+        if (storage->mark == 0) {
+            storages[f->storage_count++] = save_storage(state, storage);
+            storage->mark = (int)f->storage_count;
+        }
+        saved->tensor.storage = NULL;
+        saved->value.i = storage->mark - 1;
+    }
+    if (r->demand) {
+        f->demand = r->demand->dtype;
+        ir_add_result(b, r->demand, IR_NO_INPUT);
+    }
+    f->key = hash_frame(f);
+    return f;
+}
+
+static void describe_outputs(ir_builder *b, region *memory, replay_stage *stage) {
+    const ir_graph *graph = b->graph;
+    replay_output *outputs = keep(b, memory, graph->result_count, sizeof *outputs);
+    for (size_t i = 0; outputs && i < graph->result_count; i++) {
+        outputs[i] = (replay_output){graph->results[i].value->dtype, graph->results[i].value->shape};
+    }
+    stage->outputs = outputs;
+    stage->output_count = graph->result_count;
+}
+
+static void write_back(replay_state *state, region *memory, replay_stage *stage) {
+    ir_builder *b = &state->recorder.builder;
+    replay_input *inputs = keep(b, memory, (size_t)b->graph->input_count, sizeof *inputs);
+    for (size_t i = 0; inputs && i < state->home_count; i++) {
+        const replay_home *home = &state->homes[i];
+        bool is_written = home->whole.storage->is_written && home->source.kind != REPLAY_CARRIED;
+        if (home->input != IR_NO_INPUT) {
+            inputs[home->input] = (replay_input){home->source, is_written};
+            if (is_written) ir_add_result(b, storage_read(b, &home->whole), home->input);
+        } else if (is_written) {
+            ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the model writes to '%s' in a way that Keel cannot follow at load",
+                    state->program->storages[home->source.index].name);
+        }
+    }
+    stage->inputs = inputs;
+    stage->input_count = (size_t)b->graph->input_count;
+}
+
+void replay_end(replay_state *state, region *memory, replay_stage *stage) {
+    stage->next = NULL;
+    if (state->position < state->program->instruction_count) {
+        stage->next = save_frame(state, memory);
+    } else {
+        return_outputs(state);
+    }
+    describe_outputs(&state->recorder.builder, memory, stage);
+    write_back(state, memory, stage);
+}

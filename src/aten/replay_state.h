@@ -1,0 +1,35 @@
+/* What the two halves of a replay share: replay.c runs instructions, and replay_boundary.c begins and ends stages.
+ * All of it is in the graph's memory, and errors are the builder's. */
+#ifndef KEEL_ATEN_REPLAY_STATE_H
+#define KEEL_ATEN_REPLAY_STATE_H
+
+#include "aten/recorder.h"
+#include "aten/replay.h"
+
+/* A storage whose first contents exist outside the stage. Its `home` is 1 + the index of this. */
+typedef struct replay_home {
+    replay_source source;
+    aten_tensor whole; /* shows the storage as the source holds it */
+    int input;         /* of the graph, or IR_NO_INPUT for a constant */
+} replay_home;
+
+typedef struct replay_state {
+    const program *program;
+    recorder recorder;
+    size_t position;
+    aten_value *slots;      /* ATEN_NONE until set */
+    aten_storage **weights; /* for each of the program's storages; NULL until it is read */
+    replay_home *homes;
+    size_t home_count, home_capacity;
+} replay_state;
+
+/* Fills in the slots and the position. */
+void replay_begin(replay_state *state, const replay_entry *entry);
+
+/* What a slot holds. A weight is brought in when it is first read. */
+aten_value replay_slot(replay_state *state, int64_t slot);
+
+/* Adds the graph's results, and describes the stage in `memory`. */
+void replay_end(replay_state *state, region *memory, replay_stage *stage);
+
+#endif

@@ -1,0 +1,133 @@
+#include "aten/schema.h"
+
+#include <string.h>
+
+#include "base/number.h"
+
+typedef struct parser {
+    const char *at;
+    region *memory;
+    bool out_of_memory;
+} parser;
+
+static const struct {
+    const char *name;
+    aten_type type;
+} types[] = {
+    {"Tensor", ATEN_TYPE_TENSOR}, {"ScalarType", ATEN_TYPE_DTYPE}, /* before its prefix, "Scalar" */
+    {"Scalar", ATEN_TYPE_TENSOR}, {"SymInt", ATEN_TYPE_INT},          {"SymBool", ATEN_TYPE_BOOL},
+    {"int", ATEN_TYPE_INT},       {"Layout", ATEN_TYPE_INT},          {"MemoryFormat", ATEN_TYPE_INT},
+    {"float", ATEN_TYPE_FLOAT},   {"bool", ATEN_TYPE_BOOL},           {"str", ATEN_TYPE_STRING},
+    {"Device", ATEN_TYPE_STRING}, {"Generator", ATEN_TYPE_GENERATOR},
+};
+
+static const struct {
+    const char *name;
+    aten_value value;
+} named_defaults[] = {
+    {"None", {.kind = ATEN_NONE}},
+    {"True", {.kind = ATEN_BOOL, .i = 1}},
+    {"False", {.kind = ATEN_BOOL, .i = 0}},
+    {"long", {.kind = ATEN_DTYPE, .i = KEEL_INT64}},
+};
+
+static bool accept(parser *p, const char *word) {
+    size_t length = strlen(word);
+    if (strncmp(p->at, word, length) != 0) return false;
+    p->at += length;
+    return true;
+}
+
+static void *allocated(parser *p, void *memory) {
+    p->out_of_memory |= !memory;
+    return memory;
+}
+
+static const char *take_until(parser *p, const char *stops) {
+    size_t length = strcspn(p->at, stops);
+    p->at += length;
+    return allocated(p, region_string(p->memory, p->at - length, length));
+}
+
+static size_t count_items(const char *list, size_t length) {
+    size_t count = 1;
+    for (size_t i = 0; i < length; i++) count += list[i] == ',';
+    return count;
+}
+
+static bool parse_number(parser *p, aten_value *out) {
+    double value;
+    size_t length = number_parse(p->at, strlen(p->at), &value);
+    if (length == 0) return false;
+    if (strcspn(p->at, ".e") < length) {
+        *out = (aten_value){.kind = ATEN_FLOAT, .f = value};
+    } else {
+        *out = (aten_value){.kind = ATEN_INT, .i = value >= 0x1p63 ? INT64_MAX : (int64_t)value};
+    }
+    p->at += length;
+    return true;
+}
+
+static bool parse_list(parser *p, aten_value *out) {
+    aten_value *items = allocated(p, REGION_NEW(p->memory, aten_value, count_items(p->at, strcspn(p->at, "]"))));
+    if (!items) return false;
+    *out = (aten_value){.kind = ATEN_LIST, .items = items};
+    while (!accept(p, "]")) {
+        if (!parse_number(p, &items[out->count++])) return false;
+        if (!accept(p, ", ")) accept(p, ",");
+    }
+    return true;
+}
+
+static bool parse_default(parser *p, aten_value *out) {
+    for (size_t i = 0; i < COUNT_OF(named_defaults); i++) {
+        if (!accept(p, named_defaults[i].name)) continue;
+        *out = named_defaults[i].value;
+        return true;
+    }
+    if (accept(p, "[")) return parse_list(p, out);
+    if (!accept(p, "'")) return parse_number(p, out);
+    *out = (aten_value){.kind = ATEN_STRING, .string = take_until(p, "'")};
+    return out->string && accept(p, "'");
+}
+
+static bool parse_type(parser *p, aten_parameter *out) {
+    size_t type = 0;
+    while (type < COUNT_OF(types) && !accept(p, types[type].name)) type++;
+    if (type == COUNT_OF(types)) return false;
+    out->type = types[type].type;
+    if (accept(p, "(")) {
+        p->at += strcspn(p->at, ")");
+        out->is_written = p->at[-1] == '!';
+        if (!accept(p, ")")) return false;
+    }
+    out->is_optional = accept(p, "?");
+    if (!accept(p, "[")) return true;
+    out->is_list = true;
+    out->has_optional_items = out->is_optional;
+    if (*p->at >= '1' && *p->at <= '9') out->repeat = *p->at++ - '0';
+    if (!accept(p, "]")) return false;
+    out->is_optional = accept(p, "?");
+    return true;
+}
+
+static bool parse_parameter(parser *p, aten_parameter *out) {
+    accept(p, "*, ");
+    if (!parse_type(p, out) || !accept(p, " ")) return false;
+    out->name = take_until(p, "=,");
+    out->has_default = accept(p, "=");
+    if (!out->name || (out->has_default && !parse_default(p, &out->default_value))) return false;
+    return *p->at == '\0' || accept(p, ", ");
+}
+
+keel_status schema_parse(const char *schema, region *memory, aten_parameter **parameters, size_t *count,
+                         keel_error *err) {
+    parser p = {.at = schema, .memory = memory};
+    *parameters = allocated(&p, REGION_NEW(memory, aten_parameter, count_items(schema, strlen(schema)) + 1));
+    *count = 0;
+    bool is_valid = *parameters != NULL;
+    while (is_valid && *p.at) is_valid = parse_parameter(&p, &(*parameters)[(*count)++]);
+    if (p.out_of_memory) return error_no_memory(err, "an operator's schema");
+    if (is_valid) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_INTERNAL, "the schema \"%s\" does not parse at \"%s\"", schema, p.at);
+}

@@ -1,0 +1,128 @@
+#include "aten/storage.h"
+
+#include <inttypes.h>
+
+#include "aten/view_path.h"
+
+aten_tensor storage_whole(aten_storage *storage) {
+    return (aten_tensor){storage, storage->value->dtype, layout_dense(&storage->value->shape, &storage->order), 0};
+}
+
+aten_tensor *storage_make_tensor(ir_builder *b, ir_value value, axis_order order) {
+    if (!value) ir_fail(b, KEEL_ERROR_INPUT, "expected a tensor, but got None");
+    aten_storage *storage = ir_alloc(b, 1, sizeof *storage);
+    aten_tensor *tensor = ir_alloc(b, 1, sizeof *tensor);
+    if (ir_failed(b)) return NULL;
+    *storage = (aten_storage){.value = value, .order = order};
+    *tensor = storage_whole(storage);
+    return tensor;
+}
+
+/* The storage's size, in elements of the view's dtype. */
+static int64_t capacity(const aten_tensor *view) {
+    return (int64_t)(ir_bytes(view->storage->value) / keel_dtype_size(view->dtype));
+}
+
+bool storage_check_view(ir_builder *b, const aten_tensor *view) {
+    const tensor_layout *layout = &view->layout;
+    if (ir_failed(b)) return false;
+    if (!shape_is_valid(&layout->shape) || !dtype_is_valid(view->dtype)) {
+        ir_fail(b, KEEL_ERROR_INPUT, "a view's shape is negative or too large");
+        return false;
+    }
+    bool fits = view->offset >= 0;
+    for (int axis = 0; axis < layout->shape.rank; axis++) fits &= layout->strides[axis] >= 0;
+    int64_t span = fits ? layout_span(layout) : -1;
+    if (span == 0 || (span > 0 && view->offset <= capacity(view) - span)) return true;
+    ir_fail(b, KEEL_ERROR_INPUT,
+            "a view of shape %s at offset %" PRId64 " reaches outside its storage of %" PRId64 " elements",
+            shape_format(&layout->shape).text, view->offset, capacity(view));
+    return false;
+}
+
+aten_tensor *storage_make_view(ir_builder *b, const aten_tensor *view) {
+    aten_tensor *copy = storage_check_view(b, view) ? ir_alloc(b, 1, sizeof *copy) : NULL;
+    if (copy) *copy = *view;
+    return copy;
+}
+
+static bool shows_value(const aten_tensor *view) {
+    const aten_storage *storage = view->storage;
+    return view->offset == 0 && view->dtype == storage->value->dtype &&
+           shape_equal(&view->layout.shape, &storage->value->shape) && layout_is_dense(&view->layout, &storage->order);
+}
+
+/* The storage's elements in the view's dtype, with a row-major order that is their order in memory. */
+static ir_value memory_of(ir_builder *b, const aten_tensor *view) {
+    ir_value memory = ir_permute(b, view->storage->value, view->storage->order);
+    if (memory->dtype == view->dtype) return memory;
+    int64_t used = capacity(view) * (int64_t)keel_dtype_size(view->dtype) / (int64_t)keel_dtype_size(memory->dtype);
+    memory = ir_slice_axis(b, ir_reshape(b, memory, SHAPE(ir_count(memory))), 0, 0, used, 1);
+    return ir_bitcast(b, memory, view->dtype, SHAPE(capacity(view)));
+}
+
+ir_value storage_read(ir_builder *b, const aten_tensor *view) {
+    const tensor_shape *shape = &view->layout.shape;
+    if (shows_value(view)) return view->storage->value;
+    if (shape_count(shape) == 0) return ir_broadcast(b, ir_int(b, view->dtype, 0), *shape);
+
+    ir_value memory = memory_of(b, view);
+    if (view->offset == 0 && shape_count(shape) == capacity(view) && layout_is_dense(&view->layout, NULL)) {
+        return ir_reshape(b, memory, *shape);
+    }
+    view_path path;
+    if (!view_path_find(&view->layout, view->offset, capacity(view), &path)) {
+        return ir_strided(b, memory, &view->layout, view->offset);
+    }
+    ir_value part = ir_slice(b, ir_reshape(b, memory, path.base), &path.slice, path.sliced);
+    return ir_broadcast(b, ir_reshape(b, ir_permute(b, part, path.order), path.compact), *shape);
+}
+
+static ir_value update_along_path(ir_builder *b, ir_value memory, const view_path *path, ir_value value) {
+    tensor_shape permuted = path->sliced;
+    axis_order inverse = order_row_major();
+    for (int i = 0; i < permuted.rank; i++) {
+        permuted.dims[i] = path->sliced.dims[path->order.axes[i]];
+        inverse.axes[path->order.axes[i]] = (uint8_t)i;
+    }
+    ir_value part = ir_permute(b, ir_reshape(b, value, permuted), inverse);
+    return ir_update(b, ir_reshape(b, memory, path->base), part, &path->slice);
+}
+
+static ir_value scatter_by_position(ir_builder *b, ir_value memory, const aten_tensor *view, ir_value value) {
+    ir_value positions = ir_strided(b, ir_iota(b, ir_count(memory)), &view->layout, view->offset);
+    return ir_scatter(b, ir_reshape(b, memory, SHAPE(ir_count(memory))), 0, &positions, 1, false, value, IR_REPLACE);
+}
+
+static bool check_writable(ir_builder *b, const aten_tensor *view) {
+    if (view->storage->is_protected) {
+        ir_fail(b, KEEL_ERROR_UNSUPPORTED,
+                "this writes to a tensor that was viewed in a way that its strides do not allow; "
+                "use reshape in place of view in the model");
+    }
+    for (int axis = 0; axis < view->layout.shape.rank; axis++) {
+        if (view->layout.shape.dims[axis] == 1 || view->layout.strides[axis] != 0) continue;
+        ir_fail(b, KEEL_ERROR_UNSUPPORTED, "this writes to an expanded tensor, whose elements share memory");
+    }
+    if (ir_bytes(view->storage->value) % keel_dtype_size(view->dtype) != 0) {
+        ir_fail(b, KEEL_ERROR_UNSUPPORTED, "this writes through a dtype that does not divide the storage");
+    }
+    return !ir_failed(b);
+}
+
+void storage_write(ir_builder *b, const aten_tensor *view, ir_value value) {
+    if (shape_count(&view->layout.shape) == 0 || !check_writable(b, view)) return;
+    aten_storage *storage = view->storage;
+    axis_order order = shows_value(view) ? storage->order : layout_order(&view->layout);
+    if (ir_count(value) != capacity(view) || !layout_is_dense(&view->layout, &order)) {
+        view_path path;
+        ir_value memory = memory_of(b, view);
+        bool has_path = view_path_find(&view->layout, view->offset, capacity(view), &path);
+        value = has_path ? update_along_path(b, memory, &path, value) : scatter_by_position(b, memory, view, value);
+        order = order_row_major();
+    }
+    if (ir_failed(b)) return;
+    storage->value = value;
+    storage->order = order;
+    storage->is_written = true;
+}
