@@ -8,6 +8,7 @@ extern const aten_family aten_view_family;
 extern const aten_family aten_split_family;
 extern const aten_family aten_convert_family;
 extern const aten_family aten_join_family;
+extern const aten_family aten_rearrange_family;
 extern const aten_family aten_pad_family;
 extern const aten_family aten_index_family;
 extern const aten_family aten_scatter_family;

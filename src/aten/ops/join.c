@@ -1,3 +1,294 @@
-#include "aten/ops/families.h"
+/* Operators that join tensors, or repeat one. */
+#include <inttypes.h>
+#include <string.h>
 
-const aten_family aten_join_family = {"join", NULL, 0};
+#include "aten/ops/indexing.h"
+
+/* The list that is the first argument, cast to the widest of its dtypes. It is empty only after an error. */
+static aten_operands read_parts(aten_call *c) {
+    aten_operands parts = aten_read_list(c, 0);
+    if (!aten_require(c, parts.count > 0, "expected at least one tensor")) return (aten_operands){NULL, 0};
+    keel_dtype dtype = KEEL_BOOL;
+    for (size_t i = 0; i < parts.count; i++) dtype = dtype_promote(dtype, parts.items[i]->dtype);
+    for (size_t i = 0; i < parts.count; i++) parts.items[i] = ir_cast(c->b, parts.items[i], dtype);
+    return parts;
+}
+
+/* For the sake of old code, PyTorch leaves out tensors of shape [0], whatever the shape of the others. */
+static ir_value concatenate(aten_call *c, ir_value *parts, size_t count, int64_t axis) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        aten_require(c, ir_rank(parts[i]) > 0, "tensor %zu has no dimensions, and cannot be joined", i);
+        if (!shape_equal(&parts[i]->shape, &SHAPE(0))) parts[kept++] = parts[i];
+    }
+    if (kept == 0) return ir_concat(c->b, parts, count, 0);
+    return ir_concat(c->b, parts, kept, aten_wrap_axis(c, axis, ir_rank(parts[0])));
+}
+
+static void lower_cat(aten_call *c) {
+    aten_operands parts = read_parts(c);
+    bool channels_last = parts.count > 0;
+    for (size_t i = 0; i < parts.count; i++) channels_last &= indexing_is_channels_last(&c->args[0].items[i]);
+    indexing_return_in_format(c, concatenate(c, parts.items, parts.count, aten_int(c, 1)), channels_last);
+}
+
+static ir_value stack(aten_call *c, aten_operands parts, int64_t dim) {
+    int axis = parts.count > 0 ? aten_wrap_axis(c, dim, ir_rank(parts.items[0]) + 1) : 0;
+    for (size_t i = 0; i < parts.count; i++) parts.items[i] = ir_unsqueeze(c->b, parts.items[i], axis);
+    return ir_concat(c->b, parts.items, parts.count, axis);
+}
+
+static void lower_stack(aten_call *c) { aten_return(c, stack(c, read_parts(c), aten_int(c, 1))); }
+
+enum { HORIZONTAL, VERTICAL, DEPTH, COLUMNS };
+
+static void lower_directed_stack(aten_call *c) {
+    aten_operands parts = read_parts(c);
+    if (parts.count == 0) return;
+    for (size_t i = 0; i < parts.count; i++) {
+        ir_value x = indexing_with_rank(c->b, parts.items[i], c->variant == VERTICAL || c->variant == DEPTH ? 2 : 1);
+        if (c->variant == COLUMNS && ir_rank(x) == 1) x = ir_unsqueeze(c->b, x, 1);
+        if (c->variant == DEPTH && ir_rank(x) == 2) x = ir_unsqueeze(c->b, x, 2);
+        parts.items[i] = x;
+    }
+    int axis = c->variant == DEPTH ? 2 : c->variant != VERTICAL && ir_rank(parts.items[0]) > 1;
+    aten_return(c, concatenate(c, parts.items, parts.count, axis));
+}
+
+static ir_value pad_axis(ir_builder *b, ir_value x, int axis, int64_t before, int64_t after, ir_value fill) {
+    int64_t befores[KEEL_MAX_RANK] = {0};
+    int64_t afters[KEEL_MAX_RANK] = {0};
+    befores[axis] = before;
+    afters[axis] = after;
+    return ir_pad(b, x, befores, afters, fill);
+}
+
+static void lower_chunk_cat(aten_call *c) {
+    aten_operands parts = read_parts(c);
+    int64_t chunks = aten_int(c, 2);
+    if (!aten_require(c, chunks > 0 && chunks <= SHAPE_MAX_ELEMENTS, "cannot make %" PRId64 " chunks", chunks)) return;
+    int axis = 0;
+    for (size_t i = 0; i < parts.count; i++) {
+        ir_value x = parts.items[i];
+        axis = aten_axis(c, 1, ir_rank(x));
+        x = pad_axis(c->b, x, axis, 0, round_up(ir_dim(x, axis), chunks) - ir_dim(x, axis), ir_int(c->b, x->dtype, 0));
+        x = ir_unsqueeze(c->b, ir_flatten(c->b, x, axis, -1), axis);
+        if (ir_failed(c->b)) return;
+        tensor_shape shape = x->shape;
+        shape.dims[axis] = chunks;
+        shape.dims[axis + 1] /= chunks;
+        parts.items[i] = ir_reshape(c->b, x, shape);
+    }
+    aten_return(c, ir_concat(c->b, parts.items, parts.count, axis + 1));
+}
+
+static void lower_pad_sequence(aten_call *c) {
+    aten_operands parts = aten_read_list(c, 0);
+    const char *side = aten_string(c, 3);
+    bool left = strcmp(side, "left") == 0;
+    aten_require(c, left || strcmp(side, "right") == 0, "padding_side must be left or right, but is %s", side);
+    if (!aten_require(c, parts.count > 0, "expected at least one sequence")) return;
+    int64_t longest = 0;
+    for (size_t i = 0; i < parts.count; i++) longest = max_i64(longest, ir_dim(parts.items[i], 0));
+    ir_value fill = ir_float(c->b, parts.items[0]->dtype, aten_float(c, 2));
+    for (size_t i = 0; i < parts.count; i++) {
+        ir_value x = ir_cast(c->b, parts.items[i], fill->dtype);
+        int64_t missing = longest - ir_dim(x, 0);
+        parts.items[i] = pad_axis(c->b, x, 0, left ? missing : 0, left ? 0 : missing, fill);
+    }
+    aten_return(c, stack(c, parts, aten_bool(c, 1) ? 0 : 1));
+}
+
+static void lower_block_diag(aten_call *c) {
+    ir_builder *b = c->b;
+    if (c->args[0].count == 0) {
+        aten_return(c, indexing_filled(b, KEEL_FLOAT32, 0, SHAPE(1, 0)));
+        return;
+    }
+    aten_operands parts = read_parts(c);
+    tensor_shape shape = SHAPE(0, 0);
+    for (size_t i = 0; i < parts.count; i++) {
+        parts.items[i] = indexing_with_rank(b, parts.items[i], 2);
+        for (int axis = 0; axis < 2; axis++) shape.dims[axis] += ir_dim(parts.items[i], axis);
+        aten_require(c, shape_is_valid(&shape), "the result is too large");
+        if (!aten_require(c, ir_rank(parts.items[i]) == 2, "tensor %zu has more than 2 dimensions", i)) return;
+    }
+    if (parts.count == 0) return;
+    ir_value result = indexing_filled(b, parts.items[0]->dtype, 0, shape);
+    ir_slice_attrs corner = {.steps = {1, 1}};
+    for (size_t i = 0; i < parts.count; i++) {
+        result = ir_update(b, result, parts.items[i], &corner);
+        for (int axis = 0; axis < 2; axis++) corner.starts[axis] += ir_dim(parts.items[i], axis);
+    }
+    aten_return(c, result);
+}
+
+/* Repeats a whole axis, or each of its elements in turn. */
+static ir_value repeat_axis(aten_call *c, ir_value x, int axis, int64_t times, bool each_element) {
+    if (times == 1) return x;
+    tensor_shape shape = x->shape;
+    shape.dims[axis] = indexing_size_product(c, shape.dims[axis], times);
+    ir_value split = ir_unsqueeze(c->b, x, axis + each_element);
+    if (ir_failed(c->b)) return split;
+    tensor_shape repeated = split->shape;
+    repeated.dims[axis + each_element] = times;
+    return ir_reshape(c->b, ir_broadcast(c->b, split, repeated), shape);
+}
+
+static void lower_cartesian_prod(aten_call *c) {
+    aten_operands parts = read_parts(c);
+    int64_t total = 1;
+    for (size_t i = 0; i < parts.count; i++) {
+        aten_require(c, ir_rank(parts.items[i]) == 1, "tensor %zu is not a vector", i);
+        total = indexing_size_product(c, total, ir_dim(parts.items[i], 0));
+    }
+    if (ir_failed(c->b)) return;
+    if (parts.count == 1) {
+        aten_return_view(c, c->args[0].items[0].tensor);
+        return;
+    }
+    int64_t outer = 1;
+    for (size_t i = 0; i < parts.count; i++) {
+        int64_t size = ir_dim(parts.items[i], 0);
+        int64_t inner = total > 0 ? total / outer / size : 0;
+        parts.items[i] = repeat_axis(c, repeat_axis(c, parts.items[i], 0, inner, true), 0, outer, false);
+        outer *= size;
+    }
+    aten_return(c, stack(c, parts, 1));
+}
+
+/* The tuples of positions that rise are picked from the grid of all tuples, as PyTorch does. */
+static void lower_combinations(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t length = aten_int(c, 1);
+    bool repeats = aten_bool(c, 2);
+    aten_require(c, ir_rank(x) == 1 && length >= 0, "expected a vector, and an r that is not negative");
+    if (length > KEEL_MAX_RANK) aten_unsupported(c, "combinations of more than %d elements", KEEL_MAX_RANK);
+    if (length == 0 || ir_failed(b)) {
+        aten_return(c, indexing_filled(b, x->dtype, 0, SHAPE(0)));
+        return;
+    }
+    tensor_shape grid = {.rank = (int)length};
+    for (int axis = 0; axis < grid.rank; axis++) grid.dims[axis] = ir_dim(x, 0);
+    ir_value rises = indexing_filled(b, KEEL_BOOL, 1, grid);
+    if (ir_failed(b)) return;
+    int64_t count = 1;
+    for (int axis = 0; axis < grid.rank; axis++) {
+        count = count * (ir_dim(x, 0) + (repeats ? axis : -axis)) / (axis + 1);
+        if (axis == 0) continue;
+        ir_value step =
+            ir_map2(b, repeats ? MAP_LE : MAP_LT, ir_iota_along(b, grid, axis - 1), ir_iota_along(b, grid, axis));
+        rises = ir_map2(b, MAP_AND, rises, step);
+    }
+    ir_value positions = indexing_true_positions(b, rises, count);
+    ir_value columns[KEEL_MAX_RANK];
+    for (int axis = 0; axis < grid.rank; axis++) columns[axis] = indexing_coordinate(b, positions, &grid, axis);
+    aten_return(c, ir_take(b, x, 0, stack(c, (aten_operands){columns, (size_t)length}, 1)));
+}
+
+enum { REPEAT, TILE };
+
+static void lower_repeat(aten_call *c) {
+    tensor_shape times = aten_shape(c, 1);
+    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), times.rank);
+    if (!aten_require(c, c->variant == TILE || times.rank == ir_rank(x), "expected at least %d repeats, but got %d",
+                      ir_rank(x), times.rank)) {
+        return;
+    }
+    int first = ir_rank(x) - times.rank;
+    for (int i = times.rank - 1; i >= 0; i--) x = repeat_axis(c, x, first + i, times.dims[i], false);
+    aten_return(c, x);
+}
+
+/* Each position i, repeats[i] times. `size_arg` may give the total, which saves a demand. NULL means return. */
+static ir_value repeated_positions(aten_call *c, ir_value repeats, int size_arg) {
+    ir_builder *b = c->b;
+    ir_value total = ir_reduce(b, repeats, IR_SUM, 1);
+    ir_assert(b, ir_map_with(b, MAP_GE, repeats, 0), "repeats cannot be negative");
+    scalar size = {.i = aten_int(c, size_arg)};
+    if (aten_has(c, size_arg)) {
+        ir_assert(b, ir_map2(b, MAP_EQ, total, ir_int(b, KEEL_INT64, size.i)),
+                  "output_size is not the sum of the repeats");
+    } else if (!aten_demand(c, total, &size)) {
+        return NULL;
+    }
+    if (!aten_require(c, size.i >= 0 && size.i < SHAPE_MAX_ELEMENTS, "the repeats add up to %" PRId64, size.i))
+        return NULL;
+
+    /* The position rises by one wherever a run ends. */
+    ir_value ends = ir_scan(b, repeats, IR_SUM, 0);
+    ir_value none = indexing_filled(b, KEEL_INT64, 0, SHAPE(size.i + 1));
+    ir_value steps = ir_scatter(b, none, 0, &ends, 1, false, ir_int(b, KEEL_INT64, 1), IR_SUM);
+    return ir_scan(b, ir_slice_axis(b, steps, 0, 0, size.i, 1), IR_SUM, 0);
+}
+
+static void lower_repeat_positions(aten_call *c) {
+    ir_value positions = repeated_positions(c, indexing_read_vector(c, 0), 1);
+    if (positions) aten_return_as(c, positions, aten_tensor_arg(c, 0)->dtype);
+}
+
+static void lower_repeat_interleave(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    if (!aten_has(c, 2) || ir_rank(x) == 0) x = indexing_flat(c->b, x);
+    int axis = aten_has(c, 2) ? aten_axis(c, 2, ir_rank(x)) : 0;
+    if (aten_is_tensor(c, 1)) {
+        ir_value repeats = ir_broadcast(c->b, indexing_read_vector(c, 1), SHAPE(ir_dim(x, axis)));
+        ir_value positions = repeated_positions(c, repeats, 3);
+        if (positions) aten_return(c, ir_take(c->b, x, axis, positions));
+        return;
+    }
+    x = repeat_axis(c, x, axis, aten_int(c, 1), true);
+    aten_require(c, !aten_has(c, 3) || aten_int(c, 3) == ir_dim(x, axis), "output_size must be %" PRId64,
+                 ir_dim(x, axis));
+    aten_return(c, x);
+}
+
+static void lower_diff(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t order = aten_int(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    aten_require(c, ir_rank(x) > 0 && order >= 0, "expected a tensor with dimensions, and an n that is not negative");
+    if (order > 0) {
+        keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
+        ir_value parts[3];
+        size_t count = 0;
+        if (aten_has(c, 3)) parts[count++] = aten_operand(c, 3, dtype);
+        parts[count++] = ir_cast(b, x, dtype);
+        if (aten_has(c, 4)) parts[count++] = aten_operand(c, 4, dtype);
+        x = ir_concat(b, parts, count, axis);
+    }
+    if (order >= ir_dim(x, axis)) x = ir_slice_axis(b, x, axis, 0, 0, 1);
+    for (; order > 0 && ir_dim(x, axis) > 0 && !ir_failed(b); order--) {
+        int64_t count = ir_dim(x, axis) - 1;
+        x = ir_map2(b, x->dtype == KEEL_BOOL ? MAP_NE : MAP_SUB, ir_slice_axis(b, x, axis, 1, count, 1),
+                    ir_slice_axis(b, x, axis, 0, count, 1));
+    }
+    aten_return(c, x);
+}
+
+static const aten_row rows[] = {
+    {"cat concat concatenate", "Tensor[] tensors, int dim=0", lower_cat, 0, 0},
+    {"stack _stack", "Tensor[] tensors, int dim=0", lower_stack, 0, 0},
+    {"hstack", "Tensor[] tensors", lower_directed_stack, HORIZONTAL, 0},
+    {"vstack row_stack", "Tensor[] tensors", lower_directed_stack, VERTICAL, 0},
+    {"dstack", "Tensor[] tensors", lower_directed_stack, DEPTH, 0},
+    {"column_stack", "Tensor[] tensors", lower_directed_stack, COLUMNS, 0},
+    {"_chunk_cat", "Tensor[] tensors, int dim, int num_chunks", lower_chunk_cat, 0, 0},
+    {"pad_sequence", "Tensor[] sequences, bool batch_first=False, float padding_value=0.0, str padding_side='right'",
+     lower_pad_sequence, 0, 0},
+    {"block_diag", "Tensor[] tensors", lower_block_diag, 0, 0},
+    {"cartesian_prod", "Tensor[] tensors", lower_cartesian_prod, 0, 0},
+    {"combinations", "Tensor self, int r=2, bool with_replacement=False", lower_combinations, 0, 0},
+    {"repeat", "Tensor self, SymInt[] repeats", lower_repeat, REPEAT, 0},
+    {"tile", "Tensor self, SymInt[] dims", lower_repeat, TILE, 0},
+    {"repeat_interleave.Tensor", "Tensor repeats, *, SymInt? output_size=None", lower_repeat_positions, 0, 0},
+    {"repeat_interleave.self_Tensor", "Tensor self, Tensor repeats, int? dim=None, *, SymInt? output_size=None",
+     lower_repeat_interleave, 0, 0},
+    {"repeat_interleave.self_int", "Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None",
+     lower_repeat_interleave, 0, 0},
+    {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", lower_diff, 0, 0},
+};
+
+const aten_family aten_join_family = {"join", rows, COUNT_OF(rows)};

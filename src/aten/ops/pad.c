@@ -1,3 +1,102 @@
-#include "aten/ops/families.h"
+/* Padding, in every mode. */
+#include <inttypes.h>
+#include <string.h>
 
-const aten_family aten_pad_family = {"pad", NULL, 0};
+#include "aten/ops/indexing.h"
+
+/* In the order of ATen's padding_mode. */
+typedef enum pad_mode { REFLECT, REPLICATE, CIRCULAR, CONSTANT, PAD_MODE_COUNT } pad_mode;
+static const char *const mode_names[PAD_MODE_COUNT] = {"reflect", "replicate", "circular", "constant"};
+
+typedef struct pad_amounts {
+    int64_t before[KEEL_MAX_RANK], after[KEEL_MAX_RANK];
+} pad_amounts;
+
+/* The second argument has a pair for each padded axis, starting from the last. */
+static bool read_amounts(aten_call *c, ir_value x, pad_amounts *out) {
+    aten_ints list = aten_int_list(c, 1);
+    *out = (pad_amounts){0};
+    if (!aten_require(c, list.count % 2 == 0 && list.count <= 2 * (size_t)ir_rank(x),
+                      "expected at most %d pairs of paddings, but got %zu numbers", ir_rank(x), list.count)) {
+        return false;
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        int64_t amount = list.items[i];
+        aten_require(c, amount >= -SHAPE_MAX_ELEMENTS && amount <= SHAPE_MAX_ELEMENTS, "the padding is too large");
+        (i % 2 == 0 ? out->before : out->after)[ir_rank(x) - 1 - (int)(i / 2)] = amount;
+    }
+    return !ir_failed(c->b);
+}
+
+static ir_value extend_axis(aten_call *c, ir_value x, int axis, int64_t before, int64_t after, pad_mode mode) {
+    ir_builder *b = c->b;
+    int64_t size = ir_dim(x, axis);
+    int64_t padded = size + before + after;
+    int64_t most = mode == REFLECT ? size - 1 : mode == CIRCULAR ? size : SHAPE_MAX_ELEMENTS;
+    aten_require(c, size > 0 && max_i64(before, after) <= most && padded >= 0,
+                 "cannot %s dimension %d, of size %" PRId64 ", by %" PRId64 " and %" PRId64,
+                 mode == CIRCULAR ? "wrap" : mode_names[mode], axis, size, before, after);
+    ir_value source = ir_map_with(b, MAP_SUB, ir_iota(b, padded), (double)before);
+    double last = (double)(size - 1);
+    if (mode == REFLECT) {
+        ir_value past_last = ir_map_with(b, MAP_SUB, ir_map1(b, MAP_ABS, source), last);
+        source = ir_map_from(b, MAP_SUB, last, ir_map1(b, MAP_ABS, past_last));
+    } else if (mode == REPLICATE) {
+        source = ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, source, 0), last);
+    } else {
+        /* Only what a negative padding leaves goes round. */
+        double first = (double)max_i64(-before, 0);
+        int64_t kept = size + min_i64(before, 0) + min_i64(after, 0);
+        aten_require(c, max_i64(before, after) <= kept, "the padding goes round dimension %d more than once", axis);
+        source = ir_map_with(b, MAP_REMAINDER, ir_map_with(b, MAP_SUB, source, first), (double)kept);
+        source = ir_map_with(b, MAP_ADD, source, first);
+    }
+    return ir_take(b, x, axis, source);
+}
+
+/* `fill_arg` is read only in the constant mode. */
+static void pad(aten_call *c, pad_mode mode, int fill_arg) {
+    ir_value x = aten_read(c, 0);
+    pad_amounts amounts;
+    if (!read_amounts(c, x, &amounts)) return;
+    if (mode == CONSTANT) {
+        ir_value fill = aten_has(c, fill_arg) ? aten_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
+        x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
+    } else {
+        /* The last axis goes first, while the tensor is smallest: it is the one that moves single elements. */
+        for (int axis = ir_rank(x) - 1; axis >= 0; axis--) {
+            if (amounts.before[axis] == 0 && amounts.after[axis] == 0) continue;
+            x = extend_axis(c, x, axis, amounts.before[axis], amounts.after[axis], mode);
+        }
+    }
+    indexing_return_in_format(c, x, mode != CIRCULAR && indexing_is_channels_last(&c->args[0]));
+}
+
+static void lower_pad_in_mode(aten_call *c) { pad(c, (pad_mode)c->variant, 2); }
+
+/* The mode is a name, or its number. */
+static void lower_pad(aten_call *c) {
+    bool is_named = c->args[2].kind == ATEN_STRING;
+    for (int mode = 0; mode < PAD_MODE_COUNT; mode++) {
+        if (is_named ? strcmp(aten_string(c, 2), mode_names[mode]) != 0 : aten_int(c, 2) != mode) continue;
+        aten_require(c, mode == CONSTANT || aten_float(c, 3) == 0, "only constant padding takes a value");
+        pad(c, (pad_mode)mode, 3);
+        return;
+    }
+    aten_invalid(c, "the mode must be constant, reflect, replicate or circular");
+}
+
+static const aten_row rows[] = {
+    {"pad", "Tensor self, SymInt[] pad, str mode='constant', float? value=None", lower_pad, 0, 0},
+    {"_pad_enum", "Tensor self, SymInt[] pad, int mode, float? value=None", lower_pad, 0, 0},
+    {"constant_pad_nd", "Tensor self, SymInt[] pad, Scalar value=0", lower_pad_in_mode, CONSTANT, 0},
+    {"_pad_circular", "Tensor self, SymInt[] pad", lower_pad_in_mode, CIRCULAR, 0},
+    {"reflection_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REFLECT, ATEN_AUTOCAST_FLOAT32},
+    {"reflection_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REFLECT, ATEN_AUTOCAST_FLOAT32},
+    {"reflection_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REFLECT, 0},
+    {"replication_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
+    {"replication_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
+    {"replication_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
+};
+
+const aten_family aten_pad_family = {"pad", rows, COUNT_OF(rows)};

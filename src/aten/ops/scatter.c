@@ -1,3 +1,359 @@
-#include "aten/ops/families.h"
+/* Operators that replace or combine some elements of a tensor. Wherever they can, they are one IR_SCATTER or IR_UPDATE
+ * on the tensor itself, so that their in-place forms cost only the elements that they touch. */
+#include <inttypes.h>
+#include <string.h>
 
-const aten_family aten_scatter_family = {"scatter", NULL, 0};
+#include "aten/ops/indexing.h"
+
+/* A tensor must have x's dtype, and a number takes it. */
+static ir_value read_source(aten_call *c, int arg, ir_value x) {
+    keel_dtype dtype = aten_is_tensor(c, arg) ? aten_tensor_arg(c, arg)->dtype : x->dtype;
+    aten_require(c, dtype == x->dtype, "expected a source of %s, but got %s", keel_dtype_name(x->dtype),
+                 keel_dtype_name(dtype));
+    return aten_operand(c, arg, x->dtype);
+}
+
+static void require_source_shape(aten_call *c, ir_value source, const tensor_shape *shape) {
+    aten_require(c, shape_equal(&source->shape, shape), "expected a source of shape %s, but got %s",
+                 shape_format(shape).text, shape_format(&source->shape).text);
+}
+
+/* ---- x[...] = values ---- */
+
+static ir_value put_at(ir_builder *b, ir_value x, const advanced_index *index, ir_value values, ir_combiner combiner) {
+    axis_order back = order_row_major();
+    for (int axis = 0; axis < ir_rank(x); axis++) back.axes[index->order.axes[axis]] = (uint8_t)axis;
+    x = ir_permute(b, x, index->order);
+    return ir_permute(b, ir_scatter(b, x, index->axis, index->indices, index->count, true, values, combiner), back);
+}
+
+/* Under a lone mask, values that are the same for every true element need no count of those. NULL in other cases. */
+static ir_value put_under_mask(aten_call *c, ir_value x, aten_operands list, ir_value values, bool accumulate) {
+    ir_builder *b = c->b;
+    ir_value mask = NULL;
+    int axis = 0;
+    if (list.count > (size_t)ir_rank(x)) return NULL;
+    for (int i = 0; i < (int)list.count; i++) {
+        if (!list.items[i]) continue;
+        if (mask || !indexing_is_mask(list.items[i])) return NULL;
+        mask = list.items[i];
+        axis = i;
+    }
+    if (!mask || !indexing_check_mask(c, x, axis, mask)) return NULL;
+    int trailing = ir_rank(x) - axis - ir_rank(mask);
+    if (ir_count(values) == 1) values = ir_reshape(b, values, SCALAR_SHAPE);
+    if (ir_rank(values) > trailing) return NULL;
+
+    for (int i = 0; i < trailing; i++) mask = ir_unsqueeze(b, mask, -1);
+    values = ir_broadcast(b, values, x->shape);
+    return ir_where(b, ir_cast(b, mask, KEEL_BOOL), accumulate ? ir_map2(b, MAP_ADD, x, values) : values, x);
+}
+
+static void lower_index_put(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    aten_operands list = aten_read_list(c, 1);
+    ir_value values = aten_operand(c, 2, x->dtype);
+    bool accumulate = aten_bool(c, 3);
+    ir_value result = put_under_mask(c, x, list, values, accumulate);
+    if (!result) {
+        advanced_index index;
+        if (!indexing_resolve(c, x, list, &index)) return;
+        result = put_at(c->b, x, &index, values, accumulate ? IR_SUM : IR_REPLACE);
+    }
+    indexing_return_like_self(c, result);
+}
+
+static void lower_masked_index_accumulate(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    advanced_index index;
+    if (!indexing_resolve(c, x, aten_read_list(c, 2), &index)) return;
+    indexing_clamp(c->b, x, &index);
+    ir_value values = ir_where(c->b, aten_read(c, 1), read_source(c, 3, x), ir_int(c->b, x->dtype, 0));
+    indexing_return_like_self(c, ir_count(x) == 0 ? x : put_at(c->b, x, &index, values, IR_SUM));
+}
+
+static void lower_put(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = indexing_flat(b, aten_read(c, 0));
+    ir_value index = indexing_flat(b, indexing_read_index(c, 1));
+    ir_value source = indexing_flat(b, read_source(c, 2, x));
+    require_source_shape(c, source, &index->shape);
+    indexing_return_like_self(c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, 3) ? IR_SUM : IR_REPLACE));
+}
+
+static void lower_masked_scatter(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value mask = aten_read(c, 1);
+    ir_value source = indexing_flat(b, read_source(c, 2, x));
+    tensor_shape shape = x->shape;
+    aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
+
+    /* The k-th true element takes the k-th of the source. */
+    ir_value taken = ir_scan(b, ir_cast(b, indexing_flat(b, ir_broadcast(b, mask, shape)), KEEL_INT64), IR_SUM, 0);
+    ir_assert(b, ir_map_with(b, MAP_LE, taken, (double)ir_count(source)),
+              "the mask has more true elements than the source has elements");
+    ir_value positions = ir_map_with(b, MAP_MAX, ir_map_with(b, MAP_SUB, taken, 1), 0);
+    ir_value values = ir_count(source) == 0 ? x : ir_reshape(b, ir_take(b, source, 0, positions), shape);
+    aten_return(c, ir_where(b, mask, values, x));
+}
+
+/* ---- Along one axis ---- */
+
+/* Where updates go: to whole slices, as in index_add, or to single elements, as in scatter. */
+typedef struct targets {
+    ir_value index;
+    int axis;
+    bool are_slices;
+    bool rounds_once; /* PyTorch combines half types in float32, and not one update at a time */
+} targets;
+
+static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates, ir_combiner combiner) {
+    keel_dtype dtype = x->dtype;
+    if (to.rounds_once && (combiner == IR_SUM || combiner == IR_PRODUCT)) {
+        x = ir_cast(b, x, dtype_compute(dtype));
+        updates = ir_cast(b, updates, x->dtype);
+    }
+    if (to.are_slices) return ir_cast(b, ir_scatter(b, x, to.axis, &to.index, 1, false, updates, combiner), dtype);
+    return ir_count(to.index) == 0 ? ir_cast(b, x, dtype)
+                                   : ir_cast(b, ir_put_along(b, x, to.axis, to.index, updates, combiner), dtype);
+}
+
+/* The arguments start (self, dim, index, source). Sets x and the updates, with at least one axis. */
+static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
+    *x = indexing_with_rank(c->b, aten_read(c, 0), 1);
+    *updates = indexing_with_rank(c->b, read_source(c, 3, *x), 1);
+    targets to = {.index = indexing_read_vector(c, 2), .axis = aten_axis(c, 1, ir_rank(*x)), .are_slices = true};
+    tensor_shape shape = (*x)->shape;
+    shape.dims[to.axis] = ir_count(to.index);
+    require_source_shape(c, *updates, &shape);
+    return to;
+}
+
+/* The same for scatter, whose source may be a number, or larger than the index. */
+static targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
+    ir_builder *b = c->b;
+    *x = indexing_with_rank(b, aten_read(c, 0), 1);
+    *updates = read_source(c, 3, *x);
+    targets to = {.index = indexing_with_rank(b, indexing_read_index(c, 2), 1),
+                  .axis = aten_axis(c, 1, ir_rank(*x)),
+                  .rounds_once = true};
+    if (aten_is_tensor(c, 3) && ir_count(to.index) > 0) {
+        ir_slice_attrs corner = {0};
+        for (int axis = 0; axis < KEEL_MAX_RANK; axis++) corner.steps[axis] = 1;
+        *updates = ir_slice(b, indexing_with_rank(b, *updates, 1), &corner, to.index->shape);
+    }
+    return to;
+}
+
+static void lower_index_copy(aten_call *c) {
+    ir_value x;
+    ir_value updates;
+    targets to = read_slices(c, &x, &updates);
+    indexing_return_like_self(c, combine(c->b, x, to, updates, IR_REPLACE));
+}
+
+static void lower_index_add(aten_call *c) {
+    ir_value x;
+    ir_value updates;
+    targets to = read_slices(c, &x, &updates);
+    if (aten_float(c, 4) != 1) {
+        updates = ir_map2(c->b, MAP_MUL, updates, aten_operand(c, 4, x->dtype));
+    } else {
+        /* PyTorch hands these cases to scatter_add. */
+        to.rounds_once =
+            ir_rank(x) > 1 && (to.axis == 0 || to.axis == ir_rank(x) - 1) && aten_tensor_arg(c, 2)->dtype == KEEL_INT64;
+    }
+    indexing_return_like_self(c, combine(c->b, x, to, updates, IR_SUM));
+}
+
+static void lower_index_fill(aten_call *c) {
+    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), 1);
+    ir_value index = indexing_read_vector(c, 2);
+    ir_value value = aten_operand(c, 3, x->dtype);
+    aten_require(c, ir_rank(value) == 0, "expected a value with no dimensions");
+    indexing_return_like_self(c, ir_scatter(c->b, x, aten_axis(c, 1, ir_rank(x)), &index, 1, true, value, IR_REPLACE));
+}
+
+static ir_combiner read_combiner(aten_call *c, int arg) {
+    static const struct {
+        const char *name;
+        ir_combiner combiner;
+    } known[] = {{"sum", IR_SUM},  {"add", IR_SUM}, {"mean", IR_SUM}, {"prod", IR_PRODUCT}, {"multiply", IR_PRODUCT},
+                 {"amax", IR_MAX}, {"max", IR_MAX}, {"amin", IR_MIN}, {"min", IR_MIN}};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcmp(aten_string(c, arg), known[i].name) == 0) return known[i].combiner;
+    }
+    aten_invalid(c, "there is no reduction called '%s'", aten_string(c, arg));
+    return IR_SUM;
+}
+
+/* For a variant: the combiner is named by the fifth argument. */
+#define NAMED_COMBINER (-1)
+
+static void lower_scatter(aten_call *c) {
+    ir_value x;
+    ir_value updates;
+    targets to = read_elements(c, &x, &updates);
+    ir_combiner combiner = c->variant == NAMED_COMBINER ? read_combiner(c, 4) : (ir_combiner)c->variant;
+    indexing_return_like_self(c, combine(c->b, x, to, updates, combiner));
+}
+
+static ir_value identity_of(ir_builder *b, ir_combiner combiner, keel_dtype dtype) {
+    if (combiner == IR_SUM || combiner == IR_PRODUCT) return ir_int(b, dtype, combiner == IR_PRODUCT);
+    scalar extreme = combiner == IR_MAX ? dtype_lowest(dtype) : dtype_highest(dtype);
+    return dtype_is_float(dtype) ? ir_float(b, dtype, extreme.f) : ir_int(b, dtype, extreme.i);
+}
+
+enum { OF_SLICES, OF_ELEMENTS };
+
+static void lower_scatter_reduce(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x;
+    ir_value updates;
+    targets to = c->variant == OF_SLICES ? read_slices(c, &x, &updates) : read_elements(c, &x, &updates);
+    ir_combiner combiner = read_combiner(c, 4);
+    bool include_self = aten_bool(c, 5);
+    if (!include_self) x = combine(b, x, to, identity_of(b, combiner, x->dtype), IR_REPLACE);
+    x = combine(b, x, to, updates, combiner);
+    if (strcmp(aten_string(c, 4), "mean") == 0) {
+        ir_value one = ir_int(b, x->dtype, 1);
+        ir_value counts = combine(b, indexing_filled(b, x->dtype, include_self, x->shape), to, one, IR_SUM);
+        counts = ir_where(b, ir_map_with(b, MAP_EQ, counts, 0), one, counts);
+        x = ir_map2(b, dtype_is_float(x->dtype) ? MAP_DIV : MAP_DIV_FLOOR, x, counts);
+    }
+    indexing_return_like_self(c, x);
+}
+
+/* ---- The functional forms of writes through views ---- */
+
+/* A bound of a Python slice. */
+static int64_t read_bound(aten_call *c, int arg, int64_t size, int64_t fallback) {
+    int64_t bound = aten_has(c, arg) ? aten_int(c, arg) : fallback;
+    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
+}
+
+static void lower_slice_scatter(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    ir_value source = aten_operand(c, 1, x->dtype);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    int64_t start = read_bound(c, 3, ir_dim(x, axis), 0);
+    int64_t end = read_bound(c, 4, ir_dim(x, axis), INT64_MAX);
+    int64_t step = aten_int(c, 5);
+    if (!aten_require(c, step > 0, "the step must be positive, but is %" PRId64, step)) return;
+    tensor_shape shape = x->shape;
+    shape.dims[axis] = ceil_div(max_i64(end - start, 0), step);
+    require_source_shape(c, source, &shape);
+    indexing_return_like_self(c, ir_update_axis(c->b, x, source, axis, start, step));
+}
+
+static void lower_select_scatter(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    int64_t size = ir_dim(x, axis);
+    int64_t index = aten_int(c, 3);
+    if (!aten_require(c, index >= -size && index < size, "index %" PRId64 " is out of range for size %" PRId64, index,
+                      size))
+        return;
+    if (index < 0) index += size;
+    ir_value source = aten_operand(c, 1, x->dtype);
+    tensor_shape shape = x->shape;
+    shape.dims[axis] = 1;
+    source = ir_unsqueeze(c->b, source, axis);
+    require_source_shape(c, source, &shape);
+    indexing_return_like_self(c, ir_update_axis(c->b, x, source, axis, index, 1));
+}
+
+static void lower_diagonal_scatter(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    ir_value source = aten_operand(c, 1, x->dtype);
+    int row_axis = aten_axis(c, 3, ir_rank(x));
+    int column_axis = aten_axis(c, 4, ir_rank(x));
+    indexing_return_like_self(c, indexing_put_diagonal(c, x, source, aten_int(c, 2), row_axis, column_axis));
+}
+
+static bool repeats_elements(const tensor_layout *layout) {
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        if (layout->shape.dims[axis] > 1 && layout->strides[axis] == 0) return true;
+    }
+    return false;
+}
+
+/* The strides refer to a copy of the whole storage, or to a contiguous copy of an expanded tensor. */
+static void lower_as_strided_scatter(aten_call *c) {
+    ir_builder *b = c->b;
+    aten_tensor self = *aten_tensor_arg(c, 0);
+    ir_value source = aten_operand(c, 1, self.dtype);
+    tensor_shape strides = aten_shape(c, 3);
+    tensor_layout part = {.shape = aten_shape(c, 2)};
+    require_source_shape(c, source, &part.shape);
+    aten_require(c, strides.rank == part.shape.rank, "expected as many strides as sizes");
+    for (int axis = 0; axis < strides.rank; axis++)
+        part.strides[axis] = indexing_size_product(c, strides.dims[axis], 1);
+    bool is_expanded = repeats_elements(&self.layout);
+    if (is_expanded) self = (aten_tensor){.layout = layout_dense(&self.layout.shape, NULL)};
+    int64_t offset = aten_has(c, 4) ? indexing_size_product(c, aten_int(c, 4), 1) : self.offset;
+    if (ir_failed(b)) return;
+    if (ir_count(source) == 0 || shape_count(&self.layout.shape) == 0) {
+        indexing_return_like_self(c, aten_read(c, 0));
+        return;
+    }
+
+    int64_t end =
+        max_i64(self.offset + layout_span(&self.layout), offset + min_i64(layout_span(&part), SHAPE_MAX_ELEMENTS));
+    aten_tensor whole = {self.storage, self.dtype, layout_dense(&SHAPE(end), NULL), 0};
+    ir_value storage = is_expanded ? indexing_flat(b, aten_read(c, 0)) : aten_read_view(c, &whole);
+    ir_value positions = ir_strided(b, ir_iota(b, ir_count(storage)), &part, offset);
+    storage = ir_scatter(b, storage, 0, &positions, 1, false, source, IR_REPLACE);
+    indexing_return_like_self(c, ir_strided(b, storage, &self.layout, self.offset));
+}
+
+static void lower_fill_diagonal(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    bool fits = ir_rank(x) >= 2;
+    for (int axis = 1; ir_rank(x) > 2 && axis < ir_rank(x); axis++) fits &= ir_dim(x, axis) == ir_dim(x, 0);
+    if (!aten_require(c, fits, "expected a matrix, or more dimensions that all have one size")) return;
+    int64_t step = 0;
+    for (int axis = 0; axis < ir_rank(x); axis++) step += shape_count_range(&x->shape, axis + 1, ir_rank(x));
+    int64_t count = aten_bool(c, 2) ? ceil_div(ir_count(x), step) : 0;
+    count = ir_dim(x, 0) > ir_dim(x, 1) && count > 0 ? count : min_i64(ir_dim(x, 0), ir_dim(x, 1));
+    ir_value values = ir_broadcast(b, aten_operand(c, 1, x->dtype), SHAPE(count));
+    aten_write(c, 0, ir_reshape(b, ir_update_axis(b, indexing_flat(b, x), values, 0, 0, step), x->shape));
+    aten_return_view(c, aten_tensor_arg(c, 0));
+}
+
+static const aten_row rows[] = {
+    {"index_put _unsafe_index_put", "Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False",
+     lower_index_put, 0, 0},
+    {"_index_put_impl", "Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False",
+     lower_index_put, 0, 0},
+    {"_unsafe_masked_index_put_accumulate", "Tensor self, Tensor mask, Tensor?[] indices, Tensor values",
+     lower_masked_index_accumulate, 0, 0},
+    {"put", "Tensor self, Tensor index, Tensor source, bool accumulate=False", lower_put, 0, 0},
+    {"masked_scatter", "Tensor self, Tensor mask, Tensor source", lower_masked_scatter, 0, 0},
+    {"index_copy", "Tensor self, int dim, Tensor index, Tensor source", lower_index_copy, 0, 0},
+    {"index_add", "Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1", lower_index_add, 0, 0},
+    {"index_fill.int_Scalar index_fill.int_Tensor", "Tensor self, int dim, Tensor index, Scalar value",
+     lower_index_fill, 0, 0},
+    {"index_reduce", "Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True",
+     lower_scatter_reduce, OF_SLICES, 0},
+    {"scatter.src", "Tensor self, int dim, Tensor index, Tensor src", lower_scatter, IR_REPLACE, 0},
+    {"scatter.value", "Tensor self, int dim, Tensor index, Scalar value", lower_scatter, IR_REPLACE, 0},
+    {"scatter.reduce", "Tensor self, int dim, Tensor index, Tensor src, *, str reduce", lower_scatter, NAMED_COMBINER,
+     0},
+    {"scatter.value_reduce", "Tensor self, int dim, Tensor index, Scalar value, *, str reduce", lower_scatter,
+     NAMED_COMBINER, 0},
+    {"scatter_add", "Tensor self, int dim, Tensor index, Tensor src", lower_scatter, IR_SUM, 0},
+    {"scatter_reduce.two", "Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True",
+     lower_scatter_reduce, OF_ELEMENTS, 0},
+    {"slice_scatter", "Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1",
+     lower_slice_scatter, 0, 0},
+    {"select_scatter", "Tensor self, Tensor src, int dim, SymInt index", lower_select_scatter, 0, 0},
+    {"diagonal_scatter", "Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1", lower_diagonal_scatter, 0, 0},
+    {"as_strided_scatter", "Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None",
+     lower_as_strided_scatter, 0, 0},
+    {"fill_diagonal_", "Tensor(a!) self, Scalar fill_value, bool wrap=False", lower_fill_diagonal, 0, 0},
+};
+
+const aten_family aten_scatter_family = {"scatter", rows, COUNT_OF(rows)};

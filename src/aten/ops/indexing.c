@@ -1,0 +1,173 @@
+#include "aten/ops/indexing.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+ir_value indexing_filled(ir_builder *b, keel_dtype dtype, int64_t value, tensor_shape shape) {
+    return ir_broadcast(b, ir_int(b, dtype, value), shape);
+}
+
+ir_value indexing_flat(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
+
+ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank) {
+    for (int missing = rank - ir_rank(x); missing > 0 && !ir_failed(b); missing--) x = ir_unsqueeze(b, x, 0);
+    return x;
+}
+
+int64_t indexing_size_product(aten_call *c, int64_t size, int64_t times) {
+    int64_t product = 0;
+    bool fits = size >= 0 && times >= 0 && checked_mul(size, times, &product) && product <= SHAPE_MAX_ELEMENTS;
+    return aten_require(c, fits, "a size of %" PRId64 " times %" PRId64 " is negative or too large", size, times)
+               ? product
+               : 1;
+}
+
+bool indexing_is_channels_last(const aten_value *value) {
+    if (value->kind != ATEN_TENSOR) return false;
+    const tensor_layout *layout = &value->tensor->layout;
+    int rank = layout->shape.rank;
+    if ((rank != 4 && rank != 5) || layout_is_dense(layout, NULL)) return false;
+    axis_order order = layout_order(layout);
+    axis_order channels_last = order_channels_last(rank);
+    return layout_is_dense(layout, &channels_last) || memcmp(order.axes, channels_last.axes, (size_t)rank) == 0;
+}
+
+void indexing_return_in_format(aten_call *c, ir_value value, bool channels_last) {
+    aten_return_ordered(c, value, channels_last ? order_channels_last(ir_rank(value)) : order_row_major());
+}
+
+void indexing_return_like_self(aten_call *c, ir_value value) {
+    const tensor_layout *layout = &aten_tensor_arg(c, 0)->layout;
+    aten_return_ordered(c, ir_reshape(c->b, value, layout->shape), layout_order(layout));
+}
+
+static bool check_index_dtype(aten_call *c, ir_value index) {
+    return aten_require(c, index->dtype == KEEL_INT64 || index->dtype == KEEL_INT32,
+                        "expected int64 or int32 indices, but got %s", keel_dtype_name(index->dtype));
+}
+
+ir_value indexing_read_index(aten_call *c, int arg) {
+    ir_value index = aten_read(c, arg);
+    if (ir_count(index) > 0) check_index_dtype(c, index);
+    return ir_cast(c->b, index, KEEL_INT64);
+}
+
+ir_value indexing_read_vector(aten_call *c, int arg) {
+    ir_value index = indexing_read_index(c, arg);
+    aten_require(c, ir_rank(index) <= 1, "expected a vector of indices, but got shape %s",
+                 shape_format(&index->shape).text);
+    return indexing_flat(c->b, index);
+}
+
+ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count) {
+    /* The k-th true element goes to place k, counting from 1. Place 0 and the last take the rest, and are cut off. */
+    ir_value ones = ir_cast(b, ir_cast(b, indexing_flat(b, mask), KEEL_BOOL), KEEL_INT64);
+    ir_value places = ir_map2(b, MAP_MUL, ir_scan(b, ones, IR_SUM, 0), ones);
+    places = ir_map2(b, MAP_MIN, places, ir_int(b, KEEL_INT64, count + 1));
+    ir_value unused = indexing_filled(b, KEEL_INT64, -1, SHAPE(count + 2));
+    ir_value positions = ir_scatter(b, unused, 0, &places, 1, false, ir_iota(b, ir_count(mask)), IR_REPLACE);
+    return ir_slice_axis(b, positions, 0, 1, count, 1);
+}
+
+bool indexing_demand_positions(aten_call *c, ir_value mask, ir_value *out) {
+    ir_builder *b = c->b;
+    ir_value ones = ir_cast(b, ir_cast(b, mask, KEEL_BOOL), KEEL_INT64);
+    scalar count;
+    if (!aten_demand(c, ir_reduce(b, ones, IR_SUM, IR_ALL_AXES(ones)), &count)) return false;
+    *out = indexing_true_positions(b, mask, count.i);
+    return !ir_failed(b);
+}
+
+ir_value indexing_coordinate(ir_builder *b, ir_value positions, const tensor_shape *shape, int axis) {
+    if (shape_count(shape) == 0) return positions;
+    int64_t inner = shape_count_range(shape, axis + 1, shape->rank);
+    if (inner > 1) positions = ir_map2(b, MAP_DIV_TRUNC, positions, ir_int(b, KEEL_INT64, inner));
+    return axis == 0 ? positions : ir_map2(b, MAP_FMOD, positions, ir_int(b, KEEL_INT64, shape->dims[axis]));
+}
+
+bool indexing_check_mask(aten_call *c, ir_value x, int axis, ir_value mask) {
+    if (ir_rank(mask) == 0) aten_unsupported(c, "an index that is a mask with no dimensions");
+    bool fits = axis + ir_rank(mask) <= ir_rank(x);
+    for (int i = 0; fits && i < ir_rank(mask); i++) fits = ir_dim(mask, i) == ir_dim(x, axis + i);
+    return aten_require(c, fits, "a mask of shape %s does not match shape %s from dimension %d on",
+                        shape_format(&mask->shape).text, shape_format(&x->shape).text, axis);
+}
+
+/* Gives each indexed axis of x an integer index. */
+static bool index_each_axis(aten_call *c, ir_value x, aten_operands list, ir_value *by_axis) {
+    int axis = 0;
+    for (size_t i = 0; i < list.count; i++) {
+        ir_value index = list.items[i];
+        if (!aten_require(c, axis < ir_rank(x), "too many indices for shape %s", shape_format(&x->shape).text))
+            return false;
+        if (!index || !indexing_is_mask(index)) {
+            by_axis[axis++] = index && check_index_dtype(c, index) ? ir_cast(c->b, index, KEEL_INT64) : NULL;
+            continue;
+        }
+        ir_value positions;
+        if (!indexing_check_mask(c, x, axis, index) || !indexing_demand_positions(c, index, &positions)) return false;
+        for (int k = 0; k < ir_rank(index); k++)
+            by_axis[axis++] = indexing_coordinate(c->b, positions, &index->shape, k);
+    }
+    return !ir_failed(c->b);
+}
+
+bool indexing_resolve(aten_call *c, ir_value x, aten_operands list, advanced_index *out) {
+    ir_value by_axis[KEEL_MAX_RANK] = {NULL};
+    if (!index_each_axis(c, x, list, by_axis)) return false;
+
+    *out = (advanced_index){.order = order_row_major()};
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        if (!by_axis[axis]) continue;
+        out->order.axes[out->count] = (uint8_t)axis;
+        out->indices[out->count++] = by_axis[axis];
+    }
+    if (!aten_require(c, out->count > 0, "expected at least one index that is not None")) return false;
+
+    /* As in NumPy, indexed axes that are apart go to the front. */
+    if (out->order.axes[out->count - 1] - out->order.axes[0] == out->count - 1) {
+        out->axis = out->order.axes[0];
+        out->order = order_row_major();
+        return true;
+    }
+    for (int axis = 0, next = out->count; axis < ir_rank(x); axis++) {
+        if (!by_axis[axis]) out->order.axes[next++] = (uint8_t)axis;
+    }
+    return true;
+}
+
+void indexing_clamp(ir_builder *b, ir_value x, advanced_index *index) {
+    for (int i = 0; i < index->count; i++) {
+        int64_t size = ir_dim(x, index->order.axes[index->axis + i]);
+        ir_value raised = ir_map2(b, MAP_MAX, index->indices[i], ir_int(b, KEEL_INT64, -size));
+        index->indices[i] = ir_map2(b, MAP_MIN, raised, ir_int(b, KEEL_INT64, size - 1));
+    }
+}
+
+diagonal_span indexing_diagonal(int64_t rows, int64_t columns, int64_t offset) {
+    if (offset >= columns || offset <= -rows) return (diagonal_span){0, 0, 0};
+    diagonal_span span = {.row = max_i64(-offset, 0), .column = max_i64(offset, 0)};
+    span.length = min_i64(rows - span.row, columns - span.column);
+    return span;
+}
+
+ir_value indexing_put_diagonal(aten_call *c, ir_value x, ir_value values, int64_t offset, int row_axis,
+                               int column_axis) {
+    ir_builder *b = c->b;
+    if (!aten_require(c, row_axis != column_axis, "a diagonal needs two different dimensions")) return x;
+    diagonal_span span = indexing_diagonal(ir_dim(x, row_axis), ir_dim(x, column_axis), offset);
+
+    /* With the rows last, the columns have moved down by one if they came after them. */
+    column_axis -= column_axis > row_axis;
+    ir_value matrices = ir_move_axis(b, ir_move_axis(b, x, row_axis, -1), column_axis, -1);
+    if (ir_failed(b)) return x;
+    tensor_shape expected = matrices->shape;
+    expected.dims[--expected.rank - 1] = span.length;
+    aten_require(c, shape_equal(&values->shape, &expected), "expected a diagonal of shape %s, but got %s",
+                 shape_format(&expected).text, shape_format(&values->shape).text);
+
+    int64_t columns = ir_dim(matrices, -1);
+    ir_value flat =
+        ir_update_axis(b, ir_flatten(b, matrices, -2, -1), values, -1, span.row * columns + span.column, columns + 1);
+    return ir_move_axis(b, ir_move_axis(b, ir_reshape(b, flat, matrices->shape), -1, column_axis), -1, row_axis);
+}

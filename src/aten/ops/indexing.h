@@ -1,0 +1,76 @@
+/* What the families that move elements share: join, pad, index and scatter. Errors are sticky, as in aten/call.h. */
+#ifndef KEEL_ATEN_OPS_INDEXING_H
+#define KEEL_ATEN_OPS_INDEXING_H
+
+#include "aten/ops/families.h"
+
+/* ---- Shapes ---- */
+
+ir_value indexing_filled(ir_builder *b, keel_dtype dtype, int64_t value, tensor_shape shape);
+ir_value indexing_flat(ir_builder *b, ir_value x);
+
+/* Adds leading axes of size 1 until x has at least this rank. */
+ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank);
+
+/* The product of two sizes. Fails, and gives 1, if either is negative or no tensor could be that large. */
+int64_t indexing_size_product(aten_call *c, int64_t size, int64_t times);
+
+/* ---- Results that keep an operand's order in memory, as a later `view` may need ---- */
+
+bool indexing_is_channels_last(const aten_value *value);
+
+/* Channels-last or contiguous. */
+void indexing_return_in_format(aten_call *c, ir_value value, bool channels_last);
+
+/* In the shape and the order of the first argument, as its clone would be. */
+void indexing_return_like_self(aten_call *c, ir_value value);
+
+/* ---- Indices ---- */
+
+/* An argument that must be int64 or int32. */
+ir_value indexing_read_index(aten_call *c, int arg);
+
+/* The same, with at most one dimension. The result has exactly one. */
+ir_value indexing_read_vector(aten_call *c, int arg);
+
+/* int64 [count]: the row-major positions of the first true elements of `mask`, followed by -1 if it has too few. */
+ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count);
+
+/* The positions of all the true elements. It makes a demand, and returns as aten_demand does. */
+KEEL_MUST_CHECK bool indexing_demand_positions(aten_call *c, ir_value mask, ir_value *out);
+
+/* The coordinate along one axis of row-major positions in `shape`. */
+ir_value indexing_coordinate(ir_builder *b, ir_value positions, const tensor_shape *shape, int axis);
+
+/* The indices of x[...], as IR_GATHER and IR_SCATTER take them. */
+typedef struct advanced_index {
+    ir_value indices[KEEL_MAX_RANK];
+    int count;
+    axis_order order; /* the permutation of x that makes the indexed axes adjacent: none, if they are already */
+    int axis;         /* the first of them, after it */
+} advanced_index;
+
+static inline bool indexing_is_mask(ir_value index) { return index->dtype == KEEL_BOOL || index->dtype == KEEL_UINT8; }
+
+/* Checks that a mask has the sizes of x's axes from `axis` on. */
+bool indexing_check_mask(aten_call *c, ir_value x, int axis, ir_value mask);
+
+/* Reads a list of None, integer tensors and masks. Each mask makes a demand, and it returns as aten_demand does. */
+KEEL_MUST_CHECK bool indexing_resolve(aten_call *c, ir_value x, aten_operands list, advanced_index *out);
+
+/* Moves each index into its axis's range, negative indices included. */
+void indexing_clamp(ir_builder *b, ir_value x, advanced_index *index);
+
+/* ---- Diagonals ---- */
+
+typedef struct diagonal_span {
+    int64_t row, column, length;
+} diagonal_span;
+
+diagonal_span indexing_diagonal(int64_t rows, int64_t columns, int64_t offset);
+
+/* x with a diagonal of two of its axes replaced. `values` has x's other axes, and then the diagonal's. */
+ir_value indexing_put_diagonal(aten_call *c, ir_value x, ir_value values, int64_t offset, int row_axis,
+                               int column_axis);
+
+#endif

@@ -1,0 +1,251 @@
+/* Operators that move the elements of one tensor: flips, shuffles, diagonals, triangles and sliding blocks. */
+#include <inttypes.h>
+
+#include "aten/ops/indexing.h"
+
+static ir_value roll_axis(ir_builder *b, ir_value x, int axis, int64_t shift) {
+    int64_t size = ir_dim(x, axis);
+    int64_t moved = size > 0 ? (shift % size + size) % size : 0;
+    if (moved == 0) return x;
+    ir_value parts[] = {ir_slice_axis(b, x, axis, size - moved, moved, 1),
+                        ir_slice_axis(b, x, axis, 0, size - moved, 1)};
+    return ir_concat(b, parts, 2, axis);
+}
+
+static void lower_roll(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    aten_ints shifts = aten_int_list(c, 1);
+    aten_ints axes = aten_int_list(c, 2);
+    if (!aten_require(c, shifts.count == max_size(axes.count, 1), "got %zu shifts for %zu dimensions", shifts.count,
+                      axes.count))
+        return;
+    if (axes.count == 0) x = ir_reshape(c->b, roll_axis(c->b, indexing_flat(c->b, x), 0, shifts.items[0]), x->shape);
+    for (size_t i = 0; i < axes.count && ir_count(x) > 0; i++) {
+        x = roll_axis(c->b, x, aten_wrap_axis(c, axes.items[i], ir_rank(x)), shifts.items[i]);
+    }
+    indexing_return_in_format(c, x, axes.count > 0 && indexing_is_channels_last(&c->args[0]));
+}
+
+static void lower_flip(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    uint32_t axes = aten_int_list(c, 1).count > 0 ? aten_axes(c, 1, ir_rank(x)) : 0;
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        if (axes >> axis & 1) x = ir_flip(c->b, x, axis);
+    }
+    indexing_return_like_self(c, x);
+}
+
+static void lower_flip_axis(aten_call *c) { indexing_return_like_self(c, ir_flip(c->b, aten_read(c, 0), c->variant)); }
+
+static void lower_rot90(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    aten_ints axes = aten_int_list(c, 2);
+    if (!aten_require(c, axes.count == 2, "expected 2 dimensions to rotate, but got %zu", axes.count)) return;
+    int first = aten_wrap_axis(c, axes.items[0], ir_rank(x));
+    int second = aten_wrap_axis(c, axes.items[1], ir_rank(x));
+    aten_require(c, first != second, "the two dimensions must differ");
+    int64_t turns = (aten_int(c, 1) % 4 + 4) % 4;
+    if (turns == 1 || turns == 2) x = ir_flip(c->b, x, second);
+    if (turns == 2 || turns == 3) x = ir_flip(c->b, x, first);
+    aten_return(c, turns % 2 ? ir_transpose(c->b, x, first, second) : x);
+}
+
+enum { SHUFFLE, UNSHUFFLE };
+
+static void lower_pixel_shuffle(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t factor = aten_int(c, 1);
+    int64_t area = indexing_size_product(c, factor, factor);
+    if (!aten_require(c, ir_rank(x) >= 3 && factor > 0, "expected 3 or more dimensions, and a positive factor")) return;
+    int64_t batch = shape_count_range(&x->shape, 0, ir_rank(x) - 3);
+    tensor_shape shape = x->shape;
+    int64_t *image = &shape.dims[shape.rank - 3];
+    if (c->variant == SHUFFLE) {
+        aten_require(c, image[0] % area == 0, "%" PRId64 " channels do not divide by %" PRId64, image[0], area);
+        image[0] /= area;
+        x = ir_reshape(b, x, SHAPE(batch, image[0], factor, factor, image[1], image[2]));
+        x = ir_permute(b, x, (axis_order){{0, 1, 4, 2, 5, 3}});
+        for (int i = 1; i < 3; i++) image[i] = indexing_size_product(c, image[i], factor);
+    } else {
+        aten_require(c, image[1] % factor == 0 && image[2] % factor == 0,
+                     "the height and the width must divide by %" PRId64, factor);
+        for (int i = 1; i < 3; i++) image[i] /= factor;
+        x = ir_reshape(b, x, SHAPE(batch, image[0], image[1], factor, image[2], factor));
+        x = ir_permute(b, x, (axis_order){{0, 1, 3, 5, 2, 4}});
+        image[0] = indexing_size_product(c, image[0], area);
+    }
+    indexing_return_in_format(c, ir_reshape(b, x, shape), indexing_is_channels_last(&c->args[0]));
+}
+
+static void lower_channel_shuffle(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int64_t groups = aten_int(c, 1);
+    if (!aten_require(c, ir_rank(x) >= 3 && groups > 0 && ir_dim(x, 1) % groups == 0,
+                      "expected 3 or more dimensions, with channels that divide into %" PRId64 " groups", groups)) {
+        return;
+    }
+    tensor_shape grouped =
+        SHAPE(ir_dim(x, 0), groups, ir_dim(x, 1) / groups, shape_count_range(&x->shape, 2, ir_rank(x)));
+    ir_value shuffled = ir_transpose(c->b, ir_reshape(c->b, x, grouped), 1, 2);
+    indexing_return_in_format(c, ir_reshape(c->b, shuffled, x->shape), indexing_is_channels_last(&c->args[0]));
+}
+
+/* ---- Diagonals and triangles ---- */
+
+/* No diagonal is further out than this, so an offset that is clamped to it means the same. */
+static int64_t read_offset(aten_call *c, int arg) {
+    return max_i64(-2 * SHAPE_MAX_ELEMENTS, min_i64(aten_int(c, arg), 2 * SHAPE_MAX_ELEMENTS));
+}
+
+static ir_value embed_diagonal(aten_call *c, ir_value x, int64_t offset, int64_t row_dim, int64_t column_dim) {
+    if (ir_rank(x) == KEEL_MAX_RANK) aten_unsupported(c, "more than %d dimensions", KEEL_MAX_RANK);
+    tensor_shape shape = {.rank = ir_rank(x) + 1};
+    int row_axis = aten_wrap_axis(c, row_dim, shape.rank);
+    int column_axis = aten_wrap_axis(c, column_dim, shape.rank);
+    if (ir_failed(c->b)) return x;
+    int64_t side = ir_dim(x, -1) + max_i64(offset, -offset);
+    for (int axis = 0, next = 0; axis < shape.rank; axis++) {
+        shape.dims[axis] = axis == row_axis || axis == column_axis ? side : ir_dim(x, next++);
+    }
+    return indexing_put_diagonal(c, indexing_filled(c->b, x->dtype, 0, shape), x, offset, row_axis, column_axis);
+}
+
+static void lower_diag_embed(aten_call *c) {
+    aten_return(c, embed_diagonal(c, aten_read(c, 0), read_offset(c, 1), aten_int(c, 2), aten_int(c, 3)));
+}
+
+static void lower_diagflat(aten_call *c) {
+    aten_return(c, embed_diagonal(c, indexing_flat(c->b, aten_read(c, 0)), read_offset(c, 1), 0, 1));
+}
+
+static void lower_diag(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    if (!aten_require(c, ir_rank(x) == 1 || ir_rank(x) == 2, "expected a vector or a matrix")) return;
+    if (ir_rank(x) == 1) {
+        lower_diagflat(c);
+        return;
+    }
+    int64_t columns = ir_dim(x, 1);
+    diagonal_span span = indexing_diagonal(ir_dim(x, 0), columns, aten_int(c, 1));
+    aten_return(
+        c, ir_slice_axis(c->b, indexing_flat(c->b, x), 0, span.row * columns + span.column, span.length, columns + 1));
+}
+
+/* The variant compares a column with the diagonal's. */
+static void lower_triangle(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    if (!aten_require(c, ir_rank(x) >= 2, "expected 2 or more dimensions")) return;
+    ir_value row = ir_unsqueeze(b, ir_iota(b, ir_dim(x, -2)), 1);
+    ir_value edge = ir_map2(b, MAP_ADD, row, ir_int(b, KEEL_INT64, read_offset(c, 1)));
+    ir_value inside = ir_map2(b, (map_opcode)c->variant, ir_iota(b, ir_dim(x, -1)), edge);
+    aten_return(c, ir_where(b, inside, x, ir_int(b, x->dtype, 0)));
+}
+
+/* ---- Sliding blocks ---- */
+
+typedef struct sliding_blocks {
+    int64_t padding[2];
+    tensor_shape padded;   /* [height, width] */
+    tensor_layout windows; /* [kernel rows, kernel columns, blocks down, blocks across], over a padded plane */
+} sliding_blocks;
+
+/* The arguments from `arg` on are the kernel's size, the dilation, the padding and the stride. */
+static bool read_blocks(aten_call *c, int arg, const int64_t *image, sliding_blocks *out) {
+    aten_ints lists[4];
+    for (int i = 0; i < 4; i++) {
+        lists[i] = aten_int_list(c, arg + i);
+        if (!aten_require(c, lists[i].count == 2, "expected 2 numbers in %s", c->op->parameters[arg + i].name))
+            return false;
+    }
+    *out = (sliding_blocks){.padded = {.rank = 2}, .windows = {.shape = {.rank = 4}}};
+    int64_t step = 1;
+    for (int axis = 1; axis >= 0; axis--) {
+        int64_t kernel = lists[0].items[axis];
+        int64_t dilation = lists[1].items[axis];
+        int64_t stride = lists[3].items[axis];
+        if (!aten_require(c, kernel > 0 && dilation > 0 && stride > 0, "sizes, dilations and strides must be positive"))
+            return false;
+        out->padding[axis] = lists[2].items[axis];
+        int64_t size = indexing_size_product(c, image[axis], 1) + indexing_size_product(c, out->padding[axis], 2);
+        int64_t reach = indexing_size_product(c, kernel - 1, dilation) + 1;
+        int64_t next_step = indexing_size_product(c, step, size);
+        if (!aten_require(c, reach <= size, "a block of %" PRId64 " does not fit in %" PRId64, reach, size))
+            return false;
+        out->padded.dims[axis] = size;
+        out->windows.shape.dims[axis] = kernel;
+        out->windows.shape.dims[2 + axis] = (size - reach) / stride + 1;
+        out->windows.strides[axis] = step * min_i64(dilation, size);
+        out->windows.strides[2 + axis] = step * min_i64(stride, size);
+        step = next_step;
+    }
+    return true;
+}
+
+/* int64 [kernel elements, blocks]: where each element of each block lies in a padded plane. */
+static ir_value block_positions(ir_builder *b, const sliding_blocks *blocks) {
+    ir_value positions = ir_strided(b, ir_iota(b, shape_count(&blocks->padded)), &blocks->windows, 0);
+    return ir_flatten(b, ir_flatten(b, positions, 2, 3), 0, 1);
+}
+
+static void lower_im2col(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int rank = ir_rank(x);
+    sliding_blocks blocks;
+    if (!aten_require(c, rank == 3 || rank == 4, "expected 3 or 4 dimensions")) return;
+    if (!read_blocks(c, 1, &x->shape.dims[rank - 2], &blocks)) return;
+    int64_t padding[4] = {0};
+    for (int axis = 0; axis < 2; axis++) padding[rank - 2 + axis] = blocks.padding[axis];
+    ir_value planes = ir_flatten(b, ir_pad(b, x, padding, padding, ir_int(b, x->dtype, 0)), -2, -1);
+    aten_return(c, ir_flatten(b, ir_take(b, planes, -1, block_positions(b, &blocks)), -3, -2));
+}
+
+static void lower_col2im(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    tensor_shape image = aten_shape(c, 1);
+    sliding_blocks blocks;
+    if (!aten_require(c, (ir_rank(x) == 2 || ir_rank(x) == 3) && image.rank == 2,
+                      "expected 2 or 3 dimensions, and an output_size of 2"))
+        return;
+    if (!read_blocks(c, 2, image.dims, &blocks)) return;
+    ir_value positions = block_positions(b, &blocks);
+    int64_t area = ir_dim(positions, 0);
+    if (!aten_require(c, ir_dim(x, -2) % area == 0 && ir_dim(x, -1) == ir_dim(positions, 1),
+                      "expected %" PRId64 " blocks, each a multiple of %" PRId64 " elements", ir_dim(positions, 1),
+                      area)) {
+        return;
+    }
+    int64_t batch = ir_dim(x, -3);
+    int64_t channels = ir_dim(x, -2) / area;
+    ir_value planes = indexing_filled(b, x->dtype, 0, SHAPE(batch, channels, shape_count(&blocks.padded)));
+    ir_value columns = ir_reshape(b, x, SHAPE(batch, channels, area, ir_dim(x, -1)));
+    planes = ir_scatter(b, planes, 2, &positions, 1, false, columns, IR_SUM);
+    planes = ir_reshape(b, planes, SHAPE(batch, channels, blocks.padded.dims[0], blocks.padded.dims[1]));
+    for (int axis = 0; axis < 2; axis++)
+        planes = ir_slice_axis(b, planes, 2 + axis, blocks.padding[axis], image.dims[axis], 1);
+    aten_return(c, ir_rank(x) == 2 ? ir_squeeze(b, planes, 1) : planes);
+}
+
+static const aten_row rows[] = {
+    {"roll", "Tensor self, SymInt[1] shifts, int[1] dims=[]", lower_roll, 0, 0},
+    {"flip", "Tensor self, int[] dims", lower_flip, 0, 0},
+    {"flipud", "Tensor self", lower_flip_axis, 0, 0},
+    {"fliplr", "Tensor self", lower_flip_axis, 1, 0},
+    {"rot90", "Tensor self, int k=1, int[] dims=[0, 1]", lower_rot90, 0, 0},
+    {"pixel_shuffle", "Tensor self, int upscale_factor", lower_pixel_shuffle, SHUFFLE, 0},
+    {"pixel_unshuffle", "Tensor self, int downscale_factor", lower_pixel_shuffle, UNSHUFFLE, 0},
+    {"channel_shuffle native_channel_shuffle", "Tensor self, SymInt groups", lower_channel_shuffle, 0, 0},
+    {"diag", "Tensor self, int diagonal=0", lower_diag, 0, 0},
+    {"diag_embed", "Tensor self, int offset=0, int dim1=-2, int dim2=-1", lower_diag_embed, 0, 0},
+    {"diagflat", "Tensor self, int offset=0", lower_diagflat, 0, 0},
+    {"tril", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_LE, 0},
+    {"triu", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_GE, 0},
+    {"im2col", "Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride", lower_im2col, 0, 0},
+    {"col2im", "Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride",
+     lower_col2im, 0, 0},
+};
+
+const aten_family aten_rearrange_family = {"rearrange", rows, COUNT_OF(rows)};
