@@ -1,3 +1,172 @@
-#include "aten/ops/families.h"
+/* Scaled dot-product attention. */
+#include <math.h>
 
-const aten_family aten_attention_family = {"attention", NULL, 0};
+#include "aten/ops/families.h"
+#include "aten/ops/nn.h"
+
+/* The operands, shaped as IR_ATTENTION takes them. */
+typedef struct attention {
+    ir_value q, k, v, mask;
+    ir_attention_attrs attrs;
+    keel_dtype dtype;
+    tensor_shape shape; /* of the result that the caller expects */
+} attention;
+
+typedef struct attention_options {
+    ir_value mask;
+    bool causal, grouped;
+    int scale_arg;
+} attention_options;
+
+/* The axes before the heads. */
+static tensor_shape batch_shape(ir_value x) {
+    tensor_shape shape = x->shape;
+    shape.rank = shape.rank > 3 ? shape.rank - 3 : 0;
+    return shape;
+}
+
+/* Broadcasts x to [batch..., heads, rows, columns], and merges the batch axes. */
+static ir_value merge_batch(ir_builder *b, ir_value x, tensor_shape batch, int64_t heads, int64_t rows,
+                            int64_t columns) {
+    int rank = batch.rank;
+    batch.dims[batch.rank++] = heads;
+    batch.dims[batch.rank++] = rows;
+    batch.dims[batch.rank++] = columns;
+    x = ir_broadcast(b, x, batch);
+    return rank == 0 ? ir_unsqueeze(b, x, 0) : ir_flatten(b, x, 0, rank - 1);
+}
+
+/* Repeats each head of x [B, G, S, D] in place, to give `heads` of them. */
+static ir_value repeat_heads(ir_builder *b, ir_value x, int64_t heads) {
+    if (ir_dim(x, 1) == heads || ir_failed(b)) return x;
+    tensor_shape repeated = SHAPE(ir_dim(x, 0), ir_dim(x, 1), heads / ir_dim(x, 1), ir_dim(x, 2), ir_dim(x, 3));
+    return ir_flatten(b, ir_broadcast(b, ir_unsqueeze(b, x, 2), repeated), 1, 2);
+}
+
+static ir_value read_keys_or_values(aten_call *c, ir_value x, tensor_shape batch, int64_t heads, bool grouped) {
+    int64_t own = ir_dim(x, -3);
+    aten_require(c, own == heads || own == 1 || (grouped && own > 0 && heads % own == 0),
+                 "%lld heads of keys or values do not fit %lld heads of queries", (long long)own, (long long)heads);
+    return merge_batch(c->b, x, batch, own, ir_dim(x, -2), ir_dim(x, -1));
+}
+
+static attention read_attention(aten_call *c, attention_options options) {
+    ir_builder *b = c->b;
+    ir_value q = aten_read(c, 0);
+    ir_value k = aten_read(c, 1);
+    ir_value v = aten_read(c, 2);
+    nn_require_float(c, q);
+    aten_require(c, ir_dim(q, -1) == ir_dim(k, -1), "queries and keys differ in width");
+    aten_require(c, ir_dim(k, -2) == ir_dim(v, -2), "keys and values differ in length");
+
+    tensor_shape batch = SCALAR_SHAPE;
+    int rank = 0;
+    int64_t heads = 1;
+    const ir_value operands[] = {q, k, v};
+    for (size_t i = 0; i < COUNT_OF(operands); i++) {
+        tensor_shape own = batch_shape(operands[i]);
+        nn_require_same_dtype(c, q, operands[i]);
+        aten_require(c, ir_rank(operands[i]) >= 2, "query, key and value need at least 2 dimensions");
+        aten_require(c, shape_broadcast(&batch, &own, &batch), "the batch dimensions do not broadcast");
+        if (ir_rank(operands[i]) > rank) rank = ir_rank(operands[i]);
+        if (heads == 1) heads = ir_dim(operands[i], -3);
+    }
+
+    attention a = {.dtype = q->dtype, .shape = batch, .attrs.causal = options.causal};
+    if (rank > 2) a.shape.dims[a.shape.rank++] = heads;
+    a.shape.dims[a.shape.rank++] = ir_dim(q, -2);
+    a.shape.dims[a.shape.rank++] = ir_dim(v, -1);
+    a.attrs.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
+    if (aten_has(c, options.scale_arg)) a.attrs.scale = aten_float(c, options.scale_arg);
+
+    a.q = merge_batch(b, nn_widen(b, q), batch, heads, ir_dim(q, -2), ir_dim(q, -1));
+    a.k = read_keys_or_values(c, k, batch, heads, options.grouped);
+    a.v = read_keys_or_values(c, v, batch, heads, options.grouped);
+    if (ir_dim(a.k, 1) != ir_dim(a.v, 1)) {
+        a.k = repeat_heads(b, a.k, heads);
+        a.v = repeat_heads(b, a.v, heads);
+    }
+    if (options.mask) {
+        aten_require(c, !dtype_is_integer(options.mask->dtype), "the mask must be bool or floating");
+        a.mask = options.mask->dtype == KEEL_BOOL ? options.mask : nn_weight(b, options.mask, a.q->dtype);
+        a.mask = merge_batch(b, a.mask, batch, heads, ir_dim(q, -2), ir_dim(k, -2));
+    }
+    return a;
+}
+
+/* The scaled and masked scores [B, H, L, S], for the results that IR_ATTENTION does not give. */
+static ir_value attention_scores(ir_builder *b, const attention *a) {
+    ir_value keys = ir_transpose(b, repeat_heads(b, a->k, ir_dim(a->q, 1)), 2, 3);
+    ir_value scores = ir_map_with(b, MAP_MUL, ir_matmul(b, a->q, keys), a->attrs.scale);
+    ir_value hidden = ir_float(b, scores->dtype, -INFINITY);
+    if (a->mask && a->mask->dtype == KEEL_BOOL) {
+        scores = ir_where(b, a->mask, scores, hidden);
+    } else if (a->mask) {
+        scores = ir_map2(b, MAP_ADD, scores, nn_widen(b, a->mask));
+    }
+    if (!a->attrs.causal) return scores;
+    ir_value query_position = ir_unsqueeze(b, ir_iota(b, ir_dim(scores, 2)), 1);
+    return ir_where(b, ir_map2(b, MAP_LE, ir_iota(b, ir_dim(scores, 3)), query_position), scores, hidden);
+}
+
+enum { KEY_AXIS = 3 };
+
+static ir_value top_score(ir_builder *b, ir_value scores) { return ir_reduce(b, scores, IR_MAX, 1U << KEY_AXIS); }
+
+/* A query that sees no key gets zeros. */
+static ir_value zero_if_blind(ir_builder *b, ir_value top, ir_value x) {
+    return nn_keep(b, ir_map_with(b, MAP_NE, top, -INFINITY), x);
+}
+
+static ir_value attend(aten_call *c, const attention *a, double dropout) {
+    ir_builder *b = c->b;
+    if (dropout == 0) return ir_attention(b, a->q, a->k, a->v, a->mask, a->attrs);
+    ir_value scores = attention_scores(b, a);
+    ir_value weights = zero_if_blind(b, top_score(b, scores), ir_softmax(b, scores, KEY_AXIS, false));
+    return ir_matmul(b, nn_dropout(c, weights, dropout), repeat_heads(b, a->v, ir_dim(a->q, 1)));
+}
+
+/* PyTorch's fused kernel lays its result out as the query is, and exported views rely on that. */
+static void return_attention(aten_call *c, const attention *a, double dropout) {
+    ir_value result = ir_cast(c->b, ir_reshape(c->b, attend(c, a, dropout), a->shape), a->dtype);
+    const tensor_layout *query = &aten_tensor_arg(c, 0)->layout;
+    if (dropout == 0 && a->shape.rank == 4 && shape_equal(&query->shape, &a->shape) && query->strides[3] == 1) {
+        aten_return_ordered(c, result, layout_order(query));
+    } else {
+        aten_return(c, result);
+    }
+}
+
+static void lower_attention(aten_call *c) {
+    attention_options options = {aten_read(c, 3), .causal = aten_bool(c, 5), .grouped = aten_bool(c, 7),
+                                 .scale_arg = 6};
+    attention a = read_attention(c, options);
+    return_attention(c, &a, aten_float(c, 4));
+}
+
+static void lower_flash_attention(aten_call *c) {
+    ir_builder *b = c->b;
+    attention_options options = {aten_read(c, 5), .causal = aten_bool(c, 4), .grouped = true, .scale_arg = 6};
+    attention a = read_attention(c, options);
+    aten_require(c, a.shape.rank == 4, "query, key and value must have 4 dimensions");
+    return_attention(c, &a, aten_float(c, 3));
+
+    ir_value scores = attention_scores(b, &a);
+    ir_value top = top_score(b, scores);
+    ir_value total = ir_reduce(b, ir_map1(b, MAP_EXP, ir_map2(b, MAP_SUB, scores, top)), IR_SUM, 1U << KEY_AXIS);
+    ir_value log_sum_exp = zero_if_blind(b, top, ir_map2(b, MAP_ADD, top, ir_map1(b, MAP_LOG, total)));
+    aten_return(c, ir_squeeze(b, log_sum_exp, 1U << KEY_AXIS));
+}
+
+static const aten_row rows[] = {
+    {"scaled_dot_product_attention",
+     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, *, "
+     "float? scale=None, bool enable_gqa=False",
+     lower_attention, 0, ATEN_AUTOCAST_LOWER},
+    {"_scaled_dot_product_flash_attention_for_cpu",
+     "Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
+     "float? scale=None",
+     lower_flash_attention, 0, 0},
+};
+
+const aten_family aten_attention_family = {"attention", rows, COUNT_OF(rows)};

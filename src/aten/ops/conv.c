@@ -1,3 +1,251 @@
-#include "aten/ops/families.h"
+/* Convolutions, and the unfolding of images into patches. A row's variant is its number of spatial axes. */
+#include <string.h>
 
-const aten_family aten_conv_family = {"conv", NULL, 0};
+#include "aten/ops/families.h"
+#include "aten/ops/nn.h"
+#include "aten/ops/window.h"
+
+typedef struct convolution {
+    int rank; /* of the spatial axes */
+    ir_conv_attrs attrs;
+    int64_t output_padding[IR_MAX_SPATIAL];
+    bool keeps_size; /* padding "same", which may be one wider at the end than at the start */
+} convolution;
+
+static bool require_channels(aten_call *c, const convolution *conv, ir_value x, ir_value weight) {
+    int64_t groups = conv->attrs.groups;
+    nn_require_rank(c, "the weight", weight, conv->rank + 2);
+    nn_require_same_dtype(c, x, weight);
+    if (!aten_require(c, groups >= 1 && groups <= ir_dim(weight, 0) && ir_dim(weight, 0) % groups == 0,
+                      "%lld groups do not divide the weight's first dimension", (long long)groups)) {
+        return false;
+    }
+    int64_t channels = conv->attrs.transposed ? ir_dim(weight, 0) : ir_dim(weight, 1) * groups;
+    return aten_require(c, ir_dim(x, 1) == channels, "the input must have %lld channels, but has %lld",
+                        (long long)channels, (long long)ir_dim(x, 1));
+}
+
+static int64_t output_size(aten_call *c, const convolution *conv, int axis, int64_t length, int64_t size) {
+    const ir_window *window = &conv->attrs.window;
+    if (conv->keeps_size) return length;
+    if (!conv->attrs.transposed) return window_count(c, window, axis, length, size, false);
+
+    int64_t extra = conv->output_padding[axis];
+    aten_require(c, extra < max_i64(window->stride[axis], window->dilation[axis]),
+                 "the output padding must be smaller than the stride or the dilation");
+    int64_t last_start = window_extent(c, length, window->stride[axis]) - 1;
+    int64_t result = last_start + window_extent(c, size, window->dilation[axis]) - 2 * window->padding[axis] + extra;
+    aten_require(c, result >= 1, "the padding leaves no output");
+    return result;
+}
+
+/* For the schemas that start (input, weight, bias). */
+static void convolve(aten_call *c, const convolution *conv) {
+    ir_builder *b = c->b;
+    ir_value input = aten_read(c, 0);
+    ir_value weight = aten_read(c, 1);
+    ir_value bias = aten_read(c, 2);
+    ir_value x = window_batched(c, input, conv->rank);
+    if (!require_channels(c, conv, x, weight)) return;
+
+    int64_t spatial[IR_MAX_SPATIAL] = {0};
+    for (int i = 0; i < conv->rank; i++) spatial[i] = output_size(c, conv, i, ir_dim(x, 2 + i), ir_dim(weight, 2 + i));
+    ir_value y = ir_conv(b, nn_widen(b, x), weight, &conv->attrs, spatial);
+    if (bias) {
+        nn_require_shape(c, "the bias", bias, SHAPE(ir_dim(y, 1)));
+        y = ir_map2(b, MAP_ADD, y, nn_along(b, ir_cast(b, bias, y->dtype), 1, conv->rank + 2));
+    }
+    bool channels_last = x == input && (nn_is_channels_last(c, 0) || nn_is_channels_last(c, 1));
+    nn_return_image(c, window_unbatched(b, y, input, conv->rank), input->dtype, channels_last);
+}
+
+static void lower_conv(aten_call *c) {
+    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant, 3, 4, 5), aten_int(c, 6), false}};
+    convolve(c, &conv);
+}
+
+static void lower_conv_named_padding(aten_call *c) {
+    const char *padding = aten_string(c, 4);
+    convolution conv = {.rank = c->variant, .attrs.groups = aten_int(c, 6), .keeps_size = strcmp(padding, "same") == 0};
+    ir_window *window = &conv.attrs.window;
+    aten_require(c, conv.keeps_size || strcmp(padding, "valid") == 0, "the padding must be 'same' or 'valid'");
+    window_read(c, 3, conv.rank, 1, window->stride);
+    window_read(c, 5, conv.rank, 1, window->dilation);
+    ir_value weight = aten_read(c, 1);
+    for (int i = 0; i < conv.rank && conv.keeps_size; i++) {
+        aten_require(c, window->stride[i] == 1, "padding 'same' needs a stride of 1");
+        window->padding[i] = (window_extent(c, ir_dim(weight, 2 + i), window->dilation[i]) - 1) / 2;
+    }
+    convolve(c, &conv);
+}
+
+static void lower_conv_transpose(aten_call *c) {
+    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant, 3, 4, 7), aten_int(c, 6), true}};
+    window_read(c, 5, conv.rank, 0, conv.output_padding);
+    convolve(c, &conv);
+}
+
+/* Reads (stride, padding, dilation, transposed, output_padding, groups), from the argument `first` on. */
+static convolution read_general(aten_call *c, ir_value weight, int first) {
+    convolution conv = {.rank = ir_rank(weight) - 2};
+    if (!aten_require(c, conv.rank >= 1 && conv.rank <= IR_MAX_SPATIAL, "the weight must have 3 to 5 dimensions")) {
+        conv.rank = 1;
+    }
+    conv.attrs.window = window_arguments(c, conv.rank, first, first + 1, first + 2);
+    conv.attrs.transposed = aten_bool(c, first + 3);
+    if (conv.attrs.transposed) window_read(c, first + 4, conv.rank, 0, conv.output_padding);
+    conv.attrs.groups = aten_int(c, first + 5);
+    return conv;
+}
+
+static void lower_convolution(aten_call *c) {
+    convolution conv = read_general(c, aten_read(c, 1), 3);
+    convolve(c, &conv);
+}
+
+/* Time, batch, channels. The weight is [width, in, out]. */
+static void lower_conv_tbc(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value weight = aten_read(c, 1);
+    nn_require_rank(c, "the input", x, 3);
+    nn_require_rank(c, "the weight", weight, 3);
+    ir_conv_attrs attrs = {.window = {.stride = {1}, .dilation = {1}}, .groups = 1};
+    window_read(c, 3, 1, 0, attrs.window.padding);
+    int64_t length = window_count(c, &attrs.window, 0, ir_dim(x, 0), ir_dim(weight, 0), false);
+    ir_value y = ir_conv(b, nn_widen(b, ir_move_axis(b, x, 0, 2)), ir_transpose(b, weight, 0, 2), &attrs, &length);
+    aten_return_as(c, ir_map2(b, MAP_ADD, ir_move_axis(b, y, 2, 0), aten_operand(c, 2, y->dtype)), x->dtype);
+}
+
+/* The weight's gradient is a convolution in which the batch is summed as channels are, and stride and dilation change
+ * places. `windows` has one element for each window that lies over `image`. */
+static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value image, ir_value windows,
+                                ir_value weight) {
+    ir_conv_attrs attrs = {.window = conv->attrs.window, .groups = conv->attrs.groups};
+    memcpy(attrs.window.stride, conv->attrs.window.dilation, sizeof(attrs.window.stride));
+    memcpy(attrs.window.dilation, conv->attrs.window.stride, sizeof(attrs.window.dilation));
+
+    tensor_shape grouped = {conv->rank + 3, {ir_dim(image, 0), attrs.groups, ir_dim(weight, 1)}};
+    for (int i = 0; i < conv->rank; i++) grouped.dims[3 + i] = ir_dim(image, 2 + i);
+    ir_value x = ir_flatten(b, ir_transpose(b, ir_reshape(b, image, grouped), 0, 2), 1, 2);
+    return ir_transpose(b, ir_conv(b, x, ir_transpose(b, windows, 0, 1), &attrs, &weight->shape.dims[2]), 0, 1);
+}
+
+static void lower_convolution_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = nn_widen(b, aten_read(c, 0));
+    ir_value x = aten_read(c, 1);
+    ir_value weight = aten_read(c, 2);
+    convolution conv = read_general(c, weight, 4);
+    nn_require_rank(c, "the input", x, conv.rank + 2);
+    nn_require_rank(c, "the gradient", grad, conv.rank + 2);
+    if (!require_channels(c, &conv, x, weight)) return;
+
+    ir_conv_attrs reversed = conv.attrs;
+    reversed.transposed = !conv.attrs.transposed;
+    ir_value image = conv.attrs.transposed ? grad : nn_widen(b, x);
+    ir_value windows = conv.attrs.transposed ? nn_widen(b, x) : grad;
+    uint32_t all_but_channels = IR_ALL_AXES(grad) & ~2U;
+    ir_value gradients[] = {
+        ir_conv(b, grad, weight, &reversed, &x->shape.dims[2]),
+        weight_gradient(b, &conv, image, windows, weight),
+        ir_squeeze(b, ir_reduce(b, grad, IR_SUM, all_but_channels), all_but_channels),
+    };
+    nn_return_gradients(c, 10, gradients, (keel_dtype[]){x->dtype, x->dtype, x->dtype});
+}
+
+/* Where the patches of an image lie in it once it is padded. */
+typedef struct patches {
+    ir_value positions[2]; /* row and column, which broadcast to [kernel rows, kernel columns, rows, columns] */
+    int64_t size[2], count[2], padding[2];
+} patches;
+
+/* Reads (kernel_size, dilation, padding, stride), from the argument `first` on. */
+static patches read_patches(aten_call *c, int first, const int64_t *image_size) {
+    ir_builder *b = c->b;
+    patches p = {0};
+    window_read(c, first, 2, 1, p.size);
+    ir_window window = window_arguments(c, 2, first + 3, first + 2, first + 1);
+    for (int i = 0; i < 2; i++) {
+        p.padding[i] = window.padding[i];
+        p.count[i] = window_count(c, &window, i, image_size[i], p.size[i], false);
+        ir_value within = ir_map_with(b, MAP_MUL, ir_iota(b, p.size[i]), (double)window.dilation[i]);
+        ir_value start = ir_map_with(b, MAP_MUL, ir_iota(b, p.count[i]), (double)window.stride[i]);
+        p.positions[i] = ir_map2(b, MAP_ADD, nn_along(b, within, i, 4), nn_along(b, start, 2 + i, 4));
+    }
+    return p;
+}
+
+static void lower_im2col(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value input = aten_read(c, 0);
+    ir_value x = window_batched(c, input, 2);
+    patches p = read_patches(c, 1, (int64_t[]){ir_dim(x, 2), ir_dim(x, 3)});
+    int64_t padding[KEEL_MAX_RANK] = {0, 0, p.padding[0], p.padding[1]};
+    ir_value columns = ir_gather(b, ir_pad(b, x, padding, padding, ir_int(b, x->dtype, 0)), 2, p.positions, 2, false);
+    aten_return(c, window_unbatched(b, ir_flatten(b, ir_flatten(b, columns, 4, 5), 1, 3), input, 2));
+}
+
+static void lower_col2im(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value input = aten_read(c, 0);
+    ir_value x = nn_widen(b, window_batched(c, input, 1));
+    int64_t size[2];
+    window_read(c, 1, 2, 0, size);
+    patches p = read_patches(c, 2, size);
+    int64_t channels = ir_dim(x, 1) / (p.size[0] * p.size[1]);
+    ir_value columns = ir_reshape(b, x, SHAPE(ir_dim(x, 0), channels, p.size[0], p.size[1], p.count[0], p.count[1]));
+    tensor_shape padded = SHAPE(ir_dim(x, 0), channels, size[0] + 2 * p.padding[0], size[1] + 2 * p.padding[1]);
+    ir_combiner combiner = x->dtype == KEEL_BOOL ? IR_MAX : IR_SUM;
+    ir_value image = ir_scatter(b, nn_zeros(b, x->dtype, padded), 2, p.positions, 2, false, columns, combiner);
+    for (int i = 0; i < 2; i++) image = ir_slice_axis(b, image, 2 + i, p.padding[i], size[i], 1);
+    aten_return_as(c, window_unbatched(b, image, input, 1), input->dtype);
+}
+
+#define OPERANDS "Tensor input, Tensor weight, Tensor? bias=None, "
+#define GENERAL \
+    "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups"
+#define PATCHES "int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride"
+
+static const aten_row rows[] = {
+    {"conv1d", OPERANDS "SymInt[1] stride=1, SymInt[1] padding=0, SymInt[1] dilation=1, SymInt groups=1", lower_conv, 1,
+     ATEN_AUTOCAST_LOWER},
+    {"conv2d", OPERANDS "SymInt[2] stride=1, SymInt[2] padding=0, SymInt[2] dilation=1, SymInt groups=1", lower_conv, 2,
+     ATEN_AUTOCAST_LOWER},
+    {"conv3d", OPERANDS "SymInt[3] stride=1, SymInt[3] padding=0, SymInt[3] dilation=1, SymInt groups=1", lower_conv, 3,
+     ATEN_AUTOCAST_LOWER},
+    {"conv1d.padding", OPERANDS "SymInt[1] stride=1, str padding='valid', SymInt[1] dilation=1, SymInt groups=1",
+     lower_conv_named_padding, 1, ATEN_AUTOCAST_LOWER},
+    {"conv2d.padding", OPERANDS "SymInt[2] stride=1, str padding='valid', SymInt[2] dilation=1, SymInt groups=1",
+     lower_conv_named_padding, 2, ATEN_AUTOCAST_LOWER},
+    {"conv3d.padding", OPERANDS "SymInt[3] stride=1, str padding='valid', SymInt[3] dilation=1, SymInt groups=1",
+     lower_conv_named_padding, 3, ATEN_AUTOCAST_LOWER},
+    {"conv_transpose1d",
+     OPERANDS "SymInt[1] stride=1, SymInt[1] padding=0, SymInt[1] output_padding=0, SymInt groups=1, "
+              "SymInt[1] dilation=1",
+     lower_conv_transpose, 1, ATEN_AUTOCAST_LOWER},
+    {"conv_transpose2d.input",
+     OPERANDS "SymInt[2] stride=1, SymInt[2] padding=0, SymInt[2] output_padding=0, SymInt groups=1, "
+              "SymInt[2] dilation=1",
+     lower_conv_transpose, 2, ATEN_AUTOCAST_LOWER},
+    {"conv_transpose3d.input",
+     OPERANDS "SymInt[3] stride=1, SymInt[3] padding=0, SymInt[3] output_padding=0, SymInt groups=1, "
+              "SymInt[3] dilation=1",
+     lower_conv_transpose, 3, ATEN_AUTOCAST_LOWER},
+    {"convolution", "Tensor input, Tensor weight, Tensor? bias, " GENERAL, lower_convolution, 0, 0},
+    {"_convolution",
+     "Tensor input, Tensor weight, Tensor? bias, " GENERAL
+     ", bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32",
+     lower_convolution, 0, 0},
+    {"_convolution.deprecated",
+     "Tensor input, Tensor weight, Tensor? bias, " GENERAL ", bool benchmark, bool deterministic, bool cudnn_enabled",
+     lower_convolution, 0, ATEN_AUTOCAST_LOWER},
+    {"conv_tbc", "Tensor self, Tensor weight, Tensor bias, int pad=0", lower_conv_tbc, 0, ATEN_AUTOCAST_LOWER},
+    {"convolution_backward",
+     "Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, " GENERAL ", bool[3] output_mask",
+     lower_convolution_backward, 0, 0},
+    {"im2col", "Tensor self, " PATCHES, lower_im2col, 0, 0},
+    {"col2im", "Tensor self, SymInt[2] output_size, " PATCHES, lower_col2im, 0, 0},
+};
+
+const aten_family aten_conv_family = {"conv", rows, COUNT_OF(rows)};

@@ -1,3 +1,188 @@
+/* Lookups in a table of rows. */
 #include "aten/ops/families.h"
+#include "aten/ops/nn.h"
 
-const aten_family aten_embedding_family = {"embedding", NULL, 0};
+static ir_value read_indices(aten_call *c, int arg) {
+    ir_value indices = aten_read(c, arg);
+    aten_require(c, indices->dtype == KEEL_INT64 || indices->dtype == KEEL_INT32, "%s must be int64 or int32, not %s",
+                 c->op->parameters[arg].name, keel_dtype_name(indices->dtype));
+    return indices;
+}
+
+static ir_value as_vector(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
+
+/* Adds each update to its row of a tensor of zeros. */
+static ir_value sum_by_index(ir_builder *b, ir_value updates, ir_value indices, tensor_shape shape) {
+    return ir_scatter(b, nn_zeros(b, updates->dtype, shape), 0, &indices, 1, false, updates, IR_SUM);
+}
+
+static void lower_embedding(aten_call *c) {
+    ir_value table = aten_read(c, 0);
+    ir_value indices = read_indices(c, 1);
+    nn_require_rank(c, "the weight", table, 2);
+    aten_return(c, ir_gather(c->b, table, 0, &indices, 1, false));
+}
+
+static void lower_embedding_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = aten_read(c, 0);
+    ir_value indices = ir_cast(b, as_vector(b, read_indices(c, 1)), KEEL_INT64);
+    int64_t row_count = aten_int(c, 2);
+    ir_value updates = ir_reshape(b, nn_widen(b, grad), SHAPE(ir_count(indices), ir_dim(grad, -1)));
+    if (aten_bool(c, 4)) {
+        ir_value uses = sum_by_index(b, ir_int(b, updates->dtype, 1), indices, SHAPE(row_count));
+        updates = ir_map2(b, MAP_DIV, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
+    }
+    ir_value counts = ir_map2(b, MAP_NE, indices, ir_int(b, KEEL_INT64, aten_int(c, 3)));
+    updates = nn_keep(b, ir_unsqueeze(b, counts, 1), updates);
+    aten_return_as(c, sum_by_index(b, updates, indices, SHAPE(row_count, ir_dim(grad, -1))), grad->dtype);
+}
+
+/* Shortens the rows that are looked up, where they are longer than max_norm. */
+static void lower_embedding_renorm(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value table = aten_read(c, 0);
+    ir_value indices = as_vector(b, read_indices(c, 1));
+    nn_require_rank(c, "the weight", table, 2);
+    nn_require_float(c, table);
+    double limit = aten_float(c, 2);
+    ir_value rows = nn_widen(b, ir_gather(b, table, 0, &indices, 1, true));
+    ir_value length = nn_round_to(b, nn_vector_norm(b, rows, aten_float(c, 3), 2), table->dtype);
+    ir_value scale = ir_map_from(b, MAP_DIV, limit, ir_map_with(b, MAP_ADD, length, 1e-7));
+    rows = ir_where(b, ir_map_with(b, MAP_GT, length, limit), ir_map2(b, MAP_MUL, rows, scale), rows);
+    aten_return(c, ir_scatter(b, table, 0, &indices, 1, true, ir_cast(b, rows, table->dtype), IR_REPLACE));
+}
+
+/* ---- Bags ---- */
+
+enum { BAG_PLAIN, BAG_WRAPS_PADDING, BAG_FORWARD_ONLY, BAG_FOR_TRAINING };
+enum { ARG_OFFSETS = 2, ARG_MODE = 4, ARG_SAMPLE_WEIGHTS = 6, ARG_INCLUDE_LAST = 7, ARG_PADDING = 8 };
+
+typedef struct bags {
+    ir_value table, indices, bounds, weights;
+    ir_bag_attrs attrs;
+    int64_t count;
+    keel_dtype index_dtype;
+} bags;
+
+static int64_t read_padding_row(aten_call *c, int64_t row_count) {
+    if (c->variant == BAG_PLAIN || !aten_has(c, ARG_PADDING)) return -1;
+    int64_t row = aten_int(c, ARG_PADDING);
+    if (c->variant != BAG_WRAPS_PADDING) return row >= 0 && row < row_count ? row : -1;
+    aten_require(c, row >= -row_count && row < row_count, "padding_idx is outside the table");
+    return row < 0 ? row + row_count : row;
+}
+
+static void assert_bound(ir_builder *b, ir_value offsets, int64_t position, int64_t expected, const char *message) {
+    ir_value offset = ir_slice_axis(b, offsets, 0, position, 1, 1);
+    ir_assert(b, ir_map2(b, MAP_EQ, offset, ir_int(b, KEEL_INT64, expected)), message);
+}
+
+/* A last offset short of the indices is refused, because PyTorch's kernels disagree on what it means. */
+static ir_value read_bounds(aten_call *c, ir_value offsets, int64_t index_count) {
+    ir_builder *b = c->b;
+    nn_require_rank(c, "offsets", offsets, 1);
+    offsets = ir_cast(b, offsets, KEEL_INT64);
+    int64_t count = ir_count(offsets);
+    if (count > 0) assert_bound(b, offsets, 0, 0, "the first offset must be 0");
+    if (!aten_bool(c, ARG_INCLUDE_LAST)) {
+        ir_value end = ir_reshape(b, ir_int(b, KEEL_INT64, index_count), SHAPE(1));
+        return ir_concat(b, (ir_value[]){offsets, end}, 2, 0);
+    }
+    aten_require(c, count > 0, "include_last_offset needs at least one offset");
+    assert_bound(b, offsets, count - 1, index_count, "the last offset must be the number of indices");
+    return offsets;
+}
+
+static bags read_bags(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value indices = read_indices(c, 1);
+    ir_value offsets = read_indices(c, ARG_OFFSETS);
+    bags all = {.table = aten_read(c, 0), .weights = aten_read(c, ARG_SAMPLE_WEIGHTS)};
+    all.attrs = (ir_bag_attrs){aten_int(c, ARG_MODE), read_padding_row(c, ir_dim(all.table, 0))};
+    all.index_dtype = dtype_promote(indices->dtype, offsets->dtype);
+    nn_require_rank(c, "the weight", all.table, 2);
+    nn_require_float(c, all.table);
+    nn_require_same_dtype(c, all.table, all.weights);
+    aten_require(c, ir_rank(indices) == 1 || ir_rank(indices) == 2, "indices must have 1 or 2 dimensions");
+    aten_require(c, all.attrs.mode >= IR_BAG_SUM && all.attrs.mode <= IR_BAG_MAX, "the mode must be 0, 1 or 2");
+    if (all.weights) {
+        aten_require(c, all.attrs.mode == IR_BAG_SUM, "per_sample_weights needs the mode 'sum'");
+        aten_require(c, ir_count(all.weights) == ir_count(indices), "per_sample_weights must match the indices");
+        all.weights = as_vector(b, all.weights);
+    }
+    all.indices = ir_cast(b, as_vector(b, indices), KEEL_INT64);
+    all.bounds = read_bounds(c, offsets, ir_count(indices));
+    all.count = ir_count(all.bounds) - 1;
+    return all;
+}
+
+/* PyTorch leaves offset2bag empty where it takes this path. */
+static bool has_fast_sum(aten_call *c, const bags *all) {
+    bool dense_weights = !all->weights || aten_tensor_arg(c, ARG_SAMPLE_WEIGHTS)->layout.strides[0] == 1;
+    return all->attrs.mode == IR_BAG_SUM && all->table->dtype != KEEL_FLOAT64 && all->attrs.padding_row < 0 &&
+           aten_tensor_arg(c, 0)->layout.strides[1] == 1 && dense_weights;
+}
+
+/* The bag of each index is the number of bags that start at it or before, less one. */
+static ir_value bag_of_each_index(ir_builder *b, const bags *all) {
+    int64_t index_count = ir_count(all->indices);
+    ir_value starts = ir_slice_axis(b, all->bounds, 0, 0, all->count, 1);
+    ir_value starting = sum_by_index(b, ir_int(b, KEEL_INT64, 1), starts, SHAPE(index_count + 1));
+    return ir_map_with(b, MAP_SUB, ir_scan(b, ir_slice_axis(b, starting, 0, 0, index_count, 1), IR_SUM, 0), 1);
+}
+
+/* For sums, PyTorch gives zeros: one for each offset, unless a backward pass is expected. */
+static ir_value bag_sizes(aten_call *c, const bags *all) {
+    ir_builder *b = c->b;
+    if (all->attrs.mode == IR_BAG_SUM) {
+        bool has_spare = c->variant != BAG_FOR_TRAINING && aten_bool(c, ARG_INCLUDE_LAST);
+        return nn_zeros(b, KEEL_INT64, SHAPE(all->count + has_spare));
+    }
+    if (all->count == 0) return nn_zeros(b, KEEL_INT64, SHAPE(0));
+    ir_value counted = ir_cast(b, ir_map_with(b, MAP_NE, all->indices, (double)all->attrs.padding_row), KEEL_INT64);
+    return sum_by_index(b, counted, bag_of_each_index(b, all), SHAPE(all->count));
+}
+
+static void lower_embedding_bag(aten_call *c) {
+    ir_builder *b = c->b;
+    bags all = read_bags(c);
+    if (ir_failed(b)) return;
+    aten_return_as(c, ir_embedding_bag(b, all.table, all.indices, all.bounds, all.weights, all.attrs),
+                   all.table->dtype);
+    ir_value offset_to_bag = has_fast_sum(c, &all) ? nn_zeros(b, KEEL_INT64, SHAPE(0)) : bag_of_each_index(b, &all);
+    aten_return_as(c, offset_to_bag, all.index_dtype);
+    ir_value sizes = bag_sizes(c, &all);
+    aten_return_as(c, sizes, all.index_dtype);
+
+    /* Without a maximum to locate, PyTorch repeats the sizes. */
+    ir_value max_indices = sizes;
+    if (all.attrs.mode == IR_BAG_MAX) {
+        all.attrs.mode = IR_BAG_ARGMAX;
+        max_indices = ir_embedding_bag(b, all.table, all.indices, all.bounds, NULL, all.attrs);
+    }
+    aten_return_as(c, max_indices, all.index_dtype);
+}
+
+#define BAG                                                                                                         \
+    "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, " \
+    "Tensor? per_sample_weights=None, bool include_last_offset=False"
+
+static const aten_row rows[] = {
+    {"embedding",
+     "Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False",
+     lower_embedding, 0, 0},
+    {"embedding_dense_backward",
+     "Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq",
+     lower_embedding_backward, 0, 0},
+    {"embedding_renorm", "Tensor self, Tensor indices, float max_norm, float norm_type", lower_embedding_renorm, 0, 0},
+    {"embedding_bag", BAG, lower_embedding_bag, BAG_PLAIN, 0},
+    {"embedding_bag.padding_idx",
+     "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq, int mode, bool sparse, "
+     "Tensor? per_sample_weights, bool include_last_offset, int? padding_idx",
+     lower_embedding_bag, BAG_WRAPS_PADDING, 0},
+    {"_embedding_bag", BAG ", int padding_idx=-1", lower_embedding_bag, BAG_FOR_TRAINING, 0},
+    {"_embedding_bag_forward_only", BAG ", int padding_idx=-1", lower_embedding_bag, BAG_FORWARD_ONLY, 0},
+};
+
+const aten_family aten_embedding_family = {"embedding", rows, COUNT_OF(rows)};

@@ -1,3 +1,227 @@
+/* Products of matrices and vectors. */
+#include "aten/ops/einsum.h"
 #include "aten/ops/families.h"
+#include "aten/ops/nn.h"
 
-const aten_family aten_matmul_family = {"matmul", NULL, 0};
+/* The ranks that an operator demands of its two factors. */
+typedef enum product_kind { PRODUCT_DOT, PRODUCT_MV, PRODUCT_MM, PRODUCT_BMM, PRODUCT_SUMMED_BMM } product_kind;
+
+static ir_value strict_product(aten_call *c, ir_value x, ir_value y, product_kind kind) {
+    static const int left_rank[] = {1, 2, 2, 3, 3};
+    static const int right_rank[] = {1, 1, 2, 3, 3};
+    ir_builder *b = c->b;
+    nn_require_rank(c, "the first factor", x, left_rank[kind]);
+    nn_require_rank(c, "the second factor", y, right_rank[kind]);
+    nn_require_same_dtype(c, x, y);
+    aten_require(c, kind < PRODUCT_BMM || ir_dim(x, 0) == ir_dim(y, 0), "the factors' batch sizes differ");
+    if (kind != PRODUCT_SUMMED_BMM) return nn_matmul(c, x, y);
+
+    aten_require(c, ir_dim(x, 2) == ir_dim(y, 1), "the factors' inner sizes differ");
+    return nn_matmul(c, ir_flatten(b, ir_transpose(b, x, 0, 1), 1, 2), ir_flatten(b, y, 0, 1));
+}
+
+static void lower_product(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    aten_return_as(c, strict_product(c, x, aten_read(c, 1), (product_kind)c->variant), x->dtype);
+}
+
+static void lower_int_mm(aten_call *c) {
+    aten_return(c, strict_product(c, aten_operand(c, 0, KEEL_INT32), aten_operand(c, 1, KEEL_INT32), PRODUCT_MM));
+}
+
+static void lower_matmul(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    nn_require_same_dtype(c, x, y);
+    aten_return_as(c, nn_matmul(c, x, y), x->dtype);
+}
+
+static void lower_linear(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    ir_value weight = aten_read(c, 1);
+    nn_require_same_dtype(c, x, weight);
+    aten_return_as(c, nn_linear(c, x, weight, aten_read(c, 2)), x->dtype);
+}
+
+static ir_value scale_by_argument(aten_call *c, ir_value x, int arg) {
+    return aten_float(c, arg) == 1 ? x : ir_map2(c->b, MAP_MUL, x, aten_operand(c, arg, x->dtype));
+}
+
+/* beta * self + alpha * product, for the schemas (self, x, y, beta, alpha). With a beta of 0, NaN in self is ignored.
+ */
+static ir_value accumulate(aten_call *c, ir_value product) {
+    ir_builder *b = c->b;
+    ir_value self = aten_operand(c, 0, product->dtype);
+    tensor_shape joint;
+    aten_require(c, shape_broadcast(&self->shape, &product->shape, &joint) && shape_equal(&joint, &product->shape),
+                 "the input does not broadcast to the product's shape");
+    product = scale_by_argument(c, product, 4);
+    return aten_float(c, 3) == 0 ? product : ir_map2(b, MAP_ADD, product, scale_by_argument(c, self, 3));
+}
+
+static void lower_add_product(aten_call *c) {
+    ir_value x = aten_read(c, 1);
+    nn_require_same_dtype(c, x, aten_read(c, 0));
+    aten_return_as(c, accumulate(c, strict_product(c, x, aten_read(c, 2), (product_kind)c->variant)), x->dtype);
+}
+
+static void lower_addmm_activation(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 1);
+    ir_value sum = ir_cast(b, accumulate(c, strict_product(c, x, aten_read(c, 2), PRODUCT_MM)), x->dtype);
+    aten_return(c, aten_bool(c, 5) ? ir_map1(b, MAP_GELU, sum) : ir_map_with(b, MAP_MAX, sum, 0));
+}
+
+static ir_value outer_product(aten_call *c, int first, keel_dtype dtype) {
+    ir_value x = aten_operand(c, first, dtype);
+    ir_value y = aten_operand(c, first + 1, dtype);
+    nn_require_rank(c, "the first vector", x, 1);
+    nn_require_rank(c, "the second vector", y, 1);
+    return ir_map2(c->b, MAP_MUL, ir_unsqueeze(c->b, x, 1), y);
+}
+
+static void lower_outer(aten_call *c) { aten_return(c, outer_product(c, 0, aten_promote(c, 0, 1))); }
+
+static void lower_addr(aten_call *c) {
+    keel_dtype dtype = aten_promote(c, 0, 2);
+    aten_return_as(c, accumulate(c, outer_product(c, 1, dtype_compute(dtype))), dtype);
+}
+
+static void lower_inner(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    if (ir_rank(x) == 0 || ir_rank(y) == 0) {
+        keel_dtype dtype = aten_promote(c, 0, 1);
+        aten_return(c, ir_map2(b, MAP_MUL, ir_cast(b, x, dtype), ir_cast(b, y, dtype)));
+        return;
+    }
+    nn_require_same_dtype(c, x, y);
+    if (ir_rank(x) + ir_rank(y) - 2 > KEEL_MAX_RANK) {
+        aten_unsupported(c, "the result has more than %d dimensions", KEEL_MAX_RANK);
+        return;
+    }
+    tensor_shape shape = x->shape;
+    shape.rank--;
+    for (int axis = 0; axis < ir_rank(y) - 1; axis++) shape.dims[shape.rank++] = ir_dim(y, axis);
+    ir_value rows = ir_reshape(b, y, SHAPE(shape_count_range(&y->shape, 0, ir_rank(y) - 1), ir_dim(y, -1)));
+    aten_return_as(c, ir_reshape(b, nn_linear(c, x, rows, NULL), shape), x->dtype);
+}
+
+static void lower_vecdot(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    nn_require_float(c, x);
+    nn_require_same_dtype(c, x, y);
+    /* Two vectors go to dot. Otherwise PyTorch stores the products before it sums them. */
+    bool are_vectors = ir_rank(x) == 1 && ir_rank(y) == 1;
+    ir_value products = ir_map2(b, MAP_MUL, nn_widen(b, x), nn_widen(b, y));
+    if (!are_vectors) products = nn_round_to(b, products, x->dtype);
+    uint32_t axes = aten_axes(c, 2, ir_rank(products));
+    aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), x->dtype);
+}
+
+static void lower_bilinear(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    ir_value weight = aten_read(c, 2);
+    ir_value bias = aten_read(c, 3);
+    nn_require_same_dtype(c, x, y);
+    nn_require_same_dtype(c, x, weight);
+    nn_require_rank(c, "the weight", weight, 3);
+    nn_require_shape(c, "the bias", bias, SHAPE(ir_dim(weight, 0)));
+    if (!aten_require(c, ir_rank(x) >= 1, "the inputs need at least one dimension")) return;
+    int last = ir_rank(x) - 1;
+    tensor_shape shape = x->shape;
+    shape.dims[last] = ir_dim(weight, 2);
+    if (!nn_require_shape(c, "the second input", y, shape)) return;
+
+    int64_t batch = shape_count_range(&shape, 0, last);
+    ir_value weighted = nn_linear(c, y, ir_flatten(b, weight, 0, 1), NULL);
+    weighted = ir_reshape(b, weighted, SHAPE(batch, ir_dim(weight, 0), ir_dim(weight, 1)));
+    ir_value result = nn_matmul(c, weighted, ir_reshape(b, x, SHAPE(batch, ir_dim(x, -1), 1)));
+    shape.dims[last] = ir_dim(weight, 0);
+    result = ir_reshape(b, result, shape);
+    aten_return_as(c, bias ? ir_map2(b, MAP_ADD, result, ir_cast(b, bias, result->dtype)) : result, x->dtype);
+}
+
+static void lower_kron(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    int rank = ir_rank(x) > ir_rank(y) ? ir_rank(x) : ir_rank(y);
+    if (2 * rank > KEEL_MAX_RANK) {
+        aten_unsupported(c, "the operands have more than %d dimensions", KEEL_MAX_RANK / 2);
+        return;
+    }
+    tensor_shape outer = {0}, inner = {0};
+    for (int axis = -rank; axis < 0; axis++) {
+        outer.dims[outer.rank++] = ir_dim(x, axis);
+        outer.dims[outer.rank++] = 1;
+        inner.dims[inner.rank++] = 1;
+        inner.dims[inner.rank++] = ir_dim(y, axis);
+    }
+    keel_dtype dtype = dtype_promote(x->dtype, y->dtype);
+    ir_value product =
+        ir_map2(b, MAP_MUL, ir_reshape(b, ir_cast(b, x, dtype), outer), ir_reshape(b, ir_cast(b, y, dtype), inner));
+    for (int axis = 0; axis < rank; axis++) product = ir_flatten(b, product, axis, axis + 1);
+    aten_return(c, product);
+}
+
+/* Multiplies first across the widest inner dimension, which keeps the intermediate results small. */
+static void lower_multi_dot(aten_call *c) {
+    aten_operands factors = aten_read_list(c, 0);
+    if (!aten_require(c, factors.count > 0, "there must be at least one tensor")) return;
+    ir_value *chain = factors.items;
+    for (size_t i = 0; i < factors.count; i++) {
+        bool is_end_vector = (i == 0 || i == factors.count - 1) && ir_rank(chain[i]) == 1;
+        aten_require(c, ir_rank(chain[i]) == 2 || is_end_vector, "tensor %zu must be a matrix", i);
+        nn_require_same_dtype(c, chain[0], chain[i]);
+    }
+    keel_dtype dtype = chain[0]->dtype;
+    for (size_t count = factors.count; count > 1 && !ir_failed(c->b); count--) {
+        size_t widest = 1;
+        for (size_t i = 2; i < count; i++) {
+            if (ir_dim(chain[i], 0) > ir_dim(chain[widest], 0)) widest = i;
+        }
+        chain[widest - 1] = ir_cast(c->b, nn_matmul(c, chain[widest - 1], chain[widest]), dtype);
+        for (size_t i = widest; i + 1 < count; i++) chain[i] = chain[i + 1];
+    }
+    aten_return(c, chain[0]);
+}
+
+#define SCALES "*, Scalar beta=1, Scalar alpha=1"
+
+static const aten_row rows[] = {
+    {"linear", "Tensor input, Tensor weight, Tensor? bias=None", lower_linear, 0, ATEN_AUTOCAST_LOWER},
+    {"matmul linalg_matmul", "Tensor self, Tensor other", lower_matmul, 0, ATEN_AUTOCAST_LOWER},
+    {"mm", "Tensor self, Tensor mat2", lower_product, PRODUCT_MM, ATEN_AUTOCAST_LOWER},
+    {"bmm", "Tensor self, Tensor mat2", lower_product, PRODUCT_BMM, ATEN_AUTOCAST_LOWER},
+    {"mv", "Tensor self, Tensor vec", lower_product, PRODUCT_MV, 0},
+    {"dot", "Tensor self, Tensor tensor", lower_product, PRODUCT_DOT, 0},
+    {"vdot", "Tensor self, Tensor other", lower_product, PRODUCT_DOT, 0},
+    {"_int_mm", "Tensor self, Tensor mat2", lower_int_mm, 0, 0},
+    {"addmm", "Tensor self, Tensor mat1, Tensor mat2, " SCALES, lower_add_product, PRODUCT_MM, ATEN_AUTOCAST_LOWER},
+    {"addmv", "Tensor self, Tensor mat, Tensor vec, " SCALES, lower_add_product, PRODUCT_MV, 0},
+    {"baddbmm", "Tensor self, Tensor batch1, Tensor batch2, " SCALES, lower_add_product, PRODUCT_BMM,
+     ATEN_AUTOCAST_LOWER},
+    {"addbmm", "Tensor self, Tensor batch1, Tensor batch2, " SCALES, lower_add_product, PRODUCT_SUMMED_BMM,
+     ATEN_AUTOCAST_LOWER},
+    {"_addmm_activation", "Tensor self, Tensor mat1, Tensor mat2, " SCALES ", bool use_gelu=False",
+     lower_addmm_activation, 0, ATEN_AUTOCAST_LOWER},
+    {"addr", "Tensor self, Tensor vec1, Tensor vec2, " SCALES, lower_addr, 0, 0},
+    {"outer ger", "Tensor self, Tensor vec2", lower_outer, 0, 0},
+    {"inner", "Tensor self, Tensor other", lower_inner, 0, ATEN_AUTOCAST_LOWER},
+    {"linalg_vecdot", "Tensor x, Tensor y, *, int dim=-1", lower_vecdot, 0, ATEN_AUTOCAST_LOWER},
+    {"bilinear", "Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None", lower_bilinear, 0, 0},
+    {"kron", "Tensor self, Tensor other", lower_kron, 0, 0},
+    {"linalg_multi_dot", "Tensor[] tensors", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
+    {"chain_matmul", "Tensor[] matrices", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
+    {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", aten_lower_einsum, 0, ATEN_AUTOCAST_LOWER},
+    {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", aten_lower_tensordot, 0,
+     ATEN_AUTOCAST_LOWER},
+};
+
+const aten_family aten_matmul_family = {"matmul", rows, COUNT_OF(rows)};

@@ -1,3 +1,244 @@
-#include "aten/ops/families.h"
+/* Normalisation layers. Auxiliary results are separate IR, which dies when nothing reads it. */
+#include <float.h>
 
-const aten_family aten_norm_family = {"norm", NULL, 0};
+#include "aten/ops/batch_norm.h"
+#include "aten/ops/families.h"
+#include "aten/ops/nn.h"
+
+enum { OUTPUT_ONLY, WITH_STATISTICS };
+
+/* A norm over the trailing axes of x. The weight and the bias broadcast against x, or are NULL. */
+typedef struct trailing_norm {
+    ir_value input;
+    ir_value x; /* in the compute dtype */
+    ir_value weight, bias;
+    ir_norm_attrs attrs;
+} trailing_norm;
+
+static uint32_t normalized_axes(const trailing_norm *norm) { return nn_axes_from(norm->x, norm->attrs.first_axis); }
+
+/* Statistics and parameter gradients are float32 where a half input has float32 parameters. */
+static keel_dtype parameter_dtype(const trailing_norm *norm) {
+    if (norm->weight) return norm->weight->dtype;
+    return norm->bias ? norm->bias->dtype : norm->input->dtype;
+}
+
+static ir_value apply_norm(ir_builder *b, const trailing_norm *norm) {
+    keel_dtype compute = norm->x->dtype;
+    ir_value y =
+        ir_norm(b, norm->x, nn_weight(b, norm->weight, compute), nn_weight(b, norm->bias, compute), norm->attrs);
+    return ir_reshape(b, y, norm->input->shape);
+}
+
+/* Returns the mean and the inverse standard deviation, without the axes in `dropped`. */
+static void return_statistics(aten_call *c, const trailing_norm *norm, uint32_t dropped) {
+    ir_builder *b = c->b;
+    nn_moments moments = nn_moments_over(b, norm->x, normalized_axes(norm));
+    ir_value inverse = nn_inverse_deviation(b, moments.variance, norm->attrs.epsilon);
+    /* PyTorch's mean of nothing is 0 here. */
+    ir_value mean = ir_count(norm->x) == 0 ? nn_zeros(b, inverse->dtype, inverse->shape) : moments.mean;
+    aten_return_as(c, ir_squeeze(b, mean, dropped), parameter_dtype(norm));
+    aten_return_as(c, ir_squeeze(b, inverse, dropped), parameter_dtype(norm));
+}
+
+/* Reads (input, normalized_shape), from the argument `first` on. */
+static trailing_norm read_layer(aten_call *c, int first, ir_value weight, ir_value bias) {
+    trailing_norm norm = {.input = aten_read(c, first), .weight = weight, .bias = bias};
+    norm.x = nn_widen(c->b, norm.input);
+    nn_require_float(c, norm.input);
+    tensor_shape shape = aten_shape(c, first + 1);
+    bool fits = shape.rank >= 1 && shape.rank <= ir_rank(norm.input);
+    for (int i = 0; fits && i < shape.rank; i++) fits = shape.dims[i] == ir_dim(norm.input, i - shape.rank);
+    if (!fits) aten_invalid(c, "the input's shape must end in %s", shape_format(&shape).text);
+    nn_require_shape(c, "the weight", weight, shape);
+    nn_require_shape(c, "the bias", bias, shape);
+    norm.attrs.first_axis = fits ? ir_rank(norm.input) - shape.rank : 0;
+    return norm;
+}
+
+static void lower_layer_norm(aten_call *c) {
+    trailing_norm norm = read_layer(c, 0, aten_read(c, 2), aten_read(c, 3));
+    norm.attrs.epsilon = aten_float(c, 4);
+    norm.attrs.centered = true;
+    aten_return_as(c, apply_norm(c->b, &norm), norm.input->dtype);
+    if (c->variant == WITH_STATISTICS) return_statistics(c, &norm, 0);
+}
+
+static void lower_rms_norm(aten_call *c) {
+    ir_builder *b = c->b;
+    trailing_norm norm = read_layer(c, 0, aten_read(c, 2), NULL);
+    double machine_epsilon = norm.x->dtype == KEEL_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
+    norm.attrs.epsilon = aten_has(c, 3) ? aten_float(c, 3) : machine_epsilon;
+    aten_return_as(c, apply_norm(b, &norm), norm.input->dtype);
+    if (c->variant == WITH_STATISTICS) {
+        ir_value mean_square = ir_mean(b, nn_square(b, norm.x), normalized_axes(&norm));
+        aten_return(c, nn_inverse_deviation(b, mean_square, norm.attrs.epsilon));
+    }
+}
+
+/* Sees the input as [N, groups, channels in a group, spatial...]. */
+static trailing_norm split_groups(aten_call *c, ir_value input, int64_t groups, ir_value weight, ir_value bias) {
+    ir_builder *b = c->b;
+    trailing_norm norm = {.input = input, .x = input, .attrs = {.first_axis = 2, .centered = true}};
+    int64_t channels = ir_dim(input, 1);
+    nn_require_float(c, input);
+    nn_require_shape(c, "the weight", weight, SHAPE(channels));
+    nn_require_shape(c, "the bias", bias, SHAPE(channels));
+    aten_require(c, ir_rank(input) >= 2, "the input needs at least 2 dimensions");
+    if (ir_rank(input) == KEEL_MAX_RANK) aten_unsupported(c, "the input has too many dimensions");
+    if (!aten_require(c, groups >= 1 && channels % groups == 0, "%lld groups do not divide %lld channels",
+                      (long long)groups, (long long)channels)) {
+        return norm;
+    }
+    tensor_shape grouped = SHAPE(ir_dim(input, 0), groups, channels / groups);
+    tensor_shape parameter = SHAPE(groups, channels / groups);
+    for (int axis = 2; axis < ir_rank(input); axis++) {
+        grouped.dims[grouped.rank++] = ir_dim(input, axis);
+        parameter.dims[parameter.rank++] = 1;
+    }
+    norm.x = ir_reshape(b, nn_widen(b, input), grouped);
+    norm.weight = weight ? ir_reshape(b, weight, parameter) : NULL;
+    norm.bias = bias ? ir_reshape(b, bias, parameter) : NULL;
+    return norm;
+}
+
+static void lower_group_norm(aten_call *c) {
+    trailing_norm norm = split_groups(c, aten_read(c, 0), aten_int(c, 1), aten_read(c, 2), aten_read(c, 3));
+    norm.attrs.epsilon = aten_float(c, 4);
+    nn_return_image(c, apply_norm(c->b, &norm), norm.input->dtype, nn_is_channels_last(c, 0));
+}
+
+static void lower_native_group_norm(aten_call *c) {
+    trailing_norm norm = split_groups(c, aten_read(c, 0), aten_int(c, 6), aten_read(c, 1), aten_read(c, 2));
+    aten_require(c, aten_int(c, 3) == ir_dim(norm.input, 0) && aten_int(c, 4) == ir_dim(norm.input, 1),
+                 "N and C must be the input's first two sizes");
+    norm.attrs.epsilon = aten_float(c, 7);
+    nn_return_image(c, apply_norm(c->b, &norm), norm.input->dtype, nn_is_channels_last(c, 0));
+    return_statistics(c, &norm, normalized_axes(&norm));
+}
+
+/* The gradients of the input and of both parameters, which are shared over `shared_axes`. The saved mean and inverse
+ * deviation are the argument `mean_arg` and the next. */
+static void norm_gradients(aten_call *c, const trailing_norm *norm, int mean_arg, uint32_t shared_axes,
+                           ir_value *gradients) {
+    ir_builder *b = c->b;
+    keel_dtype compute = norm->x->dtype;
+    uint32_t axes = normalized_axes(norm);
+    tensor_shape reduced = norm->x->shape;
+    for (int axis = norm->attrs.first_axis; axis < reduced.rank; axis++) reduced.dims[axis] = 1;
+    ir_value grad = ir_reshape(b, aten_operand(c, 0, compute), norm->x->shape);
+    ir_value mean = ir_reshape(b, aten_operand(c, mean_arg, compute), reduced);
+    ir_value inverse = ir_reshape(b, aten_operand(c, mean_arg + 1, compute), reduced);
+
+    ir_value unit = ir_map2(b, MAP_MUL, ir_map2(b, MAP_SUB, norm->x, mean), inverse);
+    ir_value unit_grad = norm->weight ? ir_map2(b, MAP_MUL, grad, ir_cast(b, norm->weight, compute)) : grad;
+    ir_value along_unit = ir_map2(b, MAP_MUL, unit, ir_mean(b, ir_map2(b, MAP_MUL, unit_grad, unit), axes));
+    ir_value projected = ir_map2(b, MAP_SUB, ir_map2(b, MAP_SUB, unit_grad, ir_mean(b, unit_grad, axes)), along_unit);
+    gradients[0] = ir_reshape(b, ir_map2(b, MAP_MUL, projected, inverse), norm->input->shape);
+    gradients[1] = ir_squeeze(b, ir_reduce(b, ir_map2(b, MAP_MUL, grad, unit), IR_SUM, shared_axes), shared_axes);
+    gradients[2] = ir_squeeze(b, ir_reduce(b, grad, IR_SUM, shared_axes), shared_axes);
+}
+
+static void return_norm_gradients(aten_call *c, const trailing_norm *norm, int mask_arg, const ir_value *gradients) {
+    keel_dtype dtypes[] = {norm->input->dtype, parameter_dtype(norm), parameter_dtype(norm)};
+    nn_return_gradients(c, mask_arg, gradients, dtypes);
+}
+
+static void lower_layer_norm_backward(aten_call *c) {
+    trailing_norm norm = read_layer(c, 1, aten_read(c, 5), aten_read(c, 6));
+    ir_value gradients[3];
+    norm_gradients(c, &norm, 3, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
+    return_norm_gradients(c, &norm, 7, gradients);
+}
+
+static void lower_group_norm_backward(aten_call *c) {
+    trailing_norm norm = split_groups(c, aten_read(c, 1), aten_int(c, 8), aten_read(c, 4), NULL);
+    ir_value gradients[3];
+    norm_gradients(c, &norm, 2, 1U | nn_axes_from(norm.x, 3), gradients);
+    for (int i = 1; i < 3; i++) gradients[i] = ir_flatten(c->b, gradients[i], 0, 1);
+    return_norm_gradients(c, &norm, 9, gradients);
+}
+
+/* Weight norm gives -1 a meaning of its own: one norm for the whole tensor. */
+static ir_value norm_except_axis(aten_call *c, ir_value v, double p, int axis_arg) {
+    uint32_t all = IR_ALL_AXES(v);
+    nn_require_float(c, v);
+    if (aten_int(c, axis_arg) == -1) return ir_squeeze(c->b, nn_vector_norm(c->b, v, p, all), all);
+    return nn_vector_norm(c->b, v, p, all & ~(1U << aten_axis(c, axis_arg, ir_rank(v))));
+}
+
+static void lower_norm_except_dim(aten_call *c) {
+    ir_value v = aten_read(c, 0);
+    aten_return_as(c, norm_except_axis(c, v, aten_float(c, 1), 2), v->dtype);
+}
+
+static void lower_weight_norm(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value v = aten_read(c, 0);
+    ir_value length = norm_except_axis(c, v, 2, 2);
+    ir_value scale = ir_map2(b, MAP_DIV, aten_operand(c, 1, length->dtype), length);
+    aten_return_as(c, ir_map2(b, MAP_MUL, nn_widen(b, v), scale), v->dtype);
+    if (c->variant == WITH_STATISTICS) aten_return(c, length);
+}
+
+#define AFFINE "Tensor input, Tensor? weight, Tensor? bias, "
+#define STATS_READ AFFINE "Tensor running_mean, Tensor running_var, "
+#define STATS_WRITTEN AFFINE "Tensor(a!) running_mean, Tensor(b!) running_var, "
+#define STATS_OPTIONAL AFFINE "Tensor(a!)? running_mean, Tensor(b!)? running_var, "
+#define RATES "float momentum, float eps"
+
+enum {
+    PUBLIC = BATCH_NORM_TAKES_STATS | BATCH_NORM_TAKES_TRAINING,
+    NATIVE = PUBLIC | BATCH_NORM_GIVES_MOMENTS,
+    NO_TRAINING = BATCH_NORM_TAKES_STATS | BATCH_NORM_GIVES_MOMENTS,
+    NO_UPDATE = NO_TRAINING | BATCH_NORM_GIVES_RESERVE,
+    WITH_UPDATE = NO_UPDATE | BATCH_NORM_ALWAYS_TRAINS
+};
+
+static const aten_row rows[] = {
+    {"batch_norm", STATS_OPTIONAL "bool training, " RATES ", bool cudnn_enabled", aten_lower_batch_norm, PUBLIC,
+     ATEN_WRITES_IN_TRAINING},
+    {"native_batch_norm", STATS_OPTIONAL "bool training, " RATES, aten_lower_batch_norm, NATIVE,
+     ATEN_WRITES_IN_TRAINING},
+    {"_native_batch_norm_legit", STATS_WRITTEN "bool training, " RATES, aten_lower_batch_norm, NATIVE,
+     ATEN_WRITES_IN_TRAINING},
+    {"_native_batch_norm_legit.no_stats", AFFINE "bool training, " RATES, aten_lower_batch_norm,
+     NATIVE & ~BATCH_NORM_TAKES_STATS, 0},
+    {"_native_batch_norm_legit_no_training", STATS_READ RATES, aten_lower_batch_norm, NO_TRAINING, 0},
+    {"_native_batch_norm_legit_functional", STATS_READ "bool training, " RATES, aten_lower_batch_norm,
+     NATIVE | BATCH_NORM_GIVES_STATS, 0},
+    {"_batch_norm_no_update", AFFINE "Tensor? running_mean, Tensor? running_var, " RATES, aten_lower_batch_norm,
+     NO_UPDATE, 0},
+    {"_batch_norm_with_update", STATS_WRITTEN RATES, aten_lower_batch_norm, WITH_UPDATE, 0},
+    {"_batch_norm_with_update_functional", STATS_READ RATES, aten_lower_batch_norm,
+     WITH_UPDATE | BATCH_NORM_GIVES_STATS, 0},
+    {"instance_norm", STATS_OPTIONAL "bool use_input_stats, " RATES ", bool cudnn_enabled", aten_lower_instance_norm,
+     PUBLIC, ATEN_WRITES_IN_TRAINING},
+    {"layer_norm",
+     "Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+     "bool cudnn_enable=True",
+     lower_layer_norm, OUTPUT_ONLY, 0},
+    {"native_layer_norm", "Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps",
+     lower_layer_norm, WITH_STATISTICS, 0},
+    {"rms_norm", "Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None", lower_rms_norm,
+     OUTPUT_ONLY, 0},
+    {"_fused_rms_norm", "Tensor input, int[] normalized_shape, Tensor? weight, float? eps", lower_rms_norm,
+     WITH_STATISTICS, 0},
+    {"group_norm",
+     "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enabled=True",
+     lower_group_norm, 0, 0},
+    {"native_group_norm", AFFINE "SymInt N, SymInt C, SymInt HxW, int group, float eps", lower_native_group_norm, 0, 0},
+    {"native_layer_norm_backward",
+     "Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
+     "Tensor? bias, bool[3] output_mask",
+     lower_layer_norm_backward, 0, 0},
+    {"native_group_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, "
+     "int group, bool[3] output_mask",
+     lower_group_norm_backward, 0, 0},
+    {"_weight_norm", "Tensor v, Tensor g, int dim=0", lower_weight_norm, OUTPUT_ONLY, 0},
+    {"_weight_norm_interface", "Tensor v, Tensor g, int dim=0", lower_weight_norm, WITH_STATISTICS, 0},
+    {"norm_except_dim", "Tensor v, int pow=2, int dim=0", lower_norm_except_dim, 0, 0},
+};
+
+const aten_family aten_norm_family = {"norm", rows, COUNT_OF(rows)};

@@ -1,0 +1,357 @@
+#include "aten/ops/einsum.h"
+
+#include <string.h>
+
+#include "aten/ops/nn.h"
+
+/* Labels are A to Z, then a to z, then the axes under an ellipsis, aligned at the right. */
+enum { LETTER_COUNT = 52, LABEL_COUNT = LETTER_COUNT + KEEL_MAX_RANK };
+
+typedef struct label_list {
+    int count;
+    uint8_t items[KEEL_MAX_RANK];
+} label_list;
+
+typedef struct term {
+    ir_value value;
+    label_list labels; /* one for each axis */
+} term;
+
+typedef struct contraction {
+    aten_call *call;
+    term *terms;
+    size_t term_count;
+    label_list output;
+    int64_t sizes[LABEL_COUNT];
+} contraction;
+
+static int find_label(const label_list *list, int label) {
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i] == label) return i;
+    }
+    return -1;
+}
+
+static void push_label(aten_call *c, label_list *list, int label) {
+    if (list->count == KEEL_MAX_RANK) {
+        aten_unsupported(c, "the contraction needs more than %d dimensions", KEEL_MAX_RANK);
+        return;
+    }
+    list->items[list->count++] = (uint8_t)label;
+}
+
+static void drop_label(label_list *list, int position) {
+    list->count--;
+    for (int i = position; i < list->count; i++) list->items[i] = list->items[i + 1];
+}
+
+static label_list join_labels(aten_call *c, label_list first, const label_list *second, const label_list *third) {
+    for (int i = 0; i < second->count; i++) push_label(c, &first, second->items[i]);
+    for (int i = 0; i < third->count; i++) push_label(c, &first, third->items[i]);
+    return first;
+}
+
+static tensor_shape shape_of(const contraction *e, const label_list *labels) {
+    tensor_shape shape = {.rank = labels->count};
+    for (int i = 0; i < labels->count; i++) shape.dims[i] = e->sizes[labels->items[i]];
+    return shape;
+}
+
+/* ---- Contracting ---- */
+
+/* Finds each label's size. An axis of size 1 broadcasts against the other terms. */
+static void measure_labels(contraction *e) {
+    for (int label = 0; label < LABEL_COUNT; label++) e->sizes[label] = 1;
+    for (size_t t = 0; t < e->term_count; t++) {
+        const term *operand = &e->terms[t];
+        for (int axis = 0; axis < operand->labels.count; axis++) {
+            int64_t size = ir_dim(operand->value, axis);
+            int64_t *known = &e->sizes[operand->labels.items[axis]];
+            aten_require(e->call, size == 1 || *known == 1 || size == *known,
+                         "dimension %d of operand %zu has size %lld, which does not broadcast with %lld", axis, t,
+                         (long long)size, (long long)*known);
+            if (size != 1) *known = size;
+        }
+    }
+}
+
+static void take_diagonals(aten_call *c, term *t) {
+    ir_builder *b = c->b;
+    for (int axis = t->labels.count - 1; axis > 0; axis--) {
+        int first = find_label(&t->labels, t->labels.items[axis]);
+        if (first == axis) continue;
+        int64_t size = ir_dim(t->value, axis);
+        aten_require(c, size == ir_dim(t->value, first), "a subscript is repeated over dimensions of different sizes");
+        ir_value positions = ir_iota(b, size);
+        ir_value adjacent = ir_move_axis(b, t->value, axis, first + 1);
+        t->value = ir_gather(b, adjacent, first, (ir_value[]){positions, positions}, 2, false);
+        drop_label(&t->labels, axis);
+    }
+}
+
+static bool is_used_outside(const contraction *e, int label, size_t first, size_t second) {
+    for (size_t t = 0; t < e->term_count; t++) {
+        if (t != first && t != second && find_label(&e->terms[t].labels, label) >= 0) return true;
+    }
+    return find_label(&e->output, label) >= 0;
+}
+
+static void squeeze_term(ir_builder *b, term *t, uint32_t axes) {
+    t->value = ir_squeeze(b, t->value, axes);
+    for (int axis = t->labels.count - 1; axis >= 0; axis--) {
+        if (axes & (1U << axis)) drop_label(&t->labels, axis);
+    }
+}
+
+/* Without its axes of size 1, a term has the full size for each of its labels. */
+static void drop_unit_axes(ir_builder *b, term *t) {
+    uint32_t axes = 0;
+    for (int axis = 0; axis < t->labels.count; axis++) {
+        if (ir_dim(t->value, axis) == 1) axes |= 1U << axis;
+    }
+    squeeze_term(b, t, axes);
+}
+
+static void sum_private_axes(contraction *e, size_t index) {
+    ir_builder *b = e->call->b;
+    term *t = &e->terms[index];
+    uint32_t axes = 0;
+    for (int axis = 0; axis < t->labels.count; axis++) {
+        if (!is_used_outside(e, t->labels.items[axis], index, index)) axes |= 1U << axis;
+    }
+    if (axes == 0) return;
+    t->value = ir_reduce(b, nn_widen(b, t->value), IR_SUM, axes);
+    squeeze_term(b, t, axes);
+}
+
+/* The term with its axes in the order of `labels`, which include all of its own. */
+static ir_value arrange(ir_builder *b, const term *t, const label_list *labels) {
+    axis_order order = order_row_major();
+    int rank = 0;
+    for (int i = 0; i < labels->count; i++) {
+        int axis = find_label(&t->labels, labels->items[i]);
+        if (axis >= 0) order.axes[rank++] = (uint8_t)axis;
+    }
+    return ir_permute(b, t->value, order);
+}
+
+/* The term as [batch..., rows, columns]. The batch axes stay apart, since merging them may take a copy. */
+static ir_value as_matrices(contraction *e, const term *t, const label_list *batch, const label_list *rows,
+                            const label_list *columns) {
+    ir_builder *b = e->call->b;
+    label_list all = join_labels(e->call, *batch, rows, columns);
+    ir_value arranged = arrange(b, t, &all);
+    if (batch->count + 2 > KEEL_MAX_RANK) aten_unsupported(e->call, "the contraction has too many batch dimensions");
+    if (ir_failed(b)) return arranged;
+
+    tensor_shape shape = shape_of(e, batch);
+    shape.dims[shape.rank++] = shape_count_range(&arranged->shape, batch->count, batch->count + rows->count);
+    shape.dims[shape.rank++] = shape_count_range(&arranged->shape, batch->count + rows->count, all.count);
+    return ir_reshape(b, arranged, shape);
+}
+
+static term multiply_terms(contraction *e, size_t first, size_t second) {
+    aten_call *c = e->call;
+    ir_builder *b = c->b;
+    const term *left = &e->terms[first];
+    const term *right = &e->terms[second];
+    label_list batch = {0}, rows = {0}, inner = {0}, columns = {0};
+    for (int axis = 0; axis < left->labels.count; axis++) {
+        int label = left->labels.items[axis];
+        if (find_label(&right->labels, label) < 0) {
+            push_label(c, &rows, label);
+        } else {
+            push_label(c, is_used_outside(e, label, first, second) ? &batch : &inner, label);
+        }
+    }
+    for (int axis = 0; axis < right->labels.count; axis++) {
+        int label = right->labels.items[axis];
+        if (find_label(&left->labels, label) < 0) push_label(c, &columns, label);
+    }
+
+    ir_value x = nn_widen(b, as_matrices(e, left, &batch, &rows, &inner));
+    ir_value y = as_matrices(e, right, &batch, &inner, &columns);
+    ir_value product = inner.count > 0 ? ir_matmul(b, x, y) : ir_map2(b, MAP_MUL, x, nn_widen(b, y));
+    term result = {.labels = join_labels(c, batch, &rows, &columns)};
+    result.value = ir_reshape(b, product, shape_of(e, &result.labels));
+    return result;
+}
+
+static void remove_term(contraction *e, size_t index) {
+    e->term_count--;
+    memmove(&e->terms[index], &e->terms[index + 1], (e->term_count - index) * sizeof(term));
+}
+
+/* `path` names the two terms of each step, whose product joins the end of the list. Without one, go left to right. */
+static ir_value contract(contraction *e, aten_ints path) {
+    aten_call *c = e->call;
+    ir_builder *b = c->b;
+    measure_labels(e);
+    for (size_t t = 0; t < e->term_count; t++) {
+        take_diagonals(c, &e->terms[t]);
+        drop_unit_axes(b, &e->terms[t]);
+    }
+    for (size_t t = 0; t < e->term_count; t++) sum_private_axes(e, t);
+
+    bool has_path = path.count > 0 && e->term_count > 1;
+    aten_require(c, !has_path || path.count == 2 * (e->term_count - 1), "the path has the wrong length");
+    for (size_t step = 0; e->term_count > 1 && !ir_failed(b); step++) {
+        size_t first = has_path ? min_size((size_t)path.items[2 * step], (size_t)path.items[2 * step + 1]) : 0;
+        size_t second = has_path ? max_size((size_t)path.items[2 * step], (size_t)path.items[2 * step + 1]) : 1;
+        if (!aten_require(c, first < second && second < e->term_count, "step %zu of the path is invalid", step)) break;
+        term product = multiply_terms(e, first, second);
+        remove_term(e, second);
+        if (has_path) remove_term(e, first);
+        e->terms[has_path ? e->term_count++ : first] = product;
+    }
+    if (ir_failed(b)) return e->terms[0].value;
+    return ir_reshape(b, arrange(b, &e->terms[0], &e->output), shape_of(e, &e->output));
+}
+
+/* ---- Equations ---- */
+
+typedef struct subscripts {
+    label_list letters;
+    int ellipsis; /* how many letters come before it; -1 if there is none */
+} subscripts;
+
+/* Reads up to a comma, an arrow or the end. */
+static subscripts parse_subscripts(aten_call *c, const char **cursor) {
+    subscripts parsed = {.ellipsis = -1};
+    const char *at = *cursor;
+    for (; *at && *at != ',' && *at != '-'; at++) {
+        if (*at >= 'A' && *at <= 'Z') {
+            push_label(c, &parsed.letters, *at - 'A');
+        } else if (*at >= 'a' && *at <= 'z') {
+            push_label(c, &parsed.letters, *at - 'a' + LETTER_COUNT / 2);
+        } else if (parsed.ellipsis < 0 && strncmp(at, "...", 3) == 0) {
+            parsed.ellipsis = parsed.letters.count;
+            at += 2;
+        } else if (*at != ' ') {
+            aten_invalid(c, "subscripts must be letters, with at most one ellipsis");
+        }
+    }
+    *cursor = at;
+    return parsed;
+}
+
+static label_list expand_ellipsis(aten_call *c, const subscripts *parsed, int ellipsis_rank) {
+    label_list labels = {0};
+    for (int i = 0; i <= parsed->letters.count; i++) {
+        for (int k = ellipsis_rank; i == parsed->ellipsis && k > 0; k--) push_label(c, &labels, LABEL_COUNT - k);
+        if (i < parsed->letters.count) push_label(c, &labels, parsed->letters.items[i]);
+    }
+    return labels;
+}
+
+static size_t count_uses(const contraction *e, int label) {
+    size_t uses = 0;
+    for (size_t t = 0; t < e->term_count; t++) {
+        const label_list *labels = &e->terms[t].labels;
+        for (int axis = 0; axis < labels->count; axis++) uses += labels->items[axis] == label;
+    }
+    return uses;
+}
+
+/* With no arrow, the output is the ellipsis and then the letters that occur once, in order. */
+static void parse_output(contraction *e, const char *cursor, int ellipsis_rank) {
+    aten_call *c = e->call;
+    subscripts parsed = {.ellipsis = 0};
+    if (strncmp(cursor, "->", 2) == 0) {
+        cursor += 2;
+        parsed = parse_subscripts(c, &cursor);
+    } else {
+        for (int label = 0; label < LETTER_COUNT; label++) {
+            if (count_uses(e, label) == 1) push_label(c, &parsed.letters, label);
+        }
+    }
+    aten_require(c, *cursor == '\0', "the equation does not fit %zu operands", e->term_count);
+    e->output = expand_ellipsis(c, &parsed, ellipsis_rank);
+    for (int i = 0; i < e->output.count; i++) {
+        int label = e->output.items[i];
+        aten_require(c, count_uses(e, label) > 0 && find_label(&e->output, label) == i,
+                     "each output subscript must come once, and occur in an operand");
+    }
+}
+
+static void parse_equation(contraction *e, const char *cursor) {
+    aten_call *c = e->call;
+    int widest_ellipsis = 0;
+    for (size_t t = 0; t < e->term_count; t++) {
+        if (t > 0 && !aten_require(c, *cursor++ == ',', "the equation has fewer than %zu operands", e->term_count))
+            return;
+        subscripts parsed = parse_subscripts(c, &cursor);
+        int unnamed = ir_rank(e->terms[t].value) - parsed.letters.count;
+        if (!aten_require(c, unnamed == 0 || (unnamed > 0 && parsed.ellipsis >= 0),
+                          "the subscripts of operand %zu do not fit its dimensions", t)) {
+            return;
+        }
+        e->terms[t].labels = expand_ellipsis(c, &parsed, unnamed);
+        if (unnamed > widest_ellipsis) widest_ellipsis = unnamed;
+    }
+    parse_output(e, cursor, widest_ellipsis);
+}
+
+static bool sums_any_label(const contraction *e) {
+    for (int label = 0; label < LABEL_COUNT; label++) {
+        if (count_uses(e, label) > 0 && find_label(&e->output, label) < 0) return true;
+    }
+    return false;
+}
+
+void aten_lower_einsum(aten_call *c) {
+    aten_operands operands = aten_read_list(c, 1);
+    if (!aten_require(c, operands.count > 0, "there must be at least one operand")) return;
+    contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
+    if (!e.terms) return;
+    keel_dtype dtype = KEEL_BOOL;
+    for (size_t t = 0; t < operands.count; t++) {
+        e.terms[t].value = operands.items[t];
+        dtype = dtype_promote(dtype, operands.items[t]->dtype);
+    }
+    parse_equation(&e, aten_string(c, 0));
+    if (ir_failed(c->b)) return;
+
+    /* On one operand, PyTorch takes a view, or calls sum, which gives int64 for integers. */
+    bool sums = sums_any_label(&e);
+    if (operands.count == 1 && sums && !dtype_is_float(dtype)) dtype = KEEL_INT64;
+    for (size_t t = 0; t < operands.count; t++) e.terms[t].value = ir_cast(c->b, e.terms[t].value, dtype);
+    ir_value result = contract(&e, aten_int_list(c, 2));
+    const aten_value *only = &c->args[1].items[0];
+    if (operands.count == 1 && !sums && only->kind == ATEN_TENSOR) {
+        aten_return_false_view(c, only->tensor, result);
+    } else {
+        aten_return_as(c, result, dtype);
+    }
+}
+
+void aten_lower_tensordot(aten_call *c) {
+    term terms[2] = {{.value = aten_read(c, 0)}, {.value = aten_read(c, 1)}};
+    aten_ints left_axes = aten_int_list(c, 2);
+    aten_ints right_axes = aten_int_list(c, 3);
+    keel_dtype dtype = terms[0].value->dtype;
+    nn_require_same_dtype(c, terms[0].value, terms[1].value);
+    if (!aten_require(c, left_axes.count == right_axes.count, "the lists of dimensions differ in length")) return;
+
+    for (int t = 0; t < 2; t++) {
+        for (int axis = 0; axis < ir_rank(terms[t].value); axis++) {
+            push_label(c, &terms[t].labels, t * KEEL_MAX_RANK + axis);
+        }
+    }
+    contraction e = {.call = c, .terms = terms, .term_count = 2};
+    uint32_t summed[2] = {0, 0};
+    for (size_t i = 0; i < left_axes.count; i++) {
+        int left = aten_wrap_axis(c, left_axes.items[i], terms[0].labels.count);
+        int right = aten_wrap_axis(c, right_axes.items[i], terms[1].labels.count);
+        aten_require(c, !(summed[0] & (1U << left)) && !(summed[1] & (1U << right)), "a dimension is repeated");
+        summed[0] |= 1U << left;
+        summed[1] |= 1U << right;
+        terms[1].labels.items[right] = (uint8_t)left;
+    }
+    for (int t = 0; t < 2; t++) {
+        for (int axis = 0; axis < terms[t].labels.count; axis++) {
+            if (!(summed[t] & (1U << axis))) push_label(c, &e.output, terms[t].labels.items[axis]);
+        }
+    }
+    if (!ir_failed(c->b)) aten_return_as(c, contract(&e, (aten_ints){NULL, 0}), dtype);
+}

@@ -1,0 +1,172 @@
+#include "aten/ops/nn.h"
+
+#include <math.h>
+
+bool nn_require_rank(aten_call *c, const char *name, ir_value x, int rank) {
+    return aten_require(c, ir_rank(x) == rank, "%s must have %d dimensions, but has %d", name, rank, ir_rank(x));
+}
+
+bool nn_require_float(aten_call *c, ir_value x) {
+    return aten_require(c, dtype_is_float(x->dtype), "expected a floating dtype, but got %s",
+                        keel_dtype_name(x->dtype));
+}
+
+bool nn_require_same_dtype(aten_call *c, ir_value x, ir_value y) {
+    if (y && x->dtype != y->dtype) {
+        aten_invalid(c, "the operands must have the same dtype, but got %s and %s", keel_dtype_name(x->dtype),
+                     keel_dtype_name(y->dtype));
+    }
+    return !ir_failed(c->b);
+}
+
+bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape shape) {
+    if (x && !shape_equal(&x->shape, &shape)) {
+        aten_invalid(c, "%s must have shape %s, but has %s", name, shape_format(&shape).text,
+                     shape_format(&x->shape).text);
+    }
+    return !ir_failed(c->b);
+}
+
+ir_value nn_widen(ir_builder *b, ir_value x) { return x ? ir_cast(b, x, dtype_compute(x->dtype)) : NULL; }
+
+ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute) {
+    if (!weight || dtype_compute(weight->dtype) == compute) return weight;
+    return ir_cast(b, weight, compute);
+}
+
+ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype) { return nn_widen(b, ir_cast(b, x, dtype)); }
+
+uint32_t nn_axes_from(ir_value x, int first) { return IR_ALL_AXES(x) & ~((1U << first) - 1); }
+
+ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
+    tensor_shape shape = {.rank = axis < rank ? rank - axis : 1};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = 1;
+    shape.dims[0] = ir_count(vector);
+    return ir_reshape(b, vector, shape);
+}
+
+ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape) {
+    return ir_broadcast(b, ir_int(b, dtype, 0), shape);
+}
+
+bool nn_is_channels_last(aten_call *c, int arg) {
+    const tensor_layout *layout = &aten_tensor_arg(c, arg)->layout;
+    int rank = layout->shape.rank;
+    if ((rank != 4 && rank != 5) || layout->strides[1] == 0) return false;
+
+    axis_order order = order_channels_last(rank);
+    int64_t inner_span = 0;
+    for (int i = rank - 1; i >= 0; i--) {
+        int axis = order.axes[i];
+        if (layout->shape.dims[axis] == 0 || layout->strides[axis] < inner_span) return false;
+        /* A single channel of a single pixel fits both formats, and counts as contiguous. */
+        if (axis == 0 && inner_span == layout->strides[1]) return false;
+        if (!checked_mul(layout->strides[axis], layout->shape.dims[axis], &inner_span)) return false;
+    }
+    return true;
+}
+
+void nn_return_image(aten_call *c, ir_value value, keel_dtype dtype, bool channels_last) {
+    value = ir_cast(c->b, value, dtype);
+    if (channels_last && ir_rank(value) >= 4) {
+        aten_return_ordered(c, value, order_channels_last(ir_rank(value)));
+    } else {
+        aten_return(c, value);
+    }
+}
+
+void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes) {
+    aten_ints wanted = aten_int_list(c, mask_arg);
+    if (!aten_require(c, wanted.count == 3, "the output mask must have 3 items")) return;
+    for (size_t i = 0; i < wanted.count; i++) {
+        if (wanted.items[i]) {
+            aten_return_as(c, gradients[i], dtypes[i]);
+        } else {
+            aten_return_value(c, (aten_value){.kind = ATEN_NONE});
+        }
+    }
+}
+
+ir_value nn_square(ir_builder *b, ir_value x) { return ir_map2(b, MAP_MUL, x, x); }
+
+ir_value nn_clamp(ir_builder *b, ir_value x, double low, double high) {
+    return ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, x, low), high);
+}
+
+ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x) { return ir_where(b, keep, x, ir_int(b, x->dtype, 0)); }
+
+ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes) {
+    x = nn_widen(b, x);
+    if (p == 2) return ir_map1(b, MAP_SQRT, ir_reduce(b, nn_square(b, x), IR_SUM, axes));
+    if (p == 0) return ir_reduce(b, ir_cast(b, ir_map_with(b, MAP_NE, x, 0), x->dtype), IR_SUM, axes);
+
+    ir_value magnitude = ir_map1(b, MAP_ABS, x);
+    if (p == 1 || (p == INFINITY && ir_count(x) == 0)) return ir_reduce(b, magnitude, IR_SUM, axes);
+    if (isinf(p)) return ir_reduce(b, magnitude, p > 0 ? IR_MAX : IR_MIN, axes);
+    return ir_map_with(b, MAP_POW, ir_reduce(b, ir_map_with(b, MAP_POW, magnitude, p), IR_SUM, axes), 1 / p);
+}
+
+nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes) {
+    x = nn_widen(b, x);
+    ir_value mean = ir_mean(b, x, axes);
+    return (nn_moments){mean, ir_mean(b, nn_square(b, ir_map2(b, MAP_SUB, x, mean)), axes)};
+}
+
+ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon) {
+    return ir_map_from(b, MAP_DIV, 1, ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_ADD, variance, epsilon)));
+}
+
+/* x [batch..., K] times a matrix [K, N], as one product of matrices. The bias goes on before the batch is unfolded, so
+ * that it can fuse into the product. */
+static ir_value multiply_rows(ir_builder *b, ir_value x, ir_value matrix, ir_value row_bias) {
+    if (ir_failed(b)) return x;
+    tensor_shape shape = x->shape;
+    int last = shape.rank - 1;
+    ir_value rows = ir_reshape(b, nn_widen(b, x), SHAPE(shape_count_range(&shape, 0, last), shape.dims[last]));
+    ir_value product = ir_matmul(b, rows, matrix);
+    if (row_bias) product = ir_map2(b, MAP_ADD, product, ir_cast(b, row_bias, product->dtype));
+    shape.dims[last] = ir_dim(matrix, 1);
+    return ir_reshape(b, product, shape);
+}
+
+static bool require_multipliable(aten_call *c, ir_value x, ir_value y) {
+    aten_require(c, ir_rank(x) >= 1 && ir_rank(y) >= 1, "both operands need at least one dimension");
+    aten_require(c, x->dtype != KEEL_BOOL, "matrices of bool cannot be multiplied");
+    if (ir_dim(x, -1) != ir_dim(y, ir_rank(y) == 1 ? -1 : -2)) {
+        aten_invalid(c, "shapes %s and %s cannot be multiplied", shape_format(&x->shape).text,
+                     shape_format(&y->shape).text);
+    }
+    return !ir_failed(c->b);
+}
+
+ir_value nn_matmul(aten_call *c, ir_value x, ir_value y) {
+    ir_builder *b = c->b;
+    if (!require_multipliable(c, x, y)) return x;
+    if (ir_rank(y) == 1) return ir_select(b, multiply_rows(b, x, ir_unsqueeze(b, y, 1), NULL), -1, 0);
+    if (ir_rank(y) == 2) return multiply_rows(b, x, y, NULL);
+    if (ir_rank(x) == 1) return ir_select(b, ir_matmul(b, ir_unsqueeze(b, nn_widen(b, x), 0), y), -2, 0);
+    return ir_matmul(b, nn_widen(b, x), y);
+}
+
+ir_value nn_linear(aten_call *c, ir_value x, ir_value weight, ir_value bias) {
+    ir_builder *b = c->b;
+    if (!aten_require(c, ir_rank(weight) <= 2, "the weight has more than 2 dimensions")) return x;
+    bool is_matrix = ir_rank(weight) == 2;
+    ir_value right = is_matrix ? ir_transpose(b, weight, 0, 1) : weight;
+    if (!require_multipliable(c, x, right)) return x;
+    if (is_matrix && (!bias || ir_rank(bias) <= 1)) {
+        return multiply_rows(b, x, right, bias ? ir_broadcast(b, bias, SHAPE(ir_dim(weight, 0))) : NULL);
+    }
+    ir_value product = nn_matmul(c, x, right);
+    if (!bias) return product;
+    return ir_map2(b, MAP_ADD, product, ir_broadcast(b, ir_cast(b, bias, product->dtype), product->shape));
+}
+
+ir_value nn_dropout(aten_call *c, ir_value x, double probability) {
+    ir_builder *b = c->b;
+    aten_require(c, probability >= 0 && probability <= 1, "the dropout probability must be between 0 and 1");
+    if (probability == 0) return x;
+    if (probability == 1) return ir_map_with(b, MAP_MUL, x, 0);
+    ir_value kept = ir_map_with(b, MAP_GE, aten_random(c, KEEL_FLOAT32, x->shape), probability);
+    return ir_map2(b, MAP_MUL, x, ir_map_with(b, MAP_DIV, ir_cast(b, kept, x->dtype), 1 - probability));
+}

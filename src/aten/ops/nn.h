@@ -1,0 +1,77 @@
+/* What the lowerings of neural network layers share. Errors are sticky, as in call.h. Functions that compute return
+ * the compute dtype, so that a caller rounds to a half type once, at its end. */
+#ifndef KEEL_ATEN_OPS_NN_H
+#define KEEL_ATEN_OPS_NN_H
+
+#include "aten/call.h"
+
+/* ---- Checks. Each returns whether the call is still free of errors. ---- */
+
+bool nn_require_rank(aten_call *c, const char *name, ir_value x, int rank);
+bool nn_require_float(aten_call *c, ir_value x);
+
+/* `y` may be NULL. */
+bool nn_require_same_dtype(aten_call *c, ir_value x, ir_value y);
+bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape shape);
+
+/* ---- Dtypes ---- */
+
+/* x in its compute dtype. NULL stays NULL. */
+ir_value nn_widen(ir_builder *b, ir_value x);
+
+/* A weight for a primitive that widens: a half type stays as it is under float32. NULL stays NULL. */
+ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute);
+
+/* x with the precision of `dtype`, for the steps at which PyTorch stores an intermediate result. */
+ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype);
+
+/* ---- Shapes and memory formats ---- */
+
+/* The bits of the axes from `first` on. */
+uint32_t nn_axes_from(ir_value x, int first);
+
+/* A vector, shaped to broadcast along `axis` of a tensor of `rank`. */
+ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank);
+
+ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape);
+
+/* Whether PyTorch would suggest a channels-last format for this argument. */
+bool nn_is_channels_last(aten_call *c, int arg);
+
+/* A new tensor of `dtype`, which is channels-last if asked and if its rank allows. */
+void nn_return_image(aten_call *c, ir_value value, keel_dtype dtype, bool channels_last);
+
+/* Returns three gradients, or None for each that the list of bools in `mask_arg` leaves out. */
+void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes);
+
+/* ---- Formulas ---- */
+
+ir_value nn_square(ir_builder *b, ir_value x);
+ir_value nn_clamp(ir_builder *b, ir_value x, double low, double high);
+
+/* x where `keep` is true, and zero elsewhere, even if x is NaN there. */
+ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x);
+
+/* The p-norm over `axes`, which stay with size 1. */
+ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes);
+
+typedef struct nn_moments {
+    ir_value mean, variance; /* the variance is the biased one */
+} nn_moments;
+
+/* The moments over `axes`, which stay with size 1. */
+nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes);
+
+/* 1 / sqrt(variance + epsilon). */
+ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon);
+
+/* torch.matmul. */
+ir_value nn_matmul(aten_call *c, ir_value x, ir_value y);
+
+/* torch.nn.functional.linear. `bias` may be NULL. */
+ir_value nn_linear(aten_call *c, ir_value x, ir_value weight, ir_value bias);
+
+/* Dropout as in training. */
+ir_value nn_dropout(aten_call *c, ir_value x, double probability);
+
+#endif
