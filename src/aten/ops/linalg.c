@@ -1,3 +1,243 @@
-#include "aten/ops/families.h"
+/* The linear algebra that needs no factorisation: distances, norms and powers. */
+#include <math.h>
+#include <string.h>
 
-const aten_family aten_linalg_family = {"linalg", NULL, 0};
+#include "aten/ops/families.h"
+#include "aten/ops/nn.h"
+
+/* [x[1], x[2], x[0]] for a shift of 1. */
+static ir_value rotate_triple(ir_builder *b, ir_value x, int axis, int shift) {
+    return ir_take(b, x, axis, ir_map_with(b, MAP_REMAINDER, ir_map_with(b, MAP_ADD, ir_iota(b, 3), shift), 3));
+}
+
+static void lower_cross(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    while (!aten_has(c, 2) && axis < ir_rank(x) && ir_dim(x, axis) != 3) axis++;
+    nn_require_same_dtype(c, x, y);
+    aten_require(c, ir_rank(x) == ir_rank(y) && ir_dim(x, axis) == 3 && ir_dim(y, axis) == 3,
+                 "the operands need the same rank, and a dimension of size 3");
+    ir_value forward = ir_map2(b, MAP_MUL, rotate_triple(b, x, axis, 1), rotate_triple(b, y, axis, 2));
+    ir_value backward = ir_map2(b, MAP_MUL, rotate_triple(b, x, axis, 2), rotate_triple(b, y, axis, 1));
+    aten_return(c, ir_map2(b, MAP_SUB, forward, backward));
+}
+
+/* ---- Distances between rows ---- */
+
+static ir_value row_distance(aten_call *c, ir_value x, ir_value y, double p) {
+    ir_builder *b = c->b;
+    aten_require(c, p >= 0, "p must not be negative");
+    ir_value difference = ir_map2(b, MAP_SUB, nn_widen(b, x), nn_widen(b, y));
+    return ir_squeeze(b, nn_vector_norm(b, difference, p, nn_last_axis(difference)), nn_last_axis(difference));
+}
+
+static ir_value squared_lengths(ir_builder *b, ir_value x) {
+    return nn_round_to(b, ir_reduce(b, nn_widen(b, nn_square(b, x)), IR_SUM, nn_last_axis(x)), x->dtype);
+}
+
+/* |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, which avoids a tensor of all the differences. */
+static ir_value euclidean_by_product(aten_call *c, ir_value x, ir_value y) {
+    ir_builder *b = c->b;
+    ir_value x_squares = squared_lengths(b, x);
+    ir_value y_squares = squared_lengths(b, y);
+    ir_value products = ir_map_with(b, MAP_MUL, nn_matmul(c, x, ir_transpose(b, y, -1, -2)), -2);
+    ir_value sum = ir_map2(b, MAP_ADD, ir_map2(b, MAP_ADD, products, x_squares), ir_transpose(b, y_squares, -1, -2));
+    return ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_MAX, sum, 0));
+}
+
+enum { CDIST_BY_SIZE, CDIST_BY_PRODUCT, CDIST_BY_DIFFERENCE };
+
+static void return_all_distances(aten_call *c, double p, int64_t mode) {
+    enum { MOST_ROWS_BY_DIFFERENCE = 25 };
+    ir_value x = aten_read(c, 0);
+    ir_value y = aten_read(c, 1);
+    nn_require_float(c, x);
+    nn_require_same_dtype(c, x, y);
+    aten_require(c, ir_rank(x) >= 2 && ir_rank(y) >= 2 && ir_dim(x, -1) == ir_dim(y, -1),
+                 "the operands must be matrices with the same number of columns");
+    aten_require(c, mode >= CDIST_BY_SIZE && mode <= CDIST_BY_DIFFERENCE, "the compute mode must be 0, 1 or 2");
+    bool is_large = max_i64(ir_dim(x, -2), ir_dim(y, -2)) > MOST_ROWS_BY_DIFFERENCE;
+    if (p == 2 && (mode == CDIST_BY_PRODUCT || (mode == CDIST_BY_SIZE && is_large))) {
+        aten_return_as(c, euclidean_by_product(c, x, y), x->dtype);
+    } else {
+        aten_return_as(c, row_distance(c, ir_unsqueeze(c->b, x, -2), ir_unsqueeze(c->b, y, -3), p), x->dtype);
+    }
+}
+
+static void lower_cdist(aten_call *c) { return_all_distances(c, aten_float(c, 2), aten_int(c, 3)); }
+static void lower_euclidean_dist(aten_call *c) { return_all_distances(c, 2, CDIST_BY_PRODUCT); }
+
+/* The pairs i < j in order. Row i has n - 1 - i of them, so counted from the end, they form a triangle. */
+static void lower_pdist(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t n = ir_dim(x, 0);
+    nn_require_float(c, x);
+    nn_require_rank(c, "the input", x, 2);
+    if (!aten_require(c, n <= INT32_MAX, "the input has too many rows")) return;
+    int64_t pairs = n * (n - 1) / 2;
+
+    ir_value from_end = ir_map_from(b, MAP_SUB, (double)(pairs - 1), ir_cast(b, ir_iota(b, pairs), KEEL_FLOAT64));
+    ir_value root = ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_MUL, from_end, 2), 0.25));
+    ir_value level = ir_map1(b, MAP_FLOOR, ir_map_with(b, MAP_SUB, root, 0.5));
+    ir_value above = ir_map_with(b, MAP_DIV, ir_map2(b, MAP_ADD, nn_square(b, level), level), 2);
+    ir_value first = ir_map_from(b, MAP_SUB, (double)(n - 2), level);
+    ir_value second = ir_map_from(b, MAP_SUB, (double)(n - 1), ir_map2(b, MAP_SUB, from_end, above));
+    ir_value first_rows = ir_take(b, x, 0, ir_cast(b, first, KEEL_INT64));
+    ir_value second_rows = ir_take(b, x, 0, ir_cast(b, second, KEEL_INT64));
+    aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, 1)), x->dtype);
+}
+
+static void lower_pairwise_distance(aten_call *c) {
+    keel_dtype dtype = aten_promote(c, 0, 1);
+    ir_value x = aten_operand(c, 0, dtype);
+    ir_value distance = nn_pairwise_distance(c->b, x, aten_operand(c, 1, dtype), aten_float(c, 2), aten_float(c, 3));
+    if (!aten_bool(c, 4)) distance = ir_squeeze(c->b, distance, nn_last_axis(distance));
+    aten_return(c, distance);
+}
+
+static ir_value unit_vectors(ir_builder *b, ir_value x, uint32_t axes, double epsilon) {
+    ir_value length = ir_cast(b, nn_vector_norm(b, x, 2, axes), x->dtype);
+    return ir_map2(b, MAP_DIV, x, ir_map_with(b, MAP_MAX, length, epsilon));
+}
+
+/* Each operand is normalised before it is broadcast, apart from along the axis itself. */
+static void lower_cosine_similarity(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_promote(c, 0, 1);
+    ir_value operands[] = {aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)};
+    tensor_shape joint = SCALAR_SHAPE;
+    nn_require_float(c, operands[0]);
+    aten_require(c, shape_broadcast(&operands[0]->shape, &operands[1]->shape, &joint), "the shapes do not broadcast");
+    uint32_t axes = aten_axes(c, 2, joint.rank);
+    for (size_t i = 0; i < COUNT_OF(operands); i++) {
+        tensor_shape shape = joint;
+        for (int axis = 0; axis < joint.rank; axis++) {
+            if (!(axes & (1U << axis))) shape.dims[axis] = ir_dim(operands[i], axis - joint.rank);
+        }
+        operands[i] = unit_vectors(b, ir_broadcast(b, operands[i], shape), axes, aten_float(c, 3));
+    }
+    ir_value products = nn_widen(b, ir_map2(b, MAP_MUL, operands[0], operands[1]));
+    aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), dtype);
+}
+
+/* ---- Norms, for the schemas (self, ord, dim, keepdim, dtype) ---- */
+
+static ir_value read_norm_input(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    nn_require_float(c, x);
+    return ir_cast(c->b, x, aten_dtype_or(c, 4, x->dtype));
+}
+
+static void return_norm(aten_call *c, ir_value x, ir_value norm, uint32_t axes, int keepdim_arg) {
+    aten_return_as(c, aten_bool(c, keepdim_arg) ? norm : ir_squeeze(c->b, norm, axes), x->dtype);
+}
+
+static void lower_matrix_norm(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = read_norm_input(c);
+    aten_ints dims = aten_has(c, 2) ? aten_int_list(c, 2) : (aten_ints){(const int64_t[]){0, 1}, (size_t)ir_rank(x)};
+    if (!aten_require(c, dims.count == 2 && ir_rank(x) >= 2, "a matrix norm needs two dimensions")) return;
+    uint32_t row_axis = 1U << aten_wrap_axis(c, dims.items[0], ir_rank(x));
+    uint32_t column_axis = 1U << aten_wrap_axis(c, dims.items[1], ir_rank(x));
+    uint32_t both = row_axis | column_axis;
+    aten_require(c, row_axis != column_axis, "the two dimensions must differ");
+
+    bool is_named = c->args[1].kind == ATEN_STRING;
+    if (is_named && strcmp(aten_string(c, 1), "fro") == 0) {
+        return_norm(c, x, nn_vector_norm(b, x, 2, both), both, 3);
+        return;
+    }
+    double order = is_named ? 0 : aten_float(c, 1);
+    if (is_named ? strcmp(aten_string(c, 1), "nuc") == 0 : fabs(order) == 2) {
+        aten_unsupported(c, "the nuclear and spectral norms need a singular value decomposition");
+    }
+    aten_require(c, fabs(order) == 1 || isinf(order), "unknown order for a matrix norm");
+    uint32_t summed = isinf(order) ? column_axis : row_axis;
+    ir_value sums = nn_vector_norm(b, x, 1, summed);
+    return_norm(c, x, nn_vector_norm(b, sums, copysign(INFINITY, order), both & ~summed), both, 3);
+}
+
+static void lower_linalg_norm(aten_call *c) {
+    ir_value x = read_norm_input(c);
+    size_t axis_count = aten_has(c, 2) ? aten_int_list(c, 2).count : (size_t)ir_rank(x);
+    if (aten_has(c, 1) && axis_count == 2) {
+        lower_matrix_norm(c);
+        return;
+    }
+    uint32_t axes = aten_axes(c, 2, ir_rank(x));
+    return_norm(c, x, nn_vector_norm(c->b, x, aten_has(c, 1) ? aten_float(c, 1) : 2, axes), axes, 3);
+}
+
+static void lower_frobenius_norm(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    uint32_t axes = aten_axes(c, 1, ir_rank(x));
+    nn_require_float(c, x);
+    return_norm(c, x, nn_vector_norm(c->b, x, 2, axes), axes, 2);
+}
+
+/* ---- Powers ---- */
+
+static void lower_matrix_power(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t exponent = aten_int(c, 1);
+    aten_require(c, ir_rank(x) >= 2 && ir_dim(x, -1) == ir_dim(x, -2), "the matrices must be square");
+    if (exponent < 0) aten_unsupported(c, "a negative power needs a matrix inverse");
+
+    ir_value product = NULL;
+    for (ir_value power = x; exponent > 0; exponent /= 2) {
+        if (exponent % 2) product = product ? ir_cast(b, nn_matmul(c, product, power), x->dtype) : power;
+        if (exponent > 1) power = ir_cast(b, nn_matmul(c, power, power), x->dtype);
+    }
+    if (!product) product = ir_map2(b, MAP_EQ, ir_iota_along(b, x->shape, -2), ir_iota_along(b, x->shape, -1));
+    aten_return_as(c, product, x->dtype);
+}
+
+/* The powers from 0 up, along a new last axis. Integers give int64, as cumprod does. */
+static ir_value rising_powers(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    keel_dtype dtype = dtype_is_float(x->dtype) ? x->dtype : KEEL_INT64;
+    if (ir_rank(x) == 0) x = ir_unsqueeze(b, x, 0);
+    int64_t count = aten_has(c, 1) ? aten_int(c, 1) : ir_dim(x, -1);
+    aten_require(c, count >= 0, "N must not be negative");
+    ir_value base = ir_unsqueeze(b, ir_cast(b, x, dtype_compute(dtype)), -1);
+    ir_value factors = ir_where(b, ir_map_with(b, MAP_EQ, ir_iota(b, count), 0), ir_int(b, base->dtype, 1), base);
+    return ir_cast(b, ir_scan(b, factors, IR_PRODUCT, -1), dtype);
+}
+
+static void lower_linalg_vander(aten_call *c) { aten_return(c, rising_powers(c)); }
+
+static void lower_vander(aten_call *c) {
+    nn_require_rank(c, "x", aten_read(c, 0), 1);
+    ir_value powers = rising_powers(c);
+    aten_return(c, aten_bool(c, 2) ? powers : ir_flip(c->b, powers, -1));
+}
+
+#define NORM_OPTIONS "bool keepdim=False, *, ScalarType? dtype=None"
+
+static const aten_row rows[] = {
+    {"cross", "Tensor self, Tensor other, int? dim=None", lower_cross, 0, 0},
+    {"linalg_cross", "Tensor self, Tensor other, *, int dim=-1", lower_cross, 0, 0},
+    {"cdist", "Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None", lower_cdist, 0, ATEN_AUTOCAST_FLOAT32},
+    {"_cdist_forward", "Tensor x1, Tensor x2, float p, int? compute_mode", lower_cdist, 0, 0},
+    {"_euclidean_dist", "Tensor x1, Tensor x2", lower_euclidean_dist, 0, 0},
+    {"pdist _pdist_forward", "Tensor self, float p=2.0", lower_pdist, 0, 0},
+    {"pairwise_distance", "Tensor x1, Tensor x2, float p=2.0, float eps=1e-06, bool keepdim=False",
+     lower_pairwise_distance, 0, 0},
+    {"cosine_similarity", "Tensor x1, Tensor x2, int dim=1, float eps=1e-08", lower_cosine_similarity, 0, 0},
+    {"linalg_matrix_norm", "Tensor self, Scalar ord, int[] dim=[-2, -1], " NORM_OPTIONS, lower_matrix_norm, 0, 0},
+    {"linalg_matrix_norm.str_ord", "Tensor self, str ord='fro', int[] dim=[-2, -1], " NORM_OPTIONS, lower_matrix_norm,
+     0, 0},
+    {"linalg_norm", "Tensor self, Scalar? ord=None, int[1]? dim=None, " NORM_OPTIONS, lower_linalg_norm, 0, 0},
+    {"linalg_norm.ord_str", "Tensor self, str ord, int[1]? dim=None, " NORM_OPTIONS, lower_matrix_norm, 0, 0},
+    {"frobenius_norm.dim", "Tensor self, int[1] dim, bool keepdim=False", lower_frobenius_norm, 0, 0},
+    {"matrix_power linalg_matrix_power", "Tensor self, int n", lower_matrix_power, 0, 0},
+    {"linalg_vander", "Tensor x, *, SymInt? N=None", lower_linalg_vander, 0, 0},
+    {"vander", "Tensor x, int? N=None, bool increasing=False", lower_vander, 0, 0},
+};
+
+const aten_family aten_linalg_family = {"linalg", rows, COUNT_OF(rows)};

@@ -1,3 +1,416 @@
+/* Loss functions. Those that PyTorch composes from other operators round each step, and so do these. */
 #include "aten/ops/families.h"
+#include "aten/ops/nn.h"
 
-const aten_family aten_loss_family = {"loss", NULL, 0};
+enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
+
+static int64_t read_reduction(aten_call *c, int arg) {
+    int64_t reduction = aten_int(c, arg);
+    aten_require(c, reduction >= REDUCTION_NONE && reduction <= REDUCTION_SUM, "the reduction must be 0, 1 or 2");
+    return reduction;
+}
+
+static ir_value sum_over(ir_builder *b, ir_value x, uint32_t axes) {
+    return ir_squeeze(b, ir_reduce(b, nn_widen(b, x), IR_SUM, axes), axes);
+}
+
+/* `total_weight` is what a mean divides by. NULL stands for the number of losses. */
+static ir_value reduce_losses(aten_call *c, ir_value losses, int reduction_arg, ir_value total_weight) {
+    ir_builder *b = c->b;
+    int64_t reduction = read_reduction(c, reduction_arg);
+    if (reduction == REDUCTION_NONE) return nn_widen(b, losses);
+    ir_value sum = sum_over(b, losses, IR_ALL_AXES(losses));
+    if (reduction == REDUCTION_SUM) return sum;
+    return ir_map2(b, MAP_DIV, sum, total_weight ? total_weight : ir_int(b, sum->dtype, ir_count(losses)));
+}
+
+static void return_loss(aten_call *c, ir_value losses, keel_dtype dtype, int reduction_arg) {
+    aten_return_as(c, reduce_losses(c, ir_cast(c->b, losses, dtype), reduction_arg, NULL), dtype);
+}
+
+/* ---- Element by element, for the schemas that start (input, target) ---- */
+
+typedef struct loss_operands {
+    keel_dtype dtype;
+    ir_value input, target;
+} loss_operands;
+
+static loss_operands read_operands(aten_call *c) {
+    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    return (loss_operands){dtype, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)};
+}
+
+static ir_value absolute_error(ir_builder *b, loss_operands o) {
+    return ir_map1(b, MAP_ABS, ir_map2(b, MAP_SUB, o.input, o.target));
+}
+
+static ir_value apply_weight(aten_call *c, ir_value losses, int arg) {
+    return aten_has(c, arg) ? ir_map2(c->b, MAP_MUL, losses, aten_operand(c, arg, losses->dtype)) : losses;
+}
+
+static void lower_l1_loss(aten_call *c) {
+    loss_operands o = read_operands(c);
+    return_loss(c, absolute_error(c->b, o), o.dtype, 2);
+}
+
+static void lower_mse_loss(aten_call *c) {
+    loss_operands o = read_operands(c);
+    return_loss(c, nn_square(c->b, ir_map2(c->b, MAP_SUB, o.input, o.target)), o.dtype, 2);
+}
+
+enum { SMOOTH_L1, HUBER };
+
+/* Quadratic below a threshold and linear above it. Huber's loss is the threshold times the smooth L1 loss. */
+static void lower_smooth_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    double threshold = aten_float(c, 3);
+    aten_require(c, threshold >= 0, "the threshold must not be negative");
+    ir_value error = absolute_error(b, (loss_operands){o.dtype, nn_widen(b, o.input), nn_widen(b, o.target)});
+    ir_value quadratic = ir_map_with(b, MAP_MUL, nn_square(b, error), 0.5);
+    ir_value linear = ir_map_with(b, MAP_SUB, error, threshold / 2);
+    if (c->variant == HUBER) {
+        linear = ir_map_with(b, MAP_MUL, linear, threshold);
+    } else {
+        quadratic = ir_map_with(b, MAP_DIV, quadratic, threshold);
+    }
+    return_loss(c, ir_where(b, ir_map_with(b, MAP_LT, error, threshold), quadratic, linear), o.dtype, 2);
+}
+
+static void lower_soft_margin_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    ir_value odds = ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, ir_map2(b, MAP_MUL, o.input, o.target)));
+    return_loss(c, ir_map1(b, MAP_LOG1P, odds), o.dtype, 2);
+}
+
+static void lower_binary_cross_entropy(aten_call *c) {
+    enum { LOWEST_LOG = -100 };
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    ir_value p = nn_widen(b, o.input);
+    ir_value target = ir_reshape(b, nn_widen(b, o.target), p->shape);
+    ir_assert(b, ir_map2(b, MAP_EQ, nn_clamp(b, p, 0, 1), p), "every input must be between 0 and 1");
+    ir_assert(b, ir_map2(b, MAP_EQ, nn_clamp(b, target, 0, 1), target), "every target must be between 0 and 1");
+    ir_value log_yes = ir_map_with(b, MAP_MAX, ir_map1(b, MAP_LOG, p), LOWEST_LOG);
+    ir_value log_no = ir_map_with(b, MAP_MAX, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_NEG, p)), LOWEST_LOG);
+    ir_value from_no = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_SUB, target, 1), log_no);
+    ir_value losses = ir_map2(b, MAP_SUB, from_no, ir_map2(b, MAP_MUL, target, log_yes));
+    return_loss(c, apply_weight(c, ir_cast(b, losses, o.dtype), 2), o.dtype, 3);
+}
+
+static ir_value log_sigmoid(ir_builder *b, ir_value x) {
+    ir_value wide = nn_widen(b, x);
+    ir_value tail = ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, ir_map1(b, MAP_ABS, wide))));
+    return ir_cast(b, ir_map2(b, MAP_SUB, ir_map_with(b, MAP_MIN, wide, 0), tail), x->dtype);
+}
+
+/* The result has the target's dtype, because PyTorch computes it in place. */
+static void lower_binary_cross_entropy_with_logits(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    ir_value log_yes = log_sigmoid(b, o.input);
+    if (aten_has(c, 3)) {
+        ir_value extra = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_SUB, aten_operand(c, 3, o.dtype), 1), o.target);
+        log_yes = ir_map2(b, MAP_MUL, log_yes, ir_map_with(b, MAP_ADD, extra, 1));
+    }
+    ir_value losses = ir_map2(b, MAP_SUB, ir_map2(b, MAP_MUL, ir_map_from(b, MAP_SUB, 1, o.target), o.input), log_yes);
+    nn_require_float(c, aten_read(c, 1));
+    return_loss(c, apply_weight(c, losses, 2), aten_read(c, 1)->dtype, 4);
+}
+
+static void lower_kl_div(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    ir_value losses = NULL;
+    if (aten_bool(c, 3)) {
+        losses = ir_map2(b, MAP_MUL, ir_map1(b, MAP_EXP, o.target), ir_map2(b, MAP_SUB, o.target, o.input));
+    } else {
+        ir_value own = ir_map2(b, MAP_MUL, o.target, ir_map1(b, MAP_LOG, o.target));
+        own = nn_keep(b, ir_map_with(b, MAP_NE, o.target, 0), own);
+        losses = ir_map2(b, MAP_SUB, own, ir_map2(b, MAP_MUL, o.target, o.input));
+    }
+    return_loss(c, losses, o.dtype, 2);
+}
+
+/* Stirling's approximation of log(n!). */
+static ir_value log_factorial(ir_builder *b, ir_value n) {
+    static const double two_pi = 6.28318530717958647692;
+    ir_value leading = ir_map2(b, MAP_SUB, ir_map2(b, MAP_MUL, n, ir_map1(b, MAP_LOG, n)), n);
+    ir_value circumference = ir_cast(b, ir_map_with(b, MAP_MUL, nn_widen(b, n), two_pi), n->dtype);
+    ir_value sum = ir_map2(b, MAP_ADD, leading, ir_map_with(b, MAP_MUL, ir_map1(b, MAP_LOG, circumference), 0.5));
+    return ir_where(b, ir_map_with(b, MAP_LE, n, 1), ir_float(b, n->dtype, 0), sum);
+}
+
+static void lower_poisson_nll_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_operands o = read_operands(c);
+    ir_value losses = NULL;
+    if (aten_bool(c, 2)) {
+        keel_dtype promoted = aten_promote(c, 0, 1);
+        ir_value product = ir_map2(b, MAP_MUL, aten_operand(c, 1, promoted), aten_operand(c, 0, promoted));
+        losses = ir_map2(b, MAP_SUB, ir_map1(b, MAP_EXP, o.input), ir_cast(b, product, o.dtype));
+    } else {
+        ir_value log_rate = ir_map1(b, MAP_LOG, ir_map_with(b, MAP_ADD, o.input, aten_float(c, 4)));
+        losses = ir_map2(b, MAP_SUB, o.input, ir_map2(b, MAP_MUL, o.target, log_rate));
+    }
+    if (aten_bool(c, 3)) losses = ir_map2(b, MAP_ADD, losses, log_factorial(b, o.target));
+    return_loss(c, losses, o.dtype, 5);
+}
+
+/* ---- Margins ---- */
+
+static ir_value hinge(ir_builder *b, ir_value x) { return ir_map_with(b, MAP_MAX, x, 0); }
+
+static void lower_margin_ranking_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype promoted = aten_promote(c, 0, 2);
+    keel_dtype dtype = aten_floating(promoted);
+    ir_value lead = ir_map2(b, MAP_SUB, aten_operand(c, 0, promoted), aten_operand(c, 1, promoted));
+    ir_value deficit = ir_map2(b, MAP_MUL, ir_map1(b, MAP_NEG, aten_operand(c, 2, promoted)), lead);
+    return_loss(c, hinge(b, ir_map_with(b, MAP_ADD, ir_cast(b, deficit, dtype), aten_float(c, 3))), dtype, 4);
+}
+
+static void lower_hinge_embedding_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    ir_value target = aten_operand(c, 1, KEEL_FLOAT64);
+    x = ir_cast(b, x, aten_floating(x->dtype));
+    ir_value apart =
+        nn_keep(b, ir_map_with(b, MAP_NE, target, 1), hinge(b, ir_map_from(b, MAP_SUB, aten_float(c, 2), x)));
+    return_loss(c, ir_map2(b, MAP_ADD, apart, nn_keep(b, ir_map_with(b, MAP_NE, target, -1), x)), x->dtype, 3);
+}
+
+static ir_value row_products(ir_builder *b, ir_value x, ir_value y) {
+    ir_value products = ir_map2(b, MAP_MUL, x, y);
+    if (!dtype_is_float(x->dtype)) products = ir_cast(b, products, KEEL_INT64);
+    return ir_cast(b, sum_over(b, products, nn_last_axis(products)), aten_floating(x->dtype));
+}
+
+static void lower_cosine_embedding_loss(aten_call *c) {
+    static const double epsilon = 1e-12;
+    ir_builder *b = c->b;
+    keel_dtype promoted = aten_promote(c, 0, 1);
+    ir_value x = aten_operand(c, 0, promoted);
+    ir_value y = aten_operand(c, 1, promoted);
+    ir_value target = aten_operand(c, 2, KEEL_FLOAT64);
+    aten_require(c, ir_rank(target) <= 1 && ir_rank(x) == ir_rank(target) + 1 && ir_rank(y) == ir_rank(x),
+                 "the inputs must be vectors or matrices, and the target must have one dimension less");
+    ir_value squares = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_ADD, row_products(b, x, x), epsilon),
+                               ir_map_with(b, MAP_ADD, row_products(b, y, y), epsilon));
+    ir_value cosine = ir_map2(b, MAP_DIV, row_products(b, x, y), ir_map1(b, MAP_SQRT, squares));
+    ir_value alike = nn_keep(b, ir_map_with(b, MAP_EQ, target, 1), ir_map_from(b, MAP_SUB, 1, cosine));
+    ir_value excess = hinge(b, ir_map_with(b, MAP_SUB, cosine, aten_float(c, 3)));
+    return_loss(c, ir_map2(b, MAP_ADD, alike, nn_keep(b, ir_map_with(b, MAP_EQ, target, -1), excess)), cosine->dtype,
+                4);
+}
+
+static ir_value triplet_distance(aten_call *c, int from, int to) {
+    keel_dtype dtype = aten_promote(c, 0, 2);
+    ir_value distance = nn_pairwise_distance(c->b, aten_operand(c, from, dtype), aten_operand(c, to, dtype),
+                                             aten_float(c, 4), aten_float(c, 5));
+    return ir_squeeze(c->b, distance, nn_last_axis(distance));
+}
+
+static void lower_triplet_margin_loss(aten_call *c) {
+    enum { ANCHOR, POSITIVE, NEGATIVE };
+    ir_builder *b = c->b;
+    ir_value allowed = ir_map_with(b, MAP_ADD, triplet_distance(c, ANCHOR, POSITIVE), aten_float(c, 3));
+    ir_value negative = triplet_distance(c, ANCHOR, NEGATIVE);
+    if (aten_bool(c, 6)) negative = ir_map2(b, MAP_MIN, negative, triplet_distance(c, POSITIVE, NEGATIVE));
+    return_loss(c, hinge(b, ir_map2(b, MAP_SUB, allowed, negative)), allowed->dtype, 7);
+}
+
+/* The scores of the multi-class margins, as [samples, classes]. */
+static ir_value read_score_rows(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    nn_require_float(c, x);
+    aten_require(c, ir_rank(x) <= 2 && ir_dim(x, -1) > 0, "the input must be a vector or a matrix, with some classes");
+    return ir_reshape(c->b, nn_widen(c->b, x), SHAPE(ir_dim(x, -2), ir_dim(x, -1)));
+}
+
+/* `terms` is [samples, ..., classes]. Each sample's loss is their sum, divided by the number of classes. */
+static void return_margin_loss(aten_call *c, ir_value terms, bool is_batched, int reduction_arg) {
+    ir_builder *b = c->b;
+    ir_value losses = ir_map_with(b, MAP_DIV, sum_over(b, terms, nn_axes_from(terms, 1)), (double)ir_dim(terms, -1));
+    if (!is_batched) losses = ir_reshape(b, losses, SCALAR_SHAPE);
+    aten_return_as(c, reduce_losses(c, losses, reduction_arg, NULL), aten_read(c, 0)->dtype);
+}
+
+static void lower_multi_margin_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value scores = read_score_rows(c);
+    ir_value target = ir_reshape(b, aten_operand(c, 1, KEEL_INT64), SHAPE(ir_dim(scores, 0), 1));
+    int64_t power = aten_int(c, 2);
+    aten_require(c, power == 1 || power == 2, "p must be 1 or 2");
+    ir_value slack = ir_map_from(b, MAP_SUB, aten_float(c, 3), ir_take_along(b, scores, 1, target));
+    ir_value terms = ir_map2(b, MAP_ADD, slack, scores);
+    ir_value is_rival = ir_map2(b, MAP_NE, ir_iota(b, ir_dim(scores, 1)), target);
+    ir_value counts = ir_map2(b, MAP_AND, is_rival, ir_map_with(b, MAP_GT, terms, 0));
+    if (power == 2) terms = nn_square(b, terms);
+    if (aten_has(c, 4)) {
+        ir_value weights = ir_reshape(b, aten_operand(c, 4, scores->dtype), SHAPE(ir_dim(scores, 1)));
+        terms = ir_map2(b, MAP_MUL, terms, ir_take(b, weights, 0, target));
+    }
+    return_margin_loss(c, nn_keep(b, counts, terms), ir_rank(aten_read(c, 1)) > 0, 5);
+}
+
+enum { LOSS_ONLY, WITH_SAVED_TENSOR };
+
+/* A sample's labels are its targets up to the first -1. */
+static void lower_multilabel_margin_loss(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value scores = read_score_rows(c);
+    ir_value target = ir_reshape(b, aten_operand(c, 1, KEEL_INT64), scores->shape);
+    ir_value in_range = ir_map2(b, MAP_EQ, nn_clamp(b, target, -1, (double)(ir_dim(scores, 1) - 1)), target);
+    ir_assert(b, in_range, "every target must be a class or -1");
+    ir_value is_label = ir_map_with(b, MAP_GE, ir_scan(b, target, IR_MIN, 1), 0);
+    ir_value labels = nn_keep(b, is_label, target);
+    ir_value is_target = ir_put_along(b, nn_zeros(b, scores->dtype, scores->shape), 1, labels,
+                                      ir_cast(b, is_label, scores->dtype), IR_MAX);
+
+    ir_value slack = ir_map_from(b, MAP_SUB, 1, ir_take_along(b, scores, 1, labels));
+    ir_value terms = ir_map2(b, MAP_ADD, ir_unsqueeze(b, slack, 2), ir_unsqueeze(b, scores, 1));
+    ir_value is_rival = ir_unsqueeze(b, ir_map_with(b, MAP_EQ, is_target, 0), 1);
+    ir_value counts = ir_map2(b, MAP_AND, ir_unsqueeze(b, is_label, 2), is_rival);
+    counts = ir_map2(b, MAP_AND, counts, ir_map_with(b, MAP_GT, terms, 0));
+    return_margin_loss(c, nn_keep(b, counts, terms), ir_rank(aten_read(c, 0)) == 2, 2);
+    if (c->variant == WITH_SAVED_TENSOR) {
+        aten_return_as(c, ir_reshape(b, is_target, aten_read(c, 1)->shape), aten_read(c, 0)->dtype);
+    }
+}
+
+/* ---- Classes, for the schemas (self, target, weight, reduction, ignore_index) ---- */
+
+enum { ARG_WEIGHT = 2, ARG_REDUCTION, ARG_IGNORE_INDEX, ARG_SMOOTHING };
+
+static int class_axis(ir_value x) { return ir_rank(x) > 1 ? 1 : 0; }
+
+static ir_value weigh_classes(aten_call *c, ir_value x) {
+    if (!aten_has(c, ARG_WEIGHT)) return x;
+    ir_value weights = aten_operand(c, ARG_WEIGHT, x->dtype);
+    nn_require_shape(c, "the weight", weights, SHAPE(ir_dim(x, class_axis(x))));
+    return ir_map2(c->b, MAP_MUL, x, nn_along(c->b, weights, class_axis(x), ir_rank(x)));
+}
+
+/* Ignored samples are given class 0, so that they can be looked up. */
+typedef struct labelling {
+    ir_value classes, counted, weights, total_weight;
+} labelling;
+
+static labelling read_labels(aten_call *c, ir_value x) {
+    ir_builder *b = c->b;
+    ir_value target = aten_read(c, 1);
+    nn_require_float(c, x);
+    aten_require(c, ir_rank(x) >= 1, "the input needs at least one dimension");
+    aten_require(c, target->dtype == KEEL_INT64 || target->dtype == KEEL_UINT8, "the target must be int64 or uint8");
+    if (ir_rank(x) == 1) target = ir_reshape(b, target, SCALAR_SHAPE);
+    tensor_shape expected = x->shape;
+    expected.dims[class_axis(x)] = 1;
+    target = ir_cast(b, target, KEEL_INT64);
+    nn_require_shape(c, "the target, with a class dimension added,", ir_unsqueeze(b, target, class_axis(x)), expected);
+
+    labelling labels = {.counted = ir_map2(b, MAP_NE, target, ir_int(b, KEEL_INT64, aten_int(c, ARG_IGNORE_INDEX)))};
+    labels.classes = nn_keep(b, labels.counted, target);
+    ir_value class_weights = weigh_classes(c, ir_broadcast(b, ir_int(b, x->dtype, 1), SHAPE(ir_dim(x, class_axis(x)))));
+    labels.weights = nn_keep(b, labels.counted, ir_take(b, class_weights, 0, labels.classes));
+    labels.total_weight = sum_over(b, labels.weights, IR_ALL_AXES(labels.weights));
+    return labels;
+}
+
+static ir_value reduce_labelled(aten_call *c, ir_value log_likelihoods, const labelling *labels) {
+    ir_value losses = nn_keep(c->b, labels->counted, ir_map1(c->b, MAP_NEG, log_likelihoods));
+    return reduce_losses(c, losses, ARG_REDUCTION, labels->total_weight);
+}
+
+static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labelling *labels) {
+    ir_builder *b = c->b;
+    int axis = class_axis(x);
+    ir_value picked = ir_squeeze(b, ir_take_along(b, x, axis, ir_unsqueeze(b, labels->classes, axis)), 1U << axis);
+    return reduce_labelled(c, ir_map2(b, MAP_MUL, picked, labels->weights), labels);
+}
+
+static void lower_nll_loss(aten_call *c) {
+    ir_value input = aten_read(c, 0);
+    ir_value x = nn_widen(c->b, input);
+    labelling labels = read_labels(c, x);
+    aten_return_as(c, negative_log_likelihood(c, x, &labels), input->dtype);
+    if (c->variant != WITH_SAVED_TENSOR) return;
+    bool is_unreduced = aten_int(c, ARG_REDUCTION) == REDUCTION_NONE && ir_rank(x) > 1;
+    aten_return_as(c, is_unreduced ? ir_int(c->b, x->dtype, 0) : labels.total_weight, input->dtype);
+}
+
+static ir_value cross_entropy_with_probabilities(aten_call *c, ir_value x, double smoothing) {
+    ir_builder *b = c->b;
+    double classes = (double)ir_dim(x, class_axis(x));
+    ir_value target = aten_operand(c, 1, x->dtype);
+    if (smoothing > 0) {
+        target = ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_MUL, target, 1 - smoothing), smoothing / classes);
+    }
+    ir_value expectation = sum_over(b, weigh_classes(c, ir_map2(b, MAP_MUL, x, target)), 1U << class_axis(x));
+    return reduce_losses(c, ir_map1(b, MAP_NEG, expectation), ARG_REDUCTION, NULL);
+}
+
+static ir_value cross_entropy_with_classes(aten_call *c, ir_value x, double smoothing) {
+    ir_builder *b = c->b;
+    labelling labels = read_labels(c, x);
+    ir_value loss = negative_log_likelihood(c, x, &labels);
+    if (smoothing <= 0) return loss;
+    ir_value uniform = reduce_labelled(c, sum_over(b, weigh_classes(c, x), 1U << class_axis(x)), &labels);
+    uniform = ir_map_with(b, MAP_MUL, uniform, smoothing / (double)ir_dim(x, class_axis(x)));
+    return ir_map2(b, MAP_ADD, ir_map_with(b, MAP_MUL, loss, 1 - smoothing), uniform);
+}
+
+static void lower_cross_entropy(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value input = aten_read(c, 0);
+    ir_value target = aten_read(c, 1);
+    double smoothing = aten_float(c, ARG_SMOOTHING);
+    nn_require_float(c, input);
+    aten_require(c, smoothing <= 1, "label_smoothing must be at most 1");
+    ir_value x = nn_round_to(b, ir_softmax(b, nn_widen(b, input), class_axis(input), true), input->dtype);
+    if (shape_equal(&input->shape, &target->shape) && dtype_is_float(target->dtype)) {
+        keel_dtype dtype = dtype_promote(input->dtype, target->dtype);
+        aten_return_as(c, cross_entropy_with_probabilities(c, ir_cast(b, x, dtype_compute(dtype)), smoothing), dtype);
+    } else {
+        aten_return_as(c, cross_entropy_with_classes(c, x, smoothing), input->dtype);
+    }
+}
+
+#define PAIR "Tensor self, Tensor target, "
+#define CLASSES PAIR "Tensor? weight=None, int reduction=1, SymInt ignore_index=-100"
+#define COMPARISON "Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=1"
+
+static const aten_row rows[] = {
+    {"l1_loss", PAIR "int reduction=1", lower_l1_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"mse_loss", PAIR "int reduction=1", lower_mse_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"smooth_l1_loss", PAIR "int reduction=1, float beta=1.0", lower_smooth_loss, SMOOTH_L1, ATEN_AUTOCAST_FLOAT32},
+    {"huber_loss", PAIR "int reduction=1, float delta=1.0", lower_smooth_loss, HUBER, ATEN_AUTOCAST_FLOAT32},
+    {"soft_margin_loss", PAIR "int reduction=1", lower_soft_margin_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"binary_cross_entropy", PAIR "Tensor? weight=None, int reduction=1", lower_binary_cross_entropy, 0,
+     ATEN_AUTOCAST_FLOAT32},
+    {"binary_cross_entropy_with_logits", PAIR "Tensor? weight=None, Tensor? pos_weight=None, int reduction=1",
+     lower_binary_cross_entropy_with_logits, 0, ATEN_AUTOCAST_FLOAT32},
+    {"kl_div", PAIR "int reduction=1, *, bool log_target=False", lower_kl_div, 0, ATEN_AUTOCAST_FLOAT32},
+    {"poisson_nll_loss", "Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction",
+     lower_poisson_nll_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"margin_ranking_loss", COMPARISON, lower_margin_ranking_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"cosine_embedding_loss", COMPARISON, lower_cosine_embedding_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"hinge_embedding_loss", PAIR "float margin=1.0, int reduction=1", lower_hinge_embedding_loss, 0,
+     ATEN_AUTOCAST_FLOAT32},
+    {"triplet_margin_loss",
+     "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, float eps=1e-06, "
+     "bool swap=False, int reduction=1",
+     lower_triplet_margin_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"multi_margin_loss", PAIR "Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=1",
+     lower_multi_margin_loss, 0, ATEN_AUTOCAST_FLOAT32},
+    {"multilabel_margin_loss", PAIR "int reduction=1", lower_multilabel_margin_loss, LOSS_ONLY, ATEN_AUTOCAST_FLOAT32},
+    {"multilabel_margin_loss_forward", PAIR "int reduction", lower_multilabel_margin_loss, WITH_SAVED_TENSOR,
+     ATEN_AUTOCAST_FLOAT32},
+    {"nll_loss nll_loss2d nll_loss_nd", CLASSES, lower_nll_loss, LOSS_ONLY, ATEN_AUTOCAST_FLOAT32},
+    {"nll_loss_forward nll_loss2d_forward", PAIR "Tensor? weight, int reduction, SymInt ignore_index", lower_nll_loss,
+     WITH_SAVED_TENSOR, 0},
+    {"cross_entropy_loss", CLASSES ", float label_smoothing=0.0", lower_cross_entropy, 0, ATEN_AUTOCAST_FLOAT32},
+};
+
+const aten_family aten_loss_family = {"loss", rows, COUNT_OF(rows)};

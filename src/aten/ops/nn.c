@@ -45,6 +45,8 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
     return ir_reshape(b, vector, shape);
 }
 
+uint32_t nn_last_axis(ir_value x) { return ir_rank(x) == 0 ? 0 : 1U << (ir_rank(x) - 1); }
+
 ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape) {
     return ir_broadcast(b, ir_int(b, dtype, 0), shape);
 }
@@ -104,6 +106,13 @@ ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes) {
     if (p == 1 || (p == INFINITY && ir_count(x) == 0)) return ir_reduce(b, magnitude, IR_SUM, axes);
     if (isinf(p)) return ir_reduce(b, magnitude, p > 0 ? IR_MAX : IR_MIN, axes);
     return ir_map_with(b, MAP_POW, ir_reduce(b, ir_map_with(b, MAP_POW, magnitude, p), IR_SUM, axes), 1 / p);
+}
+
+ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon) {
+    keel_dtype dtype = aten_floating(x->dtype);
+    ir_value difference = nn_round_to(b, ir_map2(b, MAP_SUB, x, y), dtype);
+    difference = nn_round_to(b, ir_map_with(b, MAP_ADD, difference, epsilon), dtype);
+    return ir_cast(b, nn_vector_norm(b, difference, p, nn_last_axis(difference)), dtype);
 }
 
 nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes) {

@@ -33,6 +33,9 @@ uint32_t nn_axes_from(ir_value x, int first);
 /* A vector, shaped to broadcast along `axis` of a tensor of `rank`. */
 ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank);
 
+/* The bit of the last axis; none for rank 0. */
+uint32_t nn_last_axis(ir_value x);
+
 ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape);
 
 /* Whether PyTorch would suggest a channels-last format for this argument. */
@@ -54,6 +57,9 @@ ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x);
 
 /* The p-norm over `axes`, which stay with size 1. */
 ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes);
+
+/* The p-norm of x - y + epsilon over the last axis, which stays. It has the floating dtype that PyTorch gives. */
+ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon);
 
 typedef struct nn_moments {
     ir_value mean, variance; /* the variance is the biased one */

@@ -1,3 +1,175 @@
+/* Resizing images, one axis at a time. */
 #include "aten/ops/families.h"
+#include "aten/ops/grid_sample.h"
+#include "aten/ops/nn.h"
+#include "aten/ops/resample_taps.h"
+#include "aten/ops/window.h"
 
-const aten_family aten_resample_family = {"resample", NULL, 0};
+/* A variant is a resample_filter together with these. VEC is the overload that takes a list of scale factors. */
+enum { FILTER_BITS = 7, RANK_UNIT = 8, IN_1D = 8, IN_2D = 16, IN_3D = 24, RANK_BITS = 24, ANTIALIAS = 32, VEC = 64 };
+
+static bool is_nearest(resample_filter filter) { return filter <= RESAMPLE_NEAREST_EXACT; }
+
+static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *axes) {
+    if (!(c->variant & VEC)) {
+        for (int i = 0; i < rank; i++) axes[i].scale_factor = aten_float(c, arg + i);
+        return;
+    }
+    aten_require(c, aten_has(c, 1) != aten_has(c, arg), "give either output_size or scale_factors");
+    const aten_value *list = &c->args[arg];
+    if (!aten_has(c, arg)) return;
+    if (!aten_require(c, list->kind == ATEN_LIST && list->count == (uint32_t)rank, "expected %d scale factors", rank)) {
+        return;
+    }
+    for (int i = 0; i < rank; i++) {
+        axes[i].scale_factor = list->items[i].kind == ATEN_FLOAT ? list->items[i].f : (double)list->items[i].i;
+        double size = (double)axes[i].input_size * axes[i].scale_factor;
+        if (aten_require(c, size >= 1 && size <= INT32_MAX, "a scale factor is out of range")) {
+            axes[i].output_size = (int64_t)size;
+        }
+    }
+}
+
+static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
+    resample_filter filter = (resample_filter)(c->variant & FILTER_BITS);
+    bool weighs_bytes = x->dtype == KEEL_UINT8 && !is_nearest(filter);
+    int64_t sizes[IR_MAX_SPATIAL] = {1, 1, 1};
+    if (aten_has(c, 1)) window_read(c, 1, rank, 1, sizes);
+    nn_require_rank(c, "the input", x, rank + 2);
+    if (x->dtype != KEEL_UINT8 || (weighs_bytes && rank != 2)) nn_require_float(c, x);
+    for (int i = 0; i < rank; i++) {
+        aten_require(c, ir_dim(x, 2 + i) > 0, "a spatial dimension is empty");
+        axes[i] = (resample_axis){
+            .filter = filter,
+            .precision = x->dtype == KEEL_FLOAT64 || weighs_bytes ? KEEL_FLOAT64 : KEEL_FLOAT32,
+            .align_corners = !is_nearest(filter) && aten_bool(c, 2),
+            .antialias = c->variant & ANTIALIAS,
+            .input_size = ir_dim(x, 2 + i),
+            .output_size = sizes[i],
+        };
+    }
+    read_scale_factors(c, is_nearest(filter) ? 2 : 3, rank, axes);
+}
+
+/* PyTorch has a second kernel for nearest neighbours. It always computes in float32, and it ignores the scale factor
+ * of an axis that keeps or doubles its size. */
+static void follow_second_nearest_kernel(aten_call *c, ir_value x, int rank, resample_axis *axes) {
+    bool has_wide_pixels = nn_is_channels_last(c, 0) && ir_dim(x, 1) > 3;
+    bool is_small = rank == 2 && axes[0].output_size + axes[1].output_size <= 128;
+    for (int i = 0; i < rank && (has_wide_pixels || is_small); i++) {
+        bool is_simple = axes[i].output_size == axes[i].input_size || axes[i].output_size == 2 * axes[i].input_size;
+        if (is_simple && axes[i].filter == RESAMPLE_NEAREST) axes[i].scale_factor = 0;
+        axes[i].precision = KEEL_FLOAT32;
+    }
+}
+
+/* A few taps are added in one fused map. Many are gathered together and reduced. */
+static ir_value weighted_sum(ir_builder *b, ir_value x, int axis, resample_taps taps) {
+    if (!taps.used) {
+        ir_value sum = NULL;
+        for (int64_t i = 0; i < ir_dim(taps.index, 0); i++) {
+            ir_value weight = nn_along(b, ir_select(b, taps.weight, 0, i), axis, ir_rank(x));
+            ir_value share = ir_map2(b, MAP_MUL, ir_take(b, x, axis, ir_select(b, taps.index, 0, i)), weight);
+            sum = sum ? ir_map2(b, MAP_ADD, sum, share) : share;
+        }
+        return sum;
+    }
+    for (int later = axis + 1; later < ir_rank(x); later++) {
+        taps.weight = ir_unsqueeze(b, taps.weight, -1);
+        taps.used = ir_unsqueeze(b, taps.used, -1);
+    }
+    ir_value shares = nn_keep(b, taps.used, ir_map2(b, MAP_MUL, ir_take(b, x, axis, taps.index), taps.weight));
+    return ir_squeeze(b, ir_reduce(b, shares, IR_SUM, 1U << axis), 1U << axis);
+}
+
+/* Gives the whole weight of an input that repeats at the border to the first tap that reads it. */
+static ir_value merge_repeated_taps(ir_builder *b, resample_taps taps) {
+    ir_value same = ir_map2(b, MAP_EQ, ir_unsqueeze(b, taps.index, 1), taps.index);
+    ir_value total = ir_reduce(b, nn_keep(b, same, taps.weight), IR_SUM, 2);
+    ir_value is_first = ir_map2(b, MAP_EQ, ir_arg_reduce(b, ir_cast(b, same, KEEL_INT64), IR_MAX, 1),
+                                nn_along(b, ir_iota(b, ir_dim(taps.index, 0)), 0, 3));
+    return ir_squeeze(b, nn_keep(b, is_first, total), 2);
+}
+
+/* PyTorch resizes bytes in fixed point, with as many fractional bits as keep every weight within an int16. */
+static ir_value weighted_sum_of_bytes(ir_builder *b, ir_value x, int axis, resample_taps taps) {
+    enum { MAX_FRACTION_BITS = 22 };
+    ir_value weight = taps.used ? taps.weight : merge_repeated_taps(b, taps);
+    ir_value bits = ir_map_with(b, MAP_ADD, ir_cast(b, ir_iota(b, MAX_FRACTION_BITS), KEEL_FLOAT64), 1);
+    ir_value units = ir_map1(b, MAP_EXP2, bits);
+    ir_value largest = ir_map2(b, MAP_MUL, ir_reduce(b, weight, IR_MAX, 3), units);
+    ir_value unit = ir_reduce(b, nn_keep(b, ir_map_with(b, MAP_LT, largest, INT16_MAX + 0.5), units), IR_MAX, 3);
+
+    ir_value scaled = ir_map2(b, MAP_MUL, weight, unit);
+    ir_value rounded = ir_map1(b, MAP_TRUNC, ir_map2(b, MAP_ADD, scaled, ir_map_from(b, MAP_COPYSIGN, 0.5, scaled)));
+    taps.weight = ir_map2(b, MAP_DIV, rounded, unit);
+    ir_value sum = weighted_sum(b, ir_cast(b, x, KEEL_FLOAT64), axis, taps);
+    return ir_cast(b, nn_clamp(b, ir_map_with(b, MAP_ADD, sum, 0.5), 0, UINT8_MAX), KEEL_UINT8);
+}
+
+static ir_value resize_axis(ir_builder *b, ir_value x, int index, const resample_axis *axis) {
+    if (is_nearest(axis->filter)) return ir_take(b, x, index, resample_nearest(b, axis));
+    bool is_bytes = x->dtype == KEEL_UINT8;
+    /* Only the plain cubic kernel applies a scale factor that leaves the size as it was. */
+    bool skips_same_size = axis->filter == RESAMPLE_LINEAR || axis->antialias || is_bytes;
+    if (skips_same_size && axis->input_size == axis->output_size) return x;
+    resample_taps taps = resample_weighted(b, axis);
+    return is_bytes ? weighted_sum_of_bytes(b, x, index, taps) : weighted_sum(b, nn_widen(b, x), index, taps);
+}
+
+static void lower_resize(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int rank = (c->variant & RANK_BITS) / RANK_UNIT;
+    resample_axis axes[IR_MAX_SPATIAL] = {0};
+    read_axes(c, x, rank, axes);
+    if (is_nearest(axes[0].filter)) follow_second_nearest_kernel(c, x, rank, axes);
+    ir_value y = x;
+    for (int i = rank - 1; i >= 0 && !ir_failed(c->b); i--) y = resize_axis(c->b, y, 2 + i, &axes[i]);
+    nn_return_image(c, y, x->dtype, nn_is_channels_last(c, 0));
+}
+
+#define SIZE_1D "Tensor self, SymInt[1] output_size, "
+#define SIZE_2D "Tensor self, SymInt[2] output_size, "
+#define SIZE_3D "Tensor self, SymInt[3] output_size, "
+#define CORNERS "bool align_corners, "
+#define SCALES_1D "float? scales=None"
+#define SCALES_2D "float? scales_h=None, float? scales_w=None"
+#define SCALES_3D "float? scales_d=None, " SCALES_2D
+#define NEAREST_VEC "Tensor input, SymInt[]? output_size, float[]? scale_factors"
+#define WEIGHTED_VEC "Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors"
+#define WEIGHTED_2D SIZE_2D CORNERS SCALES_2D
+
+static const aten_row rows[] = {
+    {"upsample_nearest1d", SIZE_1D SCALES_1D, lower_resize, RESAMPLE_NEAREST | IN_1D, 0},
+    {"upsample_nearest2d", SIZE_2D SCALES_2D, lower_resize, RESAMPLE_NEAREST | IN_2D, 0},
+    {"upsample_nearest3d", SIZE_3D SCALES_3D, lower_resize, RESAMPLE_NEAREST | IN_3D, 0},
+    {"upsample_nearest1d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST | IN_1D | VEC, 0},
+    {"upsample_nearest2d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST | IN_2D | VEC, 0},
+    {"upsample_nearest3d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST | IN_3D | VEC, 0},
+    {"_upsample_nearest_exact1d", SIZE_1D SCALES_1D, lower_resize, RESAMPLE_NEAREST_EXACT | IN_1D, 0},
+    {"_upsample_nearest_exact2d", SIZE_2D SCALES_2D, lower_resize, RESAMPLE_NEAREST_EXACT | IN_2D, 0},
+    {"_upsample_nearest_exact3d", SIZE_3D SCALES_3D, lower_resize, RESAMPLE_NEAREST_EXACT | IN_3D, 0},
+    {"_upsample_nearest_exact1d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST_EXACT | IN_1D | VEC, 0},
+    {"_upsample_nearest_exact2d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST_EXACT | IN_2D | VEC, 0},
+    {"_upsample_nearest_exact3d.vec", NEAREST_VEC, lower_resize, RESAMPLE_NEAREST_EXACT | IN_3D | VEC, 0},
+    {"upsample_linear1d", SIZE_1D CORNERS SCALES_1D, lower_resize, RESAMPLE_LINEAR | IN_1D, 0},
+    {"upsample_bilinear2d", WEIGHTED_2D, lower_resize, RESAMPLE_LINEAR | IN_2D, 0},
+    {"upsample_trilinear3d", SIZE_3D CORNERS SCALES_3D, lower_resize, RESAMPLE_LINEAR | IN_3D, 0},
+    {"upsample_bicubic2d", WEIGHTED_2D, lower_resize, RESAMPLE_CUBIC | IN_2D, 0},
+    {"upsample_linear1d.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LINEAR | IN_1D | VEC, 0},
+    {"upsample_bilinear2d.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LINEAR | IN_2D | VEC, 0},
+    {"upsample_trilinear3d.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LINEAR | IN_3D | VEC, 0},
+    {"upsample_bicubic2d.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_CUBIC | IN_2D | VEC, 0},
+    {"_upsample_bilinear2d_aa", WEIGHTED_2D, lower_resize, RESAMPLE_LINEAR | IN_2D | ANTIALIAS, 0},
+    {"_upsample_bicubic2d_aa", WEIGHTED_2D, lower_resize, RESAMPLE_CUBIC | IN_2D | ANTIALIAS, 0},
+    {"_upsample_lanczos2d_aa", WEIGHTED_2D, lower_resize, RESAMPLE_LANCZOS | IN_2D | ANTIALIAS, 0},
+    {"_upsample_bilinear2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LINEAR | IN_2D | ANTIALIAS | VEC, 0},
+    {"_upsample_bicubic2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_CUBIC | IN_2D | ANTIALIAS | VEC, 0},
+    {"_upsample_lanczos2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LANCZOS | IN_2D | ANTIALIAS | VEC, 0},
+    {"grid_sampler grid_sampler_2d grid_sampler_3d",
+     "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners", aten_lower_grid_sampler,
+     0, ATEN_AUTOCAST_FLOAT32},
+    {"affine_grid_generator", "Tensor theta, SymInt[] size, bool align_corners", aten_lower_affine_grid, 0, 0},
+};
+
+const aten_family aten_resample_family = {"resample", rows, COUNT_OF(rows)};
