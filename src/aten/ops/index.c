@@ -33,25 +33,25 @@ static void lower_masked_index(aten_call *c) {
 static void lower_index_select(aten_call *c) {
     ir_value x = aten_read(c, 0);
     int axis = aten_axis(c, 1, ir_rank(x));
-    ir_value picked = ir_take(c->b, indexing_with_rank(c->b, x, 1), axis, indexing_read_vector(c, 2));
+    ir_value picked = ir_take(c->b, at_least_1d(c->b, x), axis, indexing_read_vector(c, 2));
     aten_return(c, ir_rank(x) == 0 ? ir_reshape(c->b, picked, SCALAR_SHAPE) : picked);
 }
 
 static void lower_gather(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = indexing_with_rank(b, aten_read(c, 0), 1);
+    ir_value x = at_least_1d(b, aten_read(c, 0));
     int axis = aten_axis(c, 1, ir_rank(x));
     ir_value index = indexing_read_index(c, 2);
     if (ir_count(index) == 0) {
-        aten_return(c, indexing_filled(b, x->dtype, 0, index->shape));
+        aten_return(c, filled(b, x->dtype, index->shape, 0));
         return;
     }
-    aten_return(c, ir_reshape(b, ir_take_along(b, x, axis, indexing_with_rank(b, index, 1)), index->shape));
+    aten_return(c, ir_reshape(b, ir_take_along(b, x, axis, at_least_1d(b, index)), index->shape));
 }
 
 static void lower_take(aten_call *c) {
     ir_value index = indexing_read_index(c, 1);
-    aten_return(c, ir_gather(c->b, indexing_flat(c->b, aten_read(c, 0)), 0, &index, 1, true));
+    aten_return(c, ir_gather(c->b, flattened(c->b, aten_read(c, 0)), 0, &index, 1, true));
 }
 
 static void lower_take_along_dim(aten_call *c) {
@@ -59,7 +59,7 @@ static void lower_take_along_dim(aten_call *c) {
     ir_value x = aten_read(c, 0);
     ir_value index = indexing_read_index(c, 1);
     if (!aten_has(c, 2)) {
-        aten_return(c, ir_take(b, indexing_flat(b, x), 0, indexing_flat(b, index)));
+        aten_return(c, ir_take(b, flattened(b, x), 0, flattened(b, index)));
         return;
     }
     int axis = aten_axis(c, 2, ir_rank(x));
@@ -85,12 +85,12 @@ static void lower_masked_select(aten_call *c) {
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
     ir_value positions;
     if (!indexing_demand_positions(c, ir_broadcast(b, mask, shape), &positions)) return;
-    aten_return(c, ir_take(b, indexing_flat(b, ir_broadcast(b, x, shape)), 0, positions));
+    aten_return(c, ir_take(b, flattened(b, ir_broadcast(b, x, shape)), 0, positions));
 }
 
 /* int64 [positions, rank] */
 static ir_value coordinates(ir_builder *b, ir_value positions, const tensor_shape *shape) {
-    if (shape->rank == 0) return indexing_filled(b, KEEL_INT64, 0, SHAPE(ir_dim(positions, 0), 0));
+    if (shape->rank == 0) return filled(b, KEEL_INT64, SHAPE(ir_dim(positions, 0), 0), 0);
     ir_value columns[KEEL_MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++) {
         columns[axis] = ir_unsqueeze(b, indexing_coordinate(b, positions, shape, axis), 1);
@@ -106,7 +106,7 @@ static void lower_nonzero(aten_call *c) {
 }
 
 static void lower_nonzero_by_axis(aten_call *c) {
-    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), 1);
+    ir_value x = at_least_1d(c->b, aten_read(c, 0));
     ir_value positions;
     if (!indexing_demand_positions(c, x, &positions)) return;
     for (int axis = 0; axis < ir_rank(x); axis++) aten_return(c, indexing_coordinate(c->b, positions, &x->shape, axis));
@@ -132,8 +132,7 @@ static void lower_one_hot(aten_call *c) {
         classes = max_i64(0, min_i64(largest.i, SHAPE_MAX_ELEMENTS)) + 1;
     }
     aten_require(c, classes > 0, "cannot have %" PRId64 " classes", classes);
-    ir_value in_range =
-        ir_map2(b, MAP_AND, ir_map_with(b, MAP_GE, x, 0), ir_map2(b, MAP_LT, x, ir_int(b, KEEL_INT64, classes)));
+    ir_value in_range = both(b, ir_map_with(b, MAP_GE, x, 0), ir_map2(b, MAP_LT, x, ir_int(b, KEEL_INT64, classes)));
     ir_assert(b, in_range, "a class is negative, or not below num_classes");
     aten_return_as(c, ir_map2(b, MAP_EQ, ir_unsqueeze(b, x, -1), ir_iota(b, classes)), KEEL_INT64);
 }

@@ -3,21 +3,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-ir_value indexing_filled(ir_builder *b, keel_dtype dtype, int64_t value, tensor_shape shape) {
-    return ir_broadcast(b, ir_int(b, dtype, value), shape);
-}
-
-ir_value indexing_flat(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
-
 ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank) {
     for (int missing = rank - ir_rank(x); missing > 0 && !ir_failed(b); missing--) x = ir_unsqueeze(b, x, 0);
     return x;
 }
 
-int64_t indexing_size_product(aten_call *c, int64_t size, int64_t times) {
+int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor) {
     int64_t product = 0;
-    bool fits = size >= 0 && times >= 0 && checked_mul(size, times, &product) && product <= SHAPE_MAX_ELEMENTS;
-    return aten_require(c, fits, "a size of %" PRId64 " times %" PRId64 " is negative or too large", size, times)
+    bool fits = size >= 0 && factor >= 0 && checked_mul(size, factor, &product) && product <= SHAPE_MAX_ELEMENTS;
+    return aten_require(c, fits, "a size of %" PRId64 " times %" PRId64 " is negative or too large", size, factor)
                ? product
                : 1;
 }
@@ -56,15 +50,15 @@ ir_value indexing_read_vector(aten_call *c, int arg) {
     ir_value index = indexing_read_index(c, arg);
     aten_require(c, ir_rank(index) <= 1, "expected a vector of indices, but got shape %s",
                  shape_format(&index->shape).text);
-    return indexing_flat(c->b, index);
+    return flattened(c->b, index);
 }
 
 ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count) {
     /* The k-th true element goes to place k, counting from 1. Place 0 and the last take the rest, and are cut off. */
-    ir_value ones = ir_cast(b, ir_cast(b, indexing_flat(b, mask), KEEL_BOOL), KEEL_INT64);
-    ir_value places = ir_map2(b, MAP_MUL, ir_scan(b, ones, IR_SUM, 0), ones);
+    ir_value ones = ir_cast(b, ir_cast(b, flattened(b, mask), KEEL_BOOL), KEEL_INT64);
+    ir_value places = times(b, ir_scan(b, ones, IR_SUM, 0), ones);
     places = ir_map2(b, MAP_MIN, places, ir_int(b, KEEL_INT64, count + 1));
-    ir_value unused = indexing_filled(b, KEEL_INT64, -1, SHAPE(count + 2));
+    ir_value unused = filled(b, KEEL_INT64, SHAPE(count + 2), -1);
     ir_value positions = ir_scatter(b, unused, 0, &places, 1, false, ir_iota(b, ir_count(mask)), IR_REPLACE);
     return ir_slice_axis(b, positions, 0, 1, count, 1);
 }

@@ -1,19 +1,16 @@
-/* What the families that move elements share: join, pad, index and scatter. Errors are sticky, as in aten/call.h. */
+/* What the families that move elements share: join, rearrange, pad, index and scatter. Errors are sticky. */
 #ifndef KEEL_ATEN_OPS_INDEXING_H
 #define KEEL_ATEN_OPS_INDEXING_H
 
-#include "aten/ops/families.h"
+#include "aten/ops/formula.h"
 
 /* ---- Shapes ---- */
-
-ir_value indexing_filled(ir_builder *b, keel_dtype dtype, int64_t value, tensor_shape shape);
-ir_value indexing_flat(ir_builder *b, ir_value x);
 
 /* Adds leading axes of size 1 until x has at least this rank. */
 ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank);
 
 /* The product of two sizes. Fails, and gives 1, if either is negative or no tensor could be that large. */
-int64_t indexing_size_product(aten_call *c, int64_t size, int64_t times);
+int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor);
 
 /* ---- Results that keep an operand's order in memory, as a later `view` may need ---- */
 

@@ -102,7 +102,7 @@ static void lower_pad_sequence(aten_call *c) {
 static void lower_block_diag(aten_call *c) {
     ir_builder *b = c->b;
     if (c->args[0].count == 0) {
-        aten_return(c, indexing_filled(b, KEEL_FLOAT32, 0, SHAPE(1, 0)));
+        aten_return(c, filled(b, KEEL_FLOAT32, SHAPE(1, 0), 0));
         return;
     }
     aten_operands parts = read_parts(c);
@@ -114,7 +114,7 @@ static void lower_block_diag(aten_call *c) {
         if (!aten_require(c, ir_rank(parts.items[i]) == 2, "tensor %zu has more than 2 dimensions", i)) return;
     }
     if (parts.count == 0) return;
-    ir_value result = indexing_filled(b, parts.items[0]->dtype, 0, shape);
+    ir_value result = filled(b, parts.items[0]->dtype, shape, 0);
     ir_slice_attrs corner = {.steps = {1, 1}};
     for (size_t i = 0; i < parts.count; i++) {
         result = ir_update(b, result, parts.items[i], &corner);
@@ -124,14 +124,14 @@ static void lower_block_diag(aten_call *c) {
 }
 
 /* Repeats a whole axis, or each of its elements in turn. */
-static ir_value repeat_axis(aten_call *c, ir_value x, int axis, int64_t times, bool each_element) {
-    if (times == 1) return x;
+static ir_value repeat_axis(aten_call *c, ir_value x, int axis, int64_t repeats, bool each_element) {
+    if (repeats == 1) return x;
     tensor_shape shape = x->shape;
-    shape.dims[axis] = indexing_size_product(c, shape.dims[axis], times);
+    shape.dims[axis] = indexing_size_product(c, shape.dims[axis], repeats);
     ir_value split = ir_unsqueeze(c->b, x, axis + each_element);
     if (ir_failed(c->b)) return split;
     tensor_shape repeated = split->shape;
-    repeated.dims[axis + each_element] = times;
+    repeated.dims[axis + each_element] = repeats;
     return ir_reshape(c->b, ir_broadcast(c->b, split, repeated), shape);
 }
 
@@ -166,12 +166,12 @@ static void lower_combinations(aten_call *c) {
     aten_require(c, ir_rank(x) == 1 && length >= 0, "expected a vector, and an r that is not negative");
     if (length > KEEL_MAX_RANK) aten_unsupported(c, "combinations of more than %d elements", KEEL_MAX_RANK);
     if (length == 0 || ir_failed(b)) {
-        aten_return(c, indexing_filled(b, x->dtype, 0, SHAPE(0)));
+        aten_return(c, filled(b, x->dtype, SHAPE(0), 0));
         return;
     }
     tensor_shape grid = {.rank = (int)length};
     for (int axis = 0; axis < grid.rank; axis++) grid.dims[axis] = ir_dim(x, 0);
-    ir_value rises = indexing_filled(b, KEEL_BOOL, 1, grid);
+    ir_value rises = filled(b, KEEL_BOOL, grid, 1);
     if (ir_failed(b)) return;
     int64_t count = 1;
     for (int axis = 0; axis < grid.rank; axis++) {
@@ -179,7 +179,7 @@ static void lower_combinations(aten_call *c) {
         if (axis == 0) continue;
         ir_value step =
             ir_map2(b, repeats ? MAP_LE : MAP_LT, ir_iota_along(b, grid, axis - 1), ir_iota_along(b, grid, axis));
-        rises = ir_map2(b, MAP_AND, rises, step);
+        rises = both(b, rises, step);
     }
     ir_value positions = indexing_true_positions(b, rises, count);
     ir_value columns[KEEL_MAX_RANK];
@@ -190,14 +190,14 @@ static void lower_combinations(aten_call *c) {
 enum { REPEAT, TILE };
 
 static void lower_repeat(aten_call *c) {
-    tensor_shape times = aten_shape(c, 1);
-    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), times.rank);
-    if (!aten_require(c, c->variant == TILE || times.rank == ir_rank(x), "expected at least %d repeats, but got %d",
-                      ir_rank(x), times.rank)) {
+    tensor_shape repeats = aten_shape(c, 1);
+    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), repeats.rank);
+    if (!aten_require(c, c->variant == TILE || repeats.rank == ir_rank(x), "expected at least %d repeats, but got %d",
+                      ir_rank(x), repeats.rank)) {
         return;
     }
-    int first = ir_rank(x) - times.rank;
-    for (int i = times.rank - 1; i >= 0; i--) x = repeat_axis(c, x, first + i, times.dims[i], false);
+    int first = ir_rank(x) - repeats.rank;
+    for (int i = repeats.rank - 1; i >= 0; i--) x = repeat_axis(c, x, first + i, repeats.dims[i], false);
     aten_return(c, x);
 }
 
@@ -218,7 +218,7 @@ static ir_value repeated_positions(aten_call *c, ir_value repeats, int size_arg)
 
     /* The position rises by one wherever a run ends. */
     ir_value ends = ir_scan(b, repeats, IR_SUM, 0);
-    ir_value none = indexing_filled(b, KEEL_INT64, 0, SHAPE(size.i + 1));
+    ir_value none = filled(b, KEEL_INT64, SHAPE(size.i + 1), 0);
     ir_value steps = ir_scatter(b, none, 0, &ends, 1, false, ir_int(b, KEEL_INT64, 1), IR_SUM);
     return ir_scan(b, ir_slice_axis(b, steps, 0, 0, size.i, 1), IR_SUM, 0);
 }
@@ -230,7 +230,7 @@ static void lower_repeat_positions(aten_call *c) {
 
 static void lower_repeat_interleave(aten_call *c) {
     ir_value x = aten_read(c, 0);
-    if (!aten_has(c, 2) || ir_rank(x) == 0) x = indexing_flat(c->b, x);
+    if (!aten_has(c, 2) || ir_rank(x) == 0) x = flattened(c->b, x);
     int axis = aten_has(c, 2) ? aten_axis(c, 2, ir_rank(x)) : 0;
     if (aten_is_tensor(c, 1)) {
         ir_value repeats = ir_broadcast(c->b, indexing_read_vector(c, 1), SHAPE(ir_dim(x, axis)));

@@ -39,10 +39,10 @@ static ir_value extend_axis(aten_call *c, ir_value x, int axis, int64_t before, 
     ir_value source = ir_map_with(b, MAP_SUB, ir_iota(b, padded), (double)before);
     double last = (double)(size - 1);
     if (mode == REFLECT) {
-        ir_value past_last = ir_map_with(b, MAP_SUB, ir_map1(b, MAP_ABS, source), last);
-        source = ir_map_from(b, MAP_SUB, last, ir_map1(b, MAP_ABS, past_last));
+        ir_value past_last = ir_map_with(b, MAP_SUB, magnitude(b, source), last);
+        source = ir_map_from(b, MAP_SUB, last, magnitude(b, past_last));
     } else if (mode == REPLICATE) {
-        source = ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, source, 0), last);
+        source = clamped(b, source, 0, last);
     } else {
         /* Only what a negative padding leaves goes round. */
         double first = (double)max_i64(-before, 0);

@@ -1,4 +1,4 @@
-/* Operators that move the elements of one tensor: flips, shuffles, diagonals, triangles and sliding blocks. */
+/* Operators that move the elements of one tensor: flips, shuffles, diagonals and triangles. */
 #include <inttypes.h>
 
 #include "aten/ops/indexing.h"
@@ -19,7 +19,7 @@ static void lower_roll(aten_call *c) {
     if (!aten_require(c, shifts.count == max_size(axes.count, 1), "got %zu shifts for %zu dimensions", shifts.count,
                       axes.count))
         return;
-    if (axes.count == 0) x = ir_reshape(c->b, roll_axis(c->b, indexing_flat(c->b, x), 0, shifts.items[0]), x->shape);
+    if (axes.count == 0) x = ir_reshape(c->b, roll_axis(c->b, flattened(c->b, x), 0, shifts.items[0]), x->shape);
     for (size_t i = 0; i < axes.count && ir_count(x) > 0; i++) {
         x = roll_axis(c->b, x, aten_wrap_axis(c, axes.items[i], ir_rank(x)), shifts.items[i]);
     }
@@ -108,7 +108,7 @@ static ir_value embed_diagonal(aten_call *c, ir_value x, int64_t offset, int64_t
     for (int axis = 0, next = 0; axis < shape.rank; axis++) {
         shape.dims[axis] = axis == row_axis || axis == column_axis ? side : ir_dim(x, next++);
     }
-    return indexing_put_diagonal(c, indexing_filled(c->b, x->dtype, 0, shape), x, offset, row_axis, column_axis);
+    return indexing_put_diagonal(c, filled(c->b, x->dtype, shape, 0), x, offset, row_axis, column_axis);
 }
 
 static void lower_diag_embed(aten_call *c) {
@@ -116,7 +116,7 @@ static void lower_diag_embed(aten_call *c) {
 }
 
 static void lower_diagflat(aten_call *c) {
-    aten_return(c, embed_diagonal(c, indexing_flat(c->b, aten_read(c, 0)), read_offset(c, 1), 0, 1));
+    aten_return(c, embed_diagonal(c, flattened(c->b, aten_read(c, 0)), read_offset(c, 1), 0, 1));
 }
 
 static void lower_diag(aten_call *c) {
@@ -128,8 +128,8 @@ static void lower_diag(aten_call *c) {
     }
     int64_t columns = ir_dim(x, 1);
     diagonal_span span = indexing_diagonal(ir_dim(x, 0), columns, aten_int(c, 1));
-    aten_return(
-        c, ir_slice_axis(c->b, indexing_flat(c->b, x), 0, span.row * columns + span.column, span.length, columns + 1));
+    aten_return(c,
+                ir_slice_axis(c->b, flattened(c->b, x), 0, span.row * columns + span.column, span.length, columns + 1));
 }
 
 /* The variant compares a column with the diagonal's. */
@@ -138,95 +138,9 @@ static void lower_triangle(aten_call *c) {
     ir_value x = aten_read(c, 0);
     if (!aten_require(c, ir_rank(x) >= 2, "expected 2 or more dimensions")) return;
     ir_value row = ir_unsqueeze(b, ir_iota(b, ir_dim(x, -2)), 1);
-    ir_value edge = ir_map2(b, MAP_ADD, row, ir_int(b, KEEL_INT64, read_offset(c, 1)));
+    ir_value edge = plus(b, row, ir_int(b, KEEL_INT64, read_offset(c, 1)));
     ir_value inside = ir_map2(b, (map_opcode)c->variant, ir_iota(b, ir_dim(x, -1)), edge);
     aten_return(c, ir_where(b, inside, x, ir_int(b, x->dtype, 0)));
-}
-
-/* ---- Sliding blocks ---- */
-
-typedef struct sliding_blocks {
-    int64_t padding[2];
-    tensor_shape padded;   /* [height, width] */
-    tensor_layout windows; /* [kernel rows, kernel columns, blocks down, blocks across], over a padded plane */
-} sliding_blocks;
-
-/* The arguments from `arg` on are the kernel's size, the dilation, the padding and the stride. */
-static bool read_blocks(aten_call *c, int arg, const int64_t *image, sliding_blocks *out) {
-    aten_ints lists[4];
-    for (int i = 0; i < 4; i++) {
-        lists[i] = aten_int_list(c, arg + i);
-        if (!aten_require(c, lists[i].count == 2, "expected 2 numbers in %s", c->op->parameters[arg + i].name))
-            return false;
-    }
-    *out = (sliding_blocks){.padded = {.rank = 2}, .windows = {.shape = {.rank = 4}}};
-    int64_t step = 1;
-    for (int axis = 1; axis >= 0; axis--) {
-        int64_t kernel = lists[0].items[axis];
-        int64_t dilation = lists[1].items[axis];
-        int64_t stride = lists[3].items[axis];
-        if (!aten_require(c, kernel > 0 && dilation > 0 && stride > 0, "sizes, dilations and strides must be positive"))
-            return false;
-        out->padding[axis] = lists[2].items[axis];
-        int64_t size = indexing_size_product(c, image[axis], 1) + indexing_size_product(c, out->padding[axis], 2);
-        int64_t reach = indexing_size_product(c, kernel - 1, dilation) + 1;
-        int64_t next_step = indexing_size_product(c, step, size);
-        if (!aten_require(c, reach <= size, "a block of %" PRId64 " does not fit in %" PRId64, reach, size))
-            return false;
-        out->padded.dims[axis] = size;
-        out->windows.shape.dims[axis] = kernel;
-        out->windows.shape.dims[2 + axis] = (size - reach) / stride + 1;
-        out->windows.strides[axis] = step * min_i64(dilation, size);
-        out->windows.strides[2 + axis] = step * min_i64(stride, size);
-        step = next_step;
-    }
-    return true;
-}
-
-/* int64 [kernel elements, blocks]: where each element of each block lies in a padded plane. */
-static ir_value block_positions(ir_builder *b, const sliding_blocks *blocks) {
-    ir_value positions = ir_strided(b, ir_iota(b, shape_count(&blocks->padded)), &blocks->windows, 0);
-    return ir_flatten(b, ir_flatten(b, positions, 2, 3), 0, 1);
-}
-
-static void lower_im2col(aten_call *c) {
-    ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int rank = ir_rank(x);
-    sliding_blocks blocks;
-    if (!aten_require(c, rank == 3 || rank == 4, "expected 3 or 4 dimensions")) return;
-    if (!read_blocks(c, 1, &x->shape.dims[rank - 2], &blocks)) return;
-    int64_t padding[4] = {0};
-    for (int axis = 0; axis < 2; axis++) padding[rank - 2 + axis] = blocks.padding[axis];
-    ir_value planes = ir_flatten(b, ir_pad(b, x, padding, padding, ir_int(b, x->dtype, 0)), -2, -1);
-    aten_return(c, ir_flatten(b, ir_take(b, planes, -1, block_positions(b, &blocks)), -3, -2));
-}
-
-static void lower_col2im(aten_call *c) {
-    ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    tensor_shape image = aten_shape(c, 1);
-    sliding_blocks blocks;
-    if (!aten_require(c, (ir_rank(x) == 2 || ir_rank(x) == 3) && image.rank == 2,
-                      "expected 2 or 3 dimensions, and an output_size of 2"))
-        return;
-    if (!read_blocks(c, 2, image.dims, &blocks)) return;
-    ir_value positions = block_positions(b, &blocks);
-    int64_t area = ir_dim(positions, 0);
-    if (!aten_require(c, ir_dim(x, -2) % area == 0 && ir_dim(x, -1) == ir_dim(positions, 1),
-                      "expected %" PRId64 " blocks, each a multiple of %" PRId64 " elements", ir_dim(positions, 1),
-                      area)) {
-        return;
-    }
-    int64_t batch = ir_dim(x, -3);
-    int64_t channels = ir_dim(x, -2) / area;
-    ir_value planes = indexing_filled(b, x->dtype, 0, SHAPE(batch, channels, shape_count(&blocks.padded)));
-    ir_value columns = ir_reshape(b, x, SHAPE(batch, channels, area, ir_dim(x, -1)));
-    planes = ir_scatter(b, planes, 2, &positions, 1, false, columns, IR_SUM);
-    planes = ir_reshape(b, planes, SHAPE(batch, channels, blocks.padded.dims[0], blocks.padded.dims[1]));
-    for (int axis = 0; axis < 2; axis++)
-        planes = ir_slice_axis(b, planes, 2 + axis, blocks.padding[axis], image.dims[axis], 1);
-    aten_return(c, ir_rank(x) == 2 ? ir_squeeze(b, planes, 1) : planes);
 }
 
 static const aten_row rows[] = {
@@ -243,9 +157,6 @@ static const aten_row rows[] = {
     {"diagflat", "Tensor self, int offset=0", lower_diagflat, 0, 0},
     {"tril", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_LE, 0},
     {"triu", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_GE, 0},
-    {"im2col", "Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride", lower_im2col, 0, 0},
-    {"col2im", "Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride",
-     lower_col2im, 0, 0},
 };
 
 const aten_family aten_rearrange_family = {"rearrange", rows, COUNT_OF(rows)};

@@ -46,7 +46,7 @@ static ir_value put_under_mask(aten_call *c, ir_value x, aten_operands list, ir_
 
     for (int i = 0; i < trailing; i++) mask = ir_unsqueeze(b, mask, -1);
     values = ir_broadcast(b, values, x->shape);
-    return ir_where(b, ir_cast(b, mask, KEEL_BOOL), accumulate ? ir_map2(b, MAP_ADD, x, values) : values, x);
+    return ir_where(b, ir_cast(b, mask, KEEL_BOOL), accumulate ? plus(b, x, values) : values, x);
 }
 
 static void lower_index_put(aten_call *c) {
@@ -74,9 +74,9 @@ static void lower_masked_index_accumulate(aten_call *c) {
 
 static void lower_put(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = indexing_flat(b, aten_read(c, 0));
-    ir_value index = indexing_flat(b, indexing_read_index(c, 1));
-    ir_value source = indexing_flat(b, read_source(c, 2, x));
+    ir_value x = flattened(b, aten_read(c, 0));
+    ir_value index = flattened(b, indexing_read_index(c, 1));
+    ir_value source = flattened(b, read_source(c, 2, x));
     require_source_shape(c, source, &index->shape);
     indexing_return_like_self(c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, 3) ? IR_SUM : IR_REPLACE));
 }
@@ -85,12 +85,12 @@ static void lower_masked_scatter(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, 0);
     ir_value mask = aten_read(c, 1);
-    ir_value source = indexing_flat(b, read_source(c, 2, x));
+    ir_value source = flattened(b, read_source(c, 2, x));
     tensor_shape shape = x->shape;
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
 
     /* The k-th true element takes the k-th of the source. */
-    ir_value taken = ir_scan(b, ir_cast(b, indexing_flat(b, ir_broadcast(b, mask, shape)), KEEL_INT64), IR_SUM, 0);
+    ir_value taken = ir_scan(b, ir_cast(b, flattened(b, ir_broadcast(b, mask, shape)), KEEL_INT64), IR_SUM, 0);
     ir_assert(b, ir_map_with(b, MAP_LE, taken, (double)ir_count(source)),
               "the mask has more true elements than the source has elements");
     ir_value positions = ir_map_with(b, MAP_MAX, ir_map_with(b, MAP_SUB, taken, 1), 0);
@@ -121,8 +121,10 @@ static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates,
 
 /* The arguments start (self, dim, index, source). Sets x and the updates, with at least one axis. */
 static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
-    *x = indexing_with_rank(c->b, aten_read(c, 0), 1);
-    *updates = indexing_with_rank(c->b, read_source(c, 3, *x), 1);
+    /* The dtypes differ only under autocast, which widens them. */
+    keel_dtype dtype = dtype_promote(aten_dtype_of(c, 0), aten_dtype_of(c, 3));
+    *x = at_least_1d(c->b, aten_operand(c, 0, dtype));
+    *updates = at_least_1d(c->b, aten_operand(c, 3, dtype));
     targets to = {.index = indexing_read_vector(c, 2), .axis = aten_axis(c, 1, ir_rank(*x)), .are_slices = true};
     tensor_shape shape = (*x)->shape;
     shape.dims[to.axis] = ir_count(to.index);
@@ -133,15 +135,14 @@ static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
 /* The same for scatter, whose source may be a number, or larger than the index. */
 static targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
     ir_builder *b = c->b;
-    *x = indexing_with_rank(b, aten_read(c, 0), 1);
+    *x = at_least_1d(b, aten_read(c, 0));
     *updates = read_source(c, 3, *x);
-    targets to = {.index = indexing_with_rank(b, indexing_read_index(c, 2), 1),
-                  .axis = aten_axis(c, 1, ir_rank(*x)),
-                  .rounds_once = true};
+    targets to = {
+        .index = at_least_1d(b, indexing_read_index(c, 2)), .axis = aten_axis(c, 1, ir_rank(*x)), .rounds_once = true};
     if (aten_is_tensor(c, 3) && ir_count(to.index) > 0) {
         ir_slice_attrs corner = {0};
         for (int axis = 0; axis < KEEL_MAX_RANK; axis++) corner.steps[axis] = 1;
-        *updates = ir_slice(b, indexing_with_rank(b, *updates, 1), &corner, to.index->shape);
+        *updates = ir_slice(b, at_least_1d(b, *updates), &corner, to.index->shape);
     }
     return to;
 }
@@ -158,7 +159,7 @@ static void lower_index_add(aten_call *c) {
     ir_value updates;
     targets to = read_slices(c, &x, &updates);
     if (aten_float(c, 4) != 1) {
-        updates = ir_map2(c->b, MAP_MUL, updates, aten_operand(c, 4, x->dtype));
+        updates = times(c->b, updates, aten_operand(c, 4, x->dtype));
     } else {
         /* PyTorch hands these cases to scatter_add. */
         to.rounds_once =
@@ -168,7 +169,7 @@ static void lower_index_add(aten_call *c) {
 }
 
 static void lower_index_fill(aten_call *c) {
-    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), 1);
+    ir_value x = at_least_1d(c->b, aten_read(c, 0));
     ir_value index = indexing_read_vector(c, 2);
     ir_value value = aten_operand(c, 3, x->dtype);
     aten_require(c, ir_rank(value) == 0, "expected a value with no dimensions");
@@ -218,7 +219,7 @@ static void lower_scatter_reduce(aten_call *c) {
     x = combine(b, x, to, updates, combiner);
     if (strcmp(aten_string(c, 4), "mean") == 0) {
         ir_value one = ir_int(b, x->dtype, 1);
-        ir_value counts = combine(b, indexing_filled(b, x->dtype, include_self, x->shape), to, one, IR_SUM);
+        ir_value counts = combine(b, filled(b, x->dtype, x->shape, include_self), to, one, IR_SUM);
         counts = ir_where(b, ir_map_with(b, MAP_EQ, counts, 0), one, counts);
         x = ir_map2(b, dtype_is_float(x->dtype) ? MAP_DIV : MAP_DIV_FLOOR, x, counts);
     }
@@ -302,7 +303,7 @@ static void lower_as_strided_scatter(aten_call *c) {
     int64_t end =
         max_i64(self.offset + layout_span(&self.layout), offset + min_i64(layout_span(&part), SHAPE_MAX_ELEMENTS));
     aten_tensor whole = {self.storage, self.dtype, layout_dense(&SHAPE(end), NULL), 0};
-    ir_value storage = is_expanded ? indexing_flat(b, aten_read(c, 0)) : aten_read_view(c, &whole);
+    ir_value storage = is_expanded ? flattened(b, aten_read(c, 0)) : aten_read_view(c, &whole);
     ir_value positions = ir_strided(b, ir_iota(b, ir_count(storage)), &part, offset);
     storage = ir_scatter(b, storage, 0, &positions, 1, false, source, IR_REPLACE);
     indexing_return_like_self(c, ir_strided(b, storage, &self.layout, self.offset));
@@ -319,7 +320,7 @@ static void lower_fill_diagonal(aten_call *c) {
     int64_t count = aten_bool(c, 2) ? ceil_div(ir_count(x), step) : 0;
     count = ir_dim(x, 0) > ir_dim(x, 1) && count > 0 ? count : min_i64(ir_dim(x, 0), ir_dim(x, 1));
     ir_value values = ir_broadcast(b, aten_operand(c, 1, x->dtype), SHAPE(count));
-    aten_write(c, 0, ir_reshape(b, ir_update_axis(b, indexing_flat(b, x), values, 0, 0, step), x->shape));
+    aten_write(c, 0, ir_reshape(b, ir_update_axis(b, flattened(b, x), values, 0, 0, step), x->shape));
     aten_return_view(c, aten_tensor_arg(c, 0));
 }
 
