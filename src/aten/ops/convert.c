@@ -1,4 +1,4 @@
-/* Copies to another dtype or memory format, whole-tensor writes, and questions about a tensor's metadata.
+/* Copies to another dtype or memory format, and questions about a tensor's metadata.
  * Devices are ignored: a model runs wherever Keel is told to run it. */
 #include "aten/ops/families.h"
 #include "aten/ops/view_edit.h"
@@ -127,25 +127,11 @@ static void lower_resize(aten_call *c) {
     }
 }
 
-/* ---- New contents. These never read the first argument, so its old contents can die early. ---- */
-
-static void return_filled(aten_call *c, const aten_tensor *self, ir_value contents) {
-    aten_return_ordered(c, ir_broadcast(c->b, contents, self->layout.shape), layout_order(&self->layout));
-}
-
+/* The first argument is never read, so its old contents can die early. */
 static void lower_copy(aten_call *c) {
     const aten_tensor *self = aten_tensor_arg(c, 0);
-    return_filled(c, self, aten_operand(c, 1, self->dtype));
-}
-
-static void lower_fill(aten_call *c) {
-    aten_require(c, !aten_is_tensor(c, 1) || view_rank(aten_tensor_arg(c, 1)) == 0, "value must have no dimensions");
-    lower_copy(c);
-}
-
-static void lower_zero(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    return_filled(c, self, ir_int(c->b, self->dtype, 0));
+    ir_value contents = ir_broadcast(c->b, aten_operand(c, 1, self->dtype), self->layout.shape);
+    aten_return_ordered(c, contents, layout_order(&self->layout));
 }
 
 /* ---- Metadata ---- */
@@ -208,10 +194,7 @@ static const aten_row rows[] = {
     {"contiguous", "Tensor self, *, MemoryFormat memory_format=0", lower_contiguous, 0, ATEN_VIEW},
     {"resize", "Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None", lower_resize, 0, ATEN_VIEW},
     {"resize_as", "Tensor self, Tensor the_template, *, MemoryFormat? memory_format=None", lower_resize, 0, ATEN_VIEW},
-
     {"copy", "Tensor self, Tensor src, bool non_blocking=False", lower_copy, 0, 0},
-    {"fill.Scalar fill.Tensor", "Tensor self, Tensor value", lower_fill, 0, 0},
-    {"zero", "Tensor self", lower_zero, 0, 0},
 
     {"sym_size.int size.int", "Tensor self, int dim", lower_ask_axis, ASK_SIZE, 0},
     {"sym_stride.int stride.int", "Tensor self, int dim", lower_ask_axis, ASK_STRIDE, 0},
