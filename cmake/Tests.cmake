@@ -10,6 +10,9 @@ target_include_directories(keel_test_settings INTERFACE tests/c)
 target_include_directories(keel_test_settings SYSTEM INTERFACE "${CMOCKA_INCLUDE_DIR}")
 target_compile_definitions(keel_test_settings INTERFACE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(keel_test_settings INTERFACE "${CMOCKA_LIBRARY}" ${CMAKE_DL_LIBS})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(keel_test_settings INTERFACE KEEL_TESTS_EMULATED)
+endif()
 
 keel_glob(keel_test_sources tests/c/*.c)
 set(keel_support_sources ${keel_test_sources})
@@ -24,6 +27,14 @@ add_library(keel_support STATIC ${keel_support_objects})
 target_link_libraries(keel_support PUBLIC keel_core keel_test_settings)
 
 add_custom_target(keel_tests)
+
+# A locale with a decimal comma, "de_DE" under LOCPATH, which few machines have installed.
+set(keel_locales "${PROJECT_BINARY_DIR}/locales")
+if(NOT EXISTS "${keel_locales}/de_DE")
+  file(MAKE_DIRECTORY "${keel_locales}")
+  execute_process(COMMAND localedef -i de_DE -f ISO-8859-1 "${keel_locales}/de_DE" OUTPUT_QUIET ERROR_QUIET)
+endif()
+
 foreach(source IN LISTS keel_test_sources)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
@@ -31,7 +42,7 @@ foreach(source IN LISTS keel_test_sources)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
   add_dependencies(keel_tests ${name})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "LOCPATH=${keel_locales}")
 endforeach()
 
 # The pool's test stands in for the system, to get more CPUs than the machine has and threads that fail to start.

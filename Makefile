@@ -1,0 +1,93 @@
+# Short names for the common jobs. CMake does the building. See docs/contributing.md.
+
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PYTHON ?= python3
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keel/venv
+CMAKE_FLAGS ?=
+ARGS ?=
+
+export PYTHON
+MAKEFLAGS += --no-print-directory
+
+CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
+RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))" "$(VENV)/bin/python"
+C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.inc' | sort)
+
+.NOTPARALLEL:
+.PHONY: all demo install clean configure-tests python test test-c test-python test-models test-sanitizers \
+	test-aarch64 c-tests-only conformance bench lint format
+
+all:
+	@tools/need build
+	@$(CONFIGURE) -B $(BUILD) -DKEEL_TESTS=OFF -DKEEL_PYTHON=OFF
+	@$(COMPILE)
+
+demo: all
+	$(BUILD)/examples/classify examples/digits.pt2
+
+install: all
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-aarch64
+
+# ---- Tests ----
+
+configure-tests:
+	@tools/need --install build test
+	@tools/python-env "$(VENV)"
+	@$(CONFIGURE) -B $(BUILD) -DKEEL_TESTS=ON -DKEEL_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python"
+
+python: configure-tests
+	@$(COMPILE) --target keel_python keel_shared keel_static
+
+test: test-c test-python
+
+test-c: configure-tests
+	@$(COMPILE)
+	cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS)
+
+test-python: configure-tests
+	@$(COMPILE)
+	$(RUN_PYTHON) -m pytest -q -m "not slow" $(ARGS)
+
+test-models: python
+	$(RUN_PYTHON) -m pytest -q -m slow $(ARGS)
+
+conformance: python
+	$(RUN_PYTHON) -m tests.conformance $(ARGS)
+
+bench: python
+	$(RUN_PYTHON) bench/run.py $(ARGS)
+
+test-sanitizers:
+	@$(MAKE) c-tests-only BUILD=$(BUILD)-asan VARIANT=-DKEEL_SANITIZE=address,undefined
+	@$(MAKE) c-tests-only BUILD=$(BUILD)-tsan VARIANT=-DKEEL_SANITIZE=thread
+
+test-aarch64:
+	@tools/need --install aarch64
+	@$(MAKE) c-tests-only BUILD=$(BUILD)-aarch64 VARIANT=-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake
+
+c-tests-only:
+	@tools/need --install build test
+	@$(CONFIGURE) -B $(BUILD) -DKEEL_TESTS=ON $(VARIANT)
+	@$(COMPILE) --target keel_tests
+	cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS)
+
+# ---- Style ----
+
+lint: configure-tests
+	@tools/need --install lint
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	"$(VENV)/bin/ruff" format --check .
+	"$(VENV)/bin/ruff" check .
+	"$(VENV)/bin/mypy" --strict python/keel
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
+
+format: configure-tests
+	@tools/need --install lint
+	@clang-format -i $(C_FILES)
+	"$(VENV)/bin/ruff" format .
