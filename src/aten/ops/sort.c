@@ -1,3 +1,129 @@
-#include "aten/ops/families.h"
+/* Sorting, selection and distinct values. Every sort is stable, also where PyTorch leaves the order of ties open. */
+#include "aten/ops/reduction.h"
 
-const aten_family aten_sort_family = {"sort", NULL, 0};
+/* Rows are sorted one column at a time, and each column costs a few nodes. */
+#define MAX_SORTED_COLUMNS 4096
+
+enum sort_results { VALUES = 1, INDICES = 2 };
+
+static void return_sorted(aten_call *c, ir_value self, int axis, bool descending, int64_t count) {
+    ir_builder *b = c->b;
+    ir_value x = at_least_1d(b, self);
+    ir_value indices = ir_argsort(b, x, axis, descending, count);
+    tensor_shape shape = ir_rank(self) == 0 ? SCALAR_SHAPE : indices->shape;
+    if (c->variant & VALUES) aten_return(c, ir_reshape(b, ir_take_along(b, x, axis, indices), shape));
+    if (c->variant & INDICES) aten_return(c, ir_reshape(b, indices, shape));
+}
+
+static void lower_sort(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int axis = aten_wrap_axis(c, aten_named_int(c, "dim", 0), ir_rank(x));
+    return_sorted(c, x, axis, aten_named_bool(c, "descending", false), ir_dim(x, axis));
+}
+
+static void lower_topk(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int64_t k = aten_int(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    if (!aten_require(c, k >= 0 && k <= ir_dim(x, axis), "k = %lld is out of range", (long long)k)) return;
+    return_sorted(c, x, axis, aten_bool(c, 3), ir_rank(x) == 0 ? 1 : k);
+}
+
+static void lower_kthvalue(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    int64_t k = aten_int(c, 1);
+    aten_reduction r = aten_read_reduction(c, x);
+    if (!aten_require(c, k >= 1 && k <= r.count, "k = %lld is out of range", (long long)k)) return;
+    ir_value lines = aten_reduction_lines(c, &r, x);
+    aten_return_chosen(c, &r, lines, ir_slice_axis(c->b, ir_argsort(c->b, lines, 1, false, k), 1, k - 1, 1, 1));
+}
+
+/* Whether each element differs from the one before it along an axis. The first is compared with itself. */
+static ir_value changes(ir_builder *b, ir_value x, int axis) {
+    ir_value previous = ir_map_with(b, MAP_MAX, shifted(b, ir_iota(b, ir_dim(x, axis)), -1), 0);
+    return ir_map2(b, MAP_NE, x, ir_take(b, x, axis, previous));
+}
+
+/* The smallest of the commonest values, at its last occurrence. */
+static void lower_mode(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    aten_reduction r = aten_read_reduction(c, x);
+    ir_value lines = aten_reduction_lines(c, &r, x);
+    ir_value order = ir_argsort(b, lines, 1, false, r.count);
+    ir_value position = ir_iota_along(b, lines->shape, 1);
+    ir_value starts = ir_where(b, changes(b, ir_take_along(b, lines, 1, order), 1), position, ir_int(b, KEEL_INT64, 0));
+    ir_value run_length = minus(b, position, ir_scan(b, starts, IR_MAX, 1));
+    aten_return_chosen(c, &r, lines, ir_take_along(b, order, 1, ir_arg_reduce(b, run_length, IR_MAX, 1)));
+}
+
+/* ---- Distinct values ---- */
+
+typedef enum unique_kind { SORTED, CONSECUTIVE } unique_kind;
+
+static ir_value lexicographic_order(aten_call *c, ir_value table) {
+    ir_builder *b = c->b;
+    ir_value order = ir_iota(b, ir_dim(table, 0));
+    if (ir_dim(table, 1) > MAX_SORTED_COLUMNS) aten_unsupported(c, "slices of over %d elements", MAX_SORTED_COLUMNS);
+    for (int64_t column = ir_dim(table, 1) - 1; column >= 0 && !ir_failed(b); column--) {
+        ir_value keys = ir_take(b, ir_select(b, table, 1, column), 0, order);
+        order = ir_take(b, order, 0, ir_argsort(b, keys, 0, false, ir_count(keys)));
+    }
+    return order;
+}
+
+/* Groups the equal slices of a tensor along an axis, or its equal elements. */
+static void lower_unique(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value self = aten_read(c, 0);
+    int dim = aten_named(c, "dim");
+    bool is_flat = dim == ATEN_ABSENT;
+    ir_value x = is_flat ? flattened(b, self) : self;
+    int axis = is_flat ? 0 : aten_axis(c, dim, ir_rank(x));
+    ir_value slices = ir_move_axis(b, x, axis, 0);
+    int64_t count = ir_dim(slices, 0);
+    ir_value table = ir_reshape(b, slices, SHAPE(count, ir_count(slices) / max_i64(count, 1)));
+
+    ir_value order = c->variant == SORTED ? lexicographic_order(c, table) : ir_iota(b, count);
+    ir_value differs = flattened(b, ir_reduce(b, changes(b, ir_take(b, table, 0, order), 0), IR_MAX, 1U << 1));
+    ir_value is_first = either(b, differs, ir_map_with(b, MAP_EQ, ir_iota(b, count), 0));
+    ir_value firsts = ir_cast(b, is_first, KEEL_INT64);
+    scalar groups;
+    if (!aten_demand(c, ir_reduce(b, firsts, IR_SUM, 1), &groups)) return;
+
+    ir_value group = shifted(b, ir_scan(b, firsts, IR_SUM, 0), -1);
+    ir_value inverse_order = ir_scatter(b, group, 0, &order, 1, false, group, IR_REPLACE);
+    ir_value zeros = filled(b, KEEL_INT64, SHAPE(groups.i), 0);
+    ir_value sizes = ir_scatter(b, zeros, 0, &group, 1, false, ir_int(b, KEEL_INT64, 1), IR_SUM);
+    ir_value nothing = ir_iota(b, 0);
+    aten_return(c, ir_take(b, x, axis, ir_take(b, order, 0, ir_argsort(b, is_first, 0, true, groups.i))));
+    if (is_flat) {
+        bool wants_inverse = aten_named_bool(c, "return_inverse", false);
+        aten_return(c, wants_inverse ? ir_reshape(b, inverse_order, self->shape) : nothing);
+    } else {
+        aten_return(c, inverse_order);
+    }
+    int counts = aten_named(c, "return_counts");
+    if (counts != ATEN_ABSENT) aten_return(c, !is_flat || aten_bool(c, counts) ? sizes : nothing);
+}
+
+#define ORDER "int dim=-1, bool descending=False"
+#define EXTRAS "bool return_inverse=False, bool return_counts=False"
+
+static const aten_row rows[] = {
+    {"sort", "Tensor self, " ORDER, lower_sort, VALUES | INDICES, 0},
+    {"sort.stable", "Tensor self, *, bool? stable, " ORDER, lower_sort, VALUES | INDICES, 0},
+    {"argsort", "Tensor self, " ORDER, lower_sort, INDICES, 0},
+    {"argsort.stable", "Tensor self, *, bool stable, " ORDER, lower_sort, INDICES, 0},
+    {"msort", "Tensor self", lower_sort, VALUES, 0},
+    {"topk", "Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True", lower_topk, VALUES | INDICES, 0},
+    {"kthvalue", "Tensor self, SymInt k, int dim=-1, bool keepdim=False", lower_kthvalue, 0, 0},
+    {"mode", "Tensor self, int dim=-1, bool keepdim=False", lower_mode, 0, 0},
+    {"_unique", "Tensor self, bool sorted=True, bool return_inverse=False", lower_unique, SORTED, 0},
+    {"_unique2", "Tensor self, bool sorted=True, " EXTRAS, lower_unique, SORTED, 0},
+    {"unique_dim", "Tensor self, int dim, bool sorted=True, " EXTRAS, lower_unique, SORTED, 0},
+    {"unique_consecutive", "Tensor self, " EXTRAS ", int? dim=None", lower_unique, CONSECUTIVE, 0},
+    {"unique_dim_consecutive", "Tensor self, int dim, " EXTRAS, lower_unique, CONSECUTIVE, 0},
+};
+
+const aten_family aten_sort_family = {"sort", rows, COUNT_OF(rows)};

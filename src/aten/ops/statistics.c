@@ -1,3 +1,180 @@
-#include "aten/ops/families.h"
+/* Variances, vector norms, medians and quantiles. */
+#include <string.h>
 
-const aten_family aten_statistics_family = {"statistics", NULL, 0};
+#include "aten/ops/reduction.h"
+
+enum spread_flags { TAKES_ROOT = 1, WITH_MEAN = 2 };
+
+static void lower_spread(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_floating(c);
+    aten_reduction r = aten_read_reduction(c, x);
+    double correction = aten_named_float(c, "correction", aten_named_bool(c, "unbiased", true) ? 1 : 0);
+    ir_value mean = ir_mean(b, x, r.axes);
+    ir_value squares = ir_reduce(b, squared(b, minus(b, x, mean)), IR_SUM, r.axes);
+    ir_value variance = ir_map_with(b, MAP_DIV, squares, r.count == 0 ? NAN : fmax((double)r.count - correction, 0));
+    aten_return_reduced(c, &r, c->variant & TAKES_ROOT ? ir_map1(b, MAP_SQRT, variance) : variance,
+                        aten_dtype_of(c, 0));
+    if (c->variant & WITH_MEAN) aten_return_reduced(c, &r, mean, aten_dtype_of(c, 0));
+}
+
+/* ---- Norms ---- */
+
+ir_value aten_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes) {
+    if (p == 0) return ir_reduce(b, ir_cast(b, ir_map_with(b, MAP_NE, x, 0), x->dtype), IR_SUM, axes);
+    if (p == 2) return ir_map1(b, MAP_SQRT, ir_reduce(b, squared(b, x), IR_SUM, axes));
+    x = magnitude(b, x);
+    if (p == 1) return ir_reduce(b, x, IR_SUM, axes);
+    if (p == INFINITY) return ir_map_with(b, MAP_MAX, ir_reduce(b, x, IR_MAX, axes), 0);
+    if (p == -INFINITY) return ir_reduce(b, x, IR_MIN, axes);
+    return ir_map_with(b, MAP_POW, ir_reduce(b, ir_map_with(b, MAP_POW, x, p), IR_SUM, axes), 1 / p);
+}
+
+static void return_norm(aten_call *c, ir_value x, double p) {
+    if (!aten_require(c, dtype_is_float(x->dtype), "a norm needs floats, but got %s", keel_dtype_name(x->dtype)))
+        return;
+    aten_reduction r = aten_read_reduction(c, x);
+    ir_value wide = widened(c->b, x);
+    bool is_magnitude = r.count == 1 && p != 0; /* whose power might overflow */
+    aten_return_reduced(c, &r, is_magnitude ? magnitude(c->b, wide) : aten_vector_norm(c->b, wide, p, r.axes),
+                        x->dtype);
+}
+
+static void lower_norm(aten_call *c) {
+    double p = aten_named_float(c, "p", aten_named_float(c, "ord", 2));
+    return_norm(c, aten_operand(c, 0, aten_named_dtype(c, aten_dtype_of(c, 0))), p);
+}
+
+static void lower_dist(aten_call *c) {
+    keel_dtype dtype = aten_promote(c, 0, 1);
+    return_norm(c, minus(c->b, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)), aten_float(c, 2));
+}
+
+static void lower_renorm(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_floating(c);
+    double p = aten_float(c, 1), limit = aten_float(c, 3);
+    if (!aten_require(c, p > 0 && limit >= 0, "p must be positive, and maxnorm cannot be negative")) return;
+    if (!aten_require(c, ir_rank(x) >= 2, "expected a tensor of rank 2 or more")) return;
+    ir_value norm = aten_vector_norm(b, x, p, IR_ALL_AXES(x) & ~(1U << aten_axis(c, 2, ir_rank(x))));
+    ir_value shrunk = times(b, x, ir_map_from(b, MAP_DIV, limit, shifted(b, norm, 1e-7)));
+    aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, norm, limit), shrunk, x));
+}
+
+/* ---- Order statistics. Lines are [outer, count, inner], and NaN sorts last. ---- */
+
+typedef enum nan_policy { PROPAGATE_NAN, IGNORE_NAN } nan_policy;
+
+static ir_value count_numbers(ir_builder *b, ir_value lines) {
+    return ir_reduce(b, ir_cast(b, ir_map2(b, MAP_EQ, lines, lines), KEEL_INT64), IR_SUM, 1U << 1);
+}
+
+static ir_value median_index(aten_call *c, ir_value lines) {
+    ir_builder *b = c->b;
+    int64_t count = ir_dim(lines, 1);
+    ir_value numbers = count_numbers(b, lines);
+    ir_value rank = ir_map_with(b, MAP_DIV_TRUNC, shifted(b, numbers, -1), 2);
+    if (c->variant == PROPAGATE_NAN) rank = ir_where(b, ir_map_with(b, MAP_LT, numbers, (double)count), numbers, rank);
+    return ir_take_along(b, ir_argsort(b, lines, 1, false, count), 1, rank);
+}
+
+static void lower_median(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    if (ir_count(x) == 0) {
+        aten_return(c, ir_float(b, x->dtype, NAN));
+        return;
+    }
+    aten_reduction r = aten_read_reduction(c, x);
+    ir_value lines = aten_reduction_lines(c, &r, x);
+    aten_return_reduced(c, &r, ir_take_along(b, lines, 1, median_index(c, lines)), x->dtype);
+}
+
+static void lower_median_along(aten_call *c) {
+    ir_value x = aten_read(c, 0);
+    aten_reduction r = aten_read_reduction(c, x);
+    ir_value lines = aten_reduction_lines(c, &r, x);
+    aten_return_chosen(c, &r, lines, median_index(c, lines));
+}
+
+static ir_value at_rank(ir_builder *b, ir_value sorted, ir_value rank, map_opcode rounding) {
+    return ir_take_along(b, sorted, 1, ir_cast(b, ir_map1(b, rounding, rank), KEEL_INT64));
+}
+
+static ir_value interpolated(aten_call *c, ir_value sorted, ir_value rank, const char *method) {
+    ir_builder *b = c->b;
+    if (strcmp(method, "nearest") == 0) return at_rank(b, sorted, rank, MAP_ROUND);
+    if (strcmp(method, "lower") == 0) return at_rank(b, sorted, rank, MAP_FLOOR);
+    if (strcmp(method, "higher") == 0) return at_rank(b, sorted, rank, MAP_CEIL);
+    bool is_linear = strcmp(method, "linear") == 0;
+    aten_require(c, is_linear || strcmp(method, "midpoint") == 0, "'%s' is not a method of interpolation", method);
+    ir_value weight = is_linear ? minus(b, rank, ir_map1(b, MAP_FLOOR, rank)) : ir_float(b, rank->dtype, 0.5);
+    return aten_lerp(b, at_rank(b, sorted, rank, MAP_FLOOR), at_rank(b, sorted, rank, MAP_CEIL), weight);
+}
+
+static void lower_quantile(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_floating(c), q = aten_operand(c, 1, x->dtype);
+    if (!aten_require(c, ir_rank(q) <= 1, "q must have rank 0 or 1")) return;
+    ir_assert(b, ir_map2(b, MAP_EQ, q, clamped(b, q, 0, 1)), "q must lie between 0 and 1");
+    aten_reduction r = aten_read_reduction(c, x);
+    ir_value lines = aten_reduction_lines(c, &r, x);
+    ir_value sorted = ir_take_along(b, lines, 1, ir_argsort(b, lines, 1, false, r.count));
+
+    ir_value numbers = count_numbers(b, lines);
+    ir_value last = ir_cast(b, ir_map_with(b, MAP_MAX, shifted(b, numbers, -1), 0), x->dtype);
+    ir_value rank = times(b, ir_reshape(b, clamped(b, q, 0, 1), SHAPE(ir_count(q), 1)), last);
+    if (c->variant == PROPAGATE_NAN) {
+        rank = replaced(b, rank, ir_map_with(b, MAP_LT, numbers, (double)r.count), (double)(r.count - 1));
+    }
+    ir_value values = ir_move_axis(b, interpolated(c, sorted, rank, aten_string(c, 4)), 1, 0);
+
+    if (ir_rank(q) == 1) {
+        if (!aten_require(c, r.result.rank < KEEL_MAX_RANK, "the result would have too many axes")) return;
+        memmove(r.result.dims + 1, r.result.dims, (size_t)r.result.rank++ * sizeof(int64_t));
+        r.result.dims[0] = ir_count(q);
+    }
+    aten_return_reduced(c, &r, values, aten_dtype_of(c, 0));
+}
+
+#define KEEP ", bool keepdim=False"
+#define SPREAD "Tensor self, bool unbiased=True"
+#define SPREAD_ALONG "Tensor self, int[1]? dim, bool unbiased=True" KEEP
+#define SPREAD_CORRECTED "Tensor self, int[1]? dim=None, *, Scalar? correction=None" KEEP
+#define QUANTILE " q, int? dim=None" KEEP ", *, str interpolation='linear'"
+
+static const aten_row rows[] = {
+    {"var", SPREAD, lower_spread, 0, 0},
+    {"var.dim", SPREAD_ALONG, lower_spread, 0, 0},
+    {"var.correction", SPREAD_CORRECTED, lower_spread, 0, 0},
+    {"std", SPREAD, lower_spread, TAKES_ROOT, 0},
+    {"std.dim", SPREAD_ALONG, lower_spread, TAKES_ROOT, 0},
+    {"std.correction", SPREAD_CORRECTED, lower_spread, TAKES_ROOT, 0},
+    {"var_mean", SPREAD, lower_spread, WITH_MEAN, 0},
+    {"var_mean.dim", SPREAD_ALONG, lower_spread, WITH_MEAN, 0},
+    {"var_mean.correction", SPREAD_CORRECTED, lower_spread, WITH_MEAN, 0},
+    {"std_mean", SPREAD, lower_spread, TAKES_ROOT | WITH_MEAN, 0},
+    {"std_mean.dim", SPREAD_ALONG, lower_spread, TAKES_ROOT | WITH_MEAN, 0},
+    {"std_mean.correction", SPREAD_CORRECTED, lower_spread, TAKES_ROOT | WITH_MEAN, 0},
+
+    {"linalg_vector_norm", "Tensor self, Scalar ord=2, int[1]? dim=None" KEEP ", *, ScalarType? dtype=None", lower_norm,
+     0, 0},
+    {"norm.Scalar", "Tensor self, Scalar p=2", lower_norm, 0, 0},
+    {"norm.ScalarOpt_dtype", "Tensor self, Scalar? p, *, ScalarType dtype", lower_norm, 0, 0},
+    {"norm.ScalarOpt_dim", "Tensor self, Scalar? p, int[1] dim" KEEP, lower_norm, 0, 0},
+    {"norm.ScalarOpt_dim_dtype", "Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype", lower_norm, 0,
+     0},
+    {"dist", "Tensor self, Tensor other, Scalar p=2", lower_dist, 0, 0},
+    {"renorm", "Tensor self, Scalar p, int dim, Scalar maxnorm", lower_renorm, 0, 0},
+
+    {"median", "Tensor self", lower_median, PROPAGATE_NAN, 0},
+    {"median.dim", "Tensor self, int dim" KEEP, lower_median_along, PROPAGATE_NAN, 0},
+    {"nanmedian", "Tensor self", lower_median, IGNORE_NAN, 0},
+    {"nanmedian.dim", "Tensor self, int dim" KEEP, lower_median_along, IGNORE_NAN, 0},
+    {"quantile", "Tensor self, Tensor" QUANTILE, lower_quantile, PROPAGATE_NAN, ATEN_AUTOCAST_FLOAT32},
+    {"quantile.scalar", "Tensor self, float" QUANTILE, lower_quantile, PROPAGATE_NAN, ATEN_AUTOCAST_FLOAT32},
+    {"nanquantile", "Tensor self, Tensor" QUANTILE, lower_quantile, IGNORE_NAN, ATEN_AUTOCAST_FLOAT32},
+    {"nanquantile.scalar", "Tensor self, float" QUANTILE, lower_quantile, IGNORE_NAN, ATEN_AUTOCAST_FLOAT32},
+};
+
+const aten_family aten_statistics_family = {"statistics", rows, COUNT_OF(rows)};

@@ -1,0 +1,144 @@
+/* Bessel functions of order 0 and 1: the power series near zero, and Hankel's expansion beyond a limit.
+ * Each limit is where cancellation in the one meets truncation of the other. The error there is about 1e-14 for I and
+ * 1e-8 for K, both relative, and 1e-11 for J and Y. */
+#include "aten/ops/special.h"
+
+#define EULER_GAMMA 0.57721566490153286061
+
+enum { SERIES_TERMS = 40, HANKEL_TERMS = 20 };
+enum { I_LIMIT = 18, K_LIMIT = 9, J_Y_LIMIT = 13 };
+
+/* The sign of x^2 in the series: the ordinary functions oscillate, and the modified ones do not. */
+typedef enum bessel_type { ORDINARY = -1, MODIFIED = 1 } bessel_type;
+
+/* J or I. With `has_digammas`, each term also has the factor psi(k + 1) + psi(k + order + 1), for Y and K. */
+static ir_value power_series(ir_builder *b, ir_value x, int order, bessel_type type, bool has_digammas) {
+    double coefficients[SERIES_TERMS];
+    double term = 1, digammas = order - 2 * EULER_GAMMA;
+    for (int k = 0; k < SERIES_TERMS; k++) {
+        coefficients[k] = has_digammas ? term * digammas : term;
+        term /= (k + 1) * (k + 1 + order);
+        digammas += 1.0 / (k + 1) + 1.0 / (k + 1 + order);
+    }
+    ir_value sum = aten_polynomial(b, scaled(b, squared(b, x), type / 4.0), coefficients, SERIES_TERMS);
+    return order == 0 ? sum : times(b, sum, scaled(b, x, 0.5));
+}
+
+/* -pi/2 Y, or (-1)^order K. */
+static ir_value logarithmic_series(ir_builder *b, ir_value x, int order, bessel_type type) {
+    ir_value first_kind = power_series(b, x, order, type, false);
+    ir_value sum = minus(b, scaled(b, power_series(b, x, order, type, true), 0.5),
+                         times(b, ir_map1(b, MAP_LOG, scaled(b, x, 0.5)), first_kind));
+    if (order == 1) sum = plus(b, sum, ir_map_from(b, MAP_DIV, -type, x));
+    return replaced(b, sum, ir_map_with(b, MAP_EQ, x, 0), order == 1 && type == MODIFIED ? -INFINITY : INFINITY);
+}
+
+/* A polynomial in t whose coefficients are every `step`th of Hankel's, from `first` on. */
+static ir_value hankel_series(ir_builder *b, ir_value t, int order, int first, int step) {
+    double coefficients[HANKEL_TERMS];
+    double term = 1;
+    int count = 0;
+    for (int k = 0; k < HANKEL_TERMS; k++) {
+        if (k % step == first) coefficients[count++] = term;
+        term *= (4.0 * order * order - (2 * k + 1) * (2 * k + 1)) / (8 * (k + 1));
+    }
+    return aten_polynomial(b, t, coefficients, count);
+}
+
+static ir_value over_root(ir_builder *b, ir_value y, ir_value x, double factor) {
+    return over(b, y, ir_map1(b, MAP_SQRT, scaled(b, x, factor)));
+}
+
+static ir_value split_at(ir_builder *b, ir_value x, double limit, ir_value near, ir_value far) {
+    return ir_where(b, ir_map_with(b, MAP_GT, x, limit), far, near);
+}
+
+/* Order 1 of the first kind is an odd function. */
+static ir_value with_parity(ir_builder *b, ir_value y, ir_value x, int order) {
+    return order == 0 ? y : times(b, y, ir_map_from(b, MAP_COPYSIGN, 1, x));
+}
+
+static ir_value decay(ir_builder *b, ir_value x) { return ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, x)); }
+
+ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order) {
+    ir_value size = magnitude(b, x);
+    ir_value near = times(b, power_series(b, size, order, MODIFIED, false), decay(b, size));
+    ir_value far = over_root(b, hankel_series(b, ir_map_from(b, MAP_DIV, -1, size), order, 0, 1), size, 2 * PI);
+    return with_parity(b, split_at(b, size, I_LIMIT, near, far), x, order);
+}
+
+static ir_value scaled_bessel_k(ir_builder *b, ir_value x, int order) {
+    ir_value near = scaled(b, logarithmic_series(b, x, order, MODIFIED), order == 0 ? 1 : -1);
+    ir_value far = over_root(b, hankel_series(b, inverse(b, x), order, 0, 1), x, 2 / PI);
+    return split_at(b, x, K_LIMIT, times(b, near, ir_map1(b, MAP_EXP, x)), far);
+}
+
+/* J for large x. Y is the same wave, lagging by a quarter of a turn. */
+static ir_value wave(ir_builder *b, ir_value x, int order, double lag) {
+    ir_value t = ir_map_from(b, MAP_DIV, -1, squared(b, x));
+    ir_value phase = shifted(b, x, -(order * PI / 2 + PI / 4 + lag));
+    ir_value even = times(b, hankel_series(b, t, order, 0, 2), ir_map1(b, MAP_COS, phase));
+    ir_value odd = times(b, over(b, hankel_series(b, t, order, 1, 2), x), ir_map1(b, MAP_SIN, phase));
+    return over_root(b, minus(b, even, odd), x, PI / 2);
+}
+
+/* In each of these the variant is the order. */
+
+static void lower_scaled_i(aten_call *c) {
+    aten_return_real(c, aten_scaled_bessel_i(c->b, aten_read_precise(c), c->variant));
+}
+
+static void lower_i(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_precise(c);
+    aten_return_real(c, times(b, aten_scaled_bessel_i(b, x, c->variant), ir_map1(b, MAP_EXP, magnitude(b, x))));
+}
+
+static void lower_scaled_k(aten_call *c) {
+    aten_return_real(c, scaled_bessel_k(c->b, aten_read_precise(c), c->variant));
+}
+
+static void lower_k(aten_call *c) {
+    ir_value x = aten_read_precise(c);
+    aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), decay(c->b, x)));
+}
+
+static void lower_j(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_precise(c), size = magnitude(b, x);
+    ir_value near = power_series(b, size, c->variant, ORDINARY, false);
+    aten_return_real(c,
+                     with_parity(b, split_at(b, size, J_Y_LIMIT, near, wave(b, size, c->variant, 0)), x, c->variant));
+}
+
+static void lower_y(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_precise(c);
+    ir_value near = scaled(b, logarithmic_series(b, x, c->variant, ORDINARY), -2 / PI);
+    aten_return_real(c, split_at(b, x, J_Y_LIMIT, near, wave(b, x, c->variant, PI / 2)));
+}
+
+static void lower_spherical_j0(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read_real(c);
+    ir_value y = replaced(b, over(b, ir_map1(b, MAP_SIN, x), x), ir_map_with(b, MAP_EQ, x, 0), 1);
+    aten_return_real(c, replaced(b, y, is_infinite(b, x), 0));
+}
+
+static const aten_row rows[] = {
+    {"i0 special_i0 special_modified_bessel_i0", "Tensor self", lower_i, 0, ATEN_POINTWISE},
+    {"special_i1 special_modified_bessel_i1", "Tensor self", lower_i, 1, ATEN_POINTWISE},
+    {"special_i0e", "Tensor self", lower_scaled_i, 0, ATEN_POINTWISE},
+    {"special_i1e", "Tensor self", lower_scaled_i, 1, ATEN_POINTWISE},
+    {"special_modified_bessel_k0", "Tensor self", lower_k, 0, ATEN_POINTWISE},
+    {"special_modified_bessel_k1", "Tensor self", lower_k, 1, ATEN_POINTWISE},
+    {"special_scaled_modified_bessel_k0", "Tensor x", lower_scaled_k, 0, ATEN_POINTWISE},
+    {"special_scaled_modified_bessel_k1", "Tensor x", lower_scaled_k, 1, ATEN_POINTWISE},
+    {"special_bessel_j0", "Tensor self", lower_j, 0, ATEN_POINTWISE},
+    {"special_bessel_j1", "Tensor self", lower_j, 1, ATEN_POINTWISE},
+    {"special_bessel_y0", "Tensor self", lower_y, 0, ATEN_POINTWISE},
+    {"special_bessel_y1", "Tensor self", lower_y, 1, ATEN_POINTWISE},
+    {"special_spherical_bessel_j0", "Tensor x", lower_spherical_j0, 0, ATEN_POINTWISE},
+};
+
+const aten_family aten_bessel_family = {"bessel", rows, COUNT_OF(rows)};

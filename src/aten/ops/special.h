@@ -1,0 +1,17 @@
+/* What the special functions share. They work in float64, so that a composed formula is exact enough for any dtype.
+ * Errors are the builder's, and sticky. */
+#ifndef KEEL_ATEN_OPS_SPECIAL_H
+#define KEEL_ATEN_OPS_SPECIAL_H
+
+#include "aten/ops/formula.h"
+
+/* The first argument of a function that turns integers into floats, as float64. */
+static inline ir_value aten_read_precise(aten_call *c) { return ir_cast(c->b, aten_read_real(c), KEEL_FLOAT64); }
+
+/* The sum of coefficients[k] * x^k, for k below `count`, which is at least 1. */
+ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count);
+
+/* exp(-|x|) times the modified Bessel function of the first kind, of order 0 or 1. */
+ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order);
+
+#endif
