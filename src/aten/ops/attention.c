@@ -79,7 +79,7 @@ static attention read_attention(aten_call *c, attention_options options) {
     a.attrs.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
     if (aten_has(c, options.scale_arg)) a.attrs.scale = aten_float(c, options.scale_arg);
 
-    a.q = merge_batch(b, nn_widen(b, q), batch, heads, ir_dim(q, -2), ir_dim(q, -1));
+    a.q = merge_batch(b, widened(b, q), batch, heads, ir_dim(q, -2), ir_dim(q, -1));
     a.k = read_keys_or_values(c, k, batch, heads, options.grouped);
     a.v = read_keys_or_values(c, v, batch, heads, options.grouped);
     if (ir_dim(a.k, 1) != ir_dim(a.v, 1)) {
@@ -97,12 +97,12 @@ static attention read_attention(aten_call *c, attention_options options) {
 /* The scaled and masked scores [B, H, L, S], for the results that IR_ATTENTION does not give. */
 static ir_value attention_scores(ir_builder *b, const attention *a) {
     ir_value keys = ir_transpose(b, repeat_heads(b, a->k, ir_dim(a->q, 1)), 2, 3);
-    ir_value scores = ir_map_with(b, MAP_MUL, ir_matmul(b, a->q, keys), a->attrs.scale);
+    ir_value scores = scaled(b, ir_matmul(b, a->q, keys), a->attrs.scale);
     ir_value hidden = ir_float(b, scores->dtype, -INFINITY);
     if (a->mask && a->mask->dtype == KEEL_BOOL) {
         scores = ir_where(b, a->mask, scores, hidden);
     } else if (a->mask) {
-        scores = ir_map2(b, MAP_ADD, scores, nn_widen(b, a->mask));
+        scores = plus(b, scores, widened(b, a->mask));
     }
     if (!a->attrs.causal) return scores;
     ir_value query_position = ir_unsqueeze(b, ir_iota(b, ir_dim(scores, 2)), 1);
@@ -153,8 +153,8 @@ static void lower_flash_attention(aten_call *c) {
 
     ir_value scores = attention_scores(b, &a);
     ir_value top = top_score(b, scores);
-    ir_value total = ir_reduce(b, ir_map1(b, MAP_EXP, ir_map2(b, MAP_SUB, scores, top)), IR_SUM, 1U << KEY_AXIS);
-    ir_value log_sum_exp = zero_if_blind(b, top, ir_map2(b, MAP_ADD, top, ir_map1(b, MAP_LOG, total)));
+    ir_value total = ir_reduce(b, ir_map1(b, MAP_EXP, minus(b, scores, top)), IR_SUM, 1U << KEY_AXIS);
+    ir_value log_sum_exp = zero_if_blind(b, top, plus(b, top, ir_map1(b, MAP_LOG, total)));
     aten_return(c, ir_squeeze(b, log_sum_exp, 1U << KEY_AXIS));
 }
 

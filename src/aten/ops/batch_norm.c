@@ -26,7 +26,7 @@ static channel_norm read_arguments(aten_call *c) {
     ir_value input = aten_read(c, 0);
     nn_require_float(c, input);
     aten_require(c, ir_rank(input) >= 2, "the input needs at least 2 dimensions");
-    channel_norm norm = {.x = nn_widen(c->b, input), .dtype = input->dtype, .parameter_dtype = input->dtype};
+    channel_norm norm = {.x = widened(c->b, input), .dtype = input->dtype, .parameter_dtype = input->dtype};
     norm.weight = read_channel_vector(c, &norm, 1);
     norm.bias = read_channel_vector(c, &norm, 2);
     int next = 3;
@@ -50,22 +50,22 @@ static ir_value per_channel(ir_builder *b, const channel_norm *norm, ir_value ve
 /* x * alpha + beta, the form that folds into a convolution. */
 static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
     ir_value alpha = nn_inverse_deviation(b, variance, norm->epsilon);
-    if (norm->weight) alpha = ir_map2(b, MAP_MUL, alpha, norm->weight);
-    ir_value shift = ir_map2(b, MAP_MUL, mean, alpha);
-    ir_value beta = norm->bias ? ir_map2(b, MAP_SUB, norm->bias, shift) : ir_map1(b, MAP_NEG, shift);
-    ir_value scaled = ir_map2(b, MAP_MUL, norm->x, per_channel(b, norm, alpha));
-    return ir_map2(b, MAP_ADD, scaled, per_channel(b, norm, beta));
+    if (norm->weight) alpha = times(b, alpha, norm->weight);
+    ir_value shift = times(b, mean, alpha);
+    ir_value beta = norm->bias ? minus(b, norm->bias, shift) : ir_map1(b, MAP_NEG, shift);
+    ir_value stretched = times(b, norm->x, per_channel(b, norm, alpha));
+    return plus(b, stretched, per_channel(b, norm, beta));
 }
 
 static ir_value moving_average(ir_builder *b, ir_value running, ir_value observed, double momentum) {
     if (!running) return NULL;
-    ir_value kept = ir_map_with(b, MAP_MUL, running, 1 - momentum);
-    return ir_map2(b, MAP_ADD, ir_map_with(b, MAP_MUL, observed, momentum), kept);
+    ir_value kept = scaled(b, running, 1 - momentum);
+    return plus(b, scaled(b, observed, momentum), kept);
 }
 
 /* `observed` is over `samples` elements. The running variance is the unbiased one. */
 static void update_statistics(ir_builder *b, channel_norm *norm, nn_moments observed, int64_t samples) {
-    ir_value unbiased = ir_map_with(b, MAP_MUL, observed.variance, (double)samples);
+    ir_value unbiased = scaled(b, observed.variance, (double)samples);
     unbiased = ir_map_with(b, MAP_DIV, unbiased, (double)(samples - 1));
     norm->running_mean = moving_average(b, norm->running_mean, observed.mean, norm->momentum);
     norm->running_var = moving_average(b, norm->running_var, unbiased, norm->momentum);
@@ -97,12 +97,12 @@ void aten_lower_batch_norm(aten_call *c) {
     nn_return_image(c, normalize(b, &norm, used.mean, used.variance), norm.dtype, nn_is_channels_last(c, 0));
 
     if (c->variant & BATCH_NORM_GIVES_MOMENTS) {
-        ir_value empty = nn_zeros(b, norm.parameter_dtype, SHAPE(0));
+        ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);
         aten_return_as(c, norm.training ? used.mean : empty, norm.parameter_dtype);
         aten_return_as(c, norm.training ? nn_inverse_deviation(b, used.variance, norm.epsilon) : empty,
                        norm.parameter_dtype);
     }
-    if (c->variant & BATCH_NORM_GIVES_RESERVE) aten_return(c, nn_zeros(b, KEEL_UINT8, SHAPE(0)));
+    if (c->variant & BATCH_NORM_GIVES_RESERVE) aten_return(c, filled(b, KEEL_UINT8, SHAPE(0), 0));
     if (c->variant & BATCH_NORM_GIVES_STATS) {
         aten_return_as(c, norm.running_mean, norm.parameter_dtype);
         aten_return_as(c, norm.running_var, norm.parameter_dtype);

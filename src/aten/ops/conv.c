@@ -50,10 +50,10 @@ static void convolve(aten_call *c, const convolution *conv) {
 
     int64_t spatial[IR_MAX_SPATIAL] = {0};
     for (int i = 0; i < conv->rank; i++) spatial[i] = output_size(c, conv, i, ir_dim(x, 2 + i), ir_dim(weight, 2 + i));
-    ir_value y = ir_conv(b, nn_widen(b, x), weight, &conv->attrs, spatial);
+    ir_value y = ir_conv(b, widened(b, x), weight, &conv->attrs, spatial);
     if (bias) {
         nn_require_shape(c, "the bias", bias, SHAPE(ir_dim(y, 1)));
-        y = ir_map2(b, MAP_ADD, y, nn_along(b, ir_cast(b, bias, y->dtype), 1, conv->rank + 2));
+        y = plus(b, y, nn_along(b, ir_cast(b, bias, y->dtype), 1, conv->rank + 2));
     }
     bool channels_last = x == input && (nn_is_channels_last(c, 0) || nn_is_channels_last(c, 1));
     nn_return_image(c, window_unbatched(b, y, input, conv->rank), input->dtype, channels_last);
@@ -113,8 +113,8 @@ static void lower_conv_tbc(aten_call *c) {
     ir_conv_attrs attrs = {.window = {.stride = {1}, .dilation = {1}}, .groups = 1};
     window_read(c, 3, 1, 0, attrs.window.padding);
     int64_t length = window_count(c, &attrs.window, 0, ir_dim(x, 0), ir_dim(weight, 0), false);
-    ir_value y = ir_conv(b, nn_widen(b, ir_move_axis(b, x, 0, 2)), ir_transpose(b, weight, 0, 2), &attrs, &length);
-    aten_return_as(c, ir_map2(b, MAP_ADD, ir_move_axis(b, y, 2, 0), aten_operand(c, 2, y->dtype)), x->dtype);
+    ir_value y = ir_conv(b, widened(b, ir_move_axis(b, x, 0, 2)), ir_transpose(b, weight, 0, 2), &attrs, &length);
+    aten_return_as(c, plus(b, ir_move_axis(b, y, 2, 0), aten_operand(c, 2, y->dtype)), x->dtype);
 }
 
 /* The weight's gradient is a convolution in which the batch is summed as channels are, and stride and dilation change
@@ -133,7 +133,7 @@ static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value
 
 static void lower_convolution_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = nn_widen(b, aten_read(c, 0));
+    ir_value grad = widened(b, aten_read(c, 0));
     ir_value x = aten_read(c, 1);
     ir_value weight = aten_read(c, 2);
     convolution conv = read_general(c, weight, 4);
@@ -143,8 +143,8 @@ static void lower_convolution_backward(aten_call *c) {
 
     ir_conv_attrs reversed = conv.attrs;
     reversed.transposed = !conv.attrs.transposed;
-    ir_value image = conv.attrs.transposed ? grad : nn_widen(b, x);
-    ir_value windows = conv.attrs.transposed ? nn_widen(b, x) : grad;
+    ir_value image = conv.attrs.transposed ? grad : widened(b, x);
+    ir_value windows = conv.attrs.transposed ? widened(b, x) : grad;
     uint32_t all_but_channels = IR_ALL_AXES(grad) & ~2U;
     ir_value gradients[] = {
         ir_conv(b, grad, weight, &reversed, &x->shape.dims[2]),
@@ -169,9 +169,9 @@ static patches read_patches(aten_call *c, int first, const int64_t *image_size) 
     for (int i = 0; i < 2; i++) {
         p.padding[i] = window.padding[i];
         p.count[i] = window_count(c, &window, i, image_size[i], p.size[i], false);
-        ir_value within = ir_map_with(b, MAP_MUL, ir_iota(b, p.size[i]), (double)window.dilation[i]);
-        ir_value start = ir_map_with(b, MAP_MUL, ir_iota(b, p.count[i]), (double)window.stride[i]);
-        p.positions[i] = ir_map2(b, MAP_ADD, nn_along(b, within, i, 4), nn_along(b, start, 2 + i, 4));
+        ir_value within = scaled(b, ir_iota(b, p.size[i]), (double)window.dilation[i]);
+        ir_value start = scaled(b, ir_iota(b, p.count[i]), (double)window.stride[i]);
+        p.positions[i] = plus(b, nn_along(b, within, i, 4), nn_along(b, start, 2 + i, 4));
     }
     return p;
 }
@@ -189,7 +189,7 @@ static void lower_im2col(aten_call *c) {
 static void lower_col2im(aten_call *c) {
     ir_builder *b = c->b;
     ir_value input = aten_read(c, 0);
-    ir_value x = nn_widen(b, window_batched(c, input, 1));
+    ir_value x = widened(b, window_batched(c, input, 1));
     int64_t size[2];
     window_read(c, 1, 2, 0, size);
     patches p = read_patches(c, 2, size);
@@ -197,7 +197,7 @@ static void lower_col2im(aten_call *c) {
     ir_value columns = ir_reshape(b, x, SHAPE(ir_dim(x, 0), channels, p.size[0], p.size[1], p.count[0], p.count[1]));
     tensor_shape padded = SHAPE(ir_dim(x, 0), channels, size[0] + 2 * p.padding[0], size[1] + 2 * p.padding[1]);
     ir_combiner combiner = x->dtype == KEEL_BOOL ? IR_MAX : IR_SUM;
-    ir_value image = ir_scatter(b, nn_zeros(b, x->dtype, padded), 2, p.positions, 2, false, columns, combiner);
+    ir_value image = ir_scatter(b, filled(b, x->dtype, padded, 0), 2, p.positions, 2, false, columns, combiner);
     for (int i = 0; i < 2; i++) image = ir_slice_axis(b, image, 2 + i, p.padding[i], size[i], 1);
     aten_return_as(c, window_unbatched(b, image, input, 1), input->dtype);
 }

@@ -120,7 +120,7 @@ static void sum_private_axes(contraction *e, size_t index) {
         if (!is_used_outside(e, t->labels.items[axis], index, index)) axes |= 1U << axis;
     }
     if (axes == 0) return;
-    t->value = ir_reduce(b, nn_widen(b, t->value), IR_SUM, axes);
+    t->value = ir_reduce(b, widened(b, t->value), IR_SUM, axes);
     squeeze_term(b, t, axes);
 }
 
@@ -169,9 +169,9 @@ static term multiply_terms(contraction *e, size_t first, size_t second) {
         if (find_label(&left->labels, label) < 0) push_label(c, &columns, label);
     }
 
-    ir_value x = nn_widen(b, as_matrices(e, left, &batch, &rows, &inner));
+    ir_value x = widened(b, as_matrices(e, left, &batch, &rows, &inner));
     ir_value y = as_matrices(e, right, &batch, &inner, &columns);
-    ir_value product = inner.count > 0 ? ir_matmul(b, x, y) : ir_map2(b, MAP_MUL, x, nn_widen(b, y));
+    ir_value product = inner.count > 0 ? ir_matmul(b, x, y) : times(b, x, widened(b, y));
     term result = {.labels = join_labels(c, batch, &rows, &columns)};
     result.value = ir_reshape(b, product, shape_of(e, &result.labels));
     return result;

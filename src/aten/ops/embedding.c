@@ -9,11 +9,9 @@ static ir_value read_indices(aten_call *c, int arg) {
     return indices;
 }
 
-static ir_value as_vector(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
-
 /* Adds each update to its row of a tensor of zeros. */
 static ir_value sum_by_index(ir_builder *b, ir_value updates, ir_value indices, tensor_shape shape) {
-    return ir_scatter(b, nn_zeros(b, updates->dtype, shape), 0, &indices, 1, false, updates, IR_SUM);
+    return ir_scatter(b, filled(b, updates->dtype, shape, 0), 0, &indices, 1, false, updates, IR_SUM);
 }
 
 static void lower_embedding(aten_call *c) {
@@ -26,12 +24,12 @@ static void lower_embedding(aten_call *c) {
 static void lower_embedding_backward(aten_call *c) {
     ir_builder *b = c->b;
     ir_value grad = aten_read(c, 0);
-    ir_value indices = ir_cast(b, as_vector(b, read_indices(c, 1)), KEEL_INT64);
+    ir_value indices = ir_cast(b, flattened(b, read_indices(c, 1)), KEEL_INT64);
     int64_t row_count = aten_int(c, 2);
-    ir_value updates = ir_reshape(b, nn_widen(b, grad), SHAPE(ir_count(indices), ir_dim(grad, -1)));
+    ir_value updates = ir_reshape(b, widened(b, grad), SHAPE(ir_count(indices), ir_dim(grad, -1)));
     if (aten_bool(c, 4)) {
         ir_value uses = sum_by_index(b, ir_int(b, updates->dtype, 1), indices, SHAPE(row_count));
-        updates = ir_map2(b, MAP_DIV, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
+        updates = over(b, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
     }
     ir_value counts = ir_map2(b, MAP_NE, indices, ir_int(b, KEEL_INT64, aten_int(c, 3)));
     updates = nn_keep(b, ir_unsqueeze(b, counts, 1), updates);
@@ -42,14 +40,14 @@ static void lower_embedding_backward(aten_call *c) {
 static void lower_embedding_renorm(aten_call *c) {
     ir_builder *b = c->b;
     ir_value table = aten_read(c, 0);
-    ir_value indices = as_vector(b, read_indices(c, 1));
+    ir_value indices = flattened(b, read_indices(c, 1));
     nn_require_rank(c, "the weight", table, 2);
     nn_require_float(c, table);
     double limit = aten_float(c, 2);
-    ir_value rows = nn_widen(b, ir_gather(b, table, 0, &indices, 1, true));
-    ir_value length = nn_round_to(b, nn_vector_norm(b, rows, aten_float(c, 3), 2), table->dtype);
-    ir_value scale = ir_map_from(b, MAP_DIV, limit, ir_map_with(b, MAP_ADD, length, 1e-7));
-    rows = ir_where(b, ir_map_with(b, MAP_GT, length, limit), ir_map2(b, MAP_MUL, rows, scale), rows);
+    ir_value rows = widened(b, ir_gather(b, table, 0, &indices, 1, true));
+    ir_value length = nn_round_to(b, aten_vector_norm(b, rows, aten_float(c, 3), 2), table->dtype);
+    ir_value scale = ir_map_from(b, MAP_DIV, limit, shifted(b, length, 1e-7));
+    rows = ir_where(b, ir_map_with(b, MAP_GT, length, limit), times(b, rows, scale), rows);
     aten_return(c, ir_scatter(b, table, 0, &indices, 1, true, ir_cast(b, rows, table->dtype), IR_REPLACE));
 }
 
@@ -109,9 +107,9 @@ static bags read_bags(aten_call *c) {
     if (all.weights) {
         aten_require(c, all.attrs.mode == IR_BAG_SUM, "per_sample_weights needs the mode 'sum'");
         aten_require(c, ir_count(all.weights) == ir_count(indices), "per_sample_weights must match the indices");
-        all.weights = as_vector(b, all.weights);
+        all.weights = flattened(b, all.weights);
     }
-    all.indices = ir_cast(b, as_vector(b, indices), KEEL_INT64);
+    all.indices = ir_cast(b, flattened(b, indices), KEEL_INT64);
     all.bounds = read_bounds(c, offsets, ir_count(indices));
     all.count = ir_count(all.bounds) - 1;
     return all;
@@ -137,9 +135,9 @@ static ir_value bag_sizes(aten_call *c, const bags *all) {
     ir_builder *b = c->b;
     if (all->attrs.mode == IR_BAG_SUM) {
         bool has_spare = c->variant != BAG_FOR_TRAINING && aten_bool(c, ARG_INCLUDE_LAST);
-        return nn_zeros(b, KEEL_INT64, SHAPE(all->count + has_spare));
+        return filled(b, KEEL_INT64, SHAPE(all->count + has_spare), 0);
     }
-    if (all->count == 0) return nn_zeros(b, KEEL_INT64, SHAPE(0));
+    if (all->count == 0) return filled(b, KEEL_INT64, SHAPE(0), 0);
     ir_value counted = ir_cast(b, ir_map_with(b, MAP_NE, all->indices, (double)all->attrs.padding_row), KEEL_INT64);
     return sum_by_index(b, counted, bag_of_each_index(b, all), SHAPE(all->count));
 }
@@ -150,7 +148,7 @@ static void lower_embedding_bag(aten_call *c) {
     if (ir_failed(b)) return;
     aten_return_as(c, ir_embedding_bag(b, all.table, all.indices, all.bounds, all.weights, all.attrs),
                    all.table->dtype);
-    ir_value offset_to_bag = has_fast_sum(c, &all) ? nn_zeros(b, KEEL_INT64, SHAPE(0)) : bag_of_each_index(b, &all);
+    ir_value offset_to_bag = has_fast_sum(c, &all) ? filled(b, KEEL_INT64, SHAPE(0), 0) : bag_of_each_index(b, &all);
     aten_return_as(c, offset_to_bag, all.index_dtype);
     ir_value sizes = bag_sizes(c, &all);
     aten_return_as(c, sizes, all.index_dtype);

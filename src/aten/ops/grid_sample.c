@@ -20,15 +20,15 @@ typedef struct tap {
 
 /* From [-1, 1] to pixels. */
 static ir_value unnormalize(ir_builder *b, const sampler *s, ir_value coordinate, double size) {
-    ir_value shifted = ir_map_with(b, MAP_ADD, coordinate, 1);
-    if (s->align_corners) return ir_map_with(b, MAP_MUL, shifted, (size - 1) / 2);
-    return ir_map_with(b, MAP_SUB, ir_map_with(b, MAP_MUL, shifted, size / 2), 0.5);
+    ir_value offset = shifted(b, coordinate, 1);
+    if (s->align_corners) return scaled(b, offset, (size - 1) / 2);
+    return ir_map_with(b, MAP_SUB, scaled(b, offset, size / 2), 0.5);
 }
 
 static ir_value reflect(ir_builder *b, ir_value position, double low, double span) {
-    ir_value distance = ir_map1(b, MAP_ABS, ir_map_with(b, MAP_SUB, position, low));
+    ir_value distance = magnitude(b, ir_map_with(b, MAP_SUB, position, low));
     ir_value phase = ir_map_with(b, MAP_FMOD, distance, 2 * span);
-    return ir_map_with(b, MAP_ADD, ir_map2(b, MAP_MIN, phase, ir_map_from(b, MAP_SUB, 2 * span, phase)), low);
+    return shifted(b, ir_map2(b, MAP_MIN, phase, ir_map_from(b, MAP_SUB, 2 * span, phase)), low);
 }
 
 static ir_value apply_padding(ir_builder *b, const sampler *s, ir_value position, double size) {
@@ -41,7 +41,7 @@ static ir_value apply_padding(ir_builder *b, const sampler *s, ir_value position
 }
 
 static tap make_tap(ir_builder *b, ir_value position, double size, ir_value weight) {
-    ir_value inside = ir_map2(b, MAP_AND, ir_map_with(b, MAP_GE, position, 0), ir_map_with(b, MAP_LT, position, size));
+    ir_value inside = both(b, ir_map_with(b, MAP_GE, position, 0), ir_map_with(b, MAP_LT, position, size));
     return (tap){ir_cast(b, nn_keep(b, inside, position), KEEL_INT64), inside, weight};
 }
 
@@ -54,15 +54,15 @@ static void find_taps(ir_builder *b, const sampler *s, ir_value coordinate, doub
         return;
     }
     ir_value base = ir_map1(b, MAP_FLOOR, position);
-    ir_value fraction = ir_map2(b, MAP_SUB, position, base);
+    ir_value fraction = minus(b, position, base);
     if (s->mode == MODE_LINEAR) {
         taps[0] = make_tap(b, base, size, ir_map_from(b, MAP_SUB, 1, fraction));
-        taps[1] = make_tap(b, ir_map_with(b, MAP_ADD, base, 1), size, fraction);
+        taps[1] = make_tap(b, shifted(b, base, 1), size, fraction);
         return;
     }
     for (int i = 0; i < s->tap_count; i++) {
-        ir_value weight = resample_cubic_weight(b, ir_map1(b, MAP_ABS, ir_map_with(b, MAP_SUB, fraction, i - 1)));
-        taps[i] = make_tap(b, apply_padding(b, s, ir_map_with(b, MAP_ADD, base, i - 1), size), size, weight);
+        ir_value weight = resample_cubic_weight(b, magnitude(b, ir_map_with(b, MAP_SUB, fraction, i - 1)));
+        taps[i] = make_tap(b, apply_padding(b, s, shifted(b, base, i - 1), size), size, weight);
     }
 }
 
@@ -75,15 +75,15 @@ static ir_value corner_share(ir_builder *b, const sampler *s, ir_value pixels, t
     for (int axis = rank - 1; axis >= 0; axis--, corner /= s->tap_count) {
         const tap *chosen = &taps[axis][corner % s->tap_count];
         indices[1 + axis] = chosen->index;
-        inside = inside ? ir_map2(b, MAP_AND, inside, chosen->inside) : chosen->inside;
-        weight = weight ? ir_map2(b, MAP_MUL, weight, chosen->weight) : chosen->weight;
+        inside = inside ? both(b, inside, chosen->inside) : chosen->inside;
+        weight = weight ? times(b, weight, chosen->weight) : chosen->weight;
     }
-    ir_value values = nn_widen(b, ir_gather(b, pixels, 0, indices, rank + 1, false));
+    ir_value values = widened(b, ir_gather(b, pixels, 0, indices, rank + 1, false));
     inside = ir_unsqueeze(b, inside, -1);
     weight = ir_unsqueeze(b, weight, -1);
     /* For a corner outside, PyTorch's 2-d kernel weighs a zero, so a weight of NaN shows. Its 3-d kernel skips it. */
-    if (rank == 2) return ir_map2(b, MAP_MUL, nn_keep(b, inside, values), weight);
-    return nn_keep(b, inside, ir_map2(b, MAP_MUL, values, weight));
+    if (rank == 2) return times(b, nn_keep(b, inside, values), weight);
+    return nn_keep(b, inside, times(b, values, weight));
 }
 
 void aten_lower_grid_sampler(aten_call *c) {
@@ -106,7 +106,7 @@ void aten_lower_grid_sampler(aten_call *c) {
     int corners = 1;
     for (int axis = 0; axis < rank; axis++) {
         aten_require(c, ir_dim(x, 2 + axis) > 0, "a spatial dimension is empty");
-        ir_value coordinate = nn_widen(b, ir_select(b, grid, -1, rank - 1 - axis)); /* they come as x, y, z */
+        ir_value coordinate = widened(b, ir_select(b, grid, -1, rank - 1 - axis)); /* they come as x, y, z */
         find_taps(b, &s, coordinate, (double)ir_dim(x, 2 + axis), taps[axis]);
         corners *= s.tap_count;
     }
@@ -114,20 +114,20 @@ void aten_lower_grid_sampler(aten_call *c) {
     if (ir_failed(b)) return;
     ir_value sum = corner_share(b, &s, pixels, taps, 0);
     for (int corner = 1; corner < corners; corner++) {
-        sum = ir_map2(b, MAP_ADD, sum, corner_share(b, &s, pixels, taps, corner));
+        sum = plus(b, sum, corner_share(b, &s, pixels, taps, corner));
     }
     aten_return_as(c, ir_move_axis(b, sum, -1, 1), x->dtype);
 }
 
 /* The centres of `count` pixels in [-1, 1], rounded to `dtype` at the same steps as in PyTorch. */
 static ir_value pixel_centers(ir_builder *b, int64_t count, bool align_corners, keel_dtype dtype) {
-    if (count <= 1) return nn_zeros(b, dtype, SHAPE(count));
+    if (count <= 1) return filled(b, dtype, SHAPE(count), 0);
     double last = (double)(count - 1);
-    ir_value steps = ir_map_with(b, MAP_MUL, ir_cast(b, ir_iota(b, count), KEEL_FLOAT64), 2 / last);
+    ir_value steps = scaled(b, ir_cast(b, ir_iota(b, count), KEEL_FLOAT64), 2 / last);
     ir_value corners = ir_cast(b, ir_map_with(b, MAP_SUB, steps, 1), dtype);
     if (align_corners) return corners;
-    ir_value scaled = nn_round_to(b, ir_map_with(b, MAP_MUL, nn_widen(b, corners), last), dtype);
-    return ir_cast(b, ir_map_with(b, MAP_DIV, scaled, (double)count), dtype);
+    ir_value stretched = nn_round_to(b, scaled(b, widened(b, corners), last), dtype);
+    return ir_cast(b, ir_map_with(b, MAP_DIV, stretched, (double)count), dtype);
 }
 
 void aten_lower_affine_grid(aten_call *c) {

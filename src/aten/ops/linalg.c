@@ -7,7 +7,7 @@
 
 /* [x[1], x[2], x[0]] for a shift of 1. */
 static ir_value rotate_triple(ir_builder *b, ir_value x, int axis, int shift) {
-    return ir_take(b, x, axis, ir_map_with(b, MAP_REMAINDER, ir_map_with(b, MAP_ADD, ir_iota(b, 3), shift), 3));
+    return ir_take(b, x, axis, ir_map_with(b, MAP_REMAINDER, shifted(b, ir_iota(b, 3), shift), 3));
 }
 
 static void lower_cross(aten_call *c) {
@@ -19,9 +19,9 @@ static void lower_cross(aten_call *c) {
     nn_require_same_dtype(c, x, y);
     aten_require(c, ir_rank(x) == ir_rank(y) && ir_dim(x, axis) == 3 && ir_dim(y, axis) == 3,
                  "the operands need the same rank, and a dimension of size 3");
-    ir_value forward = ir_map2(b, MAP_MUL, rotate_triple(b, x, axis, 1), rotate_triple(b, y, axis, 2));
-    ir_value backward = ir_map2(b, MAP_MUL, rotate_triple(b, x, axis, 2), rotate_triple(b, y, axis, 1));
-    aten_return(c, ir_map2(b, MAP_SUB, forward, backward));
+    ir_value forward = times(b, rotate_triple(b, x, axis, 1), rotate_triple(b, y, axis, 2));
+    ir_value backward = times(b, rotate_triple(b, x, axis, 2), rotate_triple(b, y, axis, 1));
+    aten_return(c, minus(b, forward, backward));
 }
 
 /* ---- Distances between rows ---- */
@@ -29,12 +29,12 @@ static void lower_cross(aten_call *c) {
 static ir_value row_distance(aten_call *c, ir_value x, ir_value y, double p) {
     ir_builder *b = c->b;
     aten_require(c, p >= 0, "p must not be negative");
-    ir_value difference = ir_map2(b, MAP_SUB, nn_widen(b, x), nn_widen(b, y));
-    return ir_squeeze(b, nn_vector_norm(b, difference, p, nn_last_axis(difference)), nn_last_axis(difference));
+    ir_value difference = minus(b, widened(b, x), widened(b, y));
+    return ir_squeeze(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), nn_last_axis(difference));
 }
 
 static ir_value squared_lengths(ir_builder *b, ir_value x) {
-    return nn_round_to(b, ir_reduce(b, nn_widen(b, nn_square(b, x)), IR_SUM, nn_last_axis(x)), x->dtype);
+    return nn_round_to(b, ir_reduce(b, widened(b, squared(b, x)), IR_SUM, nn_last_axis(x)), x->dtype);
 }
 
 /* |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, which avoids a tensor of all the differences. */
@@ -42,8 +42,8 @@ static ir_value euclidean_by_product(aten_call *c, ir_value x, ir_value y) {
     ir_builder *b = c->b;
     ir_value x_squares = squared_lengths(b, x);
     ir_value y_squares = squared_lengths(b, y);
-    ir_value products = ir_map_with(b, MAP_MUL, nn_matmul(c, x, ir_transpose(b, y, -1, -2)), -2);
-    ir_value sum = ir_map2(b, MAP_ADD, ir_map2(b, MAP_ADD, products, x_squares), ir_transpose(b, y_squares, -1, -2));
+    ir_value products = scaled(b, nn_matmul(c, x, ir_transpose(b, y, -1, -2)), -2);
+    ir_value sum = plus(b, plus(b, products, x_squares), ir_transpose(b, y_squares, -1, -2));
     return ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_MAX, sum, 0));
 }
 
@@ -80,11 +80,11 @@ static void lower_pdist(aten_call *c) {
     int64_t pairs = n * (n - 1) / 2;
 
     ir_value from_end = ir_map_from(b, MAP_SUB, (double)(pairs - 1), ir_cast(b, ir_iota(b, pairs), KEEL_FLOAT64));
-    ir_value root = ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_MUL, from_end, 2), 0.25));
+    ir_value root = ir_map1(b, MAP_SQRT, shifted(b, scaled(b, from_end, 2), 0.25));
     ir_value level = ir_map1(b, MAP_FLOOR, ir_map_with(b, MAP_SUB, root, 0.5));
-    ir_value above = ir_map_with(b, MAP_DIV, ir_map2(b, MAP_ADD, nn_square(b, level), level), 2);
+    ir_value above = ir_map_with(b, MAP_DIV, plus(b, squared(b, level), level), 2);
     ir_value first = ir_map_from(b, MAP_SUB, (double)(n - 2), level);
-    ir_value second = ir_map_from(b, MAP_SUB, (double)(n - 1), ir_map2(b, MAP_SUB, from_end, above));
+    ir_value second = ir_map_from(b, MAP_SUB, (double)(n - 1), minus(b, from_end, above));
     ir_value first_rows = ir_take(b, x, 0, ir_cast(b, first, KEEL_INT64));
     ir_value second_rows = ir_take(b, x, 0, ir_cast(b, second, KEEL_INT64));
     aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, 1)), x->dtype);
@@ -99,8 +99,8 @@ static void lower_pairwise_distance(aten_call *c) {
 }
 
 static ir_value unit_vectors(ir_builder *b, ir_value x, uint32_t axes, double epsilon) {
-    ir_value length = ir_cast(b, nn_vector_norm(b, x, 2, axes), x->dtype);
-    return ir_map2(b, MAP_DIV, x, ir_map_with(b, MAP_MAX, length, epsilon));
+    ir_value length = ir_cast(b, aten_vector_norm(b, widened(b, x), 2, axes), x->dtype);
+    return over(b, x, ir_map_with(b, MAP_MAX, length, epsilon));
 }
 
 /* Each operand is normalised before it is broadcast, apart from along the axis itself. */
@@ -119,7 +119,7 @@ static void lower_cosine_similarity(aten_call *c) {
         }
         operands[i] = unit_vectors(b, ir_broadcast(b, operands[i], shape), axes, aten_float(c, 3));
     }
-    ir_value products = nn_widen(b, ir_map2(b, MAP_MUL, operands[0], operands[1]));
+    ir_value products = widened(b, times(b, operands[0], operands[1]));
     aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), dtype);
 }
 
@@ -131,8 +131,8 @@ static ir_value read_norm_input(aten_call *c) {
     return ir_cast(c->b, x, aten_dtype_or(c, 4, x->dtype));
 }
 
-static void return_norm(aten_call *c, ir_value x, ir_value norm, uint32_t axes, int keepdim_arg) {
-    aten_return_as(c, aten_bool(c, keepdim_arg) ? norm : ir_squeeze(c->b, norm, axes), x->dtype);
+static void return_norm(aten_call *c, ir_value x, ir_value norm, uint32_t axes) {
+    aten_return_as(c, aten_bool(c, 3) ? norm : ir_squeeze(c->b, norm, axes), x->dtype);
 }
 
 static void lower_matrix_norm(aten_call *c) {
@@ -142,12 +142,12 @@ static void lower_matrix_norm(aten_call *c) {
     if (!aten_require(c, dims.count == 2 && ir_rank(x) >= 2, "a matrix norm needs two dimensions")) return;
     uint32_t row_axis = 1U << aten_wrap_axis(c, dims.items[0], ir_rank(x));
     uint32_t column_axis = 1U << aten_wrap_axis(c, dims.items[1], ir_rank(x));
-    uint32_t both = row_axis | column_axis;
+    uint32_t matrix_axes = row_axis | column_axis;
     aten_require(c, row_axis != column_axis, "the two dimensions must differ");
 
     bool is_named = c->args[1].kind == ATEN_STRING;
     if (is_named && strcmp(aten_string(c, 1), "fro") == 0) {
-        return_norm(c, x, nn_vector_norm(b, x, 2, both), both, 3);
+        return_norm(c, x, aten_vector_norm(b, widened(b, x), 2, matrix_axes), matrix_axes);
         return;
     }
     double order = is_named ? 0 : aten_float(c, 1);
@@ -156,8 +156,8 @@ static void lower_matrix_norm(aten_call *c) {
     }
     aten_require(c, fabs(order) == 1 || isinf(order), "unknown order for a matrix norm");
     uint32_t summed = isinf(order) ? column_axis : row_axis;
-    ir_value sums = nn_vector_norm(b, x, 1, summed);
-    return_norm(c, x, nn_vector_norm(b, sums, copysign(INFINITY, order), both & ~summed), both, 3);
+    ir_value sums = aten_vector_norm(b, widened(b, x), 1, summed);
+    return_norm(c, x, aten_vector_norm(b, sums, copysign(INFINITY, order), matrix_axes & ~summed), matrix_axes);
 }
 
 static void lower_linalg_norm(aten_call *c) {
@@ -168,14 +168,7 @@ static void lower_linalg_norm(aten_call *c) {
         return;
     }
     uint32_t axes = aten_axes(c, 2, ir_rank(x));
-    return_norm(c, x, nn_vector_norm(c->b, x, aten_has(c, 1) ? aten_float(c, 1) : 2, axes), axes, 3);
-}
-
-static void lower_frobenius_norm(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    uint32_t axes = aten_axes(c, 1, ir_rank(x));
-    nn_require_float(c, x);
-    return_norm(c, x, nn_vector_norm(c->b, x, 2, axes), axes, 2);
+    return_norm(c, x, aten_vector_norm(c->b, widened(c->b, x), aten_has(c, 1) ? aten_float(c, 1) : 2, axes), axes);
 }
 
 /* ---- Powers ---- */
@@ -234,7 +227,6 @@ static const aten_row rows[] = {
      0, 0},
     {"linalg_norm", "Tensor self, Scalar? ord=None, int[1]? dim=None, " NORM_OPTIONS, lower_linalg_norm, 0, 0},
     {"linalg_norm.ord_str", "Tensor self, str ord, int[1]? dim=None, " NORM_OPTIONS, lower_matrix_norm, 0, 0},
-    {"frobenius_norm.dim", "Tensor self, int[1] dim, bool keepdim=False", lower_frobenius_norm, 0, 0},
     {"matrix_power linalg_matrix_power", "Tensor self, int n", lower_matrix_power, 0, 0},
     {"linalg_vander", "Tensor x, *, SymInt? N=None", lower_linalg_vander, 0, 0},
     {"vander", "Tensor x, int? N=None, bool increasing=False", lower_vander, 0, 0},

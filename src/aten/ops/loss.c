@@ -11,17 +11,17 @@ static int64_t read_reduction(aten_call *c, int arg) {
 }
 
 static ir_value sum_over(ir_builder *b, ir_value x, uint32_t axes) {
-    return ir_squeeze(b, ir_reduce(b, nn_widen(b, x), IR_SUM, axes), axes);
+    return ir_squeeze(b, ir_reduce(b, widened(b, x), IR_SUM, axes), axes);
 }
 
 /* `total_weight` is what a mean divides by. NULL stands for the number of losses. */
 static ir_value reduce_losses(aten_call *c, ir_value losses, int reduction_arg, ir_value total_weight) {
     ir_builder *b = c->b;
     int64_t reduction = read_reduction(c, reduction_arg);
-    if (reduction == REDUCTION_NONE) return nn_widen(b, losses);
+    if (reduction == REDUCTION_NONE) return widened(b, losses);
     ir_value sum = sum_over(b, losses, IR_ALL_AXES(losses));
     if (reduction == REDUCTION_SUM) return sum;
-    return ir_map2(b, MAP_DIV, sum, total_weight ? total_weight : ir_int(b, sum->dtype, ir_count(losses)));
+    return over(b, sum, total_weight ? total_weight : ir_int(b, sum->dtype, ir_count(losses)));
 }
 
 static void return_loss(aten_call *c, ir_value losses, keel_dtype dtype, int reduction_arg) {
@@ -40,12 +40,10 @@ static loss_operands read_operands(aten_call *c) {
     return (loss_operands){dtype, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)};
 }
 
-static ir_value absolute_error(ir_builder *b, loss_operands o) {
-    return ir_map1(b, MAP_ABS, ir_map2(b, MAP_SUB, o.input, o.target));
-}
+static ir_value absolute_error(ir_builder *b, loss_operands o) { return magnitude(b, minus(b, o.input, o.target)); }
 
 static ir_value apply_weight(aten_call *c, ir_value losses, int arg) {
-    return aten_has(c, arg) ? ir_map2(c->b, MAP_MUL, losses, aten_operand(c, arg, losses->dtype)) : losses;
+    return aten_has(c, arg) ? times(c->b, losses, aten_operand(c, arg, losses->dtype)) : losses;
 }
 
 static void lower_l1_loss(aten_call *c) {
@@ -55,7 +53,7 @@ static void lower_l1_loss(aten_call *c) {
 
 static void lower_mse_loss(aten_call *c) {
     loss_operands o = read_operands(c);
-    return_loss(c, nn_square(c->b, ir_map2(c->b, MAP_SUB, o.input, o.target)), o.dtype, 2);
+    return_loss(c, squared(c->b, minus(c->b, o.input, o.target)), o.dtype, 2);
 }
 
 enum { SMOOTH_L1, HUBER };
@@ -66,11 +64,11 @@ static void lower_smooth_loss(aten_call *c) {
     loss_operands o = read_operands(c);
     double threshold = aten_float(c, 3);
     aten_require(c, threshold >= 0, "the threshold must not be negative");
-    ir_value error = absolute_error(b, (loss_operands){o.dtype, nn_widen(b, o.input), nn_widen(b, o.target)});
-    ir_value quadratic = ir_map_with(b, MAP_MUL, nn_square(b, error), 0.5);
+    ir_value error = absolute_error(b, (loss_operands){o.dtype, widened(b, o.input), widened(b, o.target)});
+    ir_value quadratic = scaled(b, squared(b, error), 0.5);
     ir_value linear = ir_map_with(b, MAP_SUB, error, threshold / 2);
     if (c->variant == HUBER) {
-        linear = ir_map_with(b, MAP_MUL, linear, threshold);
+        linear = scaled(b, linear, threshold);
     } else {
         quadratic = ir_map_with(b, MAP_DIV, quadratic, threshold);
     }
@@ -80,7 +78,7 @@ static void lower_smooth_loss(aten_call *c) {
 static void lower_soft_margin_loss(aten_call *c) {
     ir_builder *b = c->b;
     loss_operands o = read_operands(c);
-    ir_value odds = ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, ir_map2(b, MAP_MUL, o.input, o.target)));
+    ir_value odds = ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, times(b, o.input, o.target)));
     return_loss(c, ir_map1(b, MAP_LOG1P, odds), o.dtype, 2);
 }
 
@@ -88,21 +86,21 @@ static void lower_binary_cross_entropy(aten_call *c) {
     enum { LOWEST_LOG = -100 };
     ir_builder *b = c->b;
     loss_operands o = read_operands(c);
-    ir_value p = nn_widen(b, o.input);
-    ir_value target = ir_reshape(b, nn_widen(b, o.target), p->shape);
-    ir_assert(b, ir_map2(b, MAP_EQ, nn_clamp(b, p, 0, 1), p), "every input must be between 0 and 1");
-    ir_assert(b, ir_map2(b, MAP_EQ, nn_clamp(b, target, 0, 1), target), "every target must be between 0 and 1");
+    ir_value p = widened(b, o.input);
+    ir_value target = ir_reshape(b, widened(b, o.target), p->shape);
+    ir_assert(b, ir_map2(b, MAP_EQ, clamped(b, p, 0, 1), p), "every input must be between 0 and 1");
+    ir_assert(b, ir_map2(b, MAP_EQ, clamped(b, target, 0, 1), target), "every target must be between 0 and 1");
     ir_value log_yes = ir_map_with(b, MAP_MAX, ir_map1(b, MAP_LOG, p), LOWEST_LOG);
     ir_value log_no = ir_map_with(b, MAP_MAX, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_NEG, p)), LOWEST_LOG);
-    ir_value from_no = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_SUB, target, 1), log_no);
-    ir_value losses = ir_map2(b, MAP_SUB, from_no, ir_map2(b, MAP_MUL, target, log_yes));
+    ir_value from_no = times(b, ir_map_with(b, MAP_SUB, target, 1), log_no);
+    ir_value losses = minus(b, from_no, times(b, target, log_yes));
     return_loss(c, apply_weight(c, ir_cast(b, losses, o.dtype), 2), o.dtype, 3);
 }
 
 static ir_value log_sigmoid(ir_builder *b, ir_value x) {
-    ir_value wide = nn_widen(b, x);
-    ir_value tail = ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, ir_map1(b, MAP_ABS, wide))));
-    return ir_cast(b, ir_map2(b, MAP_SUB, ir_map_with(b, MAP_MIN, wide, 0), tail), x->dtype);
+    ir_value wide = widened(b, x);
+    ir_value tail = ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, magnitude(b, wide))));
+    return ir_cast(b, minus(b, ir_map_with(b, MAP_MIN, wide, 0), tail), x->dtype);
 }
 
 /* The result has the target's dtype, because PyTorch computes it in place. */
@@ -111,10 +109,10 @@ static void lower_binary_cross_entropy_with_logits(aten_call *c) {
     loss_operands o = read_operands(c);
     ir_value log_yes = log_sigmoid(b, o.input);
     if (aten_has(c, 3)) {
-        ir_value extra = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_SUB, aten_operand(c, 3, o.dtype), 1), o.target);
-        log_yes = ir_map2(b, MAP_MUL, log_yes, ir_map_with(b, MAP_ADD, extra, 1));
+        ir_value extra = times(b, ir_map_with(b, MAP_SUB, aten_operand(c, 3, o.dtype), 1), o.target);
+        log_yes = times(b, log_yes, shifted(b, extra, 1));
     }
-    ir_value losses = ir_map2(b, MAP_SUB, ir_map2(b, MAP_MUL, ir_map_from(b, MAP_SUB, 1, o.target), o.input), log_yes);
+    ir_value losses = minus(b, times(b, ir_map_from(b, MAP_SUB, 1, o.target), o.input), log_yes);
     nn_require_float(c, aten_read(c, 1));
     return_loss(c, apply_weight(c, losses, 2), aten_read(c, 1)->dtype, 4);
 }
@@ -124,21 +122,20 @@ static void lower_kl_div(aten_call *c) {
     loss_operands o = read_operands(c);
     ir_value losses = NULL;
     if (aten_bool(c, 3)) {
-        losses = ir_map2(b, MAP_MUL, ir_map1(b, MAP_EXP, o.target), ir_map2(b, MAP_SUB, o.target, o.input));
+        losses = times(b, ir_map1(b, MAP_EXP, o.target), minus(b, o.target, o.input));
     } else {
-        ir_value own = ir_map2(b, MAP_MUL, o.target, ir_map1(b, MAP_LOG, o.target));
+        ir_value own = times(b, o.target, ir_map1(b, MAP_LOG, o.target));
         own = nn_keep(b, ir_map_with(b, MAP_NE, o.target, 0), own);
-        losses = ir_map2(b, MAP_SUB, own, ir_map2(b, MAP_MUL, o.target, o.input));
+        losses = minus(b, own, times(b, o.target, o.input));
     }
     return_loss(c, losses, o.dtype, 2);
 }
 
 /* Stirling's approximation of log(n!). */
 static ir_value log_factorial(ir_builder *b, ir_value n) {
-    static const double two_pi = 6.28318530717958647692;
-    ir_value leading = ir_map2(b, MAP_SUB, ir_map2(b, MAP_MUL, n, ir_map1(b, MAP_LOG, n)), n);
-    ir_value circumference = ir_cast(b, ir_map_with(b, MAP_MUL, nn_widen(b, n), two_pi), n->dtype);
-    ir_value sum = ir_map2(b, MAP_ADD, leading, ir_map_with(b, MAP_MUL, ir_map1(b, MAP_LOG, circumference), 0.5));
+    ir_value leading = minus(b, times(b, n, ir_map1(b, MAP_LOG, n)), n);
+    ir_value circumference = ir_cast(b, scaled(b, widened(b, n), 2 * PI), n->dtype);
+    ir_value sum = plus(b, leading, scaled(b, ir_map1(b, MAP_LOG, circumference), 0.5));
     return ir_where(b, ir_map_with(b, MAP_LE, n, 1), ir_float(b, n->dtype, 0), sum);
 }
 
@@ -148,13 +145,13 @@ static void lower_poisson_nll_loss(aten_call *c) {
     ir_value losses = NULL;
     if (aten_bool(c, 2)) {
         keel_dtype promoted = aten_promote(c, 0, 1);
-        ir_value product = ir_map2(b, MAP_MUL, aten_operand(c, 1, promoted), aten_operand(c, 0, promoted));
-        losses = ir_map2(b, MAP_SUB, ir_map1(b, MAP_EXP, o.input), ir_cast(b, product, o.dtype));
+        ir_value product = times(b, aten_operand(c, 1, promoted), aten_operand(c, 0, promoted));
+        losses = minus(b, ir_map1(b, MAP_EXP, o.input), ir_cast(b, product, o.dtype));
     } else {
-        ir_value log_rate = ir_map1(b, MAP_LOG, ir_map_with(b, MAP_ADD, o.input, aten_float(c, 4)));
-        losses = ir_map2(b, MAP_SUB, o.input, ir_map2(b, MAP_MUL, o.target, log_rate));
+        ir_value log_rate = ir_map1(b, MAP_LOG, shifted(b, o.input, aten_float(c, 4)));
+        losses = minus(b, o.input, times(b, o.target, log_rate));
     }
-    if (aten_bool(c, 3)) losses = ir_map2(b, MAP_ADD, losses, log_factorial(b, o.target));
+    if (aten_bool(c, 3)) losses = plus(b, losses, log_factorial(b, o.target));
     return_loss(c, losses, o.dtype, 5);
 }
 
@@ -166,9 +163,9 @@ static void lower_margin_ranking_loss(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype promoted = aten_promote(c, 0, 2);
     keel_dtype dtype = aten_floating(promoted);
-    ir_value lead = ir_map2(b, MAP_SUB, aten_operand(c, 0, promoted), aten_operand(c, 1, promoted));
-    ir_value deficit = ir_map2(b, MAP_MUL, ir_map1(b, MAP_NEG, aten_operand(c, 2, promoted)), lead);
-    return_loss(c, hinge(b, ir_map_with(b, MAP_ADD, ir_cast(b, deficit, dtype), aten_float(c, 3))), dtype, 4);
+    ir_value lead = minus(b, aten_operand(c, 0, promoted), aten_operand(c, 1, promoted));
+    ir_value deficit = times(b, ir_map1(b, MAP_NEG, aten_operand(c, 2, promoted)), lead);
+    return_loss(c, hinge(b, shifted(b, ir_cast(b, deficit, dtype), aten_float(c, 3))), dtype, 4);
 }
 
 static void lower_hinge_embedding_loss(aten_call *c) {
@@ -178,11 +175,11 @@ static void lower_hinge_embedding_loss(aten_call *c) {
     x = ir_cast(b, x, aten_floating(x->dtype));
     ir_value apart =
         nn_keep(b, ir_map_with(b, MAP_NE, target, 1), hinge(b, ir_map_from(b, MAP_SUB, aten_float(c, 2), x)));
-    return_loss(c, ir_map2(b, MAP_ADD, apart, nn_keep(b, ir_map_with(b, MAP_NE, target, -1), x)), x->dtype, 3);
+    return_loss(c, plus(b, apart, nn_keep(b, ir_map_with(b, MAP_NE, target, -1), x)), x->dtype, 3);
 }
 
 static ir_value row_products(ir_builder *b, ir_value x, ir_value y) {
-    ir_value products = ir_map2(b, MAP_MUL, x, y);
+    ir_value products = times(b, x, y);
     if (!dtype_is_float(x->dtype)) products = ir_cast(b, products, KEEL_INT64);
     return ir_cast(b, sum_over(b, products, nn_last_axis(products)), aten_floating(x->dtype));
 }
@@ -196,13 +193,11 @@ static void lower_cosine_embedding_loss(aten_call *c) {
     ir_value target = aten_operand(c, 2, KEEL_FLOAT64);
     aten_require(c, ir_rank(target) <= 1 && ir_rank(x) == ir_rank(target) + 1 && ir_rank(y) == ir_rank(x),
                  "the inputs must be vectors or matrices, and the target must have one dimension less");
-    ir_value squares = ir_map2(b, MAP_MUL, ir_map_with(b, MAP_ADD, row_products(b, x, x), epsilon),
-                               ir_map_with(b, MAP_ADD, row_products(b, y, y), epsilon));
-    ir_value cosine = ir_map2(b, MAP_DIV, row_products(b, x, y), ir_map1(b, MAP_SQRT, squares));
+    ir_value squares = times(b, shifted(b, row_products(b, x, x), epsilon), shifted(b, row_products(b, y, y), epsilon));
+    ir_value cosine = over(b, row_products(b, x, y), ir_map1(b, MAP_SQRT, squares));
     ir_value alike = nn_keep(b, ir_map_with(b, MAP_EQ, target, 1), ir_map_from(b, MAP_SUB, 1, cosine));
     ir_value excess = hinge(b, ir_map_with(b, MAP_SUB, cosine, aten_float(c, 3)));
-    return_loss(c, ir_map2(b, MAP_ADD, alike, nn_keep(b, ir_map_with(b, MAP_EQ, target, -1), excess)), cosine->dtype,
-                4);
+    return_loss(c, plus(b, alike, nn_keep(b, ir_map_with(b, MAP_EQ, target, -1), excess)), cosine->dtype, 4);
 }
 
 static ir_value triplet_distance(aten_call *c, int from, int to) {
@@ -215,10 +210,10 @@ static ir_value triplet_distance(aten_call *c, int from, int to) {
 static void lower_triplet_margin_loss(aten_call *c) {
     enum { ANCHOR, POSITIVE, NEGATIVE };
     ir_builder *b = c->b;
-    ir_value allowed = ir_map_with(b, MAP_ADD, triplet_distance(c, ANCHOR, POSITIVE), aten_float(c, 3));
+    ir_value allowed = shifted(b, triplet_distance(c, ANCHOR, POSITIVE), aten_float(c, 3));
     ir_value negative = triplet_distance(c, ANCHOR, NEGATIVE);
     if (aten_bool(c, 6)) negative = ir_map2(b, MAP_MIN, negative, triplet_distance(c, POSITIVE, NEGATIVE));
-    return_loss(c, hinge(b, ir_map2(b, MAP_SUB, allowed, negative)), allowed->dtype, 7);
+    return_loss(c, hinge(b, minus(b, allowed, negative)), allowed->dtype, 7);
 }
 
 /* The scores of the multi-class margins, as [samples, classes]. */
@@ -226,7 +221,7 @@ static ir_value read_score_rows(aten_call *c) {
     ir_value x = aten_read(c, 0);
     nn_require_float(c, x);
     aten_require(c, ir_rank(x) <= 2 && ir_dim(x, -1) > 0, "the input must be a vector or a matrix, with some classes");
-    return ir_reshape(c->b, nn_widen(c->b, x), SHAPE(ir_dim(x, -2), ir_dim(x, -1)));
+    return ir_reshape(c->b, widened(c->b, x), SHAPE(ir_dim(x, -2), ir_dim(x, -1)));
 }
 
 /* `terms` is [samples, ..., classes]. Each sample's loss is their sum, divided by the number of classes. */
@@ -244,13 +239,13 @@ static void lower_multi_margin_loss(aten_call *c) {
     int64_t power = aten_int(c, 2);
     aten_require(c, power == 1 || power == 2, "p must be 1 or 2");
     ir_value slack = ir_map_from(b, MAP_SUB, aten_float(c, 3), ir_take_along(b, scores, 1, target));
-    ir_value terms = ir_map2(b, MAP_ADD, slack, scores);
+    ir_value terms = plus(b, slack, scores);
     ir_value is_rival = ir_map2(b, MAP_NE, ir_iota(b, ir_dim(scores, 1)), target);
-    ir_value counts = ir_map2(b, MAP_AND, is_rival, ir_map_with(b, MAP_GT, terms, 0));
-    if (power == 2) terms = nn_square(b, terms);
+    ir_value counts = both(b, is_rival, ir_map_with(b, MAP_GT, terms, 0));
+    if (power == 2) terms = squared(b, terms);
     if (aten_has(c, 4)) {
         ir_value weights = ir_reshape(b, aten_operand(c, 4, scores->dtype), SHAPE(ir_dim(scores, 1)));
-        terms = ir_map2(b, MAP_MUL, terms, ir_take(b, weights, 0, target));
+        terms = times(b, terms, ir_take(b, weights, 0, target));
     }
     return_margin_loss(c, nn_keep(b, counts, terms), ir_rank(aten_read(c, 1)) > 0, 5);
 }
@@ -262,18 +257,18 @@ static void lower_multilabel_margin_loss(aten_call *c) {
     ir_builder *b = c->b;
     ir_value scores = read_score_rows(c);
     ir_value target = ir_reshape(b, aten_operand(c, 1, KEEL_INT64), scores->shape);
-    ir_value in_range = ir_map2(b, MAP_EQ, nn_clamp(b, target, -1, (double)(ir_dim(scores, 1) - 1)), target);
+    ir_value in_range = ir_map2(b, MAP_EQ, clamped(b, target, -1, (double)(ir_dim(scores, 1) - 1)), target);
     ir_assert(b, in_range, "every target must be a class or -1");
     ir_value is_label = ir_map_with(b, MAP_GE, ir_scan(b, target, IR_MIN, 1), 0);
     ir_value labels = nn_keep(b, is_label, target);
-    ir_value is_target = ir_put_along(b, nn_zeros(b, scores->dtype, scores->shape), 1, labels,
+    ir_value is_target = ir_put_along(b, filled(b, scores->dtype, scores->shape, 0), 1, labels,
                                       ir_cast(b, is_label, scores->dtype), IR_MAX);
 
     ir_value slack = ir_map_from(b, MAP_SUB, 1, ir_take_along(b, scores, 1, labels));
-    ir_value terms = ir_map2(b, MAP_ADD, ir_unsqueeze(b, slack, 2), ir_unsqueeze(b, scores, 1));
+    ir_value terms = plus(b, ir_unsqueeze(b, slack, 2), ir_unsqueeze(b, scores, 1));
     ir_value is_rival = ir_unsqueeze(b, ir_map_with(b, MAP_EQ, is_target, 0), 1);
-    ir_value counts = ir_map2(b, MAP_AND, ir_unsqueeze(b, is_label, 2), is_rival);
-    counts = ir_map2(b, MAP_AND, counts, ir_map_with(b, MAP_GT, terms, 0));
+    ir_value counts = both(b, ir_unsqueeze(b, is_label, 2), is_rival);
+    counts = both(b, counts, ir_map_with(b, MAP_GT, terms, 0));
     return_margin_loss(c, nn_keep(b, counts, terms), ir_rank(aten_read(c, 0)) == 2, 2);
     if (c->variant == WITH_SAVED_TENSOR) {
         aten_return_as(c, ir_reshape(b, is_target, aten_read(c, 1)->shape), aten_read(c, 0)->dtype);
@@ -290,7 +285,7 @@ static ir_value weigh_classes(aten_call *c, ir_value x) {
     if (!aten_has(c, ARG_WEIGHT)) return x;
     ir_value weights = aten_operand(c, ARG_WEIGHT, x->dtype);
     nn_require_shape(c, "the weight", weights, SHAPE(ir_dim(x, class_axis(x))));
-    return ir_map2(c->b, MAP_MUL, x, nn_along(c->b, weights, class_axis(x), ir_rank(x)));
+    return times(c->b, x, nn_along(c->b, weights, class_axis(x), ir_rank(x)));
 }
 
 /* Ignored samples are given class 0, so that they can be looked up. */
@@ -327,12 +322,12 @@ static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labellin
     ir_builder *b = c->b;
     int axis = class_axis(x);
     ir_value picked = ir_squeeze(b, ir_take_along(b, x, axis, ir_unsqueeze(b, labels->classes, axis)), 1U << axis);
-    return reduce_labelled(c, ir_map2(b, MAP_MUL, picked, labels->weights), labels);
+    return reduce_labelled(c, times(b, picked, labels->weights), labels);
 }
 
 static void lower_nll_loss(aten_call *c) {
     ir_value input = aten_read(c, 0);
-    ir_value x = nn_widen(c->b, input);
+    ir_value x = widened(c->b, input);
     labelling labels = read_labels(c, x);
     aten_return_as(c, negative_log_likelihood(c, x, &labels), input->dtype);
     if (c->variant != WITH_SAVED_TENSOR) return;
@@ -345,9 +340,9 @@ static ir_value cross_entropy_with_probabilities(aten_call *c, ir_value x, doubl
     double classes = (double)ir_dim(x, class_axis(x));
     ir_value target = aten_operand(c, 1, x->dtype);
     if (smoothing > 0) {
-        target = ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_MUL, target, 1 - smoothing), smoothing / classes);
+        target = shifted(b, scaled(b, target, 1 - smoothing), smoothing / classes);
     }
-    ir_value expectation = sum_over(b, weigh_classes(c, ir_map2(b, MAP_MUL, x, target)), 1U << class_axis(x));
+    ir_value expectation = sum_over(b, weigh_classes(c, times(b, x, target)), 1U << class_axis(x));
     return reduce_losses(c, ir_map1(b, MAP_NEG, expectation), ARG_REDUCTION, NULL);
 }
 
@@ -357,8 +352,8 @@ static ir_value cross_entropy_with_classes(aten_call *c, ir_value x, double smoo
     ir_value loss = negative_log_likelihood(c, x, &labels);
     if (smoothing <= 0) return loss;
     ir_value uniform = reduce_labelled(c, sum_over(b, weigh_classes(c, x), 1U << class_axis(x)), &labels);
-    uniform = ir_map_with(b, MAP_MUL, uniform, smoothing / (double)ir_dim(x, class_axis(x)));
-    return ir_map2(b, MAP_ADD, ir_map_with(b, MAP_MUL, loss, 1 - smoothing), uniform);
+    uniform = scaled(b, uniform, smoothing / (double)ir_dim(x, class_axis(x)));
+    return plus(b, scaled(b, loss, 1 - smoothing), uniform);
 }
 
 static void lower_cross_entropy(aten_call *c) {
@@ -368,7 +363,7 @@ static void lower_cross_entropy(aten_call *c) {
     double smoothing = aten_float(c, ARG_SMOOTHING);
     nn_require_float(c, input);
     aten_require(c, smoothing <= 1, "label_smoothing must be at most 1");
-    ir_value x = nn_round_to(b, ir_softmax(b, nn_widen(b, input), class_axis(input), true), input->dtype);
+    ir_value x = nn_round_to(b, ir_softmax(b, widened(b, input), class_axis(input), true), input->dtype);
     if (shape_equal(&input->shape, &target->shape) && dtype_is_float(target->dtype)) {
         keel_dtype dtype = dtype_promote(input->dtype, target->dtype);
         aten_return_as(c, cross_entropy_with_probabilities(c, ir_cast(b, x, dtype_compute(dtype)), smoothing), dtype);

@@ -44,7 +44,7 @@ static void lower_linear(aten_call *c) {
 }
 
 static ir_value scale_by_argument(aten_call *c, ir_value x, int arg) {
-    return aten_float(c, arg) == 1 ? x : ir_map2(c->b, MAP_MUL, x, aten_operand(c, arg, x->dtype));
+    return aten_float(c, arg) == 1 ? x : times(c->b, x, aten_operand(c, arg, x->dtype));
 }
 
 /* beta * self + alpha * product, for the schemas (self, x, y, beta, alpha). With a beta of 0, NaN in self is ignored.
@@ -56,7 +56,7 @@ static ir_value accumulate(aten_call *c, ir_value product) {
     aten_require(c, shape_broadcast(&self->shape, &product->shape, &joint) && shape_equal(&joint, &product->shape),
                  "the input does not broadcast to the product's shape");
     product = scale_by_argument(c, product, 4);
-    return aten_float(c, 3) == 0 ? product : ir_map2(b, MAP_ADD, product, scale_by_argument(c, self, 3));
+    return aten_float(c, 3) == 0 ? product : plus(b, product, scale_by_argument(c, self, 3));
 }
 
 static void lower_add_product(aten_call *c) {
@@ -77,7 +77,7 @@ static ir_value outer_product(aten_call *c, int first, keel_dtype dtype) {
     ir_value y = aten_operand(c, first + 1, dtype);
     nn_require_rank(c, "the first vector", x, 1);
     nn_require_rank(c, "the second vector", y, 1);
-    return ir_map2(c->b, MAP_MUL, ir_unsqueeze(c->b, x, 1), y);
+    return times(c->b, ir_unsqueeze(c->b, x, 1), y);
 }
 
 static void lower_outer(aten_call *c) { aten_return(c, outer_product(c, 0, aten_promote(c, 0, 1))); }
@@ -93,7 +93,7 @@ static void lower_inner(aten_call *c) {
     ir_value y = aten_read(c, 1);
     if (ir_rank(x) == 0 || ir_rank(y) == 0) {
         keel_dtype dtype = aten_promote(c, 0, 1);
-        aten_return(c, ir_map2(b, MAP_MUL, ir_cast(b, x, dtype), ir_cast(b, y, dtype)));
+        aten_return(c, times(b, ir_cast(b, x, dtype), ir_cast(b, y, dtype)));
         return;
     }
     nn_require_same_dtype(c, x, y);
@@ -116,7 +116,7 @@ static void lower_vecdot(aten_call *c) {
     nn_require_same_dtype(c, x, y);
     /* Two vectors go to dot. Otherwise PyTorch stores the products before it sums them. */
     bool are_vectors = ir_rank(x) == 1 && ir_rank(y) == 1;
-    ir_value products = ir_map2(b, MAP_MUL, nn_widen(b, x), nn_widen(b, y));
+    ir_value products = times(b, widened(b, x), widened(b, y));
     if (!are_vectors) products = nn_round_to(b, products, x->dtype);
     uint32_t axes = aten_axes(c, 2, ir_rank(products));
     aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), x->dtype);
@@ -144,7 +144,7 @@ static void lower_bilinear(aten_call *c) {
     ir_value result = nn_matmul(c, weighted, ir_reshape(b, x, SHAPE(batch, ir_dim(x, -1), 1)));
     shape.dims[last] = ir_dim(weight, 0);
     result = ir_reshape(b, result, shape);
-    aten_return_as(c, bias ? ir_map2(b, MAP_ADD, result, ir_cast(b, bias, result->dtype)) : result, x->dtype);
+    aten_return_as(c, bias ? plus(b, result, ir_cast(b, bias, result->dtype)) : result, x->dtype);
 }
 
 static void lower_kron(aten_call *c) {
@@ -164,8 +164,7 @@ static void lower_kron(aten_call *c) {
         inner.dims[inner.rank++] = ir_dim(y, axis);
     }
     keel_dtype dtype = dtype_promote(x->dtype, y->dtype);
-    ir_value product =
-        ir_map2(b, MAP_MUL, ir_reshape(b, ir_cast(b, x, dtype), outer), ir_reshape(b, ir_cast(b, y, dtype), inner));
+    ir_value product = times(b, ir_reshape(b, ir_cast(b, x, dtype), outer), ir_reshape(b, ir_cast(b, y, dtype), inner));
     for (int axis = 0; axis < rank; axis++) product = ir_flatten(b, product, axis, axis + 1);
     aten_return(c, product);
 }

@@ -1,7 +1,5 @@
 #include "aten/ops/nn.h"
 
-#include <math.h>
-
 bool nn_require_rank(aten_call *c, const char *name, ir_value x, int rank) {
     return aten_require(c, ir_rank(x) == rank, "%s must have %d dimensions, but has %d", name, rank, ir_rank(x));
 }
@@ -27,14 +25,12 @@ bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape s
     return !ir_failed(c->b);
 }
 
-ir_value nn_widen(ir_builder *b, ir_value x) { return x ? ir_cast(b, x, dtype_compute(x->dtype)) : NULL; }
-
 ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute) {
     if (!weight || dtype_compute(weight->dtype) == compute) return weight;
     return ir_cast(b, weight, compute);
 }
 
-ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype) { return nn_widen(b, ir_cast(b, x, dtype)); }
+ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype) { return widened(b, ir_cast(b, x, dtype)); }
 
 uint32_t nn_axes_from(ir_value x, int first) { return IR_ALL_AXES(x) & ~((1U << first) - 1); }
 
@@ -46,10 +42,6 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
 }
 
 uint32_t nn_last_axis(ir_value x) { return ir_rank(x) == 0 ? 0 : 1U << (ir_rank(x) - 1); }
-
-ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape) {
-    return ir_broadcast(b, ir_int(b, dtype, 0), shape);
-}
 
 bool nn_is_channels_last(aten_call *c, int arg) {
     const tensor_layout *layout = &aten_tensor_arg(c, arg)->layout;
@@ -89,40 +81,23 @@ void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, 
     }
 }
 
-ir_value nn_square(ir_builder *b, ir_value x) { return ir_map2(b, MAP_MUL, x, x); }
-
-ir_value nn_clamp(ir_builder *b, ir_value x, double low, double high) {
-    return ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, x, low), high);
-}
-
 ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x) { return ir_where(b, keep, x, ir_int(b, x->dtype, 0)); }
-
-ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes) {
-    x = nn_widen(b, x);
-    if (p == 2) return ir_map1(b, MAP_SQRT, ir_reduce(b, nn_square(b, x), IR_SUM, axes));
-    if (p == 0) return ir_reduce(b, ir_cast(b, ir_map_with(b, MAP_NE, x, 0), x->dtype), IR_SUM, axes);
-
-    ir_value magnitude = ir_map1(b, MAP_ABS, x);
-    if (p == 1 || (p == INFINITY && ir_count(x) == 0)) return ir_reduce(b, magnitude, IR_SUM, axes);
-    if (isinf(p)) return ir_reduce(b, magnitude, p > 0 ? IR_MAX : IR_MIN, axes);
-    return ir_map_with(b, MAP_POW, ir_reduce(b, ir_map_with(b, MAP_POW, magnitude, p), IR_SUM, axes), 1 / p);
-}
 
 ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon) {
     keel_dtype dtype = aten_floating(x->dtype);
-    ir_value difference = nn_round_to(b, ir_map2(b, MAP_SUB, x, y), dtype);
-    difference = nn_round_to(b, ir_map_with(b, MAP_ADD, difference, epsilon), dtype);
-    return ir_cast(b, nn_vector_norm(b, difference, p, nn_last_axis(difference)), dtype);
+    ir_value difference = nn_round_to(b, minus(b, x, y), dtype);
+    difference = nn_round_to(b, shifted(b, difference, epsilon), dtype);
+    return ir_cast(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), dtype);
 }
 
 nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes) {
-    x = nn_widen(b, x);
+    x = widened(b, x);
     ir_value mean = ir_mean(b, x, axes);
-    return (nn_moments){mean, ir_mean(b, nn_square(b, ir_map2(b, MAP_SUB, x, mean)), axes)};
+    return (nn_moments){mean, ir_mean(b, squared(b, minus(b, x, mean)), axes)};
 }
 
 ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon) {
-    return ir_map_from(b, MAP_DIV, 1, ir_map1(b, MAP_SQRT, ir_map_with(b, MAP_ADD, variance, epsilon)));
+    return inverse(b, ir_map1(b, MAP_SQRT, shifted(b, variance, epsilon)));
 }
 
 /* x [batch..., K] times a matrix [K, N], as one product of matrices. The bias goes on before the batch is unfolded, so
@@ -131,9 +106,9 @@ static ir_value multiply_rows(ir_builder *b, ir_value x, ir_value matrix, ir_val
     if (ir_failed(b)) return x;
     tensor_shape shape = x->shape;
     int last = shape.rank - 1;
-    ir_value rows = ir_reshape(b, nn_widen(b, x), SHAPE(shape_count_range(&shape, 0, last), shape.dims[last]));
+    ir_value rows = ir_reshape(b, widened(b, x), SHAPE(shape_count_range(&shape, 0, last), shape.dims[last]));
     ir_value product = ir_matmul(b, rows, matrix);
-    if (row_bias) product = ir_map2(b, MAP_ADD, product, ir_cast(b, row_bias, product->dtype));
+    if (row_bias) product = plus(b, product, ir_cast(b, row_bias, product->dtype));
     shape.dims[last] = ir_dim(matrix, 1);
     return ir_reshape(b, product, shape);
 }
@@ -153,8 +128,8 @@ ir_value nn_matmul(aten_call *c, ir_value x, ir_value y) {
     if (!require_multipliable(c, x, y)) return x;
     if (ir_rank(y) == 1) return ir_select(b, multiply_rows(b, x, ir_unsqueeze(b, y, 1), NULL), -1, 0);
     if (ir_rank(y) == 2) return multiply_rows(b, x, y, NULL);
-    if (ir_rank(x) == 1) return ir_select(b, ir_matmul(b, ir_unsqueeze(b, nn_widen(b, x), 0), y), -2, 0);
-    return ir_matmul(b, nn_widen(b, x), y);
+    if (ir_rank(x) == 1) return ir_select(b, ir_matmul(b, ir_unsqueeze(b, widened(b, x), 0), y), -2, 0);
+    return ir_matmul(b, widened(b, x), y);
 }
 
 ir_value nn_linear(aten_call *c, ir_value x, ir_value weight, ir_value bias) {
@@ -168,14 +143,14 @@ ir_value nn_linear(aten_call *c, ir_value x, ir_value weight, ir_value bias) {
     }
     ir_value product = nn_matmul(c, x, right);
     if (!bias) return product;
-    return ir_map2(b, MAP_ADD, product, ir_broadcast(b, ir_cast(b, bias, product->dtype), product->shape));
+    return plus(b, product, ir_broadcast(b, ir_cast(b, bias, product->dtype), product->shape));
 }
 
 ir_value nn_dropout(aten_call *c, ir_value x, double probability) {
     ir_builder *b = c->b;
     aten_require(c, probability >= 0 && probability <= 1, "the dropout probability must be between 0 and 1");
     if (probability == 0) return x;
-    if (probability == 1) return ir_map_with(b, MAP_MUL, x, 0);
+    if (probability == 1) return scaled(b, x, 0);
     ir_value kept = ir_map_with(b, MAP_GE, aten_random(c, KEEL_FLOAT32, x->shape), probability);
-    return ir_map2(b, MAP_MUL, x, ir_map_with(b, MAP_DIV, ir_cast(b, kept, x->dtype), 1 - probability));
+    return times(b, x, ir_map_with(b, MAP_DIV, ir_cast(b, kept, x->dtype), 1 - probability));
 }

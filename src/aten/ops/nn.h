@@ -3,7 +3,7 @@
 #ifndef KEEL_ATEN_OPS_NN_H
 #define KEEL_ATEN_OPS_NN_H
 
-#include "aten/call.h"
+#include "aten/ops/reduction.h"
 
 /* ---- Checks. Each returns whether the call is still free of errors. ---- */
 
@@ -15,9 +15,6 @@ bool nn_require_same_dtype(aten_call *c, ir_value x, ir_value y);
 bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape shape);
 
 /* ---- Dtypes ---- */
-
-/* x in its compute dtype. NULL stays NULL. */
-ir_value nn_widen(ir_builder *b, ir_value x);
 
 /* A weight for a primitive that widens: a half type stays as it is under float32. NULL stays NULL. */
 ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute);
@@ -36,8 +33,6 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank);
 /* The bit of the last axis; none for rank 0. */
 uint32_t nn_last_axis(ir_value x);
 
-ir_value nn_zeros(ir_builder *b, keel_dtype dtype, tensor_shape shape);
-
 /* Whether PyTorch would suggest a channels-last format for this argument. */
 bool nn_is_channels_last(aten_call *c, int arg);
 
@@ -49,14 +44,8 @@ void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, 
 
 /* ---- Formulas ---- */
 
-ir_value nn_square(ir_builder *b, ir_value x);
-ir_value nn_clamp(ir_builder *b, ir_value x, double low, double high);
-
 /* x where `keep` is true, and zero elsewhere, even if x is NaN there. */
 ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x);
-
-/* The p-norm over `axes`, which stay with size 1. */
-ir_value nn_vector_norm(ir_builder *b, ir_value x, double p, uint32_t axes);
 
 /* The p-norm of x - y + epsilon over the last axis, which stays. It has the floating dtype that PyTorch gives. */
 ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon);

@@ -34,17 +34,17 @@ static ir_value apply_norm(ir_builder *b, const trailing_norm *norm) {
 static void return_statistics(aten_call *c, const trailing_norm *norm, uint32_t dropped) {
     ir_builder *b = c->b;
     nn_moments moments = nn_moments_over(b, norm->x, normalized_axes(norm));
-    ir_value inverse = nn_inverse_deviation(b, moments.variance, norm->attrs.epsilon);
+    ir_value rstd = nn_inverse_deviation(b, moments.variance, norm->attrs.epsilon);
     /* PyTorch's mean of nothing is 0 here. */
-    ir_value mean = ir_count(norm->x) == 0 ? nn_zeros(b, inverse->dtype, inverse->shape) : moments.mean;
+    ir_value mean = ir_count(norm->x) == 0 ? filled(b, rstd->dtype, rstd->shape, 0) : moments.mean;
     aten_return_as(c, ir_squeeze(b, mean, dropped), parameter_dtype(norm));
-    aten_return_as(c, ir_squeeze(b, inverse, dropped), parameter_dtype(norm));
+    aten_return_as(c, ir_squeeze(b, rstd, dropped), parameter_dtype(norm));
 }
 
 /* Reads (input, normalized_shape), from the argument `first` on. */
 static trailing_norm read_layer(aten_call *c, int first, ir_value weight, ir_value bias) {
     trailing_norm norm = {.input = aten_read(c, first), .weight = weight, .bias = bias};
-    norm.x = nn_widen(c->b, norm.input);
+    norm.x = widened(c->b, norm.input);
     nn_require_float(c, norm.input);
     tensor_shape shape = aten_shape(c, first + 1);
     bool fits = shape.rank >= 1 && shape.rank <= ir_rank(norm.input);
@@ -71,7 +71,7 @@ static void lower_rms_norm(aten_call *c) {
     norm.attrs.epsilon = aten_has(c, 3) ? aten_float(c, 3) : machine_epsilon;
     aten_return_as(c, apply_norm(b, &norm), norm.input->dtype);
     if (c->variant == WITH_STATISTICS) {
-        ir_value mean_square = ir_mean(b, nn_square(b, norm.x), normalized_axes(&norm));
+        ir_value mean_square = ir_mean(b, squared(b, norm.x), normalized_axes(&norm));
         aten_return(c, nn_inverse_deviation(b, mean_square, norm.attrs.epsilon));
     }
 }
@@ -96,7 +96,7 @@ static trailing_norm split_groups(aten_call *c, ir_value input, int64_t groups, 
         grouped.dims[grouped.rank++] = ir_dim(input, axis);
         parameter.dims[parameter.rank++] = 1;
     }
-    norm.x = ir_reshape(b, nn_widen(b, input), grouped);
+    norm.x = ir_reshape(b, widened(b, input), grouped);
     norm.weight = weight ? ir_reshape(b, weight, parameter) : NULL;
     norm.bias = bias ? ir_reshape(b, bias, parameter) : NULL;
     return norm;
@@ -128,14 +128,14 @@ static void norm_gradients(aten_call *c, const trailing_norm *norm, int mean_arg
     for (int axis = norm->attrs.first_axis; axis < reduced.rank; axis++) reduced.dims[axis] = 1;
     ir_value grad = ir_reshape(b, aten_operand(c, 0, compute), norm->x->shape);
     ir_value mean = ir_reshape(b, aten_operand(c, mean_arg, compute), reduced);
-    ir_value inverse = ir_reshape(b, aten_operand(c, mean_arg + 1, compute), reduced);
+    ir_value rstd = ir_reshape(b, aten_operand(c, mean_arg + 1, compute), reduced);
 
-    ir_value unit = ir_map2(b, MAP_MUL, ir_map2(b, MAP_SUB, norm->x, mean), inverse);
-    ir_value unit_grad = norm->weight ? ir_map2(b, MAP_MUL, grad, ir_cast(b, norm->weight, compute)) : grad;
-    ir_value along_unit = ir_map2(b, MAP_MUL, unit, ir_mean(b, ir_map2(b, MAP_MUL, unit_grad, unit), axes));
-    ir_value projected = ir_map2(b, MAP_SUB, ir_map2(b, MAP_SUB, unit_grad, ir_mean(b, unit_grad, axes)), along_unit);
-    gradients[0] = ir_reshape(b, ir_map2(b, MAP_MUL, projected, inverse), norm->input->shape);
-    gradients[1] = ir_squeeze(b, ir_reduce(b, ir_map2(b, MAP_MUL, grad, unit), IR_SUM, shared_axes), shared_axes);
+    ir_value unit = times(b, minus(b, norm->x, mean), rstd);
+    ir_value unit_grad = norm->weight ? times(b, grad, ir_cast(b, norm->weight, compute)) : grad;
+    ir_value along_unit = times(b, unit, ir_mean(b, times(b, unit_grad, unit), axes));
+    ir_value projected = minus(b, minus(b, unit_grad, ir_mean(b, unit_grad, axes)), along_unit);
+    gradients[0] = ir_reshape(b, times(b, projected, rstd), norm->input->shape);
+    gradients[1] = ir_squeeze(b, ir_reduce(b, times(b, grad, unit), IR_SUM, shared_axes), shared_axes);
     gradients[2] = ir_squeeze(b, ir_reduce(b, grad, IR_SUM, shared_axes), shared_axes);
 }
 
@@ -163,8 +163,8 @@ static void lower_group_norm_backward(aten_call *c) {
 static ir_value norm_except_axis(aten_call *c, ir_value v, double p, int axis_arg) {
     uint32_t all = IR_ALL_AXES(v);
     nn_require_float(c, v);
-    if (aten_int(c, axis_arg) == -1) return ir_squeeze(c->b, nn_vector_norm(c->b, v, p, all), all);
-    return nn_vector_norm(c->b, v, p, all & ~(1U << aten_axis(c, axis_arg, ir_rank(v))));
+    if (aten_int(c, axis_arg) == -1) return ir_squeeze(c->b, aten_vector_norm(c->b, widened(c->b, v), p, all), all);
+    return aten_vector_norm(c->b, widened(c->b, v), p, all & ~(1U << aten_axis(c, axis_arg, ir_rank(v))));
 }
 
 static void lower_norm_except_dim(aten_call *c) {
@@ -176,8 +176,8 @@ static void lower_weight_norm(aten_call *c) {
     ir_builder *b = c->b;
     ir_value v = aten_read(c, 0);
     ir_value length = norm_except_axis(c, v, 2, 2);
-    ir_value scale = ir_map2(b, MAP_DIV, aten_operand(c, 1, length->dtype), length);
-    aten_return_as(c, ir_map2(b, MAP_MUL, nn_widen(b, v), scale), v->dtype);
+    ir_value scale = over(b, aten_operand(c, 1, length->dtype), length);
+    aten_return_as(c, times(b, widened(b, v), scale), v->dtype);
     if (c->variant == WITH_STATISTICS) aten_return(c, length);
 }
 

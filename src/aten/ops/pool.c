@@ -16,7 +16,7 @@ typedef struct pooling {
 
 static pooling read_input(aten_call *c, int arg) {
     pooling p = {.rank = c->variant, .input = aten_read(c, arg)};
-    p.x = nn_widen(c->b, window_batched(c, p.input, p.rank));
+    p.x = widened(c->b, window_batched(c, p.input, p.rank));
     p.channels_last = ir_rank(p.input) == p.rank + 2 && nn_is_channels_last(c, arg);
     for (int i = 0; i < p.rank; i++) aten_require(c, ir_dim(p.x, 2 + i) > 0, "a spatial dimension is empty");
     return p;
@@ -104,16 +104,16 @@ static spans window_spans(ir_builder *b, const pooling *p, int axis, bool with_p
     int64_t count = p->spatial[axis];
     ir_value position = ir_iota(b, count);
     if (p->attrs.adaptive) {
-        ir_value scaled = ir_map_with(b, MAP_MUL, position, (double)length);
-        ir_value next = ir_map_with(b, MAP_ADD, scaled, (double)(length + count - 1));
-        return (spans){ir_map_with(b, MAP_DIV_TRUNC, scaled, (double)count),
+        ir_value stretched = scaled(b, position, (double)length);
+        ir_value next = shifted(b, stretched, (double)(length + count - 1));
+        return (spans){ir_map_with(b, MAP_DIV_TRUNC, stretched, (double)count),
                        ir_map_with(b, MAP_DIV_TRUNC, next, (double)count), length / max_i64(count, 1) + 2};
     }
     double padding = (double)p->attrs.window.padding[axis];
     double margin = with_padding ? padding : 0;
-    ir_value start = ir_map_with(b, MAP_MUL, position, (double)p->attrs.window.stride[axis]);
+    ir_value start = scaled(b, position, (double)p->attrs.window.stride[axis]);
     start = ir_map_with(b, MAP_SUB, start, padding);
-    ir_value end = ir_map_with(b, MAP_ADD, start, (double)p->attrs.size[axis]);
+    ir_value end = shifted(b, start, (double)p->attrs.size[axis]);
     return (spans){ir_map_with(b, MAP_MAX, start, -margin), ir_map_with(b, MAP_MIN, end, (double)length + margin),
                    p->attrs.size[axis]};
 }
@@ -123,7 +123,7 @@ static ir_value window_volumes(ir_builder *b, const pooling *p, bool with_paddin
     ir_value volume = ir_int(b, KEEL_INT64, 1);
     for (int i = 0; i < p->rank; i++) {
         spans s = window_spans(b, p, i, with_padding);
-        volume = ir_map2(b, MAP_MUL, volume, nn_along(b, ir_map2(b, MAP_SUB, s.end, s.start), i, p->rank));
+        volume = times(b, volume, nn_along(b, minus(b, s.end, s.start), i, p->rank));
     }
     return ir_cast(b, volume, p->x->dtype);
 }
@@ -155,14 +155,14 @@ static ir_value spread_over_windows(ir_builder *b, const pooling *p, ir_value sh
     for (int i = 0; i < p->rank && !ir_failed(b); i++) {
         int axis = 2 + i;
         spans s = window_spans(b, p, i, false);
-        ir_value position = ir_map2(b, MAP_ADD, ir_unsqueeze(b, s.start, 1), ir_iota(b, s.widest));
+        ir_value position = plus(b, ir_unsqueeze(b, s.start, 1), ir_iota(b, s.widest));
         ir_value inside = ir_map2(b, MAP_LT, position, ir_unsqueeze(b, s.end, 1));
         position = nn_keep(b, inside, position);
         for (int later = i + 1; later < p->rank; later++) inside = ir_unsqueeze(b, inside, -1);
         ir_value updates = nn_keep(b, inside, ir_unsqueeze(b, shares, axis + 1));
         tensor_shape shape = shares->shape;
         shape.dims[axis] = ir_dim(p->x, axis);
-        shares = ir_scatter(b, nn_zeros(b, shares->dtype, shape), axis, &position, 1, false, updates, IR_SUM);
+        shares = ir_scatter(b, filled(b, shares->dtype, shape, 0), axis, &position, 1, false, updates, IR_SUM);
     }
     return shares;
 }
@@ -177,7 +177,7 @@ static ir_value read_gradient(aten_call *c, const pooling *p) {
 
 static void lower_avg_pool_backward(aten_call *c) {
     pooling p = read_sliding(c, 1, false);
-    ir_value shares = ir_map2(c->b, MAP_DIV, read_gradient(c, &p), read_divisor(c, &p, 6));
+    ir_value shares = over(c->b, read_gradient(c, &p), read_divisor(c, &p, 6));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 
@@ -185,7 +185,7 @@ static void lower_adaptive_avg_pool_backward(aten_call *c) {
     pooling p = read_input(c, 1);
     p.attrs.adaptive = true;
     for (int i = 0; i < p.rank; i++) p.spatial[i] = ir_dim(aten_read(c, 0), i - p.rank);
-    ir_value shares = ir_map2(c->b, MAP_DIV, read_gradient(c, &p), window_volumes(c->b, &p, false));
+    ir_value shares = over(c->b, read_gradient(c, &p), window_volumes(c->b, &p, false));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 
@@ -194,7 +194,7 @@ static ir_value unpool(aten_call *c, ir_value values, ir_value indices, tensor_s
     ir_builder *b = c->b;
     indices = window_batched(c, indices, c->variant);
     nn_require_shape(c, "the indices", indices, values->shape);
-    ir_value zeros = ir_flatten(b, nn_zeros(b, values->dtype, shape), 2, -1);
+    ir_value zeros = ir_flatten(b, filled(b, values->dtype, shape, 0), 2, -1);
     ir_value flat = ir_put_along(b, zeros, 2, ir_flatten(b, indices, 2, -1), ir_flatten(b, values, 2, -1), combiner);
     return ir_reshape(b, flat, shape);
 }

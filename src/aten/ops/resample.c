@@ -69,8 +69,8 @@ static ir_value weighted_sum(ir_builder *b, ir_value x, int axis, resample_taps 
         ir_value sum = NULL;
         for (int64_t i = 0; i < ir_dim(taps.index, 0); i++) {
             ir_value weight = nn_along(b, ir_select(b, taps.weight, 0, i), axis, ir_rank(x));
-            ir_value share = ir_map2(b, MAP_MUL, ir_take(b, x, axis, ir_select(b, taps.index, 0, i)), weight);
-            sum = sum ? ir_map2(b, MAP_ADD, sum, share) : share;
+            ir_value share = times(b, ir_take(b, x, axis, ir_select(b, taps.index, 0, i)), weight);
+            sum = sum ? plus(b, sum, share) : share;
         }
         return sum;
     }
@@ -78,7 +78,7 @@ static ir_value weighted_sum(ir_builder *b, ir_value x, int axis, resample_taps 
         taps.weight = ir_unsqueeze(b, taps.weight, -1);
         taps.used = ir_unsqueeze(b, taps.used, -1);
     }
-    ir_value shares = nn_keep(b, taps.used, ir_map2(b, MAP_MUL, ir_take(b, x, axis, taps.index), taps.weight));
+    ir_value shares = nn_keep(b, taps.used, times(b, ir_take(b, x, axis, taps.index), taps.weight));
     return ir_squeeze(b, ir_reduce(b, shares, IR_SUM, 1U << axis), 1U << axis);
 }
 
@@ -95,16 +95,16 @@ static ir_value merge_repeated_taps(ir_builder *b, resample_taps taps) {
 static ir_value weighted_sum_of_bytes(ir_builder *b, ir_value x, int axis, resample_taps taps) {
     enum { MAX_FRACTION_BITS = 22 };
     ir_value weight = taps.used ? taps.weight : merge_repeated_taps(b, taps);
-    ir_value bits = ir_map_with(b, MAP_ADD, ir_cast(b, ir_iota(b, MAX_FRACTION_BITS), KEEL_FLOAT64), 1);
+    ir_value bits = shifted(b, ir_cast(b, ir_iota(b, MAX_FRACTION_BITS), KEEL_FLOAT64), 1);
     ir_value units = ir_map1(b, MAP_EXP2, bits);
-    ir_value largest = ir_map2(b, MAP_MUL, ir_reduce(b, weight, IR_MAX, 3), units);
+    ir_value largest = times(b, ir_reduce(b, weight, IR_MAX, 3), units);
     ir_value unit = ir_reduce(b, nn_keep(b, ir_map_with(b, MAP_LT, largest, INT16_MAX + 0.5), units), IR_MAX, 3);
 
-    ir_value scaled = ir_map2(b, MAP_MUL, weight, unit);
-    ir_value rounded = ir_map1(b, MAP_TRUNC, ir_map2(b, MAP_ADD, scaled, ir_map_from(b, MAP_COPYSIGN, 0.5, scaled)));
-    taps.weight = ir_map2(b, MAP_DIV, rounded, unit);
+    ir_value stretched = times(b, weight, unit);
+    ir_value rounded = ir_map1(b, MAP_TRUNC, plus(b, stretched, ir_map_from(b, MAP_COPYSIGN, 0.5, stretched)));
+    taps.weight = over(b, rounded, unit);
     ir_value sum = weighted_sum(b, ir_cast(b, x, KEEL_FLOAT64), axis, taps);
-    return ir_cast(b, nn_clamp(b, ir_map_with(b, MAP_ADD, sum, 0.5), 0, UINT8_MAX), KEEL_UINT8);
+    return ir_cast(b, clamped(b, shifted(b, sum, 0.5), 0, UINT8_MAX), KEEL_UINT8);
 }
 
 static ir_value resize_axis(ir_builder *b, ir_value x, int index, const resample_axis *axis) {
@@ -114,7 +114,7 @@ static ir_value resize_axis(ir_builder *b, ir_value x, int index, const resample
     bool skips_same_size = axis->filter == RESAMPLE_LINEAR || axis->antialias || is_bytes;
     if (skips_same_size && axis->input_size == axis->output_size) return x;
     resample_taps taps = resample_weighted(b, axis);
-    return is_bytes ? weighted_sum_of_bytes(b, x, index, taps) : weighted_sum(b, nn_widen(b, x), index, taps);
+    return is_bytes ? weighted_sum_of_bytes(b, x, index, taps) : weighted_sum(b, widened(b, x), index, taps);
 }
 
 static void lower_resize(aten_call *c) {

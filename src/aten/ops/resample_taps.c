@@ -4,8 +4,6 @@
 
 #include "aten/ops/nn.h"
 
-static const double pi = 3.14159265358979323846;
-
 static double in_precision(const resample_axis *axis, double value) {
     return scalar_cast((scalar){.f = value}, KEEL_FLOAT64, axis->precision).f;
 }
@@ -21,16 +19,16 @@ static double input_step(const resample_axis *axis) {
 /* (output + offset) * step, for each output. */
 static ir_value scaled_positions(ir_builder *b, const resample_axis *axis, double offset) {
     ir_value position = ir_cast(b, ir_iota(b, axis->output_size), axis->precision);
-    return ir_map_with(b, MAP_MUL, ir_map_with(b, MAP_ADD, position, offset), input_step(axis));
+    return scaled(b, shifted(b, position, offset), input_step(axis));
 }
 
 static ir_value clamped_index(ir_builder *b, const resample_axis *axis, ir_value position) {
-    return nn_clamp(b, ir_cast(b, position, KEEL_INT64), 0, (double)(axis->input_size - 1));
+    return clamped(b, ir_cast(b, position, KEEL_INT64), 0, (double)(axis->input_size - 1));
 }
 
 /* [count, 1], counting up from `first`. */
 static ir_value tap_offsets(ir_builder *b, const resample_axis *axis, int64_t count, double first) {
-    return ir_unsqueeze(b, ir_map_with(b, MAP_ADD, ir_cast(b, ir_iota(b, count), axis->precision), first), 1);
+    return ir_unsqueeze(b, shifted(b, ir_cast(b, ir_iota(b, count), axis->precision), first), 1);
 }
 
 ir_value resample_nearest(ir_builder *b, const resample_axis *axis) {
@@ -40,7 +38,7 @@ ir_value resample_nearest(ir_builder *b, const resample_axis *axis) {
 
 static ir_value polynomial(ir_builder *b, ir_value x, const double *coefficients, size_t count) {
     ir_value sum = ir_float(b, x->dtype, coefficients[0]);
-    for (size_t i = 1; i < count; i++) sum = ir_map_with(b, MAP_ADD, ir_map2(b, MAP_MUL, sum, x), coefficients[i]);
+    for (size_t i = 1; i < count; i++) sum = shifted(b, times(b, sum, x), coefficients[i]);
     return sum;
 }
 
@@ -60,19 +58,19 @@ static resample_taps interpolating_taps(ir_builder *b, const resample_axis *axis
     if (!axis->align_corners) position = ir_map_with(b, MAP_SUB, position, 0.5);
     if (!is_cubic) position = ir_map_with(b, MAP_MAX, position, 0);
     ir_value base = ir_map_with(b, MAP_MIN, ir_map1(b, MAP_FLOOR, position), (double)(axis->input_size - 1));
-    ir_value fraction = nn_clamp(b, ir_map2(b, MAP_SUB, position, base), 0, 1);
+    ir_value fraction = clamped(b, minus(b, position, base), 0, 1);
 
     ir_value offsets = is_cubic ? tap_offsets(b, axis, 4, -1) : tap_offsets(b, axis, 2, 0);
-    ir_value distance = ir_map1(b, MAP_ABS, ir_map2(b, MAP_SUB, offsets, fraction));
+    ir_value distance = magnitude(b, minus(b, offsets, fraction));
     ir_value weight =
         is_cubic ? resample_cubic_weight(b, distance)
                  : ir_where(b, ir_map_with(b, MAP_EQ, offsets, 1), fraction, ir_map_from(b, MAP_SUB, 1, distance));
-    return (resample_taps){clamped_index(b, axis, ir_map2(b, MAP_ADD, base, offsets)), weight, NULL};
+    return (resample_taps){clamped_index(b, axis, plus(b, base, offsets)), weight, NULL};
 }
 
 static ir_value sinc(ir_builder *b, ir_value x) {
-    ir_value angle = ir_map_with(b, MAP_MUL, x, pi);
-    ir_value ratio = ir_map2(b, MAP_DIV, ir_map1(b, MAP_SIN, angle), angle);
+    ir_value angle = scaled(b, x, PI);
+    ir_value ratio = over(b, ir_map1(b, MAP_SIN, angle), angle);
     return ir_where(b, ir_map_with(b, MAP_EQ, x, 0), ir_float(b, x->dtype, 1), ratio);
 }
 
@@ -89,7 +87,7 @@ static ir_value antialias_weight(ir_builder *b, resample_filter filter, ir_value
     } else if (filter == RESAMPLE_CUBIC) {
         weight = cubic_weight(b, distance, -0.5);
     } else {
-        weight = ir_map2(b, MAP_MUL, sinc(b, distance), sinc(b, ir_map_with(b, MAP_DIV, distance, 3)));
+        weight = times(b, sinc(b, distance), sinc(b, ir_map_with(b, MAP_DIV, distance, 3)));
     }
     return nn_keep(b, ir_map_with(b, MAP_LT, distance, filter_radius(filter)), weight);
 }
@@ -102,16 +100,15 @@ static resample_taps antialiasing_taps(ir_builder *b, const resample_axis *axis)
     int64_t count = (int64_t)fmin(2 * ceil(support) + 1, inputs);
 
     ir_value center = scaled_positions(b, axis, 0.5);
-    ir_value first = ir_map1(b, MAP_TRUNC, ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_SUB, center, support), 0.5));
-    ir_value end = ir_map1(b, MAP_TRUNC, ir_map_with(b, MAP_ADD, ir_map_with(b, MAP_ADD, center, support), 0.5));
-    ir_value source = ir_map2(b, MAP_ADD, ir_map_with(b, MAP_MAX, first, 0), tap_offsets(b, axis, count, 0));
+    ir_value first = ir_map1(b, MAP_TRUNC, shifted(b, ir_map_with(b, MAP_SUB, center, support), 0.5));
+    ir_value end = ir_map1(b, MAP_TRUNC, shifted(b, shifted(b, center, support), 0.5));
+    ir_value source = plus(b, ir_map_with(b, MAP_MAX, first, 0), tap_offsets(b, axis, count, 0));
     ir_value used = ir_map2(b, MAP_LT, source, ir_map_with(b, MAP_MIN, end, inputs));
 
-    ir_value distance = ir_map1(b, MAP_ABS, ir_map_with(b, MAP_ADD, ir_map2(b, MAP_SUB, source, center), 0.5));
-    ir_value weight =
-        nn_keep(b, used, antialias_weight(b, axis->filter, ir_map_with(b, MAP_MUL, distance, 1 / stretch)));
+    ir_value distance = magnitude(b, shifted(b, minus(b, source, center), 0.5));
+    ir_value weight = nn_keep(b, used, antialias_weight(b, axis->filter, scaled(b, distance, 1 / stretch)));
     ir_value total = ir_reduce(b, weight, IR_SUM, 1);
-    weight = ir_where(b, ir_map_with(b, MAP_EQ, total, 0), weight, ir_map2(b, MAP_DIV, weight, total));
+    weight = ir_where(b, ir_map_with(b, MAP_EQ, total, 0), weight, over(b, weight, total));
     return (resample_taps){clamped_index(b, axis, source), weight, used};
 }
 

@@ -31,26 +31,25 @@ static cell_state step_lstm(aten_call *c, const cell *layer, ir_value gates, cel
     ir_value forget = ir_map1(b, MAP_SIGMOID, gate(b, layer, gates, 1));
     ir_value candidate = ir_map1(b, MAP_TANH, gate(b, layer, gates, 2));
     ir_value output = ir_map1(b, MAP_SIGMOID, gate(b, layer, gates, 3));
-    ir_value memory =
-        ir_map2(b, MAP_ADD, ir_map2(b, MAP_MUL, forget, state.memory), ir_map2(b, MAP_MUL, input, candidate));
-    ir_value hidden = ir_map2(b, MAP_MUL, output, ir_map1(b, MAP_TANH, memory));
+    ir_value memory = plus(b, times(b, forget, state.memory), times(b, input, candidate));
+    ir_value hidden = times(b, output, ir_map1(b, MAP_TANH, memory));
     return (cell_state){layer->projection ? nn_linear(c, hidden, layer->projection, NULL) : hidden, memory};
 }
 
 static ir_value step_gru(ir_builder *b, const cell *layer, ir_value from_input, ir_value from_hidden, ir_value hidden) {
-    ir_value reset = ir_map2(b, MAP_ADD, gate(b, layer, from_hidden, 0), gate(b, layer, from_input, 0));
-    ir_value update = ir_map2(b, MAP_ADD, gate(b, layer, from_hidden, 1), gate(b, layer, from_input, 1));
-    ir_value recalled = ir_map2(b, MAP_MUL, gate(b, layer, from_hidden, 2), ir_map1(b, MAP_SIGMOID, reset));
-    ir_value candidate = ir_map1(b, MAP_TANH, ir_map2(b, MAP_ADD, gate(b, layer, from_input, 2), recalled));
-    ir_value kept = ir_map2(b, MAP_MUL, ir_map2(b, MAP_SUB, hidden, candidate), ir_map1(b, MAP_SIGMOID, update));
-    return ir_map2(b, MAP_ADD, kept, candidate);
+    ir_value reset = plus(b, gate(b, layer, from_hidden, 0), gate(b, layer, from_input, 0));
+    ir_value update = plus(b, gate(b, layer, from_hidden, 1), gate(b, layer, from_input, 1));
+    ir_value recalled = times(b, gate(b, layer, from_hidden, 2), ir_map1(b, MAP_SIGMOID, reset));
+    ir_value candidate = ir_map1(b, MAP_TANH, plus(b, gate(b, layer, from_input, 2), recalled));
+    ir_value kept = times(b, minus(b, hidden, candidate), ir_map1(b, MAP_SIGMOID, update));
+    return plus(b, kept, candidate);
 }
 
 static cell_state step(aten_call *c, const cell *layer, ir_value from_input, cell_state state) {
     ir_builder *b = c->b;
     ir_value from_hidden = nn_linear(c, state.hidden, layer->hidden_weight, layer->hidden_bias);
     if (layer->kind == CELL_GRU) return (cell_state){step_gru(b, layer, from_input, from_hidden, state.hidden), NULL};
-    ir_value gates = ir_map2(b, MAP_ADD, from_hidden, from_input);
+    ir_value gates = plus(b, from_hidden, from_input);
     if (layer->kind == CELL_LSTM) return step_lstm(c, layer, gates, state);
     return (cell_state){layer->kind == CELL_TANH ? ir_map1(b, MAP_TANH, gates) : ir_map_with(b, MAP_MAX, gates, 0),
                         NULL};
@@ -70,10 +69,10 @@ static bool require_fit(aten_call *c, const cell *layer, ir_value from_input, ce
 }
 
 static cell_state read_state(aten_call *c) {
-    if (c->variant != CELL_LSTM) return (cell_state){nn_widen(c->b, aten_read(c, 1)), NULL};
+    if (c->variant != CELL_LSTM) return (cell_state){widened(c->b, aten_read(c, 1)), NULL};
     aten_operands pair = aten_read_list(c, 1);
     if (!aten_require(c, pair.count == 2, "an LSTM needs two states")) return (cell_state){aten_read(c, 0), NULL};
-    return (cell_state){nn_widen(c->b, pair.items[0]), nn_widen(c->b, pair.items[1])};
+    return (cell_state){widened(c->b, pair.items[0]), widened(c->b, pair.items[1])};
 }
 
 static void lower_cell(aten_call *c) {
