@@ -93,6 +93,58 @@ static void lower_adaptive_avg_pool(aten_call *c) {
     return_pooled(c, &p, mean, p.input->dtype);
 }
 
+/* Where the windows of one axis start, as [N, C, windows]. `sample` is [N, C, 1], and shifts each plane's rounding. */
+static ir_value fractional_starts(ir_builder *b, const pooling *p, int axis, ir_value sample) {
+    int64_t count = p->spatial[axis];
+    ir_value last = ir_int(b, KEEL_INT64, ir_dim(p->x, 2 + axis) - p->attrs.size[axis]);
+    ir_value step = ir_map_with(b, MAP_DIV, ir_cast(b, last, sample->dtype), (double)max_i64(count - 1, 1));
+    ir_value position = ir_iota(b, count);
+    ir_value start = times(b, plus(b, ir_cast(b, position, sample->dtype), sample), step);
+    start = minus(b, ir_cast(b, start, KEEL_INT64), ir_cast(b, times(b, sample, step), KEEL_INT64));
+    return ir_where(b, ir_map_with(b, MAP_EQ, position, (double)(count - 1)), last, start);
+}
+
+/* The row-major position of each element of each window, as [N, C, windows..., elements]. */
+static ir_value fractional_windows(ir_builder *b, const pooling *p, ir_value samples) {
+    ir_value position = ir_int(b, KEEL_INT64, 0);
+    for (int i = 0; i < p->rank; i++) {
+        /* In two dimensions, the width's sample comes first. */
+        ir_value sample = ir_slice_axis(b, samples, 2, p->rank == 2 ? 1 - i : i, 1, 1);
+        tensor_shape shape = SHAPE(ir_dim(p->x, 0), ir_dim(p->x, 1));
+        for (int k = 0; k < 2 * p->rank; k++) shape.dims[shape.rank++] = k == i ? p->spatial[i] : 1;
+        ir_value start = ir_reshape(b, fractional_starts(b, p, i, sample), shape);
+        ir_value within = nn_along(b, ir_iota(b, p->attrs.size[i]), i, p->rank);
+        position = plus(b, scaled(b, position, (double)ir_dim(p->x, 2 + i)), plus(b, start, within));
+    }
+    return ir_flatten(b, position, 2 + p->rank, -1);
+}
+
+static void lower_fractional_max_pool(aten_call *c) {
+    ir_builder *b = c->b;
+    pooling p = read_input(c, 0);
+    ir_value samples = aten_read(c, 3);
+    window_read(c, 1, p.rank, 1, p.attrs.size);
+    window_read(c, 2, p.rank, 1, p.spatial);
+    nn_require_same_dtype(c, p.input, samples);
+    nn_require_rank(c, "random_samples", samples, 3);
+    for (int i = 0; i < p.rank; i++) {
+        aten_require(c, p.spatial[i] + p.attrs.size[i] - 1 <= ir_dim(p.x, 2 + i), "the output size is too large");
+    }
+    ir_value positions = fractional_windows(b, &p, ir_slice_axis(b, samples, 0, 0, ir_dim(p.x, 0), 1));
+    ir_value values = ir_take_along(b, ir_flatten(b, p.x, 2, -1), 2, ir_flatten(b, positions, 2, -1));
+    values = ir_reshape(b, values, positions->shape);
+
+    /* The first maximum wins, or else the last NaN. */
+    uint32_t window = nn_last_axis(values);
+    ir_value maximum = ir_reduce(b, values, IR_MAX, window);
+    ir_value first = ir_take_along(b, positions, -1, ir_arg_reduce(b, values, IR_MAX, -1));
+    ir_value last_nan = ir_reduce(b, nn_keep(b, is_nan(b, values), positions), IR_MAX, window);
+    ir_value index = ir_where(b, is_nan(b, maximum), last_nan, first);
+    p.channels_last = false;
+    return_pooled(c, &p, ir_squeeze(b, maximum, window), p.input->dtype);
+    return_pooled(c, &p, ir_squeeze(b, index, window), KEEL_INT64);
+}
+
 /* The positions [start, end) of each window along one axis, and a bound on their number. */
 typedef struct spans {
     ir_value start, end;
@@ -237,6 +289,10 @@ static const aten_row rows[] = {
     {"adaptive_max_pool1d", "Tensor self, int[1] output_size", lower_adaptive_max_pool, 1, 0},
     {"adaptive_max_pool2d", "Tensor self, int[2] output_size", lower_adaptive_max_pool, 2, 0},
     {"adaptive_max_pool3d", "Tensor self, int[3] output_size", lower_adaptive_max_pool, 3, ATEN_AUTOCAST_FLOAT32},
+    {"fractional_max_pool2d", "Tensor self, int[2] kernel_size, int[2] output_size, Tensor random_samples",
+     lower_fractional_max_pool, 2, ATEN_AUTOCAST_FLOAT32},
+    {"fractional_max_pool3d", "Tensor self, int[3] kernel_size, int[3] output_size, Tensor random_samples",
+     lower_fractional_max_pool, 3, ATEN_AUTOCAST_FLOAT32},
     {"max_unpool2d", "Tensor self, Tensor indices, SymInt[2] output_size", lower_max_unpool, 2, ATEN_AUTOCAST_FLOAT32},
     {"max_unpool3d", "Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding",
      lower_max_unpool, 3, ATEN_AUTOCAST_FLOAT32},
