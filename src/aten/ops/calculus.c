@@ -1,9 +1,6 @@
-/* Finite differences and the trapezoidal rule. PyTorch composes these of other operators, so every step here has the
+/* Gradients and the trapezoidal rule. PyTorch composes these of other operators, so every step here has the
  * dtype that it has there: narrow integers wrap, and half types round. */
 #include "aten/ops/formula.h"
-
-/* Each costs a few nodes. */
-#define MAX_DIFFERENCES 1024
 
 /* x without its first `front` and last `back` elements along an axis. */
 static ir_value trimmed(ir_builder *b, ir_value x, int axis, int64_t front, int64_t back) {
@@ -34,29 +31,6 @@ static ir_value along(ir_builder *b, ir_value vector, int axis, int rank) {
     tensor_shape shape = {.rank = rank};
     for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? ir_count(vector) : 1;
     return ir_reshape(b, vector, shape);
-}
-
-static void lower_diff(aten_call *c) {
-    enum { SELF, ORDER, DIM, PREPEND, APPEND };
-    ir_builder *b = c->b;
-    ir_value x = aten_read(c, SELF);
-    int64_t order = aten_int(c, ORDER);
-    int axis = aten_axis(c, DIM, ir_rank(x));
-    if (!aten_require(c, ir_rank(x) > 0 && order >= 0, "expected an axis, and an order of 0 or more")) return;
-    if (order > 0) {
-        keel_dtype dtype = aten_result_type((aten_value[]){c->args[SELF], c->args[PREPEND], c->args[APPEND]}, 3);
-        ir_value parts[3];
-        size_t count = 0;
-        if (aten_has(c, PREPEND)) parts[count++] = aten_operand(c, PREPEND, dtype);
-        parts[count++] = ir_cast(b, x, dtype);
-        if (aten_has(c, APPEND)) parts[count++] = aten_operand(c, APPEND, dtype);
-        x = ir_concat(b, parts, count, axis);
-    }
-    order = min_i64(order, ir_dim(x, axis));
-    if (order > MAX_DIFFERENCES) aten_unsupported(c, "the order is over %d", MAX_DIFFERENCES);
-    for (int64_t i = 0; i < order && !ir_failed(b); i++)
-        x = pairwise(b, x->dtype == KEEL_BOOL ? MAP_XOR : MAP_SUB, x, axis);
-    aten_return(c, x);
 }
 
 /* ---- The trapezoidal rule ---- */
@@ -178,7 +152,6 @@ static void lower_gradient(aten_call *c) {
 #define GRADIENT(arguments) "Tensor self, *, " arguments ", int edge_order=1"
 
 static const aten_row rows[] = {
-    {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", lower_diff, 0, 0},
     {"trapezoid.x trapz.x", WITH_POINTS, lower_trapezoid_with_points, TOTAL, 0},
     {"trapezoid.dx trapz.dx", WITH_WIDTH, lower_trapezoid, TOTAL, 0},
     {"cumulative_trapezoid.x", WITH_POINTS, lower_trapezoid_with_points, CUMULATIVE, 0},
