@@ -1,0 +1,91 @@
+/* The `keel` command. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands.h"
+#include "platform.h"
+
+#define EXIT_USAGE 2
+
+#define COMMON_OPTIONS (OPTION_JSON | OPTION_HELP)
+#define MODEL_OPTIONS (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_PASSES)
+
+static const command commands[] = {
+    {"run", "run a model, and show or save its outputs",
+     "Runs a model once. With no -i, it uses the example inputs stored in the file.\n"
+     "With no -o, it prints a summary of each output.",
+     true, MODEL_OPTIONS | OPTION_OUTPUT, command_run},
+    {"info", "describe a model, and list what Keel lacks to run it",
+     "Shows a model's inputs, outputs, conditions, weights, state and working memory,\n"
+     "and every operator in it that Keel lacks.",
+     true, MODEL_OPTIONS | OPTION_IR, command_info},
+    {"bench", "measure a model's latency and memory",
+     "Times warm runs of a model. With no -i, it uses the example inputs stored in the file.", true,
+     MODEL_OPTIONS | OPTION_RUNS | OPTION_PROFILE | OPTION_TRACE, command_bench},
+    {"check", "compare a model's answers with the reference kernels' and PyTorch's",
+     "Compares the optimised path with the plain reference kernels, and with PyTorch's\n"
+     "outputs where keel.export stored them. It fails if they differ.",
+     true, MODEL_OPTIONS | OPTION_TOLERANCE, command_check},
+    {"backends", "list the devices that can be opened here", "Lists Keel's back ends, and whether each opens here.",
+     false, COMMON_OPTIONS, command_backends}};
+
+static void print_overview(FILE *to) {
+    fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export, without PyTorch.\n\ncommands:\n", to);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    fputs("\n`keel COMMAND --help` lists a command's options, and `keel --version` prints the version.\n"
+          "The exit status is 0 on success, 1 on failure and 2 for a mistake in the arguments.\n",
+          to);
+}
+
+static int execute(const command *c, int count, char **arguments, options *o) {
+    keel_error err;
+    if (options_parse(c, count, arguments, o, &err) != KEEL_OK) {
+        fprintf(stderr, "keel %s: %s\nTry `keel %s --help`.\n", c->name, err.message, c->name);
+        return EXIT_USAGE;
+    }
+    if (has_option(o, OPTION_HELP)) {
+        options_print_help(c);
+        return EXIT_SUCCESS;
+    }
+    if (c->run(o, &err) == KEEL_OK) return EXIT_SUCCESS;
+    fflush(stdout);
+    fprintf(stderr, "keel: %s\n", err.message);
+    return EXIT_FAILURE;
+}
+
+static int dispatch(int argc, char **argv, options *o) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(argv[1], commands[i].name) == 0) return execute(&commands[i], argc - 2, argv + 2, o);
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("keel %s\n", keel_version());
+        return EXIT_SUCCESS;
+    }
+    fprintf(stderr, "keel: unknown command '%s'\nTry `keel --help`.\n", argv[1]);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    options o = {0};
+    if (platform_utf8_arguments(&argc, &argv)) o.inputs = calloc((size_t)argc + 1, sizeof *o.inputs);
+    if (!o.inputs) {
+        fputs("keel: out of memory\n", stderr);
+        return EXIT_FAILURE;
+    }
+    int status = dispatch(argc, argv, &o);
+    free(o.inputs);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fputs("keel: cannot write to standard output\n", stderr);
+        return EXIT_FAILURE;
+    }
+    return status;
+}

@@ -1,0 +1,121 @@
+#include "options.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/pool.h"
+
+#define MAX_RUNS 100000000
+
+typedef struct option {
+    enum option_id id;
+    const char *short_name; /* may be NULL, as may `value_name` */
+    const char *long_name, *value_name, *help;
+} option;
+
+static const option all_options[] = {
+    {OPTION_INPUT, "-i", "--input", "[NAME=]FILE", "a .npy for one input, or a .npz for several; may be repeated"},
+    {OPTION_OUTPUT, "-o", "--output", "FILE", "save the outputs as a .npz, or a single output as a .npy"},
+    {OPTION_IR, NULL, "--ir", NULL, "print the graph that is run for the inputs, and nothing else"},
+    {OPTION_RUNS, NULL, "--runs", "N", "how many runs to time (default: as many as take a second)"},
+    {OPTION_PROFILE, NULL, "--profile", NULL, "also show the time and the speed of each step"},
+    {OPTION_TRACE, NULL, "--trace", "FILE", "save each step's times as JSON that Perfetto opens"},
+    {OPTION_TOLERANCE, NULL, "--tolerance", "X", "the error allowed, as a fraction of an output's largest value"},
+    {OPTION_THREADS, "-t", "--threads", "N", "threads for a run (default: the CPUs available)"},
+    {OPTION_DEVICE, NULL, "--device", "NAME", "one that `keel backends` lists (default: cpu)"},
+    {OPTION_NO_PASSES, NULL, "--no-passes", NULL, "run the graph as recorded, with no folding or fusion"},
+    {OPTION_JSON, NULL, "--json", NULL, "print JSON instead of text"},
+    {OPTION_HELP, "-h", "--help", NULL, "show this help"}};
+
+void options_print_help(const command *c) {
+    printf("usage: keel %s%s [options]\n\n%s\n\noptions:\n", c->name, c->takes_model ? " MODEL.pt2" : "", c->details);
+    for (size_t i = 0; i < COUNT_OF(all_options); i++) {
+        const option *o = &all_options[i];
+        if (!(c->accepted & o->id)) continue;
+        int width = printf("  %s%s %s %s", o->short_name ? o->short_name : "  ", o->short_name ? "," : " ",
+                           o->long_name, o->value_name ? o->value_name : "");
+        printf("%*s%s\n", 28 - width, "", o->help);
+    }
+}
+
+static bool is_named(const char *argument, size_t length, const char *name) {
+    return name && strlen(name) == length && memcmp(argument, name, length) == 0;
+}
+
+static const option *find_option(const command *c, const char *argument, size_t length) {
+    for (size_t i = 0; i < COUNT_OF(all_options); i++) {
+        const option *o = &all_options[i];
+        if (!(c->accepted & o->id)) continue;
+        if (is_named(argument, length, o->long_name) || is_named(argument, length, o->short_name)) return o;
+    }
+    return NULL;
+}
+
+static bool parse_number(const char *text, double *out) {
+    size_t length = strlen(text);
+    return length > 0 && number_parse(text, length, out) == length;
+}
+
+static keel_status parse_count(const option *o, const char *value, int32_t most, int32_t *out, keel_error *err) {
+    double number;
+    if (parse_number(value, &number) && number >= 1 && number <= most && number == (int32_t)number) {
+        *out = (int32_t)number;
+        return KEEL_OK;
+    }
+    return error_set(err, KEEL_ERROR_USAGE, "%s takes a whole number from 1 to %d, but got '%s'", o->long_name, most,
+                     value);
+}
+
+static keel_status store_value(const option *o, const char *value, options *out, keel_error *err) {
+    switch (o->id) {
+    case OPTION_INPUT: out->inputs[out->input_count++] = value; break;
+    case OPTION_OUTPUT: out->output_path = value; break;
+    case OPTION_TRACE: out->trace_path = value; break;
+    case OPTION_DEVICE: out->load.device = value; break;
+    case OPTION_RUNS: return parse_count(o, value, MAX_RUNS, &out->runs, err);
+    case OPTION_THREADS: return parse_count(o, value, POOL_MAX_THREADS, &out->load.threads, err);
+    case OPTION_TOLERANCE:
+        if (parse_number(value, &out->tolerance) && out->tolerance >= 0) break;
+        return error_set(err, KEEL_ERROR_USAGE, "--tolerance takes a number such as 1e-3, but got '%s'", value);
+    default: return error_set(err, KEEL_ERROR_USAGE, "%s takes no value", o->long_name);
+    }
+    return KEEL_OK;
+}
+
+/* Reads the option at `*index`, and moves on to its value if that is the next argument. */
+static keel_status parse_option(const command *c, int count, char **arguments, int *index, options *out,
+                                keel_error *err) {
+    const char *argument = arguments[*index];
+    size_t length = strcspn(argument, "=");
+    const option *o = find_option(c, argument, length);
+    if (!o) return error_set(err, KEEL_ERROR_USAGE, "unknown option '%s'", argument);
+    out->given |= o->id;
+    if (argument[length] == '=') return store_value(o, argument + length + 1, out, err);
+    if (!o->value_name) return KEEL_OK;
+    if (++*index == count) return error_set(err, KEEL_ERROR_USAGE, "%s needs a value", argument);
+    return store_value(o, arguments[*index], out, err);
+}
+
+keel_status options_parse(const command *c, int count, char **arguments, options *out, keel_error *err) {
+    bool reads_options = true;
+    for (int i = 0; i < count && !has_option(out, OPTION_HELP); i++) {
+        if (reads_options && strcmp(arguments[i], "--") == 0) {
+            reads_options = false;
+        } else if (reads_options && arguments[i][0] == '-') {
+            KEEL_TRY(parse_option(c, count, arguments, &i, out, err));
+        } else if (c->takes_model && !out->model_path) {
+            out->model_path = arguments[i];
+        } else {
+            return error_set(err, KEEL_ERROR_USAGE, "unexpected argument '%s'", arguments[i]);
+        }
+    }
+    if (has_option(out, OPTION_HELP)) return KEEL_OK;
+    if (c->takes_model && !out->model_path) return error_set(err, KEEL_ERROR_USAGE, "expected a .pt2 file");
+    if (has_option(out, OPTION_IR) && has_option(out, OPTION_JSON)) {
+        return error_set(err, KEEL_ERROR_USAGE, "--ir has no JSON form");
+    }
+    out->load.size = sizeof out->load;
+    if (has_option(out, OPTION_NO_PASSES)) out->load.flags |= KEEL_LOAD_NO_PASSES;
+    return KEEL_OK;
+}

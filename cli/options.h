@@ -1,0 +1,49 @@
+/* The command line: which commands there are, what they accept, and their help. */
+#ifndef KEEL_CLI_OPTIONS_H
+#define KEEL_CLI_OPTIONS_H
+
+#include "base/error.h"
+
+enum option_id {
+    OPTION_INPUT = 1 << 0,
+    OPTION_OUTPUT = 1 << 1,
+    OPTION_IR = 1 << 2,
+    OPTION_RUNS = 1 << 3,
+    OPTION_PROFILE = 1 << 4,
+    OPTION_TRACE = 1 << 5,
+    OPTION_TOLERANCE = 1 << 6,
+    OPTION_THREADS = 1 << 7,
+    OPTION_DEVICE = 1 << 8,
+    OPTION_NO_PASSES = 1 << 9,
+    OPTION_JSON = 1 << 10,
+    OPTION_HELP = 1 << 11
+};
+
+/* The strings are argv's. Zero and NULL are the defaults. */
+typedef struct options {
+    const char *model_path;
+    const char **inputs; /* the caller's array, with room for every argument */
+    size_t input_count;
+    const char *output_path, *trace_path;
+    keel_load_options load;
+    int32_t runs;
+    double tolerance;
+    unsigned given; /* option_id */
+} options;
+
+static inline bool has_option(const options *o, enum option_id id) { return (o->given & id) != 0; }
+
+typedef struct command {
+    const char *name;
+    const char *summary, *details;
+    bool takes_model;
+    unsigned accepted; /* option_id */
+    keel_status (*run)(const options *o, keel_error *err);
+} command;
+
+/* Reads the arguments that follow the command's name. Any failure is a mistake in them. */
+KEEL_MUST_CHECK keel_status options_parse(const command *c, int count, char **arguments, options *out, keel_error *err);
+
+void options_print_help(const command *c);
+
+#endif

@@ -1,0 +1,25 @@
+/* What the command needs from the operating system, beyond the library. Paths are UTF-8. Failures set errno. */
+#ifndef KEEL_CLI_PLATFORM_H
+#define KEEL_CLI_PLATFORM_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+/* Replaces main's arguments with UTF-8 ones, which last for ever. False if memory runs out. */
+bool platform_utf8_arguments(int *argc, char ***argv);
+
+/* Whether the path is something other than a regular file, such as /dev/null or a pipe. */
+bool platform_is_special(const char *path);
+
+/* The file that a write to `path` would reach, after links, or else a copy of `path`. The caller frees it. */
+char *platform_resolve(const char *path);
+
+/* Opens for binary writing. With `must_be_new`, an existing file is a failure. */
+FILE *platform_create(const char *path, bool must_be_new);
+
+/* Puts `from` in the place of `to` in one step. If `to` exists, its permissions are kept. */
+bool platform_replace(const char *from, const char *to);
+
+void platform_remove(const char *path);
+
+#endif

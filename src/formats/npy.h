@@ -1,0 +1,34 @@
+/* NumPy's .npy files, and the .npz archives of them. Safe from any thread. */
+#ifndef KEEL_FORMATS_NPY_H
+#define KEEL_FORMATS_NPY_H
+
+#include "base/region.h"
+#include "base/source.h"
+
+typedef struct npy_array {
+    const char *name; /* in an archive, without ".npy"; NULL for a file of one array */
+    keel_tensor tensor;
+} npy_array;
+
+/* Reads a .npy or a .npz file, told apart by content, in any version, byte order and memory order. The arrays are
+ * built in `memory`, aligned and in the host's byte order, with strides if the file is in Fortran order.
+ * Unsigned types that Keel lacks are read as int64, and ml_dtypes' two-byte void as bfloat16. Other dtypes, and a
+ * uint64 that does not fit, are KEEL_ERROR_UNSUPPORTED; damage is KEEL_ERROR_FORMAT. Nothing in the file is run. */
+KEEL_MUST_CHECK keel_status npy_read(const source *file, region *memory, npy_array **out, size_t *count,
+                                     keel_error *err);
+
+/* Takes each piece of a file in turn. It keeps track of its own failures. */
+typedef struct npy_sink {
+    void (*write)(void *context, const void *bytes, size_t size);
+    void *context;
+} npy_sink;
+
+/* Tensors must be dense and row-major. NumPy has no bfloat16, so that is written as float32. */
+void npy_write(const keel_tensor *tensor, const npy_sink *sink);
+
+/* Writes a .npz archive without compression. Fails, before it writes anything, if a name is too long or memory runs
+ * out. */
+KEEL_MUST_CHECK keel_status npy_write_archive(const npy_array *arrays, size_t count, heap *memory, const npy_sink *sink,
+                                              keel_error *err);
+
+#endif

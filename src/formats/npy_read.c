@@ -1,0 +1,220 @@
+#include "formats/npy.h"
+
+#include <string.h>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "formats/zip.h"
+
+#define MAGIC "\x93NUMPY"
+#define MAGIC_SIZE 6
+
+typedef struct header {
+    char descr[32]; /* such as "<f4": the byte order, the kind and the width */
+    bool is_fortran;
+    tensor_shape shape;
+} header;
+
+/* ---- The header, which is a Python dict ---- */
+
+typedef struct cursor {
+    const char *next, *end;
+} cursor;
+
+/* Skips white space, and then `token` if it comes next. */
+static bool take(cursor *c, const char *token) {
+    while (c->next < c->end && (*c->next == ' ' || *c->next == '\t' || *c->next == '\n')) c->next++;
+    size_t length = strlen(token);
+    if ((size_t)(c->end - c->next) < length || memcmp(c->next, token, length) != 0) return false;
+    c->next += length;
+    return true;
+}
+
+static bool take_string(cursor *c, char *out, size_t capacity) {
+    if (!take(c, "'") && !take(c, "\"")) return false;
+    const char *close = memchr(c->next, c->next[-1], (size_t)(c->end - c->next));
+    if (!close || (size_t)(close - c->next) >= capacity) return false;
+    memcpy(out, c->next, (size_t)(close - c->next));
+    out[close - c->next] = '\0';
+    c->next = close + 1;
+    return true;
+}
+
+static bool take_size(cursor *c, int64_t *out) {
+    take(c, "");
+    const char *start = c->next;
+    for (*out = 0; c->next < c->end && *c->next >= '0' && *c->next <= '9'; c->next++) {
+        if (!checked_mul(*out, 10, out) || !checked_add(*out, *c->next - '0', out)) return false;
+    }
+    if (c->next == start) return false;
+    take(c, "L"); /* as Python 2 wrote it */
+    return true;
+}
+
+static bool take_shape(cursor *c, tensor_shape *out) {
+    if (!take(c, "(")) return false;
+    for (out->rank = 0; !take(c, ")"); out->rank++) {
+        if (out->rank == KEEL_MAX_RANK || !take_size(c, &out->dims[out->rank])) return false;
+        take(c, ",");
+    }
+    return shape_is_valid(out);
+}
+
+static keel_status parse_header(cursor c, header *out, keel_error *err) {
+    bool has_descr = false, has_order = false, has_shape = false;
+    bool is_valid = take(&c, "{");
+    while (is_valid && !take(&c, "}")) {
+        char key[16] = "";
+        if (!take_string(&c, key, sizeof key) || !take(&c, ":")) {
+            is_valid = false;
+        } else if (strcmp(key, "descr") == 0) {
+            if (take(&c, "[")) return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected numbers, but it holds records");
+            is_valid = has_descr = take_string(&c, out->descr, sizeof out->descr);
+        } else if (strcmp(key, "fortran_order") == 0) {
+            out->is_fortran = take(&c, "True");
+            is_valid = has_order = out->is_fortran || take(&c, "False");
+        } else {
+            is_valid = has_shape = strcmp(key, "shape") == 0 && take_shape(&c, &out->shape);
+        }
+        take(&c, ",");
+    }
+    if (is_valid && has_descr && has_order && has_shape) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_FORMAT, "the .npy header is damaged, or has more than %d dimensions",
+                     KEEL_MAX_RANK);
+}
+
+/* Finds the header's text. The elements follow it. */
+static keel_status find_header(const unsigned char *bytes, size_t size, cursor *out, keel_error *err) {
+    if (size < MAGIC_SIZE + 2 || memcmp(bytes, MAGIC, MAGIC_SIZE) != 0) {
+        return error_set(err, KEEL_ERROR_FORMAT, "expected a file from numpy.save or numpy.savez");
+    }
+    int version = bytes[MAGIC_SIZE];
+    if (version < 1 || version > 3) {
+        return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected .npy version 1, 2 or 3, but it is %d", version);
+    }
+    size_t start = MAGIC_SIZE + 2 + (version == 1 ? 2 : 4), length = 0;
+    for (size_t i = start; i <= size && i > MAGIC_SIZE + 2; i--) length = length << 8 | bytes[i - 1];
+    if (start > size || length > size - start) return error_set(err, KEEL_ERROR_FORMAT, "the .npy header is cut short");
+    *out = (cursor){(const char *)bytes + start, (const char *)bytes + start + length};
+    return KEEL_OK;
+}
+
+/* ---- The elements ---- */
+
+typedef struct element_type {
+    const char *code;
+    keel_dtype dtype;
+    size_t width; /* in the file */
+} element_type;
+
+static const element_type element_types[] = {{"b1", KEEL_BOOL, 1},    {"u1", KEEL_UINT8, 1},   {"u2", KEEL_INT64, 2},
+                                             {"u4", KEEL_INT64, 4},   {"u8", KEEL_INT64, 8},   {"i1", KEEL_INT8, 1},
+                                             {"i2", KEEL_INT16, 2},   {"i4", KEEL_INT32, 4},   {"i8", KEEL_INT64, 8},
+                                             {"f2", KEEL_FLOAT16, 2}, {"f4", KEEL_FLOAT32, 4}, {"f8", KEEL_FLOAT64, 8},
+                                             {"V2", KEEL_BFLOAT16, 2}};
+
+static const element_type *find_element_type(const char *descr) {
+    if (descr[0] != '\0' && strchr("<>|=", descr[0])) descr++;
+    for (size_t i = 0; i < COUNT_OF(element_types); i++) {
+        if (strcmp(descr, element_types[i].code) == 0) return &element_types[i];
+    }
+    return NULL;
+}
+
+/* `to` is zeroed, which widens the unsigned types: like the rest of Keel, this takes the host to be little-endian. */
+static keel_status copy_elements(unsigned char *to, const unsigned char *from, size_t count, const element_type *type,
+                                 bool is_big_endian, keel_error *err) {
+    size_t width = type->width, step = keel_dtype_size(type->dtype);
+    bool is_uint64 = strcmp(type->code, "u8") == 0;
+    for (size_t i = 0; i < count; i++, to += step, from += width) {
+        for (size_t b = 0; b < width; b++) to[b] = from[is_big_endian ? width - 1 - b : b];
+        if (type->dtype == KEEL_BOOL) to[0] = to[0] != 0;
+        if (is_uint64 && to[7] >= 0x80) {
+            return error_set(err, KEEL_ERROR_UNSUPPORTED, "element %zu, a uint64, does not fit int64", i);
+        }
+    }
+    return KEEL_OK;
+}
+
+static const int64_t *fortran_strides(const tensor_shape *shape, region *memory) {
+    int64_t *strides = REGION_NEW(memory, int64_t, (size_t)shape->rank);
+    for (int i = 0; strides && i < shape->rank; i++) strides[i] = shape_count_range(shape, 0, i);
+    return strides;
+}
+
+static keel_status parse_array(const unsigned char *bytes, size_t size, region *memory, keel_tensor *out,
+                               keel_error *err) {
+    cursor text = {0};
+    header h = {0};
+    KEEL_TRY(find_header(bytes, size, &text, err));
+    KEEL_TRY(parse_header(text, &h, err));
+    const element_type *type = find_element_type(h.descr);
+    if (!type) {
+        return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected bools, integers or floats, but the dtype is '%s'",
+                         h.descr);
+    }
+
+    const unsigned char *elements = (const unsigned char *)text.end;
+    size_t available = size - (size_t)(elements - bytes);
+    if ((uint64_t)shape_count(&h.shape) > available / type->width) {
+        return error_set(err, KEEL_ERROR_FORMAT, "the array is cut short: %zu bytes cannot hold '%s' of shape %s",
+                         available, h.descr, shape_format(&h.shape).text);
+    }
+    size_t count = (size_t)shape_count(&h.shape);
+    *out = (keel_tensor){.data = region_alloc(memory, count, keel_dtype_size(type->dtype)),
+                         .dtype = type->dtype,
+                         .rank = h.shape.rank,
+                         .strides = h.is_fortran ? fortran_strides(&h.shape, memory) : NULL};
+    if (!out->data || (h.is_fortran && !out->strides)) return error_no_memory(err, "an array");
+    memcpy(out->shape, h.shape.dims, sizeof out->shape);
+    return copy_elements(out->data, elements, count, type, h.descr[0] == '>', err);
+}
+
+/* ---- Files ---- */
+
+static keel_status read_single(const source *file, region *memory, npy_array *out, keel_error *err) {
+    size_t size = (size_t)file->size;
+    unsigned char *bytes = size == file->size ? heap_alloc(memory->heap, size) : NULL;
+    if (!bytes) return error_no_memory(err, "an array");
+    keel_status status = source_read(file, 0, bytes, size, err);
+    if (status == KEEL_OK) status = parse_array(bytes, size, memory, &out->tensor, err);
+    heap_free(memory->heap, bytes);
+    return status;
+}
+
+static keel_status read_entry(const zip_archive *archive, const zip_entry *entry, region *memory, npy_array *out,
+                              keel_error *err) {
+    size_t length = strlen(entry->name);
+    if (length >= 4 && strcmp(entry->name + length - 4, ".npy") == 0) length -= 4;
+    out->name = region_string(memory, entry->name, length);
+    if (!out->name) return error_no_memory(err, "an array");
+
+    char *bytes;
+    KEEL_TRY(zip_read_new(archive, entry, &bytes, err));
+    keel_status status = parse_array((const unsigned char *)bytes, entry->size, memory, &out->tensor, err);
+    heap_free(memory->heap, bytes);
+    return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", entry->name);
+}
+
+static keel_status read_archive(const source *file, region *memory, npy_array **out, size_t *count, keel_error *err) {
+    zip_archive archive;
+    KEEL_TRY(zip_open(file, memory->heap, &archive, err));
+    *count = archive.count;
+    *out = REGION_NEW(memory, npy_array, archive.count);
+    keel_status status = *out ? KEEL_OK : error_no_memory(err, "an archive");
+    for (size_t i = 0; *out && status == KEEL_OK && i < archive.count; i++) {
+        status = read_entry(&archive, &archive.entries[i], memory, &(*out)[i], err);
+    }
+    zip_close(&archive);
+    return status;
+}
+
+keel_status npy_read(const source *file, region *memory, npy_array **out, size_t *count, keel_error *err) {
+    char start[2] = "";
+    if (file->size >= sizeof start) KEEL_TRY(source_read(file, 0, start, sizeof start, err));
+    if (start[0] == 'P' && start[1] == 'K') return read_archive(file, memory, out, count, err);
+
+    *count = 1;
+    *out = REGION_NEW(memory, npy_array, 1);
+    return *out ? read_single(file, memory, *out, err) : error_no_memory(err, "an array");
+}
