@@ -41,13 +41,15 @@ def worst(findings):
     return max(findings, key=lambda finding: finding.verdict.outcome, default=nothing)
 
 
-def serve(connection, settings):
+def serve(connection, parent_end, settings):
     """For each task, sends each sample's description before running it, then its verdict, and at last None."""
+    parent_end.close()  # or else this process would wait for ever if its parent were killed
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     gc.freeze()
-    while task := connection.recv():
+    while True:
+        task = connection.recv()
         cases = load_cases(*task, decompose=settings.decompose, limit=settings.samples, seed=settings.seed)
         for position, case in cases.items():
             connection.send(f"sample {position} ({case.description})")
@@ -58,7 +60,8 @@ def serve(connection, settings):
 class Worker:
     def __init__(self, settings):
         self.connection, child_end = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("spawn").Process(target=serve, args=(child_end, settings))
+        arguments = (child_end, self.connection, settings)
+        self.process = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
         self.process.start()
         child_end.close()
 
