@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 GRID = 1 / 16
 LARGEST = 256
-SIZES = [2, 3, 4, 1, 5, 17, 1, 0]
+SIZES = [2, 3, 4, 1, 5, 17, 2, 3, 4, 1, 8, 0]
 SCALARS = ["2", "1", "0", "-1", "0.5", "1.0", "3"]
 NAMES = {"torch": torch, "F": torch.nn.functional, "inf": math.inf}
 
@@ -292,7 +292,7 @@ STEPS = [view, write, elementwise, view, write, along_an_axis, linear, convoluti
 def programs(draw):
     p = Program(draw)
     p.fresh([p.choice(*SIZES) for _ in range(p.choice(2, 3, 4, 1, 0))], is_input=True)
-    for _ in range(p.integer(1, 12)):
+    for _ in range(p.choice(*range(1, 13))):
         # What PyTorch refuses, or what does not suit the value that was picked, ends the step.
         with contextlib.suppress(RuntimeError, IndexError, ValueError):
             p.choice(*STEPS)(p)

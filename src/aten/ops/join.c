@@ -27,7 +27,8 @@ static ir_value concatenate(aten_call *c, ir_value *parts, size_t count, int64_t
 
 static void lower_cat(aten_call *c) {
     aten_operands parts = read_parts(c);
-    bool channels_last = parts.count > 0;
+    if (parts.count == 0) return;
+    bool channels_last = true;
     for (size_t i = 0; i < parts.count; i++) channels_last &= indexing_is_channels_last(&c->args[0].items[i]);
     indexing_return_in_format(c, concatenate(c, parts.items, parts.count, aten_int(c, 1)), channels_last);
 }

@@ -85,7 +85,7 @@ static bool prepare_bag(const cpu_site *site, region *memory, cpu_prepared *out)
                     .indices = sequence_of(&site->inputs[INDICES], EVERY_AXIS),
                     .bounds = sequence_of(&site->inputs[BOUNDS], EVERY_AXIS)};
     if (reference_has_input(site, WEIGHTS)) p.weights = sequence_of(&site->inputs[WEIGHTS], EVERY_AXIS);
-    double cost = (double)p.table.row.count * (double)(1 + p.indices.count / p.bounds.count);
+    double cost = (double)p.table.row.count * (1 + (double)p.indices.count / (double)p.bounds.count);
     p.work = (workload){fill_bags, rows_to_fill(&p.output), cost, 3 * p.table.row.count};
     return workload_keep(site, memory, &p, sizeof p, out);
 }

@@ -71,21 +71,25 @@ static keel_status resolve_indices(const cpu_call *call) {
     return KEEL_OK;
 }
 
-/* ---- Gather ---- */
-
-static KEEL_INLINE void pick_each(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t size) {
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * size, from + offsets[i], (size_t)size);
-}
-
-/* Rows of one element, into the row-major output. */
-static void pick_elements(void *to, const char *from, const int64_t *offsets, int64_t count, int64_t size) {
-    switch (size) {
-    case 1: pick_each(to, from, offsets, count, 1); break;
-    case 2: pick_each(to, from, offsets, count, 2); break;
-    case 4: pick_each(to, from, offsets, count, 4); break;
-    default: pick_each(to, from, offsets, count, 8); break;
+static KEEL_INLINE void move_each(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t size,
+                                  bool scatters) {
+    for (int64_t i = 0; i < count; i++) {
+        memcpy(to + (scatters ? offsets[i] : i * size), from + (scatters ? i * size : offsets[i]), (size_t)size);
     }
 }
+
+/* Copies single elements between a dense array and the places at `offsets`. */
+static KEEL_INLINE void move_elements(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t size,
+                                      bool scatters) {
+    switch (size) {
+    case 1: move_each(to, from, offsets, count, 1, scatters); break;
+    case 2: move_each(to, from, offsets, count, 2, scatters); break;
+    case 4: move_each(to, from, offsets, count, 4, scatters); break;
+    default: move_each(to, from, offsets, count, 8, scatters); break;
+    }
+}
+
+/* ---- Gather. Its output is row-major. ---- */
 
 static bool gather_rows(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
     (void)scratch;
@@ -96,7 +100,8 @@ static bool gather_rows(const cpu_call *call, int64_t first, int64_t end, scalar
         const int64_t *offsets = (const int64_t *)call->scratch + row % p->picks;
         int64_t count = min_i64(end - row, p->picks - row % p->picks);
         if (length == 1) {
-            pick_elements(sequence_target(&p->rows, call->output, row), source, offsets, count, p->rows.element_size);
+            char *target = sequence_target(&p->rows, call->output, row);
+            move_elements(target, source, offsets, count, p->rows.element_size, false);
         } else {
             for (int64_t i = 0; i < count; i++) {
                 sequence_copy(&p->rows, call->output, (row + i) * length, &p->inner, source + offsets[i], 0, length);
@@ -143,6 +148,37 @@ static void scatter_row(const cpu_call *call, void *target, int64_t row) {
     }
 }
 
+static void scatter_rows(const cpu_call *call, char *target, int64_t first_row) {
+    const index_params *p = call->params;
+    const int64_t *offsets = call->scratch;
+    for (int64_t pick = 0; pick < p->picks; pick++) scatter_row(call, target + offsets[pick], first_row + pick);
+}
+
+/* Rows of one element, whose updates are loaded a block at a time. */
+static void scatter_elements(const cpu_call *call, char *target, int64_t first_row) {
+    const index_params *p = call->params;
+    const int64_t *offsets = call->scratch;
+    keel_dtype dtype = p->inner.dtype;
+    int64_t size = p->inner.element_size;
+    sequence dense = {dtype, 1, size, BLOCK_LENGTH, {BLOCK_LENGTH}, {1}};
+    scalar updates[BLOCK_LENGTH];
+    for (int64_t at = 0; at < p->picks; at += BLOCK_LENGTH) {
+        int64_t count = min_i64(BLOCK_LENGTH, p->picks - at);
+        if (p->attrs.combiner == IR_REPLACE) {
+            sequence_copy(&dense, updates, 0, &p->rows, call->inputs[1], first_row + at, count);
+            move_elements(target, (const char *)updates, offsets + at, count, size, true);
+            continue;
+        }
+        sequence_load(&p->rows, call->inputs[1], first_row + at, count, updates);
+        for (int64_t i = 0; i < count; i++) {
+            scalar total;
+            block_load(&total, target + offsets[at + i], dtype, 1, 1);
+            combine_each(p->attrs.combiner, dtype, &total, &updates[i], 1);
+            block_store(target + offsets[at + i], dtype, 1, &total, 1);
+        }
+    }
+}
+
 static bool prepare_scatter(const cpu_site *site, region *memory, cpu_prepared *out) {
     axis_order order = layout_order(&site->output.layout);
     index_params p = {.rows = sequence_of(&site->inputs[1], EVERY_AXIS),
@@ -163,10 +199,10 @@ static keel_status run_scatter(const cpu_call *call) {
     if (call->journal && p->saves_whole) sequence_save(&p->whole, call->output, call->journal);
     for (int64_t outer = 0; outer < p->outer.count; outer++) {
         char *target = sequence_target(&p->outer, call->output, outer);
-        for (int64_t pick = 0; pick < p->picks; pick++) {
-            if (call->journal && !p->saves_whole) sequence_save(&p->inner, target + offsets[pick], call->journal);
-            scatter_row(call, target + offsets[pick], outer * p->picks + pick);
+        for (int64_t pick = 0; call->journal && !p->saves_whole && pick < p->picks; pick++) {
+            sequence_save(&p->inner, target + offsets[pick], call->journal);
         }
+        (p->inner.count == 1 ? scatter_elements : scatter_rows)(call, target, outer * p->picks);
     }
     return KEEL_OK;
 }
