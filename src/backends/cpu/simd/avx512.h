@@ -165,4 +165,6 @@ static KEEL_INLINE void vf32_transpose(vf32 rows[VF32_LANES]) {
     }
 }
 
+static KEEL_INLINE vf32 vf32_permute(vf32 x, vi32 lanes) { return _mm512_permutexvar_ps(lanes, x); }
+
 #endif

@@ -105,4 +105,9 @@ static KEEL_INLINE void vf32_transpose(vf32 rows[VF32_LANES]) {
     rows[3] = vzip2q_f32(high02, high13);
 }
 
+static KEEL_INLINE vf32 vf32_permute(vf32 x, vi32 lanes) {
+    uint32x4_t bytes = vmlaq_n_u32(vdupq_n_u32(0x03020100), vreinterpretq_u32_s32(lanes), 0x04040404);
+    return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(x), vreinterpretq_u8_u32(bytes)));
+}
+
 #endif

@@ -126,4 +126,8 @@ static KEEL_INLINE void vf32_transpose(vf32 rows[VF32_LANES]) {
     for (int i = 0; i < VF32_LANES; i++) rows[i] = (vf32){a[i], b[i], c[i], d[i]};
 }
 
+static KEEL_INLINE vf32 vf32_permute(vf32 x, vi32 lanes) {
+    return (vf32){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
+}
+
 #endif

@@ -17,6 +17,7 @@
  *   vi32 arithmetic     wraps. A shift's count is from 0 to 31; vi32_shift_right keeps the sign.
  *   vf32_scale(x, n)    x * 2^n for whole n in [-252, 254], with overflow and gradual underflow.
  *   vf32_reduce_sum     adds the lanes in a fixed order. vf32_reduce_max and vf32_reduce_min give NaN if a lane is.
+ *   vf32_permute(x, lanes)   lane i is x[lanes[i]], which must be in range.
  *   vf32_transpose      transposes VF32_LANES vectors in place. */
 #ifndef KEEL_BACKENDS_CPU_SIMD_SIMD_H
 #define KEEL_BACKENDS_CPU_SIMD_SIMD_H

@@ -1,0 +1,128 @@
+/* IR_CONV with one input channel in each group. Vectors run along the channels, and so across groups. */
+#include "backends/cpu/contraction/depthwise.h"
+#include "backends/cpu/contraction/direct_conv.h"
+#include "backends/cpu/contraction/kernels.h"
+#include "backends/cpu/contraction/widen.h"
+
+/* With more outputs than this for each input, a group fills enough of a vector for the direct kernel. */
+#define MAX_MULTIPLIER 8
+
+#define TASKS_PER_THREAD 4
+
+typedef struct depthwise_params {
+    const depthwise_kernels *kernels;
+    window window;
+    epilogue epilogue;
+    widening input, weights;
+    size_t repeated_offset; /* of the input with each channel repeated, if a group has several outputs */
+    size_t slot_bytes;
+    partition tasks; /* of the output pixels */
+} depthwise_params;
+
+typedef struct depthwise_job {
+    const depthwise_params *params;
+    const float *input, *weights;
+    sink sink;
+    char *scratch;
+} depthwise_job;
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    window w = window_of_site(site);
+    if (site->output.dtype != KEEL_FLOAT32 || w.groups == 1 || w.groups != w.input_channels) return false;
+    if (w.output_channels / w.groups > MAX_MULTIPLIER) return false;
+    conv_wish_channels_last(site, wishes);
+
+    /* [taps..., output channels], whether the convolution is transposed or not. */
+    int rank = site->output.layout.shape.rank;
+    axis_order taps_first = order_row_major();
+    for (int i = 0; i < rank; i++) taps_first.axes[i] = (uint8_t)((i + 2) % rank);
+    wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = taps_first};
+    return true;
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    depthwise_params *params = REGION_NEW(memory, depthwise_params, 1);
+    if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
+    params->kernels = ISA_SELECT(depthwise_table, site->isa);
+    params->window = window_of_site(site);
+    const window *w = &params->window;
+
+    int64_t pixels = window_output_pixels(w), lines = pixels / w->axes[AXIS_WIDTH].output;
+    double vectors = (double)(pixels * ceil_div(w->output_channels, params->kernels->lanes));
+    int64_t busy = worthwhile_threads(vectors * (double)(window_taps(w) + 2), site->threads);
+    int64_t tasks = busy == 1 || busy < site->threads ? busy : busy * TASKS_PER_THREAD;
+    params->tasks = partition_make(pixels, min_i64(tasks, lines >= busy ? lines : pixels));
+
+    size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps);
+    params->slot_bytes = align_up(sources * sizeof(depthwise_source), TENSOR_ALIGNMENT);
+    reserve_scratch(out, params->slot_bytes * (size_t)site->threads);
+    params->input = widening_prepare(site, IR_LEFT, out);
+    params->weights = widening_prepare(site, IR_RIGHT, out);
+    if (w->output_channels != w->input_channels) {
+        size_t floats = (size_t)(window_input_pixels(w) * w->output_channels);
+        params->repeated_offset = reserve_scratch(out, floats * sizeof(float));
+    }
+    out->params = params;
+    return true;
+}
+
+/* Lists the lines of taps that fall inside the input, and returns how many there are. */
+static int64_t list_sources(const depthwise_job *job, const window_position *position, depthwise_source *sources) {
+    const window *w = &job->params->window;
+    const window_axis *depth = &w->axes[AXIS_DEPTH], *height = &w->axes[AXIS_HEIGHT], *width = &w->axes[AXIS_WIDTH];
+    int64_t count = 0;
+    for (int64_t i = 0; i < depth->taps; i++) {
+        int64_t z = window_source(depth, w->transposed, position->at[AXIS_DEPTH], i);
+        for (int64_t j = 0; z >= 0 && j < height->taps; j++) {
+            int64_t y = window_source(height, w->transposed, position->at[AXIS_HEIGHT], j);
+            if (y < 0) continue;
+            int64_t line = (position->image * depth->input + z) * height->input + y;
+            sources[count].input = job->input + line * width->input * w->output_channels;
+            sources[count++].weights = job->weights + (i * height->taps + j) * width->taps * w->output_channels;
+        }
+    }
+    return count;
+}
+
+static void run_task(void *context, int64_t index, int slot) {
+    const depthwise_job *job = context;
+    const depthwise_params *params = job->params;
+    const window *w = &params->window;
+    depthwise_source *sources = (depthwise_source *)(job->scratch + (size_t)slot * params->slot_bytes);
+    depthwise_line line = {
+        .sources = sources, .width = w->axes[AXIS_WIDTH], .transposed = w->transposed, .channels = w->output_channels};
+    int64_t end = partition_start(&params->tasks, index + 1);
+    for (int64_t pixel = partition_start(&params->tasks, index); pixel < end; pixel += line.end - line.begin) {
+        window_position position = window_position_of(w, pixel);
+        line.source_count = list_sources(job, &position, sources);
+        line.begin = position.at[AXIS_WIDTH];
+        line.end = min_i64(line.width.output, line.begin + end - pixel);
+        line.sink = sink_at(&job->sink, pixel - line.begin, 0);
+        params->kernels->convolve_line(&line);
+    }
+}
+
+static const float *repeat_channels(const depthwise_params *params, const float *input, char *scratch) {
+    const window *w = &params->window;
+    int64_t multiplier = w->output_channels / w->input_channels;
+    if (multiplier == 1) return input;
+    float *repeated = (float *)(scratch + params->repeated_offset);
+    int64_t count = window_input_pixels(w) * w->input_channels;
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t j = 0; j < multiplier; j++) repeated[i * multiplier + j] = input[i];
+    }
+    return repeated;
+}
+
+static keel_status run(const cpu_call *call) {
+    const depthwise_params *params = call->params;
+    depthwise_job job = {.params = params,
+                         .sink = sink_of_call(call, &params->epilogue, params->window.output_channels),
+                         .scratch = call->scratch};
+    job.input = repeat_channels(params, widened_input(&params->input, call), call->scratch);
+    job.weights = widened_input(&params->weights, call);
+    run_tasks(call->team, params->tasks.count, run_task, &job);
+    return KEEL_OK;
+}
+
+const cpu_kernel depthwise_conv_kernel = {"conv_depthwise", IR_CONV, choose, prepare, run, NULL};

@@ -1,0 +1,131 @@
+#include "backends/cpu/contraction/direct_conv.h"
+
+#include "backends/cpu/contraction/kernels.h"
+#include "backends/cpu/contraction/widen.h"
+
+#define PACK_TASK_BYTES 65536
+
+typedef struct conv_params {
+    gemm_plan plan;
+    epilogue epilogue;
+    widening input;
+    bool packs_weights; /* on each run, into scratch memory */
+    size_t weights_offset;
+    partition pack_tasks; /* of the panels */
+} conv_params;
+
+void conv_wish_channels_last(const cpu_site *site, cpu_wishes *wishes) {
+    axis_order order = order_channels_last(site->output.layout.shape.rank);
+    wishes->inputs[IR_LEFT] = (cpu_input_wish){.relayout = true, .order = order};
+    epilogue_wish(site, order, wishes);
+}
+
+bool conv_weight_format(const cpu_site *site, panel_format *out) {
+    const cpu_operand *weight = &site->inputs[IR_RIGHT];
+    const tensor_shape *shape = &weight->layout.shape;
+    int64_t groups = site->attrs.conv->groups;
+    tensor_shape split =
+        SHAPE(groups, shape->dims[0] / groups, shape->dims[1], shape_count_range(shape, 2, shape->rank));
+    tensor_layout view;
+    if (!layout_reshape(&weight->layout, &split, &view)) return false;
+    int outputs = site->attrs.conv->transposed ? 2 : 1, inputs = 3 - outputs;
+    *out = (panel_format){.groups = {groups, view.strides[0]},
+                          .columns = {split.dims[outputs], view.strides[outputs]},
+                          .taps = {split.dims[3], view.strides[3]},
+                          .depth = {split.dims[inputs], view.strides[inputs]}};
+    panel_format_complete(out, weight->dtype, site->isa);
+    return true;
+}
+
+/* Whether the plain weights can serve as a plain matrix. */
+static bool is_matrix(const panel_format *format) {
+    return format->groups.size == 1 && format->taps.size == 1 &&
+           (format->depth.stride == 1 || format->columns.stride == 1);
+}
+
+static bool describe(const cpu_site *site, region *memory, gemm_problem *out) {
+    window w = window_of_site(site);
+    *out = (gemm_problem){.rows = window_output_pixels(&w), .left_stride = w.input_channels, .is_packed = true};
+    conv_weight_format(site, &out->right);
+    if (window_is_pointwise(&w)) return true;
+    window_rows *windows = REGION_NEW(memory, window_rows, 1);
+    out->windows = windows;
+    return windows && window_rows_prepare(&w, memory, windows);
+}
+
+bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
+    gemm_problem problem;
+    if (!describe(site, memory, &problem)) return false;
+    *out = gemm_plan_make(&problem, site->threads);
+    return true;
+}
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    if (site->output.dtype != KEEL_FLOAT32) return false;
+    conv_wish_channels_last(site, wishes);
+    const cpu_operand *weight = &site->inputs[IR_RIGHT];
+    panel_format format;
+    if (!conv_weight_format(site, &format)) {
+        wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+    } else if (weight->packable && layout_span(&weight->layout) == shape_count(&weight->layout.shape)) {
+        wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
+    }
+    return true;
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    conv_params *params = REGION_NEW(memory, conv_params, 1);
+    gemm_problem problem;
+    if (!params || !epilogue_prepare(site, memory, &params->epilogue) || !describe(site, memory, &problem))
+        return false;
+    bool is_plain = site->inputs[IR_RIGHT].packing.packer == NULL;
+    problem.is_packed = !(is_plain && is_matrix(&problem.right));
+    params->plan = gemm_plan_make(&problem, site->threads);
+    reserve_scratch(out, params->plan.scratch_bytes);
+    params->input = widening_prepare(site, IR_LEFT, out);
+    params->packs_weights = is_plain && problem.is_packed;
+    if (params->packs_weights) {
+        size_t bytes = panel_format_bytes(&problem.right);
+        int64_t panels = problem.right.groups.size * params->plan.group_panels;
+        params->weights_offset = reserve_scratch(out, bytes);
+        params->pack_tasks = partition_make(panels, min_i64(panels, ceil_div((int64_t)bytes, PACK_TASK_BYTES)));
+    }
+    out->params = params;
+    if (!problem.windows) out->name = "conv_pointwise";
+    return true;
+}
+
+typedef struct pack_job {
+    const conv_params *params;
+    const void *plain;
+    void *packed;
+} pack_job;
+
+static void pack_task(void *context, int64_t index, int slot) {
+    (void)slot;
+    const pack_job *job = context;
+    const partition *tasks = &job->params->pack_tasks;
+    for (int64_t panel = partition_start(tasks, index); panel < partition_start(tasks, index + 1); panel++) {
+        panel_pack(&job->params->plan.problem.right, job->plain, job->packed, panel);
+    }
+}
+
+static const void *readable_weights(const conv_params *params, const cpu_call *call) {
+    if (!params->packs_weights) return call->inputs[IR_RIGHT];
+    pack_job job = {params, call->inputs[IR_RIGHT], (char *)call->scratch + params->weights_offset};
+    run_tasks(call->team, params->pack_tasks.count, pack_task, &job);
+    return job.packed;
+}
+
+static keel_status run(const cpu_call *call) {
+    const conv_params *params = call->params;
+    const panel_format *format = &params->plan.problem.right;
+    gemm_operands operands = {.sink = sink_of_call(call, &params->epilogue, format->groups.size * format->columns.size),
+                              .scratch = call->scratch};
+    operands.left = widened_input(&params->input, call);
+    operands.right = readable_weights(params, call);
+    gemm_run(&params->plan, &operands, call->team);
+    return KEEL_OK;
+}
+
+const cpu_kernel direct_conv_kernel = {"conv", IR_CONV, choose, prepare, run, NULL};

@@ -1,0 +1,39 @@
+#include "backends/cpu/contraction/epilogue.h"
+
+#include <math.h>
+
+void epilogue_wish(const cpu_site *site, axis_order order, cpu_wishes *wishes) {
+    wishes->output_order = order;
+    for (int i = IR_EPILOGUE_SCALE; i < IR_EPILOGUE_END; i++) {
+        if (site->inputs[i].dtype == KEEL_NO_DTYPE) continue;
+        bool is_residual = i == IR_EPILOGUE_RESIDUAL;
+        wishes->inputs[i].relayout = true;
+        wishes->inputs[i].order = is_residual ? order : order_row_major();
+        wishes->inputs[i].may_overwrite = is_residual;
+    }
+}
+
+/* Whether the program is a chain of maxima and minima with numbers. It is walked from the result to the input. */
+static bool find_clamp(map_program program, float *low, float *high) {
+    *low = -INFINITY;
+    *high = INFINITY;
+    const map_instruction *step = &program.code[program.count - 1];
+    while (step->opcode == MAP_MAX || step->opcode == MAP_MIN) {
+        const map_instruction *first = &program.code[step->operands[0]], *second = &program.code[step->operands[1]];
+        const map_instruction *bound = first->opcode == MAP_CONST ? first : second;
+        if (bound->opcode != MAP_CONST || isnan(bound->value.f)) return false;
+        float clamped_bound = fminf(fmaxf((float)bound->value.f, *low), *high);
+        *(step->opcode == MAP_MAX ? low : high) = clamped_bound;
+        step = bound == first ? second : first;
+    }
+    return step->opcode == MAP_INPUT;
+}
+
+bool epilogue_prepare(const cpu_site *site, region *memory, epilogue *out) {
+    *out = (epilogue){0};
+    if (site->program.count == 0) return true;
+    out->clamps = find_clamp(site->program, &out->low, &out->high);
+    if (out->clamps) return true;
+    out->activation = activation_prepare(site->program, site->isa, memory);
+    return out->activation != NULL;
+}

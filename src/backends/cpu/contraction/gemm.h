@@ -1,0 +1,98 @@
+/* The driver behind matmuls and convolutions. It cuts a batch of products into tasks for the team, and each task into
+ * blocks that stay in the second-level cache and tiles that stay in registers.
+ *
+ * The left operand is never copied: tiles read its rows through pointers. The right operand is read in place if it is
+ * packed float32, and is otherwise copied a panel at a time. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_GEMM_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_GEMM_H
+
+#include "backends/cpu/contraction/panel_copy.h"
+#include "backends/cpu/contraction/panels.h"
+#include "backends/cpu/contraction/thin.h"
+#include "backends/cpu/contraction/window.h"
+
+typedef struct gemm_batch_axis {
+    int64_t size, left_stride, right_stride;
+} gemm_batch_axis;
+
+/* The output is dense: [batch..., rows, groups * columns]. Group g multiplies the g-th part of each left segment. */
+typedef struct gemm_problem {
+    gemm_batch_axis batch[KEEL_MAX_RANK];
+    int batch_rank;
+    int64_t rows;
+    int64_t left_stride;        /* between rows */
+    const window_rows *windows; /* instead of that, for a convolution */
+    panel_format right;
+    bool is_packed; /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
+} gemm_problem;
+
+/* `count` parts of a range, whose sizes differ by at most one. */
+typedef struct partition {
+    int64_t count, size, larger;
+} partition;
+
+static inline partition partition_make(int64_t total, int64_t count) {
+    return (partition){count, total / count, total % count};
+}
+
+/* Where a part starts. Part `count` starts at the end. */
+static inline int64_t partition_start(const partition *p, int64_t part) {
+    return part * p->size + min_i64(part, p->larger);
+}
+
+typedef enum gemm_method { GEMM_TILES, GEMM_STREAM_ROWS, GEMM_DOT_COLUMNS } gemm_method;
+
+/* Immutable once made. */
+typedef struct gemm_plan {
+    gemm_problem problem;
+    gemm_method method;
+    const tile_kernels *tiles;
+    const thin_kernels *thin;
+    const panel_copy_kernels *copy;
+    int64_t products, segments, depth; /* `depth` is one group's part of a segment */
+    int64_t group_panels;
+
+    /* A tile's rows are adjacent, except in a strided transposed convolution. There a tile takes every row_step-th
+     * pixel of one line, since those use the same taps, and `tile_rows` divides one such set of pixels. */
+    int64_t row_step;
+    partition tile_rows;
+
+    partition row_blocks;                   /* of the tiles */
+    partition column_blocks;                /* of the panels of all groups */
+    partition segment_blocks, depth_blocks; /* the passes over the sum */
+    partition tasks;                        /* of products * column blocks * row blocks */
+
+    size_t segments_offset, patches_offset, panel_offset, slot_bytes; /* one thread's scratch memory */
+    size_t scratch_bytes;
+} gemm_plan;
+
+gemm_plan gemm_plan_make(const gemm_problem *problem, int threads);
+
+typedef struct gemm_operands {
+    const float *left;
+    const void *right;
+    sink sink;
+    void *scratch;
+} gemm_operands;
+
+void gemm_run(const gemm_plan *plan, const gemm_operands *operands, team *workers);
+
+/* How many threads are worth waking for work that takes one thread about so many cycles. */
+int64_t worthwhile_threads(double cycles, int threads);
+
+/* As team_run, without the cost of a call for a single task. */
+static inline void run_tasks(team *workers, int64_t count, team_task task, void *context) {
+    if (count == 1) {
+        task(context, 0, 0);
+    } else {
+        team_run(workers, count, task, context);
+    }
+}
+
+/* A tile's place in the output. */
+typedef struct row_span {
+    int64_t first;
+    int count; /* may be 0 */
+} row_span;
+
+#endif

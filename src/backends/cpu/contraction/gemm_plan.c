@@ -1,0 +1,144 @@
+/* The choice of block sizes and tasks. It depends only on sizes and on the instruction set, and so do the answers. */
+#include <math.h>
+
+#include "backends/cpu/contraction/gemm.h"
+
+/* The most of a sum that one pass takes. Two such pieces of a panel, one in use and one arriving, share the
+ * second-level cache with a block of left rows. That cache has 1 MB or more where there is AVX-512. */
+#define PASS_DEPTH 768
+#define LEFT_BLOCK_BYTES_AVX512 (400 * 1024)
+#define LEFT_BLOCK_BYTES (192 * 1024)
+
+/* A right operand this small stays cached, so a row block need only be long enough to pay for its loops. */
+#define CACHED_RIGHT_BYTES (256 * 1024)
+#define SHORT_BLOCK_TILES 8
+
+#define MAX_PASS_SEGMENTS 64
+#define MAX_BLOCK_SEGMENTS 1024
+
+#define MIN_CYCLES_PER_THREAD 6000
+#define TASKS_PER_THREAD 4
+#define MAX_DOT_COLUMNS 4
+
+int64_t worthwhile_threads(double cycles, int threads) {
+    return (int64_t)fmax(1, fmin(cycles / MIN_CYCLES_PER_THREAD, threads));
+}
+
+static int64_t largest_part(const partition *p) { return p->size + (p->larger != 0); }
+
+static partition partition_by_size(int64_t total, int64_t largest) {
+    return partition_make(total, ceil_div(total, max_i64(largest, 1)));
+}
+
+static gemm_method choose_method(const gemm_problem *p) {
+    if (p->windows) return GEMM_TILES;
+    const panel_format *right = &p->right;
+    bool has_few_rows = p->rows <= THIN_MAX_ROWS;
+    if (p->is_packed) return has_few_rows ? GEMM_STREAM_ROWS : GEMM_TILES;
+    bool columns_are_dense = right->depth.stride == 1 && right->depth.size > 1;
+    if (columns_are_dense && (has_few_rows || right->columns.size <= MAX_DOT_COLUMNS)) return GEMM_DOT_COLUMNS;
+    return has_few_rows && right->columns.stride == 1 ? GEMM_STREAM_ROWS : GEMM_TILES;
+}
+
+/* Returns the number of tiles. */
+static int64_t plan_tiles(gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    int64_t height = plan->method == GEMM_TILES ? tile_max_rows(plan->tiles, p->right.width) : THIN_MAX_ROWS;
+    const window_axis *line = p->windows && p->windows->window.transposed ? &p->windows->window.axes[AXIS_WIDTH] : NULL;
+    if (!line || line->stride == 1) {
+        plan->row_step = 1;
+        plan->tile_rows = partition_by_size(p->rows, height);
+        return plan->tile_rows.count;
+    }
+    plan->row_step = min_i64(line->stride, line->output);
+    plan->tile_rows = partition_by_size(ceil_div(line->output, line->stride), height);
+    return p->rows / line->output * plan->row_step * plan->tile_rows.count;
+}
+
+static void plan_passes(gemm_plan *plan) {
+    int64_t depth = plan->method == GEMM_TILES ? PASS_DEPTH : plan->depth;
+    plan->depth_blocks = partition_by_size(plan->depth, depth);
+    plan->segment_blocks = partition_by_size(plan->segments, min_i64(depth / plan->depth, MAX_PASS_SEGMENTS));
+}
+
+static int64_t max_block_tiles(const gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    int64_t pass_segments = largest_part(&plan->segment_blocks);
+    int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
+    if (p->is_packed && p->right.dtype == KEEL_FLOAT32 && panel_format_bytes(&p->right) <= CACHED_RIGHT_BYTES) {
+        most = min_i64(most, SHORT_BLOCK_TILES);
+    }
+    /* Windows overlap, so more taps add little, unless they are copied to patches. */
+    int64_t row_floats = largest_part(&plan->depth_blocks) * min_i64(pass_segments, 2);
+    if (p->windows && p->windows->joins_width) row_floats = plan->depth * pass_segments;
+    int64_t budget = p->right.isa == ISA_AVX512 ? LEFT_BLOCK_BYTES_AVX512 : LEFT_BLOCK_BYTES;
+    return min_i64(most, budget / (row_floats * (int64_t)sizeof(float) * largest_part(&plan->tile_rows)));
+}
+
+static double product_cycles(const gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    double vectors = (double)(p->right.groups.size * ceil_div(p->right.columns.size, plan->tiles->lanes));
+    double steps = (double)(plan->segments * plan->depth) / (double)plan->row_step;
+
+    /* Two multiply-adds a cycle, and a little for reading the right operand and writing the output. */
+    return vectors * (steps * ((double)p->rows / 2 + 2) + (double)p->rows * 4);
+}
+
+/* Cuts one product into at least `pieces` blocks. Each row block reads all of the right operand, and each column block
+ * all of the left, so the grid is the one whose slowest thread has the least to compute and to fetch. */
+static void plan_blocks(gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
+    int64_t panels = plan->problem.right.groups.size * plan->group_panels;
+    int64_t fewest_row_blocks = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
+    double best = INFINITY;
+    for (int64_t across = 1; across <= min_i64(panels, pieces); across++) {
+        int64_t down = min_i64(max_i64(ceil_div(pieces, across), fewest_row_blocks), tiles);
+        double rows = (double)(ceil_div(tiles, down) * largest_part(&plan->tile_rows));
+        double vectors = (double)(ceil_div(panels, across) * plan->problem.right.width / plan->tiles->lanes);
+        double cost = (double)ceil_div(across * down, threads) * (rows * vectors / 2 + 4 * vectors + rows / 4);
+        if (cost >= best) continue;
+        best = cost;
+        plan->row_blocks = partition_make(tiles, down);
+        plan->column_blocks = partition_make(panels, across);
+    }
+}
+
+static void plan_scratch(gemm_plan *plan, int threads) {
+    if (plan->method != GEMM_TILES) return;
+    const gemm_problem *p = &plan->problem;
+    size_t tiles = (size_t)largest_part(&plan->row_blocks);
+    size_t segments = (size_t)largest_part(&plan->segment_blocks);
+    bool has_patches = p->windows && p->windows->joins_width;
+    size_t patch_floats = has_patches ? tiles * segments * TILE_MAX_ROWS * (size_t)plan->depth : 0;
+    size_t panel_floats = segments * (size_t)(largest_part(&plan->depth_blocks) * p->right.width);
+
+    plan->segments_offset = align_up(tiles * sizeof(row_span), TENSOR_ALIGNMENT);
+    plan->patches_offset = plan->segments_offset + tiles * segments * sizeof(tile_segment);
+    plan->panel_offset = align_up(plan->patches_offset + patch_floats * sizeof(float), TENSOR_ALIGNMENT);
+    plan->slot_bytes = align_up(plan->panel_offset + panel_floats * sizeof(float), TENSOR_ALIGNMENT);
+    plan->scratch_bytes = plan->slot_bytes * (size_t)(plan->tasks.count == 1 ? 1 : threads);
+}
+
+gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
+    gemm_plan plan = {.problem = *problem,
+                      .method = choose_method(problem),
+                      .tiles = ISA_SELECT(tile_table, problem->right.isa),
+                      .thin = ISA_SELECT(thin_table, problem->right.isa),
+                      .copy = ISA_SELECT(panel_copy_table, problem->right.isa),
+                      .products = 1,
+                      .segments = problem->windows ? problem->windows->segments : 1,
+                      .group_panels = panels_per_group(&problem->right)};
+    plan.depth = panel_rows(&problem->right) / plan.segments;
+    for (int i = 0; i < problem->batch_rank; i++) plan.products *= problem->batch[i].size;
+    int64_t tiles = plan_tiles(&plan);
+    plan_passes(&plan);
+
+    /* Several tasks for each thread let the others make up for one that starts late or runs slowly. */
+    double cycles = product_cycles(&plan) * (double)plan.products;
+    int64_t busy = worthwhile_threads(cycles, threads);
+    int64_t tasks = busy == 1 ? 1 : busy * worthwhile_threads(cycles / (double)busy / 8, TASKS_PER_THREAD);
+    plan_blocks(&plan, tiles, ceil_div(tasks, plan.products), ceil_div(busy, plan.products));
+    int64_t blocks = plan.products * plan.row_blocks.count * plan.column_blocks.count;
+    plan.tasks = partition_make(blocks, min_i64(blocks, busy < threads || busy == 1 ? tasks : 4 * tasks));
+    plan_scratch(&plan, threads);
+    return plan;
+}

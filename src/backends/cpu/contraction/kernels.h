@@ -1,0 +1,10 @@
+/* The members of cpu_contraction_kernels. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_KERNELS_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_KERNELS_H
+
+#include "backends/cpu/kernel.h"
+
+extern const cpu_kernel matmul_kernel;
+extern const cpu_kernel depthwise_conv_kernel, direct_conv_kernel;
+
+#endif

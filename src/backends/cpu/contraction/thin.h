@@ -1,0 +1,27 @@
+/* Products with so few rows or columns that the time goes to reading an operand, which is therefore read in place. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_THIN_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_THIN_H
+
+#include "backends/cpu/contraction/matrix.h"
+#include "backends/cpu/contraction/tile.h"
+
+#define THIN_MAX_ROWS 4
+
+/* At most THIN_MAX_ROWS rows and one panel's columns. */
+typedef struct thin_block {
+    const float *left;
+    int64_t left_stride;
+    matrix right;
+    int64_t rows, depth, columns;
+    sink sink;
+} thin_block;
+
+/* Each computes the block and stores it, and leaves sink_activate to the caller. */
+typedef struct thin_kernels {
+    void (*stream_rows)(const thin_block *b); /* for a column stride of 1 */
+    void (*dot_columns)(const thin_block *b); /* for a depth stride of 1 */
+} thin_kernels;
+
+ISA_DECLARE(thin_kernels, thin_table);
+
+#endif

@@ -1,0 +1,66 @@
+/* The innermost loop of every product: a few rows times one panel of columns, summed in registers. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
+
+#include "backends/cpu/contraction/epilogue.h"
+#include "backends/cpu/simd/isa_table.h"
+
+#define TILE_MAX_ROWS 8
+#define TILE_MAX_VECTORS 4
+
+/* A stretch of each left row that is contiguous in memory. A matmul has one, and a convolution one for each tap.
+ * If rows[0] is NULL, it is all zeros and is skipped. */
+typedef struct tile_segment {
+    const float *rows[TILE_MAX_ROWS];
+} tile_segment;
+
+/* Memory that is wanted soon. Each step of the sum asks for the two cache lines at `address`, and moves on by `step`
+ * bytes. It is an integer because it may pass the end of its buffer. */
+typedef struct tile_prefetch {
+    uintptr_t address, step;
+} tile_prefetch;
+
+typedef struct tile {
+    int rows;
+    int64_t columns;
+    const tile_segment *segments;
+    int64_t segment_count;
+    int64_t begin, end; /* the elements of each segment that are used; at least one */
+
+    /* One row for each element used, of `columns` floats and then padding up to a whole vector. */
+    const float *panel;
+    tile_prefetch prefetch;
+    sink sink;
+} tile;
+
+typedef struct tile_kernels {
+    int lanes;
+    int max_vectors;
+    int max_rows[TILE_MAX_VECTORS + 1]; /* for a panel of so many vectors */
+
+    /* Computes the tile and stores it. It leaves sink_activate to the caller. */
+    void (*multiply)(const tile *t);
+} tile_kernels;
+
+ISA_DECLARE(tile_kernels, tile_table);
+
+/* The width of the panels that a matrix is cut into. Only the last may be narrower. */
+static inline int64_t tile_panel_width(const tile_kernels *kernels, int64_t columns) {
+    int64_t vectors = ceil_div(columns, kernels->lanes);
+    if (vectors <= kernels->max_vectors) return vectors * kernels->lanes;
+
+    /* Three vectors by eight rows reads a panel more slowly than four by six, so it is the better where it fits. */
+    bool prefers_three = kernels->max_vectors == 4 && (vectors % 3 == 0 || vectors % 4 == 1);
+    return (int64_t)(prefers_three ? 3 : kernels->max_vectors) * kernels->lanes;
+}
+
+static inline int tile_max_rows(const tile_kernels *kernels, int64_t panel_width) {
+    return kernels->max_rows[panel_width / kernels->lanes];
+}
+
+/* The share of tile `index` when `count` tiles, of `steps` steps each, fetch `bytes` between them. */
+static inline tile_prefetch tile_prefetch_share(const void *address, int64_t bytes, int64_t steps, int64_t count) {
+    return (tile_prefetch){(uintptr_t)address, (uintptr_t)min_i64(ceil_div(bytes, steps * count), 128)};
+}
+
+#endif

@@ -1,0 +1,27 @@
+/* A float32 copy of a dense half-precision operand, made in scratch memory at the start of a run. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
+
+#include "backends/cpu/kernel.h"
+
+typedef struct widening {
+    int input;
+    keel_dtype dtype;
+    isa_level isa;
+    int64_t count;
+    size_t offset; /* in the scratch memory */
+} widening;
+
+/* Takes `bytes` of a kernel's scratch memory, and returns their offset. */
+static inline size_t reserve_scratch(cpu_prepared *prepared, size_t bytes) {
+    size_t offset = prepared->scratch_bytes;
+    prepared->scratch_bytes += align_up(bytes, TENSOR_ALIGNMENT);
+    return offset;
+}
+
+widening widening_prepare(const cpu_site *site, int input, cpu_prepared *prepared);
+
+/* The input as float32: the input itself, if it is. */
+const float *widened_input(const widening *w, const cpu_call *call);
+
+#endif
