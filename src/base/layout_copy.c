@@ -6,6 +6,7 @@
 
 /* The side of a transposed block, in elements. The lines that one block touches stay in the first-level cache. */
 #define BLOCK 32
+#define WIDEST_ELEMENT 8
 
 typedef struct copy_axis {
     int64_t count;
@@ -92,16 +93,34 @@ static void copy_rectangle(char *to, const char *from, copy_axis inner, copy_axi
     }
 }
 
+/* Source lines a multiple of 1 KiB apart fall into few cache sets, and evict each other before a block has read them
+ * whole. So they are first gathered side by side. */
+static bool needs_gathering(copy_axis columns, copy_axis rows, size_t unit) {
+    return columns.from_step % 1024 == 0 && rows.from_step == (int64_t)unit && unit <= WIDEST_ELEMENT;
+}
+
+static void copy_block(char *to, const char *from, copy_axis columns, copy_axis rows, size_t unit) {
+    char gathered[BLOCK][BLOCK * WIDEST_ELEMENT];
+    if (columns.count < rows.count && columns.count < BLOCK / 4) {
+        /* The inner loop runs along the longer side, as for images of three channels. */
+        copy_rectangle(to, from, rows, columns, unit);
+    } else if (needs_gathering(columns, rows, unit)) {
+        for (int64_t i = 0; i < columns.count; i++)
+            memcpy(gathered[i], from + i * columns.from_step, (size_t)rows.count * unit);
+        columns.from_step = sizeof gathered[0];
+        copy_rectangle(to, (const char *)gathered, columns, rows, unit);
+    } else {
+        copy_rectangle(to, from, columns, rows, unit);
+    }
+}
+
 static void copy_in_blocks(char *to, const char *from, copy_axis inner, copy_axis outer, size_t unit) {
     for (int64_t row = 0; row < outer.count; row += BLOCK) {
         copy_axis rows = {min_i64(BLOCK, outer.count - row), outer.to_step, outer.from_step};
         for (int64_t column = 0; column < inner.count; column += BLOCK) {
             copy_axis columns = {min_i64(BLOCK, inner.count - column), inner.to_step, inner.from_step};
-            /* The longer side is the inner loop, which matters for images of three channels. */
-            bool is_wide = columns.count >= rows.count;
-            copy_rectangle(to + row * outer.to_step + column * inner.to_step,
-                           from + row * outer.from_step + column * inner.from_step, is_wide ? columns : rows,
-                           is_wide ? rows : columns, unit);
+            copy_block(to + row * outer.to_step + column * inner.to_step,
+                       from + row * outer.from_step + column * inner.from_step, columns, rows, unit);
         }
     }
 }

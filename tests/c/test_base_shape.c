@@ -140,6 +140,7 @@ static void copies_move_exactly_the_elements(void **state) {
             shape.dims[axis] = random_int(&random, 1, shape.rank > 2 ? 5 : 70);
         check_copy(&random, &shape, 1 << random_int(&random, 0, 3), trial % 2 ? GUARD_AFTER : GUARD_BEFORE);
     }
+    for (int trial = 0; trial < 40; trial++) check_copy(&random, &SHAPE(37, 1024), 1 << trial % 4, GUARD_AFTER);
     tensor_layout empty = layout_dense(&SHAPE(3, 0), NULL);
     layout_copy(NULL, &empty, NULL, &empty, 4);
 }

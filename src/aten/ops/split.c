@@ -30,7 +30,7 @@ static void lower_split(aten_call *c) {
     int axis = view_axis(c, 2, self);
     int64_t size = view_size(self, axis);
     if (!aten_require(c, length > 0 || (length == 0 && size == 0), "split_size must be positive")) return;
-    return_pieces_of(c, self, axis, length, size == 0 ? 1 : ceil_div(size, length));
+    return_pieces_of(c, self, axis, length, size == 0 || length == 0 ? 1 : ceil_div(size, length));
 }
 
 static void lower_chunk(aten_call *c) {
