@@ -17,7 +17,7 @@ static site_tensor tensor(keel_dtype dtype, tensor_shape shape, const double *va
     for (int i = 0; i < shape.rank; i++) reversed.axes[i] = (uint8_t)(shape.rank - 1 - i);
     site_tensor plain = site_tensor_new(dtype, shape, NULL);
     site_tensor t = site_tensor_new(dtype, shape, &reversed);
-    for (int64_t i = 0; values && i < shape_count(&shape); i++) site_set(&plain, i, values[i]);
+    for (int64_t i = 0; i < shape_count(&shape); i++) site_set(&plain, i, values[i]);
     layout_copy(t.data, &t.layout, plain.data, &plain.layout, keel_dtype_size(dtype));
     site_tensor_free(&plain);
     return t;
@@ -289,7 +289,8 @@ static void an_empty_bag_is_zeros_in_every_mode(void **state) {
 }
 
 static site_tensor draws(int64_t stream, int64_t count, int threads) {
-    site_case c = {IR_RANDOM, {.index = &stream}, .inputs = {longs(SHAPE(2), VALUES(3, 4))}, .threads = threads};
+    site_tensor key = site_tensor_new(KEEL_INT64, SHAPE(2), NULL);
+    site_case c = {IR_RANDOM, {.index = &stream}, .inputs = {key}, .threads = threads};
     return run(c, KEEL_FLOAT32, SHAPE(count)).output;
 }
 

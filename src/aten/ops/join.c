@@ -183,7 +183,7 @@ static void lower_combinations(aten_call *c) {
         rises = both(b, rises, step);
     }
     ir_value positions = indexing_true_positions(b, rises, count);
-    ir_value columns[KEEL_MAX_RANK];
+    ir_value columns[KEEL_MAX_RANK] = {NULL};
     for (int axis = 0; axis < grid.rank; axis++) columns[axis] = indexing_coordinate(b, positions, &grid, axis);
     aten_return(c, ir_take(b, x, 0, stack(c, (aten_operands){columns, (size_t)length}, 1)));
 }

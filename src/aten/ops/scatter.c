@@ -315,10 +315,10 @@ static void lower_fill_diagonal(aten_call *c) {
     bool fits = ir_rank(x) >= 2;
     for (int axis = 1; ir_rank(x) > 2 && axis < ir_rank(x); axis++) fits &= ir_dim(x, axis) == ir_dim(x, 0);
     if (!aten_require(c, fits, "expected a matrix, or more dimensions that all have one size")) return;
-    int64_t step = 0;
-    for (int axis = 0; axis < ir_rank(x); axis++) step += shape_count_range(&x->shape, axis + 1, ir_rank(x));
-    int64_t count = aten_bool(c, 2) ? ceil_div(ir_count(x), step) : 0;
-    count = ir_dim(x, 0) > ir_dim(x, 1) && count > 0 ? count : min_i64(ir_dim(x, 0), ir_dim(x, 1));
+    int64_t step = 1;
+    for (int axis = 1; axis < ir_rank(x); axis++) step += shape_count_range(&x->shape, axis, ir_rank(x));
+    bool wraps = aten_bool(c, 2) && ir_dim(x, 0) > ir_dim(x, 1);
+    int64_t count = wraps ? ceil_div(ir_count(x), step) : min_i64(ir_dim(x, 0), ir_dim(x, 1));
     ir_value values = ir_broadcast(b, aten_operand(c, 1, x->dtype), SHAPE(count));
     aten_write(c, 0, ir_reshape(b, ir_update_axis(b, flattened(b, x), values, 0, 0, step), x->shape));
     aten_return_view(c, aten_tensor_arg(c, 0));

@@ -2,12 +2,6 @@
 #include "backends/cpu/reference/rows.h"
 #include "backends/cpu/reference/spatial.h"
 
-/* The part of one window that lies inside the input, along one axis. */
-typedef struct span {
-    int64_t first, count, step;
-    int64_t padded_count; /* with the padding */
-} span;
-
 typedef struct pool_params {
     workload work; /* of planes */
     ir_pool_kind kind;
@@ -16,39 +10,15 @@ typedef struct pool_params {
     rows input, output;
 } pool_params;
 
-/* index * input_size / output_size, rounded down or up. The product alone could overflow. */
-static int64_t adaptive_edge(const spatial_axis *axis, int64_t index, bool up) {
-    __extension__ typedef __int128 wide;
-    return (int64_t)(((wide)index * axis->input_size + (up ? axis->output_size - 1 : 0)) / axis->output_size);
-}
-
-static int64_t taps_before(const spatial_axis *axis, int64_t start, int64_t limit) {
-    return limit > start ? min_i64(ceil_div(limit - start, axis->dilation), axis->taps) : 0;
-}
-
-static span span_of(const pool_params *p, int which, int64_t index) {
-    const spatial_axis *axis = &p->axes[which];
-    if (p->adaptive) {
-        int64_t first = adaptive_edge(axis, index, false);
-        int64_t count = adaptive_edge(axis, index + 1, true) - first;
-        return (span){first, count, 1, count};
-    }
-    int64_t start = index * axis->stride - axis->padding;
-    int64_t skipped = taps_before(axis, start, 0);
-    int64_t first = min_i64(max_i64(start + skipped * axis->dilation, 0), axis->input_size);
-    return (span){first, taps_before(axis, start, axis->input_size) - skipped, axis->dilation,
-                  taps_before(axis, start, axis->input_size + axis->padding)};
-}
-
 /* The position in the plane at which line (i, j) of a window starts. */
-static int64_t line_start(const pool_params *p, const span *window, int64_t i, int64_t j) {
+static int64_t line_start(const pool_params *p, const pool_span *window, int64_t i, int64_t j) {
     int64_t depth = window[0].first + i * window[0].step;
     int64_t height = window[1].first + j * window[1].step;
     return (depth * p->axes[1].input_size + height) * p->axes[2].input_size + window[2].first;
 }
 
 /* As in PyTorch, the first of equal maxima wins, but the last NaN. */
-static scalar pool_max(const pool_params *p, const scalar *plane, const span *window) {
+static scalar pool_max(const pool_params *p, const scalar *plane, const pool_span *window) {
     bool is_float = dtype_is_float(p->input.row.dtype);
     scalar best = dtype_lowest(p->input.row.dtype);
     scalar position = {.i = line_start(p, window, 0, 0)};
@@ -65,7 +35,7 @@ static scalar pool_max(const pool_params *p, const scalar *plane, const span *wi
     return p->kind == IR_POOL_ARGMAX ? position : best;
 }
 
-static scalar pool_sum(const pool_params *p, const scalar *plane, const span *window) {
+static scalar pool_sum(const pool_params *p, const scalar *plane, const pool_span *window) {
     bool is_float = dtype_is_float(p->input.row.dtype);
     scalar sum = {0};
     for (int64_t i = 0; i < window[0].count; i++) {
@@ -88,13 +58,13 @@ static scalar pool_sum(const pool_params *p, const scalar *plane, const span *wi
 
 static void pool_plane(const pool_params *p, const scalar *plane, scalar *out) {
     bool is_max = p->kind == IR_POOL_MAX || p->kind == IR_POOL_ARGMAX;
-    span window[IR_MAX_SPATIAL];
+    pool_span window[IR_MAX_SPATIAL];
     for (int64_t i = 0; i < p->axes[0].output_size; i++) {
-        window[0] = span_of(p, 0, i);
+        window[0] = pool_span_of(&p->axes[0], p->adaptive, i);
         for (int64_t j = 0; j < p->axes[1].output_size; j++) {
-            window[1] = span_of(p, 1, j);
+            window[1] = pool_span_of(&p->axes[1], p->adaptive, j);
             for (int64_t k = 0; k < p->axes[2].output_size; k++) {
-                window[2] = span_of(p, 2, k);
+                window[2] = pool_span_of(&p->axes[2], p->adaptive, k);
                 *out++ = is_max ? pool_max(p, plane, window) : pool_sum(p, plane, window);
             }
         }

@@ -10,20 +10,15 @@ typedef struct spatial_axis {
 } spatial_axis;
 
 /* `taps` has the window's size along each spatial axis that the site has. */
-static inline void spatial_axes(const cpu_site *site, const ir_window *window, const int64_t *taps,
-                                spatial_axis axes[IR_MAX_SPATIAL]) {
-    const tensor_layout *input = &site->inputs[0].layout;
-    int missing = IR_MAX_SPATIAL - (input->shape.rank - 2);
-    for (int i = 0; i < missing; i++) axes[i] = (spatial_axis){1, 0, 1, 1, 1, 1, 0};
-    for (int i = 0; i < IR_MAX_SPATIAL - missing; i++) {
-        axes[missing + i] = (spatial_axis){.input_size = input->shape.dims[2 + i],
-                                           .input_stride = input->strides[2 + i],
-                                           .output_size = site->output.layout.shape.dims[2 + i],
-                                           .taps = taps[i],
-                                           .stride = window->stride[i],
-                                           .dilation = window->dilation[i],
-                                           .padding = window->padding[i]};
-    }
-}
+void spatial_axes(const cpu_site *site, const ir_window *window, const int64_t *taps,
+                  spatial_axis axes[IR_MAX_SPATIAL]);
+
+/* The part of one window that lies inside the input, along one axis. */
+typedef struct pool_span {
+    int64_t first, count, step;
+    int64_t padded_count; /* with the padding */
+} pool_span;
+
+pool_span pool_span_of(const spatial_axis *axis, bool adaptive, int64_t index);
 
 #endif
