@@ -68,7 +68,9 @@ test-sanitizers:
 
 test-aarch64:
 	@tools/need --install aarch64
-	@$(MAKE) c-tests-only BUILD=$(BUILD)-aarch64 VARIANT=-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake
+	@tools/aarch64-libraries $(BUILD)-aarch64/libraries
+	@$(MAKE) c-tests-only BUILD=$(BUILD)-aarch64 VARIANT="-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake \
+		-DCMAKE_FIND_ROOT_PATH=$(abspath $(BUILD)-aarch64/libraries)"
 
 c-tests-only:
 	@tools/need --install build test
