@@ -1,0 +1,59 @@
+#include "backends/cpu/vector/attention.h"
+
+#include "backends/cpu/reference/kernels.h"
+#include "backends/cpu/vector/kernels.h"
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    if (site->output.dtype != KEEL_FLOAT32) return false;
+
+    /* Causal masking compares positions in 32-bit lanes. */
+    if (site->output.layout.shape.dims[2] > INT32_MAX) return false;
+    for (int i = ATTENTION_QUERY; i <= ATTENTION_VALUE; i++) {
+        const tensor_layout *layout = &site->inputs[i].layout;
+        wishes->inputs[i].relayout = layout->shape.dims[3] > 1 && layout->strides[3] != 1;
+        wishes->inputs[i].order = order_row_major();
+    }
+
+    /* Models join the heads next, which this order makes free. */
+    wishes->output_order.axes[1] = 2;
+    wishes->output_order.axes[2] = 1;
+    return true;
+}
+
+static attention_operand operand_of(const cpu_operand *operand) {
+    int64_t strides[4];
+    for (int a = 0; a < 4; a++) strides[a] = operand->layout.shape.dims[a] > 1 ? operand->layout.strides[a] : 0;
+    return (attention_operand){operand->dtype, strides[0], strides[1], strides[2], strides[3]};
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    attention_params *p = REGION_NEW(memory, attention_params, 1);
+    if (!p) return false;
+    const attention_library *library = ISA_SELECT(attention_table, site->isa);
+    const int64_t *query = site->inputs[ATTENTION_QUERY].layout.shape.dims;
+    const int64_t *value = site->inputs[ATTENTION_VALUE].layout.shape.dims;
+    for (int i = 0; i < ATTENTION_OUTPUT; i++) {
+        if (reference_has_input(site, i)) p->operands[i] = operand_of(&site->inputs[i]);
+    }
+    p->operands[ATTENTION_OUTPUT] = operand_of(&site->output);
+    p->groups = value[1];
+    p->heads_per_group = query[1] / value[1];
+    p->keys = value[2];
+    p->key_size = query[3];
+    p->value_size = value[3];
+    p->scale = (float)site->attrs.attention->scale;
+    p->causal = site->attrs.attention->causal;
+    p->rows = query[2] * p->heads_per_group;
+
+    int64_t all_groups = query[0] * p->groups;
+    int64_t for_threads = min_i64(ceil_div(site->threads, all_groups), ceil_div(p->rows, library->lanes));
+    p->blocks = max_i64(ceil_div(p->rows, ATTENTION_ROWS), for_threads);
+
+    /* A lone query still has to read every key and value. */
+    double products = (double)all_groups * (double)(p->rows + 4) * (double)p->keys;
+    double cost = products * (double)(p->key_size + p->value_size + 16) / 4;
+    p->work = work_make(library->attend, all_groups * p->blocks, cost, library->scratch_bytes(p), site->threads);
+    return work_publish(&p->work, site->threads, out);
+}
+
+const cpu_kernel vector_attention_kernel = {"attention", IR_ATTENTION, choose, prepare, work_run, NULL};

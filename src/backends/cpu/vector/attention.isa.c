@@ -1,0 +1,372 @@
+/* With many rows, the scores of a block are kept as [key, row]. Keys are then read where they lie, and the softmax
+ * needs no reduction across lanes. With few rows, as in decoding, they are kept as [row, key] and come from dot
+ * products. */
+#include "backends/cpu/vector/attention.h"
+
+#include "backends/cpu/vector/attention_mask.h"
+#include "backends/cpu/vector/attention_product.h"
+#include "backends/cpu/vector/elementary.h"
+
+#define FEW_ROWS (VF32_LANES / 4)
+
+/* Values are copied into one piece if more rows than this will read them: in place, they contend for cache sets. */
+#define ROWS_WORTH_PACKING 16
+
+/* Models also mask with the lowest finite float. A key so masked has no weight once a row has met a real score. */
+#define LOWEST_BIAS (-3e38f)
+#define LOWEST_REAL_SCORE (-1e30f)
+
+/* The state of a block of rows. The arrays after it in scratch memory are `queries`, `totals` and `packed`. */
+typedef struct block {
+    _Alignas(TENSOR_ALIGNMENT) float scores[ATTENTION_KEYS * ATTENTION_ROWS];
+    float largest[ATTENTION_ROWS], sums[ATTENTION_ROWS]; /* of each row's scores so far, and of their weights */
+    float carry[ATTENTION_ROWS];                         /* by how much a row's earlier weights have just shrunk */
+    int32_t positions[ATTENTION_ROWS];
+    int64_t query_offsets[ATTENTION_ROWS], mask_offsets[ATTENTION_ROWS], output_offsets[ATTENTION_ROWS];
+
+    const attention_params *p;
+    int64_t rows;
+    int64_t width; /* the rows, padded to whole vectors */
+    int64_t key_offset, value_offset;
+    mask_rows mask;
+    float *queries; /* scaled. [key_size, width], or with few rows, [rows, padded key_size] */
+    float *totals;  /* the weighted sums of values, [rows, padded value_size] */
+    float *packed;  /* a block of keys or values */
+} block;
+
+static KEEL_INLINE int64_t padded(int64_t count) { return (count + VF32_LANES - 1) & -VF32_LANES; }
+
+static size_t scratch_bytes(const attention_params *p) {
+    int64_t keys = padded(p->key_size), values = padded(p->value_size);
+    return sizeof(block) +
+           (size_t)(ATTENTION_ROWS * (keys + values) + ATTENTION_KEYS * max_i64(keys, values)) * sizeof(float);
+}
+
+/* The weight of a score, relative to that of the largest. Those too small to be normal floats are 0. */
+static KEEL_INLINE vf32 weight_of(vf32 score, vf32 largest) {
+    vf32 exponent = vf32_mul(vf32_sub(score, largest), vf32_splat(LOG2_E));
+    return vf32_exp2_quick(vf32_at_least(exponent, vf32_splat(-127.0f)));
+}
+
+/* A row that has only met -inf is measured from 0 instead, so that its weights are 0 rather than NaN. */
+static KEEL_INLINE vf32 origin_of(vf32 largest) {
+    return vf32_select(vf32_eq(largest, vf32_splat(-INFINITY)), vf32_zero(), largest);
+}
+
+/* Rows of floats. */
+typedef struct matrix {
+    const float *data;
+    int64_t stride;
+} matrix;
+
+static KEEL_INLINE void pack_as(keel_dtype dtype, float *to, const void *data, int64_t offset, int64_t stride,
+                                int64_t count, int64_t size) {
+    for (int64_t i = 0; i < count; i++) widen_run_padded(to + i * padded(size), dtype, data, offset + i * stride, size);
+}
+
+/* `count` keys or values from position `first`: in place if they are floats and `may_stay`, and otherwise packed. */
+static matrix read_rows(const cpu_call *call, const block *b, int input, int64_t first, int64_t count, bool may_stay) {
+    const attention_operand *operand = &b->p->operands[input];
+    int64_t size = input == ATTENTION_KEY ? b->p->key_size : b->p->value_size, stride = operand->position;
+    int64_t offset = (input == ATTENTION_KEY ? b->key_offset : b->value_offset) + first * stride;
+    const void *data = call->inputs[input];
+    if (operand->dtype == KEEL_FLOAT32 && may_stay) return (matrix){(const float *)data + offset, stride};
+    switch (operand->dtype) {
+    case KEEL_FLOAT16: pack_as(KEEL_FLOAT16, b->packed, data, offset, stride, count, size); break;
+    case KEEL_BFLOAT16: pack_as(KEEL_BFLOAT16, b->packed, data, offset, stride, count, size); break;
+    default: pack_as(KEEL_FLOAT32, b->packed, data, offset, stride, count, size); break;
+    }
+    return (matrix){b->packed, padded(size)};
+}
+
+static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row, int64_t i) {
+    const attention_params *p = b->p;
+    int64_t lanes = min_i64(VF32_LANES, p->key_size - i);
+    vf32 query = load_part_as(p->operands[ATTENTION_QUERY].dtype, data, b->query_offsets[row] + i, lanes);
+    return vf32_mul(query, vf32_splat(p->scale));
+}
+
+/* ---- Many rows ---- */
+
+static void transpose_queries(block *b, const void *data) {
+    int64_t width = b->width;
+    for (int64_t row = 0; row < width; row += VF32_LANES) {
+        for (int64_t i = 0; i < b->p->key_size; i += VF32_LANES) {
+            vf32 tile[VF32_LANES];
+            KEEL_UNROLL
+            for (int r = 0; r < VF32_LANES; r++) tile[r] = load_query(b, data, row + r, i);
+            vf32_transpose(tile);
+            float *to = b->queries + i * width + row;
+            KEEL_UNROLL
+            for (int r = 0; r < VF32_LANES; r++) vf32_store(to + r * width, tile[r]);
+        }
+    }
+}
+
+static void add_transposed_mask(block *b, int64_t first, int64_t count) {
+    int64_t width = b->width;
+    for (int64_t row = 0; row < width; row += VF32_LANES) {
+        for (int64_t key = 0; key < count; key += VF32_LANES) {
+            int64_t keys = min_i64(VF32_LANES, count - key);
+            vf32 tile[VF32_LANES];
+            for (int r = 0; r < VF32_LANES; r++) tile[r] = mask_biases(&b->mask, row + r, first + key, keys);
+            vf32_transpose(tile);
+            float *scores = b->scores + key * width + row;
+            KEEL_UNROLL
+            for (int k = 0; k < VF32_LANES; k++) {
+                if (k < keys) vf32_store(scores + k * width, vf32_add(vf32_load(scores + k * width), tile[k]));
+            }
+        }
+    }
+}
+
+static void hide_later_keys(block *b, int64_t first, int64_t count) {
+    for (int64_t row = 0; row < b->width; row += VF32_LANES) {
+        vi32 positions = vi32_load(b->positions + row);
+        for (int64_t key = max_i64(b->positions[row] + 1 - first, 0); key < count; key++) {
+            float *scores = b->scores + key * b->width + row;
+            vmask is_later = vi32_lt(positions, vi32_splat((int32_t)(first + key)));
+            vf32_store(scores, vf32_select(is_later, vf32_splat(-INFINITY), vf32_load(scores)));
+        }
+    }
+}
+
+/* Turns scores into weights, for `vectors` vectors of rows. The maximum may lose a NaN, but the weight keeps it. */
+static KEEL_INLINE void weigh_tile(block *b, int64_t row, int64_t count, int vectors) {
+    int64_t width = b->width;
+    float *scores = b->scores + row;
+    vf32 largest[STRIP_VECTORS], origins[STRIP_VECTORS], sums[STRIP_VECTORS];
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) largest[v] = vf32_load(b->largest + row + v * VF32_LANES);
+    for (int64_t key = 0; key < count; key++) {
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++) {
+            largest[v] = vf32_at_least(largest[v], vf32_load(scores + key * width + v * VF32_LANES));
+        }
+    }
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        origins[v] = origin_of(largest[v]);
+        sums[v] = vf32_zero();
+    }
+    for (int64_t key = 0; key < count; key++) {
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++) {
+            float *at = scores + key * width + v * VF32_LANES;
+            vf32 weights = weight_of(vf32_load(at), origins[v]);
+            vf32_store(at, weights);
+            sums[v] = vf32_add(sums[v], weights);
+        }
+    }
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        int64_t i = row + v * VF32_LANES;
+        vf32 carry = weight_of(vf32_load(b->largest + i), origins[v]);
+        vf32_store(b->carry + i, carry);
+        vf32_store(b->largest + i, largest[v]);
+        vf32_store(b->sums + i, vf32_fma(vf32_load(b->sums + i), carry, sums[v]));
+    }
+}
+
+static void weigh_many(block *b, matrix keys, int64_t first, int64_t count, bool is_masked) {
+    small_multiply(&(small_product){.rows = count,
+                                    .depth = b->p->key_size,
+                                    .vectors = b->width / VF32_LANES,
+                                    .left = keys.data,
+                                    .left_row_stride = keys.stride,
+                                    .left_depth_stride = 1,
+                                    .right = b->queries,
+                                    .right_stride = b->width,
+                                    .result = b->scores,
+                                    .result_stride = b->width});
+    if (is_masked) add_transposed_mask(b, first, count);
+    if (b->p->causal) hide_later_keys(b, first, count);
+    int64_t row = 0;
+    for (; row + 2 * VF32_LANES <= b->width; row += 2 * VF32_LANES) weigh_tile(b, row, count, 2);
+    if (row < b->width) weigh_tile(b, row, count, 1);
+}
+
+/* ---- Few rows ---- */
+
+static void copy_queries(block *b, const void *data) {
+    int64_t size = padded(b->p->key_size);
+    for (int64_t row = 0; row < b->rows; row++) {
+        for (int64_t i = 0; i < size; i += VF32_LANES)
+            vf32_store(b->queries + row * size + i, load_query(b, data, row, i));
+    }
+}
+
+/* The scores of `count` keys, up to a vector of them. */
+static KEEL_INLINE vf32 dot_products(const float *query, const float *keys, int64_t stride, int64_t size,
+                                     int64_t count) {
+    vf32 sums[VF32_LANES];
+    KEEL_UNROLL
+    for (int k = 0; k < VF32_LANES; k++) sums[k] = vf32_zero();
+    for (int64_t i = 0; i < size; i += VF32_LANES) {
+        vf32 part = vf32_load(query + i);
+        KEEL_UNROLL
+        for (int k = 0; k < VF32_LANES; k++) {
+            if (k < count) sums[k] = vf32_fma(part, vf32_load(keys + k * stride + i), sums[k]);
+        }
+    }
+    vf32_transpose(sums);
+    KEEL_UNROLL
+    for (int k = 0; k < VF32_LANES / 2; k++) sums[k] = vf32_add(sums[k], sums[k + VF32_LANES / 2]);
+    KEEL_UNROLL
+    for (int k = 1; k < VF32_LANES / 2; k++) sums[0] = vf32_add(sums[0], sums[k]);
+    return sums[0];
+}
+
+static void weigh_row(block *b, int64_t row, matrix keys, int64_t first, int64_t count, bool is_masked) {
+    int64_t size = padded(b->p->key_size);
+    int64_t visible = b->p->causal ? min_i64(count, b->positions[row] + 1 - first) : count;
+    const float *query = b->queries + row * size;
+    float *scores = b->scores + row * ATTENTION_KEYS;
+    vf32 previous = vf32_splat(b->largest[row]), largest = previous;
+    for (int64_t key = 0; key < count; key += VF32_LANES) {
+        int64_t lanes = max_i64(min_i64(VF32_LANES, visible - key), 0);
+        const float *top = keys.data + key * keys.stride;
+        vf32 products = lanes == VF32_LANES ? dot_products(query, top, keys.stride, size, VF32_LANES)
+                                            : dot_products(query, top, keys.stride, size, lanes);
+        if (is_masked) products = vf32_add(products, mask_biases(&b->mask, row, first + key, lanes));
+        products = keep_part(products, lanes, -INFINITY);
+        vf32_store(scores + key, products);
+        largest = vf32_max(largest, products);
+    }
+    b->largest[row] = vf32_reduce_max(largest);
+
+    vf32 origin = origin_of(vf32_splat(b->largest[row])), sums = vf32_zero();
+    for (int64_t key = 0; key < count; key += VF32_LANES) {
+        vf32 weights = weight_of(vf32_load(scores + key), origin);
+        vf32_store(scores + key, weights);
+        sums = vf32_add(sums, weights);
+    }
+    float carry[VF32_LANES];
+    vf32_store(carry, weight_of(previous, origin));
+    b->carry[row] = carry[0];
+    b->sums[row] = b->sums[row] * carry[0] + vf32_reduce_sum(sums);
+}
+
+/* ---- A block of rows ---- */
+
+static int64_t offset_in(const attention_operand *operand, int64_t batch, int64_t head, int64_t position) {
+    return batch * operand->batch + head * operand->head + position * operand->position;
+}
+
+/* Blocks share out a group's vectors of rows evenly. The rows that pad the last vector repeat the last real one. */
+static void start_block(block *b, int64_t unit) {
+    const attention_params *p = b->p;
+    int64_t index = unit % p->blocks, group = unit / p->blocks % p->groups, batch = unit / p->blocks / p->groups;
+    int64_t vectors = padded(p->rows) / VF32_LANES, share = vectors / p->blocks, extra = vectors % p->blocks;
+    int64_t first = (index * share + min_i64(index, extra)) * VF32_LANES;
+    b->width = (share + (index < extra)) * VF32_LANES;
+    b->rows = b->mask.count = min_i64(b->width, p->rows - first);
+    b->key_offset = offset_in(&p->operands[ATTENTION_KEY], batch, group, 0);
+    b->value_offset = offset_in(&p->operands[ATTENTION_VALUE], batch, group, 0);
+
+    int64_t position = first / p->heads_per_group, member = first % p->heads_per_group;
+    for (int64_t row = 0; row < (b->rows <= FEW_ROWS ? b->rows : b->width); row++) {
+        int64_t head = group * p->heads_per_group + member;
+        b->positions[row] = (int32_t)position;
+        b->query_offsets[row] = offset_in(&p->operands[ATTENTION_QUERY], batch, head, position);
+        b->mask_offsets[row] = offset_in(&p->operands[ATTENTION_MASK], batch, head, position);
+        b->output_offsets[row] = offset_in(&p->operands[ATTENTION_OUTPUT], batch, head, position);
+        b->largest[row] = -INFINITY;
+        b->sums[row] = 0.0f;
+        if (row + 1 < b->rows && ++member == p->heads_per_group) {
+            member = 0;
+            position++;
+        }
+    }
+}
+
+static bool has_no_weight(const block *b, float bias) {
+    if (!(bias <= LOWEST_BIAS)) return false;
+    for (int64_t row = 0; bias != -INFINITY && row < b->rows; row++) {
+        if (!(b->largest[row] > LOWEST_REAL_SCORE)) return false;
+    }
+    return true;
+}
+
+static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t count, bool is_masked, bool is_first) {
+    const attention_params *p = b->p;
+    bool few = b->rows <= FEW_ROWS;
+    matrix keys = read_rows(call, b, ATTENTION_KEY, first, count, !few || p->key_size % VF32_LANES == 0);
+    if (few) {
+        for (int64_t row = 0; row < b->rows; row++) weigh_row(b, row, keys, first, count, is_masked);
+    } else {
+        weigh_many(b, keys, first, count, is_masked);
+    }
+    bool values_may_stay = b->rows <= ROWS_WORTH_PACKING && p->value_size % VF32_LANES == 0;
+    matrix values = read_rows(call, b, ATTENTION_VALUE, first, count, values_may_stay);
+    small_multiply(&(small_product){.rows = b->rows,
+                                    .depth = count,
+                                    .vectors = padded(p->value_size) / VF32_LANES,
+                                    .left = b->scores,
+                                    .left_row_stride = few ? ATTENTION_KEYS : 1,
+                                    .left_depth_stride = few ? 1 : b->width,
+                                    .right = values.data,
+                                    .right_stride = values.stride,
+                                    .result = b->totals,
+                                    .result_stride = padded(p->value_size),
+                                    .carry = is_first ? NULL : b->carry});
+}
+
+static void finish_block(const block *b, float *output) {
+    int64_t size = b->p->value_size;
+    for (int64_t row = 0; row < b->rows; row++) {
+        float *y = output + b->output_offsets[row];
+        if (b->sums[row] == 0) {
+            memset(y, 0, (size_t)size * sizeof(float));
+            continue;
+        }
+        const float *totals = b->totals + row * padded(size);
+        vf32 share = vf32_splat(1 / b->sums[row]);
+        int64_t i = 0;
+        for (; i + VF32_LANES <= size; i += VF32_LANES) vf32_store(y + i, vf32_mul(vf32_load(totals + i), share));
+        if (i < size) vf32_store_first(y + i, vf32_mul(vf32_load(totals + i), share), size - i);
+    }
+}
+
+static void attend_block(const cpu_call *call, block *b) {
+    const attention_params *p = b->p;
+    if (b->rows <= FEW_ROWS) {
+        copy_queries(b, call->inputs[ATTENTION_QUERY]);
+    } else {
+        transpose_queries(b, call->inputs[ATTENTION_QUERY]);
+    }
+    int64_t end = p->causal ? min_i64(p->keys, (int64_t)b->positions[b->rows - 1] + 1) : p->keys;
+    if (b->mask.data) end = mask_trim(&b->mask, end);
+
+    bool is_first = true;
+    for (int64_t first = 0; first < end; first += ATTENTION_KEYS) {
+        int64_t count = min_i64(ATTENTION_KEYS, end - first);
+        float bias = b->mask.data ? mask_common_bias(&b->mask, first, count) : 0.0f;
+        if (has_no_weight(b, bias)) continue;
+        attend_keys(call, b, first, count, bias != 0, is_first);
+        is_first = false;
+    }
+    finish_block(b, call->output);
+}
+
+static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    const attention_params *p = call->params;
+    const attention_operand *mask = &p->operands[ATTENTION_MASK];
+    block *b = scratch;
+    b->p = p;
+    b->queries = (float *)(b + 1);
+    b->totals = b->queries + ATTENTION_ROWS * padded(p->key_size);
+    b->packed = b->totals + ATTENTION_ROWS * padded(p->value_size);
+    b->mask = (mask_rows){.dtype = mask->dtype, .key_stride = mask->inner, .offsets = b->mask_offsets};
+    if (mask->dtype != KEEL_NO_DTYPE) {
+        b->mask.data = call->inputs[ATTENTION_MASK];
+        b->mask.element_size = (int64_t)keel_dtype_size(mask->dtype);
+    }
+    for (int64_t unit = begin; unit < end; unit++) {
+        start_block(b, unit);
+        attend_block(call, b);
+    }
+    return true;
+}
+
+const attention_library ISA_NAME(attention_table) = {VF32_LANES, attend, scratch_bytes};

@@ -1,0 +1,149 @@
+/* Changes of layout, and IR_CONCAT. */
+#include "backends/cpu/vector/copy.h"
+
+#include "backends/cpu/vector/kernels.h"
+
+enum { TO, FROM };
+
+#define PLANE_ELEMENTS 4096
+#define TRANSPOSED_ROWS 64
+
+/* The axis along which the source is contiguous, or -1. */
+static int find_unit_stride(const loop_nest *nest) {
+    for (int a = nest->rank - 1; a >= 0; a--) {
+        if (nest->axes[a].strides[FROM] == 1) return a;
+    }
+    return -1;
+}
+
+static plane_copy pick_routine(const copy_plan *plan, const plane_library *library) {
+    const plane_strides *s = &plan->strides;
+    if (s->to_column == 1 && s->from_column == 1) return library->runs;
+    if (s->element_size != sizeof(float) || s->to_column != 1 || s->from_row != 1) return library->elements;
+    if (plan->columns <= FEW_CHANNELS && s->to_row == plan->columns) return library->interleave;
+    if (plan->rows <= FEW_CHANNELS && s->from_column == plan->rows) return library->deinterleave;
+    return library->transpose;
+}
+
+void copy_plan_make(const tensor_layout *to, const tensor_layout *from, keel_dtype dtype, isa_level isa,
+                    copy_plan *out) {
+    const tensor_layout *layouts[] = {to, from};
+    axis_order order = layout_order(to);
+    loop_nest *nest = &out->planes;
+    *nest = loop_make(layouts, 2, &order, LOOP_ALL_AXES);
+    loop_axis columns = loop_pop(nest);
+    int contiguous = columns.strides[FROM] > 1 ? find_unit_stride(nest) : -1;
+    loop_axis rows = contiguous >= 0 ? loop_remove(nest, contiguous) : loop_pop(nest);
+
+    out->rows = rows.size;
+    out->columns = columns.size;
+    out->strides = (plane_strides){rows.strides[TO], columns.strides[TO], rows.strides[FROM], columns.strides[FROM],
+                                   (int64_t)keel_dtype_size(dtype)};
+    out->copy = pick_routine(out, ISA_SELECT(planes, isa));
+
+    int64_t least_rows = contiguous >= 0 ? min_i64(rows.size, TRANSPOSED_ROWS) : 1;
+    out->column_chunk = min_i64(columns.size, round_up(PLANE_ELEMENTS / least_rows, TRANSPOSED_ROWS));
+    out->row_chunk = round_up(ceil_div(PLANE_ELEMENTS, out->column_chunk), least_rows);
+    loop_push_chunks(nest, &rows, out->row_chunk);
+    loop_push_chunks(nest, &columns, out->column_chunk);
+    out->plane_count = loop_count(nest);
+}
+
+void copy_planes(const copy_plan *plan, void *to, const void *from, int64_t begin, int64_t end) {
+    if (plan->plane_count == 1) {
+        plan->copy(to, from, plan->rows, plan->columns, &plan->strides);
+        return;
+    }
+    const loop_nest *nest = &plan->planes;
+    int64_t size = plan->strides.element_size;
+    loop_cursor at;
+    loop_seek(nest, begin, &at);
+    for (int64_t i = begin; i < end; i++, loop_next(nest, &at)) {
+        int64_t rows = min_i64(plan->row_chunk, plan->rows - at.index[nest->rank - 2] * plan->row_chunk);
+        int64_t columns = min_i64(plan->column_chunk, plan->columns - at.index[nest->rank - 1] * plan->column_chunk);
+        plan->copy((char *)to + at.offsets[TO] * size, (const char *)from + at.offsets[FROM] * size, rows, columns,
+                   &plan->strides);
+    }
+}
+
+/* ---- The kernels. A change of layout is a concatenation of one part. ---- */
+
+typedef struct part {
+    int input;
+    int64_t offset; /* in the output, in bytes */
+    copy_plan plan;
+} part;
+
+typedef struct copy_params {
+    work work; /* of the planes of all parts */
+    const part *parts;
+} copy_params;
+
+static bool copy_parts(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const copy_params *p = call->params;
+    for (const part *each = p->parts; end > 0; each++) {
+        int64_t count = each->plan.plane_count;
+        if (begin < count) {
+            copy_planes(&each->plan, (char *)call->output + each->offset, call->inputs[each->input], max_i64(begin, 0),
+                        min_i64(end, count));
+        }
+        begin -= count;
+        end -= count;
+    }
+    return true;
+}
+
+static bool publish_parts(const cpu_site *site, const part *parts, int count, region *memory, cpu_prepared *out) {
+    copy_params *p = REGION_NEW(memory, copy_params, 1);
+    if (!p) return false;
+    int64_t planes = 0;
+    for (int i = 0; i < count; i++) planes += parts[i].plan.plane_count;
+    p->parts = parts;
+    p->work = work_make(copy_parts, planes, (double)shape_count(&site->output.layout.shape), 0, site->threads);
+    return work_publish(&p->work, site->threads, out);
+}
+
+static const map_instruction *result_of(const cpu_site *site) { return &site->program.code[site->program.count - 1]; }
+
+static bool choose_copy(const cpu_site *site, cpu_wishes *wishes) {
+    if (site->program.count != 1 || result_of(site)->opcode != MAP_INPUT) return false;
+    wishes->output_order = layout_order(&site->inputs[result_of(site)->value.i].layout);
+    return true;
+}
+
+static bool prepare_copy(const cpu_site *site, region *memory, cpu_prepared *out) {
+    part *whole = REGION_NEW(memory, part, 1);
+    if (!whole) return false;
+    whole->input = (int)result_of(site)->value.i;
+    copy_plan_make(&site->output.layout, &site->inputs[whole->input].layout, site->output.dtype, site->isa,
+                   &whole->plan);
+    return publish_parts(site, whole, 1, memory, out);
+}
+
+const cpu_kernel vector_copy_kernel = {"copy", IR_MAP, choose_copy, prepare_copy, work_run, NULL};
+
+/* Parts of size 1 along the axis do not say where it belongs, so it stays where row-major order has it. */
+static bool choose_concat(const cpu_site *site, cpu_wishes *wishes) {
+    wishes->output_order = dominant_order(site->inputs, site->input_count);
+    return true;
+}
+
+static bool prepare_concat(const cpu_site *site, region *memory, cpu_prepared *out) {
+    part *parts = REGION_NEW(memory, part, (size_t)site->input_count);
+    if (!parts) return false;
+    int axis = site->attrs.along->axis;
+    tensor_layout window = site->output.layout;
+    int64_t offset = 0;
+    for (int i = 0; i < site->input_count; i++) {
+        const tensor_layout *from = &site->inputs[i].layout;
+        window.shape = from->shape;
+        parts[i].input = i;
+        parts[i].offset = offset;
+        copy_plan_make(&window, from, site->output.dtype, site->isa, &parts[i].plan);
+        offset += from->shape.dims[axis] * window.strides[axis] * (int64_t)keel_dtype_size(site->output.dtype);
+    }
+    return publish_parts(site, parts, site->input_count, memory, out);
+}
+
+const cpu_kernel vector_concat_kernel = {"concat", IR_CONCAT, choose_concat, prepare_concat, work_run, NULL};

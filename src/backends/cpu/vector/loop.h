@@ -1,0 +1,82 @@
+/* Loop nests over several tensors of one shape, and the sharing of a kernel's work among a team. */
+#ifndef KEEL_BACKENDS_CPU_VECTOR_LOOP_H
+#define KEEL_BACKENDS_CPU_VECTOR_LOOP_H
+
+#include "backends/cpu/kernel.h"
+
+#define LOOP_MAX_OPERANDS (MAP_MAX_INPUTS + 2)
+#define LOOP_ALL_AXES UINT32_MAX
+
+typedef struct loop_axis {
+    int64_t size;
+    int64_t strides[LOOP_MAX_OPERANDS];
+} loop_axis;
+
+/* The outermost axis comes first. */
+typedef struct loop_nest {
+    int rank, operands;
+    loop_axis axes[KEEL_MAX_RANK + 2];
+} loop_nest;
+
+/* The loops over the axes whose bits are set in `axes`, nested as in `order`, with the sizes of the first layout. Axes
+ * of size 1 are dropped, and neighbours are merged where every operand allows it. */
+loop_nest loop_make(const tensor_layout *const *layouts, int count, const axis_order *order, uint32_t axes);
+
+/* Adds an innermost axis, in the same way. */
+void loop_push(loop_nest *nest, const loop_axis *axis);
+
+/* The innermost axis, which loop_pop also removes. With none left, it has size 1 and strides of 0. */
+loop_axis loop_innermost(const loop_nest *nest);
+loop_axis loop_pop(loop_nest *nest);
+
+/* Removes the axis at `position`, and returns it. */
+loop_axis loop_remove(loop_nest *nest, int position);
+
+/* Adds an innermost axis that steps along `axis` by `chunk` elements. It is neither dropped nor merged. */
+void loop_push_chunks(loop_nest *nest, const loop_axis *axis, int64_t chunk);
+
+int64_t loop_count(const loop_nest *nest);
+
+typedef struct loop_cursor {
+    int64_t index[KEEL_MAX_RANK + 2];
+    int64_t offsets[LOOP_MAX_OPERANDS];
+} loop_cursor;
+
+void loop_seek(const loop_nest *nest, int64_t position, loop_cursor *cursor);
+
+/* After the last position comes the first. */
+static inline void loop_next(const loop_nest *nest, loop_cursor *cursor) {
+    for (int a = nest->rank - 1; a >= 0; a--) {
+        const loop_axis *axis = &nest->axes[a];
+        if (++cursor->index[a] < axis->size) {
+            for (int i = 0; i < nest->operands; i++) cursor->offsets[i] += axis->strides[i];
+            return;
+        }
+        cursor->index[a] = 0;
+        for (int i = 0; i < nest->operands; i++) cursor->offsets[i] -= (axis->size - 1) * axis->strides[i];
+    }
+}
+
+/* Does the units of work in [begin, end) of a call, with scratch memory of its own. False if the data is bad. */
+typedef bool (*range_task)(const cpu_call *call, int64_t begin, int64_t end, void *scratch);
+
+/* A kernel's parameters start with one of these, so that work_run can serve as its `run`. */
+typedef struct work {
+    range_task task;
+    int64_t units, shares;
+    size_t scratch_bytes; /* for each thread */
+} work;
+
+/* `cost` estimates all the units together, in the time that it takes to add one pair of floats in cache. */
+work work_make(range_task task, int64_t units, double cost, size_t scratch_bytes, int threads);
+
+/* Fills in what `prepare` returns, for the parameters that start with `w`. Always true. */
+bool work_publish(const work *w, int threads, cpu_prepared *out);
+
+/* Whether every task succeeded. */
+bool work_try(const cpu_call *call);
+
+/* For tasks that cannot fail. */
+keel_status work_run(const cpu_call *call);
+
+#endif

@@ -1,0 +1,34 @@
+/* IR_NORM, in two arrangements. In "rows", the elements that are normalised together are adjacent. In "channels", as
+ * in a channels-last group norm, each pixel holds a few adjacent channels of every group. */
+#ifndef KEEL_BACKENDS_CPU_VECTOR_NORM_H
+#define KEEL_BACKENDS_CPU_VECTOR_NORM_H
+
+#include "backends/cpu/simd/isa_table.h"
+#include "backends/cpu/vector/loop.h"
+
+/* The operands of the loops. The first three are the node's inputs. */
+enum { NORM_X, NORM_WEIGHT, NORM_BIAS, NORM_OUTPUT, NORM_OPERANDS };
+
+/* Scratch memory for "channels" holds this much for each channel, and for a vector of them to spare. */
+#define NORM_BYTES_PER_CHANNEL (2 * sizeof(double) + 3 * sizeof(float))
+#define NORM_SPARE_CHANNELS 16
+
+typedef struct norm_params {
+    work work;
+    ir_norm_attrs attrs;
+    keel_dtype dtypes[NORM_OUTPUT]; /* KEEL_NO_DTYPE where absent */
+    int64_t count;                  /* of the elements that are normalised together */
+    loop_axis run;                  /* adjacent ones of them. In "rows", weight and bias have strides of 0 or 1 */
+    loop_axis pixels, groups;       /* for "channels" */
+    int64_t group_chunk;
+    loop_nest units; /* rows, or with "channels", samples and then chunks of groups */
+    loop_nest runs;  /* within a row */
+} norm_params;
+
+typedef struct norm_tasks {
+    range_task rows, channels;
+} norm_tasks;
+
+ISA_DECLARE(norm_tasks, norm_table);
+
+#endif

@@ -1,0 +1,286 @@
+/* One pass sums the elements and their squares. That cancels if the mean is larger than the deviation, so then a second
+ * pass does the same with the mean taken off first. */
+#include "backends/cpu/vector/norm.h"
+
+#include "backends/cpu/vector/lanes.h"
+
+_Static_assert(VF32_LANES <= NORM_SPARE_CHANNELS, "scratch memory would be too small");
+
+/* Of the elements less a shift. */
+typedef struct moments {
+    double sum, squares;
+} moments;
+
+/* A normalised element is (x - shift) * scale + offset. */
+typedef struct standard_form {
+    float shift, scale, offset;
+} standard_form;
+
+static KEEL_INLINE bool cancels(const norm_params *p, moments m) {
+    return p->attrs.centered && !(2 * m.sum * m.sum <= m.squares * (double)p->count && m.squares < INFINITY);
+}
+
+static KEEL_INLINE standard_form standardize(const norm_params *p, moments m, float shift) {
+    double share = 1 / (double)p->count;
+    double mean = p->attrs.centered ? m.sum * share : 0;
+    double variance = m.squares * share - mean * mean;
+    double scale = 1 / sqrt((variance < 0 ? 0 : variance) + p->attrs.epsilon);
+    return (standard_form){shift, (float)scale, p->attrs.centered ? (float)(-mean * scale) : -0.0f};
+}
+
+static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
+    *sum = vf32_add(*sum, x);
+    *squares = vf32_fma(x, x, *squares);
+}
+
+/* A weight or a bias. */
+typedef struct factor {
+    const void *data;
+    keel_dtype dtype;
+    int64_t offset, stride;
+} factor;
+
+static KEEL_INLINE factor factor_at(const cpu_call *call, int input, int64_t offset) {
+    static const float neutral[] = {[NORM_WEIGHT] = 1.0f, [NORM_BIAS] = -0.0f};
+    const norm_params *p = call->params;
+    if (p->dtypes[input] == KEEL_NO_DTYPE) return (factor){&neutral[input], KEEL_FLOAT32, 0, 0};
+    return (factor){call->inputs[input], p->dtypes[input], offset, p->run.strides[input]};
+}
+
+static KEEL_INLINE float factor_element(const factor *f, int64_t i) {
+    return load_element(f->dtype, f->data, f->offset + i * f->stride);
+}
+
+/* ---- Rows ---- */
+
+/* Statistics are found for several rows in turn, so that their divisions and roots overlap. */
+#define ROWS_AT_ONCE 4
+
+static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shift) {
+    moments m = {0, 0};
+    vf32 shifts = vf32_splat(shift);
+    for (int64_t i = 0; i < count;) {
+        int64_t end = min_i64(i + 2 * FLOAT_SUM_RUN, count);
+        vf32 sums[STRIP_VECTORS], squares[STRIP_VECTORS];
+        KEEL_UNROLL
+        for (int v = 0; v < STRIP_VECTORS; v++) sums[v] = squares[v] = vf32_zero();
+        for (; i + STRIP_WIDTH <= end; i += STRIP_WIDTH) {
+            KEEL_UNROLL
+            for (int v = 0; v < STRIP_VECTORS; v++) {
+                accumulate(vf32_sub(vf32_load(x + i + v * VF32_LANES), shifts), &sums[v], &squares[v]);
+            }
+        }
+        for (; i + VF32_LANES <= end; i += VF32_LANES) accumulate(vf32_sub(vf32_load(x + i), shifts), sums, squares);
+        if (i < end) {
+            vf32 rest = vf32_sub(vf32_load_first(x + i, end - i), shifts);
+            accumulate(keep_part(rest, end - i, 0.0f), &sums[1], &squares[1]);
+        }
+        m.sum += vf32_reduce_sum(vf32_add(vf32_add(sums[0], sums[1]), vf32_add(sums[2], sums[3])));
+        m.squares += vf32_reduce_sum(vf32_add(vf32_add(squares[0], squares[1]), vf32_add(squares[2], squares[3])));
+        i = end;
+    }
+    return m;
+}
+
+static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) {
+    moments m = row_moments(x, p->count, 0.0f);
+    if (!cancels(p, m)) return standardize(p, m, 0.0f);
+    float mean = (float)(m.sum / (double)p->count);
+    return standardize(p, row_moments(x, p->count, mean), mean);
+}
+
+static KEEL_INLINE void apply_vector(float *y, const float *x, int64_t lanes, standard_form form, vf32 weight,
+                                     vf32 bias) {
+    vf32 centered = vf32_sub(load_part(x, lanes), vf32_splat(form.shift));
+    vf32 standard = vf32_fma(centered, vf32_splat(form.scale), vf32_splat(form.offset));
+    store_part(y, vf32_fma(standard, weight, bias), lanes);
+}
+
+static KEEL_INLINE vf32 factor_lanes(const factor *f, vf32 first, int64_t i, int64_t lanes) {
+    return f->stride == 0 ? first : load_part_as(f->dtype, f->data, f->offset + i, lanes);
+}
+
+static KEEL_INLINE void apply_run(float *y, const float *x, int64_t count, standard_form form, factor weight,
+                                  factor bias) {
+    vf32 first_weight = weight.stride == 0 ? vf32_splat(factor_element(&weight, 0)) : vf32_zero();
+    vf32 first_bias = bias.stride == 0 ? vf32_splat(factor_element(&bias, 0)) : vf32_zero();
+    int64_t i = 0;
+    for (; i + VF32_LANES <= count; i += VF32_LANES) {
+        apply_vector(y + i, x + i, VF32_LANES, form, factor_lanes(&weight, first_weight, i, VF32_LANES),
+                     factor_lanes(&bias, first_bias, i, VF32_LANES));
+    }
+    if (i < count) {
+        apply_vector(y + i, x + i, count - i, form, factor_lanes(&weight, first_weight, i, count - i),
+                     factor_lanes(&bias, first_bias, i, count - i));
+    }
+}
+
+typedef struct row {
+    const float *x;
+    float *y;
+    int64_t weight_offset, bias_offset;
+    standard_form form;
+} row;
+
+/* `run` is at the first run, before and after. */
+static void apply_row(const cpu_call *call, const row *r, loop_cursor *run) {
+    const norm_params *p = call->params;
+    int64_t length = p->run.size;
+    for (int64_t i = 0; i < p->count; i += length, loop_next(&p->runs, run)) {
+        factor weight = factor_at(call, NORM_WEIGHT, r->weight_offset + run->offsets[NORM_WEIGHT]);
+        factor bias = factor_at(call, NORM_BIAS, r->bias_offset + run->offsets[NORM_BIAS]);
+        if (weight.dtype == KEEL_FLOAT32 && bias.dtype == KEEL_FLOAT32 && weight.stride == 1 && bias.stride == 1) {
+            /* The same call, which the compiler can now specialise for a plain layer norm. */
+            apply_run(r->y + i, r->x + i, length, r->form, (factor){weight.data, KEEL_FLOAT32, weight.offset, 1},
+                      (factor){bias.data, KEEL_FLOAT32, bias.offset, 1});
+        } else {
+            apply_run(r->y + i, r->x + i, length, r->form, weight, bias);
+        }
+    }
+}
+
+/* A row of halves is widened into the output, and normalised there. */
+static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at) {
+    const norm_params *p = call->params;
+    float *y = (float *)call->output + at->offsets[NORM_OUTPUT];
+    row r = {y, y, at->offsets[NORM_WEIGHT], at->offsets[NORM_BIAS]};
+    if (p->dtypes[NORM_X] == KEEL_FLOAT32) {
+        r.x = (const float *)call->inputs[NORM_X] + at->offsets[NORM_X];
+    } else {
+        widen_run(y, p->dtypes[NORM_X], call->inputs[NORM_X], at->offsets[NORM_X], p->count);
+    }
+    r.form = row_form(p, r.x);
+    return r;
+}
+
+static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const norm_params *p = call->params;
+    int64_t most_rows = p->count <= 1024 ? ROWS_AT_ONCE : 1;
+    loop_cursor at, run;
+    loop_seek(&p->units, begin, &at);
+    loop_seek(&p->runs, 0, &run);
+    for (int64_t first = begin; first < end; first += most_rows) {
+        int64_t count = min_i64(most_rows, end - first);
+        row rows[ROWS_AT_ONCE];
+        for (int64_t i = 0; i < count; i++, loop_next(&p->units, &at)) rows[i] = find_row(call, &at);
+        for (int64_t i = 0; i < count; i++) apply_row(call, &rows[i], &run);
+    }
+    return true;
+}
+
+/* ---- Channels ---- */
+
+/* Each array has an element for each channel, and a vector to spare. */
+typedef struct channel_state {
+    double *sums, *squares;
+    float *shifts, *scales, *offsets;
+    int64_t count;
+} channel_state;
+
+static channel_state channel_state_in(void *scratch, int64_t count) {
+    int64_t room = count + NORM_SPARE_CHANNELS;
+    double *doubles = scratch;
+    float *floats = (float *)(doubles + 2 * room);
+    memset(floats, 0, 3 * (size_t)room * sizeof(float));
+    return (channel_state){doubles, doubles + room, floats, floats + room, floats + 2 * room, count};
+}
+
+static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const float *x, int64_t pixels,
+                                 int64_t stride, int vectors, int64_t lanes) {
+    vf32 sums[STRIP_VECTORS], squares[STRIP_VECTORS];
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) sums[v] = squares[v] = vf32_zero();
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++) {
+            int64_t i = channel + v * VF32_LANES;
+            accumulate(vf32_sub(load_part(x + pixel * stride + i, lanes), vf32_load(s->shifts + i)), &sums[v],
+                       &squares[v]);
+        }
+    }
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        add_to_doubles(s->sums + channel + v * VF32_LANES, sums[v]);
+        add_to_doubles(s->squares + channel + v * VF32_LANES, squares[v]);
+    }
+}
+
+static void sum_channels(const channel_state *s, const float *x, const loop_axis *pixels) {
+    int64_t stride = pixels->strides[NORM_X];
+    memset(s->sums, 0, 2 * (size_t)(s->count + NORM_SPARE_CHANNELS) * sizeof(double));
+    for (int64_t pixel = 0; pixel < pixels->size; pixel += FLOAT_SUM_TERMS / 2) {
+        int64_t count = min_i64(FLOAT_SUM_TERMS / 2, pixels->size - pixel), i = 0;
+        const float *top = x + pixel * stride;
+        for (; i + STRIP_WIDTH <= s->count; i += STRIP_WIDTH) {
+            sum_tile(s, i, top, count, stride, STRIP_VECTORS, VF32_LANES);
+        }
+        for (; i < s->count; i += VF32_LANES) sum_tile(s, i, top, count, stride, 1, min_i64(VF32_LANES, s->count - i));
+    }
+}
+
+static moments group_moments(const channel_state *s, int64_t first, int64_t count) {
+    moments m = {0, 0};
+    for (int64_t i = first; i < first + count; i++) {
+        m.sum += s->sums[i];
+        m.squares += s->squares[i];
+    }
+    return m;
+}
+
+/* Shifts each group whose moments cancel by its mean, and returns whether there was one. */
+static bool shift_groups(const norm_params *p, const channel_state *s) {
+    bool shifted = false;
+    for (int64_t first = 0; first < s->count; first += p->run.size) {
+        moments m = group_moments(s, first, p->run.size);
+        if (!cancels(p, m)) continue;
+        for (int64_t i = 0; i < p->run.size; i++) s->shifts[first + i] = (float)(m.sum / (double)p->count);
+        shifted = true;
+    }
+    return shifted;
+}
+
+static void fold_factors(const cpu_call *call, const loop_cursor *at, const channel_state *s) {
+    const norm_params *p = call->params;
+    factor weight = factor_at(call, NORM_WEIGHT, at->offsets[NORM_WEIGHT]);
+    factor bias = factor_at(call, NORM_BIAS, at->offsets[NORM_BIAS]);
+    for (int64_t first = 0; first < s->count; first += p->run.size) {
+        standard_form form = standardize(p, group_moments(s, first, p->run.size), s->shifts[first]);
+        for (int64_t i = 0; i < p->run.size; i++) {
+            s->scales[first + i] = form.scale * factor_element(&weight, i);
+            s->offsets[first + i] = form.offset * factor_element(&weight, i) + factor_element(&bias, i);
+        }
+        weight.offset += p->groups.strides[NORM_WEIGHT];
+        bias.offset += p->groups.strides[NORM_BIAS];
+    }
+}
+
+static KEEL_INLINE void apply_channels(channel_state s, float *y, const float *x, int64_t i, int64_t lanes) {
+    vf32 centered = vf32_sub(load_part(x + i, lanes), vf32_load(s.shifts + i));
+    store_part(y + i, vf32_fma(centered, vf32_load(s.scales + i), vf32_load(s.offsets + i)), lanes);
+}
+
+static bool norm_channels(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    const norm_params *p = call->params;
+    loop_cursor at;
+    loop_seek(&p->units, begin, &at);
+    for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
+        int64_t groups = min_i64(p->group_chunk, p->groups.size - at.index[p->units.rank - 1] * p->group_chunk);
+        channel_state s = channel_state_in(scratch, groups * p->run.size);
+        const float *top = (const float *)call->inputs[NORM_X] + at.offsets[NORM_X];
+        sum_channels(&s, top, &p->pixels);
+        if (shift_groups(p, &s)) sum_channels(&s, top, &p->pixels);
+        fold_factors(call, &at, &s);
+
+        for (int64_t pixel = 0; pixel < p->pixels.size; pixel++) {
+            const float *x = top + pixel * p->pixels.strides[NORM_X];
+            float *y = (float *)call->output + at.offsets[NORM_OUTPUT] + pixel * p->pixels.strides[NORM_OUTPUT];
+            int64_t i = 0;
+            for (; i + VF32_LANES <= s.count; i += VF32_LANES) apply_channels(s, y, x, i, VF32_LANES);
+            if (i < s.count) apply_channels(s, y, x, i, s.count - i);
+        }
+    }
+    return true;
+}
+
+const norm_tasks ISA_NAME(norm_table) = {norm_rows, norm_channels};

@@ -1,0 +1,41 @@
+#include "backends/cpu/vector/pool.h"
+
+#include "backends/cpu/vector/kernels.h"
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    const cpu_operand *x = &site->inputs[0];
+    if (x->dtype != KEEL_FLOAT32 || site->attrs.pool->kind == IR_POOL_ARGMAX) return false;
+    wishes->inputs[0].relayout = x->layout.shape.dims[1] > 1 && x->layout.strides[1] != 1;
+    wishes->inputs[0].order = wishes->output_order = order_channels_last(x->layout.shape.rank);
+    return true;
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    pool_params *p = REGION_NEW(memory, pool_params, 1);
+    if (!p) return false;
+    const ir_pool_attrs *attrs = site->attrs.pool;
+    const tensor_layout *x = &site->inputs[0].layout;
+    p->kind = attrs->kind;
+    p->channels = x->shape.dims[1];
+    p->sample_stride = x->strides[0];
+    spatial_axes(site, &attrs->window, attrs->size, p->axes);
+
+    double cost = (double)x->shape.dims[0] * (double)(p->channels + 16);
+    for (int a = 0; a < IR_MAX_SPATIAL; a++) {
+        pool_span *spans = REGION_NEW(memory, pool_span, (size_t)p->axes[a].output_size);
+        if (!spans) return false;
+        double taps = 0;
+        for (int64_t i = 0; i < p->axes[a].output_size; i++) {
+            spans[i] = pool_span_of(&p->axes[a], attrs->adaptive, i);
+            taps += (double)spans[i].count;
+        }
+        p->spans[a] = spans;
+        cost *= taps;
+    }
+    const pool_tasks *tasks = ISA_SELECT(pool_table, site->isa);
+    int64_t lines = x->shape.dims[0] * p->axes[0].output_size * p->axes[1].output_size;
+    p->work = work_make(p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum, lines, cost, 0, site->threads);
+    return work_publish(&p->work, site->threads, out);
+}
+
+const cpu_kernel vector_pool_kernel = {"pool", IR_POOL, choose, prepare, work_run, NULL};

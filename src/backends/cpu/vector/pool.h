@@ -1,0 +1,23 @@
+/* IR_POOL on channels-last float32, with vectors across the channels. A unit of work is one line of output pixels. */
+#ifndef KEEL_BACKENDS_CPU_VECTOR_POOL_H
+#define KEEL_BACKENDS_CPU_VECTOR_POOL_H
+
+#include "backends/cpu/reference/spatial.h"
+#include "backends/cpu/simd/isa_table.h"
+#include "backends/cpu/vector/loop.h"
+
+typedef struct pool_params {
+    work work;
+    ir_pool_kind kind;
+    int64_t channels, sample_stride;
+    spatial_axis axes[IR_MAX_SPATIAL];
+    const pool_span *spans[IR_MAX_SPATIAL]; /* for each output position of an axis */
+} pool_params;
+
+typedef struct pool_tasks {
+    range_task maximum, sum;
+} pool_tasks;
+
+ISA_DECLARE(pool_tasks, pool_table);
+
+#endif

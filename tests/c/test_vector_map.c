@@ -1,0 +1,234 @@
+/* The tuned IR_MAP and the epilogue's activation, against the reference kernel. */
+#include <math.h>
+#include <string.h>
+
+#include "backends/cpu/vector/activation.h"
+#include "support/guarded.h"
+#include "support/site_views.h"
+#include "support/test.h"
+
+typedef struct listing {
+    map_instruction code[MAP_MAX_INSTRUCTIONS];
+    int count;
+} listing;
+
+static uint16_t emit(listing *l, map_opcode opcode, keel_dtype dtype, int a, int b, int c) {
+    l->code[l->count] =
+        (map_instruction){{0}, (uint8_t)opcode, (uint8_t)dtype, {(uint16_t)a, (uint16_t)b, (uint16_t)c}};
+    return (uint16_t)l->count++;
+}
+
+static int emit_input(listing *l, keel_dtype dtype, int input) {
+    int at = emit(l, MAP_INPUT, dtype, 0, 0, 0);
+    l->code[at].value.i = input;
+    return at;
+}
+
+static int emit_constant(listing *l, keel_dtype dtype, double value) {
+    int at = emit(l, MAP_CONST, dtype, 0, 0, 0);
+    l->code[at].value = scalar_cast((scalar){.f = value}, KEEL_FLOAT64, dtype);
+    return at;
+}
+
+static int emit_float(listing *l, map_opcode opcode, int a, int b) { return emit(l, opcode, KEEL_FLOAT32, a, b, 0); }
+
+static int emit_with(listing *l, map_opcode opcode, int a, double constant) {
+    return emit_float(l, opcode, a, emit_constant(l, KEEL_FLOAT32, constant));
+}
+
+static site_case map_case(const listing *l, tensor_shape shape) {
+    return (site_case){
+        .op = IR_MAP, .program = {l->code, l->count}, .dtype = (keel_dtype)l->code[l->count - 1].dtype, .shape = shape};
+}
+
+/* ---- Random programs, of the opcodes that must match the reference exactly ---- */
+
+static keel_dtype random_dtype(uint64_t *seed, bool floats_only) {
+    if (floats_only || !site_chance(seed, 3)) return KEEL_FLOAT32;
+    return (keel_dtype)site_random(seed, KEEL_BOOL, KEEL_FLOAT64);
+}
+
+static int random_operand(listing *l, uint64_t *seed, keel_dtype dtype) {
+    for (int attempt = 0; attempt < 2; attempt++) {
+        int at = (int)site_random(seed, 0, l->count - 1);
+        if (l->code[at].dtype == dtype) return at;
+    }
+    if (site_chance(seed, 3)) return emit_constant(l, dtype, (double)site_random(seed, 1, 9) / 2);
+    return emit(l, MAP_CAST, dtype, (int)site_random(seed, 0, l->count - 1), 0, 0);
+}
+
+static bool in_domain(map_opcode opcode, keel_dtype dtype) {
+    switch (map_opcodes[opcode].domain) {
+    case MAP_NUMBERS: return dtype != KEEL_BOOL;
+    case MAP_FLOATS: return dtype_is_float(dtype);
+    case MAP_BITS: return !dtype_is_float(dtype);
+    default: return true;
+    }
+}
+
+static void emit_random(listing *l, uint64_t *seed, bool floats_only) {
+    static const map_opcode opcodes[] = {MAP_ADD, MAP_ADD,  MAP_ADD,   MAP_MUL,   MAP_MUL,  MAP_MUL, MAP_SUB, MAP_MAX,
+                                         MAP_MIN, MAP_NEG,  MAP_WHERE, MAP_EQ,    MAP_NE,   MAP_LT,  MAP_LE,  MAP_GT,
+                                         MAP_GE,  MAP_ABS,  MAP_FLOOR, MAP_ROUND, MAP_AND,  MAP_OR,  MAP_XOR, MAP_NOT,
+                                         MAP_DIV, MAP_SQRT, MAP_ATAN,  MAP_FMOD,  MAP_CAST, MAP_CAST};
+    map_opcode opcode = opcodes[site_random(seed, 0, COUNT_OF(opcodes) - 1)];
+    int a = site_chance(seed, 4) ? (int)site_random(seed, 0, l->count - 1) : l->count - 1;
+    keel_dtype dtype = (keel_dtype)l->code[a].dtype;
+    if (opcode == MAP_CAST || !in_domain(opcode, dtype)) {
+        emit(l, MAP_CAST, random_dtype(seed, floats_only), a, 0, 0);
+    } else if (opcode == MAP_WHERE) {
+        int condition = random_operand(l, seed, KEEL_BOOL);
+        emit(l, opcode, dtype, condition, a, random_operand(l, seed, dtype));
+    } else {
+        /* The sign of a maximum of two zeros is unspecified, and a division by it would show. */
+        int b = opcode == MAP_DIV ? emit_constant(l, dtype, 3) : 0;
+        if (opcode != MAP_DIV && map_opcodes[opcode].operands == 2) b = random_operand(l, seed, dtype);
+        emit(l, opcode, map_opcodes[opcode].gives_bool ? KEEL_BOOL : dtype, a, b, 0);
+    }
+}
+
+static void random_programs_match_exactly(void **state) {
+    (void)state;
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 700; trial++) {
+        listing l = {0};
+        int input_count = (int)site_random(&seed, 1, trial % 10 ? 3 : MAP_MAX_INPUTS);
+        for (int i = 0; i < input_count; i++) emit_input(&l, random_dtype(&seed, false), i);
+        int64_t length = site_random(&seed, l.count + 1, trial % 5 ? l.count + 6 : MAP_MAX_INSTRUCTIONS - 3);
+        while (l.count < length) emit_random(&l, &seed, false);
+
+        site_case c = map_case(&l, site_random_shape(&seed, (int)site_random(&seed, 0, 5), trial % 20 ? 3000 : 70000));
+        c.overwrite = site_chance(&seed, 2);
+        for (c.input_count = 0; c.input_count < input_count; c.input_count++) {
+            site_tensor *input = &c.inputs[c.input_count];
+            *input = site_random_view(&seed, (keel_dtype)l.code[c.input_count].dtype, c.shape, true);
+            site_fill_uniform(input, &seed, input->dtype == KEEL_UINT8 ? 0 : -9, 9);
+            if (input->dtype == KEEL_BOOL) site_fill_integers(input, &seed, 0, 1);
+            if (dtype_is_float(input->dtype) && site_chance(&seed, 3)) site_add_non_finite(input, &seed, 3);
+        }
+        site_check(cpu_vector_kernels, &c, 0, 0);
+        site_case_free(&c);
+    }
+}
+
+static void a_program_may_keep_many_values_alive(void **state) {
+    (void)state;
+    uint64_t seed = 2;
+    listing l = {0};
+    int values = 23;
+    for (int at = emit_input(&l, KEEL_FLOAT64, 0); at < values; at++) emit(&l, MAP_ADD, KEEL_FLOAT64, at, 0, 0);
+    for (int at = 0; at < values; at++) emit(&l, MAP_SUB, KEEL_FLOAT64, at, l.count - 1, 0);
+    site_case c = map_case(&l, SHAPE(3000));
+    c.inputs[c.input_count++] = site_tensor_new(KEEL_FLOAT64, c.shape, NULL);
+    site_fill_uniform(&c.inputs[0], &seed, -1, 1);
+    site_check(cpu_vector_kernels, &c, 0, 0);
+    site_case_free(&c);
+}
+
+static void a_map_needs_no_input(void **state) {
+    (void)state;
+    for (keel_dtype dtype = KEEL_BOOL; dtype <= KEEL_FLOAT64; dtype++) {
+        listing l = {0};
+        emit_constant(&l, dtype, 7);
+        site_case c = map_case(&l, SHAPE(5, 301));
+        site_check(cpu_vector_kernels, &c, 0, 0);
+    }
+}
+
+static void channels_last_survives_a_bias(void **state) {
+    (void)state;
+    listing l = {0};
+    int bias = emit_input(&l, KEEL_FLOAT32, 0);
+    emit_float(&l, MAP_ADD, bias, emit_input(&l, KEEL_FLOAT32, 1));
+    site_case c = map_case(&l, SHAPE(2, 8, 5, 5));
+    axis_order channels_last = order_channels_last(4);
+    c.inputs[c.input_count++] = site_broadcast(KEEL_FLOAT32, c.shape, 0xd);
+    c.inputs[c.input_count++] = site_tensor_new(KEEL_FLOAT32, c.shape, &channels_last);
+    axis_order order = site_output_order(cpu_vector_kernels, &c);
+    assert_memory_equal(order.axes, channels_last.axes, 4);
+    site_case_free(&c);
+}
+
+/* ---- Activations ---- */
+
+static void check_activation(const listing *l, int64_t rows, int64_t columns, int64_t stride, double tolerance) {
+    uint64_t seed = (uint64_t)(rows + columns);
+    site_case c = map_case(l, SHAPE(rows, columns));
+    site_tensor *x = &c.inputs[c.input_count++];
+    *x = site_tensor_new(KEEL_FLOAT32, SHAPE(rows, stride), NULL);
+    x->layout.shape = c.shape;
+    site_fill_uniform(x, &seed, -8, 8);
+    site_result expected = site_run_reference(&c);
+
+    int64_t span = layout_span(&x->layout);
+    guarded_buffer block = guarded_alloc((size_t)span * sizeof(float), GUARD_AFTER);
+    heap memory;
+    heap_init(&memory, NULL, 0);
+    region params = region_make(&memory);
+    for (isa_level isa = ISA_PORTABLE; isa < ISA_COUNT; isa++) {
+        if (!system_has_isa(isa)) continue;
+        const activation *a = activation_prepare(c.program, isa, &params);
+        assert_non_null(a);
+        float *y = memcpy(block.data, x->data, (size_t)span * sizeof(float));
+        activation_apply(a, y, rows, columns, stride);
+        for (int64_t i = 0; i < span; i++) {
+            bool inside = i % stride < columns;
+            double wanted = inside ? site_get(&expected.output, i / stride * columns + i % stride) : site_get(x, i);
+            assert_true(y[i] == wanted || fabs(y[i] - wanted) <= tolerance || (isnan(y[i]) && isnan(wanted)));
+        }
+    }
+    region_free(&params);
+    guarded_free(&block);
+    site_tensor_free(&expected.output);
+    site_case_free(&c);
+}
+
+static void activations_touch_only_their_block(void **state) {
+    (void)state;
+    uint64_t seed = 3;
+    for (int trial = 0; trial < 300; trial++) {
+        listing l = {0};
+        emit_input(&l, KEEL_FLOAT32, 0);
+        for (int64_t length = site_random(&seed, 1, trial % 4 ? 5 : 40); l.count < length;)
+            emit_random(&l, &seed, true);
+        if (l.code[l.count - 1].dtype != KEEL_FLOAT32) emit(&l, MAP_CAST, KEEL_FLOAT32, l.count - 1, 0, 0);
+        tensor_shape block = site_random_shape(&seed, 2, 5000);
+        check_activation(&l, block.dims[0], block.dims[1], block.dims[1] + site_random(&seed, 0, 2) * 5, 0);
+    }
+}
+
+static void common_activations_are_accurate(void **state) {
+    (void)state;
+    listing silu = {0}, hardswish = {0}, tanh_gelu = {0};
+    int x = emit_input(&silu, KEEL_FLOAT32, 0);
+    emit_float(&silu, MAP_MUL, x, emit_float(&silu, MAP_SIGMOID, x, 0));
+
+    listing *l = &hardswish;
+    emit_input(l, KEEL_FLOAT32, 0);
+    int gate = emit_with(l, MAP_MIN, emit_with(l, MAP_MAX, emit_with(l, MAP_ADD, x, 3), 0), 6);
+    emit_with(l, MAP_DIV, emit_float(l, MAP_MUL, x, gate), 6);
+
+    l = &tanh_gelu;
+    emit_input(l, KEEL_FLOAT32, 0);
+    int half = emit_with(l, MAP_MUL, x, 0.5), cube = emit_float(l, MAP_MUL, emit_float(l, MAP_MUL, x, x), x);
+    int inner = emit_with(l, MAP_MUL, emit_float(l, MAP_ADD, x, emit_with(l, MAP_MUL, cube, 0.044715)), 0.7978845608);
+    emit_float(l, MAP_MUL, half, emit_with(l, MAP_ADD, emit_float(l, MAP_TANH, inner, 0), 1));
+
+    const listing *all[] = {&silu, &hardswish, &tanh_gelu};
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        check_activation(all[i], 8, 48, 100, 2e-6);
+        check_activation(all[i], 3, 1500, 1501, 2e-6);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_programs_match_exactly),
+        cmocka_unit_test(a_program_may_keep_many_values_alive),
+        cmocka_unit_test(a_map_needs_no_input),
+        cmocka_unit_test(channels_last_survives_a_bias),
+        cmocka_unit_test(activations_touch_only_their_block),
+        cmocka_unit_test(common_activations_are_accurate),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
