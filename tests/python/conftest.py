@@ -1,4 +1,3 @@
-import os
 import shutil
 from pathlib import Path
 
@@ -27,7 +26,6 @@ def isa(request, monkeypatch):
 @pytest.fixture(scope="session")
 def keel_command():
     """The `keel` program from the same build tree as the package, or else the installed one."""
-    build = Path(keel.__file__).parents[2]
-    found = shutil.which("keel", path=os.pathsep.join([str(build), os.environ["PATH"]]))
+    found = shutil.which("keel", path=Path(keel.__file__).parent) or shutil.which("keel")
     assert found, "the keel command is not built"
     return found

@@ -1,0 +1,45 @@
+"""Times engines against each other on a machine whose speed drifts."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+
+BURST_SECONDS = 0.1
+MIN_CALLS = 3
+# Long enough for one engine's spinning workers to go to sleep before the next engine starts.
+PAUSE_SECONDS = 0.1
+
+
+def burst(call: Callable[[], object]) -> float:
+    """The median seconds of a short run of calls. One call comes first, to wake the workers and fill the caches."""
+    call()
+    durations: list[float] = []
+    deadline = time.perf_counter() + BURST_SECONDS
+    while len(durations) < MIN_CALLS or time.perf_counter() < deadline:
+        begin = time.perf_counter()
+        call()
+        durations.append(time.perf_counter() - begin)
+    return median(durations)
+
+
+def interleave(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Each engine's seconds in each round. A round is one burst of every engine, and they take turns to go first."""
+    names = list(calls)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    gc.collect()
+    gc.disable()
+    try:
+        for turn in range(rounds):
+            first = turn % len(names)
+            for name in names[first:] + names[:first]:
+                time.sleep(PAUSE_SECONDS)
+                seconds[name].append(burst(calls[name]))
+    finally:
+        gc.enable()
+    return seconds
+
+
+def ratio(seconds: list[float], baseline: list[float]) -> float:
+    """The median over rounds of one time divided by the other, which cancels the drift between rounds."""
+    return median(a / b for a, b in zip(seconds, baseline, strict=True))
