@@ -31,9 +31,7 @@ keel_status torch_save_open(const zip_archive *outer, const zip_entry *entry, to
     return status;
 }
 
-void torch_save_close(torch_save *saved) {
-    if (saved->archive.memory.heap) zip_close(&saved->archive);
-}
+void torch_save_close(torch_save *saved) { zip_close(&saved->archive); }
 
 static bool is_named(const pickle *value, pickle_kind kind, const char *name) {
     return pickle_is(value, kind) && strcmp(value->string, name) == 0;

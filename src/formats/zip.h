@@ -38,6 +38,7 @@ KEEL_MUST_CHECK keel_status zip_open(const source *from, heap *memory, zip_archi
 KEEL_MUST_CHECK keel_status zip_open_nested(const zip_archive *outer, const zip_entry *entry, zip_archive *out,
                                             keel_error *err);
 
+/* Harmless on an archive that is zeroed or closed. */
 void zip_close(zip_archive *archive);
 
 /* The entry named `folder` followed by `name`, or NULL. `folder` is "" or ends in a slash. */

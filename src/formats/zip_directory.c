@@ -213,7 +213,8 @@ keel_status zip_open_nested(const zip_archive *outer, const zip_entry *entry, zi
 }
 
 void zip_close(zip_archive *archive) {
-    if (archive->unpacked) heap_free(archive->memory.heap, archive->unpacked);
+    if (!archive->memory.heap) return;
+    heap_free(archive->memory.heap, archive->unpacked);
     region_free(&archive->memory);
     *archive = (zip_archive){.memory = archive->memory};
 }

@@ -1,0 +1,69 @@
+/* Turns the graphs of a .pt2 file into a program's slots and instructions. */
+#ifndef KEEL_FORMATS_PT2_GRAPH_H
+#define KEEL_FORMATS_PT2_GRAPH_H
+
+#include "formats/pt2_reader.h"
+
+/* A graph or a subgraph, while it is being read. */
+typedef struct pt2_scope {
+    pt2_reader *reader;
+    const json *graph;
+    size_t table; /* of its values, by name */
+    int depth;
+    keel_dtype autocast;
+    ir_origin origin; /* of the node at hand */
+} pt2_scope;
+
+typedef struct value_list {
+    aten_value *items;
+    size_t count;
+} value_list;
+
+typedef struct slot_list {
+    int32_t *items;
+    size_t count;
+} slot_list;
+
+static inline aten_value slot_value(int32_t slot) { return (aten_value){.kind = ATEN_SLOT, .i = slot}; }
+static inline aten_value int_value(int64_t i) { return (aten_value){.kind = ATEN_INT, .i = i}; }
+
+/* ---- Names and arguments: pt2_values.c ---- */
+
+/* `parent` is NULL for the top graph. */
+KEEL_MUST_CHECK keel_status pt2_enter_graph(pt2_reader *r, const pt2_scope *parent, const json *graph, pt2_scope *out);
+
+/* A slot that the file has no name for. */
+KEEL_MUST_CHECK keel_status pt2_new_slot(pt2_reader *r, int32_t *slot);
+
+/* The name in an Argument that is one tensor or symbolic number, and otherwise NULL. */
+const char *pt2_name_of(const json *argument);
+
+/* Makes a new name stand for a value, or for a new slot that gets the name's recorded dtype, rank and order. */
+KEEL_MUST_CHECK keel_status pt2_bind(pt2_scope *s, const char *name, aten_value value);
+KEEL_MUST_CHECK keel_status pt2_define(pt2_scope *s, const char *name, int32_t *slot);
+
+/* Defines a node's outputs. The list is flat, and in the program's memory. */
+KEEL_MUST_CHECK keel_status pt2_define_results(pt2_scope *s, const json *node, slot_list *out);
+
+/* The value of an Argument, in the program's memory. One that Keel lacks is a gap, and None. */
+KEEL_MUST_CHECK keel_status pt2_value(pt2_scope *s, const json *argument, aten_value *out);
+
+/* ---- Instructions: pt2_nodes.c ---- */
+
+/* Reads every node of a graph whose inputs have been defined. */
+KEEL_MUST_CHECK keel_status pt2_read_nodes(pt2_scope *s);
+
+/* Appends an instruction, with the scope's origin. What it points to must be in the program's memory. */
+KEEL_MUST_CHECK keel_status pt2_emit(pt2_scope *s, program_instruction instruction);
+
+/* Appends a call of the reader's own making, with copies of `args` as its first arguments. The result goes into a new
+ * slot, or is dropped if `result` is NULL. */
+KEEL_MUST_CHECK keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args, size_t count,
+                                          aten_value *result);
+
+/* ---- Subgraphs: pt2_control.c ---- */
+
+/* Inlines a higher-order operator, such as "cond". `*is_known` is false, and nothing is done, if Keel lacks it. */
+KEEL_MUST_CHECK keel_status pt2_read_higher_order(pt2_scope *s, const char *name, const json *node, bool *is_known);
+
+#endif

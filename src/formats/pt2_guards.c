@@ -1,0 +1,178 @@
+/* The conditions that tracing met, which a file holds as Python source. docs/files.md gives the rule for them. */
+#include <string.h>
+
+#include "formats/pt2_sizes.h"
+#include "formats/pt2_types.h"
+#include "formats/python_expression.h"
+#include "formats/pytree.h"
+
+typedef struct guard_scope {
+    pt2_sizes *sizes;
+    const pt2_signature *signature;
+    bool mentions_layout;
+} guard_scope;
+
+/* ---- From L['batch']['mask'].size()[0] to an input's size ---- */
+
+static bool has_name(const python_step *step, const char *name) { return step->name && strcmp(step->name, name) == 0; }
+
+static const pytree *find_item(const pytree *tree, const python_step *step) {
+    bool is_positional = !step->name && tree->kind != PYTREE_DICT;
+    if (is_positional) return (uint64_t)step->index < tree->count ? &tree->items[step->index] : NULL;
+    for (size_t i = 0; i < tree->count; i++) {
+        const json *key = &tree->items[i].key;
+        if (key->kind == JSON_STRING ? has_name(step, key->string) : !step->name && key->i == step->index) {
+            return &tree->items[i];
+        }
+    }
+    return NULL;
+}
+
+static const pytree *find_argument(const pt2_signature *signature, const char *name) {
+    for (size_t i = 0; i < signature->args->count; i++) {
+        if (strcmp(signature->args->items[i].path, name) == 0) return &signature->args->items[i];
+    }
+    return find_item(signature->kwargs, &(python_step){.name = name});
+}
+
+/* Most guards start with an argument's name. The others take two steps: through *args, **kwargs or the flat list. */
+static const pytree *find_root(guard_scope *g, const python_step *steps, size_t count, size_t *used) {
+    const pt2_signature *signature = g->signature;
+    *used = 1;
+    if (count == 0 || !steps[0].name) return NULL;
+    const pytree *named = find_argument(signature, steps[0].name);
+    if (named || count == 1) return named;
+
+    *used = 2;
+    if (steps[1].name) return has_name(&steps[0], "self") ? NULL : find_argument(signature, steps[1].name);
+    if (has_name(&steps[0], "flat_args")) {
+        return (uint64_t)steps[1].index < signature->input_leaf_count ? signature->input_leaves[steps[1].index] : NULL;
+    }
+    const char *numbered = region_printf(g->sizes->scratch.memory, "%s_%lld", steps[0].name, (long long)steps[1].index);
+    g->sizes->scratch.out_of_memory |= !numbered;
+    return numbered ? find_argument(signature, numbered) : NULL;
+}
+
+/* The stride that an axis has when the input is dense, in the order that was recorded. */
+static const expression *dense_stride(pt2_sizes *sizes, size_t input, int axis) {
+    const program *p = sizes->reader->program;
+    const program_slot *slot = &p->slots[p->inputs[input].slot];
+    const expression *stride = NULL;
+    for (int i = slot->rank - 1; i >= 0 && slot->order.axes[i] != axis; i--) {
+        const expression *size = sizes->dimensions[sizes->first_dimension[input] + slot->order.axes[i]].given;
+        stride = stride ? expression_binary(&sizes->kept, EXPRESSION_MULTIPLY, size, stride) : size;
+    }
+    return stride ? stride : expression_int(&sizes->kept, 1);
+}
+
+static const expression *find_property(guard_scope *g, size_t input, const python_step *steps, size_t count) {
+    pt2_sizes *sizes = g->sizes;
+    const keel_port *port = &sizes->reader->program->inputs[input].port;
+    const pt2_dimension *dimensions = &sizes->dimensions[sizes->first_dimension[input]];
+    if (port->flags & KEEL_PORT_NUMBER) return count == 0 ? dimensions[0].given : NULL;
+    if (count == 1 && has_name(&steps[0], "storage_offset")) {
+        g->mentions_layout = true;
+        return expression_int(&sizes->kept, 0);
+    }
+    if (count != 2 || steps[1].name || steps[1].index < -port->rank || steps[1].index >= port->rank) return NULL;
+    int axis = (int)(steps[1].index < 0 ? steps[1].index + port->rank : steps[1].index);
+    if (has_name(&steps[0], "size") || has_name(&steps[0], "shape")) return dimensions[axis].given;
+    g->mentions_layout = true;
+    return has_name(&steps[0], "stride") ? dense_stride(sizes, input, axis) : NULL;
+}
+
+static const expression *find_source(void *context, const python_step *steps, size_t count) {
+    guard_scope *g = context;
+    size_t used = 0;
+    const pytree *tree = find_root(g, steps, count, &used);
+    while (tree && tree->kind != PYTREE_LEAF && used < count) tree = find_item(tree, &steps[used++]);
+    if (!tree || tree->kind != PYTREE_LEAF) return NULL;
+    if (tree->is_port) return find_property(g, tree->port, steps + used, count - used);
+    bool is_integer = tree->constant.kind == ATEN_INT || tree->constant.kind == ATEN_BOOL;
+    return is_integer && used == count ? expression_int(&g->sizes->kept, tree->constant.i) : NULL;
+}
+
+static const expression *find_no_symbol(void *context, const char *name) {
+    (void)context, (void)name;
+    return NULL;
+}
+
+/* ---- Guards that only say that a size is not 1 ---- */
+
+/* Convolution, pooling and resampling always leave such guards on their results, whatever the model's own code does. */
+static bool makes_feature_maps(const program_instruction *instruction) {
+    static const char *const words[] = {"conv", "pool", "upsample"};
+    for (size_t i = 0; instruction->opcode == PROGRAM_CALL && i < COUNT_OF(words); i++) {
+        if (strstr(instruction->op->name, words[i])) return true;
+    }
+    return false;
+}
+
+static keel_status note_sizes(pt2_sizes *sizes, const json *list) {
+    pt2_reader *r = sizes->reader;
+    for (size_t i = 0; i < json_count(list); i++) {
+        const char *code = pt2_size_code(json_at(list, i));
+        if (!code || pt2_find(r, pt2_key(PT2_SIZES, code))) continue;
+        KEEL_TRY(pt2_put(r, pt2_key(PT2_SIZES, code), code));
+        hash128 key = pt2_size_key(sizes, PT2_TENSOR_SIZES, pt2_parse_size(sizes, code, &sizes->scratch));
+        if (!hash_equal(key, (hash128){0})) KEEL_TRY(pt2_put(r, key, code));
+    }
+    return KEEL_OK;
+}
+
+/* Strides count too, because they are the products of sizes, which SymPy may have multiplied out. */
+static keel_status note_tensor(pt2_sizes *sizes, int32_t slot) {
+    const json *meta = slot == PROGRAM_NO_SLOT ? NULL : pt2_facts(sizes->reader, slot)->meta;
+    KEEL_TRY(note_sizes(sizes, json_get(meta, "sizes")));
+    return note_sizes(sizes, json_get(meta, "strides"));
+}
+
+static keel_status note_tensors(pt2_sizes *sizes) {
+    const program *p = sizes->reader->program;
+    for (size_t i = 0; i < p->input_count; i++) KEEL_TRY(note_tensor(sizes, p->inputs[i].slot));
+    for (size_t i = 0; i < p->instruction_count; i++) {
+        const program_instruction *instruction = &p->instructions[i];
+        if (instruction->result_count > 0 && makes_feature_maps(instruction)) {
+            KEEL_TRY(note_tensor(sizes, instruction->results[0]));
+        }
+    }
+    sizes->has_noted_tensors = true;
+    return KEEL_OK;
+}
+
+static bool is_product_of_sizes(const pt2_sizes *sizes, const expression *e) {
+    if (pt2_find(sizes->reader, pt2_size_key(sizes, PT2_TENSOR_SIZES, e))) return true;
+    return e->op == EXPRESSION_MULTIPLY && is_product_of_sizes(sizes, e->operands[0]) &&
+           is_product_of_sizes(sizes, e->operands[1]);
+}
+
+static bool is_one(const expression *e) {
+    return e->op == EXPRESSION_CONSTANT && !e->constant.is_float && e->constant.i == 1;
+}
+
+static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard, bool *out) {
+    *out = false;
+    if (guard->op != EXPRESSION_NOT_EQUAL || is_one(guard->operands[0]) == is_one(guard->operands[1])) return KEEL_OK;
+    if (!sizes->has_noted_tensors) KEEL_TRY(note_tensors(sizes));
+    *out = is_product_of_sizes(sizes, guard->operands[is_one(guard->operands[0]) ? 1 : 0]);
+    return KEEL_OK;
+}
+
+keel_status pt2_read_guard(pt2_sizes *sizes, const pt2_signature *signature, const char *code,
+                           const expression **test) {
+    guard_scope g = {sizes, signature, false};
+    const expression *guard =
+        python_expression_parse(code, &(python_scope){find_no_symbol, find_source, &g}, &sizes->kept);
+    *test = NULL;
+    if (!guard) return pt2_gap(sizes->reader, "the guard %s", code);
+
+    /* Keel makes every input dense, so it has no use for a guard that describes the gaps in the example. */
+    expression_value holds;
+    if (g.mentions_layout && expression_evaluate(guard, sizes->example, &holds) && !expression_is_true(holds)) {
+        return KEEL_OK;
+    }
+    bool is_artefact = false;
+    KEEL_TRY(is_tracing_artefact(sizes, guard, &is_artefact));
+    if (!is_artefact) *test = guard;
+    return KEEL_OK;
+}

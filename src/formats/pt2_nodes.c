@@ -1,0 +1,209 @@
+/* The nodes of a graph, as calls with one argument for each of the operator's parameters. */
+#include <string.h>
+
+#include "formats/pt2_graph.h"
+
+/* Which parameters have an argument is kept in the bits of one word. */
+enum { MAX_PARAMETERS = 64 };
+
+typedef struct known_operator {
+    const char *name;
+    const aten_operator *op; /* NULL if Keel lacks it */
+} known_operator;
+
+static const char *without_prefix(const char *string, const char *prefix) {
+    return strncmp(string, prefix, strlen(prefix)) == 0 ? string + strlen(prefix) : NULL;
+}
+
+static keel_status find_operator(pt2_reader *r, const char *name, const known_operator **out) {
+    hash128 key = pt2_key(PT2_OPERATORS, name);
+    *out = pt2_find(r, key);
+    if (*out) return KEEL_OK;
+
+    known_operator *known = REGION_NEW(&r->scratch, known_operator, 1);
+    if (!known) return pt2_no_memory(r);
+    known->name = pt2_keep_string(r, name);
+    if (!known->name) return pt2_no_memory(r);
+    KEEL_TRY(aten_find_operator(known->name, &r->program->memory, &known->op, r->err));
+    if (known->op && known->op->parameter_count > MAX_PARAMETERS) known->op = NULL;
+    *out = known;
+    return pt2_put(r, key, known);
+}
+
+keel_status pt2_emit(pt2_scope *s, program_instruction instruction) {
+    pt2_reader *r = s->reader;
+    size_t used = r->program->instruction_count * sizeof instruction;
+    if (!heap_buffer_reserve(r->scratch.heap, &r->instructions, used + sizeof instruction, used)) {
+        return pt2_no_memory(r);
+    }
+    instruction.origin = s->origin;
+    ((program_instruction *)r->instructions.data)[r->program->instruction_count++] = instruction;
+    return KEEL_OK;
+}
+
+static bool gives_fresh_results(const aten_operator *op) {
+    if (op->form != ATEN_FORM_PLAIN) return op->form == ATEN_FORM_COPY;
+    for (size_t i = 0; i < op->parameter_count; i++) {
+        if (op->parameters[i].is_written) return false;
+    }
+    return !(op->row->flags & ATEN_VIEW);
+}
+
+/* Fills in the defaults of the arguments that are not `given`, and appends the call. */
+static keel_status emit_bound_call(pt2_scope *s, const aten_operator *op, aten_value *args, uint64_t given,
+                                   slot_list results, keel_dtype autocast) {
+    for (size_t i = 0; i < op->parameter_count; i++) {
+        const aten_parameter *parameter = &op->parameters[i];
+        if (given >> i & 1) continue;
+        if (!parameter->has_default)
+            return pt2_gap(s->reader, "%s without its argument '%s'", op->name, parameter->name);
+        args[i] = parameter->default_value;
+    }
+    for (size_t i = 0; i < results.count; i++) {
+        if (results.items[i] != PROGRAM_NO_SLOT)
+            pt2_facts(s->reader, results.items[i])->is_fresh = gives_fresh_results(op);
+    }
+    return pt2_emit(s, (program_instruction){.opcode = PROGRAM_CALL,
+                                             .op = op,
+                                             .args = args,
+                                             .arg_count = op->parameter_count,
+                                             .results = results.items,
+                                             .result_count = results.count,
+                                             .autocast = autocast});
+}
+
+keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args, size_t count, aten_value *result) {
+    pt2_reader *r = s->reader;
+    slot_list results = {REGION_NEW(&r->program->memory, int32_t, 1), result ? 1 : 0};
+    if (!results.items) return pt2_no_memory(r);
+    if (result) KEEL_TRY(pt2_new_slot(r, results.items));
+
+    const known_operator *known = NULL;
+    KEEL_TRY(find_operator(r, name, &known));
+    const aten_operator *op = known->op && known->op->parameter_count >= count ? known->op : NULL;
+    aten_value *all = REGION_NEW(&r->program->memory, aten_value, op ? op->parameter_count : count);
+    if (!all) return pt2_no_memory(r);
+    memcpy(all, args, count * sizeof *args);
+    if (result) *result = slot_value(results.items[0]);
+    if (!op) return pt2_gap(r, "%s", name);
+    return emit_bound_call(s, op, all, ((uint64_t)1 << count) - 1, results, KEEL_NO_DTYPE);
+}
+
+/* The operator's parameter count if it has no such parameter. */
+static size_t find_parameter(const aten_operator *op, const char *name) {
+    size_t i = 0;
+    while (i < op->parameter_count && strcmp(op->parameters[i].name, name) != 0) i++;
+    return i;
+}
+
+static const aten_value *argument_named(const aten_operator *op, const aten_value *args, const char *name) {
+    size_t i = find_parameter(op, name);
+    return i < op->parameter_count && args[i].kind != ATEN_NONE ? &args[i] : NULL;
+}
+
+/* A batch norm without running statistics says that it is training even after .eval(). */
+static bool shows_training_mode(const aten_operator *op, const aten_value *args) {
+    const aten_value *flag = NULL;
+    if (strstr(op->name, "dropout")) flag = argument_named(op, args, "train");
+    if (strstr(op->name, "batch_norm") && argument_named(op, args, "running_mean")) {
+        flag = argument_named(op, args, "training");
+    }
+    return flag && flag->kind == ATEN_BOOL && flag->i;
+}
+
+static keel_status read_call(pt2_scope *s, const json *node, const aten_operator *op, bool binds_by_name) {
+    pt2_reader *r = s->reader;
+    aten_value *args = REGION_NEW(&r->program->memory, aten_value, op->parameter_count);
+    if (!args) return pt2_no_memory(r);
+
+    const json *inputs = json_get(node, "inputs");
+    uint64_t given = 0;
+    for (size_t i = 0; i < json_count(inputs); i++) {
+        const char *name = json_string(json_get(json_at(inputs, i), "name"));
+        if (!name) return pt2_malformed(r, "an argument has no name");
+        size_t position = binds_by_name && *name ? find_parameter(op, name) : i;
+        if (position >= op->parameter_count) {
+            KEEL_TRY(pt2_gap(r, "%s with the argument '%s'", op->name, name));
+            continue;
+        }
+        if (given >> position & 1) return pt2_malformed(r, "the argument '%s' is given twice", name);
+        given |= (uint64_t)1 << position;
+        KEEL_TRY(pt2_value(s, json_get(json_at(inputs, i), "arg"), &args[position]));
+    }
+    r->program->in_training_mode |= shows_training_mode(op, args);
+
+    slot_list results;
+    KEEL_TRY(pt2_define_results(s, node, &results));
+    return emit_bound_call(s, op, args, given, results, s->autocast);
+}
+
+/* Marks what an operator that Keel lacks would read, so that the model's description counts those weights too. */
+static keel_status read_missing_call(pt2_scope *s, const json *node, const char *name) {
+    const json *inputs = json_get(node, "inputs");
+    for (size_t i = 0; i < json_count(inputs); i++) {
+        const json *argument = json_get(json_at(inputs, i), "arg");
+        aten_value unused;
+        if (json_get(argument, "as_tensor") || json_get(argument, "as_tensors"))
+            KEEL_TRY(pt2_value(s, argument, &unused));
+    }
+    slot_list results;
+    KEEL_TRY(pt2_gap(s->reader, "%s", name));
+    return pt2_define_results(s, node, &results);
+}
+
+/* A module stack is "key,path,class;key,path,class;...", from the outermost module in. */
+static const char *keep_module_path(pt2_reader *r, const json *node) {
+    const char *stack = json_string(json_get(json_get(node, "metadata"), "nn_module_stack"));
+    const char *end = stack ? strrchr(stack, ',') : NULL;
+    if (!end) return "";
+    const char *begin = end;
+    while (begin > stack && begin[-1] != ',') begin--;
+
+    size_t length = (size_t)(end - begin);
+    if (strncmp(r->module_path, begin, length) == 0 && r->module_path[length] == '\0') return r->module_path;
+    const char *path = region_string(&r->program->memory, begin, length);
+    if (path) r->module_path = path;
+    return path;
+}
+
+static keel_status set_origin(pt2_scope *s, const json *node, const char *operator_name) {
+    const char *name = json_string(json_get(node, "name"));
+    if (!name) name = pt2_name_of(json_at(json_get(node, "outputs"), 0));
+    ir_origin origin = {operator_name, pt2_keep_string(s->reader, name ? name : ""), keep_module_path(s->reader, node)};
+    if (!origin.node_name || !origin.module_path) return pt2_no_memory(s->reader);
+    s->origin = origin;
+    return KEEL_OK;
+}
+
+static keel_status read_node(pt2_scope *s, const json *node) {
+    const char *target = json_string(json_get(node, "target"));
+    if (!target) return pt2_malformed(s->reader, "a node has no target");
+    const char *registered_name = without_prefix(target, "torch.ops.");
+    const known_operator *known = NULL;
+    KEEL_TRY(find_operator(s->reader, registered_name ? registered_name : target, &known));
+    KEEL_TRY(set_origin(s, node, known->name));
+
+    /* Python's own functions, such as _operator.add, have no schema to take names from. */
+    if (known->op) return read_call(s, node, known->op, registered_name != NULL);
+
+    const char *higher_order = without_prefix(known->name, "higher_order.");
+    bool is_known = false;
+    if (higher_order) KEEL_TRY(pt2_read_higher_order(s, higher_order, node, &is_known));
+    return is_known ? KEEL_OK : read_missing_call(s, node, known->name);
+}
+
+keel_status pt2_read_nodes(pt2_scope *s) {
+    pt2_reader *r = s->reader;
+    const json *nodes = json_get(s->graph, "nodes");
+    r->node_count += json_count(nodes);
+    if (r->node_count > PT2_MAX_NODES) {
+        return error_set(r->err, KEEL_ERROR_UNSUPPORTED, "the graph has more nodes than the limit of %d",
+                         PT2_MAX_NODES);
+    }
+    for (size_t i = 0; i < json_count(nodes); i++) {
+        keel_status status = read_node(s, json_at(nodes, i));
+        if (status == KEEL_ERROR_FORMAT) return error_append(r->err, ", in node %zu (%s)", i, s->origin.operator_name);
+        KEEL_TRY(status);
+    }
+    return KEEL_OK;
+}

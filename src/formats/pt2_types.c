@@ -1,0 +1,68 @@
+#include "formats/pt2_types.h"
+
+enum { LAYOUT_STRIDED = 7 };
+
+typedef struct file_dtype {
+    keel_dtype dtype;
+    const char *missing; /* the name of one that Keel lacks */
+} file_dtype;
+
+static file_dtype find_dtype(const json *code) {
+    static const file_dtype dtypes[] = {
+        [1] = {.dtype = KEEL_UINT8},           [2] = {.dtype = KEEL_INT8},
+        [3] = {.dtype = KEEL_INT16},           [4] = {.dtype = KEEL_INT32},
+        [5] = {.dtype = KEEL_INT64},           [6] = {.dtype = KEEL_FLOAT16},
+        [7] = {.dtype = KEEL_FLOAT32},         [8] = {.dtype = KEEL_FLOAT64},
+        [9] = {.missing = "complex32"},        [10] = {.missing = "complex64"},
+        [11] = {.missing = "complex128"},      [12] = {.dtype = KEEL_BOOL},
+        [13] = {.dtype = KEEL_BFLOAT16},       [28] = {.missing = "uint16"},
+        [29] = {.missing = "float8_e4m3fn"},   [30] = {.missing = "float8_e5m2"},
+        [31] = {.missing = "float8_e4m3fnuz"}, [32] = {.missing = "float8_e5m2fnuz"},
+        [33] = {.missing = "float8_e8m0fnu"},  [34] = {.missing = "uint32"},
+        [35] = {.missing = "uint64"},
+    };
+    uint64_t number = (uint64_t)json_int_or(code, 0);
+    return dtypes[number < COUNT_OF(dtypes) ? number : 0];
+}
+
+keel_dtype pt2_dtype(const json *code) { return find_dtype(code).dtype; }
+
+keel_status pt2_check_dtype(pt2_reader *r, const json *code) {
+    file_dtype found = find_dtype(code);
+    if (found.dtype != KEEL_NO_DTYPE) return KEEL_OK;
+    if (found.missing) return pt2_gap(r, "dtype %s", found.missing);
+    return pt2_gap(r, "dtype number %lld", (long long)json_int_or(code, 0));
+}
+
+keel_status pt2_check_layout(pt2_reader *r, const json *code) {
+    return json_int_or(code, LAYOUT_STRIDED) == LAYOUT_STRIDED ? KEEL_OK : pt2_gap(r, "sparse or mkldnn tensors");
+}
+
+keel_status pt2_check_tensor(pt2_reader *r, const json *meta) {
+    if (!meta) return KEEL_OK;
+    KEEL_TRY(pt2_check_dtype(r, json_get(meta, "dtype")));
+    KEEL_TRY(pt2_check_layout(r, json_get(meta, "layout")));
+    if (json_count(json_get(meta, "sizes")) <= KEEL_MAX_RANK) return KEEL_OK;
+    return pt2_gap(r, "tensors with a rank over the limit of %d", KEEL_MAX_RANK);
+}
+
+const char *pt2_size_code(const json *size) { return json_string(json_get(json_get(size, "as_expr"), "expr_str")); }
+
+int64_t pt2_example_size(const json *size, int64_t fallback) {
+    const json *symbolic = json_get(size, "as_expr");
+    return json_int_or(json_get(symbolic ? json_get(symbolic, "hint") : size, "as_int"), fallback);
+}
+
+program_slot pt2_slot_of(const json *meta) {
+    const json *sizes = json_get(meta, "sizes"), *strides = json_get(meta, "strides");
+    keel_dtype dtype = pt2_dtype(json_get(meta, "dtype"));
+    if (dtype == KEEL_NO_DTYPE || json_count(sizes) > KEEL_MAX_RANK) return (program_slot){0};
+
+    /* A stride that depends on data has such a size as a factor, so it counts as larger than any known one. */
+    tensor_layout layout = {.shape.rank = (int)json_count(sizes)};
+    for (int axis = 0; axis < layout.shape.rank; axis++) {
+        layout.shape.dims[axis] = pt2_example_size(json_at(sizes, (size_t)axis), 2);
+        layout.strides[axis] = max_i64(pt2_example_size(json_at(strides, (size_t)axis), INT64_MAX - axis), 0);
+    }
+    return (program_slot){dtype, layout.shape.rank, layout_order(&layout)};
+}
