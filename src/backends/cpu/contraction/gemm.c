@@ -44,8 +44,7 @@ static panel panel_of(const block *b, int64_t index) {
 static row_span rows_of_tile(const gemm_plan *plan, int64_t index) {
     const partition *parts = &plan->tile_rows;
     if (plan->row_step == 1) {
-        int64_t first = partition_start(parts, index);
-        return (row_span){first, (int)(partition_start(parts, index + 1) - first)};
+        return (row_span){partition_start(parts, index), (int)partition_size(parts, index)};
     }
     int64_t length = plan->problem.windows->window.axes[AXIS_WIDTH].output;
     int64_t part = index % parts->count, set = index / parts->count;
@@ -61,9 +60,8 @@ static pass pass_of(const gemm_plan *plan, int64_t index) {
         segments = index / plan->depth_blocks.count;
         depth = index % plan->depth_blocks.count;
     }
-    int64_t first_segment = partition_start(&plan->segment_blocks, segments);
-    return (pass){.first_segment = first_segment,
-                  .segment_count = partition_start(&plan->segment_blocks, segments + 1) - first_segment,
+    return (pass){.first_segment = partition_start(&plan->segment_blocks, segments),
+                  .segment_count = partition_size(&plan->segment_blocks, segments),
                   .begin = partition_start(&plan->depth_blocks, depth),
                   .end = partition_start(&plan->depth_blocks, depth + 1),
                   .is_first = index == 0,
@@ -240,7 +238,7 @@ static void run_task(void *context, int64_t task, int slot) {
     for (; index < end; index++) {
         select_product(&b, job->operands, product);
         b.first_tile = partition_start(down, row);
-        b.tile_count = partition_start(down, row + 1) - b.first_tile;
+        b.tile_count = partition_size(down, row);
         b.first_panel = partition_start(across, column);
         b.end_panel = partition_start(across, column + 1);
         b.following_panel = b.first_panel;

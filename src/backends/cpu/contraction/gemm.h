@@ -8,6 +8,7 @@
 
 #include "backends/cpu/contraction/panel_copy.h"
 #include "backends/cpu/contraction/panels.h"
+#include "backends/cpu/contraction/tasks.h"
 #include "backends/cpu/contraction/thin.h"
 #include "backends/cpu/contraction/window.h"
 
@@ -25,20 +26,6 @@ typedef struct gemm_problem {
     panel_format right;
     bool is_packed; /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
 } gemm_problem;
-
-/* `count` parts of a range, whose sizes differ by at most one. */
-typedef struct partition {
-    int64_t count, size, larger;
-} partition;
-
-static inline partition partition_make(int64_t total, int64_t count) {
-    return (partition){count, total / count, total % count};
-}
-
-/* Where a part starts. Part `count` starts at the end. */
-static inline int64_t partition_start(const partition *p, int64_t part) {
-    return part * p->size + min_i64(part, p->larger);
-}
 
 typedef enum gemm_method { GEMM_TILES, GEMM_STREAM_ROWS, GEMM_DOT_COLUMNS } gemm_method;
 
@@ -76,18 +63,6 @@ typedef struct gemm_operands {
 } gemm_operands;
 
 void gemm_run(const gemm_plan *plan, const gemm_operands *operands, team *workers);
-
-/* How many threads are worth waking for work that takes one thread about so many cycles. */
-int64_t worthwhile_threads(double cycles, int threads);
-
-/* As team_run, without the cost of a call for a single task. */
-static inline void run_tasks(team *workers, int64_t count, team_task task, void *context) {
-    if (count == 1) {
-        task(context, 0, 0);
-    } else {
-        team_run(workers, count, task, context);
-    }
-}
 
 /* A tile's place in the output. */
 typedef struct row_span {

@@ -16,19 +16,8 @@
 #define MAX_PASS_SEGMENTS 64
 #define MAX_BLOCK_SEGMENTS 1024
 
-#define MIN_CYCLES_PER_THREAD 6000
 #define TASKS_PER_THREAD 4
 #define MAX_DOT_COLUMNS 4
-
-int64_t worthwhile_threads(double cycles, int threads) {
-    return (int64_t)fmax(1, fmin(cycles / MIN_CYCLES_PER_THREAD, threads));
-}
-
-static int64_t largest_part(const partition *p) { return p->size + (p->larger != 0); }
-
-static partition partition_by_size(int64_t total, int64_t largest) {
-    return partition_make(total, ceil_div(total, max_i64(largest, 1)));
-}
 
 static gemm_method choose_method(const gemm_problem *p) {
     if (p->windows) return GEMM_TILES;
@@ -63,16 +52,16 @@ static void plan_passes(gemm_plan *plan) {
 
 static int64_t max_block_tiles(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
-    int64_t pass_segments = largest_part(&plan->segment_blocks);
+    int64_t pass_segments = partition_largest(&plan->segment_blocks);
     int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
     if (p->is_packed && p->right.dtype == KEEL_FLOAT32 && panel_format_bytes(&p->right) <= CACHED_RIGHT_BYTES) {
         most = min_i64(most, SHORT_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
-    int64_t row_floats = largest_part(&plan->depth_blocks) * min_i64(pass_segments, 2);
+    int64_t row_floats = partition_largest(&plan->depth_blocks) * min_i64(pass_segments, 2);
     if (p->windows && p->windows->joins_width) row_floats = plan->depth * pass_segments;
     int64_t budget = p->right.isa == ISA_AVX512 ? LEFT_BLOCK_BYTES_AVX512 : LEFT_BLOCK_BYTES;
-    return min_i64(most, budget / (row_floats * (int64_t)sizeof(float) * largest_part(&plan->tile_rows)));
+    return min_i64(most, budget / (row_floats * (int64_t)sizeof(float) * partition_largest(&plan->tile_rows)));
 }
 
 static double product_cycles(const gemm_plan *plan) {
@@ -92,7 +81,7 @@ static void plan_blocks(gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t 
     double best = INFINITY;
     for (int64_t across = 1; across <= min_i64(panels, pieces); across++) {
         int64_t down = min_i64(max_i64(ceil_div(pieces, across), fewest_row_blocks), tiles);
-        double rows = (double)(ceil_div(tiles, down) * largest_part(&plan->tile_rows));
+        double rows = (double)(ceil_div(tiles, down) * partition_largest(&plan->tile_rows));
         double vectors = (double)(ceil_div(panels, across) * plan->problem.right.width / plan->tiles->lanes);
         double cost = (double)ceil_div(across * down, threads) * (rows * vectors / 2 + 4 * vectors + rows / 4);
         if (cost >= best) continue;
@@ -105,11 +94,11 @@ static void plan_blocks(gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t 
 static void plan_scratch(gemm_plan *plan, int threads) {
     if (plan->method != GEMM_TILES) return;
     const gemm_problem *p = &plan->problem;
-    size_t tiles = (size_t)largest_part(&plan->row_blocks);
-    size_t segments = (size_t)largest_part(&plan->segment_blocks);
+    size_t tiles = (size_t)partition_largest(&plan->row_blocks);
+    size_t segments = (size_t)partition_largest(&plan->segment_blocks);
     bool has_patches = p->windows && p->windows->joins_width;
     size_t patch_floats = has_patches ? tiles * segments * TILE_MAX_ROWS * (size_t)plan->depth : 0;
-    size_t panel_floats = segments * (size_t)(largest_part(&plan->depth_blocks) * p->right.width);
+    size_t panel_floats = segments * (size_t)(partition_largest(&plan->depth_blocks) * p->right.width);
 
     plan->segments_offset = align_up(tiles * sizeof(row_span), TENSOR_ALIGNMENT);
     plan->patches_offset = plan->segments_offset + tiles * segments * sizeof(tile_segment);

@@ -5,6 +5,6 @@
 #include "backends/cpu/kernel.h"
 
 extern const cpu_kernel matmul_kernel;
-extern const cpu_kernel depthwise_conv_kernel, direct_conv_kernel;
+extern const cpu_kernel depthwise_conv_kernel, winograd_conv_kernel, direct_conv_kernel;
 
 #endif

@@ -54,7 +54,7 @@ size_t panel_format_bytes(const panel_format *format) {
     return (size_t)(format->groups.size * format->columns.size * panel_rows(format) * float_bytes(format->dtype));
 }
 
-panel_format panel_format_in(const ir_packing *packing) {
+static panel_format panel_format_in(const ir_packing *packing) {
     panel_format format;
     memcpy(&format, packing->params, sizeof format);
     return format;

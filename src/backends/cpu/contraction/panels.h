@@ -27,9 +27,6 @@ ir_packing panel_packing(const panel_format *format);
 /* False if the packing is of another kind. */
 bool panel_format_of(const ir_packing *packing, panel_format *out);
 
-/* For a packer that has the same parameters. */
-panel_format panel_format_in(const ir_packing *packing);
-
 size_t panel_format_bytes(const panel_format *format);
 
 static inline int64_t panel_rows(const panel_format *format) { return format->taps.size * format->depth.size; }

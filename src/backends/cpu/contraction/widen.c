@@ -1,6 +1,7 @@
 #include "backends/cpu/contraction/widen.h"
 
-#include "backends/cpu/contraction/gemm.h"
+#include "backends/cpu/contraction/panel_copy.h"
+#include "backends/cpu/contraction/tasks.h"
 
 #define TASK_ELEMENTS 65536
 

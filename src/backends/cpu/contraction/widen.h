@@ -12,13 +12,6 @@ typedef struct widening {
     size_t offset; /* in the scratch memory */
 } widening;
 
-/* Takes `bytes` of a kernel's scratch memory, and returns their offset. */
-static inline size_t reserve_scratch(cpu_prepared *prepared, size_t bytes) {
-    size_t offset = prepared->scratch_bytes;
-    prepared->scratch_bytes += align_up(bytes, TENSOR_ALIGNMENT);
-    return offset;
-}
-
 widening widening_prepare(const cpu_site *site, int input, cpu_prepared *prepared);
 
 /* The input as float32: the input itself, if it is. */

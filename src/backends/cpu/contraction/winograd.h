@@ -1,0 +1,40 @@
+/* The transforms of Winograd's minimal filtering, F(2x2, 3x3) and F(4x4, 3x3).
+ *
+ * A square of `size` outputs on a side depends on a patch of size + 2 inputs on a side. Once the patch and the filter
+ * are transformed, their convolution is one product at each of the patch's points, in place of nine for each output. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_H
+
+#include "backends/cpu/contraction/epilogue.h"
+#include "backends/cpu/contraction/matrix.h"
+#include "backends/cpu/simd/isa_table.h"
+
+#define WINOGRAD_TAPS 3
+#define WINOGRAD_MAX_SIDE 6
+
+static inline int winograd_side(int size) { return size + WINOGRAD_TAPS - 1; }
+static inline int winograd_points(int size) { return winograd_side(size) * winograd_side(size); }
+
+/* The outputs of one square that exist. */
+typedef struct winograd_square {
+    sink sink;           /* at its first pixel */
+    int64_t line_stride; /* in pixels */
+    int64_t height, width, channels;
+} winograd_square;
+
+/* Transformed values are `point_stride` floats apart, and their channels are padded to a whole vector. */
+typedef struct winograd_kernels {
+    /* From a packed panel of [9 taps, depth, columns]. */
+    void (*transform_filters)(int size, const matrix *panel, int64_t depth, float *to, int64_t point_stride);
+
+    /* `pixels` has the patch in row-major order. */
+    void (*transform_input)(int size, const float *const *pixels, int64_t channels, float *to, int64_t point_stride);
+
+    /* Runs the whole epilogue. False if a sum was not finite: a NaN or an infinity spreads over its square, so the
+     * stored values are then wrong. */
+    bool (*transform_output)(int size, const float *from, int64_t point_stride, const winograd_square *square);
+} winograd_kernels;
+
+ISA_DECLARE(winograd_kernels, winograd_table);
+
+#endif

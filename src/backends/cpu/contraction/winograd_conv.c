@@ -1,0 +1,276 @@
+/* IR_CONV by Winograd's method, for constant 3x3 weights at stride 1, where that should beat the direct method.
+ *
+ * A task takes some squares and some output channels. It transforms their patches, does one small matrix product for
+ * each point, and transforms the results back, all in its own scratch memory. */
+#include <math.h>
+#include <stdatomic.h>
+
+#include "backends/cpu/contraction/direct_conv.h"
+#include "backends/cpu/contraction/kernels.h"
+#include "backends/cpu/contraction/widen.h"
+#include "backends/cpu/contraction/winograd.h"
+#include "backends/cpu/contraction/winograd_filters.h"
+
+/* The cost model, in cycles. Weights are taken to come from memory, since a whole model's seldom fit in a cache. */
+#define WEIGHT_BYTES_PER_CYCLE 6.0
+#define TRANSFORM_CYCLES_PER_POINT 4.0
+
+/* The method must promise this share of the direct time, or less, to be worth its memory. */
+#define WORTHWHILE_SHARE 0.8
+
+/* Transformed patches and results should stay in the second-level cache, but each block reads all of the filters. */
+#define BLOCK_BYTES (512 * 1024)
+#define MIN_BLOCK_SQUARES 30
+
+typedef struct winograd_params {
+    const winograd_kernels *kernels;
+    window window;
+    winograd_format format;
+    epilogue epilogue;
+    widening input;
+    gemm_plan fallback;
+    const float *zeros; /* one pixel */
+    int64_t squares_down, squares_across;
+    partition square_blocks, panel_blocks;
+
+    /* Scratch memory holds [point, square, channel] of the patches and then of the sums. These count floats. */
+    int64_t patch_stride, patch_point_stride, sum_stride, sum_point_stride, slot_floats;
+} winograd_params;
+
+typedef struct winograd_job {
+    const winograd_params *params;
+    const float *input, *filters;
+    sink sink;
+    float *scratch;
+    atomic_bool met_non_finite;
+} winograd_job;
+
+typedef struct block {
+    int64_t first_square, squares;
+    int64_t first_column, end_column;
+    float *patches, *sums;
+} block;
+
+static bool has_winograd_shape(const window *w) {
+    const window_axis *depth = &w->axes[AXIS_DEPTH];
+    if (w->transposed || w->groups != 1) return false;
+    if (depth->input != 1 || depth->output != 1 || depth->taps != 1 || depth->padding != 0) return false;
+    for (int i = AXIS_HEIGHT; i <= AXIS_WIDTH; i++) {
+        if (w->axes[i].taps != WINOGRAD_TAPS || w->axes[i].stride != 1 || w->axes[i].dilation != 1) return false;
+    }
+    return true;
+}
+
+static int64_t count_squares(const window *w, int size) {
+    return w->batch * ceil_div(w->axes[AXIS_HEIGHT].output, size) * ceil_div(w->axes[AXIS_WIDTH].output, size);
+}
+
+/* For `products` matrix products of `rows` rows, at two multiply-adds a cycle. */
+static double product_cycles(const window *w, int lanes, int products, int64_t rows) {
+    double weight_vectors = (double)(products * w->input_channels * ceil_div(w->output_channels, lanes));
+    return weight_vectors * fmax((double)rows / 2, lanes * (double)sizeof(float) / WEIGHT_BYTES_PER_CYCLE);
+}
+
+static double winograd_cycles(const window *w, int lanes, int size) {
+    int64_t squares = count_squares(w, size);
+    int64_t vectors = ceil_div(w->input_channels, lanes) + ceil_div(w->output_channels, lanes);
+    double transforms = (double)squares * (double)(winograd_points(size) * vectors) * TRANSFORM_CYCLES_PER_POINT;
+    return product_cycles(w, lanes, winograd_points(size), squares) + transforms;
+}
+
+/* False if the direct method is the better. */
+static bool choose_format(const cpu_site *site, winograd_format *out) {
+    window w = window_of_site(site);
+    if (!has_winograd_shape(&w) || !conv_weight_format(site, &out->direct)) return false;
+    int lanes = ISA_SELECT(tile_table, site->isa)->lanes;
+    double direct = product_cycles(&w, lanes, WINOGRAD_TAPS * WINOGRAD_TAPS, window_output_pixels(&w));
+    double small = winograd_cycles(&w, lanes, 2), large = winograd_cycles(&w, lanes, 4);
+    out->size = large < small ? 4 : 2;
+    return w.input_channels >= lanes && fmin(small, large) < WORTHWHILE_SHARE * direct;
+}
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    winograd_format format;
+    if (!site->allow_winograd || site->output.dtype != KEEL_FLOAT32) return false;
+    if (!site->inputs[IR_RIGHT].packable || !choose_format(site, &format)) return false;
+    conv_wish_channels_last(site, wishes);
+    wishes->inputs[IR_RIGHT].packing = winograd_packing(&format);
+    wishes->inputs[IR_EPILOGUE_RESIDUAL].may_overwrite = false; /* the fallback reads it again */
+    return true;
+}
+
+/* Threads share the squares if there are enough. Otherwise they share the filters, and each transforms every patch. */
+static void plan_blocks(winograd_params *p, const tile_kernels *tiles, int threads) {
+    int size = (int)p->format.size;
+    int64_t squares = count_squares(&p->window, size), panels = panels_per_group(&p->format.direct);
+    int64_t square_bytes =
+        winograd_points(size) * (p->window.input_channels + p->window.output_channels) * (int64_t)sizeof(float);
+    int64_t down = ceil_div(squares, max_i64(BLOCK_BYTES / square_bytes, MIN_BLOCK_SQUARES));
+    int64_t busy = worthwhile_threads(winograd_cycles(&p->window, tiles->lanes, size), threads);
+    int64_t across = min_i64(ceil_div(busy, down), panels);
+    if (across * down < 4 * busy) down = min_i64(round_up(down, ceil_div(busy, across)), squares);
+    p->square_blocks = partition_make(squares, down);
+    p->panel_blocks = partition_make(panels, across);
+}
+
+/* An odd number of cache lines, so that the points of one patch do not compete for the same set of a cache. */
+static int64_t spread_stride(int64_t floats) {
+    const int64_t line = TENSOR_ALIGNMENT / sizeof(float);
+    return (ceil_div(floats, line) | 1) * line;
+}
+
+static void plan_scratch(winograd_params *p, int lanes) {
+    int64_t squares = partition_largest(&p->square_blocks);
+    p->patch_stride = round_up(p->window.input_channels, lanes);
+    p->sum_stride = partition_largest(&p->panel_blocks) * p->format.direct.width;
+    p->patch_point_stride = spread_stride(squares * p->patch_stride);
+    p->sum_point_stride = spread_stride(squares * p->sum_stride);
+    p->slot_floats = winograd_points((int)p->format.size) * (p->patch_point_stride + p->sum_point_stride);
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    winograd_params *p = REGION_NEW(memory, winograd_params, 1);
+    if (!p || !epilogue_prepare(site, memory, &p->epilogue) || !direct_conv_plan(site, memory, &p->fallback))
+        return false;
+    p->kernels = ISA_SELECT(winograd_table, site->isa);
+    p->window = window_of_site(site);
+    p->zeros = p->fallback.problem.windows->zeros;
+    choose_format(site, &p->format);
+    p->squares_down = ceil_div(p->window.axes[AXIS_HEIGHT].output, p->format.size);
+    p->squares_across = ceil_div(p->window.axes[AXIS_WIDTH].output, p->format.size);
+    plan_blocks(p, p->fallback.tiles, site->threads);
+    plan_scratch(p, p->fallback.tiles->lanes);
+
+    size_t own_bytes = (size_t)(p->slot_floats * site->threads) * sizeof(float);
+    reserve_scratch(out, max_size(own_bytes, p->fallback.scratch_bytes));
+    p->input = widening_prepare(site, IR_LEFT, out);
+    out->params = p;
+    out->name = p->format.size == 2 ? "conv_winograd_2x2" : "conv_winograd_4x4";
+    return true;
+}
+
+/* The first output pixel of a square. */
+typedef struct corner {
+    int64_t image, y, x;
+} corner;
+
+static corner corner_of(const winograd_params *p, int64_t square) {
+    int64_t line = square / p->squares_across;
+    return (corner){line / p->squares_down, line % p->squares_down * p->format.size,
+                    square % p->squares_across * p->format.size};
+}
+
+static void transform_patches(const winograd_job *job, const block *b) {
+    const winograd_params *p = job->params;
+    const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
+    int size = (int)p->format.size, side = winograd_side(size);
+    int64_t channels = p->window.input_channels;
+    for (int64_t s = 0; s < b->squares; s++) {
+        corner at = corner_of(p, b->first_square + s);
+        const float *pixels[WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE], **next = pixels;
+        for (int64_t y = at.y - height->padding; y < at.y - height->padding + side; y++) {
+            bool line_exists = y >= 0 && y < height->input;
+            const float *line =
+                line_exists ? job->input + (at.image * height->input + y) * width->input * channels : NULL;
+            for (int64_t x = at.x - width->padding; x < at.x - width->padding + side; x++) {
+                *next++ = line && x >= 0 && x < width->input ? line + x * channels : p->zeros;
+            }
+        }
+        p->kernels->transform_input(size, pixels, channels, b->patches + s * p->patch_stride, p->patch_point_stride);
+    }
+}
+
+static const float *filter_panel(const winograd_job *job, int64_t point, int64_t column) {
+    const winograd_format *format = &job->params->format;
+    return job->filters + (point * winograd_padded_columns(format) + column) * format->direct.depth.size;
+}
+
+static void multiply_panel(const winograd_job *job, const block *b, const partition *tile_rows, int64_t point,
+                           int64_t column, const float *next_panel) {
+    const winograd_params *p = job->params;
+    int64_t depth = p->window.input_channels;
+    tile_segment segment;
+    tile t = {.columns = min_i64(p->format.direct.width, b->end_column - column),
+              .segments = &segment,
+              .segment_count = 1,
+              .end = depth,
+              .panel = filter_panel(job, point, column),
+              .sink.stride = p->sum_stride};
+    t.prefetch = tile_prefetch_share(next_panel, depth * t.columns * (int64_t)sizeof(float), depth, tile_rows->count);
+    const float *patches = b->patches + point * p->patch_point_stride;
+    t.sink.out = b->sums + point * p->sum_point_stride + (column - b->first_column);
+    for (int64_t index = 0; index < tile_rows->count; index++) {
+        t.rows = (int)partition_size(tile_rows, index);
+        for (int i = 0; i < t.rows; i++, patches += p->patch_stride) segment.rows[i] = patches;
+        p->fallback.tiles->multiply(&t);
+        t.sink.out += t.rows * p->sum_stride;
+        t.prefetch.address += t.prefetch.step * (uintptr_t)depth;
+    }
+}
+
+static void multiply_points(const winograd_job *job, const block *b) {
+    const winograd_params *p = job->params;
+    int64_t width = p->format.direct.width;
+    int points = winograd_points((int)p->format.size);
+    partition tile_rows = partition_by_size(b->squares, tile_max_rows(p->fallback.tiles, width));
+    for (int point = 0; point < points; point++) {
+        for (int64_t column = b->first_column; column < b->end_column; column += width) {
+            const float *next = column + width < b->end_column
+                                    ? filter_panel(job, point, column + width)
+                                    : filter_panel(job, (point + 1) % points, b->first_column);
+            multiply_panel(job, b, &tile_rows, point, column, next);
+        }
+    }
+}
+
+static bool transform_sums(const winograd_job *job, const block *b) {
+    const winograd_params *p = job->params;
+    int64_t height = p->window.axes[AXIS_HEIGHT].output, width = p->window.axes[AXIS_WIDTH].output;
+    int size = (int)p->format.size;
+    for (int64_t s = 0; s < b->squares; s++) {
+        corner at = corner_of(p, b->first_square + s);
+        winograd_square square = {.sink =
+                                      sink_at(&job->sink, (at.image * height + at.y) * width + at.x, b->first_column),
+                                  .line_stride = width,
+                                  .height = min_i64(size, height - at.y),
+                                  .width = min_i64(size, width - at.x),
+                                  .channels = min_i64(b->end_column, p->window.output_channels) - b->first_column};
+        if (!p->kernels->transform_output(size, b->sums + s * p->sum_stride, p->sum_point_stride, &square))
+            return false;
+    }
+    return true;
+}
+
+static void run_task(void *context, int64_t index, int slot) {
+    winograd_job *job = context;
+    const winograd_params *p = job->params;
+    int64_t down = index % p->square_blocks.count, across = index / p->square_blocks.count;
+    int64_t width = p->format.direct.width;
+    block b = {.first_square = partition_start(&p->square_blocks, down),
+               .squares = partition_size(&p->square_blocks, down),
+               .first_column = partition_start(&p->panel_blocks, across) * width,
+               .end_column =
+                   min_i64(partition_start(&p->panel_blocks, across + 1) * width, winograd_padded_columns(&p->format)),
+               .patches = job->scratch + slot * p->slot_floats};
+    b.sums = b.patches + winograd_points((int)p->format.size) * p->patch_point_stride;
+    transform_patches(job, &b);
+    multiply_points(job, &b);
+    if (!transform_sums(job, &b)) atomic_store(&job->met_non_finite, true);
+}
+
+static keel_status run(const cpu_call *call) {
+    const winograd_params *p = call->params;
+    const char *packed = call->inputs[IR_RIGHT];
+    winograd_job job = {.params = p,
+                        .input = widened_input(&p->input, call),
+                        .filters = (const float *)(packed + winograd_filters_offset(&p->format)),
+                        .sink = sink_of_call(call, &p->epilogue, p->window.output_channels),
+                        .scratch = call->scratch};
+    run_tasks(call->team, p->square_blocks.count * p->panel_blocks.count, run_task, &job);
+    if (atomic_load(&job.met_non_finite)) {
+        gemm_run(&p->fallback, &(gemm_operands){job.input, packed, job.sink, call->scratch}, call->team);
+    }
+    return KEEL_OK;
+}
+
+const cpu_kernel winograd_conv_kernel = {"conv_winograd", IR_CONV, choose, prepare, run, NULL};

@@ -1,0 +1,213 @@
+/* The tuned convolutions against the reference kernel, on every instruction set. */
+#include <math.h>
+
+#include "support/contraction_case.h"
+#include "support/test.h"
+
+#define CHANNEL_AXIS 1
+
+/* Rounding in the transforms, for sums of up to a few hundred. An error of indexing gives at least 1. */
+#define WINOGRAD_TOLERANCE 2e-3
+
+typedef struct conv_shape {
+    int axes;
+    int64_t batch, group_inputs, group_outputs;
+    int64_t size[IR_MAX_SPATIAL], taps[IR_MAX_SPATIAL];
+    ir_conv_attrs attrs;
+} conv_shape;
+
+static conv_shape square_conv(int64_t inputs, int64_t outputs, int64_t size, int64_t taps, int64_t stride) {
+    return (conv_shape){.axes = 2,
+                        .batch = 1,
+                        .group_inputs = inputs,
+                        .group_outputs = outputs,
+                        .size = {size, size},
+                        .taps = {taps, taps},
+                        .attrs = {{{stride, stride}, {1, 1}, {taps / 2, taps / 2}}, .groups = 1}};
+}
+
+static int64_t output_size(const conv_shape *s, int axis) {
+    const ir_window *w = &s->attrs.window;
+    int64_t reach = w->dilation[axis] * (s->taps[axis] - 1) + 1 - 2 * w->padding[axis];
+    int64_t size = s->attrs.transposed ? (s->size[axis] - 1) * w->stride[axis] + reach
+                                       : (s->size[axis] - reach) / w->stride[axis] + 1;
+    return max_i64(size, 1);
+}
+
+/* The case points to `s`. */
+static site_case conv_case(uint64_t *seed, const conv_shape *s) {
+    int64_t inputs = s->attrs.groups * s->group_inputs, outputs = s->attrs.groups * s->group_outputs;
+    tensor_shape x = SHAPE(s->batch, inputs), y = SHAPE(s->batch, outputs);
+    tensor_shape weight = s->attrs.transposed ? SHAPE(inputs, s->group_outputs) : SHAPE(outputs, s->group_inputs);
+    for (int axis = 0; axis < s->axes; axis++) {
+        x.dims[x.rank++] = s->size[axis];
+        y.dims[y.rank++] = output_size(s, axis);
+        weight.dims[weight.rank++] = s->taps[axis];
+    }
+    site_case c = {
+        .op = IR_CONV, .attrs.conv = &s->attrs, .input_count = IR_EPILOGUE_END, .dtype = KEEL_FLOAT32, .shape = y};
+    axis_order order = one_in(seed, 2)   ? order_row_major()
+                       : one_in(seed, 2) ? order_channels_last(x.rank)
+                                         : random_order(seed, x.rank);
+    c.inputs[IR_LEFT] = small_integers(seed, random_operand_dtype(seed), x, NULL);
+    c.inputs[IR_RIGHT] = small_integers(seed, random_operand_dtype(seed), weight, &order);
+    c.inputs[IR_RIGHT].packable = !one_in(seed, 4);
+    c.refuse_packing = one_in(seed, 6);
+    add_random_epilogue(seed, &c, CHANNEL_AXIS);
+    return c;
+}
+
+static void check_shape(uint64_t *seed, conv_shape s) {
+    site_case c = conv_case(seed, &s);
+    check_contraction(&c, CHANNEL_AXIS, 0);
+}
+
+static conv_shape random_geometry(uint64_t *seed) {
+    static const int64_t largest[] = {40, 11, 5};
+    conv_shape s = {.axes = (int)site_random(seed, 1, 3), .attrs.groups = 1};
+    s.batch = site_random(seed, 1, 2);
+    s.attrs.transposed = one_in(seed, 3);
+    for (int axis = 0; axis < s.axes; axis++) {
+        s.size[axis] = site_random(seed, 1, largest[s.axes - 1]);
+        s.taps[axis] = site_random(seed, 1, s.axes == 1 ? 7 : 3);
+        s.attrs.window.stride[axis] = one_in(seed, 2) ? 1 : site_random(seed, 2, 3);
+        s.attrs.window.dilation[axis] = one_in(seed, 4) ? site_random(seed, 2, 3) : 1;
+        s.attrs.window.padding[axis] = site_random(seed, -1, 3);
+    }
+    return s;
+}
+
+static void any_geometry(void **state) {
+    (void)state;
+    static const int64_t inputs[] = {1, 2, 3, 8, 16, 17}, outputs[] = {1, 5, 16, 20, 48, 65};
+    uint64_t seed = 1;
+    for (int round = 0; round < 200; round++) {
+        conv_shape s = random_geometry(&seed);
+        s.group_inputs = PICK(&seed, inputs);
+        s.group_outputs = PICK(&seed, outputs);
+        check_shape(&seed, s);
+    }
+}
+
+static void groups(void **state) {
+    (void)state;
+    static const int64_t widths[] = {2, 3, 4, 8, 16, 18};
+    uint64_t seed = 2;
+    for (int round = 0; round < 120; round++) {
+        conv_shape s = random_geometry(&seed);
+        s.attrs.groups = site_random(&seed, 2, 9);
+        s.group_inputs = PICK(&seed, widths);
+        s.group_outputs = one_in(&seed, 3) ? PICK(&seed, widths) : s.group_inputs;
+        check_shape(&seed, s);
+    }
+}
+
+static void depthwise(void **state) {
+    (void)state;
+    static const int64_t channels[] = {2, 4, 8, 15, 16, 17, 40};
+    uint64_t seed = 3;
+    for (int round = 0; round < 200; round++) {
+        int64_t taps = 3 + 2 * (round % 3), stride = 1 + round / 3 % 2;
+        conv_shape s =
+            round < 100 ? square_conv(1, 1, site_random(&seed, 1, 26), taps, stride) : random_geometry(&seed);
+        s.attrs.groups = PICK(&seed, channels);
+        s.group_inputs = 1;
+        s.group_outputs = one_in(&seed, 5) ? site_random(&seed, 2, 10) : 1;
+        check_shape(&seed, s);
+    }
+}
+
+static void layers_of_real_networks(void **state) {
+    (void)state;
+    uint64_t seed = 4;
+    for (int round = 0; round < 2; round++) {
+        check_shape(&seed, square_conv(3, 64, 40, 7, 2));
+        check_shape(&seed, square_conv(200, 70, 7, 3, 1));
+        check_shape(&seed, square_conv(800, 20, 5, 3, 2));
+        check_shape(&seed, square_conv(24, 144, 20, 1, 1));
+        check_shape(&seed, square_conv(64, 128, 14, 1, 2));
+        check_shape(&seed, square_conv(96, 24, 1, 1, 1));
+        check_shape(&seed, square_conv(16, 8, 12, 11, 1));
+
+        conv_shape patches = square_conv(3, 96, 64, 16, 16);
+        patches.attrs.window.padding[0] = patches.attrs.window.padding[1] = 0;
+        check_shape(&seed, patches);
+
+        conv_shape upsample = square_conv(32, 24, 13, 4, 2);
+        upsample.attrs.transposed = true;
+        check_shape(&seed, upsample);
+
+        conv_shape long_filter = square_conv(3, 10, 1200, 401, 16);
+        long_filter.axes = 1;
+        check_shape(&seed, long_filter);
+    }
+}
+
+static site_case winograd_case(uint64_t *seed, const conv_shape *s) {
+    site_case c = conv_case(seed, s);
+    site_tensor *weight = &c.inputs[IR_RIGHT];
+    weight->layout = layout_dense(&weight->layout.shape, NULL);
+    weight->packable = c.allow_winograd = true;
+    return c;
+}
+
+static void winograd_is_used_only_when_allowed(void **state) {
+    (void)state;
+    uint64_t seed = 5;
+    conv_shape large = square_conv(32, 32, 16, 3, 1), small = square_conv(64, 64, 2, 3, 1);
+    small.batch = 16;
+    site_case c = winograd_case(&seed, &large);
+    assert_string_equal(contraction_kernel_name(&c), "conv_winograd_4x4");
+    c.allow_winograd = false;
+    assert_string_equal(contraction_kernel_name(&c), "conv");
+    site_case_free(&c);
+
+    c = winograd_case(&seed, &small);
+    assert_string_equal(contraction_kernel_name(&c), "conv_winograd_2x2");
+    check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
+}
+
+static void winograd_at_any_size(void **state) {
+    (void)state;
+    static const int64_t channels[] = {32, 35, 48, 64, 70};
+    uint64_t seed = 6;
+    for (int round = 0; round < 20; round++) {
+        bool is_small = round % 2;
+        int64_t inputs = PICK(&seed, channels);
+        conv_shape s = square_conv(inputs, PICK(&seed, channels), 0, 3, 1);
+        s.batch = is_small ? 9 : site_random(&seed, 1, 2);
+        for (int axis = 0; axis < 2; axis++) {
+            s.size[axis] = is_small ? site_random(&seed, 2, 6) : site_random(&seed, 13, 23);
+            s.attrs.window.padding[axis] = site_random(&seed, 0, 2);
+        }
+        site_case c = winograd_case(&seed, &s);
+        check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
+    }
+}
+
+static void winograd_does_not_spread_nan_or_infinity(void **state) {
+    (void)state;
+    static const double specials[] = {NAN, INFINITY, -INFINITY};
+    uint64_t seed = 7;
+    for (int round = 0; round < 9; round++) {
+        conv_shape s = square_conv(32, 40, 18, 3, 1);
+        s.attrs.window.padding[0] = s.attrs.window.padding[1] = round % 2;
+        site_case c = winograd_case(&seed, &s);
+        site_tensor *t = &c.inputs[round % 4 == 0 ? IR_RIGHT : IR_LEFT];
+        site_set(t, site_random(&seed, 0, shape_count(&t->layout.shape) - 1), specials[round % 3]);
+        check_contraction(&c, CHANNEL_AXIS, 0);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_geometry),
+        cmocka_unit_test(groups),
+        cmocka_unit_test(depthwise),
+        cmocka_unit_test(layers_of_real_networks),
+        cmocka_unit_test(winograd_is_used_only_when_allowed),
+        cmocka_unit_test(winograd_at_any_size),
+        cmocka_unit_test(winograd_does_not_spread_nan_or_infinity),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
