@@ -58,6 +58,10 @@ typedef struct replay_output {
     tensor_shape shape;
 } replay_output;
 
+static inline size_t replay_output_bytes(const replay_output *output) {
+    return (size_t)shape_count(&output->shape) * keel_dtype_size(output->dtype);
+}
+
 /* What goes with a stage's graph. */
 typedef struct replay_stage {
     const replay_input *inputs; /* one for each of the graph's */

@@ -2,17 +2,51 @@
 #ifndef KEEL_EXEC_STAGE_CACHE_H
 #define KEEL_EXEC_STAGE_CACHE_H
 
+#include "aten/replay.h"
+#include "backends/backend.h"
 #include "base/mutex.h"
-#include "ir/constant.h"
+
+/* Immutable, apart from what the cache keeps in it. */
+typedef struct stage {
+    hash128 key;
+    replay_stage replay;
+    executable *plan;
+
+    region memory; /* owns the stage itself too */
+    atomic_size_t users;
+    struct stage *newer, *older;
+} stage;
 
 typedef struct stage_cache {
+    const program *program;
+    const device *device;
+    compile_options options;
+
     mutex planning_lock; /* held while a stage is made or freed; guards `constants`. Taken before `lookup_lock` */
     constant_store constants;
 
     mutex lookup_lock; /* guards the rest */
     hash_table by_key;
-    struct stage *newest, *oldest;
+    stage *newest, *oldest;
     size_t bytes, limit;
 } stage_cache;
+
+/* The program and the device must outlive the cache, which must not move. Allocates nothing. */
+void stage_cache_init(stage_cache *cache, const program *p, const device *d, int threads, uint32_t flags, size_t limit);
+
+/* Every stage that was got must have been released. */
+void stage_cache_destroy(stage_cache *cache);
+
+/* Finds the stage that begins at `entry`, or checks the inputs and makes it. `key` is replay_key's. The caller is then
+ * one of its users, and it stays valid, evicted or not, until stage_release. Finding allocates nothing. */
+KEEL_MUST_CHECK keel_status stage_cache_get(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out,
+                                            keel_error *err);
+
+/* NULL is ignored. */
+void stage_release(stage_cache *cache, stage *s);
+
+/* Appends the IR of the stage that begins at `entry`, as the back end's passes leave it. */
+KEEL_MUST_CHECK keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, text *out,
+                                              keel_error *err);
 
 #endif

@@ -1,0 +1,173 @@
+/* From a graph to a CPU plan: the passes, the phases of a schedule, and the final list of steps. */
+#include "backends/cpu/plan.h"
+#include "passes/passes.h"
+
+static double count_flops(ir_value node) {
+    double results = (double)ir_count(node);
+    ir_value first = node->input_count > 0 ? node->inputs[0] : NULL;
+    switch (node->op) {
+    case IR_MATMUL: return 2 * results * (double)ir_dim(first, -1);
+    case IR_CONV: {
+        ir_value weight = node->inputs[IR_RIGHT];
+        double windows = node->attrs.conv->transposed ? (double)ir_count(first) : results;
+        return 2 * windows * (double)shape_count_range(&weight->shape, 1, ir_rank(weight));
+    }
+    case IR_ATTENTION: return 2 * (results + (double)ir_count(first)) * (double)ir_dim(node->inputs[1], 2);
+    case IR_EMBEDDING_BAG: return (double)ir_count(node->inputs[1]) * (double)ir_dim(node, 1);
+    case IR_MAP: {
+        int operations = 0;
+        for (int i = 0; i < node->program.count; i++) operations += node->program.code[i].opcode > MAP_CAST;
+        return results * operations;
+    }
+    default: return 0;
+    }
+}
+
+static step_info describe_step(const draft_step *step) {
+    const cpu_operand *output = &step->output.operand;
+    step_info info = {step->prepared.name, step->origin, output->dtype, output->layout.shape, 0, operand_bytes(output)};
+    if (step->node) info.flops = count_flops(step->node);
+    for (int i = 0; i < step->input_count; i++) {
+        const placement *input = &step->inputs[i];
+        if (input->buffer) info.bytes += min_size(operand_bytes(&input->operand), input->buffer->bytes);
+    }
+    return info;
+}
+
+static cpu_address address_of(const placement *place) {
+    if (!place->buffer) return (cpu_address){.base = BUFFER_CONSTANT};
+    const buffer *host = place->buffer->host;
+    size_t offset = (size_t)place->offset * keel_dtype_size(place->operand.dtype);
+    switch (host->kind) {
+    case BUFFER_ARENA: return (cpu_address){.base = BUFFER_ARENA, .offset = host->index + offset};
+    case BUFFER_CONSTANT:
+        return (cpu_address){.base = BUFFER_CONSTANT, .constant = (char *)host->constant->data + offset};
+    default: return (cpu_address){.base = host->kind, .index = host->index, .offset = offset};
+    }
+}
+
+static cpu_step finish_step(const draft_step *draft, cpu_address *inputs) {
+    for (int i = 0; i < draft->input_count; i++) inputs[i] = address_of(&draft->inputs[i]);
+    return (cpu_step){
+        .run = draft->kernel->run,
+        .params = draft->prepared.params,
+        .inputs = inputs,
+        .input_count = draft->input_count,
+        .writes_input = draft->output.buffer->host->kind == BUFFER_INPUT,
+        .commit_bytes = draft->is_commit ? draft->output.buffer->bytes : 0,
+        .output = address_of(&draft->output),
+        .scratch_offset = draft->scratch ? draft->scratch->index : 0,
+    };
+}
+
+static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
+    cpu_step *steps = REGION_NEW(&plan->memory, cpu_step, s->step_count);
+    step_info *infos = REGION_NEW(&plan->memory, step_info, s->step_count);
+    if (!steps || !infos) return error_no_memory(s->err, "a plan");
+    executable *head = &plan->head;
+    size_t most_inputs = 0;
+    for (const draft_step *draft = s->first; draft; draft = draft->next) {
+        cpu_address *inputs = REGION_NEW(&plan->memory, cpu_address, (size_t)draft->input_count);
+        if (!inputs) return error_no_memory(s->err, "a plan");
+        infos[head->step_count] = describe_step(draft);
+        cpu_step *step = &steps[head->step_count++];
+        *step = finish_step(draft, inputs);
+        if (step->writes_input) head->journal_room += draft->prepared.journal_room;
+        if (draft->is_commit) head->overwrite_room += journal_room(1, step->commit_bytes);
+        most_inputs = max_size(most_inputs, (size_t)draft->input_count);
+    }
+    plan->steps = steps;
+    plan->infos = infos;
+    plan->pointers_offset = head->arena_bytes;
+    head->arena_bytes += most_inputs * sizeof(void *);
+    head->held_bytes += plan->memory.bytes;
+    return KEEL_OK;
+}
+
+typedef struct compilation {
+    isa_level isa;
+    const compile_options *options;
+} compilation;
+
+static keel_status build_plan(const compilation *c, const ir_graph *graph, bool is_transient, cpu_plan *plan,
+                              keel_error *err) {
+    KEEL_TRY(ir_verify(graph, err));
+    heap *memory = graph->memory.heap;
+    schedule s = {.graph = graph, .options = c->options, .isa = c->isa, .is_transient = is_transient, .err = err};
+    s.holds = &plan->holds;
+    s.scratch = region_make(memory);
+    schedule_lay_out(&s);
+    schedule_settle_constants(&s);
+    schedule_prepare(&s, &plan->memory);
+    schedule_place(&s, &plan->head);
+    if (s.status == KEEL_OK) s.status = emit_steps(&s, plan);
+    hash_table_free(memory, &s.constant_buffers);
+    heap_buffer_free(memory, &s.site_operands);
+    region_free(&s.scratch);
+    return s.status;
+}
+
+static cpu_plan *create_plan(constant_store *constants) {
+    region memory = region_make(constants->heap);
+    cpu_plan *plan = REGION_NEW(&memory, cpu_plan, 1);
+    if (plan) *plan = (cpu_plan){.memory = memory, .holds = {.store = constants}};
+    return plan;
+}
+
+void cpu_release(executable *plan) {
+    cpu_plan *whole = (cpu_plan *)plan;
+    constant_holds_free(&whole->holds);
+    region memory = whole->memory;
+    region_free(&memory);
+}
+
+static keel_status run_once(const cpu_plan *plan, void *const *results, keel_error *err) {
+    void *arena = heap_alloc(plan->memory.heap, plan->head.arena_bytes);
+    if (!arena) return error_no_memory(err, "folding constants");
+    team alone;
+    team_begin(&alone, 1);
+    keel_status status = cpu_run(&plan->head, &(run_args){.outputs = results, .arena = arena, .team = &alone}, err);
+    team_end(&alone);
+    heap_free(plan->memory.heap, arena);
+    return status;
+}
+
+static keel_status evaluate_constants(void *context, const ir_graph *graph, void *const *results, keel_error *err) {
+    const compilation *outer = context;
+    compile_options options = *outer->options;
+    options.threads = 1;
+    cpu_plan *plan = create_plan(options.constants);
+    if (!plan) return error_no_memory(err, "folding constants");
+    keel_status status = build_plan(&(compilation){outer->isa, &options}, graph, true, plan, err);
+    if (status == KEEL_OK) status = run_once(plan, results, err);
+    cpu_release(&plan->head);
+    return status;
+}
+
+static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {
+    if (c->options->flags & KEEL_LOAD_NO_PASSES) return pass_remove_dead(graph, err);
+    bool has_epilogues = !(c->options->flags & KEEL_LOAD_REFERENCE);
+    KEEL_TRY(pass_simplify(graph, err));
+    if (has_epilogues) KEEL_TRY(pass_fuse_affine(graph, err));
+    KEEL_TRY(pass_fuse_maps(graph, err));
+    if (has_epilogues) KEEL_TRY(pass_fuse_activations(graph, err));
+    constant_folder folder = {.holds = &plan->holds, .evaluate = evaluate_constants, .context = c};
+    KEEL_TRY(pass_fold_constants(graph, &folder, err));
+    plan->head.held_bytes = folder.private_bytes;
+    return KEEL_OK;
+}
+
+keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
+                        keel_error *err) {
+    compilation c = {(isa_level)d->variant, options};
+    cpu_plan *plan = create_plan(options->constants);
+    if (!plan) return error_no_memory(err, "a plan");
+    keel_status status = optimise(&c, graph, plan, err);
+    if (status == KEEL_OK) status = build_plan(&c, graph, false, plan, err);
+    if (status == KEEL_OK) {
+        *out = &plan->head;
+    } else {
+        cpu_release(&plan->head);
+    }
+    return status;
+}

@@ -1,0 +1,312 @@
+/* Turns nodes into steps. A view costs nothing where strides can express it. */
+#include <string.h>
+
+#include "backends/cpu/schedule.h"
+
+typedef struct value_state {
+    placement place;
+    size_t last_use;       /* of a value that is not a view: the last node that reads it or a view of it */
+    const placement *copy; /* the latest that a kernel asked for, which the next may want too */
+} value_state;
+
+typedef struct layout_pass {
+    schedule *s;
+    value_state *values;
+    buffer **inputs;
+    buffer *nothing; /* holds every empty value */
+} layout_pass;
+
+static placement dense_in(buffer *where, keel_dtype dtype, const tensor_shape *shape, const axis_order *order) {
+    return (placement){.buffer = where, .operand = {.dtype = dtype, .layout = layout_dense(shape, order)}};
+}
+
+static bool is_dense_in_some_order(const tensor_layout *layout) {
+    axis_order order = layout_order(layout);
+    return layout_is_dense(layout, &order);
+}
+
+static bool fills_buffer(const placement *place) {
+    return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes;
+}
+
+static bool is_packable(placement place) {
+    if (place.buffer->kind != BUFFER_CONSTANT) return false;
+    tensor_layout *layout = &place.operand.layout;
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        if (layout->strides[axis] == 0) layout->shape.dims[axis] = min_i64(layout->shape.dims[axis], 1);
+    }
+    return fills_buffer(&place) && is_dense_in_some_order(layout);
+}
+
+static void set_input(draft_step *step, int index, const placement *place) {
+    step->inputs[index] = *place;
+    step->inputs[index].operand.packable = is_packable(*place);
+}
+
+/* ---- Kernels ---- */
+
+static bool has_empty_operand(const cpu_site *site) {
+    for (int i = 0; i < site->input_count; i++) {
+        if (site->inputs[i].dtype != KEEL_NO_DTYPE && operand_bytes(&site->inputs[i]) == 0) return true;
+    }
+    return operand_bytes(&site->output) == 0;
+}
+
+static const cpu_kernel *first_to_accept(const cpu_kernel *const *kernels, const cpu_site *site, cpu_wishes *wishes) {
+    while (*kernels && ((*kernels)->op != site->op || !(*kernels)->choose(site, wishes))) kernels++;
+    return *kernels;
+}
+
+/* Sets the step's kernel and wishes, and returns the order that it wants for its output. */
+static axis_order choose_kernel(schedule *s, draft_step *step) {
+    cpu_wishes wishes = {step->wishes, order_row_major()};
+    cpu_site site;
+    if (!schedule_site(s, step, &site)) return wishes.output_order;
+    bool is_contraction = site.op == IR_MATMUL || site.op == IR_CONV;
+    if (!(s->options->flags & KEEL_LOAD_REFERENCE) && !has_empty_operand(&site)) {
+        step->kernel = first_to_accept(is_contraction ? cpu_contraction_kernels : cpu_vector_kernels, &site, &wishes);
+    }
+    if (!step->kernel)
+        step->kernel = first_to_accept((const cpu_kernel *[]){cpu_reference_kernel(site.op), NULL}, &site, &wishes);
+    if (!step->kernel)
+        s->status = error_set(s->err, KEEL_ERROR_INTERNAL, "no kernel accepts this %s", ir_op_name(site.op));
+    return wishes.output_order;
+}
+
+/* ---- Copies ---- */
+
+static draft_step *add_copy(schedule *s, draft_step *previous, const placement *from, const placement *to,
+                            const ir_origin *origin) {
+    draft_step *step = to->buffer ? schedule_add_step(s, previous, 1) : NULL;
+    if (!step) return NULL;
+    step->origin = origin;
+    step->inputs[0] = *from;
+    step->output = *to;
+    choose_kernel(s, step);
+    step->wishes[0] = (cpu_input_wish){0};
+    return step;
+}
+
+/* A copy that the run may write to. Its step goes after `*previous`, which moves on to it. */
+static placement copy_to_arena(schedule *s, draft_step **previous, const placement *from, const axis_order *order,
+                               const ir_origin *origin) {
+    buffer *where = schedule_add_buffer(s, BUFFER_ARENA, operand_bytes(&from->operand));
+    placement to = dense_in(where, from->operand.dtype, &from->operand.layout.shape, order);
+    *previous = add_copy(s, *previous, from, &to, origin);
+    return to;
+}
+
+static placement made_dense(schedule *s, draft_step **previous, const placement *from, const axis_order *order,
+                            const ir_origin *origin) {
+    const cpu_operand *operand = &from->operand;
+    if (layout_is_dense(&operand->layout, order)) return *from;
+    /* A constant is copied once, unless that would spell out a large broadcast. */
+    bool is_worth_keeping = operand_bytes(operand) <= max_size(from->buffer->bytes, (size_t)1 << 16);
+    if (from->buffer->kind != BUFFER_CONSTANT || s->is_transient || !is_worth_keeping) {
+        return copy_to_arena(s, previous, from, order, origin);
+    }
+    placement to = dense_in(NULL, operand->dtype, &operand->layout.shape, order);
+    to.buffer = schedule_relaid_constant(s, from, &to.operand.layout);
+    return to;
+}
+
+/* ---- Views ---- */
+
+static placement place_view(schedule *s, ir_value node, placement place) {
+    draft_step *previous = s->last;
+    tensor_layout from = place.operand.layout, to = {.shape = node->shape};
+    switch (node->op) {
+    case IR_RESHAPE:
+        if (layout_reshape(&from, &node->shape, &to)) break;
+        place = made_dense(s, &previous, &place, NULL, node->origin);
+        to = layout_dense(&node->shape, NULL);
+        break;
+    case IR_PERMUTE:
+        for (int i = 0; i < to.shape.rank; i++) to.strides[i] = from.strides[node->attrs.order->axes[i]];
+        break;
+    case IR_SLICE:
+        for (int i = 0; i < to.shape.rank; i++) {
+            place.offset += node->attrs.slice->starts[i] * from.strides[i];
+            to.strides[i] = node->attrs.slice->steps[i] * from.strides[i];
+        }
+        break;
+    case IR_BROADCAST:
+        for (int i = 0; i < to.shape.rank; i++)
+            to.strides[i] = from.shape.dims[i] == to.shape.dims[i] ? from.strides[i] : 0;
+        break;
+    default:
+        place = made_dense(s, &previous, &place, NULL, node->origin);
+        place.offset += node->attrs.strided->offset;
+        memcpy(to.strides, node->attrs.strided->strides, sizeof to.strides);
+    }
+    place.operand.layout = to;
+    return place;
+}
+
+/* ---- Steps ---- */
+
+static void grant_relayout(layout_pass *pass, draft_step *step, int index, draft_step **previous) {
+    schedule *s = pass->s;
+    const axis_order *order = &step->wishes[index].order;
+    value_state *value = &pass->values[step->node->inputs[index]->id];
+    if (layout_is_dense(&value->place.operand.layout, order)) return;
+    if (!value->copy || !layout_is_dense(&value->copy->operand.layout, order)) {
+        placement *copy = schedule_alloc(s, 1, sizeof *copy);
+        if (!copy) return;
+        *copy = made_dense(s, previous, &value->place, order, step->origin);
+        value->copy = copy;
+    }
+    if (s->status == KEEL_OK) set_input(step, index, value->copy);
+}
+
+/* Whether the step's first input is in memory that nothing will read again, and that the run may change. */
+static bool may_update_in_place(const layout_pass *pass, const draft_step *step) {
+    const placement *x = &step->inputs[0];
+    const buffer *host = x->buffer->host;
+    bool is_writable = host->kind == BUFFER_ARENA || host->is_overwritten;
+    if (!is_writable || !is_dense_in_some_order(&x->operand.layout)) return false;
+    for (int i = 1; i < step->input_count; i++) {
+        if (step->inputs[i].buffer == x->buffer) return false;
+    }
+    return pass->values[ir_view_base(step->node->inputs[0])->id].last_use == (size_t)step->node->id;
+}
+
+static void place_update(layout_pass *pass, draft_step *step, draft_step **previous) {
+    schedule *s = pass->s;
+    placement *x = &step->inputs[0];
+    if (!may_update_in_place(pass, step)) {
+        /* A fill has no order of its own, so padding keeps that of the part. */
+        const placement *model = step->node->op == IR_UPDATE && layout_span(&x->operand.layout) == 1 ? x + 1 : x;
+        axis_order order = layout_order(&model->operand.layout);
+        *x = copy_to_arena(s, previous, x, &order, step->origin);
+    }
+    if (s->status != KEEL_OK) return;
+    step->output = *x;
+    step->output.buffer = schedule_add_buffer(s, x->buffer->kind, x->buffer->bytes);
+    if (step->output.buffer) step->output.buffer->host = x->buffer->host;
+}
+
+static placement place_step(layout_pass *pass, ir_value node) {
+    schedule *s = pass->s;
+    draft_step *previous = s->last, *step = schedule_add_step(s, previous, node->input_count);
+    if (!step) return (placement){0};
+    step->node = node;
+    step->origin = node->origin;
+    step->output = dense_in(NULL, node->dtype, &node->shape, NULL);
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]) set_input(step, i, &pass->values[node->inputs[i]->id].place);
+    }
+    axis_order order = choose_kernel(s, step);
+    for (int i = 0; i < node->input_count && s->status == KEEL_OK; i++) {
+        if (node->inputs[i] && step->wishes[i].relayout) grant_relayout(pass, step, i, &previous);
+    }
+    if (s->status != KEEL_OK) return (placement){0};
+    if (node->op == IR_UPDATE || node->op == IR_SCATTER) {
+        place_update(pass, step, &previous);
+    } else {
+        step->output =
+            dense_in(schedule_add_buffer(s, BUFFER_ARENA, ir_bytes(node)), node->dtype, &node->shape, &order);
+    }
+    return step->output;
+}
+
+/* Even with nothing to compute, these have something to check. */
+static bool runs_when_empty(ir_value node) { return node->op == IR_ASSERT || node->op == IR_EMBEDDING_BAG; }
+
+static placement place_node(layout_pass *pass, ir_value node) {
+    buffer *where = pass->nothing;
+    if (node->op == IR_INPUT) {
+        where = pass->inputs[*node->attrs.index];
+        where->bytes = ir_bytes(node);
+    } else if (ir_count(node) > 0 || runs_when_empty(node)) {
+        if (ir_is_view(node->op)) return place_view(pass->s, node, pass->values[node->inputs[0]->id].place);
+        if (node->op != IR_CONSTANT) return place_step(pass, node);
+        where = schedule_constant_buffer(pass->s, *node->attrs.constant);
+    }
+    return dense_in(where, node->dtype, &node->shape, NULL);
+}
+
+/* ---- Results ---- */
+
+static bool is_whole_and_row_major(const placement *place) {
+    return fills_buffer(place) && layout_is_dense(&place->operand.layout, NULL);
+}
+
+static void deliver_output(schedule *s, const placement *place, size_t index, const ir_origin *origin) {
+    const cpu_operand *operand = &place->operand;
+    if (operand_bytes(operand) == 0) return;
+    buffer *where = place->buffer->host;
+    if (where->kind != BUFFER_ARENA || !is_whole_and_row_major(place)) {
+        where = schedule_add_buffer(s, BUFFER_OUTPUT, operand_bytes(operand));
+        placement to = dense_in(where, operand->dtype, &operand->layout.shape, NULL);
+        if (!add_copy(s, s->last, place, &to, origin)) return;
+    }
+    where->kind = BUFFER_OUTPUT;
+    where->index = index;
+}
+
+static bool needs_commit(const layout_pass *pass, const ir_result *result, const placement *place) {
+    if (result->overwrites == IR_NO_INPUT || ir_count(result->value) == 0) return false;
+    return place->buffer->host != pass->inputs[result->overwrites] || !is_whole_and_row_major(place);
+}
+
+/* Outputs go first, and new contents that are in an input are moved out of it, so that no commit spoils a later read.
+ */
+static void deliver_results(layout_pass *pass) {
+    schedule *s = pass->s;
+    const ir_graph *graph = s->graph;
+    placement *sources = schedule_alloc(s, graph->result_count, sizeof *sources);
+    size_t output_count = 0;
+    for (size_t i = 0; i < graph->result_count && s->status == KEEL_OK; i++) {
+        const ir_result *result = &graph->results[i];
+        const placement *place = &pass->values[result->value->id].place;
+        if (result->overwrites == IR_NO_INPUT) deliver_output(s, place, output_count++, result->value->origin);
+        if (!needs_commit(pass, result, place)) continue;
+        draft_step *previous = s->last;
+        sources[i] = place->buffer->host->is_overwritten ? copy_to_arena(s, &previous, place, NULL, NULL) : *place;
+    }
+    for (size_t i = 0; i < graph->result_count && s->status == KEEL_OK; i++) {
+        if (!sources[i].buffer) continue;
+        ir_value value = graph->results[i].value;
+        placement to =
+            dense_in(schedule_add_buffer(s, BUFFER_INPUT, ir_bytes(value)), value->dtype, &value->shape, NULL);
+        draft_step *step = add_copy(s, s->last, &sources[i], &to, value->origin);
+        if (!step) return;
+        step->is_commit = true;
+        to.buffer->host = pass->inputs[graph->results[i].overwrites];
+        to.buffer->host->bytes = ir_bytes(value);
+    }
+}
+
+static void find_last_uses(const ir_graph *graph, value_state *values) {
+    for (size_t i = 0; i < graph->result_count; i++) values[graph->results[i].value->id].last_use = SIZE_MAX;
+    for (size_t id = graph->node_count; id-- > 0;) {
+        ir_value node = graph->nodes[id];
+        size_t use = ir_is_view(node->op) ? values[id].last_use : id;
+        for (int i = 0; i < node->input_count; i++) {
+            value_state *input = node->inputs[i] ? &values[node->inputs[i]->id] : NULL;
+            if (input) input->last_use = max_size(input->last_use, use);
+        }
+    }
+}
+
+void schedule_lay_out(schedule *s) {
+    const ir_graph *graph = s->graph;
+    layout_pass pass = {.s = s, .nothing = schedule_add_buffer(s, BUFFER_ARENA, 0)};
+    pass.values = schedule_alloc(s, graph->node_count, sizeof *pass.values);
+    pass.inputs = schedule_alloc(s, (size_t)graph->input_count, sizeof(buffer *));
+    if (!pass.values || !pass.inputs) return;
+    for (int i = 0; i < graph->input_count; i++) {
+        if (!(pass.inputs[i] = schedule_add_buffer(s, BUFFER_INPUT, 0))) return;
+        pass.inputs[i]->index = (size_t)i;
+    }
+    for (size_t i = 0; i < graph->result_count; i++) {
+        if (graph->results[i].overwrites != IR_NO_INPUT)
+            pass.inputs[graph->results[i].overwrites]->is_overwritten = true;
+    }
+    find_last_uses(graph, pass.values);
+    for (size_t id = 0; id < graph->node_count && s->status == KEEL_OK; id++) {
+        pass.values[id].place = place_node(&pass, graph->nodes[id]);
+    }
+    deliver_results(&pass);
+}

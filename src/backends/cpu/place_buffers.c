@@ -1,0 +1,136 @@
+/* Gives a schedule's buffers their place in the arena. */
+#include "backends/cpu/schedule.h"
+#include "plan/overlap_check.h"
+#include "plan/place.h"
+
+static void find_lifetimes(schedule *s) {
+    size_t index = 0;
+    for (draft_step *step = s->first; step; step = step->next, index++) {
+        for (int i = 0; i < step->input_count; i++) {
+            if (step->inputs[i].buffer) step->inputs[i].buffer->last_step = index;
+        }
+        step->output.buffer->first_step = step->output.buffer->last_step = index;
+        if (step->scratch) step->scratch->first_step = step->scratch->last_step = index;
+    }
+}
+
+static bool lie_alike(const placement *a, const placement *b) {
+    const tensor_layout *layout = &a->operand.layout, *other = &b->operand.layout;
+    if (a->offset != b->offset || a->operand.dtype != b->operand.dtype) return false;
+    if (!shape_equal(&layout->shape, &other->shape)) return false;
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        if (layout->shape.dims[axis] > 1 && layout->strides[axis] != other->strides[axis]) return false;
+    }
+    return true;
+}
+
+static bool may_overwrite(const draft_step *step, const buffer *candidate, size_t index) {
+    if (candidate->host->kind != BUFFER_ARENA || candidate->last_step != index) return false;
+    for (int i = 0; i < step->input_count; i++) {
+        if (step->inputs[i].buffer != candidate) continue;
+        if (!step->wishes[i].may_overwrite || !lie_alike(&step->inputs[i], &step->output)) return false;
+    }
+    return candidate->bytes == step->output.buffer->bytes;
+}
+
+/* Writing over an input that dies saves memory, and finds its lines in the cache. */
+static void reuse_inputs(schedule *s) {
+    size_t index = 0;
+    for (draft_step *step = s->first; step; step = step->next, index++) {
+        buffer *output = step->output.buffer;
+        for (int i = 0; i < step->input_count && output->host == output && output->kind == BUFFER_ARENA; i++) {
+            const buffer *input = step->inputs[i].buffer;
+            if (input && step->wishes[i].may_overwrite && may_overwrite(step, input, index)) output->host = input->host;
+        }
+        /* An update's host may have been moved into another buffer since. */
+        output->host = output->host->host;
+    }
+}
+
+static bool owns_arena_room(const buffer *candidate) {
+    return candidate->kind == BUFFER_ARENA && candidate->host == candidate && candidate->bytes > 0;
+}
+
+static void place_arena(schedule *s, executable *totals) {
+    plan_block *blocks = schedule_alloc(s, s->buffer_count, sizeof *blocks);
+    if (!blocks) return;
+    size_t count = 0;
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        buffer *owner = s->buffers[i];
+        if (!owns_arena_room(owner)) continue;
+        owner->index = count;
+        blocks[count++] = (plan_block){owner->bytes, owner->first_step, owner->last_step, 0};
+    }
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        const buffer *guest = s->buffers[i];
+        plan_block *block = owns_arena_room(guest->host) ? &blocks[guest->host->index] : NULL;
+        if (block) block->last_step = max_size(block->last_step, guest->last_step);
+    }
+    plan_totals placed;
+    s->status = plan_place(blocks, count, s->scratch.heap, &placed, s->err);
+    if (s->status != KEEL_OK) return;
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        if (owns_arena_room(s->buffers[i])) s->buffers[i]->index = blocks[s->buffers[i]->index].offset;
+    }
+    totals->arena_bytes = placed.arena_bytes;
+    totals->peak_live_bytes = placed.peak_live_bytes;
+}
+
+/* ---- The check. Inputs and outputs get addresses past the arena, so that writes to them are checked too. ---- */
+
+typedef struct trace {
+    plan_access *accesses;
+    size_t count;
+    size_t *addresses; /* by buffer */
+} trace;
+
+static void trace_whole(trace *t, const buffer *accessed, bool is_write) {
+    if (!accessed) return;
+    t->accesses[t->count++] = (plan_access){t->addresses[accessed->host->id], accessed->bytes, accessed->id, is_write};
+}
+
+static void trace_read(trace *t, const placement *place) {
+    const buffer *read = place->buffer;
+    if (!read || read->kind == BUFFER_CONSTANT) return;
+    size_t element_size = keel_dtype_size(place->operand.dtype);
+    size_t start = t->addresses[read->host->id] + (size_t)place->offset * element_size;
+    t->accesses[t->count++] =
+        (plan_access){start, (size_t)layout_span(&place->operand.layout) * element_size, read->id, false};
+}
+
+/* What a step writes is claimed before its reads, which so must lie elsewhere, unless it works in place. */
+static void trace_step(trace *t, const draft_step *step) {
+    const buffer *output = step->output.buffer;
+    bool is_in_place = output->host != output && !step->is_commit;
+    trace_whole(t, step->scratch, true);
+    if (!is_in_place) trace_whole(t, output, true);
+    for (int i = 0; i < step->input_count; i++) trace_read(t, &step->inputs[i]);
+    if (is_in_place) trace_whole(t, output, true);
+    trace_whole(t, step->scratch, false);
+}
+
+static void check_placement(schedule *s, size_t arena_bytes) {
+    size_t capacity = s->buffer_count;
+    for (const draft_step *step = s->first; step; step = step->next) capacity += (size_t)step->input_count + 3;
+    trace t = {.accesses = schedule_alloc(s, capacity, sizeof *t.accesses)};
+    t.addresses = schedule_alloc(s, s->buffer_count, sizeof *t.addresses);
+    if (!t.accesses || !t.addresses) return;
+    size_t next_address = arena_bytes;
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        const buffer *owner = s->buffers[i];
+        if (owner->host != owner || owner->kind == BUFFER_CONSTANT) continue;
+        t.addresses[i] = owner->kind == BUFFER_ARENA ? owner->index : next_address;
+        if (owner->kind != BUFFER_ARENA) next_address += owner->bytes;
+        if (owner->kind == BUFFER_INPUT) trace_whole(&t, owner, true);
+    }
+    for (const draft_step *step = s->first; step; step = step->next) trace_step(&t, step);
+    s->status = plan_check_overlaps(t.accesses, t.count, s->scratch.heap, s->err);
+}
+
+void schedule_place(schedule *s, executable *totals) {
+    if (s->status != KEEL_OK) return;
+    find_lifetimes(s);
+    reuse_inputs(s);
+    place_arena(s, totals);
+    check_placement(s, totals->arena_bytes);
+}

@@ -1,0 +1,40 @@
+/* A finished CPU plan: a list of kernel calls whose addresses are known but for a run's bases. It is immutable. */
+#ifndef KEEL_BACKENDS_CPU_PLAN_H
+#define KEEL_BACKENDS_CPU_PLAN_H
+
+#include "backends/cpu/schedule.h"
+
+typedef struct cpu_address {
+    buffer_kind base;
+    size_t index;         /* of the input or output */
+    size_t offset;        /* in bytes */
+    const void *constant; /* BUFFER_CONSTANT; NULL for an input that is absent */
+} cpu_address;
+
+typedef struct cpu_step {
+    keel_status (*run)(const cpu_call *call);
+    const void *params;
+    const cpu_address *inputs;
+    int input_count;
+    bool writes_input;
+    size_t commit_bytes; /* of the input that it replaces whole; 0 if it does not */
+    cpu_address output;
+    size_t scratch_offset;
+} cpu_step;
+
+typedef struct cpu_plan {
+    executable head;
+    region memory; /* owns the plan itself too */
+    constant_holds holds;
+    const cpu_step *steps;
+    const step_info *infos;
+    size_t pointers_offset; /* where in the arena a step's input pointers are gathered */
+} cpu_plan;
+
+/* The three functions of the back end's table. */
+keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
+                        keel_error *err);
+void cpu_release(executable *plan);
+keel_status cpu_run(const executable *plan, const run_args *args, keel_error *err);
+
+#endif

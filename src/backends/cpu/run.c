@@ -1,0 +1,39 @@
+#include "backends/cpu/plan.h"
+
+static void *resolve(const cpu_address *address, const run_args *args) {
+    switch (address->base) {
+    case BUFFER_ARENA: return (char *)args->arena + address->offset;
+    case BUFFER_INPUT: return (char *)args->inputs[address->index] + address->offset;
+    case BUFFER_OUTPUT: return (char *)args->outputs[address->index] + address->offset;
+    default: return (void *)address->constant;
+    }
+}
+
+static keel_status run_step(const cpu_step *step, const run_args *args, const void **pointers, keel_error *err) {
+    for (int i = 0; i < step->input_count; i++) pointers[i] = resolve(&step->inputs[i], args);
+    cpu_call call = {
+        .params = step->params,
+        .inputs = pointers,
+        .output = resolve(&step->output, args),
+        .scratch = (char *)args->arena + step->scratch_offset,
+        .team = args->team,
+        .journal = step->writes_input ? args->journal : NULL,
+        .err = err,
+    };
+    if (step->commit_bytes > 0 && !args->is_final) journal_save(args->journal, call.output, step->commit_bytes);
+    return step->run(&call);
+}
+
+keel_status cpu_run(const executable *plan, const run_args *args, keel_error *err) {
+    const cpu_plan *whole = (const cpu_plan *)plan;
+    const void **pointers = (void *)((char *)args->arena + whole->pointers_offset);
+    const step_observer *observer = args->observer;
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const cpu_step *step = &whole->steps[i];
+        if (args->poll && step->commit_bytes == 0) KEEL_TRY(args->poll(args->poll_context, err));
+        int64_t begin = observer ? system_nanoseconds() : 0;
+        if (run_step(step, args, pointers, err) != KEEL_OK) return ir_blame(whole->infos[i].origin, err);
+        if (observer) observer->on_step(observer->context, &whole->infos[i], begin, system_nanoseconds());
+    }
+    return KEEL_OK;
+}

@@ -1,0 +1,94 @@
+/* What the phases of a schedule share, and the phase that prepares its kernels. */
+#include "backends/cpu/schedule.h"
+
+static void *checked(schedule *s, void *memory) {
+    if (!memory && s->status == KEEL_OK) s->status = error_no_memory(s->err, "a plan");
+    return s->status == KEEL_OK ? memory : NULL;
+}
+
+void *schedule_alloc(schedule *s, size_t count, size_t item_size) {
+    return checked(s, region_alloc(&s->scratch, count, item_size));
+}
+
+buffer *schedule_add_buffer(schedule *s, buffer_kind kind, size_t bytes) {
+    buffer *added = schedule_alloc(s, 1, sizeof *added);
+    buffer **buffers =
+        checked(s, region_grow(&s->scratch, s->buffers, s->buffer_count, &s->buffer_capacity, sizeof(buffer *)));
+    if (!added || !buffers) return NULL;
+    *added = (buffer){.kind = kind, .id = s->buffer_count, .bytes = bytes, .host = added};
+    s->buffers = buffers;
+    buffers[s->buffer_count++] = added;
+    return added;
+}
+
+buffer *schedule_constant_buffer(schedule *s, ir_constant *constant) {
+    buffer *found = hash_table_find(&s->constant_buffers, constant->key);
+    if (found) return found;
+    buffer *added = schedule_add_buffer(s, BUFFER_CONSTANT, constant->bytes);
+    if (!added) return NULL;
+    added->constant = constant;
+    return checked(s, hash_table_put(s->scratch.heap, &s->constant_buffers, constant->key, added) ? added : NULL);
+}
+
+draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count) {
+    draft_step *step = schedule_alloc(s, 1, sizeof *step);
+    placement *inputs = schedule_alloc(s, (size_t)input_count, sizeof *inputs);
+    cpu_input_wish *wishes = schedule_alloc(s, (size_t)input_count, sizeof *wishes);
+    if (!step || !inputs || !wishes) return NULL;
+    step->input_count = input_count;
+    step->inputs = inputs;
+    step->wishes = wishes;
+
+    draft_step **link = previous ? &previous->next : &s->first;
+    step->next = *link;
+    *link = step;
+    if (!step->next) s->last = step;
+    s->step_count++;
+    return step;
+}
+
+bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
+    static const map_instruction copies[DTYPE_COUNT] = {
+        {.dtype = KEEL_NO_DTYPE}, {.dtype = KEEL_BOOL},    {.dtype = KEEL_UINT8},   {.dtype = KEEL_INT8},
+        {.dtype = KEEL_INT16},    {.dtype = KEEL_INT32},   {.dtype = KEEL_INT64},   {.dtype = KEEL_FLOAT16},
+        {.dtype = KEEL_BFLOAT16}, {.dtype = KEEL_FLOAT32}, {.dtype = KEEL_FLOAT64},
+    };
+    _Static_assert(MAP_INPUT == 0, "a zeroed instruction reads the first input");
+
+    size_t bytes = (size_t)step->input_count * sizeof(cpu_operand);
+    if (!heap_buffer_reserve(s->scratch.heap, &s->site_operands, bytes, 0)) checked(s, NULL);
+    if (s->status != KEEL_OK) return false;
+    cpu_operand *operands = s->site_operands.data;
+    for (int i = 0; i < step->input_count; i++) operands[i] = step->inputs[i].operand;
+    *site = (cpu_site){
+        .op = step->node ? step->node->op : IR_MAP,
+        .attrs = step->node ? step->node->attrs : (ir_attrs){0},
+        .program = step->node ? step->node->program : (map_program){&copies[step->output.operand.dtype], 1},
+        .inputs = operands,
+        .input_count = step->input_count,
+        .output = step->output.operand,
+        .isa = s->isa,
+        .threads = s->options->threads,
+        .allow_winograd = !s->is_transient && !(s->options->flags & KEEL_LOAD_NO_WINOGRAD),
+    };
+    return true;
+}
+
+/* The graph goes before the plan does. */
+static void keep_attributes(schedule *s, ir_value node, cpu_site *site, region *memory) {
+    size_t program_bytes = (size_t)node->program.count * sizeof(map_instruction);
+    if (node->attrs_size > 0) site->attrs.bytes = checked(s, region_copy(memory, node->attrs.bytes, node->attrs_size));
+    if (program_bytes > 0) site->program.code = checked(s, region_copy(memory, node->program.code, program_bytes));
+}
+
+void schedule_prepare(schedule *s, region *memory) {
+    cpu_site site;
+    for (draft_step *step = s->first; step && schedule_site(s, step, &site); step = step->next) {
+        if (step->node) keep_attributes(s, step->node, &site, memory);
+        if (s->status != KEEL_OK) return;
+        if (!step->kernel->prepare(&site, memory, &step->prepared)) checked(s, NULL);
+        if (!step->prepared.name) step->prepared.name = step->kernel->name;
+        if (step->prepared.scratch_bytes == 0) continue;
+        step->scratch = schedule_add_buffer(s, BUFFER_ARENA, step->prepared.scratch_bytes);
+    }
+}

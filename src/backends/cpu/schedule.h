@@ -1,0 +1,97 @@
+/* A CPU plan in the making: steps over buffers that have no addresses yet. Each phase fills in more, in the order
+ * below. All of it is in `scratch`. Errors are sticky: a phase does nothing after one. */
+#ifndef KEEL_BACKENDS_CPU_SCHEDULE_H
+#define KEEL_BACKENDS_CPU_SCHEDULE_H
+
+#include "backends/backend.h"
+#include "backends/cpu/kernel.h"
+
+typedef enum buffer_kind { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } buffer_kind;
+
+/* The bytes of one value, written once. */
+typedef struct buffer {
+    buffer_kind kind;
+    size_t id, bytes;
+    size_t index;          /* BUFFER_INPUT, BUFFER_OUTPUT: which. BUFFER_ARENA: its offset, once placed */
+    ir_constant *constant; /* BUFFER_CONSTANT */
+    struct buffer *host;   /* whose memory it is in: itself, or the first of the values that it overwrites in turn */
+    bool is_overwritten;   /* BUFFER_INPUT: a result replaces it */
+    size_t first_step, last_step;
+
+    ir_packing wanted; /* BUFFER_CONSTANT: by its first reader that has a wish */
+    bool has_plain_reader;
+} buffer;
+
+/* Where a value's elements are. */
+typedef struct placement {
+    buffer *buffer; /* NULL for an input that is absent */
+    int64_t offset; /* in elements */
+    cpu_operand operand;
+} placement;
+
+typedef struct draft_step {
+    struct draft_step *next;
+    const cpu_kernel *kernel;
+    ir_value node; /* NULL for a copy */
+    const ir_origin *origin;
+    int input_count;
+    placement *inputs;
+    cpu_input_wish *wishes;
+    placement output;
+    bool is_commit; /* it replaces a whole input, after the last step that can fail */
+
+    cpu_prepared prepared;
+    buffer *scratch;
+} draft_step;
+
+typedef struct schedule {
+    const ir_graph *graph;
+    const compile_options *options;
+    isa_level isa;
+    bool is_transient; /* the plan runs once, under the lock, so it neither rearranges nor adds constants */
+    constant_holds *holds;
+
+    region scratch;
+    keel_status status;
+    keel_error *err;
+
+    draft_step *first, *last;
+    size_t step_count;
+    buffer **buffers;
+    size_t buffer_count, buffer_capacity;
+    hash_table constant_buffers; /* this and the next are from the scratch region's heap */
+    heap_buffer site_operands;
+} schedule;
+
+/* Chooses a kernel for each node and a layout for each value, with copies where they disagree. */
+void schedule_lay_out(schedule *s);
+
+/* Packs the constants whose readers all want it, and unpacks for the readers that cannot read what is packed. */
+void schedule_settle_constants(schedule *s);
+
+/* Prepares the kernels, with their parameters in `memory`. */
+void schedule_prepare(schedule *s, region *memory);
+
+/* Lets steps overwrite inputs that die with them, places the arena's buffers, and checks the result. */
+void schedule_place(schedule *s, executable *totals);
+
+/* ---- For the phases. Each returns NULL after a failure. ---- */
+
+void *schedule_alloc(schedule *s, size_t count, size_t item_size);
+buffer *schedule_add_buffer(schedule *s, buffer_kind kind, size_t bytes);
+buffer *schedule_constant_buffer(schedule *s, ir_constant *constant);
+
+/* A step with room for its inputs, linked in after `previous`, or first if that is NULL. */
+draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count);
+
+/* The step as its kernel sees it. Its operands last until the next call. False after a failure. */
+bool schedule_site(schedule *s, const draft_step *step, cpu_site *site);
+
+/* A constant that holds the elements of `from`, which is in a constant, in the dense layout `to`. */
+buffer *schedule_relaid_constant(schedule *s, const placement *from, const tensor_layout *to);
+
+static inline size_t operand_bytes(const cpu_operand *operand) {
+    return (size_t)shape_count(&operand->layout.shape) * keel_dtype_size(operand->dtype);
+}
+
+#endif

@@ -1,0 +1,136 @@
+#include "exec/model.h"
+
+#include "base/system.h"
+#include "exec/runner_state.h"
+#include "exec/tensors.h"
+
+#define DEFAULT_PLAN_CACHE_LIMIT ((size_t)64 << 20)
+#define KNOWN_FLAGS (KEEL_LOAD_NO_PASSES | KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_WINOGRAD | KEEL_LOAD_POISON)
+
+static keel_status check_options(const keel_load_options *options, keel_error *err) {
+    if (options->threads < 0 || options->threads > POOL_MAX_THREADS) {
+        return error_set(err, KEEL_ERROR_USAGE, "threads must be from 1 to %d, or 0 for the default, but is %d",
+                         POOL_MAX_THREADS, options->threads);
+    }
+    if (options->flags & ~(uint32_t)KNOWN_FLAGS) {
+        return error_set(err, KEEL_ERROR_USAGE, "this version of Keel does not know the load flags 0x%x",
+                         options->flags & ~(uint32_t)KNOWN_FLAGS);
+    }
+    if (options->allocator && (!options->allocator->allocate || !options->allocator->release)) {
+        return error_set(err, KEEL_ERROR_USAGE, "an allocator needs both of its functions");
+    }
+    return KEEL_OK;
+}
+
+keel_status model_create(const keel_load_options *options, keel_model **out, keel_error *err) {
+    *out = NULL;
+    KEEL_TRY(check_options(options, err));
+    device opened;
+    KEEL_TRY(device_open(options->device, &opened, err));
+
+    /* The model holds its heap, so it is allocated from a stand-in whose count the real one takes over. */
+    heap first;
+    heap_init(&first, options->allocator, options->memory_limit);
+    keel_model *model = heap_alloc_zeroed(&first, 1, sizeof *model);
+    if (!model) return error_no_memory(err, "a model");
+    heap_init(&model->heap, options->allocator, options->memory_limit);
+    atomic_store(&model->heap.used, atomic_load(&first.used));
+
+    model->program = program_make(&model->heap);
+    model->device = opened;
+    model->threads = options->threads > 0 ? options->threads : (int)min_i64(system_cpu_count(), POOL_MAX_THREADS);
+    model->flags = options->flags;
+    atomic_init(&model->users, 1);
+    size_t limit = options->plan_cache_limit > 0 ? options->plan_cache_limit : DEFAULT_PLAN_CACHE_LIMIT;
+    stage_cache_init(&model->stages, &model->program, &model->device, model->threads, model->flags, limit);
+    mutex_init(&model->spares_lock);
+    pool_retain();
+    *out = model;
+    return KEEL_OK;
+}
+
+keel_status model_start(keel_model *model, keel_error *err) {
+    (void)err;
+    for (size_t i = 0; i < model->program.storage_count; i++) model->has_state |= model->program.storages[i].is_state;
+    return KEEL_OK;
+}
+
+void model_retain(keel_model *model) { atomic_fetch_add(&model->users, 1); }
+
+void model_release(keel_model *model) {
+    if (atomic_fetch_sub(&model->users, 1) > 1) return;
+    while (model->spares) {
+        keel_runner *spare = model->spares;
+        model->spares = spare->next_spare;
+        runner_free(spare);
+    }
+    mutex_destroy(&model->spares_lock);
+    stage_cache_destroy(&model->stages);
+    program_free(&model->program);
+    heap_free(&model->heap, model);
+    pool_release();
+}
+
+/* ---- Planning ahead ---- */
+
+static keel_status describe_outputs(const replay_stage *replayed, keel_tensor *outputs, keel_error *err) {
+    if (replayed->next) {
+        return error_set(
+            err, KEEL_ERROR_UNSUPPORTED,
+            "this model's shapes or branches depend on its data, so only a run can tell its outputs' shapes");
+    }
+    for (size_t i = 0; i < replayed->output_count; i++) {
+        tensor_describe(&outputs[i], replayed->outputs[i].dtype, &replayed->outputs[i].shape);
+        outputs[i].capacity = replay_output_bytes(&replayed->outputs[i]);
+    }
+    return KEEL_OK;
+}
+
+keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
+                          size_t output_count, plan_summary *summary, keel_error *err) {
+    KEEL_TRY(tensors_check_inputs(&model->program, inputs, input_count, false, err));
+    if (outputs) KEEL_TRY(tensors_check_output_count(&model->program, outputs, output_count, err));
+    replay_entry entry = {.inputs = inputs};
+    stage *first;
+    KEEL_TRY(stage_cache_get(&model->stages, replay_key(&model->program, &entry), &entry, &first, err));
+    if (summary) *summary = (plan_summary){*first->plan, !first->replay.next};
+    keel_status status = outputs ? describe_outputs(&first->replay, outputs, err) : KEEL_OK;
+    stage_release(&model->stages, first);
+    return status;
+}
+
+keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, text *out,
+                           keel_error *err) {
+    KEEL_TRY(tensors_check_inputs(&model->program, inputs, input_count, false, err));
+    return stage_cache_print(&model->stages, &(replay_entry){.inputs = inputs}, out, err);
+}
+
+/* ---- Running on a spare ---- */
+
+static keel_status refuse_state(const program *p, keel_error *err) {
+    size_t first = 0;
+    while (!p->storages[first].is_state) first++;
+    error_set(err, KEEL_ERROR_USAGE,
+              "this model has state (it writes to '%s'), so each caller needs a runner of its own: "
+              "model.runner() in Python, keel_runner_create in C",
+              p->storages[first].name);
+    if (!p->in_training_mode) return KEEL_ERROR_USAGE;
+    return error_append(err, ". It was exported in training mode: call .eval() before exporting, unless that is meant");
+}
+
+keel_status model_run(keel_model *model, const run_request *request, keel_error *err) {
+    if (model->has_state) return refuse_state(&model->program, err);
+    mutex_lock(&model->spares_lock);
+    keel_runner *runner = model->spares;
+    if (runner) model->spares = runner->next_spare;
+    mutex_unlock(&model->spares_lock);
+    if (!runner) KEEL_TRY(runner_create_spare(model, &runner, err));
+
+    keel_status status = runner_run(runner, request, err);
+
+    mutex_lock(&model->spares_lock);
+    runner->next_spare = model->spares;
+    model->spares = runner;
+    mutex_unlock(&model->spares_lock);
+    return status;
+}

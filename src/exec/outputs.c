@@ -1,0 +1,110 @@
+/* Where a run's outputs go: the caller's buffers, the runner's, or new memory for the caller to own. */
+#include "exec/runner_state.h"
+#include "exec/tensors.h"
+
+static bool is_callers_buffer(const keel_tensor *output) {
+    return output->data && !(output->flags & (KEEL_TENSOR_MANAGED | KEEL_TENSOR_OWNED));
+}
+
+static keel_status check_callers_buffer(const program *p, const run_request *request, const replay_stage *last,
+                                        size_t index, keel_error *err) {
+    const keel_tensor *output = &request->outputs[index];
+    const replay_output *result = &last->outputs[index];
+    const char *name = p->outputs[index].port.name;
+    size_t bytes = replay_output_bytes(result);
+    if (output->capacity < bytes) {
+        return error_set(err, KEEL_ERROR_CAPACITY, "output '%s' is %s%s and needs %zu bytes, but its buffer has %zu",
+                         name, keel_dtype_name(result->dtype), shape_format(&result->shape).text, bytes,
+                         output->capacity);
+    }
+    if ((uintptr_t)output->data % keel_dtype_size(result->dtype) != 0) {
+        return error_set(err, KEEL_ERROR_USAGE, "the buffer for output '%s' is not aligned for %s", name,
+                         keel_dtype_name(result->dtype));
+    }
+    byte_range range = range_at(output->data, bytes);
+    for (size_t i = 0; i < request->input_count; i++) {
+        if (!ranges_overlap(range, tensor_range(&request->inputs[i]))) continue;
+        return error_set(err, KEEL_ERROR_USAGE, "the buffer for output '%s' overlaps input '%s'", name,
+                         p->inputs[i].port.name);
+    }
+    for (size_t i = 0; i < index; i++) {
+        const keel_tensor *other = &request->outputs[i];
+        if (!is_callers_buffer(other)) continue;
+        if (!ranges_overlap(range, range_at(other->data, replay_output_bytes(&last->outputs[i])))) continue;
+        return error_set(err, KEEL_ERROR_USAGE, "the buffers for outputs '%s' and '%s' overlap",
+                         p->outputs[i].port.name, name);
+    }
+    return KEEL_OK;
+}
+
+static bool holds_an_input(const heap_buffer *block, const run_request *request) {
+    byte_range range = range_at(block->data, block->capacity);
+    for (size_t i = 0; block->data && i < request->input_count; i++) {
+        if (ranges_overlap(range, tensor_range(&request->inputs[i]))) return true;
+    }
+    return false;
+}
+
+static keel_status bind_output(keel_runner *runner, const run_request *request, const replay_stage *last, size_t index,
+                               keel_error *err) {
+    keel_model *model = runner->model;
+    const keel_tensor *given = &request->outputs[index];
+    const char *name = model->program.outputs[index].port.name;
+    runner_output *output = &runner->outputs[index];
+    size_t bytes = replay_output_bytes(&last->outputs[index]);
+    if (is_callers_buffer(given)) {
+        output->data = given->data;
+        output->capacity = given->capacity;
+        return check_callers_buffer(&model->program, request, last, index, err);
+    }
+    if (given->data && given->flags & KEEL_TENSOR_OWNED) {
+        return error_set(err, KEEL_ERROR_USAGE,
+                         "output '%s' still owns the memory of an earlier run; pass it to keel_tensor_free first",
+                         name);
+    }
+    output->capacity = bytes;
+    if (runner->is_spare || given->flags & KEEL_TENSOR_OWNED) {
+        output->flags = KEEL_TENSOR_OWNED;
+        output->data = heap_alloc(&model->heap, bytes);
+    } else {
+        heap_buffer *block = &output->managed[holds_an_input(&output->managed[0], request)];
+        if (block != output->managed && holds_an_input(block, request)) {
+            return error_set(err, KEEL_ERROR_USAGE,
+                             "an input is output '%s' of a run before the last, which has expired", name);
+        }
+        output->flags = KEEL_TENSOR_MANAGED;
+        output->data = heap_buffer_reserve(&model->heap, block, bytes, 0) ? block->data : NULL;
+    }
+    if (output->data) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the %zu bytes of output '%s'", bytes, name);
+}
+
+keel_status outputs_bind(keel_runner *runner, const run_request *request, const replay_stage *last, void **pointers,
+                         keel_error *err) {
+    for (size_t i = 0; i < last->output_count; i++) {
+        KEEL_TRY(bind_output(runner, request, last, i, err));
+        pointers[i] = runner->outputs[i].data;
+    }
+    return KEEL_OK;
+}
+
+void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last) {
+    for (size_t i = 0; i < last->output_count; i++) {
+        runner_output *output = &runner->outputs[i];
+        keel_tensor *given = &request->outputs[i];
+        if (output->flags == KEEL_TENSOR_OWNED) heap_detach(&runner->model->heap, output->data);
+        tensor_describe(given, last->outputs[i].dtype, &last->outputs[i].shape);
+        given->data = output->data;
+        given->capacity = output->capacity;
+        given->flags = output->flags;
+        output->flags = 0;
+    }
+}
+
+void outputs_discard(keel_runner *runner) {
+    for (size_t i = 0; i < runner->model->program.output_count; i++) {
+        runner_output *output = &runner->outputs[i];
+        if (output->flags == KEEL_TENSOR_OWNED) heap_free(&runner->model->heap, output->data);
+        output->flags = 0;
+    }
+}

@@ -1,0 +1,51 @@
+/* What a runner holds, for the files that make up a run. */
+#ifndef KEEL_EXEC_RUNNER_STATE_H
+#define KEEL_EXEC_RUNNER_STATE_H
+
+#include "exec/carrier.h"
+#include "exec/runner.h"
+
+typedef struct runner_input {
+    heap_buffer staging; /* a plain copy, for an input that is strided or unaligned */
+    void *data;          /* in this run: what stages read; NULL until one needs it */
+    bool is_written;
+} runner_input;
+
+typedef struct runner_output {
+    heap_buffer managed[2]; /* two, so that one run's output can be the next one's input */
+    void *data;             /* in this run */
+    size_t capacity;
+    uint32_t flags;
+} runner_output;
+
+struct keel_runner {
+    keel_model *model;
+    keel_runner *next_spare;
+    bool is_spare; /* the model owns it, and it gives no managed outputs */
+
+    void **state; /* for each of the program's storages that is state */
+    int64_t random_key[2];
+
+    runner_input *inputs;
+    runner_output *outputs;
+    heap_buffer arena, pointers;
+    journal journal;
+    stage *first_stage; /* of the last run, which the next may reuse with no lock */
+    carrier carrier;
+};
+
+/* A runner for model_run, which does not keep the model alive. */
+KEEL_MUST_CHECK keel_status runner_create_spare(keel_model *model, keel_runner **out, keel_error *err);
+
+/* Finds memory for each of the last stage's outputs, and puts its address in `pointers`. Changes nothing that the
+ * caller sees. After it, failed or not, one of the next two is due. */
+KEEL_MUST_CHECK keel_status outputs_bind(keel_runner *runner, const run_request *request, const replay_stage *last,
+                                         void **pointers, keel_error *err);
+
+/* Hands the outputs to the caller. */
+void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last);
+
+/* Frees what was allocated for the caller to own. */
+void outputs_discard(keel_runner *runner);
+
+#endif

@@ -1,0 +1,143 @@
+#include "exec/stage_cache.h"
+
+#include "aten/conditions.h"
+#include "base/system.h"
+
+void stage_cache_init(stage_cache *cache, const program *p, const device *d, int threads, uint32_t flags,
+                      size_t limit) {
+    *cache = (stage_cache){.program = p, .device = d, .constants = {.heap = p->memory.heap}, .limit = limit};
+    cache->options = (compile_options){threads, flags, &cache->constants};
+    mutex_init(&cache->planning_lock);
+    mutex_init(&cache->lookup_lock);
+}
+
+/* ---- Making and freeing, under the planning lock ---- */
+
+static void free_stage(const stage_cache *cache, stage *s) {
+    if (s->plan) cache->device->backend->release(s->plan);
+    region memory = s->memory;
+    region_free(&memory);
+}
+
+/* `listing` may be NULL. */
+static keel_status make_stage(stage_cache *cache, const replay_entry *entry, text *listing, stage **out,
+                              keel_error *err) {
+    if (!entry->frame) KEEL_TRY(conditions_check(cache->program, entry->inputs, err));
+    region memory = region_make(cache->constants.heap);
+    stage *s = REGION_NEW(&memory, stage, 1);
+    if (!s) return error_no_memory(err, "a plan");
+    s->memory = memory;
+
+    float_mode host_mode;
+    float_mode_enter(&host_mode);
+    ir_graph graph = ir_graph_make(memory.heap);
+    keel_status status = replay(cache->program, entry, &graph, &s->memory, &s->replay, err);
+    if (status == KEEL_OK)
+        status = cache->device->backend->compile(cache->device, &graph, &cache->options, &s->plan, err);
+    if (status == KEEL_OK && listing) ir_print(&graph, listing);
+    ir_graph_free(&graph);
+    float_mode_leave(&host_mode);
+    if (status == KEEL_OK) {
+        *out = s;
+    } else {
+        free_stage(cache, s);
+    }
+    return status;
+}
+
+/* ---- The list from newest to oldest, under the lookup lock ---- */
+
+static size_t bytes_of(const stage *s) { return s->memory.bytes + s->plan->held_bytes; }
+
+static void unlink_stage(stage_cache *cache, stage *s) {
+    *(s->newer ? &s->newer->older : &cache->newest) = s->older;
+    *(s->older ? &s->older->newer : &cache->oldest) = s->newer;
+    cache->bytes -= bytes_of(s);
+}
+
+static void link_as_newest(stage_cache *cache, stage *s) {
+    s->newer = NULL;
+    s->older = cache->newest;
+    *(cache->newest ? &cache->newest->newer : &cache->oldest) = s;
+    cache->newest = s;
+    cache->bytes += bytes_of(s);
+}
+
+static void evict_oldest(stage_cache *cache) {
+    stage *s = cache->oldest;
+    unlink_stage(cache, s);
+    hash_table_remove(&cache->by_key, s->key);
+    if (atomic_fetch_sub(&s->users, 1) == 1) free_stage(cache, s);
+}
+
+static stage *find(stage_cache *cache, hash128 key) {
+    mutex_lock(&cache->lookup_lock);
+    stage *s = hash_table_find(&cache->by_key, key);
+    if (s) {
+        atomic_fetch_add(&s->users, 1);
+        unlink_stage(cache, s);
+        link_as_newest(cache, s);
+    }
+    mutex_unlock(&cache->lookup_lock);
+    return s;
+}
+
+/* The newest stays even if it alone passes the limit. Needs the planning lock. */
+static bool insert(stage_cache *cache, stage *s) {
+    mutex_lock(&cache->lookup_lock);
+    bool is_inserted = hash_table_put(cache->constants.heap, &cache->by_key, s->key, s);
+    if (is_inserted) link_as_newest(cache, s);
+    while (is_inserted && cache->bytes > cache->limit && cache->oldest != s) evict_oldest(cache);
+    mutex_unlock(&cache->lookup_lock);
+    return is_inserted;
+}
+
+static keel_status make_and_insert(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out,
+                                   keel_error *err) {
+    stage *s = NULL;
+    keel_status status = make_stage(cache, entry, NULL, &s, err);
+    if (!s) return status;
+    s->key = key;
+    atomic_init(&s->users, 2); /* the cache and the caller */
+    if (!insert(cache, s)) {
+        free_stage(cache, s);
+        return error_no_memory(err, "the plan cache");
+    }
+    *out = s;
+    return KEEL_OK;
+}
+
+keel_status stage_cache_get(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out, keel_error *err) {
+    *out = find(cache, key);
+    if (*out) return KEEL_OK;
+    mutex_lock(&cache->planning_lock);
+    /* Another thread may have made it while this one waited. */
+    *out = find(cache, key);
+    keel_status status = *out ? KEEL_OK : make_and_insert(cache, key, entry, out, err);
+    mutex_unlock(&cache->planning_lock);
+    return status;
+}
+
+void stage_release(stage_cache *cache, stage *s) {
+    if (!s || atomic_fetch_sub(&s->users, 1) > 1) return;
+    mutex_lock(&cache->planning_lock);
+    free_stage(cache, s);
+    mutex_unlock(&cache->planning_lock);
+}
+
+keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, text *out, keel_error *err) {
+    stage *s = NULL;
+    mutex_lock(&cache->planning_lock);
+    keel_status status = make_stage(cache, entry, out, &s, err);
+    if (s) free_stage(cache, s);
+    mutex_unlock(&cache->planning_lock);
+    return status == KEEL_OK && out->failed ? error_no_memory(err, "the IR's text") : status;
+}
+
+void stage_cache_destroy(stage_cache *cache) {
+    while (cache->oldest) evict_oldest(cache);
+    hash_table_free(cache->constants.heap, &cache->by_key);
+    constant_store_free(&cache->constants);
+    mutex_destroy(&cache->planning_lock);
+    mutex_destroy(&cache->lookup_lock);
+}

@@ -1,0 +1,131 @@
+#include "exec/tensors.h"
+
+#include "aten/replay.h"
+
+#define DLPACK_CPU 1
+
+static keel_status refuse_count(const program *p, size_t count, keel_error *err) {
+    error_set(err, KEEL_ERROR_INPUT, "expected %zu input%s (", p->input_count, p->input_count == 1 ? "" : "s");
+    for (size_t i = 0; i < p->input_count; i++) error_append(err, "%s%s", i > 0 ? ", " : "", p->inputs[i].port.name);
+    return error_append(err, "), but got %zu", count);
+}
+
+/* The lowest and highest element, counted from the first. False if they cannot be addressed. */
+static bool find_reach(const keel_tensor *input, int64_t *low, int64_t *high) {
+    tensor_layout layout = tensor_layout_of(input);
+    *low = *high = 0;
+    for (int axis = 0; axis < input->rank; axis++) {
+        int64_t step;
+        if (!checked_mul(max_i64(input->shape[axis] - 1, 0), layout.strides[axis], &step)) return false;
+        if (!checked_add(step < 0 ? *low : *high, step, step < 0 ? low : high)) return false;
+    }
+    return *low >= -INT64_MAX / 16 && *high <= INT64_MAX / 16;
+}
+
+static keel_status check_input(const keel_port *port, const keel_tensor *input, bool needs_data, keel_error *err) {
+    if (!dtype_is_valid(input->dtype)) {
+        return error_set(err, KEEL_ERROR_INPUT, "input '%s' has no valid dtype; expected %s", port->name,
+                         keel_dtype_name(port->dtype));
+    }
+    if (input->rank < 0 || input->rank > KEEL_MAX_RANK) {
+        return error_set(err, KEEL_ERROR_INPUT, "input '%s' must have %d dimensions, but has %d", port->name,
+                         port->rank, input->rank);
+    }
+    tensor_shape shape = tensor_shape_of(input);
+    int64_t low, high;
+    if (!shape_is_valid(&shape) || (input->strides && !find_reach(input, &low, &high))) {
+        return error_set(err, KEEL_ERROR_INPUT, "input '%s' has shape %s, which is negative or reaches too far",
+                         port->name, shape_format(&shape).text);
+    }
+    if (input->device_type != 0 && input->device_type != DLPACK_CPU) {
+        return error_set(err, KEEL_ERROR_INPUT, "input '%s' must be in the host's memory, but has device type %d",
+                         port->name, input->device_type);
+    }
+    if (!input->data && shape_count(&shape) > 0 && (needs_data || port->flags & KEEL_PORT_NUMBER)) {
+        return error_set(err, KEEL_ERROR_USAGE, "input '%s' has no data", port->name);
+    }
+    return KEEL_OK;
+}
+
+keel_status tensors_check_inputs(const program *p, const keel_tensor *inputs, size_t count, bool needs_data,
+                                 keel_error *err) {
+    if (count != p->input_count) return refuse_count(p, count, err);
+    if (count > 0 && !inputs) return error_set(err, KEEL_ERROR_USAGE, "the inputs are NULL");
+    for (size_t i = 0; i < count; i++) KEEL_TRY(check_input(&p->inputs[i].port, &inputs[i], needs_data, err));
+    return KEEL_OK;
+}
+
+keel_status tensors_check_output_count(const program *p, const keel_tensor *outputs, size_t count, keel_error *err) {
+    if (count > 0 && !outputs) return error_set(err, KEEL_ERROR_USAGE, "the outputs are NULL");
+    if (count == p->output_count) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_USAGE, "the model has %zu output%s, but there is room for %zu", p->output_count,
+                     p->output_count == 1 ? "" : "s", count);
+}
+
+tensor_layout tensor_layout_of(const keel_tensor *input) {
+    tensor_shape shape = tensor_shape_of(input);
+    tensor_layout layout = layout_dense(&shape, NULL);
+    for (int axis = 0; input->strides && axis < input->rank; axis++) layout.strides[axis] = input->strides[axis];
+    return layout;
+}
+
+bool tensor_is_plain(const keel_tensor *input) {
+    if (!input->data || (uintptr_t)input->data % keel_dtype_size(input->dtype) != 0) return false;
+    if (!input->strides) return true;
+    tensor_layout layout = tensor_layout_of(input);
+    return layout_is_dense(&layout, NULL);
+}
+
+byte_range tensor_range(const keel_tensor *input) {
+    tensor_shape shape = tensor_shape_of(input);
+    int64_t low, high, size = (int64_t)keel_dtype_size(input->dtype);
+    if (shape_count(&shape) == 0 || !find_reach(input, &low, &high)) return (byte_range){0, 0};
+    uintptr_t first = (uintptr_t)input->data;
+    return (byte_range){first + (uintptr_t)(low * size), first + (uintptr_t)((high + 1) * size)};
+}
+
+/* Whether each axis steps past all that the axes inside it cover. */
+static bool has_distinct_elements(const keel_tensor *input) {
+    tensor_layout layout = tensor_layout_of(input);
+    if (shape_count(&layout.shape) == 0) return true;
+    for (int axis = 0; axis < input->rank; axis++) {
+        if (input->shape[axis] > 1 && layout.strides[axis] < 0) layout.strides[axis] = -layout.strides[axis];
+    }
+    axis_order order = layout_order(&layout);
+    int64_t covered = 1;
+    for (int i = input->rank - 1; i >= 0; i--) {
+        int axis = order.axes[i];
+        if (input->shape[axis] == 1) continue;
+        if (layout.strides[axis] < covered) return false;
+        covered += (input->shape[axis] - 1) * layout.strides[axis];
+    }
+    return true;
+}
+
+keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, size_t index, keel_error *err) {
+    const char *name = p->inputs[index].port.name;
+    if (inputs[index].flags & KEEL_TENSOR_READ_ONLY) {
+        return error_set(err, KEEL_ERROR_INPUT, "the model writes to input '%s', which is read-only; pass a copy",
+                         name);
+    }
+    if (!has_distinct_elements(&inputs[index])) {
+        return error_set(err, KEEL_ERROR_INPUT,
+                         "the model writes to input '%s', whose elements share memory; pass a copy", name);
+    }
+    byte_range range = tensor_range(&inputs[index]);
+    for (size_t other = 0; other < p->input_count; other++) {
+        if (other == index || !ranges_overlap(range, tensor_range(&inputs[other]))) continue;
+        return error_set(err, KEEL_ERROR_INPUT,
+                         "the model writes to input '%s', which overlaps input '%s'; pass a copy", name,
+                         p->inputs[other].port.name);
+    }
+    return KEEL_OK;
+}
+
+void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *shape) {
+    output->dtype = dtype;
+    output->rank = shape->rank;
+    for (int axis = 0; axis < KEEL_MAX_RANK; axis++) output->shape[axis] = axis < shape->rank ? shape->dims[axis] : 0;
+    output->strides = NULL;
+    output->device_type = output->device_index = 0;
+}

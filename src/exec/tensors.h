@@ -1,0 +1,44 @@
+/* Checks on the tensors that a caller passes in. They allocate nothing, and are safe from any thread. */
+#ifndef KEEL_EXEC_TENSORS_H
+#define KEEL_EXEC_TENSORS_H
+
+#include "aten/program.h"
+
+/* Checks the number of inputs, and that each struct makes sense. What the program asks of them is checked when a stage
+ * is made. Without `needs_data`, only numbers need theirs. */
+KEEL_MUST_CHECK keel_status tensors_check_inputs(const program *p, const keel_tensor *inputs, size_t count,
+                                                 bool needs_data, keel_error *err);
+
+KEEL_MUST_CHECK keel_status tensors_check_output_count(const program *p, const keel_tensor *outputs, size_t count,
+                                                       keel_error *err);
+
+/* The rest take inputs that have passed the check. */
+
+tensor_layout tensor_layout_of(const keel_tensor *input);
+
+/* Whether kernels can read it where it is: it is dense, row-major and aligned. */
+bool tensor_is_plain(const keel_tensor *input);
+
+/* The addresses from the lowest byte to one past the highest. */
+typedef struct byte_range {
+    uintptr_t begin, end;
+} byte_range;
+
+byte_range tensor_range(const keel_tensor *input);
+
+static inline byte_range range_at(const void *data, size_t bytes) {
+    return (byte_range){(uintptr_t)data, (uintptr_t)data + bytes};
+}
+
+static inline bool ranges_overlap(byte_range a, byte_range b) {
+    return a.begin < b.end && b.begin < a.end && a.begin < a.end && b.begin < b.end;
+}
+
+/* Checks that the model may write to an input: it is not read-only, and shares no memory with itself or another. */
+KEEL_MUST_CHECK keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, size_t index,
+                                                   keel_error *err);
+
+/* Sets an output's dtype, rank and shape, and clears its strides and device. */
+void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *shape);
+
+#endif
