@@ -98,9 +98,11 @@ static bool is_used_outside(const contraction *e, int label, size_t first, size_
 
 static void squeeze_term(ir_builder *b, term *t, uint32_t axes) {
     t->value = ir_squeeze(b, t->value, axes);
-    for (int axis = t->labels.count - 1; axis >= 0; axis--) {
-        if (axes & (1U << axis)) drop_label(&t->labels, axis);
+    int kept = 0;
+    for (int axis = 0; axis < t->labels.count; axis++) {
+        if (!(axes & (1U << axis))) t->labels.items[kept++] = t->labels.items[axis];
     }
+    t->labels.count = kept;
 }
 
 /* Without its axes of size 1, a term has the full size for each of its labels. */

@@ -31,9 +31,10 @@ int64_t window_count(aten_call *c, const ir_window *window, int axis, int64_t le
     int64_t stride = window->stride[axis];
     int64_t padding = window->padding[axis];
     int64_t extent = window_extent(c, size, window->dilation[axis]);
-    int64_t slack = length + 2 * padding - extent + (ceil_mode ? stride - 1 : 0);
+    int64_t padded = length + 2 * padding;
+    int64_t slack = padded - extent + (ceil_mode ? stride - 1 : 0);
     if (!aten_require(c, slack >= 0, "a window of %lld does not fit in a padded size of %lld", (long long)extent,
-                      (long long)(length + 2 * padding))) {
+                      (long long)padded)) {
         return 1;
     }
     int64_t count = slack / stride + 1;
