@@ -15,6 +15,7 @@ struct aten_call {
     ir_builder *b;
     const aten_value *args;
     int variant;
+    keel_dtype autocast; /* of the enclosing region, or KEEL_NO_DTYPE: for what the row's flags cannot say */
     const aten_operator *op;
     struct recorder *recorder;
     struct call_results *results;

@@ -111,7 +111,7 @@ keel_status aten_find_operator(const char *name, region *memory, const aten_oper
     if (form == ATEN_FORM_OUT) parameters[count++] = (aten_parameter){.name = "out", .is_written = true};
     if (form == ATEN_FORM_IN_PLACE) {
         if (count == 0 || parameters[0].type != ATEN_TYPE_TENSOR || parameters[0].is_list) return KEEL_OK;
-        parameters[0].is_written = !(row->flags & ATEN_VIEW);
+        parameters[0].is_written |= !(row->flags & ATEN_VIEW);
     }
 
     aten_operator op = {region_string(memory, name, strlen(name)), row, form, parameters, count};

@@ -14,7 +14,7 @@ enum aten_row_flags {
     /* Under CPU autocast, floating arguments other than float64 are cast to the region's dtype, or to float32. */
     ATEN_AUTOCAST_LOWER = 2,
     ATEN_AUTOCAST_FLOAT32 = 4,
-    /* It writes to its `Tensor(a!)` arguments only when `training` or `use_input_stats` is true. */
+    /* It writes to its `Tensor(a!)` arguments only when `train`, `training` or `use_input_stats` is true. */
     ATEN_WRITES_IN_TRAINING = 8,
     /* A result's strides follow those of the operands, as in TensorIterator. Other results are contiguous. */
     ATEN_POINTWISE = 16

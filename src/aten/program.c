@@ -63,7 +63,7 @@ static bool skips_its_writes(const program_instruction *call) {
     if (!(call->op->row->flags & ATEN_WRITES_IN_TRAINING)) return false;
     for (size_t i = 0; i < call->arg_count; i++) {
         const char *name = call->op->parameters[i].name;
-        if (strcmp(name, "training") != 0 && strcmp(name, "use_input_stats") != 0) continue;
+        if (strncmp(name, "train", 5) != 0 && strcmp(name, "use_input_stats") != 0) continue;
         return call->args[i].kind == ATEN_BOOL && !call->args[i].i;
     }
     return false;

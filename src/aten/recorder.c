@@ -47,10 +47,10 @@ static aten_value cast_if_eligible(aten_call *c, aten_value value, keel_dtype dt
     return value;
 }
 
-static void apply_autocast(aten_call *c, keel_dtype region_dtype) {
+static void apply_autocast(aten_call *c) {
     unsigned policy = c->op->row->flags & (ATEN_AUTOCAST_LOWER | ATEN_AUTOCAST_FLOAT32);
-    if (region_dtype == KEEL_NO_DTYPE || !policy || c->op->form != ATEN_FORM_PLAIN) return;
-    keel_dtype dtype = policy == ATEN_AUTOCAST_LOWER ? region_dtype : KEEL_FLOAT32;
+    if (c->autocast == KEEL_NO_DTYPE || !policy || c->op->form != ATEN_FORM_PLAIN) return;
+    keel_dtype dtype = policy == ATEN_AUTOCAST_LOWER ? c->autocast : KEEL_FLOAT32;
     aten_value *args = ir_alloc(c->b, c->op->parameter_count, sizeof *args);
     if (!args) return;
     for (size_t i = 0; i < c->op->parameter_count; i++) {
@@ -126,11 +126,12 @@ keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value
                           call_results *results) {
     ir_builder *b = &r->builder;
     aten_call call = {.b = b, .args = args, .variant = op->row->variant, .op = op, .recorder = r, .results = results};
+    call.autocast = autocast;
     results->count = 0;
     r->answers_used = 0;
 
     check_arguments(&call);
-    if (!ir_failed(b)) apply_autocast(&call, autocast);
+    if (!ir_failed(b)) apply_autocast(&call);
     if (!ir_failed(b)) op->row->lower(&call);
     if (!ir_failed(b)) finish_form(&call);
 

@@ -1,0 +1,126 @@
+#include <string.h>
+
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+/* A value up to this size is always worth keeping. */
+#define SMALL_BYTES ((size_t)1 << 20)
+
+typedef struct folding {
+    bool is_foldable;
+    bool is_read;        /* by something that runs, perhaps through views */
+    bool is_missing;     /* its constant is new, and has to be computed */
+    bool is_needed;      /* to compute one that is missing */
+    bool is_of_shape;    /* it may differ with the inputs' shapes */
+    size_t weight_bytes; /* an upper bound for the weights that go into it */
+    ir_constant *constant;
+} folding;
+
+static void classify(const rewriter *r, folding *nodes, hash128 *hashes, ir_value node) {
+    folding *f = &nodes[node->id];
+    if (!r->facts[node->id].is_constant || node->op == IR_ASSERT) return;
+    f->is_foldable = true;
+    f->is_of_shape = node->op == IR_IOTA || node->op == IR_SLICE || node->op == IR_BROADCAST || node->op == IR_STRIDED;
+    f->weight_bytes = node->op == IR_CONSTANT ? ir_bytes(node) : 0;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i]) continue;
+        const folding *input = &nodes[node->inputs[i]->id];
+        f->is_foldable &= input->is_foldable;
+        f->is_of_shape |= input->is_of_shape;
+        f->weight_bytes = min_size(f->weight_bytes + input->weight_bytes, SIZE_MAX / 4);
+    }
+    /* Twice, so that a half-precision weight can be widened. */
+    f->is_foldable &= ir_is_view(node->op) || ir_bytes(node) <= max_size(SMALL_BYTES, 2 * f->weight_bytes);
+    if (f->is_foldable) hashes[node->id] = ir_hash(node, hashes);
+}
+
+static void find_what_is_read(const rewriter *r, folding *nodes) {
+    const ir_graph *graph = r->old;
+    for (size_t i = 0; i < graph->result_count; i++) nodes[graph->results[i].value->id].is_read = true;
+    for (size_t id = graph->node_count; id-- > 0;) {
+        ir_value node = graph->nodes[id];
+        nodes[id].is_read |= node->op == IR_ASSERT;
+        if (!nodes[id].is_read || (nodes[id].is_foldable && !ir_is_view(node->op))) continue;
+        for (int i = 0; i < node->input_count; i++) {
+            if (node->inputs[i]) nodes[node->inputs[i]->id].is_read = true;
+        }
+    }
+}
+
+/* Finds or adds the constant for each value that is to be replaced. Returns how many have to be computed. */
+static size_t hold_constants(rewriter *r, folding *nodes, const hash128 *hashes, constant_folder *folder) {
+    size_t missing = 0;
+    for (size_t id = 0; id < r->old->node_count; id++) {
+        ir_value node = r->old->nodes[id];
+        folding *f = &nodes[id];
+        if (!f->is_foldable || !f->is_read || ir_is_view(node->op) || node->op == IR_CONSTANT) continue;
+        f->constant = constant_find(folder->holds->store, hashes[id]);
+        f->is_missing = !f->constant;
+        if (f->is_missing) f->constant = constant_add(folder->holds->store, hashes[id], ir_bytes(node));
+        if (!f->constant || !constant_hold(folder->holds, f->constant)) {
+            r->builder.status = error_no_memory(r->builder.err, "a folded constant");
+            return 0;
+        }
+        missing += f->is_missing;
+        if (f->is_of_shape) folder->private_bytes += ir_bytes(node);
+    }
+    return missing;
+}
+
+static ir_value copy_if_needed(rewriter *r, ir_value node, void *context) {
+    const folding *nodes = context;
+    return nodes[node->id].is_needed ? rewriter_copy(r, node) : NULL;
+}
+
+static keel_status compute_missing(const ir_graph *graph, folding *nodes, const constant_folder *folder,
+                                   keel_error *err) {
+    for (size_t id = graph->node_count; id-- > 0;) {
+        ir_value node = graph->nodes[id];
+        nodes[id].is_needed |= nodes[id].is_missing;
+        for (int i = 0; nodes[id].is_needed && i < node->input_count; i++) {
+            if (node->inputs[i]) nodes[node->inputs[i]->id].is_needed = true;
+        }
+    }
+    rewriter part;
+    void **buffers = rewriter_begin(&part, graph, err) ? rewriter_table(&part, sizeof(void *)) : NULL;
+    part.graph.input_count = 0;
+    rewriter_visit(&part, copy_if_needed, nodes);
+    for (size_t id = 0; buffers && id < graph->node_count && !ir_failed(&part.builder); id++) {
+        if (!nodes[id].is_missing) continue;
+        buffers[part.graph.result_count] = nodes[id].constant->data;
+        ir_add_result(&part.builder, part.rewritten[id], IR_NO_INPUT);
+    }
+    keel_status status = part.builder.status;
+    if (status == KEEL_OK) status = folder->evaluate(folder->context, &part.graph, buffers, err);
+    rewriter_free(&part);
+    return status;
+}
+
+static bool always_holds(const folding *nodes, ir_value assertion) {
+    const ir_constant *condition = nodes[ir_view_base(assertion->inputs[0])->id].constant;
+    return condition && !memchr(condition->data, 0, condition->bytes);
+}
+
+static ir_value replace_node(rewriter *r, ir_value node, void *context) {
+    const folding *nodes = context, *f = &nodes[node->id];
+    if (f->constant) return ir_constant_value(&r->builder, f->constant, node->dtype, node->shape);
+    if (node->op == IR_ASSERT && always_holds(nodes, node)) return NULL;
+    return f->is_read ? rewriter_copy(r, node) : NULL;
+}
+
+keel_status pass_fold_constants(ir_graph *graph, constant_folder *folder, keel_error *err) {
+    rewriter r;
+    bool has_begun = rewriter_begin(&r, graph, err);
+    folding *nodes = rewriter_table(&r, sizeof *nodes);
+    hash128 *hashes = rewriter_table(&r, sizeof *hashes);
+    if (has_begun && nodes && hashes) {
+        for (size_t id = 0; id < graph->node_count; id++) {
+            if (r.facts[id].is_live) classify(&r, nodes, hashes, graph->nodes[id]);
+        }
+        find_what_is_read(&r, nodes);
+        if (hold_constants(&r, nodes, hashes, folder) > 0)
+            r.builder.status = compute_missing(graph, nodes, folder, err);
+        rewriter_visit(&r, replace_node, nodes);
+    }
+    return rewriter_finish(&r, graph);
+}

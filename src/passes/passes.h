@@ -1,0 +1,40 @@
+/* Passes over the IR. Each replaces a graph with an equivalent one, and leaves out what is dead.
+ * After a failure the graph is still valid, and still the caller's to free. One thread at a time for a graph. */
+#ifndef KEEL_PASSES_PASSES_H
+#define KEEL_PASSES_PASSES_H
+
+#include "ir/ir.h"
+
+/* Only leaves out what is dead. */
+KEEL_MUST_CHECK keel_status pass_remove_dead(ir_graph *graph, keel_error *err);
+
+/* Merges equal nodes, and moves views out of the way of the other passes. */
+KEEL_MUST_CHECK keel_status pass_simplify(ir_graph *graph, keel_error *err);
+
+/* Moves the per-channel scale and bias and the residual that follow a float32 matmul or convolution into its epilogue.
+ * It sees only maps of one operation, so it goes before pass_fuse_maps. */
+KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);
+
+/* Joins each map with the maps that only it uses. Work on constants is kept apart, for pass_fold_constants. */
+KEEL_MUST_CHECK keel_status pass_fuse_maps(ir_graph *graph, keel_error *err);
+
+/* Moves a float32 map of nothing but a matmul or convolution into its epilogue. */
+KEEL_MUST_CHECK keel_status pass_fuse_activations(ir_graph *graph, keel_error *err);
+
+typedef struct constant_folder {
+    constant_holds *holds; /* gets a use of each constant that the folded graph reads */
+
+    /* Runs a graph that has no inputs, with a buffer for each result. */
+    keel_status (*evaluate)(void *context, const ir_graph *graph, void *const *results, keel_error *err);
+    void *context;
+
+    /* Grows by the size of those constants that another input shape is unlikely to share. */
+    size_t private_bytes;
+} constant_folder;
+
+/* Replaces what depends on no input by constants, and computes those that the store lacks. Large values that do not
+ * come from weights, such as masks, are left to each run. Needs the lock that guards the store. After a failure the
+ * holds must be freed before that lock is, since their constants may not have been computed. */
+KEEL_MUST_CHECK keel_status pass_fold_constants(ir_graph *graph, constant_folder *folder, keel_error *err);
+
+#endif
