@@ -17,7 +17,9 @@ static site_tensor tensor(keel_dtype dtype, tensor_shape shape, const double *va
     for (int i = 0; i < shape.rank; i++) reversed.axes[i] = (uint8_t)(shape.rank - 1 - i);
     site_tensor plain = site_tensor_new(dtype, shape, NULL);
     site_tensor t = site_tensor_new(dtype, shape, &reversed);
-    for (int64_t i = 0; i < shape_count(&shape); i++) site_set(&plain, i, values[i]);
+    int64_t count = 1;
+    for (int i = 0; i < shape.rank; i++) count *= shape.dims[i];
+    for (int64_t i = 0; i < count; i++) site_set(&plain, i, values[i]);
     layout_copy(t.data, &t.layout, plain.data, &plain.layout, keel_dtype_size(dtype));
     site_tensor_free(&plain);
     return t;

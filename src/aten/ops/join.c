@@ -166,7 +166,7 @@ static void lower_combinations(aten_call *c) {
     bool repeats = aten_bool(c, 2);
     aten_require(c, ir_rank(x) == 1 && length >= 0, "expected a vector, and an r that is not negative");
     if (length > KEEL_MAX_RANK) aten_unsupported(c, "combinations of more than %d elements", KEEL_MAX_RANK);
-    if (length == 0 || ir_failed(b)) {
+    if (length <= 0 || ir_failed(b)) {
         aten_return(c, filled(b, x->dtype, SHAPE(0), 0));
         return;
     }
@@ -183,9 +183,9 @@ static void lower_combinations(aten_call *c) {
         rises = both(b, rises, step);
     }
     ir_value positions = indexing_true_positions(b, rises, count);
-    ir_value columns[KEEL_MAX_RANK] = {NULL};
+    ir_value columns[KEEL_MAX_RANK];
     for (int axis = 0; axis < grid.rank; axis++) columns[axis] = indexing_coordinate(b, positions, &grid, axis);
-    aten_return(c, ir_take(b, x, 0, stack(c, (aten_operands){columns, (size_t)length}, 1)));
+    aten_return(c, ir_take(b, x, 0, stack(c, (aten_operands){columns, (size_t)grid.rank}, 1)));
 }
 
 enum { REPEAT, TILE };
