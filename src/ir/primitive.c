@@ -3,9 +3,11 @@
 
 #include <inttypes.h>
 
-#define REQUIRE(condition, ...)                                                 \
-    do {                                                                        \
-        if (!(condition)) return error_set(err, KEEL_ERROR_INPUT, __VA_ARGS__); \
+#define REQUIRE(condition, ...)                        \
+    do {                                               \
+        if (condition) break;                          \
+        error_set(err, KEEL_ERROR_INPUT, __VA_ARGS__); \
+        return KEEL_ERROR_INPUT;                       \
     } while (0)
 
 #define SHAPE_OF(value) shape_format(&(value)->shape).text
