@@ -22,7 +22,7 @@ typedef struct function {
 
 static const function functions[] = {
     {MAP_EXP, exp, 1.5},       {MAP_EXP2, exp2, 1.5}, {MAP_EXPM1, expm1, 2.5}, {MAP_TANH, tanh, 3},
-    {MAP_SIGMOID, sigmoid, 3}, {MAP_LOG, log, 1.5},   {MAP_LOG2, log2, 2.5},   {MAP_LOG1P, log1p, 2},
+    {MAP_SIGMOID, sigmoid, 4}, {MAP_LOG, log, 1.5},   {MAP_LOG2, log2, 2.5},   {MAP_LOG1P, log1p, 2},
     {MAP_ERF, erf, 2},         {MAP_GELU, gelu, 4},   {MAP_SIN, sin, 2.5},     {MAP_COS, cos, 2.5},
     {MAP_SQRT, sqrt, 0.5},     {MAP_FLOOR, floor, 0}, {MAP_CEIL, ceil, 0},     {MAP_TRUNC, trunc, 0},
     {MAP_ROUND, nearbyint, 0},

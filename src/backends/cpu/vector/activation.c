@@ -1,6 +1,58 @@
 #include "backends/cpu/vector/activation.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "backends/cpu/vector/chain.h"
+#include "backends/cpu/vector/formulas.h"
+
+/* ---- Known formulas ---- */
+
+typedef struct match {
+    const uint8_t *pattern; /* what is left of it */
+    int constant_count;
+    float constants[FORMULA_MAX_CONSTANTS];
+} match;
+
+static bool commutes(map_opcode opcode) {
+    return opcode == MAP_ADD || opcode == MAP_MUL || opcode == MAP_MAX || opcode == MAP_MIN;
+}
+
+/* Whether instruction `at` is the next expression of the pattern, which also bounds the recursion. */
+static bool matches(map_program program, int at, match *m) {
+    const map_instruction *instruction = &program.code[at];
+    if (instruction->opcode != *m->pattern++) return false;
+    if (instruction->dtype == KEEL_BOOL && !map_opcodes[instruction->opcode].gives_bool) return false;
+    if (instruction->opcode == MAP_CONST) {
+        m->constants[m->constant_count++] = (float)instruction->value.f;
+        return !isnan(instruction->value.f);
+    }
+    if (commutes((map_opcode)instruction->opcode)) {
+        match swapped = *m;
+        if (matches(program, instruction->operands[1], &swapped) &&
+            matches(program, instruction->operands[0], &swapped)) {
+            *m = swapped;
+            return true;
+        }
+    }
+    for (int i = 0; i < map_opcodes[instruction->opcode].operands; i++) {
+        if (!matches(program, instruction->operands[i], m)) return false;
+    }
+    return true;
+}
+
+static bool find_formula(map_program program, isa_level isa, formula_activation *out) {
+    for (const formula *f = *ISA_SELECT(formulas, isa); f->apply; f++) {
+        match m = {.pattern = f->pattern};
+        if (!matches(program, program.count - 1, &m)) continue;
+        out->base.apply = f->apply;
+        memcpy(out->constants, m.constants, sizeof m.constants);
+        return true;
+    }
+    return false;
+}
+
+/* ---- Any other program ---- */
 
 /* From this length on, a row pays for the calls of a chain of several steps. Shorter rows are gathered first. */
 #define LONG_ROW 128
@@ -48,6 +100,8 @@ static void apply(const activation *self, float *block, int64_t rows, int64_t co
 }
 
 const activation *activation_prepare(map_program program, isa_level isa, region *memory) {
+    formula_activation known;
+    if (find_formula(program, isa, &known)) return region_copy(memory, &known, sizeof known);
     chain_activation *a = REGION_NEW(memory, chain_activation, 1);
     if (!a || !chain_compile(program, isa, memory, &a->chain)) return NULL;
     a->base.apply = apply;

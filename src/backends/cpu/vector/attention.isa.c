@@ -28,7 +28,9 @@ typedef struct block {
     int64_t rows;
     int64_t width; /* the rows, padded to whole vectors */
     int64_t key_offset, value_offset;
+    int64_t end; /* of the keys that any row attends to */
     mask_rows mask;
+    upcoming_rows upcoming[UPCOMING_TENSORS];
     float *queries; /* scaled. [key_size, width], or with few rows, [rows, padded key_size] */
     float *totals;  /* the weighted sums of values, [rows, padded value_size] */
     float *packed;  /* a block of keys or values */
@@ -109,7 +111,7 @@ static void add_transposed_mask(block *b, int64_t first, int64_t count) {
         for (int64_t key = 0; key < count; key += VF32_LANES) {
             int64_t keys = min_i64(VF32_LANES, count - key);
             vf32 tile[VF32_LANES];
-            for (int r = 0; r < VF32_LANES; r++) tile[r] = mask_biases(&b->mask, row + r, first + key, keys);
+            mask_tile(&b->mask, row, first + key, keys, tile);
             vf32_transpose(tile);
             float *scores = b->scores + key * width + row;
             KEEL_UNROLL
@@ -178,7 +180,8 @@ static void weigh_many(block *b, matrix keys, int64_t first, int64_t count, bool
                                     .right = b->queries,
                                     .right_stride = b->width,
                                     .result = b->scores,
-                                    .result_stride = b->width});
+                                    .result_stride = b->width,
+                                    .upcoming = b->upcoming});
     if (is_masked) add_transposed_mask(b, first, count);
     if (b->p->causal) hide_later_keys(b, first, count);
     int64_t row = 0;
@@ -288,9 +291,34 @@ static bool has_no_weight(const block *b, float bias) {
     return true;
 }
 
+static upcoming_rows rows_of(const attention_operand *operand, const void *data, int64_t offset, int64_t count,
+                             int64_t size) {
+    if (count <= 0) return (upcoming_rows){0};
+    int64_t element_size = operand->dtype == KEEL_FLOAT32 ? 4 : 2;
+    return (upcoming_rows){(const char *)data + offset * element_size, count, operand->position * element_size,
+                           size * element_size};
+}
+
+/* Names what follows the scores of some keys: their values, and then the next keys, or after the last, the output. */
+static void look_ahead(const cpu_call *call, block *b, int64_t first, int64_t count) {
+    const attention_params *p = b->p;
+    const attention_operand *key = &p->operands[ATTENTION_KEY], *value = &p->operands[ATTENTION_VALUE];
+    int64_t next = first + count;
+    b->upcoming[0] =
+        rows_of(value, call->inputs[ATTENTION_VALUE], b->value_offset + first * value->position, count, p->value_size);
+    if (next < b->end) {
+        b->upcoming[1] = rows_of(key, call->inputs[ATTENTION_KEY], b->key_offset + next * key->position,
+                                 min_i64(ATTENTION_KEYS, b->end - next), p->key_size);
+    } else {
+        b->upcoming[1] = rows_of(&p->operands[ATTENTION_OUTPUT], call->output, b->output_offsets[0],
+                                 b->rows / p->heads_per_group, p->value_size);
+    }
+}
+
 static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t count, bool is_masked, bool is_first) {
     const attention_params *p = b->p;
     bool few = b->rows <= FEW_ROWS;
+    if (!few) look_ahead(call, b, first, count);
     matrix keys = read_rows(call, b, ATTENTION_KEY, first, count, !few || p->key_size % VF32_LANES == 0);
     if (few) {
         for (int64_t row = 0; row < b->rows; row++) weigh_row(b, row, keys, first, count, is_masked);
@@ -309,7 +337,8 @@ static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t c
                                     .right_stride = values.stride,
                                     .result = b->totals,
                                     .result_stride = padded(p->value_size),
-                                    .carry = is_first ? NULL : b->carry});
+                                    .carry = is_first ? NULL : b->carry,
+                                    .upcoming = b->upcoming});
 }
 
 static void finish_block(const block *b, float *output) {
@@ -337,6 +366,7 @@ static void attend_block(const cpu_call *call, block *b) {
     }
     int64_t end = p->causal ? min_i64(p->keys, (int64_t)b->positions[b->rows - 1] + 1) : p->keys;
     if (b->mask.data) end = mask_trim(&b->mask, end);
+    b->end = end;
 
     bool is_first = true;
     for (int64_t first = 0; first < end; first += ATTENTION_KEYS) {

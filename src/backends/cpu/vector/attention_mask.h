@@ -20,18 +20,34 @@ static KEEL_INLINE float mask_bias(const mask_rows *m, int64_t row, int64_t key)
     return value != 0 ? 0.0f : -INFINITY;
 }
 
-/* The same for `count` keys, up to a vector of them. */
-static KEEL_INLINE vf32 mask_biases(const mask_rows *m, int64_t row, int64_t key, int64_t count) {
-    if (m->key_stride != 1) {
-        float biases[VF32_LANES] = {0};
-        for (int64_t i = 0; i < count; i++) biases[i] = mask_bias(m, row, key + i);
-        return vf32_load(biases);
-    }
+static KEEL_INLINE vf32 adjacent_biases(keel_dtype dtype, const mask_rows *m, int64_t row, int64_t key, int64_t count) {
     int64_t offset = m->offsets[row] + key;
-    if (m->dtype != KEEL_BOOL) return load_part_as(m->dtype, m->data, offset, count);
+    if (dtype != KEEL_BOOL) return load_part_as(dtype, m->data, offset, count);
     const uint8_t *flags = (const uint8_t *)m->data + offset;
     vmask attends = count == VF32_LANES ? vmask_load(flags) : vmask_load_first(flags, count);
     return vf32_select(attends, vf32_zero(), vf32_splat(-INFINITY));
+}
+
+/* The same for `count` keys, up to a vector of them. */
+static vf32 mask_biases(const mask_rows *m, int64_t row, int64_t key, int64_t count) {
+    if (m->key_stride == 1) return adjacent_biases(m->dtype, m, row, key, count);
+    float biases[VF32_LANES] = {0};
+    for (int64_t i = 0; i < count; i++) biases[i] = mask_bias(m, row, key + i);
+    return vf32_load(biases);
+}
+
+/* The same for each of a vector's worth of rows. */
+static KEEL_INLINE void mask_tile(const mask_rows *m, int64_t row, int64_t key, int64_t count, vf32 *tile) {
+    if (m->key_stride == 1 && m->dtype == KEEL_FLOAT32) {
+        KEEL_UNROLL
+        for (int r = 0; r < VF32_LANES; r++) tile[r] = adjacent_biases(KEEL_FLOAT32, m, row + r, key, count);
+    } else if (m->key_stride == 1 && m->dtype == KEEL_BOOL) {
+        KEEL_UNROLL
+        for (int r = 0; r < VF32_LANES; r++) tile[r] = adjacent_biases(KEEL_BOOL, m, row + r, key, count);
+    } else {
+        KEEL_UNROLL
+        for (int r = 0; r < VF32_LANES; r++) tile[r] = mask_biases(m, row + r, key, count);
+    }
 }
 
 static KEEL_INLINE vi32 load_bytes(const void *bytes) {

@@ -8,6 +8,14 @@
 #define TILE_VECTORS (VF32_REGISTERS / 8)
 #define TILE_ROWS 8
 
+/* Rows of a tensor that will be needed soon. Zero is none. */
+typedef struct upcoming_rows {
+    const char *next;
+    int64_t count, stride, size; /* the last two in bytes */
+} upcoming_rows;
+
+#define UPCOMING_TENSORS 2
+
 /* result[rows, vectors] = left[rows, depth] * right[depth, vectors], plus each old row times its `carry`, if any. */
 typedef struct small_product {
     int64_t rows, depth, vectors;
@@ -18,7 +26,21 @@ typedef struct small_product {
     float *result;
     int64_t result_stride;
     const float *carry;
+
+    /* A row of each is prefetched for every row of the result, so that memory is busy while the product is. */
+    upcoming_rows *upcoming;
 } small_product;
+
+static void prefetch_upcoming(upcoming_rows *upcoming, int64_t rows) {
+    for (upcoming_rows *u = upcoming; u < upcoming + UPCOMING_TENSORS; u++) {
+        int64_t count = min_i64(rows, u->count);
+        for (int64_t row = 0; row < count; row++) {
+            for (int64_t i = 0; i < u->size; i += CACHE_LINE_BYTES) prefetch_l2(u->next + row * u->stride + i);
+        }
+        u->count -= count;
+        if (u->count > 0) u->next += count * u->stride;
+    }
+}
 
 static KEEL_INLINE void product_tile(const small_product *p, int64_t row, int64_t column, int rows, int vectors) {
     int64_t row_stride = p->left_row_stride, depth_stride = p->left_depth_stride, right_stride = p->right_stride;
@@ -58,7 +80,10 @@ static KEEL_INLINE void product_strip(const small_product *p, int64_t column, in
     /* As many rows as leave registers for the operands. */
     const int most_rows = vectors == TILE_VECTORS ? 6 : TILE_ROWS;
     int64_t row = 0;
-    for (; row + most_rows <= p->rows; row += most_rows) product_tile(p, row, column, most_rows, vectors);
+    for (; row + most_rows <= p->rows; row += most_rows) {
+        prefetch_upcoming(p->upcoming, most_rows + 1);
+        product_tile(p, row, column, most_rows, vectors);
+    }
     for (; row + 4 <= p->rows; row += 4) product_tile(p, row, column, 4, vectors);
     for (; row + 2 <= p->rows; row += 2) product_tile(p, row, column, 2, vectors);
     if (row < p->rows) product_tile(p, row, column, 1, vectors);

@@ -50,16 +50,11 @@ static KEEL_INLINE exp_parts exp_split(vf32 x) {
     return (exp_parts){n, biased, expm1_near_zero(r)};
 }
 
-static KEEL_INLINE vf32 exp_in_range(vf32 x) {
-    exp_parts parts = exp_split(x);
-    return vf32_scale(vf32_add(parts.excess, vf32_splat(1.0f)), parts.n);
-}
-
 /* 1.5 ulp. Results of 0, which masks make common, do not come from an underflow: that is slow on Intel. */
 static KEEL_INLINE vf32 vf32_exp(vf32 x) {
     vmask vanishes = vf32_lt(x, vf32_splat(-104.0f));
-    x = vf32_select(vanishes, vf32_zero(), vf32_at_most(x, vf32_splat(89.0f)));
-    return vf32_select(vanishes, vf32_zero(), exp_in_range(x));
+    exp_parts parts = exp_split(vf32_select(vanishes, vf32_zero(), vf32_at_most(x, vf32_splat(89.0f))));
+    return vf32_select(vanishes, vf32_zero(), vf32_scale(vf32_add(parts.excess, vf32_splat(1.0f)), parts.n));
 }
 
 /* 1.5 ulp, and exact for whole x. */
@@ -96,9 +91,14 @@ static KEEL_INLINE vf32 vf32_tanh(vf32 x) {
     return vf32_copysign(vf32_div(expm1, vf32_add(expm1, vf32_splat(2.0f))), x);
 }
 
-/* 3 ulp. As in PyTorch, it is 0 below -88.72, where e^-x overflows. */
+/* 4 ulp. As in PyTorch, it is 0 below -88.72, where e^-x overflows. */
 static KEEL_INLINE vf32 vf32_sigmoid(vf32 x) {
-    vf32 exponential = exp_in_range(vf32_clamp(vf32_neg(x), vf32_splat(-20.0f), vf32_splat(89.0f)));
+    /* e^-r, a degree shorter than in vf32_exp, because networks spend real time here. */
+    static const float terms[] = {1.0f, -0.999999702f, 0.499991477f, -0.166676491f, 0.0418982469f, -0.00828968454f};
+    x = vf32_clamp(x, vf32_splat(-89.0f), vf32_splat(20.0f));
+    vf32 n = vf32_sub(vf32_fnma(x, vf32_splat(LOG2_E), vf32_splat(ROUNDING_BIAS)), vf32_splat(ROUNDING_BIAS));
+    vf32 r = vf32_fma(n, vf32_splat(LN2_LOW), vf32_fma(n, vf32_splat(LN2_HIGH), x));
+    vf32 exponential = vf32_scale(polynomial(r, terms, COUNT_OF(terms)), n);
     return vf32_div(vf32_splat(1.0f), vf32_add(exponential, vf32_splat(1.0f)));
 }
 
@@ -167,16 +167,55 @@ static KEEL_INLINE vf32 vf32_erf(vf32 x) {
     return vf32_copysign(vf32_select(vf32_lt(t, vf32_splat(1.0f)), inner, outer), x);
 }
 
-/* x times the normal distribution function of x. The error is at most 4 ulp of x rather than of the result: in the
- * negative tail it cancels, as PyTorch's x * (1 + erf) / 2 does. Like that formula, it gives NaN for -inf. */
-static KEEL_INLINE vf32 vf32_gelu(vf32 x) {
-    /* log2 of the probability of exceeding t. At 6 that is too small to change a float near 1/2. */
+/* The probability that a standard normal variable exceeds t >= 0, to within 2e-7. It is exactly 0 from 6 on. */
+#if defined(KEEL_ISA_AVX512)
+static KEEL_INLINE vf32 normal_tail(vf32 t) {
+    /* A piece for each lane of a vector: piece i is a polynomial in 2.75 t - i. */
+    static const float terms[5][VF32_LANES] = {
+        {0.5f, 0.358064801f, 0.233529449f, 0.13765645f, 0.0728975683f, 0.0345181711f, 0.0145614743f, 0.00545677776f,
+         0.00181240728f, 0.000532576407f, 0.00013825731f, 3.16714286e-05f, 6.39598238e-06f, 1.13780209e-06f,
+         1.78181949e-07f, 0.0f},
+        {-0.145069644f, -0.135787904f, -0.111358292f, -0.0800124332f, -0.0503691696f, -0.0277806595f, -0.0134241963f,
+         -0.00568328518f, -0.0021080079f, -0.000685019419f, -0.000195023429f, -4.86428216e-05f, -1.06290145e-05f,
+         -2.03471222e-06f, -3.41225643e-07f, 0.0f},
+        {-5.35744402e-06f, 0.00897736382f, 0.0147248609f, 0.0158699024f, 0.0133206416f, 0.00918369088f, 0.00532538956f,
+         0.00263037463f, 0.0011150497f, 0.000407654734f, 0.000128959058f, 3.53834039e-05f, 8.43511316e-06f,
+         1.74943489e-06f, 3.15982419e-07f, 0.0f},
+        {0.00322944624f, 0.00258337008f, 0.00115564349f, -0.000325377245f, -0.0012265828f, -0.00140421698f,
+         -0.0011107038f, -0.000687865308f, -0.000349006848f, -0.000148290739f, -5.34272367e-05f, -1.64507037e-05f,
+         -4.35183711e-06f, -9.92781906e-07f, -1.95851356e-07f, 0.0f},
+        {-7.69342732e-05f, -0.000280864275f, -0.000398317905f, -0.000314905017f, -0.000130294648f, 2.95755526e-05f,
+         0.000102169834f, 0.000100412151f, 6.71664529e-05f, 3.4832301e-05f, 1.46872944e-05f, 5.15373176e-06f,
+         1.52543578e-06f, 3.84139781e-07f, 8.27863644e-08f, 0.0f},
+    };
+    vf32 pieces_per_unit = vf32_splat(2.75f), rounding = vf32_splat(0x1.8p23f);
+    t = vf32_at_most(t, vf32_splat(5.5f));
+    vf32 rounded = vf32_fma(t, pieces_per_unit, rounding);
+    vf32 r = vf32_fma(t, pieces_per_unit, vf32_sub(rounding, rounded));
+
+    /* The instruction reads only the low four bits of each lane's number. */
+    vi32 piece = vf32_bits(rounded);
+    vf32 sum = vf32_permute(vf32_load(terms[4]), piece);
+    KEEL_UNROLL
+    for (int i = 3; i >= 0; i--) sum = vf32_fma(sum, r, vf32_permute(vf32_load(terms[i]), piece));
+    return sum;
+}
+#else
+static KEEL_INLINE vf32 normal_tail(vf32 t) {
+    /* Its logarithm to base 2. */
     static const float terms[] = {-1.0f,          -1.15111339f,     -0.459117383f,    -0.0528183132f,
                                   0.00757641671f, -0.000551090809f, -1.19929618e-05f, 3.43267243e-06f};
-    vf32 t = vf32_at_most(vf32_abs(x), vf32_splat(6.0f));
-    vf32 from_half = vf32_sub(vf32_splat(0.5f), vf32_exp2_quick(polynomial(t, terms, COUNT_OF(terms))));
-    vf32 sign = vf32_and(x, vf32_splat(-0.0f));
-    return vf32_mul(x, vf32_add(vf32_splat(0.5f), vf32_xor(from_half, sign)));
+    vf32 limit = vf32_splat(6.0f);
+    vf32 tail = vf32_exp2_quick(polynomial(vf32_at_most(t, limit), terms, COUNT_OF(terms)));
+    return vf32_select(vf32_lt(t, limit), tail, vf32_zero());
+}
+#endif
+
+/* x times the normal distribution function of x. The error is at most 4 ulp of x rather than of the result, as it is
+ * for PyTorch's x * (1 + erf) / 2, which cancels in the negative tail. Like that formula, it gives NaN for -inf. */
+static KEEL_INLINE vf32 vf32_gelu(vf32 x) {
+    vf32 tail = normal_tail(vf32_abs(x));
+    return vf32_mul(x, vf32_select(vf32_gt(x, vf32_zero()), vf32_sub(vf32_splat(1.0f), tail), tail));
 }
 
 /* ---- Sine and cosine ---- */

@@ -45,6 +45,7 @@ static arrangement arrange(const cpu_site *site, const tensor_layout *x, const t
     uint32_t kept = (1U << site->attrs.norm->first_axis) - 1;
     loop_nest normalised = loop_make(layouts, NORM_OPERANDS, &order, ~kept);
     p->count = loop_count(&normalised);
+    p->share = 1 / (double)p->count;
     p->units = loop_make(layouts, NORM_OPERANDS, &order, kept);
     p->runs = normalised;
     if (fits_rows(p)) return ROWS;

@@ -18,6 +18,7 @@ typedef struct norm_params {
     ir_norm_attrs attrs;
     keel_dtype dtypes[NORM_OUTPUT]; /* KEEL_NO_DTYPE where absent */
     int64_t count;                  /* of the elements that are normalised together */
+    double share;                   /* 1 / count */
     loop_axis run;                  /* adjacent ones of them. In "rows", weight and bias have strides of 0 or 1 */
     loop_axis pixels, groups;       /* for "channels" */
     int64_t group_chunk;

@@ -21,11 +21,10 @@ static KEEL_INLINE bool cancels(const norm_params *p, moments m) {
 }
 
 static KEEL_INLINE standard_form standardize(const norm_params *p, moments m, float shift) {
-    double share = 1 / (double)p->count;
-    double mean = p->attrs.centered ? m.sum * share : 0;
-    double variance = m.squares * share - mean * mean;
-    double scale = 1 / sqrt((variance < 0 ? 0 : variance) + p->attrs.epsilon);
-    return (standard_form){shift, (float)scale, p->attrs.centered ? (float)(-mean * scale) : -0.0f};
+    double mean = p->attrs.centered ? m.sum * p->share : 0;
+    double variance = m.squares * p->share - mean * mean;
+    float scale = 1 / sqrtf((float)((variance < 0 ? 0 : variance) + p->attrs.epsilon));
+    return (standard_form){shift, scale, p->attrs.centered ? (float)-mean * scale : -0.0f};
 }
 
 static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
@@ -40,10 +39,14 @@ typedef struct factor {
     int64_t offset, stride;
 } factor;
 
-static KEEL_INLINE factor factor_at(const cpu_call *call, int input, int64_t offset) {
+static KEEL_INLINE factor neutral_factor(int input) {
     static const float neutral[] = {[NORM_WEIGHT] = 1.0f, [NORM_BIAS] = -0.0f};
+    return (factor){&neutral[input], KEEL_FLOAT32, 0, 0};
+}
+
+static KEEL_INLINE factor factor_at(const cpu_call *call, int input, int64_t offset) {
     const norm_params *p = call->params;
-    if (p->dtypes[input] == KEEL_NO_DTYPE) return (factor){&neutral[input], KEEL_FLOAT32, 0, 0};
+    if (p->dtypes[input] == KEEL_NO_DTYPE) return neutral_factor(input);
     return (factor){call->inputs[input], p->dtypes[input], offset, p->run.strides[input]};
 }
 
@@ -85,7 +88,7 @@ static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shif
 static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) {
     moments m = row_moments(x, p->count, 0.0f);
     if (!cancels(p, m)) return standardize(p, m, 0.0f);
-    float mean = (float)(m.sum / (double)p->count);
+    float mean = (float)(m.sum * p->share);
     return standardize(p, row_moments(x, p->count, mean), mean);
 }
 
@@ -123,19 +126,32 @@ typedef struct row {
 } row;
 
 /* `run` is at the first run, before and after. */
-static void apply_row(const cpu_call *call, const row *r, loop_cursor *run) {
+static void apply_any_row(const cpu_call *call, const row *r, loop_cursor *run) {
     const norm_params *p = call->params;
-    int64_t length = p->run.size;
-    for (int64_t i = 0; i < p->count; i += length, loop_next(&p->runs, run)) {
+    for (int64_t i = 0; i < p->count; i += p->run.size, loop_next(&p->runs, run)) {
         factor weight = factor_at(call, NORM_WEIGHT, r->weight_offset + run->offsets[NORM_WEIGHT]);
         factor bias = factor_at(call, NORM_BIAS, r->bias_offset + run->offsets[NORM_BIAS]);
-        if (weight.dtype == KEEL_FLOAT32 && bias.dtype == KEEL_FLOAT32 && weight.stride == 1 && bias.stride == 1) {
-            /* The same call, which the compiler can now specialise for a plain layer norm. */
-            apply_run(r->y + i, r->x + i, length, r->form, (factor){weight.data, KEEL_FLOAT32, weight.offset, 1},
-                      (factor){bias.data, KEEL_FLOAT32, bias.offset, 1});
-        } else {
-            apply_run(r->y + i, r->x + i, length, r->form, weight, bias);
-        }
+        apply_run(r->y + i, r->x + i, p->run.size, r->form, weight, bias);
+    }
+}
+
+static KEEL_INLINE bool is_float_row(const norm_params *p, int input) {
+    return p->dtypes[input] == KEEL_FLOAT32 && p->run.strides[input] == 1 && p->runs.rank == 0;
+}
+
+/* The compiler specialises the loop for a plain layer norm, and for one without a bias. */
+static KEEL_INLINE void apply_row(const cpu_call *call, const row *r, loop_cursor *run) {
+    const norm_params *p = call->params;
+    if (!is_float_row(p, NORM_WEIGHT) || !(is_float_row(p, NORM_BIAS) || p->dtypes[NORM_BIAS] == KEEL_NO_DTYPE)) {
+        apply_any_row(call, r, run);
+        return;
+    }
+    factor weight = {call->inputs[NORM_WEIGHT], KEEL_FLOAT32, r->weight_offset, 1};
+    if (p->dtypes[NORM_BIAS] == KEEL_NO_DTYPE) {
+        apply_run(r->y, r->x, p->count, r->form, weight, neutral_factor(NORM_BIAS));
+    } else {
+        factor bias = {call->inputs[NORM_BIAS], KEEL_FLOAT32, r->bias_offset, 1};
+        apply_run(r->y, r->x, p->count, r->form, weight, bias);
     }
 }
 
@@ -234,7 +250,7 @@ static bool shift_groups(const norm_params *p, const channel_state *s) {
     for (int64_t first = 0; first < s->count; first += p->run.size) {
         moments m = group_moments(s, first, p->run.size);
         if (!cancels(p, m)) continue;
-        for (int64_t i = 0; i < p->run.size; i++) s->shifts[first + i] = (float)(m.sum / (double)p->count);
+        for (int64_t i = 0; i < p->run.size; i++) s->shifts[first + i] = (float)(m.sum * p->share);
         shifted = true;
     }
     return shifted;

@@ -137,14 +137,17 @@ static KEEL_INLINE void load_runs(keel_dtype dtype, float *block, const void *te
     int64_t run = min_i64(source->run, count), stride = source->stride;
     const int64_t *offset = source->offsets;
     float *end = block + count;
-    if (stride == 1 && dtype_is_float(dtype)) {
+    if (stride == 1 && dtype == KEEL_FLOAT32 && run <= VF32_LANES) {
+        for (; block < end; block += run) vf32_store(block, vf32_load_first((const float *)tensor + *offset++, run));
+    } else if (stride == 1 && dtype_is_float(dtype)) {
         for (; block < end; block += run) widen_run_padded(block, dtype, tensor, *offset++, run);
     } else if (stride == 1 && dtype == KEEL_BOOL) {
         for (; block < end; block += run) load_bools(block, (const uint8_t *)tensor + *offset++, run);
     } else if (stride == 0) {
         for (; block < end; block += run) {
             vf32 x = vf32_splat(load_element(dtype, tensor, *offset++));
-            for (int64_t i = 0; i < run; i += VF32_LANES) vf32_store(block + i, x);
+            vf32_store(block, x);
+            for (int64_t i = VF32_LANES; i < run; i += VF32_LANES) vf32_store(block + i, x);
         }
     } else {
         for (; block < end; block += run, offset++) {
