@@ -1,12 +1,14 @@
-/* The inner loops of a convolution in which each output channel reads only the input channel of the same number. */
+/* The inner loops of a convolution whose groups are narrower than a vector, with as many outputs as inputs. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_DEPTHWISE_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_DEPTHWISE_H
 
 #include "backends/cpu/contraction/window.h"
 
-/* One line of taps, and the input line under it. Both are [width, channels]. */
+/* One line of taps for one input channel of each group, and the input line under it. */
 typedef struct depthwise_source {
-    const float *input, *weights;
+    const float *input;   /* [width, channels] */
+    const float *weights; /* [taps, channels], with group_size * channels between taps */
+    int32_t member;       /* which channel of the group */
 } depthwise_source;
 
 /* One line of the output. */
@@ -16,8 +18,9 @@ typedef struct depthwise_line {
     window_axis width;
     bool transposed;
     int64_t channels;
+    int32_t group_size; /* divides the lanes of a vector */
     int64_t begin, end; /* the pixels to compute */
-    sink sink;          /* at pixel 0 */
+    sink sink;          /* at pixel 0; its addend is not its output */
 } depthwise_line;
 
 typedef struct depthwise_kernels {

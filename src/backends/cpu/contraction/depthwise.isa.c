@@ -18,6 +18,12 @@ static KEEL_INLINE void clear(vf32 sums[PIXELS]) {
     for (int i = 0; i < PIXELS; i++) sums[i] = vf32_zero();
 }
 
+/* For each lane, the lane that holds one member of its group. */
+static KEEL_INLINE vi32 member_lanes(const depthwise_line *line, const depthwise_source *source) {
+    static const int32_t lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vi32_or(vi32_and(vi32_load(lane_numbers), vi32_splat(-line->group_size)), vi32_splat(source->member));
+}
+
 /* For any geometry, and any number of lanes. */
 static void convolve_channels(const stretch *s, int64_t channel, int64_t lanes) {
     const depthwise_line *line = s->line;
@@ -30,74 +36,96 @@ static void convolve_channels(const stretch *s, int64_t channel, int64_t lanes) 
             columns[i] = i < s->count ? window_source(&line->width, line->transposed, s->first + i, tap) : -1;
         }
         for (int64_t row = 0; row < line->source_count; row++) {
-            const float *input = line->sources[row].input + channel;
-            vf32 weight = load_lanes(line->sources[row].weights + tap * line->channels + channel, lanes);
+            const depthwise_source *source = &line->sources[row];
+            vf32 weight = load_lanes(source->weights + tap * line->group_size * line->channels + channel, lanes);
             KEEL_UNROLL
             for (int i = 0; i < PIXELS; i++) {
                 if (columns[i] < 0) continue;
-                sums[i] = vf32_fma(load_lanes(input + columns[i] * line->channels, lanes), weight, sums[i]);
+                vf32 x = load_lanes(source->input + columns[i] * line->channels + channel, lanes);
+                if (line->group_size > 1) x = vf32_permute(x, member_lanes(line, source));
+                sums[i] = vf32_fma(x, weight, sums[i]);
             }
         }
     }
     sink_store(&s->sink, channel, lanes, sums, PIXELS, s->count);
 }
 
+/* A geometry that is known when compiling. */
+typedef struct fixed_shape {
+    int taps, stride;
+    bool is_grouped;
+} fixed_shape;
+
 /* Loads each input once, for all the pixels that use it. Bit j of `present` says whether column start + j exists. */
-static KEEL_INLINE void add_source(vf32 sums[PIXELS], const depthwise_source *source, int64_t channels, int64_t channel,
-                                   int64_t start, uint32_t present, int taps, int stride) {
+static KEEL_INLINE void add_source(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *source,
+                                   int64_t channel, int64_t start, uint32_t present, fixed_shape shape) {
+    int64_t channels = line->channels, tap_stride = shape.is_grouped ? line->group_size * channels : channels;
     vf32 weights[MAX_UNROLLED_TAPS];
     KEEL_UNROLL
-    for (int tap = 0; tap < taps; tap++) weights[tap] = vf32_load(source->weights + tap * channels + channel);
+    for (int tap = 0; tap < shape.taps; tap++) weights[tap] = vf32_load(source->weights + tap * tap_stride + channel);
+    vi32 lanes = member_lanes(line, source);
+    const float *input = source->input;
     int64_t offset = start * channels + channel;
     KEEL_UNROLL
-    for (int j = 0; j < (PIXELS - 1) * stride + taps; j++, offset += channels) {
+    for (int j = 0; j < (PIXELS - 1) * shape.stride + shape.taps; j++, offset += channels) {
         if (!(present >> j & 1)) continue;
-        vf32 x = vf32_load(source->input + offset);
+        vf32 x = vf32_load(input + offset);
+        if (shape.is_grouped) x = vf32_permute(x, lanes);
         KEEL_UNROLL
         for (int i = 0; i < PIXELS; i++) {
-            int tap = j - i * stride;
-            if (tap >= 0 && tap < taps) sums[i] = vf32_fma(x, weights[tap], sums[i]);
+            int tap = j - i * shape.stride;
+            if (tap >= 0 && tap < shape.taps) sums[i] = vf32_fma(x, weights[tap], sums[i]);
         }
     }
 }
 
-/* Computes the whole vectors of channels, and returns how many channels that is. */
-static KEEL_INLINE int64_t convolve_unrolled(const stretch *s, int taps, int stride) {
+/* The last vector of channels may overlap the one before it, and so store some outputs again. */
+static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32_t present, fixed_shape shape) {
     const depthwise_line *line = s->line;
-    int64_t start = s->first * stride - line->width.padding, channels = line->channels;
-    int64_t span = (s->count - 1) * stride + taps;
-    int64_t begin = max_i64(-start, 0), end = min_i64(line->width.input - start, span);
-    if (begin >= end) return 0;
-    uint32_t present = (1U << end) - (1U << begin);
-
-    int64_t channel = 0;
-    for (; channel + VF32_LANES <= channels; channel += VF32_LANES) {
+    for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
+        int64_t channel = min_i64(next, line->channels - VF32_LANES);
         vf32 sums[PIXELS];
         clear(sums);
         for (int64_t row = 0; row < line->source_count; row++) {
-            add_source(sums, &line->sources[row], channels, channel, start, present, taps, stride);
+            add_source(sums, line, &line->sources[row], channel, start, present, shape);
         }
         sink_store(&s->sink, channel, VF32_LANES, sums, PIXELS, s->count);
     }
-    return channel;
 }
 
-static int64_t convolve_common(const stretch *s) {
-    const window_axis *width = &s->line->width;
-    if (s->line->transposed || width->dilation != 1 || width->stride > 2) return 0;
-    bool is_strided = width->stride == 2;
-    switch (width->taps) {
-    case 3: return is_strided ? convolve_unrolled(s, 3, 2) : convolve_unrolled(s, 3, 1);
-    case 5: return is_strided ? convolve_unrolled(s, 5, 2) : convolve_unrolled(s, 5, 1);
-    case 7: return is_strided ? convolve_unrolled(s, 7, 2) : convolve_unrolled(s, 7, 1);
-    default: return 0;
+/* False, with nothing done, if the stretch sees only padding. */
+static KEEL_INLINE bool convolve_unrolled(const stretch *s, fixed_shape shape) {
+    int64_t start = s->first * shape.stride - s->line->width.padding;
+    int64_t span = (s->count - 1) * shape.stride + shape.taps;
+    int64_t begin = max_i64(-start, 0), end = min_i64(s->line->width.input - start, span);
+    if (begin >= end) return false;
+    convolve_vectors(s, start, (1U << end) - (1U << begin), shape);
+    return true;
+}
+
+static KEEL_INLINE bool convolve_taps(const stretch *s, int taps, bool is_grouped) {
+    if (s->line->width.stride == 1) return convolve_unrolled(s, (fixed_shape){taps, 1, is_grouped});
+    return s->line->width.stride == 2 && convolve_unrolled(s, (fixed_shape){taps, 2, is_grouped});
+}
+
+/* False, with nothing done, if the geometry is not a common one. */
+static bool convolve_common(const stretch *s) {
+    const depthwise_line *line = s->line;
+    if (line->transposed || line->width.dilation != 1 || line->channels < VF32_LANES) return false;
+    if (line->group_size > 1) return line->width.taps == 3 && convolve_taps(s, 3, true);
+    switch (line->width.taps) {
+    case 3: return convolve_taps(s, 3, false);
+    case 5: return convolve_taps(s, 5, false);
+    case 7: return convolve_taps(s, 7, false);
+    default: return false;
     }
 }
 
 static void convolve_line(const depthwise_line *line) {
     for (int64_t first = line->begin; first < line->end; first += PIXELS) {
         stretch s = {line, first, min_i64(PIXELS, line->end - first), sink_at(&line->sink, first, 0)};
-        for (int64_t channel = convolve_common(&s); channel < line->channels; channel += VF32_LANES) {
+        bool is_done = convolve_common(&s);
+        for (int64_t channel = 0; !is_done && channel < line->channels; channel += VF32_LANES) {
             convolve_channels(&s, channel, min_i64(VF32_LANES, line->channels - channel));
         }
         sink_activate(&s.sink, s.count, line->channels);

@@ -1,4 +1,5 @@
-/* IR_CONV with one input channel in each group. Vectors run along the channels, and so across groups. */
+/* IR_CONV with one input channel in each group, or with so few that several groups fit in a vector. Vectors run along
+ * the channels, and so across groups. */
 #include "backends/cpu/contraction/depthwise.h"
 #include "backends/cpu/contraction/direct_conv.h"
 #include "backends/cpu/contraction/kernels.h"
@@ -12,6 +13,7 @@
 typedef struct depthwise_params {
     const depthwise_kernels *kernels;
     window window;
+    int32_t group_size; /* in input channels */
     epilogue epilogue;
     widening input, weights;
     size_t repeated_offset; /* of the input with each channel repeated, if a group has several outputs */
@@ -26,16 +28,26 @@ typedef struct depthwise_job {
     char *scratch;
 } depthwise_job;
 
+static bool has_narrow_groups(const window *w, int lanes) {
+    int64_t inputs = w->input_channels / w->groups, outputs = w->output_channels / w->groups;
+    if (w->groups == 1) return false;
+    if (inputs == 1) return outputs <= MAX_MULTIPLIER;
+    return !w->transposed && window_taps(w) > 1 && inputs == outputs && inputs < lanes && lanes % inputs == 0;
+}
+
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     window w = window_of_site(site);
-    if (site->output.dtype != KEEL_FLOAT32 || w.groups == 1 || w.groups != w.input_channels) return false;
-    if (w.output_channels / w.groups > MAX_MULTIPLIER) return false;
+    if (site->output.dtype != KEEL_FLOAT32 || !has_narrow_groups(&w, ISA_SELECT(depthwise_table, site->isa)->lanes))
+        return false;
     conv_wish_channels_last(site, wishes);
+    wishes->inputs[IR_EPILOGUE_RESIDUAL].may_overwrite = false;
 
-    /* [taps..., output channels], whether the convolution is transposed or not. */
+    /* [taps..., inputs of a group, output channels] */
     int rank = site->output.layout.shape.rank;
     axis_order taps_first = order_row_major();
-    for (int i = 0; i < rank; i++) taps_first.axes[i] = (uint8_t)((i + 2) % rank);
+    for (int i = 0; i < rank - 2; i++) taps_first.axes[i] = (uint8_t)(i + 2);
+    taps_first.axes[rank - 2] = w.transposed ? 0 : 1;
+    taps_first.axes[rank - 1] = w.transposed ? 1 : 0;
     wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = taps_first};
     return true;
 }
@@ -46,14 +58,15 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     params->kernels = ISA_SELECT(depthwise_table, site->isa);
     params->window = window_of_site(site);
     const window *w = &params->window;
+    params->group_size = (int32_t)(w->input_channels / w->groups);
 
     int64_t pixels = window_output_pixels(w), lines = pixels / w->axes[AXIS_WIDTH].output;
     double vectors = (double)(pixels * ceil_div(w->output_channels, params->kernels->lanes));
-    int64_t busy = worthwhile_threads(vectors * (double)(window_taps(w) + 2), site->threads);
+    int64_t busy = worthwhile_threads(vectors * (double)(window_taps(w) * params->group_size + 2), site->threads);
     int64_t tasks = busy == 1 || busy < site->threads ? busy : busy * TASKS_PER_THREAD;
     params->tasks = partition_make(pixels, min_i64(tasks, lines >= busy ? lines : pixels));
 
-    size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps);
+    size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps * params->group_size);
     params->slot_bytes = align_up(sources * sizeof(depthwise_source), TENSOR_ALIGNMENT);
     reserve_scratch(out, params->slot_bytes * (size_t)site->threads);
     params->input = widening_prepare(site, IR_LEFT, out);
@@ -63,6 +76,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
         params->repeated_offset = reserve_scratch(out, floats * sizeof(float));
     }
     out->params = params;
+    if (params->group_size > 1) out->name = "conv_narrow_groups";
     return true;
 }
 
@@ -70,6 +84,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
 static int64_t list_sources(const depthwise_job *job, const window_position *position, depthwise_source *sources) {
     const window *w = &job->params->window;
     const window_axis *depth = &w->axes[AXIS_DEPTH], *height = &w->axes[AXIS_HEIGHT], *width = &w->axes[AXIS_WIDTH];
+    int32_t group_size = job->params->group_size;
     int64_t count = 0;
     for (int64_t i = 0; i < depth->taps; i++) {
         int64_t z = window_source(depth, w->transposed, position->at[AXIS_DEPTH], i);
@@ -77,8 +92,12 @@ static int64_t list_sources(const depthwise_job *job, const window_position *pos
             int64_t y = window_source(height, w->transposed, position->at[AXIS_HEIGHT], j);
             if (y < 0) continue;
             int64_t line = (position->image * depth->input + z) * height->input + y;
-            sources[count].input = job->input + line * width->input * w->output_channels;
-            sources[count++].weights = job->weights + (i * height->taps + j) * width->taps * w->output_channels;
+            const float *input = job->input + line * width->input * w->output_channels;
+            const float *weights =
+                job->weights + (i * height->taps + j) * width->taps * group_size * w->output_channels;
+            for (int32_t member = 0; member < group_size; member++) {
+                sources[count++] = (depthwise_source){input, weights + member * w->output_channels, member};
+            }
         }
     }
     return count;
@@ -89,8 +108,11 @@ static void run_task(void *context, int64_t index, int slot) {
     const depthwise_params *params = job->params;
     const window *w = &params->window;
     depthwise_source *sources = (depthwise_source *)(job->scratch + (size_t)slot * params->slot_bytes);
-    depthwise_line line = {
-        .sources = sources, .width = w->axes[AXIS_WIDTH], .transposed = w->transposed, .channels = w->output_channels};
+    depthwise_line line = {.sources = sources,
+                           .width = w->axes[AXIS_WIDTH],
+                           .transposed = w->transposed,
+                           .channels = w->output_channels,
+                           .group_size = params->group_size};
     int64_t end = partition_start(&params->tasks, index + 1);
     for (int64_t pixel = partition_start(&params->tasks, index); pixel < end; pixel += line.end - line.begin) {
         window_position position = window_position_of(w, pixel);

@@ -45,7 +45,8 @@ static bool is_matrix(const panel_format *format) {
 
 static bool describe(const cpu_site *site, region *memory, gemm_problem *out) {
     window w = window_of_site(site);
-    *out = (gemm_problem){.rows = window_output_pixels(&w), .left_stride = w.input_channels, .is_packed = true};
+    *out = (gemm_problem){.rows = window_output_pixels(&w), .is_packed = true};
+    out->left_stride = w.input_channels * min_i64(w.axes[AXIS_WIDTH].stride, w.axes[AXIS_WIDTH].input);
     conv_weight_format(site, &out->right);
     if (window_is_pointwise(&w)) return true;
     window_rows *windows = REGION_NEW(memory, window_rows, 1);

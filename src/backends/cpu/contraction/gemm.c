@@ -14,7 +14,9 @@ typedef struct block {
     int64_t first_tile, tile_count;
     int64_t first_panel, end_panel;
     int64_t following_panel; /* where this thread probably goes next, or -1 */
+    bool right_is_cached;
     char *scratch;
+    int64_t stack_count; /* listed there for the current pass */
 } block;
 
 /* The part of the sum that one pass over a block takes. */
@@ -44,14 +46,14 @@ static panel panel_of(const block *b, int64_t index) {
 static row_span rows_of_tile(const gemm_plan *plan, int64_t index) {
     const partition *parts = &plan->tile_rows;
     if (plan->row_step == 1) {
-        return (row_span){partition_start(parts, index), (int)partition_size(parts, index)};
+        return (row_span){partition_start(parts, index), 1, (int)partition_size(parts, index)};
     }
     int64_t length = plan->problem.windows->window.axes[AXIS_WIDTH].output;
     int64_t part = index % parts->count, set = index / parts->count;
     int64_t line = set / plan->row_step, phase = set % plan->row_step;
     int64_t first = partition_start(parts, part);
     int64_t end = min_i64(partition_start(parts, part + 1), ceil_div(length - phase, plan->row_step));
-    return (row_span){line * length + phase + first * plan->row_step, (int)(end - first)};
+    return (row_span){line * length + phase + first * plan->row_step, 1, (int)(end - first)};
 }
 
 static pass pass_of(const gemm_plan *plan, int64_t index) {
@@ -77,45 +79,59 @@ static panel panel_for_pass(const block *b, int64_t index, const pass *p) {
     return part;
 }
 
-static void list_segments(const block *b, const pass *p) {
+/* As many tiles from `index` on as can share one list of segments. */
+static row_span stack_from(const block *b, int64_t index) {
     const gemm_plan *plan = b->plan;
+    row_span span = rows_of_tile(plan, index);
+    if (plan->row_step != 1) return span;
+    int64_t end = b->first_tile + b->tile_count;
+    span.tiles = (index < plan->tile_rows.larger ? min_i64(end, plan->tile_rows.larger) : end) - index;
+    if (plan->problem.windows) {
+        int64_t regular_rows = window_regular_rows(&plan->problem.windows->window, span.first);
+        span.tiles = max_i64(min_i64(span.tiles, regular_rows / span.height), 1);
+    }
+    return span;
+}
+
+/* Lists the block's stacks and their segments in scratch memory, and returns how many stacks there are. */
+static int64_t list_stacks(const block *b, const pass *p) {
+    const gemm_plan *plan = b->plan;
+    const window_rows *windows = plan->problem.windows;
     row_span *spans = (row_span *)b->scratch;
     tile_segment *segments = (tile_segment *)(b->scratch + plan->segments_offset);
     float *patches = (float *)(b->scratch + plan->patches_offset);
-    for (int64_t t = 0; t < b->tile_count; t++, segments += p->segment_count) {
-        row_span span = spans[t] = rows_of_tile(plan, b->first_tile + t);
-        const window_rows *windows = plan->problem.windows;
-        if (!windows) {
-            for (int i = 0; i < span.count; i++)
+    int64_t count = 0;
+    for (int64_t index = b->first_tile; index < b->first_tile + b->tile_count;) {
+        row_span span = stack_from(b, index);
+        index += span.tiles;
+        if (span.height == 0) continue;
+        if (windows) {
+            window_request request = {span.first, plan->row_step, span.height, p->first_segment, p->segment_count};
+            window_list_segments(windows, b->left, &request, segments, patches);
+            if (windows->joins_width) patches += p->segment_count * span.height * plan->depth;
+        } else {
+            for (int i = 0; i < span.height; i++)
                 segments->rows[i] = b->left + (span.first + i) * plan->problem.left_stride;
-            continue;
         }
-        window_request request = {span.first, plan->row_step, span.count, p->first_segment, p->segment_count};
-        window_list_segments(windows, b->left, &request, segments, patches);
-        if (windows->joins_width) patches += p->segment_count * span.count * plan->depth;
+        segments += p->segment_count;
+        spans[count++] = span;
     }
+    return count;
 }
 
-/* A panel that the tiles fetch between them while they work on the one before it. */
-typedef struct upcoming {
-    tile_prefetch first; /* for the first tile */
-    uintptr_t tile_offset;
-    int64_t tiles; /* how many take part */
-} upcoming;
-
-static upcoming plan_prefetch(const panel *next, int64_t next_steps, int64_t steps, int64_t tiles) {
+/* How the tiles fetch the next panel while they work on this one. */
+static tile_prefetch plan_prefetch(const panel *next, int64_t next_steps, int64_t steps, int64_t tiles) {
     const matrix *values = &next->values;
+    bool is_contiguous =
+        values->column_stride == 1 ? values->depth_stride == next->columns : values->column_stride == next_steps;
     int64_t size = float_bytes(values->dtype);
-    bool is_row_major = values->column_stride == 1;
-    if (is_row_major ? values->depth_stride == next->columns : values->column_stride == next_steps) {
-        tile_prefetch share = tile_prefetch_share(values->data, next_steps * next->columns * size, steps, tiles);
-        return (upcoming){share, share.step * (uintptr_t)steps, tiles};
-    }
-    if (!is_row_major) return (upcoming){0};
+    if (is_contiguous) return tile_prefetch_evenly(values->data, next_steps * next->columns * size, steps, tiles);
+    if (values->column_stride != 1) return TILE_NO_PREFETCH;
 
-    /* The rows are far apart, so each tile takes a strip of every row. */
-    tile_prefetch strip = {(uintptr_t)values->data, (uintptr_t)(values->depth_stride * size)};
-    return (upcoming){strip, 128, ceil_div(next->columns * size, 128)};
+    /* The rows are far apart, so each request is for the start of another. */
+    tile_prefetch rows = tile_prefetch_evenly(values->data, next_steps * TILE_PREFETCH_BYTES, steps, tiles);
+    rows.step = (uintptr_t)(values->depth_stride * size);
+    return rows;
 }
 
 /* Later passes add to what the first one stored, and only the last runs the program. */
@@ -139,49 +155,43 @@ static const float *readable_panel(const block *b, const panel *part, int64_t st
     return copy;
 }
 
-static void multiply_panel(const block *b, const pass *p, const panel *part, const upcoming *next) {
+static void multiply_panel(const block *b, const pass *p, const panel *part, tile_prefetch prefetch) {
     const gemm_plan *plan = b->plan;
     const row_span *spans = (const row_span *)b->scratch;
     sink first_row = sink_for_pass(b, p, part->output_column);
-    tile t = {.columns = part->columns,
-              .segments = (const tile_segment *)(b->scratch + plan->segments_offset),
-              .segment_count = p->segment_count,
-              .begin = part->group * plan->depth + p->begin,
-              .end = part->group * plan->depth + p->end,
-              .panel = readable_panel(b, part, pass_steps(p)),
-              .sink = first_row};
-    t.sink.stride *= plan->row_step;
-    for (int64_t i = 0; i < b->tile_count; i++, t.segments += p->segment_count) {
-        if (spans[i].count == 0) continue;
-        int64_t offset = spans[i].first * first_row.stride;
-        t.rows = spans[i].count;
-        t.sink.out = first_row.out + offset;
-        if (first_row.addend) t.sink.addend = first_row.addend + offset;
-        t.prefetch = (tile_prefetch){(uintptr_t)t.panel, 0};
-        if (i < next->tiles) {
-            t.prefetch = (tile_prefetch){next->first.address + (uintptr_t)i * next->tile_offset, next->first.step};
-        }
-        plan->tiles->multiply(&t);
-        sink_activate(&t.sink, t.rows, t.columns);
+    tile_stack t = {.columns = part->columns,
+                    .segments = (const tile_segment *)(b->scratch + plan->segments_offset),
+                    .segment_count = p->segment_count,
+                    .begin = part->group * plan->depth + p->begin,
+                    .end = part->group * plan->depth + p->end,
+                    .row_pitch = plan->problem.left_stride,
+                    .panel = readable_panel(b, part, pass_steps(p)),
+                    .prefetch = prefetch};
+    for (int64_t i = 0; i < b->stack_count; i++, t.segments += p->segment_count) {
+        t.count = spans[i].tiles;
+        t.rows = spans[i].height;
+        t.sink = sink_at(&first_row, spans[i].first, 0);
+        t.sink.stride *= plan->row_step;
+        t.prefetch.address = plan->tiles->multiply(&t);
     }
 }
 
-static void multiply_tiles(const block *b) {
+static void multiply_tiles(block *b) {
     for (int64_t index = 0;; index++) {
         pass p = pass_of(b->plan, index);
         pass following = pass_of(b->plan, p.is_last ? 0 : index + 1);
-        if (p.begin == 0) list_segments(b, &p);
+        if (p.begin == 0) b->stack_count = list_stacks(b, &p);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
             bool ends_pass = i + 1 == b->end_panel;
             const pass *next_pass = ends_pass ? &following : &p;
             int64_t next_index = !ends_pass ? i + 1 : p.is_last ? b->following_panel : b->first_panel;
-            upcoming next = {0};
-            if (next_index >= 0) {
+            tile_prefetch next = TILE_NO_PREFETCH;
+            if (next_index >= 0 && !b->right_is_cached) {
                 panel next_part = panel_for_pass(b, next_index, next_pass);
                 next = plan_prefetch(&next_part, pass_steps(next_pass), pass_steps(&p), b->tile_count);
             }
             panel part = panel_for_pass(b, i, &p);
-            multiply_panel(b, &p, &part, &next);
+            multiply_panel(b, &p, &part, next);
         }
         if (p.is_last) return;
     }
@@ -198,7 +208,7 @@ static void multiply_thin(const block *b) {
             thin_block thin = {.left = b->left + span.first * plan->problem.left_stride + part.group * plan->depth,
                                .left_stride = plan->problem.left_stride,
                                .right = part.values,
-                               .rows = span.count,
+                               .rows = span.height,
                                .depth = plan->depth,
                                .columns = part.columns,
                                .sink = sink_at(&b->sink, span.first, part.output_column)};
@@ -253,6 +263,7 @@ static void run_task(void *context, int64_t task, int slot) {
         } else {
             multiply_thin(&b);
         }
+        b.right_is_cached = plan->right_stays_cached && row != 0;
     }
 }
 

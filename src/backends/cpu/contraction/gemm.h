@@ -21,11 +21,17 @@ typedef struct gemm_problem {
     gemm_batch_axis batch[KEEL_MAX_RANK];
     int batch_rank;
     int64_t rows;
-    int64_t left_stride;        /* between rows */
-    const window_rows *windows; /* instead of that, for a convolution */
+    int64_t left_stride;        /* between rows; for windows, between those that are side by side */
+    const window_rows *windows; /* NULL if the left operand is a matrix */
     panel_format right;
     bool is_packed; /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
 } gemm_problem;
+
+/* The rows of `tiles` tiles, each below the last. */
+typedef struct row_span {
+    int64_t first, tiles;
+    int height; /* may be 0 */
+} row_span;
 
 typedef enum gemm_method { GEMM_TILES, GEMM_STREAM_ROWS, GEMM_DOT_COLUMNS } gemm_method;
 
@@ -38,6 +44,7 @@ typedef struct gemm_plan {
     const panel_copy_kernels *copy;
     int64_t products, segments, depth; /* `depth` is one group's part of a segment */
     int64_t group_panels;
+    bool right_stays_cached; /* from one row block to the next */
 
     /* A tile's rows are adjacent, except in a strided transposed convolution. There a tile takes every row_step-th
      * pixel of one line, since those use the same taps, and `tile_rows` divides one such set of pixels. */
@@ -63,11 +70,5 @@ typedef struct gemm_operands {
 } gemm_operands;
 
 void gemm_run(const gemm_plan *plan, const gemm_operands *operands, team *workers);
-
-/* A tile's place in the output. */
-typedef struct row_span {
-    int64_t first;
-    int count; /* may be 0 */
-} row_span;
 
 #endif

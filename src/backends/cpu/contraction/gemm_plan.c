@@ -11,7 +11,7 @@
 
 /* A right operand this small stays cached, so a row block need only be long enough to pay for its loops. */
 #define CACHED_RIGHT_BYTES (256 * 1024)
-#define SHORT_BLOCK_TILES 8
+#define SHORT_BLOCK_TILES 16
 
 #define MAX_PASS_SEGMENTS 64
 #define MAX_BLOCK_SEGMENTS 1024
@@ -50,11 +50,16 @@ static void plan_passes(gemm_plan *plan) {
     plan->segment_blocks = partition_by_size(plan->segments, min_i64(depth / plan->depth, MAX_PASS_SEGMENTS));
 }
 
+static bool copies_panels(const gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    return !p->is_packed || p->right.dtype != KEEL_FLOAT32 || p->right.columns.size % plan->tiles->lanes != 0;
+}
+
 static int64_t max_block_tiles(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
     int64_t pass_segments = partition_largest(&plan->segment_blocks);
     int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
-    if (p->is_packed && p->right.dtype == KEEL_FLOAT32 && panel_format_bytes(&p->right) <= CACHED_RIGHT_BYTES) {
+    if (plan->right_stays_cached && !copies_panels(plan)) {
         most = min_i64(most, SHORT_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
@@ -115,7 +120,8 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
                       .copy = ISA_SELECT(panel_copy_table, problem->right.isa),
                       .products = 1,
                       .segments = problem->windows ? problem->windows->segments : 1,
-                      .group_panels = panels_per_group(&problem->right)};
+                      .group_panels = panels_per_group(&problem->right),
+                      .right_stays_cached = panel_format_bytes(&problem->right) <= CACHED_RIGHT_BYTES};
     plan.depth = panel_rows(&problem->right) / plan.segments;
     for (int i = 0; i < problem->batch_rank; i++) plan.products *= problem->batch[i].size;
     int64_t tiles = plan_tiles(&plan);

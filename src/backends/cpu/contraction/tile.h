@@ -14,32 +14,41 @@ typedef struct tile_segment {
     const float *rows[TILE_MAX_ROWS];
 } tile_segment;
 
-/* Memory that is wanted soon. Each step of the sum asks for the two cache lines at `address`, and moves on by `step`
- * bytes. It is an integer because it may pass the end of its buffer. */
+/* Memory that is wanted soon. At each step of the sum whose number has none of the bits of `pause`, a tile asks for the
+ * TILE_PREFETCH_BYTES at `address`, and moves on by `step` bytes. The address is an integer because it may pass the end
+ * of its buffer. */
 typedef struct tile_prefetch {
     uintptr_t address, step;
+    int64_t pause;
 } tile_prefetch;
 
-typedef struct tile {
-    int rows;
+#define TILE_PREFETCH_BYTES 128
+#define TILE_NO_PREFETCH ((tile_prefetch){.pause = -1})
+
+/* Tiles of one height, each below the last, times one panel. */
+typedef struct tile_stack {
+    int64_t count;
+    int rows; /* of each */
     int64_t columns;
-    const tile_segment *segments;
+
+    const tile_segment *segments; /* of the first tile */
     int64_t segment_count;
     int64_t begin, end; /* the elements of each segment that are used; at least one */
+    int64_t row_pitch;  /* each later tile's segments are rows * row_pitch floats further on */
 
     /* One row for each element used, of `columns` floats and then padding up to a whole vector. */
     const float *panel;
     tile_prefetch prefetch;
     sink sink;
-} tile;
+} tile_stack;
 
 typedef struct tile_kernels {
     int lanes;
     int max_vectors;
     int max_rows[TILE_MAX_VECTORS + 1]; /* for a panel of so many vectors */
 
-    /* Computes the tile and stores it. It leaves sink_activate to the caller. */
-    void (*multiply)(const tile *t);
+    /* Computes the tiles and runs their epilogue. Returns the address that prefetching has reached. */
+    uintptr_t (*multiply)(const tile_stack *t);
 } tile_kernels;
 
 ISA_DECLARE(tile_kernels, tile_table);
@@ -58,9 +67,17 @@ static inline int tile_max_rows(const tile_kernels *kernels, int64_t panel_width
     return kernels->max_rows[panel_width / kernels->lanes];
 }
 
-/* The share of tile `index` when `count` tiles, of `steps` steps each, fetch `bytes` between them. */
-static inline tile_prefetch tile_prefetch_share(const void *address, int64_t bytes, int64_t steps, int64_t count) {
-    return (tile_prefetch){(uintptr_t)address, (uintptr_t)min_i64(ceil_div(bytes, steps * count), 128)};
+/* For the first of `count` tiles, of `steps` steps each, that fetch `bytes` between them at an even rate. Asking for a
+ * line again would take bandwidth from the panel in use, so they pause between requests. */
+static inline tile_prefetch tile_prefetch_evenly(const void *address, int64_t bytes, int64_t steps, int64_t count) {
+    const int64_t longest_period = 16;
+    int64_t period = 1;
+    while (period < longest_period && 2 * period <= steps &&
+           2 * period * bytes <= TILE_PREFETCH_BYTES * steps * count) {
+        period *= 2;
+    }
+    int64_t step = min_i64(ceil_div(period * bytes, steps * count), TILE_PREFETCH_BYTES);
+    return (tile_prefetch){(uintptr_t)address, (uintptr_t)step, period - 1};
 }
 
 #endif

@@ -9,22 +9,25 @@
 
 typedef vf32 tile_sums[TILE_MAX_VECTORS][TILE_MAX_ROWS];
 
-static KEEL_INLINE void add_segment(tile_sums sums, const tile *t, const tile_segment *segment, const float *panel,
-                                    uintptr_t *upcoming, int rows, int vectors) {
+static KEEL_INLINE void add_segment(tile_sums sums, const tile_stack *t, const tile_segment *segment, int64_t end,
+                                    const float *panel, uintptr_t *upcoming, int rows, int vectors) {
     const float *left[TILE_MAX_ROWS];
     KEEL_UNROLL
-    for (int i = 0; i < rows; i++) left[i] = segment->rows[i] + t->end;
+    for (int i = 0; i < rows; i++) left[i] = segment->rows[i] + end;
 
     uintptr_t step = t->prefetch.step;
+    int64_t pause = t->prefetch.pause;
     int64_t k = t->begin - t->end;
     do {
         vf32 right[TILE_MAX_VECTORS];
         KEEL_UNROLL
         for (int v = 0; v < vectors; v++) right[v] = vf32_load(panel + v * VF32_LANES);
         panel += vectors * VF32_LANES;
-        prefetch_l2((const void *)*upcoming);
-        if (vectors * sizeof(vf32) > CACHE_LINE_BYTES) prefetch_l2((const void *)(*upcoming + CACHE_LINE_BYTES));
-        *upcoming += step;
+        if ((k & pause) == 0) {
+            prefetch_l2((const void *)*upcoming);
+            prefetch_l2((const void *)(*upcoming + CACHE_LINE_BYTES));
+            *upcoming += step;
+        }
         KEEL_UNROLL
         for (int i = 0; i < rows; i++) {
             vf32 x = vf32_splat(left[i][k]);
@@ -44,10 +47,9 @@ static KEEL_INLINE void prefetch_rows(const float *first, int64_t stride, int ro
     }
 }
 
-static KEEL_INLINE void multiply_shape(const tile *t, int rows, int vectors) {
-    if (vectors > MAX_VECTORS || rows > MAX_ROWS(vectors)) return;
-    prefetch_rows(t->sink.out, t->sink.stride, rows, vectors);
-    if (t->sink.addend && t->sink.addend != t->sink.out) prefetch_rows(t->sink.addend, t->sink.stride, rows, vectors);
+static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
+                                      int vectors) {
+    if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t->sink.stride, rows, vectors);
 
     tile_sums sums;
     KEEL_UNROLL
@@ -56,38 +58,47 @@ static KEEL_INLINE void multiply_shape(const tile *t, int rows, int vectors) {
         for (int i = 0; i < rows; i++) sums[v][i] = vf32_zero();
     }
     const float *panel = t->panel;
-    uintptr_t upcoming = t->prefetch.address;
+    int64_t end = t->end + first_row * t->row_pitch;
     for (int64_t s = 0; s < t->segment_count; s++) {
-        if (t->segments[s].rows[0]) add_segment(sums, t, &t->segments[s], panel, &upcoming, rows, vectors);
+        if (t->segments[s].rows[0]) add_segment(sums, t, &t->segments[s], end, panel, upcoming, rows, vectors);
         panel += (t->end - t->begin) * vectors * VF32_LANES;
     }
 
+    sink part = sink_at(&t->sink, first_row, 0);
     KEEL_UNROLL
     for (int v = 0; v < vectors; v++) {
         int64_t column = (int64_t)v * VF32_LANES;
-        sink_store(&t->sink, column, v == vectors - 1 ? t->columns - column : VF32_LANES, sums[v], rows, rows);
+        sink_store(&part, column, v == vectors - 1 ? t->columns - column : VF32_LANES, sums[v], rows, rows);
     }
+    sink_activate(&part, rows, t->columns);
 }
 
-static KEEL_INLINE void multiply_width(const tile *t, int vectors) {
+static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, int rows, int vectors) {
+    uintptr_t upcoming = t->prefetch.address;
+    if (vectors > MAX_VECTORS || rows > MAX_ROWS(vectors)) return upcoming;
+    for (int64_t i = 0; i < t->count; i++) multiply_tile(t, i * rows, &upcoming, rows, vectors);
+    return upcoming;
+}
+
+static KEEL_INLINE uintptr_t multiply_width(const tile_stack *t, int vectors) {
     switch (t->rows) {
-    case 1: multiply_shape(t, 1, vectors); break;
-    case 2: multiply_shape(t, 2, vectors); break;
-    case 3: multiply_shape(t, 3, vectors); break;
-    case 4: multiply_shape(t, 4, vectors); break;
-    case 5: multiply_shape(t, 5, vectors); break;
-    case 6: multiply_shape(t, 6, vectors); break;
-    case 7: multiply_shape(t, 7, vectors); break;
-    default: multiply_shape(t, 8, vectors); break;
+    case 1: return multiply_shape(t, 1, vectors);
+    case 2: return multiply_shape(t, 2, vectors);
+    case 3: return multiply_shape(t, 3, vectors);
+    case 4: return multiply_shape(t, 4, vectors);
+    case 5: return multiply_shape(t, 5, vectors);
+    case 6: return multiply_shape(t, 6, vectors);
+    case 7: return multiply_shape(t, 7, vectors);
+    default: return multiply_shape(t, 8, vectors);
     }
 }
 
-static void multiply(const tile *t) {
+static uintptr_t multiply(const tile_stack *t) {
     switch ((t->columns - 1) / VF32_LANES) {
-    case 0: multiply_width(t, 1); break;
-    case 1: multiply_width(t, 2); break;
-    case 2: multiply_width(t, 3); break;
-    default: multiply_width(t, 4); break;
+    case 0: return multiply_width(t, 1);
+    case 1: return multiply_width(t, 2);
+    case 2: return multiply_width(t, 3);
+    default: return multiply_width(t, 4);
     }
 }
 

@@ -56,6 +56,16 @@ window_position window_position_of(const window *w, int64_t pixel) {
     return position;
 }
 
+int64_t window_regular_rows(const window *w, int64_t pixel) {
+    const window_axis *width = &w->axes[AXIS_WIDTH];
+    if (w->transposed) return 0;
+    int64_t x = pixel % width->output;
+    int64_t start = x * width->stride - width->padding;
+    int64_t room = width->input - 1 - (start + (width->taps - 1) * width->dilation);
+    if (start < 0 || room < 0) return 0;
+    return min_i64(room / width->stride + 1, width->output - x);
+}
+
 bool window_rows_prepare(const window *w, region *memory, window_rows *out) {
     const window_axis *width = &w->axes[AXIS_WIDTH];
     bool joins = !w->transposed && w->groups == 1 && width->dilation == 1 && w->input_channels <= MAX_JOINED_CHANNELS;

@@ -34,6 +34,10 @@ typedef struct window_position {
 
 window_position window_position_of(const window *w, int64_t pixel);
 
+/* How many output pixels, from this one along its line, have evenly spaced windows that stay within the input's width.
+ */
+int64_t window_regular_rows(const window *w, int64_t pixel);
+
 /* The input position that a tap gives to an output position, or -1 if there is none. */
 static inline int64_t window_source(const window_axis *axis, bool transposed, int64_t output, int64_t tap) {
     int64_t source = output * (transposed ? 1 : axis->stride);
