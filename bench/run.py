@@ -110,7 +110,7 @@ def table(results: list[Result], peers: list[str]) -> str:
 
     lines = [f"| {' | '.join(row)} |" for row in rows]
     problems = [f"- {result.engine} on {result.workload}: {result.problem}" for result in results if result.problem]
-    return "\n".join(lines + ([""] + problems if problems else []))
+    return "\n".join(lines + (["", *problems] if problems else []))
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -15,6 +15,7 @@ from keel._errors import (
     UnsupportedError,
     UsageError,
 )
+from keel._export import convert, export
 from keel._keel import version as __version__
 from keel._model import Model, Runner, backends, load
 from keel._signature import Port
@@ -34,6 +35,8 @@ __all__ = [
     "UsageError",
     "__version__",
     "backends",
+    "convert",
+    "export",
     "load",
 ]
 

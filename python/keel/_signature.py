@@ -87,7 +87,7 @@ class Signature:
         given = dict(zip(by_position, args, strict=False))
         for name, value in kwargs.items():
             if name not in self._parameters:
-                raise self._mismatch(f"got the unknown argument {name!r}")
+                raise self._mismatch(f"got {name!r}, which it was not exported with")
             if name in given:
                 raise self._mismatch(f"got {name!r} twice")
             given[name] = value

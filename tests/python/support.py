@@ -1,6 +1,7 @@
 """Exporting small models, and comparing Keel with eager PyTorch."""
 
 import copy
+import functools
 import io
 import itertools
 import platform
@@ -162,3 +163,17 @@ def assert_matches_eager(
         runner.reset()
         assert_model_matches(loaded, model, *arguments, kwargs=kwargs, runner=runner, runs=runs, **tolerances)
     return loaded
+
+
+@functools.cache
+def _unknown_operator(name):
+    """An identity in a namespace that no runtime knows."""
+    operator = torch.library.custom_op(f"elsewhere::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor")
+    operator.register_fake(torch.empty_like)
+    return operator
+
+
+def with_unknown_operators(*names):
+    """A module that passes its input through a custom operator for each name."""
+    operators = list(map(_unknown_operator, names))
+    return Function(lambda x: functools.reduce(lambda value, operator: operator(value), operators, x.relu()))

@@ -1,0 +1,58 @@
+"""Example arguments, and variations of them at other shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+
+class Axis(NamedTuple):
+    """One dimension of one of an example's tensors."""
+
+    tensor: int
+    dimension: int
+
+
+@dataclass(frozen=True)
+class Example:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def of(cls, args: Sequence[Any] | torch.Tensor, kwargs: Mapping[str, Any]) -> Example:
+        return cls((args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs)).copy()
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        """In the order of the exported model's inputs."""
+        return [leaf for leaf in pytree.tree_leaves((self.args, self.kwargs)) if isinstance(leaf, torch.Tensor)]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [Axis(index, d) for index, tensor in enumerate(self.tensors) for d in range(tensor.dim())]
+
+    def size(self, axis: Axis) -> int:
+        return self.tensors[axis.tensor].shape[axis.dimension]
+
+    def with_tensors(self, tensors: Iterable[torch.Tensor]) -> Example:
+        replacements = iter(tensors)
+        return Example(*pytree.tree_map_only(torch.Tensor, lambda _: next(replacements), (self.args, self.kwargs)))
+
+    def copy(self) -> Example:
+        """No two of its tensors share memory. Given one tensor twice, torch.export uses one input for both."""
+        return self.with_tensors(tensor.detach().clone() for tensor in self.tensors)
+
+    def resized(self, axes: Iterable[Axis], size: int) -> Example:
+        """Repeats or drops slices, so that the values stay ones that the model accepts. No axis may be empty."""
+        tensors = self.tensors
+        for index, dimension in axes:
+            slices = torch.arange(size, device=tensors[index].device) % tensors[index].shape[dimension]
+            tensors[index] = tensors[index].index_select(dimension, slices)
+        return self.with_tensors(tensors)
+
+    def __str__(self) -> str:
+        return ", ".join(str(list(tensor.shape)) for tensor in self.tensors)

@@ -1,0 +1,110 @@
+"""Exporting a module, around the usual ways in which torch.export fails."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.utils import _pytree as pytree
+
+from keel._errors import Error, UsageError
+from keel._exporting import eager
+from keel._exporting.example import Axis, Example
+from keel._exporting.save import fixed_sizes, save
+from keel._model import Model
+
+
+def export(
+    module: torch.nn.Module,
+    path: Path,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic: bool | Mapping[str, Iterable[int]],
+) -> None:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UsageError("this is a TorchScript module: save it with torch.jit.save, and pass that to keel.convert")
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"keel.export takes a torch.nn.Module, but got a {type(module).__name__}")
+
+    example = _without_cache(module, _in_forward_order(module, Example.of(args, kwargs)))
+    if isinstance(dynamic, bool):
+        axes, required = example.axes if dynamic else [], []
+    else:
+        axes = required = _named_axes(module, example, dynamic)
+
+    def review(model: Model) -> None:
+        if fixed := fixed_sizes(model, required):
+            raise Error(f"these sizes should be dynamic, but the module fixes them: {fixed}")
+
+    save(module, partial(_trace, module, axes), example, axes, review, path)
+
+
+def _in_forward_order(module: torch.nn.Module, example: Example) -> Example:
+    """Makes leading keywords positional. The file then knows their places, and a caller may pass them either way."""
+    bound = inspect.signature(module.forward).bind(*example.args, **example.kwargs)
+    return Example(bound.args, bound.kwargs)
+
+
+def _without_cache(module: torch.nn.Module, example: Example) -> Example:
+    """A transformers decoder returns a cache object, which cannot be exported, unless it is told not to."""
+    leaves = pytree.tree_leaves(eager.run(module, example))
+    if any(type(leaf).__name__.endswith("Cache") for leaf in leaves) and "use_cache" not in example.kwargs:
+        uncached = Example(example.args, example.kwargs | {"use_cache": False})
+        if eager.accepts(module, uncached):
+            return uncached
+    return example
+
+
+def _tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
+    """The name of each of the example's tensors: its argument's, and then its keys with dots between."""
+    arguments = inspect.signature(module.forward).bind_partial(*example.args).arguments | example.kwargs
+    return [
+        ".".join(str(next(iter(vars(step).values()))) for step in steps)
+        for steps, leaf in pytree.tree_leaves_with_path(arguments)
+        if isinstance(leaf, torch.Tensor)
+    ]
+
+
+def _named_axes(module: torch.nn.Module, example: Example, dynamic: Mapping[str, Iterable[int]]) -> list[Axis]:
+    names, axes = _tensor_names(module, example), []
+    for name, dimensions in dynamic.items():
+        if name not in names:
+            raise UsageError(f"`dynamic` names {name!r}, but the tensors are {', '.join(map(repr, names))}")
+        index = names.index(name)
+        rank = example.tensors[index].dim()
+        for dimension in dimensions:
+            if not isinstance(dimension, int) or not -rank <= dimension < rank:
+                raise UsageError(f"`dynamic` gives {name!r} the dimension {dimension!r}, but its rank is {rank}")
+            axes.append(Axis(index, dimension % rank))
+    return axes
+
+
+def _is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and type(value) is not tuple
+
+
+def _with_plain_tuples(result: Any) -> Any:
+    """torch.export.save refuses named tuples that nobody registered, its own among them, such as x.max(0)."""
+
+    def plain(value: Any) -> Any:
+        return _with_plain_tuples(tuple(value)) if _is_named_tuple(value) else value
+
+    return pytree.tree_map(plain, result, is_leaf=_is_named_tuple)
+
+
+def _trace(module: torch.nn.Module, dynamic: list[Axis], example: Example) -> ExportedProgram:
+    example = example.copy()
+    shapes = ShapesCollection()  # type: ignore[no-untyped-call]
+    for index, tensor in enumerate(example.tensors):
+        # Unlike a named Dim, AUTO finds limits such as the number of positions by itself.
+        shapes[tensor] = {axis.dimension: Dim.AUTO for axis in dynamic if axis.tensor == index}
+
+    hook = module.register_forward_hook(lambda _module, _args, result: _with_plain_tuples(result))
+    try:
+        with hook, eager.borrowed(module):
+            return torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
+    except Exception as failure:
+        raise Error(f"torch.export failed: {failure}") from failure

@@ -1,0 +1,99 @@
+"""From a module to a verified file: what keel.export and keel.convert share."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from keel._errors import Error, FileError, UnsupportedError
+from keel._exporting import eager
+from keel._exporting.example import Axis, Example
+from keel._exporting.verify import Verifier, tensor_ports, warn
+from keel._model import Model, load
+
+# Captures a module on an example. Its failures are keel.Error.
+Tracer = Callable[[Example], ExportedProgram]
+
+
+def _examples_to_trace(module: torch.nn.Module, example: Example, dynamic: list[Axis]) -> list[Example]:
+    """torch.export fixes every size of 1, so this makes as many of them 2 as the module allows. The widest is first."""
+    examples = [example]
+    ones = [axis for axis in dynamic if example.size(axis) == 1]
+    by_dimension = [[axis for axis in ones if axis.dimension == d] for d in sorted({axis.dimension for axis in ones})]
+    # A batch is not always the same dimension of every input, so the last try is all of them at once.
+    for axes in [*by_dimension, ones]:
+        if all(examples[0].size(axis) == 2 for axis in axes):
+            continue
+        wider = examples[0].resized(axes, 2)
+        if eager.accepts(module, wider):
+            examples.insert(0, wider)
+    return examples
+
+
+def _save_and_load(program: ExportedProgram, example: Example, verifier: Verifier, path: Path) -> Model:
+    try:
+        program.example_inputs = (example.args, example.kwargs)
+        torch.export.save(program, path, extra_files=verifier.extra_files())
+    except Exception as failure:
+        raise Error(f"PyTorch could not save the exported model: {failure}") from failure
+    return load(path)
+
+
+def _write_verified(program: ExportedProgram, example: Example, verifier: Verifier, path: Path) -> Model:
+    try:
+        model = _save_and_load(program, example, verifier, path)
+    except UnsupportedError as unsupported:
+        try:
+            model = _save_and_load(program.run_decompositions(), example, verifier, path)
+        except Exception:
+            raise unsupported from None
+    verifier.verify(model, program)
+    return model
+
+
+def _first_that_verifies(module: torch.nn.Module, trace: Tracer, examples: list[Example], path: Path) -> Model:
+    """A wider example can take another path through the module, and so give a model that is wrong for the real one."""
+    *wider, example = examples
+    verifier = Verifier(module, example)
+    for candidate in wider:
+        try:
+            return _write_verified(trace(candidate), example, verifier, path)
+        except UnsupportedError:
+            raise
+        except Error as failure:
+            reason = str(failure).partition("\n")[0]
+            warn(f"some sizes of 1 stay fixed, because exporting at {candidate} failed: {reason}")
+    return _write_verified(trace(example), example, verifier, path)
+
+
+def fixed_sizes(model: Model, axes: list[Axis]) -> str:
+    """Those of the axes that cannot vary, as text."""
+    ports = tensor_ports(model)
+    sizes = ((ports[tensor].name, dimension, ports[tensor].shape[dimension]) for tensor, dimension in axes)
+    return ", ".join(f"{name}.shape[{dimension}] = {size}" for name, dimension, size in sizes if size is not None)
+
+
+def save(
+    module: torch.nn.Module,
+    trace: Tracer,
+    example: Example,
+    dynamic: list[Axis],
+    review: Callable[[Model], None],
+    path: Path,
+) -> None:
+    """`review` sees the verified model before it takes its place at `path`, and may still refuse it."""
+    path = path.resolve()
+    try:
+        folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".keel-")
+    except OSError as failure:
+        raise FileError(f"cannot write {path}: {failure.strerror}") from failure
+    with folder:
+        draft = Path(folder.name, f"{path.stem}.pt2")
+        review(_first_that_verifies(module, trace, _examples_to_trace(module, example, dynamic), draft))
+        try:
+            os.replace(draft, path)
+        except OSError as failure:
+            raise FileError(f"cannot write {path}: {failure.strerror}") from failure

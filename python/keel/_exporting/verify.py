@@ -1,0 +1,120 @@
+"""Comparing a saved model, as Keel runs it, with the module that it came from."""
+
+import base64
+import io
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from keel._errors import Error, InputError
+from keel._exporting import eager
+from keel._exporting.example import Axis, Example
+from keel._model import Model
+from keel._signature import Fields, Port
+
+# cli/stored_outputs.h says what it holds.
+STORED_OUTPUTS = "keel_outputs.npz.base64"
+
+# The error allowed, as a fraction of an output's largest value. These are `keel check`'s too.
+TOLERANCE = 2e-4
+HALF_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+
+def flat_outputs(result: Any) -> list[torch.Tensor]:
+    """The values of a model's output ports, from the module's result or from Keel's."""
+    values = []
+    for leaf in pytree.tree_leaves(result):
+        if isinstance(leaf, Fields):
+            values += flat_outputs(dict(leaf))
+        elif isinstance(leaf, torch.Tensor | np.ndarray | int | float):
+            values.append(torch.as_tensor(leaf, dtype=torch.float64 if isinstance(leaf, float) else None).cpu())
+    return values
+
+
+def tensor_ports(model: Model) -> list[Port]:
+    """One for each of an example's tensors."""
+    return [port for port in model.inputs if not port.is_number]
+
+
+def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    if actual.shape != expected.shape:
+        return float("inf")
+    if not expected.is_floating_point() or expected.numel() == 0:
+        return 0 if actual.equal(expected) else float("inf")
+    actual, expected = actual.double(), expected.double()
+    is_same = (actual == expected) | (actual.isnan() & expected.isnan())
+    difference = torch.where(is_same, 0, actual - expected).abs().nan_to_num(torch.inf, torch.inf).max()
+    return float(difference / (expected.nan_to_num(0, 0, 0).abs().max() or 1))
+
+
+class Verifier:
+    def __init__(self, module: torch.nn.Module, example: Example) -> None:
+        self._module, self._example = module, example
+        with torch.random.fork_rng(devices=[]):
+            generator_before = torch.get_rng_state()
+            self._expected = flat_outputs(eager.run(module, example))
+            has_drawn = not torch.get_rng_state().equal(generator_before)
+            # Keel's draws are not PyTorch's, so of a random model only the shapes can be compared.
+            self._is_random = has_drawn and any(map(_error, flat_outputs(eager.run(module, example)), self._expected))
+        if self._is_random:
+            warn("the module's result is random, so only its shapes are verified")
+
+    def extra_files(self) -> dict[str, str]:
+        if self._is_random:
+            return {}
+        archive = io.BytesIO()
+        np.savez(archive, *((x.float() if x.dtype == torch.bfloat16 else x).numpy() for x in self._expected))
+        return {STORED_OUTPUTS: base64.b64encode(archive.getvalue()).decode()}
+
+    def verify(self, model: Model, program: torch.export.ExportedProgram) -> None:
+        """Raises keel.Error unless the model matches on the example, and on other sizes of its dynamic axes."""
+        values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+        dtypes = {value.dtype for value in values if isinstance(value, torch.Tensor)}
+        tolerance = max((HALF_TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes), default=TOLERANCE)
+        self._compare(model, self._example, self._expected, tolerance)
+
+        # Axes of one size may well have to stay equal, so they change together.
+        ports = tensor_ports(model)
+        by_size: dict[int, list[Axis]] = defaultdict(list)
+        for axis in self._example.axes:
+            if ports[axis.tensor].shape[axis.dimension] is None and self._example.size(axis) > 0:
+                by_size[self._example.size(axis)].append(axis)
+        was_compared = [self._compare_resized(model, axes, size, tolerance) for size, axes in by_size.items()]
+        if was_compared and not any(was_compared):
+            warn("no second shape was found that both the module and the file accept, so only the example is verified")
+
+    def _compare_resized(self, model: Model, axes: list[Axis], size: int, tolerance: float) -> bool:
+        for other_size in filter(None, dict.fromkeys([size + 1, size - 1, size * 2, size // 2])):
+            example = self._example.resized(axes, other_size)
+            try:
+                expected = flat_outputs(eager.run(self._module, example))
+            except Exception:  # The module does not take this shape.
+                continue
+            try:
+                self._compare(model, example, expected, tolerance)
+            except InputError:  # A clear refusal is no wrong answer.
+                continue
+            return True
+        return False
+
+    def _compare(self, model: Model, example: Example, expected: list[torch.Tensor], tolerance: float) -> None:
+        given = example.with_tensors(tensor.to("cpu", copy=True) for tensor in example.tensors)
+        actual = flat_outputs(model.runner()(*given.args, **given.kwargs))
+        where = f"for inputs of shape {example}"
+        if len(actual) != len(expected):
+            raise Error(f"the exported model gives {len(actual)} outputs {where}, but the module {len(expected)}")
+        for port, got, wanted in zip(model.outputs, actual, expected, strict=True):
+            if got.shape != wanted.shape:
+                shapes = f"has shape {list(got.shape)} {where}, but the module's has {list(wanted.shape)}"
+                raise Error(f"the exported model's {port.name!r} {shapes}")
+            if not self._is_random and (error := _error(got, wanted)) > tolerance:
+                amount = f"by {error:.2g} of its largest value, where {tolerance:.2g} is allowed"
+                raise Error(f"the exported model's {port.name!r} differs from the module's {where}, {amount}")
+
+
+def warn(message: str) -> None:
+    warnings.warn(f"keel: {message}", stacklevel=2)

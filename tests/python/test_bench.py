@@ -1,0 +1,21 @@
+"""The benchmark driver's checks and arithmetic. Speed itself is never a test."""
+
+import engines
+import run as bench
+import timing
+import torch
+import workloads
+
+
+def test_ratios_cancel_drift():
+    assert timing.ratio([2, 20, 900], [1, 10, 100]) == 2
+
+
+def test_a_peer_with_a_wrong_answer_is_reported_and_not_timed(monkeypatch, tmp_path):
+    monkeypatch.setattr(workloads, "CACHE", tmp_path)
+    monkeypatch.setitem(engines.ENGINES, "guess", lambda *_: lambda: torch.zeros(1, 120))
+    peers = ["eager", "guess"]
+    with torch.no_grad():
+        own, eager, guess = results = bench.measure(workloads.build("mlp20"), torch.get_num_threads(), peers, rounds=1)
+    assert own.times_keel == 1 and eager.ms > 0 and guess.ms is None
+    assert "guess on mlp20: ValueError: wrong answer" in bench.table(results, peers)

@@ -1,0 +1,167 @@
+"""keel.export and keel.convert get round the usual failures, and write only what they have verified."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+import transformers
+from support import Function, assert_close, with_unknown_operators
+from torch import nn
+
+import keel
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "m.pt2"
+
+
+def tiny(factory, architecture, **sizes):
+    sizes |= {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return factory.from_config(transformers.AutoConfig.for_model(architecture, max_position_embeddings=24, **sizes))
+
+
+def small_cnn():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout())
+
+
+class TestExport:
+    def test_an_encoder_from_one_sentence_that_is_also_its_own_mask(self, path):
+        module, ones = tiny(transformers.AutoModel, "bert", intermediate_size=32), torch.ones(1, 5, dtype=torch.long)
+        keel.export(module, path, kwargs={"attention_mask": ones, "input_ids": ones})
+        model = keel.load(path)
+        assert model.inputs[0].max_shape == (None, 24)
+
+        ids, mask = torch.randint(50, (3, 9)), (torch.arange(9) < torch.tensor([[9], [2], [5]])).long()
+        assert_close(model(ids, mask), module.eval()(ids, mask), of_largest=2e-4)
+
+    @pytest.mark.parametrize(("architecture", "sizes"), [("gpt2", {}), ("llama", {"intermediate_size": 32})])
+    def test_a_decoder_loses_its_cache(self, path, architecture, sizes):
+        module = tiny(transformers.AutoModelForCausalLM, architecture, **sizes).eval()
+        keel.export(module, path, (torch.randint(50, (1, 4)),))
+        ids = torch.randint(50, (3, 7))
+        assert_close(keel.load(path)(ids).logits, module(ids).logits, of_largest=2e-4)
+
+    def test_the_file_is_ordinary_and_keel_check_finds_pytorchs_outputs(self, path, keel_command):
+        module, x = small_cnn(), torch.randn(1, 3, 8, 8)
+        keel.export(module, path, (x,))
+        assert module.training and module[1].num_batches_tracked == 0
+        assert_close(torch.export.load(path).module()(x), module.eval()(x))
+        report = subprocess.run([keel_command, "check", path, "--json"], capture_output=True, check=True).stdout
+        assert [each["against"] for each in json.loads(report)["comparisons"]] == ["reference", "pytorch"]
+
+    @pytest.mark.parametrize(
+        ("dynamic", "shape"), [(True, (None, 3, None, None)), (False, (1, 3, 8, 8)), ({"input": [0]}, (None, 3, 8, 8))]
+    )
+    def test_choosing_dynamic_sizes(self, path, dynamic, shape):
+        keel.export(small_cnn(), path, (torch.randn(1, 3, 8, 8),), dynamic=dynamic)
+        assert keel.load(path).inputs[0].shape == shape
+
+    def test_a_size_that_cannot_vary(self, path):
+        with pytest.raises(keel.Error, match=r"fixes them: input.shape\[1\] = 4"):
+            keel.export(nn.Linear(4, 2), path, (torch.ones(2, 4),), dynamic={"input": [0, -1]})
+        with pytest.raises(keel.UsageError, match="names 'x', but the tensors are 'input'"):
+            keel.export(nn.Linear(4, 2), path, (torch.ones(2, 4),), dynamic={"x": [0]})
+        assert not path.exists()
+
+    def test_a_batch_of_one_that_takes_its_own_path_stays_fixed(self, path):
+        with pytest.warns(UserWarning, match="stay fixed"):
+            keel.export(Function(lambda x: x + 1 if len(x) == 1 else x - 1), path, (torch.ones(1, 3),))
+        assert keel.load(path).inputs[0].shape == (1, None)
+
+    def test_named_results_of_torch(self, path):
+        x = torch.randn(3, 4)
+        keel.export(Function(lambda x: x.max(0)), path, (x,))
+        assert_close(keel.load(path)(x), x.max(0))
+
+    def test_state_and_arguments_are_left_as_they_were(self, path):
+        class Accumulator(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("total", torch.zeros(()))
+
+            def forward(self, x):
+                return self.total.add_(x.mul_(2).sum())
+
+        module, x = Accumulator(), torch.ones(3)
+        keel.export(module, path, (x,))
+        assert module.total == 0 and x.eq(1).all()
+        runner = keel.load(path).runner()
+        assert [runner(torch.ones(2)).item() for _ in range(2)] == [4, 8]
+
+    def test_a_random_module(self, path):
+        with pytest.warns(UserWarning, match="random"):
+            keel.export(Function(torch.randn_like), path, (torch.ones(3),))
+        assert not keel.load(path).extra_files
+
+    @pytest.mark.parametrize(
+        ("module", "words"),
+        [
+            (Function(lambda x: x + torch.compiler.is_exporting()), r"differs .* shape \[3\]"),
+            (Function(lambda x: x * (3 if torch.compiler.is_exporting() else len(x))), r"differs .* shape \[4\]"),
+            (Function(lambda x: x if x.sum() > 0 else -x), "torch.export failed"),
+            (with_unknown_operators("first"), "elsewhere.first"),
+        ],
+    )
+    def test_a_failure_leaves_the_old_file(self, path, module, words):
+        path.write_text("precious")
+        with pytest.raises(keel.Error, match=words):
+            keel.export(module, path, (torch.ones(3),))
+        assert path.read_text() == "precious" and list(path.parent.iterdir()) == [path]
+
+
+class Scripted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(4, 2)
+
+    def forward(self, features: torch.Tensor, bias: torch.Tensor, scale: float = 2.0):
+        return self.linear(features) * scale + bias
+
+    @torch.jit.export
+    def reset(self):
+        return 0
+
+
+class Looping(nn.Module):
+    def forward(self, x: torch.Tensor):
+        while bool(x.sum() < 10):
+            x = x * 2
+        return x
+
+
+class TestConvert:
+    @pytest.fixture
+    def source(self, tmp_path):
+        return tmp_path / "m.pt"
+
+    def test_a_trace_with_a_batch_of_one(self, source, path):
+        module, x = small_cnn().eval(), torch.randn(1, 3, 8, 8)
+        torch.jit.trace(module, x).save(source)
+        with pytest.warns(UserWarning, match=r"fixed in m.pt2: input.shape\[1\] = 3$"):
+            keel.convert(source, path, (x,))
+        other = torch.randn(5, 3, 11, 9)
+        assert_close(keel.load(path)(other), module(other))
+
+    def test_a_script_keeps_its_names_and_reports_its_methods(self, source, path):
+        module, features, bias = Scripted(), torch.randn(3, 4), torch.randn(2)
+        torch.jit.script(module).save(source)
+        with pytest.warns(UserWarning, match="are fixed"), pytest.warns(UserWarning, match="these methods: reset"):
+            keel.convert(source, path, (features,), {"bias": bias})
+        assert_close(keel.load(path)(features=features, bias=bias), module(features, bias))
+        with pytest.raises(keel.InputError, match="example of 'bias'"):
+            keel.convert(source, path, (features,))
+
+    def test_what_cannot_be_converted(self, source, path):
+        with pytest.raises(keel.FileError):
+            keel.convert(source, path)
+        torch.save({}, source)
+        with pytest.raises(keel.FormatError, match="not a TorchScript file"):
+            keel.convert(source, path)
+        torch.jit.script(Looping()).save(source)
+        with pytest.raises(keel.Error, match="converter failed"):
+            keel.convert(source, path, (torch.ones(2),))
+        assert not path.exists()
