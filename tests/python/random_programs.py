@@ -67,14 +67,14 @@ class Program:
     def is_rough(self, name):
         return storage_of(self.values[name]) in self.rough
 
-    def fresh(self, shape, dtype=torch.float32, *, low=-4, high=4, is_input=None):
+    def fresh(self, shape, dtype=torch.float32, *, low=-4, high=4, is_input=None, finite=False):
         """A new input or constant."""
         tensor = torch.randint(low, high + 1, shape, generator=self.generator).to(dtype)
         if is_input is None:
             is_input = self.choice(False, True)
         if dtype.is_floating_point:
             tensor /= 2
-            if self.has_specials and is_input and low < 0 and tensor.numel():
+            if self.has_specials and is_input and not finite and tensor.numel():
                 tensor.view(-1)[self.integer(0, tensor.numel() - 1)] = self.choice(math.inf, -math.inf, math.nan)
         name = f"{'x' if is_input else 'w'}{len(self.values)}"
         (self.inputs if is_input else self.constants)[name] = tensor.clone()
@@ -209,19 +209,28 @@ def elementwise(p, x=None):
     return p.let(p.choice(*forms, "{0}.nan_to_num(0, 0, 0).long()", "{0} ** 2").format(x, p.choice(*SCALARS)))
 
 
-def along_an_axis(p):
-    x = p.pick()
+def along_an_axis(p, x=None):
+    x = x or p.pick()
     axis, keep = p.axis(x), p.choice(False, True)
     forms = ["{0}.sum({1}, {2})", "{0}.amax({1}, {2})", "{0}.cumsum({1})", "{0}.flip({1})", "{0}.roll(1, {1})"]
     forms += ["torch.cat([{0}, {0}], {1})", "torch.stack([{0}, -{0}], {1})", "F.pad({0}, (1, 2))"]
-    if not p.is_rough(x):
+    if not p.is_rough(x) and p.shape(x):
         forms += ["{0}.argmax({1}, {2})", "{0}.sort(dim={1}, stable=True)[1]", "{0}[{0} > 0].sum()"]
     return p.let(p.choice(*forms).format(x, axis, keep))
 
 
 def epilogue(p, x):
-    for _ in range(p.integer(0, 3)):
-        x = elementwise(p, x)
+    """What may fuse into a contraction: reshapes, and operands that vary along one axis, the channels' or another."""
+    for _ in range(p.integer(0, 4)):
+        kind = p.choice("vector", "any", "vector", "any", "reshape")
+        shape, axis = p.shape(x), p.axis(x)
+        if kind == "vector":
+            vector = p.fresh([shape[axis]] + [1] * (-axis - 1), finite=True)
+            x = p.let(p.choice("{0} + {1}", "{1} * {0}", "{0} - {1}").format(x, vector))
+        elif kind == "reshape":
+            x = p.let(f"{x}.reshape({p.choice(shape[::-1], [-1, shape[-1]], [*shape, 1])})")
+        else:
+            x = elementwise(p, x)
 
 
 def linear(p):
@@ -238,16 +247,15 @@ def convolution(p):
     channels = p.shape(x)[1]
     groups = p.choice(1, max(channels, 1))
     width, size = groups * p.choice(1, 2, 3), p.choice(1, 3, 2)
-    weight = p.fresh([width, channels // groups, size, size])
+    # PyTorch's own kernels disagree on whether padding times infinity is NaN.
+    weight = p.fresh([width, channels // groups, size, size], finite=True)
     bias = p.fresh([width]) if p.choice(False, True) else None
     if p.choice(False, True):
         x = p.let(f"F.pad({x}, {p.choice((1, 1, 1, 1), (0, 1, 0, 1), (1, 1, 0, 0, 0, 0))}, value={p.choice(0.0, 1.0)})")
     y = p.let(f"F.conv2d({x}, {weight}, {bias}, {p.integer(1, 2)}, {p.integer(0, 1)}, 1, {groups})")
     if p.choice(False, True):
-        mean, variance = p.fresh([width], low=0), p.fresh([width], low=1)
-        y = p.let(
-            f"F.batch_norm({y}, {mean}, {variance}, {p.fresh([width], low=1)}, {p.fresh([width], low=0)})", rounds=True
-        )
+        statistics = ", ".join(p.fresh([width], low=1, finite=True) for _ in range(4))
+        y = p.let(f"F.batch_norm({y}, {statistics})", rounds=True)
     epilogue(p, y)
 
 
@@ -261,7 +269,7 @@ def attention(p):
     query = p.exact(rank=p.choice(4, 3))
     shape = p.shape(query)
     shape[-2] = p.choice(*SIZES[:-1])
-    key, value = p.fresh(shape), p.fresh(shape, low=0)
+    key, value = p.fresh(shape), p.fresh(shape, finite=True)
     scores = p.let(f"{query} @ {key}.transpose(-1, -2)")
     scores = p.let(p.choice("{} * 0.25", "{} / 2", "{}").format(scores))
     if p.choice(False, True):
@@ -272,11 +280,36 @@ def attention(p):
     p.let(f"{weights} @ {value}")
 
 
+def grouped_attention(p):
+    batch, groups, repeats, length = p.choice(1, 2), p.choice(2, 1), p.choice(2, 3), p.choice(*SIZES[:-1])
+    query = p.fresh([batch, groups * repeats, p.choice(*SIZES[:-1]), 4], finite=True)
+    # The first form shares each head within a group. The second takes turns, and only looks like it.
+    forms = ["{}.repeat_interleave({}, 1)", "{}.repeat(1, {}, 1, 1)"]
+    key, value = (
+        p.let(p.choice(forms[0], *forms).format(p.fresh([batch, groups, length, 4], finite=True), repeats))
+        for _ in range(2)
+    )
+    mask = p.fresh([p.shape(query)[2], length], torch.bool, low=0, high=1)
+    options = p.choice("", mask, "is_causal=True")
+    p.let(f"F.scaled_dot_product_attention({query}, {key}, {value}, {options})", rounds=True)
+
+
+def write_through_reshape(p):
+    """Whether the write shows depends on the strides that PyTorch gives a result."""
+    x = p.exact(rank=p.choice(2, 3, 4))
+    order = p.draw(st.permutations(range(len(p.shape(x)))))
+    x = p.let(f"{x}.permute({order})")
+    y = p.choice(elementwise, along_an_axis)(p, x)
+    back = f".permute({sorted(range(len(order)), key=order.index)})"
+    p.write(f"{y}{p.choice('', back)}.{p.choice('reshape(-1)', 'contiguous()')}.fill_(1)")
+    p.outputs.append(y)
+
+
 def normalization(p):
     x = p.exact()
     if p.choice(False, True):
         width = p.shape(x)[-1:]
-        epilogue(p, p.let(f"F.layer_norm({x}, {width}, {p.fresh(width, low=1)}, eps=0.5)", rounds=True))
+        epilogue(p, p.let(f"F.layer_norm({x}, {width}, {p.fresh(width, finite=True)}, eps=0.5)", rounds=True))
         return
     if p.choice(False, True):
         x = p.let(f"{x} - {x}.mean({p.choice(-1, p.axis(x))}, True)", rounds=True)
@@ -285,7 +318,8 @@ def normalization(p):
     epilogue(p, p.let(p.choice("{} * torch.rsqrt({} + 0.5)", "{} / torch.sqrt({} + 0.5)").format(x, mean)))
 
 
-STEPS = [view, write, elementwise, view, write, along_an_axis, linear, convolution, pooling, attention, normalization]
+STEPS = [view, write, elementwise] * 3 + [along_an_axis, write_through_reshape, linear, convolution] * 2
+STEPS += [pooling, attention, grouped_attention, normalization]
 
 
 @st.composite
@@ -296,7 +330,7 @@ def programs(draw):
         # What PyTorch refuses, or what does not suit the value that was picked, ends the step.
         with contextlib.suppress(RuntimeError, IndexError, ValueError):
             p.choice(*STEPS)(p)
-    p.outputs = [p.pick() for _ in range(p.integer(1, 4))]
+    p.outputs += [p.pick() for _ in range(p.integer(1, 4))]
     p.outputs += [
         name
         for name in p.values
