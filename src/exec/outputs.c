@@ -45,6 +45,13 @@ static bool holds_an_input(const heap_buffer *block, const run_request *request)
     return false;
 }
 
+static bool could_be_an_input(const program *p, keel_dtype dtype) {
+    for (size_t i = 0; i < p->input_count; i++) {
+        if (p->inputs[i].port.dtype == dtype) return true;
+    }
+    return false;
+}
+
 static keel_status bind_output(keel_runner *runner, const run_request *request, const replay_stage *last, size_t index,
                                keel_error *err) {
     keel_model *model = runner->model;
@@ -73,7 +80,15 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
                              "an input is output '%s' of a run before the last, which has expired", name);
         }
         output->flags = KEEL_TENSOR_MANAGED;
-        output->data = heap_buffer_reserve(&model->heap, block, bytes, 0) ? block->data : NULL;
+        bool has_room = heap_buffer_reserve(&model->heap, block, bytes, 0);
+
+        /* Feeding this output back will need the second block, and a run at known shapes must not allocate. */
+        heap_buffer *second = &output->managed[1];
+        if (has_room && second->capacity < bytes && !holds_an_input(second, request) &&
+            could_be_an_input(&model->program, last->outputs[index].dtype)) {
+            has_room = heap_buffer_reserve(&model->heap, second, bytes, 0);
+        }
+        output->data = has_room ? block->data : NULL;
     }
     if (output->data) return KEEL_OK;
     return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the %zu bytes of output '%s'", bytes, name);

@@ -140,7 +140,7 @@ static void a_managed_output_is_the_next_input(void **state) {
     keel_tensor input = view_of(&x), outputs[OUTPUTS] = {0};
     size_t warm_requests = 0;
     for (int round = 0; round < 3 * ROUNDS; round++) {
-        if (round == ROUNDS) warm_requests = f->allocator.requests;
+        if (round == 1) warm_requests = f->allocator.requests;
         batch before = {.rows = x.rows};
         memcpy(before.values, input.data, bytes_of(&x));
         assert_int_equal(keel_runner_run(f->runner, &input, 1, outputs, OUTPUTS, NULL, &f->error), KEEL_OK);
