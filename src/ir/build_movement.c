@@ -122,31 +122,47 @@ ir_value ir_take(ir_builder *b, ir_value x, int axis, ir_value index) {
     return ir_gather(b, x, axis, &index, 1, false);
 }
 
-/* One index for each axis of x: `index` for `axis`, and the element's own position for the others. */
-static bool indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out) {
-    if (!ir_usable_axis(b, x, &axis, 0) || !ir_usable(b, index)) return false;
-    bool fits = ir_rank(index) == ir_rank(x);
-    for (int i = 0; fits && i < ir_rank(x); i++) {
-        fits = i == axis || ir_dim(index, i) <= ir_dim(x, i);
-        out[i] = i == axis ? index : ir_iota_along(b, index->shape, i);
+/* How many of x's axes need an index. Those at the end that `index` only repeats over, and covers, move as whole rows.
+ */
+static int count_indexed_axes(ir_value x, int axis, ir_value index) {
+    int count = ir_rank(x);
+    while (index->op == IR_BROADCAST && count - 1 > axis && ir_count(index) > 0 &&
+           ir_dim(index->inputs[0], count - 1) == 1 && ir_dim(index, count - 1) == ir_dim(x, count - 1)) {
+        count--;
     }
+    return count;
+}
+
+/* Indices for x's leading axes: `index` for `axis`, and the element's own position for the others. Returns how many,
+ * or 0 after a failure. */
+static int indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out) {
+    if (!ir_usable_axis(b, x, &axis, 0) || !ir_usable(b, index)) return 0;
+    bool fits = ir_rank(index) == ir_rank(x);
+    for (int i = 0; fits && i < ir_rank(x); i++) fits = i == axis || ir_dim(index, i) <= ir_dim(x, i);
     if (!fits) {
         ir_fail(b, KEEL_ERROR_INPUT, "an index of shape %s does not fit shape %s along dimension %d",
                 shape_format(&index->shape).text, shape_format(&x->shape).text, axis);
+        return 0;
     }
-    return !ir_failed(b);
+    tensor_shape shape = index->shape;
+    shape.rank = count_indexed_axes(x, axis, index);
+    if (shape.rank < ir_rank(x)) {
+        index = ir_broadcast(b, ir_squeeze(b, index->inputs[0], IR_ALL_AXES(x) >> shape.rank << shape.rank), shape);
+    }
+    for (int i = 0; i < shape.rank; i++) out[i] = i == axis ? index : ir_iota_along(b, shape, i);
+    return shape.rank;
 }
 
 ir_value ir_take_along(ir_builder *b, ir_value x, int axis, ir_value index) {
-    ir_value indices[KEEL_MAX_RANK];
-    if (!indices_along(b, x, axis, index, indices)) return &ir_placeholder;
-    return ir_gather(b, x, 0, indices, ir_rank(x), false);
+    ir_value indices[KEEL_MAX_RANK] = {0};
+    int count = indices_along(b, x, axis, index, indices);
+    return ir_gather(b, x, 0, indices, count, false);
 }
 
 ir_value ir_put_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value updates, ir_combiner combiner) {
-    ir_value indices[KEEL_MAX_RANK];
-    if (!indices_along(b, x, axis, index, indices)) return &ir_placeholder;
-    return ir_scatter(b, x, 0, indices, ir_rank(x), false, updates, combiner);
+    ir_value indices[KEEL_MAX_RANK] = {0};
+    int count = indices_along(b, x, axis, index, indices);
+    return ir_scatter(b, x, 0, indices, count, false, updates, combiner);
 }
 
 ir_value ir_flip(ir_builder *b, ir_value x, int axis) {

@@ -5,8 +5,12 @@
 
 typedef struct value_state {
     placement place;
-    size_t last_use;       /* of a value that is not a view: the last node that reads it or a view of it */
     const placement *copy; /* the latest that a kernel asked for, which the next may want too */
+
+    /* Times count two for each node, so that an update takes its target before it reads anything else. */
+    size_t last_use;    /* of it or of a view of it */
+    size_t last_update; /* likewise; 0 if there is none */
+    bool is_detached;   /* a small view that is copied, so that an update need not copy all that it is a view of */
 } value_state;
 
 typedef struct layout_pass {
@@ -24,6 +28,8 @@ static bool is_dense_in_some_order(const tensor_layout *layout) {
     axis_order order = layout_order(layout);
     return layout_is_dense(layout, &order);
 }
+
+static bool is_update(ir_value node) { return node->op == IR_UPDATE || node->op == IR_SCATTER; }
 
 static bool fills_buffer(const placement *place) {
     return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes;
@@ -112,7 +118,9 @@ static placement made_dense(schedule *s, draft_step **previous, const placement 
 
 /* ---- Views ---- */
 
-static placement place_view(schedule *s, ir_value node, placement place) {
+static placement place_view(const layout_pass *pass, ir_value node) {
+    schedule *s = pass->s;
+    placement place = pass->values[node->inputs[0]->id].place;
     draft_step *previous = s->last;
     tensor_layout from = place.operand.layout, to = {.shape = node->shape};
     switch (node->op) {
@@ -140,7 +148,9 @@ static placement place_view(schedule *s, ir_value node, placement place) {
         memcpy(to.strides, node->attrs.strided->strides, sizeof to.strides);
     }
     place.operand.layout = to;
-    return place;
+    if (!pass->values[node->id].is_detached || s->status != KEEL_OK) return place;
+    axis_order order = layout_order(&to);
+    return copy_to_arena(s, &previous, &place, &order, node->origin);
 }
 
 /* ---- Steps ---- */
@@ -164,11 +174,10 @@ static bool may_update_in_place(const layout_pass *pass, const draft_step *step)
     const placement *x = &step->inputs[0];
     const buffer *host = x->buffer->host;
     bool is_writable = host->kind == BUFFER_ARENA || host->is_overwritten;
-    if (!is_writable || !is_dense_in_some_order(&x->operand.layout)) return false;
-    for (int i = 1; i < step->input_count; i++) {
-        if (step->inputs[i].buffer == x->buffer) return false;
-    }
-    return pass->values[ir_view_base(step->node->inputs[0])->id].last_use == (size_t)step->node->id;
+    ir_value owner = step->node->inputs[0];
+    while (ir_is_view(owner->op) && !pass->values[owner->id].is_detached) owner = owner->inputs[0];
+    bool is_last_use = pass->values[owner->id].last_use == 2 * (size_t)step->node->id;
+    return is_writable && is_last_use && is_dense_in_some_order(&x->operand.layout);
 }
 
 static void place_update(layout_pass *pass, draft_step *step, draft_step **previous) {
@@ -201,7 +210,7 @@ static placement place_step(layout_pass *pass, ir_value node) {
         if (node->inputs[i] && step->wishes[i].relayout) grant_relayout(pass, step, i, &previous);
     }
     if (s->status != KEEL_OK) return (placement){0};
-    if (node->op == IR_UPDATE || node->op == IR_SCATTER) {
+    if (is_update(node)) {
         place_update(pass, step, &previous);
     } else {
         step->output =
@@ -219,7 +228,7 @@ static placement place_node(layout_pass *pass, ir_value node) {
         where = pass->inputs[*node->attrs.index];
         where->bytes = ir_bytes(node);
     } else if (ir_count(node) > 0 || runs_when_empty(node)) {
-        if (ir_is_view(node->op)) return place_view(pass->s, node, pass->values[node->inputs[0]->id].place);
+        if (ir_is_view(node->op)) return place_view(pass, node);
         if (node->op != IR_CONSTANT) return place_step(pass, node);
         where = schedule_constant_buffer(pass->s, *node->attrs.constant);
     }
@@ -278,14 +287,27 @@ static void deliver_results(layout_pass *pass) {
     }
 }
 
+static bool is_worth_detaching(const value_state *values, ir_value view) {
+    if (view->op != IR_SLICE && view->op != IR_STRIDED) return false;
+    ir_value base = ir_view_base(view);
+    size_t update = values[base->id].last_update;
+    return update > 0 && values[view->id].last_use > update && ir_count(view) <= ir_count(base) / 2;
+}
+
 static void find_last_uses(const ir_graph *graph, value_state *values) {
     for (size_t i = 0; i < graph->result_count; i++) values[graph->results[i].value->id].last_use = SIZE_MAX;
     for (size_t id = graph->node_count; id-- > 0;) {
         ir_value node = graph->nodes[id];
-        size_t use = ir_is_view(node->op) ? values[id].last_use : id;
+        values[id].is_detached = is_worth_detaching(values, node);
+        size_t use = ir_is_view(node->op) && !values[id].is_detached ? values[id].last_use : 2 * id + 1;
         for (int i = 0; i < node->input_count; i++) {
-            value_state *input = node->inputs[i] ? &values[node->inputs[i]->id] : NULL;
-            if (input) input->last_use = max_size(input->last_use, use);
+            if (!node->inputs[i]) continue;
+            bool is_target = i == 0 && is_update(node);
+            value_state *input = &values[node->inputs[i]->id];
+            input->last_use = max_size(input->last_use, is_target ? 2 * id : use);
+            if (!is_target) continue;
+            value_state *base = &values[ir_view_base(node->inputs[i])->id];
+            base->last_update = max_size(base->last_update, 2 * id);
         }
     }
 }
