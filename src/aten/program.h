@@ -14,6 +14,7 @@ typedef struct program_slot {
     keel_dtype dtype; /* KEEL_NO_DTYPE for a number, and where the file does not say */
     int rank;
     axis_order order; /* of the recorded strides */
+    bool is_partial;  /* it began past the start of its storage, or had gaps or repeats */
 } program_slot;
 
 typedef enum program_opcode {

@@ -20,6 +20,10 @@ static aten_tensor *add_home(replay_state *state, replay_source source, ir_value
     state->homes = homes;
     homes[state->home_count++] = (replay_home){source, *tensor, input};
     tensor->storage->home = (int)state->home_count;
+    if (source.kind == REPLAY_INPUT) {
+        const program *p = state->program;
+        tensor->storage->is_partial = p->slots[p->inputs[source.index].slot].is_partial;
+    }
     return tensor;
 }
 

@@ -11,6 +11,7 @@ typedef struct aten_storage {
     axis_order order;  /* of the value's axes in PyTorch's memory */
     bool is_written;   /* since it was made */
     bool is_protected; /* a write would miss a tensor that PyTorch takes for a view, so it is refused */
+    bool is_partial;   /* it holds an input that was exported as a view, whose storage in PyTorch was another */
     int home, mark;    /* for the recorder's caller; zero at first */
 } aten_storage;
 

@@ -198,3 +198,10 @@ def test_a_view_accepts_an_input_whose_strides_would_stop_pytorch():
     model = keel.load(export(lambda x: x.contiguous().view(-1), numbered(3, 4)))
     transposed = numbered(4, 3).t()
     assert torch.equal(model(transposed), transposed.reshape(-1))
+
+
+@pytest.mark.parametrize("part", [slice(5, 15), slice(0, 20, 2)])
+def test_addressing_the_storage_around_an_input_is_refused(part):
+    example = numbered(20)[part]
+    with pytest.raises(keel.UnsupportedError, match="was a view when exported"):
+        keel.load(export(lambda x: x.as_strided((2, 2), (1, 2), 0), example))(example)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "aten/ops/indexing.h"
+#include "aten/ops/view_edit.h"
 
 /* A tensor must have x's dtype, and a number takes it. */
 static ir_value read_source(aten_call *c, int arg, ir_value x) {
@@ -284,6 +285,7 @@ static bool repeats_elements(const tensor_layout *layout) {
 static void lower_as_strided_scatter(aten_call *c) {
     ir_builder *b = c->b;
     aten_tensor self = *aten_tensor_arg(c, 0);
+    if (!view_require_whole_storage(c, &self)) return;
     ir_value source = aten_operand(c, 1, self.dtype);
     tensor_shape strides = aten_shape(c, 3);
     tensor_layout part = {.shape = aten_shape(c, 2)};

@@ -314,6 +314,7 @@ static void lower_unfold(aten_call *c) {
 
 static void lower_as_strided(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
+    if (!view_require_whole_storage(c, &view)) return;
     view.layout.shape = aten_shape(c, 1);
     if (aten_has(c, 3)) view.offset = aten_int(c, 3);
     aten_ints strides = aten_int_list(c, 2);

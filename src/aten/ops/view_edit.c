@@ -1,5 +1,7 @@
 #include "aten/ops/view_edit.h"
 
+#include "aten/storage.h"
+
 int view_axis(aten_call *c, int arg, const aten_tensor *t) {
     if (!aten_require(c, view_rank(t) > 0, "the tensor must have at least one dimension")) return 0;
     return aten_axis(c, arg, view_rank(t));
@@ -9,6 +11,14 @@ const aten_tensor *view_list_item(aten_call *c, int arg, size_t index) {
     const aten_value *item = &c->args[arg].items[index];
     return aten_require(c, item->kind == ATEN_TENSOR, "item %zu of the list must be a tensor", index) ? item->tensor
                                                                                                       : NULL;
+}
+
+bool view_require_whole_storage(aten_call *c, const aten_tensor *t) {
+    if (!ir_failed(c->b) && t->storage->is_partial) {
+        aten_unsupported(c,
+                         "addressing the storage of an input that was a view when exported: export with a clone of it");
+    }
+    return !ir_failed(c->b);
 }
 
 void view_advance(aten_call *c, aten_tensor *t, int axis, int64_t steps) {

@@ -14,6 +14,9 @@ int view_axis(aten_call *c, int arg, const aten_tensor *t);
 /* An item of a list of tensors, or NULL after an error. */
 const aten_tensor *view_list_item(aten_call *c, int arg, size_t index);
 
+/* For operators that address a storage directly. Returns whether the call is still free of errors. */
+bool view_require_whole_storage(aten_call *c, const aten_tensor *t);
+
 /* Moves the first element `steps` along an axis. */
 void view_advance(aten_call *c, aten_tensor *t, int axis, int64_t steps);
 
