@@ -14,6 +14,11 @@ from keel._signature import Port
 
 Run = Callable[[tuple[object, ...]], tuple[Any, ...] | None]
 
+_NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "bool": ("a bool", (bool, np.bool_)),
+    "int64": ("an int", (Integral,)),
+}
+
 
 def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
     """Runs on any values that suit the inputs, and gives results of the same kind."""
@@ -59,12 +64,12 @@ def _adapt(value: Any, port: Port) -> object:
 
 
 def _adapt_number(value: Any, port: Port) -> NDArray[Any]:
-    kinds = {"bool": ("a bool", (bool, np.bool_)), "int64": ("an int", (Integral,))}
-    expected, types = kinds.get(port.dtype, ("a float", (Real,)))
+    expected, types = _NUMBER_KINDS.get(port.dtype, ("a float", (Real,)))
     if not isinstance(value, types):
         raise _wrong(port, expected, f"a {type(value).__name__}")
     try:
-        return np.array(value if port.dtype != "int64" else int(value), dtype=port.dtype)
+        # NumPy would let its own scalars wrap around.
+        return np.array(value.item() if isinstance(value, np.generic) else value, dtype=port.dtype)
     except OverflowError:
         raise _wrong(port, f"within the range of {port.dtype}", value) from None
 

@@ -71,7 +71,8 @@ class _Interface:
 
     @staticmethod
     def _port(fields: dict[str, Any]) -> Port:
-        return Port(**fields | {bound: tuple(fields[bound]) for bound in ("min_shape", "max_shape")})
+        fields["min_shape"], fields["max_shape"] = tuple(fields["min_shape"]), tuple(fields["max_shape"])
+        return Port(**fields)
 
 
 class _Callable:

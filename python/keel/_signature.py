@@ -157,9 +157,10 @@ def _named_tuple(name: str, keys: tuple[str, ...]) -> Callable[[Sequence[object]
     """Makes instances of a class like the exported one, which can be pickled although it has no importable name."""
     short_name = name.rpartition(".")[2]
     class_name = short_name if short_name.isidentifier() and not iskeyword(short_name) else "Result"
-    made: Any = namedtuple(class_name, keys, rename=True)  # type: ignore[misc]
+    factory: Any = namedtuple
+    made = factory(class_name, keys, rename=True)
     made.__reduce__ = lambda self: (_make_named_tuple, (name, keys, tuple(self)))
-    return made._make  # type: ignore[no-any-return]
+    return lambda items: made(*items)
 
 
 def _make_named_tuple(name: str, keys: tuple[str, ...], items: Sequence[object]) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """keel.export and keel.convert get round the usual failures, and write only what they have verified."""
 
 import json
+import math
 import subprocess
 
 import pytest
@@ -71,6 +72,11 @@ class TestExport:
         with pytest.warns(UserWarning, match="stay fixed"):
             keel.export(Function(lambda x: x + 1 if len(x) == 1 else x - 1), path, (torch.ones(1, 3),))
         assert keel.load(path).inputs[0].shape == (1, None)
+
+    def test_sizes_that_pytorch_cannot_save_are_fixed(self, path):
+        with pytest.warns(UserWarning, match="only first dimensions are dynamic"):
+            keel.export(Function(lambda x: x[:, : math.ceil(x.shape[1] / 3)]), path, (torch.ones(2, 7),))
+        assert keel.load(path).inputs[0].shape == (None, 7)
 
     def test_named_results_of_torch(self, path):
         x = torch.randn(3, 4)

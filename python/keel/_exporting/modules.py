@@ -1,5 +1,6 @@
 """Exporting a module, around the usual ways in which torch.export fails."""
 
+import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -13,7 +14,8 @@ from torch.utils import _pytree as pytree
 from keel._errors import Error, UsageError
 from keel._exporting import eager
 from keel._exporting.example import Axis, Example
-from keel._exporting.save import fixed_sizes, save
+from keel._exporting.save import CaptureError, fixed_sizes, save
+from keel._exporting.verify import first_line, warn
 from keel._model import Model
 
 
@@ -30,16 +32,33 @@ def export(
         raise TypeError(f"keel.export takes a torch.nn.Module, but got a {type(module).__name__}")
 
     example = _without_cache(module, _in_forward_order(module, Example.of(args, kwargs)))
-    if isinstance(dynamic, bool):
-        axes, required = example.axes if dynamic else [], []
-    else:
-        axes = required = _named_axes(module, example, dynamic)
+    if dynamic is True:
+        _save_as_dynamic_as_possible(module, example, path)
+        return
+    axes = _named_axes(module, example, dynamic or {})
 
     def review(model: Model) -> None:
-        if fixed := fixed_sizes(model, required):
+        if fixed := fixed_sizes(model, axes):
             raise Error(f"these sizes should be dynamic, but the module fixes them: {fixed}")
 
-    save(module, partial(_trace, module, axes), example, axes, review, path)
+    save(module, partial(_trace, module, axes), example, axes, path, review)
+
+
+def _save_as_dynamic_as_possible(module: torch.nn.Module, example: Example, path: Path) -> None:
+    """PyTorch cannot trace or save some arithmetic on sizes, such as math.ceil, until those sizes are fixed."""
+    batch = [axis for axis in example.axes if axis.dimension == 0]
+    choices = {tuple(example.axes): "", tuple(batch): "only first dimensions are dynamic", (): "every size is fixed"}
+    failures: list[CaptureError] = []
+    for axes, consequence in choices.items():
+        try:
+            save(module, partial(_trace, module, axes), example, axes, path)
+        except CaptureError as failure:
+            failures.append(failure)
+            continue
+        if failures:
+            warn(f"{consequence}, because otherwise {first_line(failures[0])}")
+        return
+    raise failures[-1]
 
 
 def _in_forward_order(module: torch.nn.Module, example: Example) -> Example:
@@ -62,7 +81,7 @@ def _tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
     """The name of each of the example's tensors: its argument's, and then its keys with dots between."""
     arguments = inspect.signature(module.forward).bind_partial(*example.args).arguments | example.kwargs
     return [
-        ".".join(str(next(iter(vars(step).values()))) for step in steps)
+        ".".join(str(dataclasses.astuple(step)[0]) for step in steps)
         for steps, leaf in pytree.tree_leaves_with_path(arguments)
         if isinstance(leaf, torch.Tensor)
     ]
@@ -95,9 +114,9 @@ def _with_plain_tuples(result: Any) -> Any:
     return pytree.tree_map(plain, result, is_leaf=_is_named_tuple)
 
 
-def _trace(module: torch.nn.Module, dynamic: list[Axis], example: Example) -> ExportedProgram:
+def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -> ExportedProgram:
     example = example.copy()
-    shapes = ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes: Any = ShapesCollection()  # type: ignore[no-untyped-call]
     for index, tensor in enumerate(example.tensors):
         # Unlike a named Dim, AUTO finds limits such as the number of positions by itself.
         shapes[tensor] = {axis.dimension: Dim.AUTO for axis in dynamic if axis.tensor == index}
@@ -107,4 +126,4 @@ def _trace(module: torch.nn.Module, dynamic: list[Axis], example: Example) -> Ex
         with hook, eager.borrowed(module):
             return torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
     except Exception as failure:
-        raise Error(f"torch.export failed: {failure}") from failure
+        raise CaptureError(f"torch.export failed: {failure}") from failure

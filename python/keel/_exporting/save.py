@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -11,14 +11,19 @@ from torch.export import ExportedProgram
 from keel._errors import Error, FileError, UnsupportedError
 from keel._exporting import eager
 from keel._exporting.example import Axis, Example
-from keel._exporting.verify import Verifier, tensor_ports, warn
+from keel._exporting.verify import Verifier, first_line, tensor_ports, warn
 from keel._model import Model, load
 
-# Captures a module on an example. Its failures are keel.Error.
+
+class CaptureError(Error):
+    """PyTorch could not trace or save the module."""
+
+
+# Captures a module on an example, or raises CaptureError.
 Tracer = Callable[[Example], ExportedProgram]
 
 
-def _examples_to_trace(module: torch.nn.Module, example: Example, dynamic: list[Axis]) -> list[Example]:
+def _examples_to_trace(module: torch.nn.Module, example: Example, dynamic: Sequence[Axis]) -> list[Example]:
     """torch.export fixes every size of 1, so this makes as many of them 2 as the module allows. The widest is first."""
     examples = [example]
     ones = [axis for axis in dynamic if example.size(axis) == 1]
@@ -38,7 +43,7 @@ def _save_and_load(program: ExportedProgram, example: Example, verifier: Verifie
         program.example_inputs = (example.args, example.kwargs)
         torch.export.save(program, path, extra_files=verifier.extra_files())
     except Exception as failure:
-        raise Error(f"PyTorch could not save the exported model: {failure}") from failure
+        raise CaptureError(f"PyTorch could not save the exported model: {failure}") from failure
     return load(path)
 
 
@@ -56,20 +61,24 @@ def _write_verified(program: ExportedProgram, example: Example, verifier: Verifi
 
 def _first_that_verifies(module: torch.nn.Module, trace: Tracer, examples: list[Example], path: Path) -> Model:
     """A wider example can take another path through the module, and so give a model that is wrong for the real one."""
-    *wider, example = examples
+    example = examples[-1]
     verifier = Verifier(module, example)
-    for candidate in wider:
+    failures: list[Error] = []
+    for candidate in examples:
         try:
-            return _write_verified(trace(candidate), example, verifier, path)
+            model = _write_verified(trace(candidate), example, verifier, path)
         except UnsupportedError:
             raise
         except Error as failure:
-            reason = str(failure).partition("\n")[0]
-            warn(f"some sizes of 1 stay fixed, because exporting at {candidate} failed: {reason}")
-    return _write_verified(trace(example), example, verifier, path)
+            failures.append(failure)
+            continue
+        if failures:
+            warn(f"some sizes of 1 stay fixed, because with inputs of {examples[0]}, {first_line(failures[0])}")
+        return model
+    raise failures[-1]
 
 
-def fixed_sizes(model: Model, axes: list[Axis]) -> str:
+def fixed_sizes(model: Model, axes: Sequence[Axis]) -> str:
     """Those of the axes that cannot vary, as text."""
     ports = tensor_ports(model)
     sizes = ((ports[tensor].name, dimension, ports[tensor].shape[dimension]) for tensor, dimension in axes)
@@ -80,9 +89,9 @@ def save(
     module: torch.nn.Module,
     trace: Tracer,
     example: Example,
-    dynamic: list[Axis],
-    review: Callable[[Model], None],
+    dynamic: Sequence[Axis],
     path: Path,
+    review: Callable[[Model], None] = lambda _: None,
 ) -> None:
     """`review` sees the verified model before it takes its place at `path`, and may still refuse it."""
     path = path.resolve()

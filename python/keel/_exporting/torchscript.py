@@ -10,10 +10,10 @@ import torch
 from torch._export.converter import TS2EPConverter
 from torch.export import ExportedProgram
 
-from keel._errors import Error, FileError, FormatError, InputError
+from keel._errors import FileError, FormatError, InputError
 from keel._exporting import eager
 from keel._exporting.example import Example
-from keel._exporting.save import fixed_sizes, save
+from keel._exporting.save import CaptureError, fixed_sizes, save
 from keel._exporting.verify import warn
 from keel._model import Model
 
@@ -28,7 +28,7 @@ def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, 
         if dropped := [name for name in script._c._method_names() if name != "forward" and not name.startswith("__")]:
             warn(f"{path.name} holds only forward(), and so lacks these methods: {', '.join(dropped)}")
 
-    save(script, partial(_trace, script), example, example.axes, review, path)
+    save(script, partial(_trace, script), example, example.axes, path, review)
 
 
 def _load(source: Path) -> Any:
@@ -78,4 +78,4 @@ def _trace(script: Any, example: Example) -> ExportedProgram:
             return _Converter(script, example.copy().args).convert()
     except Exception as failure:
         advice = "Scripted loops and files from optimize_for_inference are beyond it: try keel.export on the module"
-        raise Error(f"PyTorch's converter failed: {failure}\n{advice}") from failure
+        raise CaptureError(f"PyTorch's converter failed: {failure}\n{advice}") from failure

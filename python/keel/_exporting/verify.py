@@ -116,5 +116,9 @@ class Verifier:
                 raise Error(f"the exported model's {port.name!r} differs from the module's {where}, {amount}")
 
 
+def first_line(failure: Exception) -> str:
+    return str(failure).partition("\n")[0]
+
+
 def warn(message: str) -> None:
     warnings.warn(f"keel: {message}", stacklevel=2)
