@@ -82,6 +82,10 @@ static nn_moments squeeze_moments(ir_builder *b, nn_moments m, uint32_t axes) {
 
 void aten_lower_batch_norm(aten_call *c) {
     ir_builder *b = c->b;
+    if (!(c->variant & BATCH_NORM_GIVES_MOMENTS) && ir_count(aten_read(c, 0)) == 0) {
+        aten_return(c, aten_read(c, 0)); /* PyTorch checks nothing more of an empty input */
+        return;
+    }
     channel_norm norm = read_arguments(c);
     if (ir_failed(b)) return;
 

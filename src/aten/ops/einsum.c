@@ -22,6 +22,7 @@ typedef struct contraction {
     term *terms;
     size_t term_count;
     label_list output;
+    keel_dtype dtype; /* of the result */
     int64_t sizes[LABEL_COUNT];
 } contraction;
 
@@ -152,6 +153,18 @@ static ir_value as_matrices(contraction *e, const term *t, const label_list *bat
     return ir_reshape(b, arranged, shape);
 }
 
+/* Autocast reaches a contraction only through its matrix products. */
+static ir_value multiply_matrices(contraction *e, ir_value x, ir_value y) {
+    ir_builder *b = e->call->b;
+    keel_dtype lower = e->call->autocast;
+    if (lower != KEEL_NO_DTYPE && dtype_compute(e->dtype) == KEEL_FLOAT32) {
+        e->dtype = lower;
+        x = ir_cast(b, x, lower);
+        y = ir_cast(b, y, lower);
+    }
+    return ir_matmul(b, widened(b, x), y);
+}
+
 static term multiply_terms(contraction *e, size_t first, size_t second) {
     aten_call *c = e->call;
     ir_builder *b = c->b;
@@ -171,9 +184,9 @@ static term multiply_terms(contraction *e, size_t first, size_t second) {
         if (find_label(&left->labels, label) < 0) push_label(c, &columns, label);
     }
 
-    ir_value x = widened(b, as_matrices(e, left, &batch, &rows, &inner));
+    ir_value x = as_matrices(e, left, &batch, &rows, &inner);
     ir_value y = as_matrices(e, right, &batch, &inner, &columns);
-    ir_value product = inner.count > 0 ? ir_matmul(b, x, y) : times(b, x, widened(b, y));
+    ir_value product = inner.count > 0 ? multiply_matrices(e, x, y) : times(b, widened(b, x), widened(b, y));
     term result = {.labels = join_labels(c, batch, &rows, &columns)};
     result.value = ir_reshape(b, product, shape_of(e, &result.labels));
     return result;
@@ -306,24 +319,24 @@ void aten_lower_einsum(aten_call *c) {
     if (!aten_require(c, operands.count > 0, "there must be at least one operand")) return;
     contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
     if (!e.terms) return;
-    keel_dtype dtype = KEEL_BOOL;
+    e.dtype = KEEL_BOOL;
     for (size_t t = 0; t < operands.count; t++) {
         e.terms[t].value = operands.items[t];
-        dtype = dtype_promote(dtype, operands.items[t]->dtype);
+        e.dtype = dtype_promote(e.dtype, operands.items[t]->dtype);
     }
     parse_equation(&e, aten_string(c, 0));
     if (ir_failed(c->b)) return;
 
     /* On one operand, PyTorch takes a view, or calls sum, which gives int64 for integers. */
     bool sums = sums_any_label(&e);
-    if (operands.count == 1 && sums && !dtype_is_float(dtype)) dtype = KEEL_INT64;
-    for (size_t t = 0; t < operands.count; t++) e.terms[t].value = ir_cast(c->b, e.terms[t].value, dtype);
+    if (operands.count == 1 && sums && !dtype_is_float(e.dtype)) e.dtype = KEEL_INT64;
+    for (size_t t = 0; t < operands.count; t++) e.terms[t].value = ir_cast(c->b, e.terms[t].value, e.dtype);
     ir_value result = contract(&e, aten_int_list(c, 2));
     const aten_value *only = &c->args[1].items[0];
     if (operands.count == 1 && !sums && only->kind == ATEN_TENSOR) {
         aten_return_false_view(c, only->tensor, result);
     } else {
-        aten_return_as(c, result, dtype);
+        aten_return_as(c, result, e.dtype);
     }
 }
 
@@ -331,7 +344,6 @@ void aten_lower_tensordot(aten_call *c) {
     term terms[2] = {{.value = aten_read(c, 0)}, {.value = aten_read(c, 1)}};
     aten_ints left_axes = aten_int_list(c, 2);
     aten_ints right_axes = aten_int_list(c, 3);
-    keel_dtype dtype = terms[0].value->dtype;
     nn_require_same_dtype(c, terms[0].value, terms[1].value);
     if (!aten_require(c, left_axes.count == right_axes.count, "the lists of dimensions differ in length")) return;
 
@@ -340,7 +352,7 @@ void aten_lower_tensordot(aten_call *c) {
             push_label(c, &terms[t].labels, t * KEEL_MAX_RANK + axis);
         }
     }
-    contraction e = {.call = c, .terms = terms, .term_count = 2};
+    contraction e = {.call = c, .terms = terms, .term_count = 2, .dtype = terms[0].value->dtype};
     uint32_t summed[2] = {0, 0};
     for (size_t i = 0; i < left_axes.count; i++) {
         int left = aten_wrap_axis(c, left_axes.items[i], terms[0].labels.count);
@@ -355,5 +367,7 @@ void aten_lower_tensordot(aten_call *c) {
             if (!(summed[t] & (1U << axis))) push_label(c, &e.output, terms[t].labels.items[axis]);
         }
     }
-    if (!ir_failed(c->b)) aten_return_as(c, contract(&e, (aten_ints){NULL, 0}), dtype);
+    if (ir_failed(c->b)) return;
+    ir_value result = contract(&e, (aten_ints){NULL, 0});
+    aten_return_as(c, result, e.dtype);
 }

@@ -218,7 +218,7 @@ static const aten_row rows[] = {
     {"kron", "Tensor self, Tensor other", lower_kron, 0, 0},
     {"linalg_multi_dot", "Tensor[] tensors", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
     {"chain_matmul", "Tensor[] matrices", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
-    {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", aten_lower_einsum, 0, ATEN_AUTOCAST_LOWER},
+    {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", aten_lower_einsum, 0, 0},
     {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", aten_lower_tensordot, 0,
      ATEN_AUTOCAST_LOWER},
 };
