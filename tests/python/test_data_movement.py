@@ -93,6 +93,15 @@ def test_padding(mode, decompose):
     check(pad, numbered(2, 3, 4, 5), decompose=decompose)
 
 
+def test_autocast_widens_some_paddings():
+    def pad(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            modes = ("constant", "reflect", "replicate", "circular")
+            return [F.pad(x, (1,) * count, mode) for mode in modes for count in (4, 6)]
+
+    check(pad, numbered(1, 2, 2, 2, dtype=torch.bfloat16))
+
+
 @as_exported_and_decomposed
 def test_indexing_with_integers(decompose):
     def index(x, i, j):

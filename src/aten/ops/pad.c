@@ -54,6 +54,12 @@ static ir_value extend_axis(aten_call *c, ir_value x, int axis, int64_t before, 
     return ir_take(b, x, axis, source);
 }
 
+/* Autocast has a rule for every replication, and for reflections of one or two axes. */
+static bool widens_under_autocast(aten_call *c, pad_mode mode) {
+    bool has_rule = mode == REPLICATE || (mode == REFLECT && aten_int_list(c, 1).count <= 4);
+    return has_rule && c->autocast != KEEL_NO_DTYPE;
+}
+
 /* `fill_arg` is read only in the constant mode. */
 static void pad(aten_call *c, pad_mode mode, int fill_arg) {
     ir_value x = aten_read(c, 0);
@@ -63,6 +69,7 @@ static void pad(aten_call *c, pad_mode mode, int fill_arg) {
         ir_value fill = aten_has(c, fill_arg) ? aten_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
         x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
     } else {
+        if (widens_under_autocast(c, mode)) x = widened(c->b, x);
         /* The last axis goes first, while the tensor is smallest: it is the one that moves single elements. */
         for (int axis = ir_rank(x) - 1; axis >= 0; axis--) {
             if (amounts.before[axis] == 0 && amounts.after[axis] == 0) continue;
@@ -91,12 +98,12 @@ static const aten_row rows[] = {
     {"_pad_enum", "Tensor self, SymInt[] pad, int mode, float? value=None", lower_pad, 0, 0},
     {"constant_pad_nd", "Tensor self, SymInt[] pad, Scalar value=0", lower_pad_in_mode, CONSTANT, 0},
     {"_pad_circular", "Tensor self, SymInt[] pad", lower_pad_in_mode, CIRCULAR, 0},
-    {"reflection_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REFLECT, ATEN_AUTOCAST_FLOAT32},
-    {"reflection_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REFLECT, ATEN_AUTOCAST_FLOAT32},
+    {"reflection_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REFLECT, 0},
+    {"reflection_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REFLECT, 0},
     {"reflection_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REFLECT, 0},
-    {"replication_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
-    {"replication_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
-    {"replication_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REPLICATE, ATEN_AUTOCAST_FLOAT32},
+    {"replication_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REPLICATE, 0},
+    {"replication_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REPLICATE, 0},
+    {"replication_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REPLICATE, 0},
 };
 
 const aten_family aten_pad_family = {"pad", rows, COUNT_OF(rows)};
