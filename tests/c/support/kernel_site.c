@@ -1,20 +1,13 @@
-#ifndef _DEFAULT_SOURCE
-#define _DEFAULT_SOURCE
-#endif
-#include "kernel_site.h"
+#include "support/kernel_site.h"
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <cmocka.h>
+#include "support/guarded.h"
+#include "support/test.h"
 
 #define MAX_TEST_THREADS 3
-#define NAN_BYTE 0xff
 
 static size_t span_bytes(const site_tensor *t) { return (size_t)layout_span(&t->layout) * keel_dtype_size(t->dtype); }
 
@@ -69,30 +62,10 @@ void site_fill_uniform(site_tensor *t, uint64_t *seed, double low, double high) 
     }
 }
 
-/* Memory between two unreadable pages, and touching one of them. */
-typedef struct fenced {
-    char *mapping, *data;
-    size_t mapped, bytes;
-} fenced;
-
-static fenced fenced_new(const void *contents, size_t bytes, bool at_end) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t usable = align_up(bytes, page);
-    fenced f = {.mapped = usable + 2 * page, .bytes = bytes};
-    f.mapping = mmap(NULL, f.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_true(f.mapping != MAP_FAILED);
-    assert_int_equal(mprotect(f.mapping + page, usable, PROT_READ | PROT_WRITE), 0);
-    f.data = f.mapping + page + (at_end ? usable - bytes : 0);
-    if (contents) {
-        memcpy(f.data, contents, bytes);
-    } else {
-        memset(f.data, NAN_BYTE, bytes);
-    }
-    return f;
-}
-
-static void fenced_free(fenced *f) {
-    if (f->mapping) munmap(f->mapping, f->mapped);
+static guarded_buffer guarded_copy(const void *contents, size_t bytes, guard_side side) {
+    guarded_buffer copy = guarded_alloc(bytes, side);
+    memcpy(copy.data, contents, bytes);
+    return copy;
 }
 
 /* A site with its kernel's wishes granted. */
@@ -106,31 +79,31 @@ typedef struct staged_site {
     cpu_prepared prepared;
 } staged_site;
 
-static void check_permutation(const ir_packing *packing, const fenced *plain, const fenced *packed) {
+static void check_permutation(const ir_packing *packing, const void *plain, const void *packed, size_t bytes) {
     const ir_packer *packer = packing->packer;
-    assert_int_equal(packed->bytes, plain->bytes);
-    fenced other = fenced_new(NULL, plain->bytes, true);
-    packer->unpack(packing, packed->data, other.data);
-    assert_true(memcmp(other.data, plain->data, plain->bytes) == 0);
+    assert_int_equal(packer->packed_bytes(packing), bytes);
+    guarded_buffer other = guarded_alloc(bytes, GUARD_AFTER);
+    packer->unpack(packing, packed, other.data);
+    assert_true(memcmp(other.data, plain, bytes) == 0);
 
-    fenced scratch = fenced_new(NULL, packer->in_place_scratch_bytes(packing), true);
+    guarded_buffer scratch = guarded_alloc(packer->in_place_scratch_bytes(packing), GUARD_AFTER);
     packer->pack_in_place(packing, other.data, scratch.data);
-    assert_true(memcmp(other.data, packed->data, packed->bytes) == 0);
-    fenced_free(&scratch);
-    fenced_free(&other);
+    assert_true(memcmp(other.data, packed, bytes) == 0);
+    guarded_free(&scratch);
+    guarded_free(&other);
 }
 
 static void stage_packed(staged_site *s, int i, const site_tensor *input, const ir_packing *packing) {
     assert_true(input->packable);
-    fenced plain = fenced_new(input->data, span_bytes(input), true);
-    fenced packed = fenced_new(NULL, packing->packer->packed_bytes(packing), true);
+    guarded_buffer plain = guarded_copy(input->data, span_bytes(input), GUARD_AFTER);
+    s->bytes[i] = packing->packer->packed_bytes(packing);
+    guarded_buffer packed = guarded_alloc(s->bytes[i], GUARD_AFTER);
     packing->packer->pack(packing, plain.data, packed.data);
-    if (packing->packer->unpack) check_permutation(packing, &plain, &packed);
+    if (packing->packer->unpack) check_permutation(packing, plain.data, packed.data, span_bytes(input));
     s->operands[i].packing = *packing;
-    s->bytes[i] = packed.bytes;
-    s->data[i] = memcpy(allocate(packed.bytes), packed.data, packed.bytes);
-    fenced_free(&plain);
-    fenced_free(&packed);
+    s->data[i] = memcpy(allocate(s->bytes[i]), packed.data, s->bytes[i]);
+    guarded_free(&plain);
+    guarded_free(&packed);
 }
 
 static void stage_input(staged_site *s, const site_case *c, int i, const cpu_input_wish *wish) {
@@ -189,18 +162,18 @@ static bool stage(staged_site *s, const cpu_kernel *const *kernels, const site_c
     return true;
 }
 
-static site_result run_fenced(const staged_site *s, bool at_end) {
+static site_result run_guarded(const staged_site *s, guard_side side) {
     const cpu_operand *out = &s->site.output;
     site_result result = {.kernel = s->prepared.name ? s->prepared.name : s->kernel->name,
                           .output = site_tensor_new(out->dtype, out->layout.shape, NULL)};
-    fenced inputs[SITE_MAX_INPUTS] = {0};
+    guarded_buffer inputs[SITE_MAX_INPUTS] = {0};
     const void *pointers[SITE_MAX_INPUTS] = {0};
     for (int i = 0; i < s->site.input_count; i++) {
-        if (s->data[i]) inputs[i] = fenced_new(s->data[i], s->bytes[i], at_end);
+        if (s->data[i]) inputs[i] = guarded_copy(s->data[i], s->bytes[i], side);
         pointers[i] = inputs[i].data;
     }
-    fenced output = fenced_new(NULL, span_bytes(&result.output), at_end);
-    fenced scratch = fenced_new(NULL, align_up(s->prepared.scratch_bytes, TENSOR_ALIGNMENT), at_end);
+    guarded_buffer output = guarded_alloc(span_bytes(&result.output), side);
+    guarded_buffer scratch = guarded_alloc(align_up(s->prepared.scratch_bytes, TENSOR_ALIGNMENT), side);
 
     team workers;
     team_begin(&workers, s->site.threads);
@@ -216,10 +189,10 @@ static site_result run_fenced(const staged_site *s, bool at_end) {
     layout_copy(result.output.data, &result.output.layout, call.output, &out->layout, keel_dtype_size(out->dtype));
     for (int i = 0; i < s->site.input_count; i++) {
         if (s->data[i] && i != s->overwritten) assert_true(memcmp(inputs[i].data, s->data[i], s->bytes[i]) == 0);
-        fenced_free(&inputs[i]);
+        if (s->data[i]) guarded_free(&inputs[i]);
     }
-    fenced_free(&output);
-    fenced_free(&scratch);
+    guarded_free(&output);
+    guarded_free(&scratch);
     return result;
 }
 
@@ -232,9 +205,9 @@ static site_result run_kernels(const cpu_kernel *const *kernels, const site_case
     assert_true(s.kernel->prepare(&s.site, &params, &s.prepared));
 
     pool_retain();
-    site_result result = run_fenced(&s, true);
+    site_result result = run_guarded(&s, GUARD_AFTER);
     if (twice) {
-        site_result again = run_fenced(&s, false);
+        site_result again = run_guarded(&s, GUARD_BEFORE);
         assert_int_equal(again.status, result.status);
         size_t compared = result.status == KEEL_OK ? span_bytes(&result.output) : 0;
         assert_true(memcmp(again.output.data, result.output.data, compared) == 0);

@@ -6,6 +6,9 @@
 #define PIXELS 8
 #define MAX_UNROLLED_TAPS 7
 
+/* Where their weights fit in registers, this many sources share each column's test and address. */
+#define MAX_JOINT_SOURCES 3
+
 /* Up to PIXELS pixels of a line. */
 typedef struct stretch {
     const depthwise_line *line;
@@ -56,25 +59,35 @@ typedef struct fixed_shape {
     bool is_grouped;
 } fixed_shape;
 
-/* Loads each input once, for all the pixels that use it. Bit j of `present` says whether column start + j exists. */
-static KEEL_INLINE void add_source(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *source,
-                                   int64_t channel, int64_t start, uint32_t present, fixed_shape shape) {
+/* Adds `count` sources. It loads each input once, for all the pixels that use it. Bit j of `present` says whether
+ * column start + j exists. */
+static KEEL_INLINE void add_sources(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *sources,
+                                    int count, int64_t channel, int64_t start, uint32_t present, fixed_shape shape) {
     int64_t channels = line->channels, tap_stride = shape.is_grouped ? line->group_size * channels : channels;
-    vf32 weights[MAX_UNROLLED_TAPS];
+    vf32 weights[MAX_JOINT_SOURCES][MAX_UNROLLED_TAPS];
+    const float *inputs[MAX_JOINT_SOURCES];
+    vi32 lanes[MAX_JOINT_SOURCES];
     KEEL_UNROLL
-    for (int tap = 0; tap < shape.taps; tap++) weights[tap] = vf32_load(source->weights + tap * tap_stride + channel);
-    vi32 lanes = member_lanes(line, source);
-    const float *input = source->input;
+    for (int row = 0; row < count; row++) {
+        inputs[row] = sources[row].input;
+        lanes[row] = member_lanes(line, &sources[row]);
+        KEEL_UNROLL
+        for (int tap = 0; tap < shape.taps; tap++)
+            weights[row][tap] = vf32_load(sources[row].weights + tap * tap_stride + channel);
+    }
     int64_t offset = start * channels + channel;
     KEEL_UNROLL
     for (int j = 0; j < (PIXELS - 1) * shape.stride + shape.taps; j++, offset += channels) {
         if (!(present >> j & 1)) continue;
-        vf32 x = vf32_load(input + offset);
-        if (shape.is_grouped) x = vf32_permute(x, lanes);
         KEEL_UNROLL
-        for (int i = 0; i < PIXELS; i++) {
-            int tap = j - i * shape.stride;
-            if (tap >= 0 && tap < shape.taps) sums[i] = vf32_fma(x, weights[tap], sums[i]);
+        for (int row = 0; row < count; row++) {
+            vf32 x = vf32_load(inputs[row] + offset);
+            if (shape.is_grouped) x = vf32_permute(x, lanes[row]);
+            KEEL_UNROLL
+            for (int i = 0; i < PIXELS; i++) {
+                int tap = j - i * shape.stride;
+                if (tap >= 0 && tap < shape.taps) sums[i] = vf32_fma(x, weights[row][tap], sums[i]);
+            }
         }
     }
 }
@@ -82,13 +95,16 @@ static KEEL_INLINE void add_source(vf32 sums[PIXELS], const depthwise_line *line
 /* The last vector of channels may overlap the one before it, and so store some outputs again. */
 static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32_t present, fixed_shape shape) {
     const depthwise_line *line = s->line;
+    int joint = shape.taps == 3 && VF32_REGISTERS >= 32 ? MAX_JOINT_SOURCES : 1;
     for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
         int64_t channel = min_i64(next, line->channels - VF32_LANES);
         vf32 sums[PIXELS];
         clear(sums);
-        for (int64_t row = 0; row < line->source_count; row++) {
-            add_source(sums, line, &line->sources[row], channel, start, present, shape);
-        }
+        int64_t row = 0;
+        for (; joint > 1 && row + joint <= line->source_count; row += joint)
+            add_sources(sums, line, &line->sources[row], joint, channel, start, present, shape);
+        for (; row < line->source_count; row++)
+            add_sources(sums, line, &line->sources[row], 1, channel, start, present, shape);
         sink_store(&s->sink, channel, VF32_LANES, sums, PIXELS, s->count);
     }
 }

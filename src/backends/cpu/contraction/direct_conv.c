@@ -37,6 +37,11 @@ bool conv_weight_format(const cpu_site *site, panel_format *out) {
     return true;
 }
 
+bool conv_weight_is_packable(const cpu_site *site) {
+    const cpu_operand *weight = &site->inputs[IR_RIGHT];
+    return weight->packable && layout_span(&weight->layout) == shape_count(&weight->layout.shape);
+}
+
 /* Whether the plain weights can serve as a plain matrix. */
 static bool is_matrix(const panel_format *format) {
     return format->groups.size == 1 && format->taps.size == 1 &&
@@ -64,11 +69,10 @@ bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     if (site->output.dtype != KEEL_FLOAT32) return false;
     conv_wish_channels_last(site, wishes);
-    const cpu_operand *weight = &site->inputs[IR_RIGHT];
     panel_format format;
     if (!conv_weight_format(site, &format)) {
         wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
-    } else if (weight->packable && layout_span(&weight->layout) == shape_count(&weight->layout.shape)) {
+    } else if (conv_weight_is_packable(site)) {
         wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
     }
     return true;

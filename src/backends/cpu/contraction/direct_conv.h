@@ -10,6 +10,9 @@ void conv_wish_channels_last(const cpu_site *site, cpu_wishes *wishes);
 /* False if the weight's spatial axes do not merge into one. */
 bool conv_weight_format(const cpu_site *site, panel_format *out);
 
+/* Whether the weight is a constant that repeats none of its elements. */
+bool conv_weight_is_packable(const cpu_site *site);
+
 /* Plans the product for packed weights. What the plan points to goes in `memory`. False if that runs out. */
 KEEL_MUST_CHECK bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out);
 

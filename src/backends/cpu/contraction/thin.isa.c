@@ -8,7 +8,6 @@
 
 /* How far ahead the right operand is fetched: about what memory delivers in the time of one access. */
 #define PREFETCH_BYTES 4096
-#define DOT_PREFETCH_BYTES 1024
 
 typedef float block_sums[THIN_MAX_ROWS][MAX_COLUMNS];
 
@@ -83,9 +82,10 @@ static KEEL_INLINE void stream_height(const thin_block *b, block_sums out, keel_
 /* Adds the products of `lanes` elements from k on. */
 static KEEL_INLINE void add_products(vf32 sums[][DOT_COLUMNS], const thin_block *b, const void *const columns[],
                                      int64_t k, int64_t lanes, keel_dtype dtype, int rows, int count) {
+    uintptr_t to_next_columns = (uintptr_t)(count * b->right.column_stride * float_bytes(dtype));
     KEEL_UNROLL
     for (int j = 0; j < count; j++) {
-        prefetch_l1((const void *)((uintptr_t)element_at(columns[j], dtype, k) + DOT_PREFETCH_BYTES));
+        prefetch_l1((const void *)((uintptr_t)element_at(columns[j], dtype, k) + to_next_columns));
         vf32 right = load_lanes_as(dtype, columns[j], k, lanes);
         KEEL_UNROLL
         for (int i = 0; i < rows; i++) {

@@ -12,7 +12,7 @@
 #include "backends/cpu/contraction/winograd_filters.h"
 
 /* The cost model, in cycles. Weights are taken to come from memory, since a whole model's seldom fit in a cache. */
-#define WEIGHT_BYTES_PER_CYCLE 6.0
+#define WEIGHT_BYTES_PER_CYCLE 5.0
 #define TRANSFORM_CYCLES_PER_POINT 4.0
 
 /* The method must promise this share of the direct time, or less, to be worth its memory. */
@@ -92,7 +92,7 @@ static bool choose_format(const cpu_site *site, winograd_format *out) {
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     winograd_format format;
     if (!site->allow_winograd || site->output.dtype != KEEL_FLOAT32) return false;
-    if (!site->inputs[IR_RIGHT].packable || !choose_format(site, &format)) return false;
+    if (!conv_weight_is_packable(site) || !choose_format(site, &format)) return false;
     conv_wish_channels_last(site, wishes);
     wishes->inputs[IR_RIGHT].packing = winograd_packing(&format);
     wishes->inputs[IR_EPILOGUE_RESIDUAL].may_overwrite = false; /* the fallback reads it again */
