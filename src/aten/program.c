@@ -8,6 +8,7 @@ program program_make(heap *memory) { return (program){.memory = region_make(memo
 void program_free(program *p) {
     heap *memory = p->memory.heap;
     for (size_t i = 0; p->storages && i < p->storage_count; i++) heap_free(memory, p->storages[i].constant.data);
+    slab_supply_free(&p->slabs);
     region_free(&p->memory);
     *p = program_make(memory);
 }

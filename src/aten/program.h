@@ -80,7 +80,8 @@ typedef struct program_gap {
 } program_gap;
 
 typedef struct program {
-    region memory; /* owns all that the program points to, but its storages' data */
+    region memory;     /* owns all that the program points to, but its storages' data */
+    slab_supply slabs; /* for that data */
 
     program_slot *slots;
     size_t slot_count;

@@ -10,6 +10,8 @@ typedef struct block_header {
     size_t bytes; /* the header included */
 } block_header;
 
+_Static_assert(sizeof(block_header) == HEAP_OVERHEAD, "the header is all the overhead");
+
 #define LARGEST_BLOCK ((size_t)PTRDIFF_MAX / 2)
 
 static block_header *header_of(void *block) { return (block_header *)block - 1; }
@@ -37,19 +39,21 @@ static void raise_peak(heap *memory, size_t used) {
     while (peak < used && !atomic_compare_exchange_weak(&memory->peak, &peak, used)) continue;
 }
 
-void *heap_alloc(heap *memory, size_t bytes) {
+void *heap_alloc(heap *memory, size_t bytes) { return heap_alloc_from(memory, memory->allocator, bytes); }
+
+void *heap_alloc_from(heap *memory, keel_allocator allocator, size_t bytes) {
     if (bytes > LARGEST_BLOCK) return NULL;
     size_t total = bytes + sizeof(block_header);
     size_t used = charge(memory, total);
     if (used == 0) return NULL;
 
-    block_header *header = memory->allocator.allocate(memory->allocator.context, total, TENSOR_ALIGNMENT);
+    block_header *header = allocator.allocate(allocator.context, total, TENSOR_ALIGNMENT);
     if (!header) {
         atomic_fetch_sub(&memory->used, total);
         return NULL;
     }
     raise_peak(memory, used);
-    header->allocator = memory->allocator;
+    header->allocator = allocator;
     header->bytes = total;
     return header + 1;
 }
@@ -75,6 +79,11 @@ void heap_free_detached(void *block) {
 void heap_free(heap *memory, void *block) {
     heap_detach(memory, block);
     heap_free_detached(block);
+}
+
+size_t heap_fill_huge_pages(const heap *memory, size_t bytes) {
+    if (memory->limit != 0 || bytes < HUGE_PAGE / 4 || bytes > LARGEST_BLOCK) return bytes;
+    return align_up(bytes + HEAP_OVERHEAD, HUGE_PAGE) - HEAP_OVERHEAD;
 }
 
 bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep) {

@@ -20,6 +20,13 @@ void heap_init(heap *memory, const keel_allocator *allocator, size_t limit);
  * A request for 0 bytes succeeds. */
 KEEL_MUST_CHECK void *heap_alloc(heap *memory, size_t bytes);
 
+/* As heap_alloc, from another allocator, which is asked for HEAP_OVERHEAD bytes more. */
+#define HEAP_OVERHEAD TENSOR_ALIGNMENT
+KEEL_MUST_CHECK void *heap_alloc_from(heap *memory, keel_allocator allocator, size_t bytes);
+
+/* What to ask for so that a busy block of `bytes` lies wholly on huge pages. Unchanged if small, or under a limit. */
+size_t heap_fill_huge_pages(const heap *memory, size_t bytes);
+
 /* As heap_alloc, for `count` zeroed items. NULL also if the product overflows. */
 KEEL_MUST_CHECK void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_size);
 

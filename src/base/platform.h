@@ -21,6 +21,8 @@ typedef pthread_once_t once_control;
 
 /* ---- Memory and processors ---- */
 
+#define HUGE_PAGE ((size_t)2 << 20)
+
 /* The C library's allocator, with huge pages for large blocks. */
 keel_allocator platform_allocator(void);
 

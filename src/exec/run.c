@@ -106,7 +106,7 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     KEEL_TRY(bind_inputs(r, replayed, inputs));
     KEEL_TRY(next ? carrier_bind(r->heap, &runner->carrier, replayed, outputs, r->err)
                   : outputs_bind(runner, r->request, replayed, outputs, r->err));
-    KEEL_TRY(reserve(r, &runner->arena, plan->arena_bytes, "the arena"));
+    KEEL_TRY(reserve(r, &runner->arena, heap_fill_huge_pages(r->heap, plan->arena_bytes), "the arena"));
     if (!journal_reserve(r->heap, &runner->journal, plan->journal_room + (next ? plan->overwrite_room : 0))) {
         return error_no_memory(r->err, "saving what the run overwrites");
     }

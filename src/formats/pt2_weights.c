@@ -99,7 +99,7 @@ static keel_status load_storage(pt2_reader *r, const stored_tensor *tensor, cons
     *index = p->storage_count;
     storage = &p->storages[*index];
     *storage = (program_storage){.name = pt2_keep_string(r, name), .dtype = tensor->dtype};
-    char *data = storage->name && bytes >= size ? heap_alloc(p->memory.heap, bytes) : NULL;
+    char *data = storage->name && bytes >= size ? slab_alloc(p->memory.heap, &p->slabs, bytes) : NULL;
     if (!data) return error_set(r->err, KEEL_ERROR_MEMORY, "out of memory for its %zu bytes", size);
     storage->constant = (ir_constant){
         .data = data, .bytes = bytes, .key = hash_word(pt2_key(PT2_STORAGES, name), *index), .is_weight = true};

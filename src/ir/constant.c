@@ -6,10 +6,10 @@ ir_constant *constant_find(constant_store *store, hash128 key) {
     return constant;
 }
 
-ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes) {
+ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes, bool is_lasting) {
     ir_constant *constant = heap_alloc_zeroed(store->heap, 1, sizeof *constant);
-    void *data = constant ? heap_alloc(store->heap, bytes) : NULL;
-    if (!data || !hash_table_put(store->heap, &store->by_key, key, constant)) {
+    void *data = is_lasting ? slab_alloc(store->heap, &store->slabs, bytes) : heap_alloc(store->heap, bytes);
+    if (!constant || !data || !hash_table_put(store->heap, &store->by_key, key, constant)) {
         heap_free(store->heap, data);
         heap_free(store->heap, constant);
         return NULL;
@@ -25,7 +25,10 @@ void constant_release(constant_store *store, ir_constant *constant) {
     heap_free(store->heap, constant);
 }
 
-void constant_store_free(constant_store *store) { hash_table_free(store->heap, &store->by_key); }
+void constant_store_free(constant_store *store) {
+    hash_table_free(store->heap, &store->by_key);
+    slab_supply_free(&store->slabs);
+}
 
 bool constant_hold(constant_holds *holds, ir_constant *constant) {
     size_t used = holds->count * sizeof(ir_constant *);

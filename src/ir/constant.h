@@ -4,6 +4,7 @@
 #define KEEL_IR_CONSTANT_H
 
 #include "base/hash.h"
+#include "base/slab.h"
 
 struct ir_packer;
 
@@ -40,13 +41,15 @@ typedef struct ir_constant {
 typedef struct constant_store {
     heap *heap;
     hash_table by_key;
+    slab_supply slabs;
 } constant_store;
 
 /* Returns the constant with this key, with one more user, or NULL. */
 ir_constant *constant_find(constant_store *store, hash128 key);
 
-/* Adds an uninitialised constant with one user. The key must be new. NULL if memory runs out. */
-KEEL_MUST_CHECK ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes);
+/* Adds an uninitialised constant with one user. The key must be new. `is_lasting` says that plans for all shapes are
+ * likely to share it. NULL if memory runs out. */
+KEEL_MUST_CHECK ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes, bool is_lasting);
 
 /* Drops one user, and frees the constant with its last. */
 void constant_release(constant_store *store, ir_constant *constant);

@@ -56,7 +56,7 @@ static size_t hold_constants(rewriter *r, folding *nodes, const hash128 *hashes,
         if (!f->is_foldable || !f->is_read || ir_is_view(node->op) || node->op == IR_CONSTANT) continue;
         f->constant = constant_find(folder->holds->store, hashes[id]);
         f->is_missing = !f->constant;
-        if (f->is_missing) f->constant = constant_add(folder->holds->store, hashes[id], ir_bytes(node));
+        if (f->is_missing) f->constant = constant_add(folder->holds->store, hashes[id], ir_bytes(node), false);
         if (!f->constant || !constant_hold(folder->holds, f->constant)) {
             r->builder.status = error_no_memory(r->builder.err, "a folded constant");
             return 0;

@@ -60,6 +60,16 @@ static cpu_step finish_step(const draft_step *draft, cpu_address *inputs) {
     };
 }
 
+static void note_upcoming_weights(const schedule *s, cpu_step *steps) {
+    size_t index = 0, noted = 0;
+    for (const draft_step *draft = s->first; draft; draft = draft->next, index++) {
+        if (!draft->node || (draft->node->op != IR_MATMUL && draft->node->op != IR_CONV)) continue;
+        const placement *right = &draft->inputs[IR_RIGHT];
+        for (; noted < index; noted++)
+            steps[noted].upcoming_weights = right->operand.packable ? right->buffer->constant : NULL;
+    }
+}
+
 static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
     cpu_step *steps = REGION_NEW(&plan->memory, cpu_step, s->step_count);
     step_info *infos = REGION_NEW(&plan->memory, step_info, s->step_count);
@@ -76,6 +86,7 @@ static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
         if (draft->is_commit) head->overwrite_room += journal_room(1, step->commit_bytes);
         most_inputs = max_size(most_inputs, (size_t)draft->input_count);
     }
+    note_upcoming_weights(s, steps);
     plan->steps = steps;
     plan->infos = infos;
     plan->pointers_offset = head->arena_bytes;

@@ -76,6 +76,11 @@ typedef struct cpu_call {
     team *team;    /* of the site's `threads` */
     journal *journal;
     keel_error *err;
+
+    /* The constant right operand of the next matmul or convolution, which a kernel may start to prefetch. May be NULL.
+     */
+    const void *upcoming_weights;
+    size_t upcoming_bytes;
 } cpu_call;
 
 typedef struct cpu_kernel {

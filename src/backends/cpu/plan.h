@@ -20,6 +20,7 @@ typedef struct cpu_step {
     size_t commit_bytes; /* of the input that it replaces whole; 0 if it does not */
     cpu_address output;
     size_t scratch_offset;
+    const ir_constant *upcoming_weights; /* may be NULL */
 } cpu_step;
 
 typedef struct cpu_plan {

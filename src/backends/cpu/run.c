@@ -19,6 +19,8 @@ static keel_status run_step(const cpu_step *step, const run_args *args, const vo
         .team = args->team,
         .journal = step->writes_input ? args->journal : NULL,
         .err = err,
+        .upcoming_weights = step->upcoming_weights ? step->upcoming_weights->data : NULL,
+        .upcoming_bytes = step->upcoming_weights ? step->upcoming_weights->bytes : 0,
     };
     if (step->commit_bytes > 0 && !args->is_final) journal_save(args->journal, call.output, step->commit_bytes);
     return step->run(&call);

@@ -45,7 +45,7 @@ static buffer *derive(schedule *s, const derivation *d) {
     constant_store *store = s->holds->store;
     ir_constant *constant = constant_find(store, d->key);
     if (!constant) {
-        constant = constant_add(store, d->key, d->bytes);
+        constant = constant_add(store, d->key, d->bytes, d->packing && d->source->is_weight);
         if (!constant) return no_memory(s);
         if (!compute(store->heap, d, constant->data)) {
             constant_release(store, constant);

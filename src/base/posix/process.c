@@ -11,8 +11,6 @@
 #include "base/platform.h"
 #include "base/system.h"
 
-#define HUGE_PAGE ((size_t)2 << 20)
-
 static void *allocate(void *context, size_t bytes, size_t alignment) {
     (void)context;
     void *memory;
