@@ -51,5 +51,5 @@ if(TARGET test_pool)
 endif()
 
 if(KEEL_FUZZ)
-  keel_add_programs(keel_fuzzers tests/fuzz "" keel_core -fsanitize=fuzzer)
+  keel_add_programs(keel_fuzzers tests/fuzz "" keel_support -fsanitize=fuzzer)
 endif()

@@ -88,6 +88,13 @@ static void print_call(const expression *e, const char *name, text *out) {
     text_printf(out, ")");
 }
 
+/* SymPy writes n - 1 as -1 + n. */
+static bool is_negative_plus_something(const expression *e) {
+    const expression *first = e->operands[0];
+    return e->op == EXPRESSION_ADD && first->op == EXPRESSION_CONSTANT && !first->constant.is_float &&
+           first->constant.i < 0;
+}
+
 void expression_print(const expression *e, text *out) {
     expression_syntax syntax = expression_syntax_of(e->op);
     unsigned same = syntax.precedence, tighter = same + 1;
@@ -108,6 +115,9 @@ void expression_print(const expression *e, text *out) {
     } else if (operand_count(e->op) == 1) {
         text_printf(out, "%s", syntax.spelling);
         print_operand(e->operands[0], same, out);
+    } else if (is_negative_plus_something(e)) {
+        print_operand(e->operands[1], same, out);
+        text_printf(out, " - %llu", 0 - (unsigned long long)e->operands[0]->constant.i);
     } else {
         bool groups_left = same != BINDS_AS_POWER && same != BINDS_AS_COMPARISON;
         print_operand(e->operands[0], groups_left ? same : tighter, out);

@@ -10,6 +10,11 @@ typedef struct guard_scope {
     pt2_sizes *sizes;
     const pt2_signature *signature;
     bool mentions_layout;
+
+    /* An example that is a view brings guards on the tensor behind it. A stand-in is put for each such value. */
+    size_t stand_in_count;
+    const expression *stand_in;
+    hash128 stand_in_key;
 } guard_scope;
 
 /* ---- From L['batch']['mask'].size()[0] to an input's size ---- */
@@ -65,11 +70,36 @@ static const expression *dense_stride(pt2_sizes *sizes, size_t input, int axis) 
     return stride ? stride : expression_int(&sizes->kept, 1);
 }
 
+static const expression *find_base_property(guard_scope *g, size_t input, const python_step *steps, size_t count) {
+    hash128 key = hash_word(pt2_key(PT2_BASE_SIZES, ""), input);
+    for (size_t i = 0; i < count; i++) {
+        key = steps[i].name ? hash_bytes(key, steps[i].name, strlen(steps[i].name))
+                            : hash_word(key, (uint64_t)steps[i].index);
+    }
+    const expression *known = pt2_find(g->sizes->reader, key);
+    if (known) return known;
+    g->stand_in_count++;
+    g->stand_in_key = key;
+    g->stand_in = expression_make(&g->sizes->kept, (expression){.op = EXPRESSION_CONSTANT, .constant.is_float = true});
+    return g->stand_in;
+}
+
+/* Once tracing has found the base's size equal to an input's, later guards on the input may go by the base's name. */
+static keel_status learn_about_base(const guard_scope *g, const expression *guard) {
+    for (size_t side = 0; guard->op == EXPRESSION_EQUAL && g->stand_in_count == 1 && side < 2; side++) {
+        const expression *other = guard->operands[1 - side];
+        if (guard->operands[side] != g->stand_in || other->op != EXPRESSION_INPUT) continue;
+        return pt2_put(g->sizes->reader, g->stand_in_key, other);
+    }
+    return KEEL_OK;
+}
+
 static const expression *find_property(guard_scope *g, size_t input, const python_step *steps, size_t count) {
     pt2_sizes *sizes = g->sizes;
     const keel_port *port = &sizes->reader->program->inputs[input].port;
     const pt2_dimension *dimensions = &sizes->dimensions[sizes->first_dimension[input]];
     if (port->flags & KEEL_PORT_NUMBER) return count == 0 ? dimensions[0].given : NULL;
+    if (count > 0 && has_name(&steps[0], "_base")) return find_base_property(g, input, steps, count);
     if (count == 1 && has_name(&steps[0], "storage_offset")) {
         g->mentions_layout = true;
         return expression_int(&sizes->kept, 0);
@@ -160,13 +190,14 @@ static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard
 
 keel_status pt2_read_guard(pt2_sizes *sizes, const pt2_signature *signature, const char *code,
                            const expression **test) {
-    guard_scope g = {sizes, signature, false};
+    guard_scope g = {.sizes = sizes, .signature = signature};
     const expression *guard =
         python_expression_parse(code, &(python_scope){find_no_symbol, find_source, &g}, &sizes->kept);
     *test = NULL;
     if (!guard) return pt2_gap(sizes->reader, "the guard %s", code);
 
     /* Keel makes every input dense, so it has no use for a guard that describes the gaps in the example. */
+    if (g.stand_in_count > 0) return learn_about_base(&g, guard);
     expression_value holds;
     if (g.mentions_layout && expression_evaluate(guard, sizes->example, &holds) && !expression_is_true(holds)) {
         return KEEL_OK;

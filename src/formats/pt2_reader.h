@@ -45,6 +45,7 @@ typedef enum pt2_table {
     PT2_SIZES,
     PT2_RANGES,
     PT2_TENSOR_SIZES,
+    PT2_BASE_SIZES,
     PT2_DESCRIPTIONS,
     PT2_FIRST_SCOPE /* each graph and subgraph has one more, for its values */
 } pt2_table;

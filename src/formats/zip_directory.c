@@ -19,7 +19,7 @@ typedef struct directory_place {
 } directory_place;
 
 static keel_status damaged(keel_error *err, const char *what) {
-    return error_set(err, KEEL_ERROR_FORMAT, "the zip directory is damaged: %s", what);
+    return error_set(err, KEEL_ERROR_FORMAT, "the file is truncated or damaged: in its zip directory, %s", what);
 }
 
 /* The range must lie inside the archive. */
@@ -52,9 +52,9 @@ static keel_status read_end64(const zip_archive *archive, uint64_t end, director
     if (memcmp(locator, "PK\6\7", 4) != 0) return KEEL_OK;
 
     uint64_t offset = load_le64(locator + 8);
-    if (offset > end - LOCATOR_BYTES - END64_BYTES) return damaged(err, "its zip64 record lies outside the file");
+    if (offset > end - LOCATOR_BYTES - END64_BYTES) return damaged(err, "the zip64 record lies outside the file");
     KEEL_TRY(read_at(archive, offset, record, sizeof record, err));
-    if (memcmp(record, "PK\6\6", 4) != 0) return damaged(err, "its zip64 record is missing");
+    if (memcmp(record, "PK\6\6", 4) != 0) return damaged(err, "the zip64 record is missing");
     *place = (directory_place){load_le64(record + 48), load_le64(record + 40), load_le64(record + 32)};
     return KEEL_OK;
 }
@@ -75,9 +75,9 @@ static keel_status locate_directory(zip_archive *archive, directory_place *place
     *place = (directory_place){load_le32(record + 16), load_le32(record + 12), load_le16(record + 10)};
     KEEL_TRY(read_end64(archive, end, place, err));
     if (place->offset > end || place->size > end - place->offset || place->size >= SIZE_MAX / 2) {
-        return damaged(err, "it lies outside the file");
+        return damaged(err, "the entries lie outside the file");
     }
-    if (place->count > place->size / RECORD_BYTES) return damaged(err, "it counts more entries than it holds");
+    if (place->count > place->size / RECORD_BYTES) return damaged(err, "there are fewer entries than stated");
     return KEEL_OK;
 }
 
@@ -164,7 +164,7 @@ static keel_status read_records(zip_archive *archive, const unsigned char *recor
         if (entry->name[strlen(entry->name) - 1] == '/') continue;
 
         /* Entries that share bytes would let a small file ask for any amount of memory. */
-        if (entry->stored_size > unclaimed) return damaged(err, "its entries are larger than the file");
+        if (entry->stored_size > unclaimed) return damaged(err, "the entries are larger than the file");
         unclaimed -= entry->stored_size;
 
         const zip_entry **named = place_of(archive, "", entry->name);

@@ -1,0 +1,101 @@
+"""Writes the seeds in corpus/. Each is valid, so that a fuzzer starts deep inside its parser."""
+
+import io
+import json
+import pickle
+import re
+import zipfile
+from pathlib import Path
+
+import torch
+from torch._higher_order_ops import scan, while_loop
+
+HERE = Path(__file__).parent
+EXPRESSIONS = {
+    "guard": "math.trunc(0.7*torch.sym_float(L['x']['k'].size()[0])) % 4 != max(1, ((-1) + L['y'].stride()[1]) // 2)",
+    "logic": "(2**s0 << 1 if not (s0 <= 3 or s0 & 1 == 0) and True else -abs(s0) / 1e-05) >= round(math.log2(s0))",
+    "size": "Add(Mul(Integer(2), FloorDiv(Symbol('s0', positive=True, integer=True), Integer(-3))), Rational(1, 2))",
+    "pieces": "Piecewise(ExprCondPair(Float('0.5', precision=53), Equality(s0, Integer(1))), ExprCondPair(oo, true))",
+}
+
+
+class Control(torch.nn.Module):
+    def forward(self, x, count):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        _, y = while_loop(lambda n, y: n < 2, lambda n, y: (n + 1, y * 2), (count, y))
+        return scan(lambda carry, row: (carry + row, carry * row), torch.zeros(3), y)
+
+
+class Views(torch.nn.Module):
+    def forward(self, x, *, table):
+        y = torch.cat([x[:, 1:], table["b"].t()], dim=1)
+        y[:, 0] = x[:, 2]
+        x.add_(1)
+        return {"y": y.reshape(-1, 2).softmax(0) if x.shape[0] % 2 == 0 else y, "n": x.shape[0], "none": None}
+
+
+class Layers(torch.nn.Module):
+    def forward(self, x, w, ids):
+        y = torch.max_pool2d(torch.conv2d(x, w, None, [1, 1], [1, 1]), [2, 2]).flatten(2)
+        y = torch.nn.functional.scaled_dot_product_attention(y, y, y, is_causal=True)
+        return torch.layer_norm(y, [4]).index_select(1, ids).sum([0]).topk(2)[0]
+
+
+def write(target, name, contents):
+    path = HERE / "corpus" / target / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def graph_json(program):
+    saved = io.BytesIO()
+    torch.export.save(program, saved)
+    document = json.loads(zipfile.ZipFile(saved).read("archive/models/model.json"))
+    return json.dumps(without_clutter(document))
+
+
+def without_clutter(value):
+    if isinstance(value, dict):
+        clutter = ("metadata", "requires_grad", "kind")
+        return {key: without_clutter(item) for key, item in value.items() if key not in clutter}
+    return [without_clutter(item) for item in value] if isinstance(value, list) else value
+
+
+def without_crcs(archive):
+    """Keel checks no CRC where all are zero, so changed bytes then reach the parsers. Nested archives are included."""
+    return re.sub(rb"(PK\x01\x02.{12}).{4}", lambda found: found[1] + bytes(4), archive, flags=re.DOTALL)
+
+
+def main():
+    for name, code in EXPRESSIONS.items():
+        write("expression", name, code)
+    values = {"λ\n🎉": [None, True, -(2**63), 2**31, 300, 0.2, float("inf")], "nested": {"a": [[], {}, (1, 2, 3, 4)]}}
+    write("json", "values", json.dumps(values))
+    write("pickle", "protocol-4", pickle.dumps([values, values, {1}, b"bytes", Path], protocol=4))
+    checkpoint = io.BytesIO()
+    torch.save(torch.nn.Linear(2, 2).state_dict(keep_vars=True), checkpoint)
+    write("pickle", "state-dict", zipfile.ZipFile(checkpoint).read("archive/data.pkl"))
+
+    deflated = io.BytesIO()
+    with zipfile.ZipFile(deflated, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.comment = b"comment"
+        for name, contents in {"folder/": b"", "folder/text": b"abc" * 50, "nested": checkpoint.getvalue()}.items():
+            archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
+    write("zip", "deflated", deflated.getvalue())
+    write("zip", "torch-save", checkpoint.getvalue())
+    for version in ("2.8", "2.9"):
+        write("pt2", version, without_crcs((HERE.parent / "fixtures" / f"torch-{version}.pt2").read_bytes()))
+
+    export, n = torch.export.export, torch.export.Dim.AUTO
+    shapes = {"x": {0: n}, "table": {"b": {1: n}}}
+    views = export(Views(), (torch.ones(4, 3),), {"table": {"b": torch.ones(2, 4)}}, dynamic_shapes=shapes)
+    write("graph", "views", graph_json(views))
+    write("graph", "views-decomposed", graph_json(views.run_decompositions()))
+    write("graph", "control", graph_json(export(Control(), (torch.ones(2, 3), torch.tensor(0)))))
+    layers = export(Layers(), (torch.ones(1, 2, 4, 4), torch.ones(3, 2, 3, 3), torch.tensor([0, 2])))
+    write("graph", "layers", graph_json(layers))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    main()

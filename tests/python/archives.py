@@ -1,0 +1,41 @@
+"""Taking .pt2 files apart and putting them together again, changed."""
+
+import io
+import json
+import zipfile
+
+
+def entries_of(saved):
+    with zipfile.ZipFile(io.BytesIO(saved)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(entries, compression=zipfile.ZIP_STORED):
+    saved = io.BytesIO()
+    with zipfile.ZipFile(saved, "w", compression) as archive:
+        for name, contents in entries.items():
+            archive.writestr(name, contents)
+    return saved.getvalue()
+
+
+def with_entry(saved, suffix, change):
+    """The file with `change` applied to the bytes of the entry whose name ends in `suffix`. None removes it."""
+    entries = entries_of(saved)
+    [name] = [name for name in entries if name.endswith(suffix)]
+    entries[name] = change(entries[name])
+    return zipped({name: contents for name, contents in entries.items() if contents is not None})
+
+
+def with_json(saved, edit, suffix="models/model.json"):
+    """The file after `edit` has changed one of its JSON documents in place."""
+
+    def change(contents):
+        document = json.loads(contents)
+        edit(document)
+        return json.dumps(document)
+
+    return with_entry(saved, suffix, change)
+
+
+def graph_of(document):
+    return document["graph_module"]["graph"]
