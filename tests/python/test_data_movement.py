@@ -186,7 +186,8 @@ def test_a_view_can_follow_a_channels_last_result():
         results = [torch.cat([x, x], 1), F.pad(x, (1, 1)), x.flip(2)]
         for result in results:
             result.permute(0, 2, 3, 1).view(-1)[::3] = 0
-        return results
+        # Export takes these two to be contiguous, although in eager they are not.
+        return results, x.roll(1, 1).contiguous().view(-1), F.channel_shuffle(x, 3).contiguous().view(-1)
 
     check(pixels, numbered(2, 3, 4, 5))
 

@@ -245,6 +245,9 @@ static void lower_repeat_interleave(aten_call *c) {
     aten_return(c, x);
 }
 
+/* Each order takes a few nodes, so a file must not ask for any number of them. */
+#define MAX_DIFF_ORDER 4096
+
 static void lower_diff(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, 0);
@@ -261,6 +264,7 @@ static void lower_diff(aten_call *c) {
         x = ir_concat(b, parts, count, axis);
     }
     if (order >= ir_dim(x, axis)) x = ir_slice_axis(b, x, axis, 0, 0, 1);
+    if (order > MAX_DIFF_ORDER && ir_dim(x, axis) > 0) aten_unsupported(c, "an n above %d", MAX_DIFF_ORDER);
     for (; order > 0 && ir_dim(x, axis) > 0 && !ir_failed(b); order--) {
         int64_t count = ir_dim(x, axis) - 1;
         x = ir_map2(b, x->dtype == KEEL_BOOL ? MAP_NE : MAP_SUB, ir_slice_axis(b, x, axis, 1, count, 1),

@@ -23,7 +23,7 @@ static void lower_roll(aten_call *c) {
     for (size_t i = 0; i < axes.count && ir_count(x) > 0; i++) {
         x = roll_axis(c->b, x, aten_wrap_axis(c, axes.items[i], ir_rank(x)), shifts.items[i]);
     }
-    indexing_return_in_format(c, x, axes.count > 0 && indexing_is_channels_last(&c->args[0]));
+    aten_return(c, x);
 }
 
 static void lower_flip(aten_call *c) {
@@ -88,7 +88,7 @@ static void lower_channel_shuffle(aten_call *c) {
     tensor_shape grouped =
         SHAPE(ir_dim(x, 0), groups, ir_dim(x, 1) / groups, shape_count_range(&x->shape, 2, ir_rank(x)));
     ir_value shuffled = ir_transpose(c->b, ir_reshape(c->b, x, grouped), 1, 2);
-    indexing_return_in_format(c, ir_reshape(c->b, shuffled, x->shape), indexing_is_channels_last(&c->args[0]));
+    aten_return(c, ir_reshape(c->b, shuffled, x->shape));
 }
 
 /* ---- Diagonals and triangles ---- */
