@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import io
 import re
 from typing import NamedTuple
 
@@ -86,6 +87,16 @@ def as_result(value):
     return torch.as_tensor(value) if hasattr(value, "dtype") else value
 
 
+def fails_in_pytorch(case):
+    """Export is sometimes at fault, as when it records an assertion that its own example breaks."""
+    program = torch.export.load(io.BytesIO(case.archive)).module()
+    try:
+        program(*copy.deepcopy(case.inputs))
+    except RuntimeError:
+        return True
+    return False
+
+
 def judge(name, dtype, case, load_options):
     if case.problem:
         return Verdict(Outcome.NOT_EXPORTED, case.problem)
@@ -98,4 +109,6 @@ def judge(name, dtype, case, load_options):
         named = set(re.findall(r"\w+(?:\.\w+)+", str(error)))
         return Verdict(Outcome.UNSUPPORTED, str(error), tuple(t for t in case.targets if t in named))
     except Exception as error:
+        if isinstance(error, keel.DataError) and fails_in_pytorch(case):
+            return Verdict(Outcome.NOT_EXPORTED, f"the exported program fails in PyTorch too: {error}")
         return Verdict(Outcome.WRONG, f"{type(error).__name__}: {' '.join(str(error).split())}")

@@ -138,10 +138,11 @@ static void lower_softmax(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_named_bool(c, "half_to_float", false) ? KEEL_FLOAT32 : aten_dtype_of(c, 0);
     dtype = aten_named_dtype(c, dtype);
-    ir_value x = aten_widened(c, 0, dtype);
+    ir_value x = aten_operand(c, 0, dtype);
     int axis = aten_axis(c, 1, ir_rank(x));
     ir_value scores = at_least_1d(b, x);
-    ir_value y = ir_softmax(b, scores, axis, c->variant == SOFTMAX_LOG);
+    ir_value y =
+        c->variant == SOFTMAX_LOG ? aten_log_softmax(b, scores, axis) : ir_softmax(b, widened(b, scores), axis, false);
     if (c->variant == SOFTMAX_SAFE) {
         y = replaced(b, y, ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1U << axis), -INFINITY), 0);
     }

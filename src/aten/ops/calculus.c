@@ -101,22 +101,49 @@ static ir_value evenly_spaced_gradient(ir_builder *b, ir_value y, int axis, doub
     return with_float(b, MAP_DIV, ir_concat(b, parts, COUNT_OF(parts), axis), spacing);
 }
 
-/* The slopes of the parabolas through each three neighbouring points, and of the outermost chords or parabolas. */
-static ir_value unevenly_spaced_gradient(ir_builder *b, ir_value y, int axis, ir_value x, int64_t edge_order) {
-    keel_dtype dtype = aten_floating(dtype_promote(x->dtype, y->dtype));
-    ir_value widths = pairwise(b, MAP_SUB, ir_cast(b, along(b, x, axis, ir_rank(y)), KEEL_FLOAT64), axis);
-    ir_value chords = over(b, pairwise(b, MAP_SUB, ir_cast(b, y, KEEL_FLOAT64), axis), widths);
-    ir_value bends = over(b, pairwise(b, MAP_SUB, chords, axis), pairwise(b, MAP_ADD, widths, axis));
-    ir_value parts[] = {
-        element(b, chords, axis, 0),
-        plus(b, trimmed(b, chords, axis, 0, 1), times(b, bends, trimmed(b, widths, axis, 0, 1))),
-        element(b, chords, axis, -1),
-    };
-    if (edge_order == 2) {
-        parts[0] = minus(b, parts[0], times(b, element(b, bends, axis, 0), element(b, widths, axis, 0)));
-        parts[2] = plus(b, parts[2], times(b, element(b, bends, axis, -1), element(b, widths, axis, -1)));
+typedef enum parabola_point { AT_FIRST, AT_MIDDLE, AT_LAST } parabola_point;
+
+/* The slope, at one of them, of the parabola through each three neighbouring points. `widths` lie between them. */
+static ir_value parabola_slopes(ir_builder *b, ir_value y, ir_value widths, int axis, parabola_point point) {
+    ir_value left = trimmed(b, widths, axis, 0, 1), right = trimmed(b, widths, axis, 1, 0);
+    ir_value span = plus(b, left, right);
+    ir_value denominators[] = {times(b, left, span), times(b, left, right), times(b, right, span)};
+    ir_value numerators[3];
+    if (point == AT_FIRST) {
+        numerators[0] = scaled(b, plus(b, scaled(b, left, 2), right), -1);
+        numerators[1] = span;
+        numerators[2] = scaled(b, left, -1);
+    } else if (point == AT_MIDDLE) {
+        numerators[0] = scaled(b, right, -1);
+        numerators[1] = minus(b, right, left);
+        numerators[2] = left;
+    } else {
+        numerators[0] = right;
+        numerators[1] = scaled(b, span, -1);
+        numerators[2] = plus(b, scaled(b, right, 2), left);
     }
-    return ir_cast(b, ir_concat(b, parts, COUNT_OF(parts), axis), dtype);
+    ir_value sum = NULL;
+    for (int i = 0; i < 3; i++) {
+        ir_value weight = over(b, floating(b, numerators[i]), floating(b, denominators[i]));
+        ir_value term = promoted(b, MAP_MUL, weight, trimmed(b, y, axis, i, 2 - i));
+        sum = sum ? plus(b, sum, term) : term;
+    }
+    return sum;
+}
+
+static ir_value unevenly_spaced_gradient(ir_builder *b, ir_value y, int axis, ir_value x, int64_t edge_order) {
+    ir_value widths = pairwise(b, MAP_SUB, along(b, x, axis, ir_rank(y)), axis);
+    ir_value parts[] = {NULL, parabola_slopes(b, y, widths, axis, AT_MIDDLE), NULL};
+    if (edge_order == 1) {
+        keel_dtype dtype = parts[1]->dtype;
+        ir_value chords = over(b, ir_cast(b, pairwise(b, MAP_SUB, y, axis), dtype), ir_cast(b, widths, dtype));
+        parts[0] = element(b, chords, axis, 0);
+        parts[2] = element(b, chords, axis, -1);
+    } else {
+        parts[0] = element(b, parabola_slopes(b, y, widths, axis, AT_FIRST), axis, 0);
+        parts[2] = element(b, parabola_slopes(b, y, widths, axis, AT_LAST), axis, -1);
+    }
+    return ir_concat(b, parts, COUNT_OF(parts), axis);
 }
 
 static ir_value gradient_along(aten_call *c, ir_value y, int axis, const aten_value *spacing) {
@@ -153,7 +180,8 @@ static void lower_gradient(aten_call *c) {
 
 static const aten_row rows[] = {
     {"trapezoid.x trapz.x", WITH_POINTS, lower_trapezoid_with_points, TOTAL, 0},
-    {"trapezoid.dx trapz.dx", WITH_WIDTH, lower_trapezoid, TOTAL, 0},
+    {"trapezoid.dx", WITH_WIDTH, lower_trapezoid, TOTAL, 0},
+    {"trapz.dx", "Tensor y, *, float dx=1.0, int dim=-1", lower_trapezoid, TOTAL, 0},
     {"cumulative_trapezoid.x", WITH_POINTS, lower_trapezoid_with_points, CUMULATIVE, 0},
     {"cumulative_trapezoid.dx", WITH_WIDTH, lower_trapezoid, CUMULATIVE, 0},
     {"gradient.array", GRADIENT("int[] dim"), lower_gradient, 0, 0},

@@ -8,6 +8,15 @@ ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight)
     return plus(b, ir_where(b, near_start, start, end), times(b, fraction, minus(b, end, start)));
 }
 
+ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis) {
+    ir_value wide = widened(b, x);
+    if (wide == x || axis != ir_rank(x) - 1) return ir_cast(b, ir_softmax(b, wide, axis, true), x->dtype);
+    /* Along the last axis, PyTorch keeps the sum and its logarithm in the half type. */
+    ir_value gaps = minus(b, wide, ir_reduce(b, wide, IR_MAX, 1U << axis));
+    ir_value sum = ir_cast(b, ir_reduce(b, ir_map1(b, MAP_EXP, gaps), IR_SUM, 1U << axis), x->dtype);
+    return ir_cast(b, minus(b, gaps, widened(b, ir_map1(b, MAP_LOG, sum))), x->dtype);
+}
+
 int aten_named(const aten_call *c, const char *name) {
     for (int arg = 0; arg < (int)c->op->parameter_count; arg++) {
         if (strcmp(c->op->parameters[arg].name, name) == 0) return aten_has(c, arg) ? arg : ATEN_ABSENT;

@@ -59,6 +59,9 @@ static inline ir_value filled(ir_builder *b, keel_dtype dtype, tensor_shape shap
 /* start + weight * (end - start), computed from the nearer end so that both ends are exact. */
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight);
 
+/* log_softmax of any floating dtype, in that dtype and with PyTorch's rounding. `axis` is not negative. */
+ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis);
+
 /* ---- Arguments ---- */
 
 #define ATEN_ABSENT (-1)

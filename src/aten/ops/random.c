@@ -233,7 +233,7 @@ static void lower_native_dropout(aten_call *c) {
 }
 
 static void lower_native_dropout_backward(aten_call *c) {
-    ir_value gradient = aten_read_floating(c);
+    ir_value gradient = aten_read_real(c);
     ir_value masked = times(c->b, gradient, aten_operand(c, 1, gradient->dtype));
     aten_return_real(c, scaled(c->b, masked, aten_float(c, 2)));
 }
