@@ -43,13 +43,22 @@ static channel_norm read_arguments(aten_call *c) {
     return norm;
 }
 
-static ir_value per_channel(ir_builder *b, const channel_norm *norm, ir_value vector) {
-    return vector ? nn_along(b, vector, 1, ir_rank(norm->x)) : NULL;
+/* Shapes [C] or [N, C] to broadcast against x. NULL stays NULL. */
+static ir_value per_channel(ir_builder *b, const channel_norm *norm, ir_value values) {
+    if (!values) return NULL;
+    tensor_shape shape = values->shape;
+    for (int axis = 2; axis < ir_rank(norm->x); axis++) shape.dims[shape.rank++] = 1;
+    return ir_reshape(b, values, shape);
 }
 
 /* x * alpha + beta, the form that folds into a convolution. */
 static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
     ir_value alpha = nn_inverse_deviation(b, variance, norm->epsilon);
+    if (norm->training) {
+        /* PyTorch uses the moments as it has saved them. */
+        mean = nn_round_to(b, mean, norm->parameter_dtype);
+        alpha = nn_round_to(b, alpha, norm->parameter_dtype);
+    }
     if (norm->weight) alpha = times(b, alpha, norm->weight);
     ir_value shift = times(b, mean, alpha);
     ir_value beta = norm->bias ? minus(b, norm->bias, shift) : ir_map1(b, MAP_NEG, shift);
@@ -57,27 +66,33 @@ static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean
     return plus(b, stretched, per_channel(b, norm, beta));
 }
 
-static ir_value moving_average(ir_builder *b, ir_value running, ir_value observed, double momentum) {
+static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value running, ir_value observed) {
     if (!running) return NULL;
-    ir_value kept = scaled(b, running, 1 - momentum);
-    return plus(b, scaled(b, observed, momentum), kept);
+    ir_value momentum = ir_float(b, observed->dtype, norm->momentum);
+    ir_value kept = times(b, ir_cast(b, running, observed->dtype), ir_map_from(b, MAP_SUB, 1, momentum));
+    ir_value updated = nn_round_to(b, plus(b, times(b, observed, momentum), kept), norm->parameter_dtype);
+    return ir_rank(updated) == 2 ? flattened(b, ir_mean(b, updated, 1)) : updated;
 }
 
-/* `observed` is over `samples` elements. The running variance is the unbiased one. */
-static void update_statistics(ir_builder *b, channel_norm *norm, nn_moments observed, int64_t samples) {
-    ir_value unbiased = scaled(b, observed.variance, (double)samples);
-    unbiased = ir_map_with(b, MAP_DIV, unbiased, (double)(samples - 1));
-    norm->running_mean = moving_average(b, norm->running_mean, observed.mean, norm->momentum);
-    norm->running_var = moving_average(b, norm->running_var, unbiased, norm->momentum);
+/* Gives the moments of x without `axes`, and moves the running statistics toward them. The running variance is the
+ * unbiased one. PyTorch does this arithmetic in bfloat16 for such parameters, though not in float16. */
+static nn_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
+    keel_dtype dtype = norm->parameter_dtype == KEEL_BFLOAT16 ? KEEL_BFLOAT16 : norm->x->dtype;
+    nn_moments exact = nn_moments_over(b, norm->x, axes);
+    int64_t samples = ir_count(norm->x) / max_i64(ir_count(exact.mean), 1);
+    ir_value mean = ir_cast(b, ir_squeeze(b, exact.mean, axes), dtype);
+    ir_value squares = ir_cast(b, scaled(b, ir_squeeze(b, exact.variance, axes), (double)samples), dtype);
+    if (samples > 0) {
+        ir_value unbiased = ir_map_with(b, MAP_DIV, squares, (double)(samples - 1));
+        norm->running_mean = moving_average(b, norm, norm->running_mean, mean);
+        norm->running_var = moving_average(b, norm, norm->running_var, unbiased);
+    }
+    return (nn_moments){widened(b, mean), widened(b, ir_map_with(b, MAP_DIV, squares, (double)samples))};
 }
 
 static void write_statistics(aten_call *c, const channel_norm *norm) {
     if (norm->running_mean) aten_write(c, ARG_RUNNING_MEAN, norm->running_mean);
     if (norm->running_var) aten_write(c, ARG_RUNNING_VAR, norm->running_var);
-}
-
-static nn_moments squeeze_moments(ir_builder *b, nn_moments m, uint32_t axes) {
-    return (nn_moments){ir_squeeze(b, m.mean, axes), ir_squeeze(b, m.variance, axes)};
 }
 
 void aten_lower_batch_norm(aten_call *c) {
@@ -90,14 +105,8 @@ void aten_lower_batch_norm(aten_call *c) {
     if (ir_failed(b)) return;
 
     nn_moments used = {norm.running_mean, norm.running_var};
-    if (norm.training) {
-        uint32_t axes = IR_ALL_AXES(norm.x) & ~2U;
-        used = squeeze_moments(b, nn_moments_over(b, norm.x, axes), axes);
-    }
-    if (norm.training && ir_count(norm.x) > 0) {
-        update_statistics(b, &norm, used, ir_count(norm.x) / ir_dim(norm.x, 1));
-        if (!(c->variant & BATCH_NORM_GIVES_STATS)) write_statistics(c, &norm);
-    }
+    if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
+    if (norm.training && !(c->variant & BATCH_NORM_GIVES_STATS)) write_statistics(c, &norm);
     nn_return_image(c, normalize(b, &norm, used.mean, used.variance), norm.dtype, nn_is_channels_last(c, 0));
 
     if (c->variant & BATCH_NORM_GIVES_MOMENTS) {
@@ -121,12 +130,12 @@ void aten_lower_instance_norm(aten_call *c) {
         aten_return_as(c, normalize(b, &norm, norm.running_mean, norm.running_var), norm.dtype);
         return;
     }
-    if ((norm.running_mean || norm.running_var) && ir_count(norm.x) > 0) {
-        nn_moments each = nn_moments_over(b, norm.x, nn_axes_from(norm.x, 2));
-        nn_moments average = {ir_mean(b, each.mean, 1), ir_mean(b, each.variance, 1)};
-        average = squeeze_moments(b, average, IR_ALL_AXES(norm.x) & ~2U);
-        update_statistics(b, &norm, average, shape_count_range(&norm.x->shape, 2, ir_rank(norm.x)));
-        write_statistics(c, &norm);
+    nn_moments each = observe(b, &norm, nn_axes_from(norm.x, 2));
+    write_statistics(c, &norm);
+    /* IR_NORM would not round the moments. */
+    if (dtype_is_half(norm.parameter_dtype)) {
+        aten_return_as(c, normalize(b, &norm, each.mean, each.variance), norm.dtype);
+        return;
     }
     ir_norm_attrs attrs = {.epsilon = norm.epsilon, .first_axis = 2, .centered = true};
     ir_value y = ir_norm(b, norm.x, per_channel(b, &norm, norm.weight), per_channel(b, &norm, norm.bias), attrs);

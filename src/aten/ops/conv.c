@@ -55,6 +55,8 @@ static void convolve(aten_call *c, const convolution *conv) {
         nn_require_shape(c, "the bias", bias, SHAPE(ir_dim(y, 1)));
         y = plus(b, y, nn_along(b, ir_cast(b, bias, y->dtype), 1, conv->rank + 2));
     }
+    /* Where the input has no channels, PyTorch gives the output none either. */
+    if (ir_dim(x, 1) == 0) y = ir_slice_axis(b, y, 1, 0, 0, 1);
     bool channels_last = x == input && (nn_is_channels_last(c, 0) || nn_is_channels_last(c, 1));
     nn_return_image(c, window_unbatched(b, y, input, conv->rank), input->dtype, channels_last);
 }

@@ -41,6 +41,7 @@ static ir_value apply_padding(ir_builder *b, const sampler *s, ir_value position
 }
 
 static tap make_tap(ir_builder *b, ir_value position, double size, ir_value weight) {
+    position = widened(b, position);
     ir_value inside = both(b, ir_map_with(b, MAP_GE, position, 0), ir_map_with(b, MAP_LT, position, size));
     return (tap){ir_cast(b, nn_keep(b, inside, position), KEEL_INT64), inside, weight};
 }
@@ -78,7 +79,7 @@ static ir_value corner_share(ir_builder *b, const sampler *s, ir_value pixels, t
         inside = inside ? both(b, inside, chosen->inside) : chosen->inside;
         weight = weight ? times(b, weight, chosen->weight) : chosen->weight;
     }
-    ir_value values = widened(b, ir_gather(b, pixels, 0, indices, rank + 1, false));
+    ir_value values = ir_gather(b, pixels, 0, indices, rank + 1, false);
     inside = ir_unsqueeze(b, inside, -1);
     weight = ir_unsqueeze(b, weight, -1);
     /* For a corner outside, PyTorch's 2-d kernel weighs a zero, so a weight of NaN shows. Its 3-d kernel skips it. */
@@ -86,6 +87,7 @@ static ir_value corner_share(ir_builder *b, const sampler *s, ir_value pixels, t
     return nn_keep(b, inside, times(b, values, weight));
 }
 
+/* Half types are not widened: PyTorch rounds the positions to them, which decides the pixels that are read. */
 void aten_lower_grid_sampler(aten_call *c) {
     static const int tap_counts[] = {[MODE_LINEAR] = 2, [MODE_NEAREST] = 1, [MODE_CUBIC] = 4};
     ir_builder *b = c->b;
@@ -106,7 +108,7 @@ void aten_lower_grid_sampler(aten_call *c) {
     int corners = 1;
     for (int axis = 0; axis < rank; axis++) {
         aten_require(c, ir_dim(x, 2 + axis) > 0, "a spatial dimension is empty");
-        ir_value coordinate = widened(b, ir_select(b, grid, -1, rank - 1 - axis)); /* they come as x, y, z */
+        ir_value coordinate = ir_select(b, grid, -1, rank - 1 - axis); /* they come as x, y, z */
         find_taps(b, &s, coordinate, (double)ir_dim(x, 2 + axis), taps[axis]);
         corners *= s.tap_count;
     }
@@ -116,7 +118,7 @@ void aten_lower_grid_sampler(aten_call *c) {
     for (int corner = 1; corner < corners; corner++) {
         sum = plus(b, sum, corner_share(b, &s, pixels, taps, corner));
     }
-    aten_return_as(c, ir_move_axis(b, sum, -1, 1), x->dtype);
+    aten_return(c, ir_move_axis(b, sum, -1, 1));
 }
 
 /* The centres of `count` pixels in [-1, 1], rounded to `dtype` at the same steps as in PyTorch. */

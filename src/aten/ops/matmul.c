@@ -47,7 +47,7 @@ static ir_value scale_by_argument(aten_call *c, ir_value x, int arg) {
     return aten_float(c, arg) == 1 ? x : times(c->b, x, aten_operand(c, arg, x->dtype));
 }
 
-/* beta * self + alpha * product, for the schemas (self, x, y, beta, alpha). With a beta of 0, NaN in self is ignored.
+/* beta * self + product, for the schemas (self, x, y, beta, alpha). With a beta of 0, NaN in self is ignored.
  */
 static ir_value accumulate(aten_call *c, ir_value product) {
     ir_builder *b = c->b;
@@ -55,36 +55,40 @@ static ir_value accumulate(aten_call *c, ir_value product) {
     tensor_shape joint;
     aten_require(c, shape_broadcast(&self->shape, &product->shape, &joint) && shape_equal(&joint, &product->shape),
                  "the input does not broadcast to the product's shape");
-    product = scale_by_argument(c, product, 4);
     return aten_float(c, 3) == 0 ? product : plus(b, product, scale_by_argument(c, self, 3));
 }
 
-static void lower_add_product(aten_call *c) {
+static ir_value add_product(aten_call *c, product_kind kind) {
     ir_value x = aten_read(c, 1);
     nn_require_same_dtype(c, x, aten_read(c, 0));
-    aten_return_as(c, accumulate(c, strict_product(c, x, aten_read(c, 2), (product_kind)c->variant)), x->dtype);
+    ir_value product = scale_by_argument(c, strict_product(c, x, aten_read(c, 2), kind), 4);
+    return ir_cast(c->b, accumulate(c, product), x->dtype);
 }
+
+static void lower_add_product(aten_call *c) { aten_return(c, add_product(c, (product_kind)c->variant)); }
 
 static void lower_addmm_activation(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 1);
-    ir_value sum = ir_cast(b, accumulate(c, strict_product(c, x, aten_read(c, 2), PRODUCT_MM)), x->dtype);
+    ir_value sum = add_product(c, PRODUCT_MM);
     aten_return(c, aten_bool(c, 5) ? ir_map1(b, MAP_GELU, sum) : ir_map_with(b, MAP_MAX, sum, 0));
 }
 
-static ir_value outer_product(aten_call *c, int first, keel_dtype dtype) {
-    ir_value x = aten_operand(c, first, dtype);
-    ir_value y = aten_operand(c, first + 1, dtype);
+static ir_value outer_product(aten_call *c, ir_value x, ir_value y) {
     nn_require_rank(c, "the first vector", x, 1);
     nn_require_rank(c, "the second vector", y, 1);
     return times(c->b, ir_unsqueeze(c->b, x, 1), y);
 }
 
-static void lower_outer(aten_call *c) { aten_return(c, outer_product(c, 0, aten_promote(c, 0, 1))); }
+static void lower_outer(aten_call *c) {
+    keel_dtype dtype = aten_promote(c, 0, 1);
+    aten_return(c, outer_product(c, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)));
+}
 
+/* Unlike the other products, this one rounds a half type at every step. */
 static void lower_addr(aten_call *c) {
     keel_dtype dtype = aten_promote(c, 0, 2);
-    aten_return_as(c, accumulate(c, outer_product(c, 1, dtype_compute(dtype))), dtype);
+    ir_value x = scale_by_argument(c, aten_operand(c, 1, dtype), 4);
+    aten_return(c, accumulate(c, outer_product(c, x, aten_operand(c, 2, dtype))));
 }
 
 static void lower_inner(aten_call *c) {
@@ -139,12 +143,12 @@ static void lower_bilinear(aten_call *c) {
     if (!nn_require_shape(c, "the second input", y, shape)) return;
 
     int64_t batch = shape_count_range(&shape, 0, last);
-    ir_value weighted = nn_linear(c, y, ir_flatten(b, weight, 0, 1), NULL);
-    weighted = ir_reshape(b, weighted, SHAPE(batch, ir_dim(weight, 0), ir_dim(weight, 1)));
-    ir_value result = nn_matmul(c, weighted, ir_reshape(b, x, SHAPE(batch, ir_dim(x, -1), 1)));
+    ir_value weighted = nn_linear(c, x, ir_flatten(b, ir_transpose(b, weight, 1, 2), 0, 1), NULL);
+    weighted = ir_reshape(b, ir_cast(b, weighted, x->dtype), SHAPE(batch, ir_dim(weight, 0), ir_dim(weight, 2)));
+    ir_value result = nn_matmul(c, weighted, ir_reshape(b, y, SHAPE(batch, ir_dim(y, -1), 1)));
     shape.dims[last] = ir_dim(weight, 0);
-    result = ir_reshape(b, result, shape);
-    aten_return_as(c, bias ? plus(b, result, ir_cast(b, bias, result->dtype)) : result, x->dtype);
+    result = ir_reshape(b, ir_cast(b, result, x->dtype), shape);
+    aten_return(c, bias ? plus(b, result, bias) : result);
 }
 
 static void lower_kron(aten_call *c) {

@@ -42,6 +42,7 @@ static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
         axes[i] = (resample_axis){
             .filter = filter,
             .precision = x->dtype == KEEL_FLOAT64 || weighs_bytes ? KEEL_FLOAT64 : KEEL_FLOAT32,
+            .weight_dtype = weighs_bytes ? KEEL_FLOAT64 : x->dtype,
             .align_corners = !is_nearest(filter) && aten_bool(c, 2),
             .antialias = c->variant & ANTIALIAS,
             .input_size = ir_dim(x, 2 + i),
@@ -51,15 +52,16 @@ static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
     read_scale_factors(c, is_nearest(filter) ? 2 : 3, rank, axes);
 }
 
-/* PyTorch has a second kernel for nearest neighbours. It always computes in float32, and it ignores the scale factor
- * of an axis that keeps or doubles its size. */
-static void follow_second_nearest_kernel(aten_call *c, ir_value x, int rank, resample_axis *axes) {
+/* PyTorch has second kernels, for small and for channels-last images. The linear one does not round its weights. The
+ * nearest one always computes in float32, and ignores the scale factor of an axis that keeps or doubles its size. */
+static void follow_second_kernel(aten_call *c, ir_value x, int rank, resample_axis *axes) {
     bool has_wide_pixels = nn_is_channels_last(c, 0) && ir_dim(x, 1) > 3;
     bool is_small = rank == 2 && axes[0].output_size + axes[1].output_size <= 128;
     for (int i = 0; i < rank && (has_wide_pixels || is_small); i++) {
         bool is_simple = axes[i].output_size == axes[i].input_size || axes[i].output_size == 2 * axes[i].input_size;
         if (is_simple && axes[i].filter == RESAMPLE_NEAREST) axes[i].scale_factor = 0;
-        axes[i].precision = KEEL_FLOAT32;
+        if (is_nearest(axes[i].filter)) axes[i].precision = KEEL_FLOAT32;
+        if (axes[i].filter == RESAMPLE_LINEAR) axes[i].weight_dtype = axes[i].precision;
     }
 }
 
@@ -122,7 +124,7 @@ static void lower_resize(aten_call *c) {
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
     read_axes(c, x, rank, axes);
-    if (is_nearest(axes[0].filter)) follow_second_nearest_kernel(c, x, rank, axes);
+    follow_second_kernel(c, x, rank, axes);
     ir_value y = x;
     for (int i = rank - 1; i >= 0 && !ir_failed(c->b); i--) y = resize_axis(c->b, y, 2 + i, &axes[i]);
     nn_return_image(c, y, x->dtype, nn_is_channels_last(c, 0));

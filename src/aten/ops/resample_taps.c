@@ -60,12 +60,15 @@ static resample_taps interpolating_taps(ir_builder *b, const resample_axis *axis
     ir_value base = ir_map_with(b, MAP_MIN, ir_map1(b, MAP_FLOOR, position), (double)(axis->input_size - 1));
     ir_value fraction = clamped(b, minus(b, position, base), 0, 1);
 
+    if (!is_cubic) fraction = nn_round_to(b, fraction, axis->weight_dtype);
+
     ir_value offsets = is_cubic ? tap_offsets(b, axis, 4, -1) : tap_offsets(b, axis, 2, 0);
     ir_value distance = magnitude(b, minus(b, offsets, fraction));
     ir_value weight =
         is_cubic ? resample_cubic_weight(b, distance)
                  : ir_where(b, ir_map_with(b, MAP_EQ, offsets, 1), fraction, ir_map_from(b, MAP_SUB, 1, distance));
-    return (resample_taps){clamped_index(b, axis, plus(b, base, offsets)), weight, NULL};
+    return (resample_taps){clamped_index(b, axis, plus(b, base, offsets)), nn_round_to(b, weight, axis->weight_dtype),
+                           NULL};
 }
 
 static ir_value sinc(ir_builder *b, ir_value x) {

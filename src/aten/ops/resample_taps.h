@@ -15,7 +15,8 @@ typedef enum resample_filter {
 
 typedef struct resample_axis {
     resample_filter filter;
-    keel_dtype precision; /* float32 or float64 */
+    keel_dtype precision;    /* float32 or float64 */
+    keel_dtype weight_dtype; /* weights are rounded to it, though given in `precision` */
     bool align_corners, antialias;
     int64_t input_size, output_size; /* both at least 1 */
     double scale_factor;             /* as the caller gave it; 0 if it follows from the sizes */
