@@ -24,7 +24,7 @@ if(KEEL_SANITIZE)
   if(KEEL_SANITIZE MATCHES undefined)
     string(APPEND keel_sanitizers ",float-cast-overflow") # GCC's "undefined" leaves it out
   endif()
-  add_compile_options(-fsanitize=${keel_sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_compile_options(-fsanitize=${keel_sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${keel_sanitizers})
 endif()
 if(KEEL_FUZZ)

@@ -8,7 +8,11 @@
 
 #define KEEL_MUST_CHECK __attribute__((warn_unused_result))
 #define KEEL_INLINE inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define KEEL_UNROLL /* an instrumented kernel takes minutes to compile when unrolled */
+#else
 #define KEEL_UNROLL _Pragma("GCC unroll 32")
+#endif
 #ifdef __MINGW32__
 #define KEEL_PRINTF(format_index) __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
 #else
