@@ -154,6 +154,18 @@ static void scatter_rows(const cpu_call *call, char *target, int64_t first_row) 
     for (int64_t pick = 0; pick < p->picks; pick++) scatter_row(call, target + offsets[pick], first_row + pick);
 }
 
+static void combine_into(ir_combiner combiner, keel_dtype dtype, void *element, scalar update) {
+    /* The common case, from scatter_add, is worth the three calls that it saves. */
+    if (combiner == IR_SUM && dtype == KEEL_FLOAT32) {
+        *(float *)element += (float)update.f;
+        return;
+    }
+    scalar total;
+    block_load(&total, element, dtype, 1, 1);
+    combine_each(combiner, dtype, &total, &update, 1);
+    block_store(element, dtype, 1, &total, 1);
+}
+
 /* Rows of one element, whose updates are loaded a block at a time. */
 static void scatter_elements(const cpu_call *call, char *target, int64_t first_row) {
     const index_params *p = call->params;
@@ -170,12 +182,8 @@ static void scatter_elements(const cpu_call *call, char *target, int64_t first_r
             continue;
         }
         sequence_load(&p->rows, call->inputs[1], first_row + at, count, updates);
-        for (int64_t i = 0; i < count; i++) {
-            scalar total;
-            block_load(&total, target + offsets[at + i], dtype, 1, 1);
-            combine_each(p->attrs.combiner, dtype, &total, &updates[i], 1);
-            block_store(target + offsets[at + i], dtype, 1, &total, 1);
-        }
+        for (int64_t i = 0; i < count; i++)
+            combine_into(p->attrs.combiner, dtype, target + offsets[at + i], updates[i]);
     }
 }
 
