@@ -116,10 +116,10 @@ def test_guards_find_nested_arguments(strict):
 
 def test_guards_find_keyword_arguments():
     class Keywords(torch.nn.Module):
-        def forward(self, x, **named):
-            return x + named["extra"].sum() * (2 if named["extra"].shape[0] % 2 == 0 else 1)
+        def forward(self, x, *, extra):
+            return x + extra.sum() * (2 if extra.shape[0] % 2 == 0 else 1)
 
-    x, shapes = torch.ones(1), {"x": None, "named": {"extra": ANY}}
+    x, shapes = torch.ones(1), {"x": None, "extra": ANY}
     model = keel.load(export(Keywords(), x, kwargs={"extra": torch.ones(4)}, dynamic_shapes=shapes))
     assert model(x, extra=torch.ones(2)) == 5
     with refuses("extra.shape[0] % 2 == 0"):
