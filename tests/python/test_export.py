@@ -78,6 +78,17 @@ class TestExport:
             keel.export(Function(lambda x: x[:, : math.ceil(x.shape[1] / 3)]), path, (torch.ones(2, 7),))
         assert keel.load(path).inputs[0].shape == (None, 7)
 
+    def test_nested_arguments_and_those_that_forward_does_not_name(self, path):
+        class Scale(nn.Module):
+            def forward(self, batch, *, factor=2, **others):
+                return batch["x"] * factor + others["bias"]
+
+        module, bias = Scale(), torch.randn(3)
+        keel.export(module, path, ({"x": torch.ones(1, 3)},), {"bias": bias, "factor": 3}, dynamic={"batch.x": [0]})
+        batch = {"x": torch.randn(5, 3)}
+        assert_close(keel.load(path)(batch, bias=bias), module(batch, factor=3, bias=bias))
+        assert "forward" not in vars(module)
+
     def test_named_results_of_torch(self, path):
         x = torch.randn(3, 4)
         keel.export(Function(lambda x: x.max(0)), path, (x,))

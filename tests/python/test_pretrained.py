@@ -1,5 +1,7 @@
 """Published models, exported once with dynamic sizes, give eager's answers at other sizes."""
 
+import inspect
+
 import pytest
 import torch
 import transformers
@@ -45,7 +47,8 @@ def test_text_model(name, factory, fixed, record_property):
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 
     def encode(sentences, **options):
-        return dict(tokenizer(sentences, padding=True, return_tensors="pt", **options))
+        encoded = tokenizer(sentences, padding=True, return_tensors="pt", **options)
+        return {key: value for key, value in encoded.items() if key in inspect.signature(module.forward).parameters}
 
     example = encode(SENTENCES[:2])
     shapes = {key: {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} for key in example} | dict.fromkeys(fixed)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def export(
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"keel.export takes a torch.nn.Module, but got a {type(module).__name__}")
 
-    example = _without_cache(module, _in_forward_order(module, Example.of(args, kwargs)))
+    example = _in_forward_order(module, _without_cache(module, Example.of(args, kwargs)))
     if dynamic is True:
         _save_as_dynamic_as_possible(module, example, path)
         return
@@ -80,9 +81,10 @@ def _without_cache(module: torch.nn.Module, example: Example) -> Example:
 def _tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
     """The name of each of the example's tensors: its argument's, and then its keys with dots between."""
     arguments = inspect.signature(module.forward).bind_partial(*example.args).arguments | example.kwargs
+    leaves: list[tuple[Any, object]] = pytree.tree_leaves_with_path(arguments)
     return [
         ".".join(str(dataclasses.astuple(step)[0]) for step in steps)
-        for steps, leaf in pytree.tree_leaves_with_path(arguments)
+        for steps, leaf in leaves
         if isinstance(leaf, torch.Tensor)
     ]
 
@@ -114,6 +116,31 @@ def _with_plain_tuples(result: Any) -> Any:
     return pytree.tree_map(plain, result, is_leaf=_is_named_tuple)
 
 
+def _spelled_out(signature: inspect.Signature, keywords: Iterable[str]) -> inspect.Signature:
+    """torch.export cannot match dynamic shapes with what goes into **kwargs, so each of those gets a parameter."""
+    named = {name: each for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
+    others = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in keywords if name not in named]
+    return signature.replace(parameters=[*named.values(), *others])
+
+
+@contextmanager
+def _exportable_forward(module: torch.nn.Module, example: Example) -> Iterator[None]:
+    """Swaps the method and not the module, so that the file has the user's own names for weights and submodules."""
+    original, was_overridden = module.forward, "forward" in vars(module)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return _with_plain_tuples(original(*args, **kwargs))
+
+    vars(forward)["__signature__"] = _spelled_out(inspect.signature(original), example.kwargs)
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if was_overridden:
+            vars(module)["forward"] = original
+
+
 def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -> ExportedProgram:
     example = example.copy()
     shapes: Any = ShapesCollection()  # type: ignore[no-untyped-call]
@@ -121,9 +148,8 @@ def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -
         # Unlike a named Dim, AUTO finds limits such as the number of positions by itself.
         shapes[tensor] = {axis.dimension: Dim.AUTO for axis in dynamic if axis.tensor == index}
 
-    hook = module.register_forward_hook(lambda _module, _args, result: _with_plain_tuples(result))
     try:
-        with hook, eager.borrowed(module):
+        with _exportable_forward(module, example), eager.borrowed(module):
             return torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
     except Exception as failure:
         raise CaptureError(f"torch.export failed: {failure}") from failure
