@@ -4,6 +4,9 @@
 
 #define NARROWEST_STRIP 64
 
+/* Rows that are taken together must stay in the first-level cache. */
+#define ELEMENTS_AT_ONCE 2048
+
 static bool choose_along(const cpu_site *site, cpu_wishes *wishes) {
     const tensor_layout *x = &site->inputs[0].layout;
     if (site->inputs[0].dtype != KEEL_FLOAT32) return false;
@@ -31,14 +34,16 @@ static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks
     p->along = loop_pop(&p->runs);
     p->run_count = loop_count(&p->runs);
 
-    bool by_rows = p->units.rank == 0 || p->along.strides[ALONG_INPUT] == 1;
-    if (!by_rows) {
-        loop_axis columns = loop_pop(&p->units);
-        int64_t strips = max_i64(ceil_div(columns.size, ALONG_COLUMNS), ceil_div(site->threads, loop_count(&p->units)));
-        p->columns = columns.size;
-        p->strip = round_up(ceil_div(columns.size, strips), NARROWEST_STRIP);
-        loop_push_chunks(&p->units, &columns, p->strip);
+    p->across = loop_pop(&p->units);
+    bool by_rows = p->across.size == 1 || p->along.strides[ALONG_INPUT] == 1;
+    if (by_rows) {
+        p->chunk = max_i64(min_i64(ELEMENTS_AT_ONCE / (p->run_count * p->along.size), ALONG_ROWS), 1);
+    } else {
+        int64_t strips =
+            max_i64(ceil_div(p->across.size, ALONG_COLUMNS), ceil_div(site->threads, loop_count(&p->units)));
+        p->chunk = round_up(ceil_div(p->across.size, strips), NARROWEST_STRIP);
     }
+    loop_push_chunks(&p->units, &p->across, p->chunk);
     double cost = element_cost * (double)shape_count(&layouts[ALONG_INPUT]->shape);
     p->work = work_make(by_rows ? tasks->rows : tasks->columns, loop_count(&p->units), cost, 0, site->threads);
     return work_publish(&p->work, site->threads, out);

@@ -44,10 +44,10 @@ static size_t scratch_bytes(const attention_params *p) {
            (size_t)(ATTENTION_ROWS * (keys + values) + ATTENTION_KEYS * max_i64(keys, values)) * sizeof(float);
 }
 
-/* The weight of a score, relative to that of the largest. Those too small to be normal floats are 0. */
+/* The weight of a score, relative to that of the largest. Those below about 1e-30 are 0. */
 static KEEL_INLINE vf32 weight_of(vf32 score, vf32 largest) {
     vf32 exponent = vf32_mul(vf32_sub(score, largest), vf32_splat(LOG2_E));
-    return vf32_exp2_quick(vf32_at_least(exponent, vf32_splat(-127.0f)));
+    return vf32_exp2_quick(vf32_at_least(exponent, vf32_splat(EXP2_QUICK_FLOOR)));
 }
 
 /* A row that has only met -inf is measured from 0 instead, so that its weights are 0 rather than NaN. */

@@ -60,7 +60,7 @@ void copy_planes(const copy_plan *plan, void *to, const void *from, int64_t begi
     loop_seek(nest, begin, &at);
     for (int64_t i = begin; i < end; i++, loop_next(nest, &at)) {
         int64_t rows = min_i64(plan->row_chunk, plan->rows - at.index[nest->rank - 2] * plan->row_chunk);
-        int64_t columns = min_i64(plan->column_chunk, plan->columns - at.index[nest->rank - 1] * plan->column_chunk);
+        int64_t columns = loop_chunk_size(nest, &at, plan->columns, plan->column_chunk);
         plan->copy((char *)to + at.offsets[TO] * size, (const char *)from + at.offsets[FROM] * size, rows, columns,
                    &plan->strides);
     }

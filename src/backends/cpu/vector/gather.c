@@ -91,7 +91,7 @@ static bool gather_lines(const cpu_call *call, int64_t begin, int64_t end, void 
     loop_cursor at;
     loop_seek(&p->lines, begin, &at);
     for (int64_t line = begin; line < end; line++, loop_next(&p->lines, &at)) {
-        int64_t count = min_i64(p->line_chunk, p->line.size - at.index[p->lines.rank - 1] * p->line_chunk);
+        int64_t count = loop_chunk_size(&p->lines, &at, p->line.size, p->line_chunk);
         if (count > known_count || memcmp(known_indices, at.offsets + FIRST_INDEX, index_bytes) != 0) {
             if (!find_offsets(call, &at, count, offsets)) return false;
             memcpy(known_indices, at.offsets + FIRST_INDEX, index_bytes);

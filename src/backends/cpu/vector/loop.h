@@ -57,6 +57,11 @@ static inline void loop_next(const loop_nest *nest, loop_cursor *cursor) {
     }
 }
 
+/* The size of the current chunk, where the last axis of `nest` came from loop_push_chunks on an axis of `size`. */
+static inline int64_t loop_chunk_size(const loop_nest *nest, const loop_cursor *cursor, int64_t size, int64_t chunk) {
+    return min_i64(chunk, size - cursor->index[nest->rank - 1] * chunk);
+}
+
 /* Does the units of work in [begin, end) of a call, with scratch memory of its own. False if the data is bad. */
 typedef bool (*range_task)(const cpu_call *call, int64_t begin, int64_t end, void *scratch);
 

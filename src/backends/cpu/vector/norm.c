@@ -7,6 +7,9 @@
 #define FEWEST_CHANNELS 32
 #define MOST_CHANNELS 2048
 
+/* Rows are read twice, so those that are taken together must stay in the first-level cache. */
+#define ELEMENTS_AT_ONCE 3072
+
 typedef enum arrangement { NEEDS_COPY, ROWS, CHANNELS } arrangement;
 
 static bool is_contiguous(const loop_axis *axis, int64_t stride) {
@@ -27,10 +30,9 @@ static bool fits_rows(norm_params *p) {
 static bool fits_channels(norm_params *p) {
     p->run = p->runs.rank == 2 ? loop_pop(&p->runs) : (loop_axis){.size = 1};
     p->pixels = loop_pop(&p->runs);
-    p->groups = loop_pop(&p->units);
     if (p->pixels.strides[NORM_WEIGHT] != 0 || p->pixels.strides[NORM_BIAS] != 0) return false;
-    return p->dtypes[NORM_X] == KEEL_FLOAT32 && p->runs.rank == 0 && p->groups.size * p->run.size > 1 &&
-           is_contiguous(&p->run, 1) && is_contiguous(&p->groups, p->run.size);
+    return p->dtypes[NORM_X] == KEEL_FLOAT32 && p->runs.rank == 0 && p->across.size * p->run.size > 1 &&
+           is_contiguous(&p->run, 1) && is_contiguous(&p->across, p->run.size);
 }
 
 /* Sets the loops of `p`, for x and the output laid out as given. */
@@ -47,6 +49,7 @@ static arrangement arrange(const cpu_site *site, const tensor_layout *x, const t
     p->count = loop_count(&normalised);
     p->share = 1 / (double)p->count;
     p->units = loop_make(layouts, NORM_OPERANDS, &order, kept);
+    p->across = loop_pop(&p->units);
     p->runs = normalised;
     if (fits_rows(p)) return ROWS;
     p->runs = normalised;
@@ -77,15 +80,17 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     const norm_tasks *tasks = ISA_SELECT(norm_table, site->isa);
     double cost = 2 * (double)shape_count(&site->output.layout.shape);
     if (arrange(site, &site->inputs[NORM_X].layout, &site->output.layout, p) == ROWS) {
+        p->chunk = max_i64(min_i64(ELEMENTS_AT_ONCE / p->count, NORM_MOST_ROWS), 1);
+        loop_push_chunks(&p->units, &p->across, p->chunk);
         p->work = work_make(tasks->rows, loop_count(&p->units), cost, 0, site->threads);
         return work_publish(&p->work, site->threads, out);
     }
 
-    int64_t channels = p->groups.size * p->run.size;
+    int64_t channels = p->across.size * p->run.size;
     int64_t for_threads = min_i64(ceil_div(site->threads, loop_count(&p->units)), channels / FEWEST_CHANNELS);
-    p->group_chunk = ceil_div(p->groups.size, max_i64(for_threads, ceil_div(channels, MOST_CHANNELS)));
-    loop_push_chunks(&p->units, &p->groups, p->group_chunk);
-    size_t scratch_bytes = (size_t)(p->group_chunk * p->run.size + NORM_SPARE_CHANNELS) * NORM_BYTES_PER_CHANNEL;
+    p->chunk = ceil_div(p->across.size, max_i64(for_threads, ceil_div(channels, MOST_CHANNELS)));
+    loop_push_chunks(&p->units, &p->across, p->chunk);
+    size_t scratch_bytes = (size_t)(p->chunk * p->run.size + NORM_SPARE_CHANNELS) * NORM_BYTES_PER_CHANNEL;
     p->work = work_make(tasks->channels, loop_count(&p->units), cost, scratch_bytes, site->threads);
     out->name = "norm, channels last";
     return work_publish(&p->work, site->threads, out);

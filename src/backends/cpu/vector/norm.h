@@ -13,6 +13,9 @@ enum { NORM_X, NORM_WEIGHT, NORM_BIAS, NORM_OUTPUT, NORM_OPERANDS };
 #define NORM_BYTES_PER_CHANNEL (2 * sizeof(double) + 3 * sizeof(float))
 #define NORM_SPARE_CHANNELS 16
 
+/* Statistics are found for several short rows in turn, so that their divisions and roots overlap. */
+#define NORM_MOST_ROWS 16
+
 typedef struct norm_params {
     work work;
     ir_norm_attrs attrs;
@@ -20,10 +23,11 @@ typedef struct norm_params {
     int64_t count;                  /* of the elements that are normalised together */
     double share;                   /* 1 / count */
     loop_axis run;                  /* adjacent ones of them. In "rows", weight and bias have strides of 0 or 1 */
-    loop_axis pixels, groups;       /* for "channels" */
-    int64_t group_chunk;
-    loop_nest units; /* rows, or with "channels", samples and then chunks of groups */
-    loop_nest runs;  /* within a row */
+    loop_axis pixels;               /* for "channels" */
+    loop_axis across;               /* from one row or group to the next */
+    int64_t chunk;                  /* of those, in one unit of work */
+    loop_nest units;                /* the last axis steps along `across` */
+    loop_nest runs;                 /* within a row */
 } norm_params;
 
 typedef struct norm_tasks {

@@ -56,9 +56,6 @@ static KEEL_INLINE float factor_element(const factor *f, int64_t i) {
 
 /* ---- Rows ---- */
 
-/* Statistics are found for several rows in turn, so that their divisions and roots overlap. */
-#define ROWS_AT_ONCE 4
-
 static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shift) {
     moments m = {0, 0};
     vf32 shifts = vf32_splat(shift);
@@ -156,14 +153,17 @@ static KEEL_INLINE void apply_row(const cpu_call *call, const row *r, loop_curso
 }
 
 /* A row of halves is widened into the output, and normalised there. */
-static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at) {
+static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at, int64_t i) {
     const norm_params *p = call->params;
-    float *y = (float *)call->output + at->offsets[NORM_OUTPUT];
-    row r = {y, y, at->offsets[NORM_WEIGHT], at->offsets[NORM_BIAS]};
+    const int64_t *strides = p->across.strides;
+    int64_t x_offset = at->offsets[NORM_X] + i * strides[NORM_X];
+    float *y = (float *)call->output + at->offsets[NORM_OUTPUT] + i * strides[NORM_OUTPUT];
+    row r = {y, y, at->offsets[NORM_WEIGHT] + i * strides[NORM_WEIGHT],
+             at->offsets[NORM_BIAS] + i * strides[NORM_BIAS]};
     if (p->dtypes[NORM_X] == KEEL_FLOAT32) {
-        r.x = (const float *)call->inputs[NORM_X] + at->offsets[NORM_X];
+        r.x = (const float *)call->inputs[NORM_X] + x_offset;
     } else {
-        widen_run(y, p->dtypes[NORM_X], call->inputs[NORM_X], at->offsets[NORM_X], p->count);
+        widen_run(y, p->dtypes[NORM_X], call->inputs[NORM_X], x_offset, p->count);
     }
     r.form = row_form(p, r.x);
     return r;
@@ -172,14 +172,13 @@ static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at) {
 static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     (void)scratch;
     const norm_params *p = call->params;
-    int64_t most_rows = p->count <= 1024 ? ROWS_AT_ONCE : 1;
     loop_cursor at, run;
     loop_seek(&p->units, begin, &at);
     loop_seek(&p->runs, 0, &run);
-    for (int64_t first = begin; first < end; first += most_rows) {
-        int64_t count = min_i64(most_rows, end - first);
-        row rows[ROWS_AT_ONCE];
-        for (int64_t i = 0; i < count; i++, loop_next(&p->units, &at)) rows[i] = find_row(call, &at);
+    for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
+        int64_t count = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
+        row rows[NORM_MOST_ROWS];
+        for (int64_t i = 0; i < count; i++) rows[i] = find_row(call, &at, i);
         for (int64_t i = 0; i < count; i++) apply_row(call, &rows[i], &run);
     }
     return true;
@@ -266,8 +265,8 @@ static void fold_factors(const cpu_call *call, const loop_cursor *at, const chan
             s->scales[first + i] = form.scale * factor_element(&weight, i);
             s->offsets[first + i] = form.offset * factor_element(&weight, i) + factor_element(&bias, i);
         }
-        weight.offset += p->groups.strides[NORM_WEIGHT];
-        bias.offset += p->groups.strides[NORM_BIAS];
+        weight.offset += p->across.strides[NORM_WEIGHT];
+        bias.offset += p->across.strides[NORM_BIAS];
     }
 }
 
@@ -281,7 +280,7 @@ static bool norm_channels(const cpu_call *call, int64_t begin, int64_t end, void
     loop_cursor at;
     loop_seek(&p->units, begin, &at);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
-        int64_t groups = min_i64(p->group_chunk, p->groups.size - at.index[p->units.rank - 1] * p->group_chunk);
+        int64_t groups = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
         channel_state s = channel_state_in(scratch, groups * p->run.size);
         const float *top = (const float *)call->inputs[NORM_X] + at.offsets[NORM_X];
         sum_channels(&s, top, &p->pixels);

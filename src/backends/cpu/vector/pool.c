@@ -5,8 +5,8 @@
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     const cpu_operand *x = &site->inputs[0];
     if (x->dtype != KEEL_FLOAT32 || site->attrs.pool->kind == IR_POOL_ARGMAX) return false;
-    wishes->inputs[0].relayout = x->layout.shape.dims[1] > 1 && x->layout.strides[1] != 1;
     wishes->inputs[0].order = wishes->output_order = order_channels_last(x->layout.shape.rank);
+    wishes->inputs[0].relayout = !layout_is_dense(&x->layout, &wishes->output_order);
     return true;
 }
 
@@ -34,7 +34,10 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     }
     const pool_tasks *tasks = ISA_SELECT(pool_table, site->isa);
     int64_t lines = x->shape.dims[0] * p->axes[0].output_size * p->axes[1].output_size;
-    p->work = work_make(p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum, lines, cost, 0, site->threads);
+    bool has_one_line = p->axes[0].input_size * p->axes[1].input_size == 1;
+    size_t line_bytes = has_one_line ? 0 : (size_t)(p->axes[2].input_size * p->channels) * sizeof(float);
+    p->work =
+        work_make(p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum, lines, cost / 2, line_bytes, site->threads);
     return work_publish(&p->work, site->threads, out);
 }
 

@@ -1,4 +1,6 @@
-/* IR_POOL on channels-last float32, with vectors across the channels. A unit of work is one line of output pixels. */
+/* IR_POOL on channels-last float32, with vectors across the channels. A unit of work is one line of output pixels.
+ * The input lines under its windows are first combined into one, in scratch memory, so overlapping windows share that.
+ */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_POOL_H
 #define KEEL_BACKENDS_CPU_VECTOR_POOL_H
 

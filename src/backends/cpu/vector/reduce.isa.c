@@ -37,11 +37,17 @@ static KEEL_INLINE void reduce_rows_with(ir_combiner combiner, const cpu_call *c
     loop_seek(&p->runs, 0, &run);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         const float *x = (const float *)call->inputs[0] + at.offsets[ALONG_INPUT];
-        double total = identity_of(combiner);
+        float *output = (float *)call->output + at.offsets[ALONG_OUTPUT];
+        int64_t rows = along_unit_size(p, &at);
+        double totals[ALONG_ROWS];
+        for (int64_t row = 0; row < ALONG_ROWS; row++) totals[row] = identity_of(combiner);
         for (int64_t i = 0; i < p->run_count; i++, loop_next(&p->runs, &run)) {
-            total = combine_doubles(combiner, total, reduce_run(combiner, x + run.offsets[0], p->along.size));
+            for (int64_t row = 0; row < rows; row++) {
+                const float *first = x + row * p->across.strides[ALONG_INPUT] + run.offsets[0];
+                totals[row] = combine_doubles(combiner, totals[row], reduce_run(combiner, first, p->along.size));
+            }
         }
-        ((float *)call->output)[at.offsets[ALONG_OUTPUT]] = (float)total;
+        for (int64_t row = 0; row < rows; row++) output[row] = (float)totals[row];
     }
 }
 
@@ -86,7 +92,7 @@ static KEEL_INLINE void reduce_columns_with(ir_combiner combiner, const cpu_call
     loop_seek(&p->runs, 0, &run);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         const float *x = (const float *)call->inputs[0] + at.offsets[ALONG_INPUT];
-        int64_t width = along_strip_width(p, &at);
+        int64_t width = along_unit_size(p, &at);
         for (int64_t i = 0; i < width; i += VF32_LANES) {
             for (int lane = 0; lane < VF32_LANES; lane++) totals[i + lane] = identity_of(combiner);
         }
@@ -140,9 +146,13 @@ static bool arg_reduce_rows(const cpu_call *call, int64_t begin, int64_t end, vo
     loop_cursor at;
     loop_seek(&p->units, begin, &at);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
-        const float *x = (const float *)call->inputs[0] + at.offsets[ALONG_INPUT];
-        double extreme = p->attrs.combiner == IR_MAX ? reduce_run(IR_MAX, x, count) : reduce_run(IR_MIN, x, count);
-        ((int64_t *)call->output)[at.offsets[ALONG_OUTPUT]] = find_first(x, count, (float)extreme);
+        int64_t *output = (int64_t *)call->output + at.offsets[ALONG_OUTPUT];
+        for (int64_t row = 0; row < along_unit_size(p, &at); row++) {
+            const float *x =
+                (const float *)call->inputs[0] + at.offsets[ALONG_INPUT] + row * p->across.strides[ALONG_INPUT];
+            double extreme = p->attrs.combiner == IR_MAX ? reduce_run(IR_MAX, x, count) : reduce_run(IR_MIN, x, count);
+            output[row] = find_first(x, count, (float)extreme);
+        }
     }
     return true;
 }
@@ -171,7 +181,7 @@ static bool arg_reduce_columns(const cpu_call *call, int64_t begin, int64_t end,
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         const float *x = (const float *)call->inputs[0] + at.offsets[ALONG_INPUT];
         int64_t *output = (int64_t *)call->output + at.offsets[ALONG_OUTPUT];
-        int64_t width = along_strip_width(p, &at);
+        int64_t width = along_unit_size(p, &at);
         for (int64_t i = 0; i < width; i += VF32_LANES) {
             arg_reduce_vector(output + i, x + i, &p->along, min_i64(VF32_LANES, width - i), sign);
         }
