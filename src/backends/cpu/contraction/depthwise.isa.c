@@ -50,7 +50,7 @@ static void convolve_channels(const stretch *s, int64_t channel, int64_t lanes) 
             }
         }
     }
-    sink_store(&s->sink, channel, lanes, sums, PIXELS, s->count);
+    sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
 }
 
 /* A geometry that is known when compiling. */
@@ -105,7 +105,7 @@ static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32
             add_sources(sums, line, &line->sources[row], joint, channel, start, present, shape);
         for (; row < line->source_count; row++)
             add_sources(sums, line, &line->sources[row], 1, channel, start, present, shape);
-        sink_store(&s->sink, channel, VF32_LANES, sums, PIXELS, s->count);
+        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, VF32_LANES});
     }
 }
 

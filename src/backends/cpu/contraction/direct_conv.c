@@ -125,11 +125,11 @@ static const void *readable_weights(const conv_params *params, const cpu_call *c
 static keel_status run(const cpu_call *call) {
     const conv_params *params = call->params;
     const panel_format *format = &params->plan.problem.right;
-    gemm_operands operands = {.sink = sink_of_call(call, &params->epilogue, format->groups.size * format->columns.size),
-                              .scratch = call->scratch};
+    gemm_operands operands = {.sink =
+                                  sink_of_call(call, &params->epilogue, format->groups.size * format->columns.size)};
     operands.left = widened_input(&params->input, call);
     operands.right = readable_weights(params, call);
-    gemm_run(&params->plan, &operands, call->team);
+    gemm_run(&params->plan, &operands, call);
     return KEEL_OK;
 }
 

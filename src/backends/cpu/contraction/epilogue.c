@@ -32,8 +32,11 @@ static bool find_clamp(map_program program, float *low, float *high) {
 bool epilogue_prepare(const cpu_site *site, region *memory, epilogue *out) {
     *out = (epilogue){0};
     if (site->program.count == 0) return true;
-    out->clamps = find_clamp(site->program, &out->low, &out->high);
-    if (out->clamps) return true;
+    if (find_clamp(site->program, &out->low, &out->high)) {
+        out->has_low = out->low != -INFINITY;
+        out->has_high = out->high != INFINITY;
+        return true;
+    }
     out->activation = activation_prepare(site->program, site->isa, memory);
     return out->activation != NULL;
 }

@@ -7,7 +7,7 @@
 
 /* The program. One that only clamps is done in registers, and any other on the stored block. */
 typedef struct epilogue {
-    bool clamps;
+    bool has_low, has_high;
     float low, high;
     const activation *activation; /* may be NULL */
 } epilogue;

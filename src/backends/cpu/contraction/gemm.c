@@ -3,7 +3,16 @@
 typedef struct gemm_job {
     const gemm_plan *plan;
     const gemm_operands *operands;
+    const cpu_call *call;
 } gemm_job;
+
+/* The most of the next step's weights that is fetched ahead: about one panel. */
+#define MAX_UPCOMING_BYTES (144 * 1024)
+
+typedef struct byte_range {
+    const char *start;
+    int64_t count;
+} byte_range;
 
 /* Some tiles and some panels of one product. */
 typedef struct block {
@@ -14,6 +23,7 @@ typedef struct block {
     int64_t first_tile, tile_count;
     int64_t first_panel, end_panel;
     int64_t following_panel; /* where this thread probably goes next, or -1 */
+    byte_range upcoming;     /* if this is probably the thread's last block: what it will read first in the next step */
     bool right_is_cached;
     char *scratch;
     int64_t stack_count; /* listed there for the current pass */
@@ -119,8 +129,8 @@ static int64_t list_stacks(const block *b, const pass *p) {
     return count;
 }
 
-/* How the tiles fetch the next panel while they work on this one. */
-static tile_prefetch plan_prefetch(const panel *next, int64_t next_steps, int64_t steps, int64_t tiles) {
+/* For `tiles` tiles of `steps` steps each. */
+static tile_prefetch prefetch_panel(const panel *next, int64_t next_steps, int64_t steps, int64_t tiles) {
     const matrix *values = &next->values;
     bool is_contiguous =
         values->column_stride == 1 ? values->depth_stride == next->columns : values->column_stride == next_steps;
@@ -176,24 +186,31 @@ static void multiply_panel(const block *b, const pass *p, const panel *part, til
     }
 }
 
+/* What to fetch while the block works on a panel. */
+static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t pass_index, const pass *p) {
+    int64_t next = panel_index + 1, steps = pass_steps(p);
+    bool ends_pass = next == b->end_panel;
+    if (ends_pass && p->is_last && b->upcoming.count > 0) {
+        /* No faster than memory delivers, so that this step does not wait for the next one's weights. */
+        int64_t bytes = min_i64(b->upcoming.count, steps * b->tile_count * TILE_PREFETCH_BYTES / 2);
+        return tile_prefetch_evenly(b->upcoming.start, bytes, steps, b->tile_count);
+    }
+    if (ends_pass) next = p->is_last ? b->following_panel : b->first_panel;
+    if (next < 0 || b->right_is_cached) return TILE_NO_PREFETCH;
+    pass next_pass = ends_pass ? pass_of(b->plan, p->is_last ? 0 : pass_index + 1) : *p;
+    panel part = panel_for_pass(b, next, &next_pass);
+    return prefetch_panel(&part, pass_steps(&next_pass), steps, b->tile_count);
+}
+
 static void multiply_tiles(block *b) {
-    for (int64_t index = 0;; index++) {
+    int64_t passes = b->plan->segment_blocks.count * b->plan->depth_blocks.count;
+    for (int64_t index = 0; index < passes; index++) {
         pass p = pass_of(b->plan, index);
-        pass following = pass_of(b->plan, p.is_last ? 0 : index + 1);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
-            bool ends_pass = i + 1 == b->end_panel;
-            const pass *next_pass = ends_pass ? &following : &p;
-            int64_t next_index = !ends_pass ? i + 1 : p.is_last ? b->following_panel : b->first_panel;
-            tile_prefetch next = TILE_NO_PREFETCH;
-            if (next_index >= 0 && !b->right_is_cached) {
-                panel next_part = panel_for_pass(b, next_index, next_pass);
-                next = plan_prefetch(&next_part, pass_steps(next_pass), pass_steps(&p), b->tile_count);
-            }
             panel part = panel_for_pass(b, i, &p);
-            multiply_panel(b, &p, &part, next);
+            multiply_panel(b, &p, &part, prefetch_after(b, i, index, &p));
         }
-        if (p.is_last) return;
     }
 }
 
@@ -231,12 +248,19 @@ static void select_product(block *b, const gemm_operands *operands, int64_t prod
     }
 }
 
+/* Large weights are shared out by columns, so each slot will start on its own fraction of them. */
+static byte_range upcoming_share(const cpu_call *call, int slot) {
+    if (!call->upcoming_weights) return (byte_range){0};
+    int64_t share = (int64_t)call->upcoming_bytes / call->team->threads;
+    return (byte_range){(const char *)call->upcoming_weights + slot * share, min_i64(share, MAX_UPCOMING_BYTES)};
+}
+
 static void run_task(void *context, int64_t task, int slot) {
     const gemm_job *job = context;
     const gemm_plan *plan = job->plan;
     const partition *down = &plan->row_blocks, *across = &plan->column_blocks;
     block b = {.plan = plan};
-    if (plan->method == GEMM_TILES) b.scratch = (char *)job->operands->scratch + (size_t)slot * plan->slot_bytes;
+    if (plan->method == GEMM_TILES) b.scratch = (char *)job->call->scratch + (size_t)slot * plan->slot_bytes;
 
     int64_t index = partition_start(&plan->tasks, task), end = partition_start(&plan->tasks, task + 1);
     int64_t row = 0, column = 0, product = 0;
@@ -259,6 +283,8 @@ static void run_task(void *context, int64_t task, int slot) {
             b.following_panel = column == 0 ? -1 : b.end_panel;
         }
         if (plan->method == GEMM_TILES) {
+            if (index + 1 == end && task + 1 == partition_start(&plan->shares, slot + 1))
+                b.upcoming = upcoming_share(job->call, slot);
             multiply_tiles(&b);
         } else {
             multiply_thin(&b);
@@ -267,7 +293,7 @@ static void run_task(void *context, int64_t task, int slot) {
     }
 }
 
-void gemm_run(const gemm_plan *plan, const gemm_operands *operands, team *workers) {
-    gemm_job job = {plan, operands};
-    run_tasks(workers, plan->tasks.count, run_task, &job);
+void gemm_run(const gemm_plan *plan, const gemm_operands *operands, const cpu_call *call) {
+    gemm_job job = {plan, operands, call};
+    run_tasks(call->team, plan->tasks.count, run_task, &job);
 }

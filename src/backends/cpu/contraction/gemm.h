@@ -55,6 +55,7 @@ typedef struct gemm_plan {
     partition column_blocks;                /* of the panels of all groups */
     partition segment_blocks, depth_blocks; /* the passes over the sum */
     partition tasks;                        /* of products * column blocks * row blocks */
+    partition shares;                       /* of the tasks, as team_run gives them to its slots */
 
     size_t segments_offset, patches_offset, panel_offset, slot_bytes; /* one thread's scratch memory */
     size_t scratch_bytes;
@@ -66,9 +67,9 @@ typedef struct gemm_operands {
     const float *left;
     const void *right;
     sink sink;
-    void *scratch;
 } gemm_operands;
 
-void gemm_run(const gemm_plan *plan, const gemm_operands *operands, team *workers);
+/* Uses the call's team, and the start of its scratch memory. */
+void gemm_run(const gemm_plan *plan, const gemm_operands *operands, const cpu_call *call);
 
 #endif

@@ -134,6 +134,7 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
     plan_blocks(&plan, tiles, ceil_div(tasks, plan.products), ceil_div(busy, plan.products));
     int64_t blocks = plan.products * plan.row_blocks.count * plan.column_blocks.count;
     plan.tasks = partition_make(blocks, min_i64(blocks, busy < threads || busy == 1 ? tasks : 4 * tasks));
+    plan.shares = partition_make(plan.tasks.count, min_i64(plan.tasks.count, threads));
     plan_scratch(&plan, threads);
     return plan;
 }

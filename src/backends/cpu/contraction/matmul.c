@@ -115,9 +115,8 @@ static keel_status run(const cpu_call *call) {
     const matmul_params *params = call->params;
     gemm_operands operands = {.left = widened_input(&params->left, call),
                               .right = call->inputs[IR_RIGHT],
-                              .sink = sink_of_call(call, &params->epilogue, params->plan.problem.right.columns.size),
-                              .scratch = call->scratch};
-    gemm_run(&params->plan, &operands, call->team);
+                              .sink = sink_of_call(call, &params->epilogue, params->plan.problem.right.columns.size)};
+    gemm_run(&params->plan, &operands, call);
     return KEEL_OK;
 }
 

@@ -18,34 +18,75 @@ static KEEL_INLINE void store_lanes(float *p, vf32 x, int64_t lanes) {
     }
 }
 
-/* Finishes one vector of columns, and stores the first `stored` of its `rows`. `rows` should be a constant. This leaves
- * sink_activate to the caller. */
-static KEEL_INLINE void sink_store(const sink *s, int64_t column, int64_t lanes, vf32 sums[], int rows,
-                                   int64_t stored) {
-    if (s->scale || s->bias) {
+/* The shape of some sums: row-major, `vectors` to a row. `rows` and `vectors` must be constants. */
+typedef struct sum_shape {
+    int rows, vectors;
+    int64_t stored_rows; /* the rest are dropped */
+    int64_t last_lanes;  /* of each row's last vector */
+} sum_shape;
+
+static KEEL_INLINE int64_t lanes_of(sum_shape shape, int vector) {
+    return vector == shape.vectors - 1 ? shape.last_lanes : VF32_LANES;
+}
+
+static KEEL_INLINE void scale_and_shift(const sink *s, int64_t column, vf32 sums[], sum_shape shape) {
+    KEEL_UNROLL
+    for (int v = 0; v < shape.vectors; v++, column += VF32_LANES) {
         /* Adding -0 changes nothing, where adding 0 would change a sum of -0. */
-        vf32 scale = s->scale ? load_lanes(s->scale + column, lanes) : vf32_splat(1.0f);
-        vf32 bias = s->bias ? load_lanes(s->bias + column, lanes) : vf32_splat(-0.0f);
+        vf32 scale = s->scale ? load_lanes(s->scale + column, lanes_of(shape, v)) : vf32_splat(1.0f);
+        vf32 bias = s->bias ? load_lanes(s->bias + column, lanes_of(shape, v)) : vf32_splat(-0.0f);
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) sums[i] = vf32_fma(sums[i], scale, bias);
+        for (int i = 0; i < shape.rows; i++)
+            sums[i * shape.vectors + v] = vf32_fma(sums[i * shape.vectors + v], scale, bias);
     }
-    if (s->addend) {
+}
+
+/* Keeps the compiler from working out the address of every vector ahead of time, for which it has no registers. */
+static KEEL_INLINE int64_t next_row(int64_t offset, int64_t stride) {
+    offset += stride;
+    __asm__("" : "+r"(offset));
+    return offset;
+}
+
+static KEEL_INLINE void add_rows(const float *addend, int64_t stride, vf32 sums[], sum_shape shape) {
+    int64_t offset = 0;
+    KEEL_UNROLL
+    for (int i = 0; i < shape.rows; i++, offset = next_row(offset, stride)) {
+        if (i >= shape.stored_rows) return;
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) {
-            if (i < stored) sums[i] = vf32_add(sums[i], load_lanes(s->addend + i * s->stride + column, lanes));
+        for (int v = 0; v < shape.vectors; v++, sums++) {
+            *sums = vf32_add(*sums, load_lanes(addend + offset + v * VF32_LANES, lanes_of(shape, v)));
         }
     }
-    if (s->program && s->program->clamps) {
-        vf32 low = vf32_splat(s->program->low), high = vf32_splat(s->program->high);
-        KEEL_UNROLL
-        for (int i = 0; i < rows; i++) sums[i] = vf32_clamp(sums[i], low, high);
-    }
-    float *out = s->out + column;
-    int64_t stride = s->stride;
+}
+
+static KEEL_INLINE void store_rows(float *out, int64_t stride, const vf32 sums[], sum_shape shape) {
+    int64_t offset = 0;
     KEEL_UNROLL
-    for (int i = 0; i < rows; i++) {
-        if (i < stored) store_lanes(out + i * stride, sums[i], lanes);
+    for (int i = 0; i < shape.rows; i++, offset = next_row(offset, stride)) {
+        if (i >= shape.stored_rows) return;
+        KEEL_UNROLL
+        for (int v = 0; v < shape.vectors; v++) store_lanes(out + offset + v * VF32_LANES, *sums++, lanes_of(shape, v));
     }
+}
+
+static KEEL_INLINE void clamp_all(const epilogue *program, vf32 sums[], int count) {
+    if (program->has_low) {
+        KEEL_UNROLL
+        for (int i = 0; i < count; i++) sums[i] = vf32_at_least(sums[i], vf32_splat(program->low));
+    }
+    if (program->has_high) {
+        KEEL_UNROLL
+        for (int i = 0; i < count; i++) sums[i] = vf32_at_most(sums[i], vf32_splat(program->high));
+    }
+}
+
+/* Finishes the sums and stores them from `column` on. This leaves sink_activate to the caller. */
+static KEEL_INLINE void sink_store(const sink *s, int64_t column, vf32 sums[], sum_shape shape) {
+    if (s->scale || s->bias) scale_and_shift(s, column, sums, shape);
+    if (s->addend) add_rows(s->addend + column, s->stride, sums, shape);
+    if (s->program) clamp_all(s->program, sums, shape.rows * shape.vectors);
+    store_rows(s->out + column, s->stride, sums, shape);
 }
 
 #endif

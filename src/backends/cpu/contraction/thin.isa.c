@@ -19,7 +19,7 @@ static void store_block(const thin_block *b, block_sums sums) {
         for (int i = 0; i < THIN_MAX_ROWS; i++) {
             rows[i] = i < b->rows ? load_lanes(sums[i] + column, lanes) : vf32_zero();
         }
-        sink_store(&b->sink, column, lanes, rows, THIN_MAX_ROWS, b->rows);
+        sink_store(&b->sink, column, rows, (sum_shape){THIN_MAX_ROWS, 1, b->rows, lanes});
     }
 }
 

@@ -7,9 +7,7 @@
 #define FITTING_ROWS(vectors) ((VF32_REGISTERS - 1) / (vectors)-1)
 #define MAX_ROWS(vectors) (FITTING_ROWS(vectors) < TILE_MAX_ROWS ? FITTING_ROWS(vectors) : TILE_MAX_ROWS)
 
-typedef vf32 tile_sums[TILE_MAX_VECTORS][TILE_MAX_ROWS];
-
-static KEEL_INLINE void add_segment(tile_sums sums, const tile_stack *t, const tile_segment *segment, int64_t end,
+static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile_segment *segment, int64_t end,
                                     const float *panel, uintptr_t *upcoming, int rows, int vectors) {
     const float *left[TILE_MAX_ROWS];
     KEEL_UNROLL
@@ -32,17 +30,18 @@ static KEEL_INLINE void add_segment(tile_sums sums, const tile_stack *t, const t
         for (int i = 0; i < rows; i++) {
             vf32 x = vf32_splat(left[i][k]);
             KEEL_UNROLL
-            for (int v = 0; v < vectors; v++) sums[v][i] = vf32_fma(x, right[v], sums[v][i]);
+            for (int v = 0; v < vectors; v++) sums[i * vectors + v] = vf32_fma(x, right[v], sums[i * vectors + v]);
         }
     } while (++k != 0);
 }
 
 static KEEL_INLINE void prefetch_rows(const float *first, int64_t stride, int rows, int vectors) {
+    int64_t offset = 0;
     KEEL_UNROLL
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; i < rows; i++, offset = next_row(offset, stride)) {
         KEEL_UNROLL
         for (size_t byte = 0; byte < vectors * sizeof(vf32); byte += CACHE_LINE_BYTES) {
-            prefetch_l1((const char *)(first + i * stride) + byte);
+            prefetch_l1((const char *)(first + offset) + byte);
         }
     }
 }
@@ -51,12 +50,9 @@ static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, ui
                                       int vectors) {
     if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t->sink.stride, rows, vectors);
 
-    tile_sums sums;
+    vf32 sums[TILE_MAX_ROWS * TILE_MAX_VECTORS];
     KEEL_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        KEEL_UNROLL
-        for (int i = 0; i < rows; i++) sums[v][i] = vf32_zero();
-    }
+    for (int i = 0; i < rows * vectors; i++) sums[i] = vf32_zero();
     const float *panel = t->panel;
     int64_t end = t->end + first_row * t->row_pitch;
     for (int64_t s = 0; s < t->segment_count; s++) {
@@ -65,11 +61,7 @@ static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, ui
     }
 
     sink part = sink_at(&t->sink, first_row, 0);
-    KEEL_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        int64_t column = (int64_t)v * VF32_LANES;
-        sink_store(&part, column, v == vectors - 1 ? t->columns - column : VF32_LANES, sums[v], rows, rows);
-    }
+    sink_store(&part, 0, sums, (sum_shape){rows, vectors, rows, t->columns - (vectors - 1) * VF32_LANES});
     sink_activate(&part, rows, t->columns);
 }
 

@@ -173,7 +173,7 @@ static KEEL_INLINE bool transform_square(int size, const float *from, int64_t po
             KEEL_UNROLL
             for (int j = 1; j < size; j++) total = vf32_add(total, result[j]);
             probe = vf32_fma(total, vf32_zero(), probe);
-            sink_store(&lines[i], channel, lanes, result, size, square->width);
+            sink_store(&lines[i], channel, result, (sum_shape){size, 1, square->width, lanes});
         }
     }
     for (int64_t i = 0; i < square->height; i++) sink_activate(&lines[i], square->width, square->channels);

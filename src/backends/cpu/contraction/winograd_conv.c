@@ -15,12 +15,17 @@
 #define WEIGHT_BYTES_PER_CYCLE 5.0
 #define TRANSFORM_CYCLES_PER_POINT 4.0
 
-/* The method must promise this share of the direct time, or less, to be worth its memory. */
+/* To be worth their memory, transformed filters must promise at most this share of the direct time, and each must be
+ * used this often in a run. */
 #define WORTHWHILE_SHARE 0.8
+#define MIN_SQUARES 12
 
-/* Transformed patches and results should stay in the second-level cache, but each block reads all of the filters. */
+/* A block's patches and sums should stay in the second-level cache. But each block reads all of the filters, and needs
+ * enough squares to hide that: more of them if the filters come from memory. */
 #define BLOCK_BYTES (512 * 1024)
-#define MIN_BLOCK_SQUARES 30
+#define BLOCK_SQUARES 30
+#define LARGE_FILTER_BYTES (4 << 20)
+#define BLOCK_SQUARES_FOR_LARGE_FILTERS 60
 
 typedef struct winograd_params {
     const winograd_kernels *kernels;
@@ -73,6 +78,7 @@ static double product_cycles(const window *w, int lanes, int products, int64_t r
 
 static double winograd_cycles(const window *w, int lanes, int size) {
     int64_t squares = count_squares(w, size);
+    if (squares < MIN_SQUARES) return INFINITY;
     int64_t vectors = ceil_div(w->input_channels, lanes) + ceil_div(w->output_channels, lanes);
     double transforms = (double)squares * (double)(winograd_points(size) * vectors) * TRANSFORM_CYCLES_PER_POINT;
     return product_cycles(w, lanes, winograd_points(size), squares) + transforms;
@@ -105,7 +111,9 @@ static void plan_blocks(winograd_params *p, const tile_kernels *tiles, int threa
     int64_t squares = count_squares(&p->window, size), panels = panels_per_group(&p->format.direct);
     int64_t square_bytes =
         winograd_points(size) * (p->window.input_channels + p->window.output_channels) * (int64_t)sizeof(float);
-    int64_t down = ceil_div(squares, max_i64(BLOCK_BYTES / square_bytes, MIN_BLOCK_SQUARES));
+    bool has_large_filters = winograd_filter_bytes(&p->format) > LARGE_FILTER_BYTES;
+    int64_t enough = has_large_filters ? BLOCK_SQUARES_FOR_LARGE_FILTERS : BLOCK_SQUARES;
+    int64_t down = ceil_div(squares, max_i64(BLOCK_BYTES / square_bytes, enough));
     int64_t busy = worthwhile_threads(winograd_cycles(&p->window, tiles->lanes, size), threads);
     int64_t across = min_i64(ceil_div(busy, down), panels);
     if (across * down < 4 * busy) down = min_i64(round_up(down, ceil_div(busy, across)), squares);
@@ -262,15 +270,15 @@ static void run_task(void *context, int64_t index, int slot) {
 
 static keel_status run(const cpu_call *call) {
     const winograd_params *p = call->params;
-    const char *packed = call->inputs[IR_RIGHT];
     winograd_job job = {.params = p,
                         .input = widened_input(&p->input, call),
-                        .filters = (const float *)(packed + winograd_filters_offset(&p->format)),
+                        .filters = call->inputs[IR_RIGHT],
                         .sink = sink_of_call(call, &p->epilogue, p->window.output_channels),
                         .scratch = call->scratch};
     run_tasks(call->team, p->square_blocks.count * p->panel_blocks.count, run_task, &job);
     if (atomic_load(&job.met_non_finite)) {
-        gemm_run(&p->fallback, &(gemm_operands){job.input, packed, job.sink, call->scratch}, call->team);
+        const char *panels = (const char *)job.filters + winograd_filter_bytes(&p->format);
+        gemm_run(&p->fallback, &(gemm_operands){job.input, panels, job.sink}, call);
     }
     return KEEL_OK;
 }

@@ -1,5 +1,6 @@
-/* The resident form of 3x3 weights for Winograd's method: the panels of the direct method, which a run falls back on,
- * and after them the transformed filters. Those are float32 panels for each point in turn, padded to whole vectors. */
+/* The resident form of 3x3 weights for Winograd's method. First come the transformed filters: float32 panels for each
+ * point in turn, padded to whole vectors. After them come the panels of the direct method, which a run falls back on.
+ */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_FILTERS_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_FILTERS_H
 
@@ -15,7 +16,7 @@ ir_packing winograd_packing(const winograd_format *format);
 /* The output channels, rounded up to a whole vector. */
 int64_t winograd_padded_columns(const winograd_format *format);
 
-/* The panel that starts at `column` is (point * padded columns + column) * depth floats from this offset. */
-size_t winograd_filters_offset(const winograd_format *format);
+/* Of the transformed filters alone. */
+size_t winograd_filter_bytes(const winograd_format *format);
 
 #endif
