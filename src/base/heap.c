@@ -23,6 +23,16 @@ void heap_init(heap *memory, const keel_allocator *allocator, size_t limit) {
     atomic_init(&memory->peak, 0);
 }
 
+void *heap_create_holder(const keel_allocator *allocator, size_t limit, size_t bytes) {
+    heap first;
+    heap_init(&first, allocator, limit);
+    heap *held = heap_alloc_zeroed(&first, 1, bytes);
+    if (!held) return NULL;
+    heap_init(held, allocator, limit);
+    atomic_store(&held->used, atomic_load(&first.used));
+    return held;
+}
+
 /* Returns the new total, or 0 if it would pass the limit. A refusal never shows in the count, where it could make
  * another thread's request fail. */
 static size_t charge(heap *memory, size_t bytes) {

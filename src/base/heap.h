@@ -16,6 +16,9 @@ typedef struct heap {
 /* `allocator` is copied. NULL is the C library's, which asks for huge pages for large blocks. */
 void heap_init(heap *memory, const keel_allocator *allocator, size_t limit);
 
+/* A zeroed struct whose first member is a new heap, from that heap. NULL if memory runs out. */
+KEEL_MUST_CHECK void *heap_create_holder(const keel_allocator *allocator, size_t limit, size_t bytes);
+
 /* Uninitialised memory aligned to TENSOR_ALIGNMENT, or NULL if the allocator fails or the limit would be passed.
  * A request for 0 bytes succeeds. */
 KEEL_MUST_CHECK void *heap_alloc(heap *memory, size_t bytes);

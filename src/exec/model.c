@@ -1,48 +1,22 @@
 #include "exec/model.h"
 
-#include "base/system.h"
+#include "exec/options.h"
 #include "exec/runner_state.h"
 #include "exec/tensors.h"
 
-#define DEFAULT_PLAN_CACHE_LIMIT ((size_t)64 << 20)
-#define KNOWN_FLAGS (KEEL_LOAD_NO_PASSES | KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_WINOGRAD | KEEL_LOAD_POISON)
-
-static keel_status check_options(const keel_load_options *options, keel_error *err) {
-    if (options->threads < 0 || options->threads > POOL_MAX_THREADS) {
-        return error_set(err, KEEL_ERROR_USAGE, "threads must be from 1 to %d, or 0 for the default, but is %d",
-                         POOL_MAX_THREADS, options->threads);
-    }
-    if (options->flags & ~(uint32_t)KNOWN_FLAGS) {
-        return error_set(err, KEEL_ERROR_USAGE, "this version of Keel does not know the load flags 0x%x",
-                         options->flags & ~(uint32_t)KNOWN_FLAGS);
-    }
-    if (options->allocator && (!options->allocator->allocate || !options->allocator->release)) {
-        return error_set(err, KEEL_ERROR_USAGE, "an allocator needs both of its functions");
-    }
-    return KEEL_OK;
-}
-
 keel_status model_create(const keel_load_options *options, keel_model **out, keel_error *err) {
     *out = NULL;
-    KEEL_TRY(check_options(options, err));
-    device opened;
-    KEEL_TRY(device_open(options->device, &opened, err));
-
-    /* The model holds its heap, so it is allocated from a stand-in whose count the real one takes over. */
-    heap first;
-    heap_init(&first, options->allocator, options->memory_limit);
-    keel_model *model = heap_alloc_zeroed(&first, 1, sizeof *model);
+    engine_options resolved;
+    KEEL_TRY(engine_options_resolve(options, &resolved, err));
+    keel_model *model = heap_create_holder(options->allocator, options->memory_limit, sizeof *model);
     if (!model) return error_no_memory(err, "a model");
-    heap_init(&model->heap, options->allocator, options->memory_limit);
-    atomic_store(&model->heap.used, atomic_load(&first.used));
-
     model->program = program_make(&model->heap);
-    model->device = opened;
-    model->threads = options->threads > 0 ? options->threads : (int)min_i64(system_cpu_count(), POOL_MAX_THREADS);
-    model->flags = options->flags;
+    model->device = resolved.device;
+    model->threads = resolved.threads;
+    model->flags = resolved.flags;
     atomic_init(&model->users, 1);
-    size_t limit = options->plan_cache_limit > 0 ? options->plan_cache_limit : DEFAULT_PLAN_CACHE_LIMIT;
-    stage_cache_init(&model->stages, &model->program, &model->device, model->threads, model->flags, limit);
+    stage_cache_init(&model->stages, &model->program, &model->device, model->threads, model->flags,
+                     resolved.plan_cache_limit);
     mutex_init(&model->spares_lock);
     pool_retain();
     *out = model;

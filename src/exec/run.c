@@ -143,7 +143,7 @@ static keel_status find_first_stage(run *r) {
     keel_runner *runner = r->runner;
     replay_entry entry = {.inputs = r->request->inputs};
     hash128 key = replay_key(r->program, &entry);
-    if (runner->first_stage && hash_equal(runner->first_stage->key, key)) return KEEL_OK;
+    if (runner->first_stage && hash_equal(runner->first_stage->cached.key, key)) return KEEL_OK;
     stage *found;
     KEEL_TRY(stage_cache_get(&runner->model->stages, key, &entry, &found, r->err));
     stage_release(&runner->model->stages, runner->first_stage);

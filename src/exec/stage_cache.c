@@ -45,49 +45,26 @@ static keel_status make_stage(stage_cache *cache, const replay_entry *entry, tex
     return status;
 }
 
-/* ---- The list from newest to oldest, under the lookup lock ---- */
-
-static size_t bytes_of(const stage *s) { return s->memory.bytes + s->plan->held_bytes; }
-
-static void unlink_stage(stage_cache *cache, stage *s) {
-    *(s->newer ? &s->newer->older : &cache->newest) = s->older;
-    *(s->older ? &s->older->newer : &cache->oldest) = s->newer;
-    cache->bytes -= bytes_of(s);
-}
-
-static void link_as_newest(stage_cache *cache, stage *s) {
-    s->newer = NULL;
-    s->older = cache->newest;
-    *(cache->newest ? &cache->newest->newer : &cache->oldest) = s;
-    cache->newest = s;
-    cache->bytes += bytes_of(s);
-}
-
-static void evict_oldest(stage_cache *cache) {
-    stage *s = cache->oldest;
-    unlink_stage(cache, s);
-    hash_table_remove(&cache->by_key, s->key);
-    if (atomic_fetch_sub(&s->users, 1) == 1) free_stage(cache, s);
-}
+/* ---- Finding and keeping ---- */
 
 static stage *find(stage_cache *cache, hash128 key) {
     mutex_lock(&cache->lookup_lock);
-    stage *s = hash_table_find(&cache->by_key, key);
-    if (s) {
-        atomic_fetch_add(&s->users, 1);
-        unlink_stage(cache, s);
-        link_as_newest(cache, s);
-    }
+    stage *s = (stage *)lru_find(&cache->stages, key);
+    if (s) atomic_fetch_add(&s->users, 1);
     mutex_unlock(&cache->lookup_lock);
     return s;
 }
 
-/* The newest stays even if it alone passes the limit. Needs the planning lock. */
+/* This and the next need the planning lock. */
+static void let_go(const stage_cache *cache, lru_entry *evicted) {
+    stage *s = (stage *)evicted;
+    if (atomic_fetch_sub(&s->users, 1) == 1) free_stage(cache, s);
+}
+
 static bool insert(stage_cache *cache, stage *s) {
     mutex_lock(&cache->lookup_lock);
-    bool is_inserted = hash_table_put(cache->constants.heap, &cache->by_key, s->key, s);
-    if (is_inserted) link_as_newest(cache, s);
-    while (is_inserted && cache->bytes > cache->limit && cache->oldest != s) evict_oldest(cache);
+    bool is_inserted = lru_add(cache->constants.heap, &cache->stages, &s->cached);
+    for (lru_entry *excess; (excess = lru_take_excess(&cache->stages, cache->limit));) let_go(cache, excess);
     mutex_unlock(&cache->lookup_lock);
     return is_inserted;
 }
@@ -97,7 +74,7 @@ static keel_status make_and_insert(stage_cache *cache, hash128 key, const replay
     stage *s = NULL;
     keel_status status = make_stage(cache, entry, NULL, &s, err);
     if (!s) return status;
-    s->key = key;
+    s->cached = (lru_entry){.key = key, .bytes = s->memory.bytes + s->plan->held_bytes};
     atomic_init(&s->users, 2); /* the cache and the caller */
     if (!insert(cache, s)) {
         free_stage(cache, s);
@@ -135,8 +112,7 @@ keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, tex
 }
 
 void stage_cache_destroy(stage_cache *cache) {
-    while (cache->oldest) evict_oldest(cache);
-    hash_table_free(cache->constants.heap, &cache->by_key);
+    for (lru_entry *left; (left = lru_drain(cache->constants.heap, &cache->stages));) let_go(cache, left);
     constant_store_free(&cache->constants);
     mutex_destroy(&cache->planning_lock);
     mutex_destroy(&cache->lookup_lock);

@@ -5,16 +5,16 @@
 #include "aten/replay.h"
 #include "backends/backend.h"
 #include "base/mutex.h"
+#include "exec/lru.h"
 
 /* Immutable, apart from what the cache keeps in it. */
 typedef struct stage {
-    hash128 key;
+    lru_entry cached;
     replay_stage replay;
     executable *plan;
 
     region memory; /* owns the stage itself too */
     atomic_size_t users;
-    struct stage *newer, *older;
 } stage;
 
 typedef struct stage_cache {
@@ -26,9 +26,8 @@ typedef struct stage_cache {
     constant_store constants;
 
     mutex lookup_lock; /* guards the rest */
-    hash_table by_key;
-    stage *newest, *oldest;
-    size_t bytes, limit;
+    lru stages;
+    size_t limit;
 } stage_cache;
 
 /* The program and the device must outlive the cache, which must not move. Allocates nothing. */

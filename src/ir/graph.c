@@ -33,6 +33,7 @@ hash128 ir_hash(const ir_node *node, const hash128 *earlier) {
 
 keel_status ir_blame(const ir_origin *origin, keel_error *err) {
     if (!origin) return err->status;
+    if (!origin->node_name[0]) return error_context(err, "%s", origin->operator_name);
     const char *in = origin->module_path[0] ? ", in " : "";
     return error_context(err, "%s (node %s%s%s)", origin->operator_name, origin->node_name, in, origin->module_path);
 }

@@ -173,7 +173,7 @@ typedef union ir_attrs {
 /* Where a node came from, for errors and profiles. No text is NULL. It outlives every graph and plan that cites it. */
 typedef struct ir_origin {
     const char *operator_name; /* "aten.linear.default" */
-    const char *node_name;     /* "linear_3" */
+    const char *node_name;     /* "linear_3", or "" */
     const char *module_path;   /* "encoder.layer.0.output.dense", or "" */
 } ir_origin;
 

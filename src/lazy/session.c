@@ -1,0 +1,109 @@
+/* The life of a session and of its buffers. */
+#include "base/system.h"
+#include "exec/options.h"
+#include "lazy/session_state.h"
+
+keel_status lazy_session_create(const keel_load_options *options, lazy_session **out, keel_error *err) {
+    *out = NULL;
+    engine_options resolved;
+    KEEL_TRY(engine_options_resolve(options, &resolved, err));
+    lazy_session *s = heap_create_holder(options->allocator, options->memory_limit, sizeof *s);
+    if (!s) return error_no_memory(err, "the lazy device");
+    s->controls.random_seed = (int64_t)system_random_seed();
+    s->operators = region_make(&s->heap);
+    s->graph = ir_graph_make(&s->heap);
+    lazy_plans_init(&s->plans, &s->heap, &resolved, &s->controls);
+    session_clear_pending(s);
+    pool_retain();
+    *out = s;
+    return KEEL_OK;
+}
+
+void lazy_session_free(lazy_session *s) {
+    if (!s) return;
+    session_bury_dead(s);
+    session_clear_pending(s);
+    lazy_plans_free(&s->plans);
+    region_free(&s->operators);
+    heap_buffer_free(&s->heap, &s->results);
+    heap_buffer_free(&s->heap, &s->answers);
+    heap_free(&s->heap, s);
+    pool_release();
+}
+
+lazy_controls *lazy_session_controls(lazy_session *s) { return &s->controls; }
+
+size_t lazy_session_bytes(lazy_session *s) {
+    session_bury_dead(s);
+    return atomic_load(&s->heap.used);
+}
+
+keel_status lazy_find_operator(lazy_session *s, const char *name, const lazy_operator **out, keel_error *err) {
+    *out = NULL;
+    const aten_operator *op;
+    KEEL_TRY(aten_find_operator(name, &s->operators, &op, err));
+    if (!op) return KEEL_OK;
+    *out = region_copy(&s->operators, &(lazy_operator){op, {op->name, "", ""}}, sizeof **out);
+    return *out ? KEEL_OK : error_no_memory(err, "an operator");
+}
+
+void session_clear_pending(lazy_session *s) {
+    for (size_t i = 0; i < s->binding_count; i++) {
+        if (s->bindings[i].buffer) {
+            s->bindings[i].buffer->binding = 0;
+        } else {
+            heap_free(&s->heap, s->bindings[i].data);
+        }
+    }
+    ir_graph_free(&s->graph);
+    s->recorder = (recorder){.builder = ir_builder_make(&s->graph, NULL)};
+    s->call_results = (call_results){0};
+    s->bindings = NULL;
+    s->binding_count = s->binding_capacity = s->orphaned_bytes = 0;
+}
+
+/* ---- Buffers ---- */
+
+lazy_buffer *lazy_buffer_create(lazy_session *s, size_t bytes) {
+    lazy_buffer *buffer = bytes <= SHAPE_MAX_ELEMENTS ? heap_alloc_zeroed(&s->heap, 1, sizeof *buffer) : NULL;
+    if (!buffer) return NULL;
+    buffer->session = s;
+    buffer->bytes = bytes;
+    atomic_init(&buffer->users, 1);
+    return buffer;
+}
+
+size_t lazy_buffer_bytes(const lazy_buffer *buffer) { return buffer->bytes; }
+
+void lazy_buffer_retain(lazy_buffer *buffer) { atomic_fetch_add(&buffer->users, 1); }
+
+/* A tensor can die on any thread and at any time, even during a sync, so this only leaves a note. */
+void lazy_buffer_release(lazy_buffer *buffer) {
+    if (atomic_fetch_sub(&buffer->users, 1) > 1) return;
+    lazy_session *s = buffer->session;
+    lazy_buffer *first = atomic_load(&s->dead);
+    do {
+        buffer->next_dead = first;
+    } while (!atomic_compare_exchange_weak(&s->dead, &first, buffer));
+}
+
+void session_unbind(lazy_session *s, lazy_buffer *buffer) {
+    if (buffer->binding == 0) return;
+    binding *bound = &s->bindings[buffer->binding - 1];
+    if (bound->data) s->orphaned_bytes += buffer->bytes;
+    if (bound->data) buffer->data = NULL;
+    bound->buffer = NULL;
+    buffer->binding = 0;
+}
+
+void session_bury_dead(lazy_session *s) {
+    lazy_buffer *buffer = atomic_exchange(&s->dead, NULL);
+    while (buffer) {
+        lazy_buffer *next = buffer->next_dead;
+        session_unbind(s, buffer);
+        heap_free(&s->heap, buffer->data);
+        heap_free(&s->heap, buffer->failure);
+        heap_free(&s->heap, buffer);
+        buffer = next;
+    }
+}
