@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/ops/formula.h"
+#include "base/number.h"
 
 static void return_binary(aten_call *c, map_opcode opcode, keel_dtype dtype) {
     aten_return(c, ir_map2(c->b, opcode, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)));
@@ -95,12 +96,31 @@ static void lower_pow(aten_call *c) {
     }
 }
 
+/* A bound or a filler. Unlike an operand of arithmetic, which wraps, such a number must fit the dtype. */
+static ir_value fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
+    ir_value operand = aten_operand(c, arg, dtype);
+    scalar held;
+    if (aten_is_tensor(c, arg) || dtype == KEEL_BOOL || !ir_as_scalar(operand, &held)) return operand;
+    double number = aten_float(c, arg);
+    bool fits;
+    if (dtype_is_float(dtype)) {
+        fits = isfinite(held.f) || !isfinite(number);
+    } else {
+        /* PyTorch lets a negative number stand for its complement in uint8. */
+        double lowest = dtype == KEEL_UINT8 ? -UINT8_MAX : (double)dtype_lowest(dtype).i;
+        fits = number >= lowest && number <= (double)dtype_highest(dtype).i;
+    }
+    aten_require(c, fits, "%s does not fit in %s", number_format(number).text, keel_dtype_name(dtype));
+    return operand;
+}
+
 static void lower_clamp(aten_call *c) {
-    if (!aten_require(c, aten_has(c, 1) || aten_has(c, 2), "min and max cannot both be None")) return;
-    keel_dtype dtype = aten_promote(c, 0, 2);
+    int low = aten_named(c, "min"), high = aten_named(c, "max");
+    if (!aten_require(c, low != ATEN_ABSENT || high != ATEN_ABSENT, "min and max cannot both be None")) return;
+    keel_dtype dtype = aten_promote(c, 0, high == ATEN_ABSENT ? low : high);
     ir_value x = aten_operand(c, 0, dtype);
-    if (aten_has(c, 1)) x = ir_map2(c->b, MAP_MAX, x, aten_operand(c, 1, dtype));
-    if (aten_has(c, 2)) x = ir_map2(c->b, MAP_MIN, x, aten_operand(c, 2, dtype));
+    if (low != ATEN_ABSENT) x = ir_map2(c->b, MAP_MAX, x, fitting_operand(c, low, dtype));
+    if (high != ATEN_ABSENT) x = ir_map2(c->b, MAP_MIN, x, fitting_operand(c, high, dtype));
     aten_return(c, x);
 }
 
@@ -134,7 +154,7 @@ static void lower_where(aten_call *c) {
 
 static void lower_masked_fill(aten_call *c) {
     ir_value x = aten_read(c, 0);
-    aten_return(c, ir_where(c->b, aten_read(c, 1), aten_operand(c, 2, x->dtype), x));
+    aten_return(c, ir_where(c->b, aten_read(c, 1), fitting_operand(c, 2, x->dtype), x));
 }
 
 static void lower_heaviside(aten_call *c) {
@@ -228,8 +248,8 @@ static const aten_row rows[] = {
     {"fmin", BINARY, lower_extreme_number, MAP_MIN, ATEN_POINTWISE},
     {"clamp clamp.Tensor clip clip.Tensor", "Tensor self, Tensor? min=None, Tensor? max=None", lower_clamp, 0,
      ATEN_POINTWISE},
-    {"clamp_min clamp_min.Tensor", "Tensor self, Tensor min", lower_binary, MAP_MAX, ATEN_POINTWISE},
-    {"clamp_max clamp_max.Tensor", "Tensor self, Tensor max", lower_binary, MAP_MIN, ATEN_POINTWISE},
+    {"clamp_min clamp_min.Tensor", "Tensor self, Tensor min", lower_clamp, 0, ATEN_POINTWISE},
+    {"clamp_max clamp_max.Tensor", "Tensor self, Tensor max", lower_clamp, 0, ATEN_POINTWISE},
     {"where.self where.ScalarSelf where.ScalarOther where.Scalar", "Tensor condition, " BINARY, lower_where, 0,
      ATEN_POINTWISE},
     {"masked_fill.Scalar masked_fill.Tensor", "Tensor self, Tensor mask, Tensor value", lower_masked_fill, 0, 0},

@@ -1,5 +1,6 @@
 /* Tensors made from numbers: constants, ranges and matrices. Uninitialised tensors hold zeros. */
 #include "aten/ops/formula.h"
+#include "aten/storage.h"
 
 static void lower_constant(aten_call *c) {
     aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
@@ -29,8 +30,13 @@ static void lower_empty_strided(aten_call *c) {
         layout.strides[i] = strides.items[i];
     }
     blank.order = layout_order(&layout);
-    if (!layout_is_dense(&layout, &blank.order)) aten_unsupported(c, "the strides leave gaps, or overlap");
-    aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, 0));
+    if (layout_is_dense(&layout, &blank.order)) {
+        aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, 0));
+        return;
+    }
+    ir_value zeros = filled(c->b, blank.dtype, SHAPE(layout_span(&layout)), 0);
+    const aten_tensor *whole = storage_make_tensor(c->b, zeros, order_row_major());
+    if (whole) aten_return_view(c, &(aten_tensor){whole->storage, blank.dtype, layout, 0});
 }
 
 static void lower_empty_permuted(aten_call *c) {

@@ -238,14 +238,18 @@ static void lower_native_dropout_backward(aten_call *c) {
     aten_return_real(c, scaled(c->b, masked, aten_float(c, 2)));
 }
 
+/* The variant says whether the factor that each element got, its noise, is returned too. */
 static void lower_rrelu(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_floating(c);
-    double lower = aten_float(c, 1), upper = aten_float(c, 2);
+    double lower = aten_named_float(c, "lower", 0), upper = aten_named_float(c, "upper", 0);
     if (!aten_require(c, lower <= upper, "the lower bound cannot exceed the upper")) return;
+    bool is_training = aten_named_bool(c, "training", false);
     ir_value slope = ir_float(b, x->dtype, (lower + upper) / 2);
-    if (aten_bool(c, 3)) slope = shifted(b, scaled(b, uniform(c, x->dtype, x->shape), upper - lower), lower);
-    aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, x, 0), x, times(b, x, slope)));
+    if (is_training) slope = shifted(b, scaled(b, uniform(c, x->dtype, x->shape), upper - lower), lower);
+    ir_value noise = replaced(b, slope, ir_map_with(b, MAP_GT, x, 0), 1);
+    aten_return_real(c, times(b, x, noise));
+    if (c->variant) aten_return_real(c, is_training ? noise : aten_read(c, 1));
 }
 
 #define GENERATOR "Generator? generator=None"
@@ -253,6 +257,7 @@ static void lower_rrelu(aten_call *c) {
 #define LIKE OPTIONS ", " MEMORY_FORMAT
 #define DROPOUT "Tensor input, float p, bool train"
 #define DROPOUT_IN_PLACE "Tensor(a!) self, float p, bool train"
+#define RRELU "Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, " GENERATOR
 #define WRITES_IN_TRAINING (ATEN_VIEW | ATEN_WRITES_IN_TRAINING)
 
 static const aten_row rows[] = {
@@ -299,8 +304,8 @@ static const aten_row rows[] = {
     {"native_dropout", "Tensor input, float p, bool? train", lower_native_dropout, 0, ATEN_POINTWISE},
     {"native_dropout_backward", "Tensor grad_output, Tensor mask, float scale", lower_native_dropout_backward, 0,
      ATEN_POINTWISE},
-    {"rrelu", "Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, " GENERATOR,
-     lower_rrelu, 0, ATEN_POINTWISE},
+    {"rrelu", "Tensor self, " RRELU, lower_rrelu, false, ATEN_POINTWISE},
+    {"rrelu_with_noise_functional", "Tensor self, Tensor noise, " RRELU, lower_rrelu, true, ATEN_POINTWISE},
 };
 
 const aten_family aten_random_family = {"random", rows, COUNT_OF(rows)};

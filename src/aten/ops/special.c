@@ -136,6 +136,8 @@ static ir_value zeta(ir_builder *b, ir_value s, ir_value q) {
                               positive_zeta(b, s, ir_map_from(b, MAP_SUB, 1, q)));
     mirrored = plus(b, sum, times(b, ir_map_from(b, MAP_POW, -1, s), mirrored));
     sum = ir_where(b, is_mirrored, replaced(b, mirrored, is_whole(b, q), INFINITY), sum);
+    /* Where an infinite argument makes every term vanish, PyTorch gives NaN. */
+    sum = replaced(b, sum, both(b, is_zero(b, sum), is_infinite(b, plus(b, s, q))), NAN);
     return replaced(b, replaced(b, sum, ir_map_with(b, MAP_EQ, s, 1), INFINITY), ir_map_with(b, MAP_LT, s, 1), NAN);
 }
 
