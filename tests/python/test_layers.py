@@ -351,3 +351,7 @@ def test_fractional_max_pool_with_given_samples(operator):
     x = torch.randn(2, 3, *[9, 12, 7][:rank]).round()
     x[x == 2] = torch.nan
     assert_matches_eager(lambda x, u: operator(x, [2, 3, 2][:rank], [5, 4, 1][:rank], u), x, torch.rand(2, 3, rank))
+
+
+def test_convolution_over_no_channels_gives_no_channels():
+    assert_matches_eager(F.conv2d, torch.randn(8, 0, 4, 1), torch.randn(1, 0, 1, 1))

@@ -363,7 +363,7 @@ static void lower_cross_entropy(aten_call *c) {
     double smoothing = aten_float(c, ARG_SMOOTHING);
     nn_require_float(c, input);
     aten_require(c, smoothing <= 1, "label_smoothing must be at most 1");
-    ir_value x = nn_round_to(b, ir_softmax(b, widened(b, input), class_axis(input), true), input->dtype);
+    ir_value x = widened(b, aten_log_softmax(b, input, class_axis(input)));
     if (shape_equal(&input->shape, &target->shape) && dtype_is_float(target->dtype)) {
         keel_dtype dtype = dtype_promote(input->dtype, target->dtype);
         aten_return_as(c, cross_entropy_with_probabilities(c, ir_cast(b, x, dtype_compute(dtype)), smoothing), dtype);
