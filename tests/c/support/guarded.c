@@ -10,7 +10,7 @@
 
 guarded_buffer guarded_alloc(size_t bytes, guard_side side) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t usable = align_up(bytes, page);
+    size_t usable = align_up(max_size(bytes, 1), page); /* QEMU refuses to protect an empty range */
     char *mapping = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_true(mapping != MAP_FAILED);
 
