@@ -77,7 +77,7 @@ static pass pass_of(const gemm_plan *plan, int64_t index) {
                   .begin = partition_start(&plan->depth_blocks, depth),
                   .end = partition_start(&plan->depth_blocks, depth + 1),
                   .is_first = index == 0,
-                  .is_last = index == plan->segment_blocks.count * plan->depth_blocks.count - 1};
+                  .is_last = index == gemm_pass_count(plan) - 1};
 }
 
 static int64_t pass_steps(const pass *p) { return p->segment_count * (p->end - p->begin); }
@@ -120,8 +120,9 @@ static int64_t list_stacks(const block *b, const pass *p) {
             window_list_segments(windows, b->left, &request, segments, patches);
             if (windows->joins_width) patches += p->segment_count * span.height * plan->depth;
         } else {
-            for (int i = 0; i < span.height; i++)
+            for (int i = 0; i < span.height; i++) {
                 segments->rows[i] = b->left + (span.first + i) * plan->problem.left_stride;
+            }
         }
         segments += p->segment_count;
         spans[count++] = span;
@@ -203,8 +204,7 @@ static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t
 }
 
 static void multiply_tiles(block *b) {
-    int64_t passes = b->plan->segment_blocks.count * b->plan->depth_blocks.count;
-    for (int64_t index = 0; index < passes; index++) {
+    for (int64_t index = 0; index < gemm_pass_count(b->plan); index++) {
         pass p = pass_of(b->plan, index);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
@@ -255,41 +255,51 @@ static byte_range upcoming_share(const cpu_call *call, int slot) {
     return (byte_range){(const char *)call->upcoming_weights + slot * share, min_i64(share, MAX_UPCOMING_BYTES)};
 }
 
+/* Blocks are numbered down the rows first, then across the columns, and then through the batch. */
+typedef struct block_number {
+    int64_t row, column, product;
+} block_number;
+
+static block_number block_number_of(const gemm_plan *plan, int64_t index) {
+    if (index == 0) return (block_number){0};
+    int64_t down = plan->row_blocks.count, across = plan->column_blocks.count;
+    return (block_number){index % down, index / down % across, index / down / across};
+}
+
+static block_number block_after(const gemm_plan *plan, block_number at) {
+    if (at.row + 1 < plan->row_blocks.count) return (block_number){at.row + 1, at.column, at.product};
+    if (at.column + 1 < plan->column_blocks.count) return (block_number){0, at.column + 1, at.product};
+    return (block_number){0, 0, at.product + 1};
+}
+
+static void select_block(block *b, const gemm_operands *operands, block_number at) {
+    const partition *down = &b->plan->row_blocks, *across = &b->plan->column_blocks;
+    select_product(b, operands, at.product);
+    b->first_tile = partition_start(down, at.row);
+    b->tile_count = partition_size(down, at.row);
+    b->first_panel = partition_start(across, at.column);
+    b->end_panel = partition_start(across, at.column + 1);
+    block_number next = block_after(b->plan, at);
+    b->following_panel = next.product == at.product ? partition_start(across, next.column) : -1;
+}
+
 static void run_task(void *context, int64_t task, int slot) {
     const gemm_job *job = context;
     const gemm_plan *plan = job->plan;
-    const partition *down = &plan->row_blocks, *across = &plan->column_blocks;
     block b = {.plan = plan};
-    if (plan->method == GEMM_TILES) b.scratch = (char *)job->call->scratch + (size_t)slot * plan->slot_bytes;
-
-    int64_t index = partition_start(&plan->tasks, task), end = partition_start(&plan->tasks, task + 1);
-    int64_t row = 0, column = 0, product = 0;
-    if (index > 0) {
-        row = index % down->count;
-        column = index / down->count % across->count;
-        product = index / down->count / across->count;
-    }
-    for (; index < end; index++) {
-        select_product(&b, job->operands, product);
-        b.first_tile = partition_start(down, row);
-        b.tile_count = partition_size(down, row);
-        b.first_panel = partition_start(across, column);
-        b.end_panel = partition_start(across, column + 1);
-        b.following_panel = b.first_panel;
-        if (++row == down->count) {
-            row = 0;
-            column = (column + 1 == across->count) ? 0 : column + 1;
-            product += column == 0;
-            b.following_panel = column == 0 ? -1 : b.end_panel;
-        }
-        if (plan->method == GEMM_TILES) {
-            if (index + 1 == end && task + 1 == partition_start(&plan->shares, slot + 1))
-                b.upcoming = upcoming_share(job->call, slot);
-            multiply_tiles(&b);
-        } else {
+    block_number at = block_number_of(plan, partition_start(&plan->tasks, task));
+    int64_t count = partition_size(&plan->tasks, task);
+    bool ends_share = task + 1 == partition_start(&plan->shares, slot + 1);
+    for (int64_t i = 0; i < count; i++, at = block_after(plan, at)) {
+        select_block(&b, job->operands, at);
+        if (plan->method != GEMM_TILES) {
             multiply_thin(&b);
+            continue;
         }
-        b.right_is_cached = plan->right_stays_cached && row != 0;
+        b.scratch = (char *)job->call->scratch + (size_t)slot * plan->slot_bytes;
+        b.right_is_cached = plan->right_stays_cached && i > 0 && at.row > 0;
+        if (ends_share && i + 1 == count) b.upcoming = upcoming_share(job->call, slot);
+        multiply_tiles(&b);
     }
 }
 

@@ -63,6 +63,10 @@ typedef struct gemm_plan {
 
 gemm_plan gemm_plan_make(const gemm_problem *problem, int threads);
 
+static inline int64_t gemm_pass_count(const gemm_plan *plan) {
+    return plan->segment_blocks.count * plan->depth_blocks.count;
+}
+
 typedef struct gemm_operands {
     const float *left;
     const void *right;

@@ -16,8 +16,17 @@
 #define MAX_PASS_SEGMENTS 64
 #define MAX_BLOCK_SEGMENTS 1024
 
-#define TASKS_PER_THREAD 4
+/* Of a cache that all cores share. The right operand is prefetched, so most of its time is hidden. */
+#define FETCHED_FLOATS_PER_CYCLE 2.0
+#define PREFETCH_GAIN 4.0
+
+#define MAX_TASKS_PER_THREAD 8
+#define MIN_TASK_CYCLES 20000
+#define FINER_TASK_COST 1.015
+
 #define MAX_DOT_COLUMNS 4
+
+static int64_t panel_count(const gemm_plan *plan) { return plan->problem.right.groups.size * plan->group_panels; }
 
 static gemm_method choose_method(const gemm_problem *p) {
     if (p->windows) return GEMM_TILES;
@@ -78,22 +87,59 @@ static double product_cycles(const gemm_plan *plan) {
     return vectors * (steps * ((double)p->rows / 2 + 2) + (double)p->rows * 4);
 }
 
-/* Cuts one product into at least `pieces` blocks. Each row block reads all of the right operand, and each column block
- * all of the left, so the grid is the one whose slowest thread has the least to compute and to fetch. */
-static void plan_blocks(gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
-    int64_t panels = plan->problem.right.groups.size * plan->group_panels;
-    int64_t fewest_row_blocks = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
-    double best = INFINITY;
-    for (int64_t across = 1; across <= min_i64(panels, pieces); across++) {
-        int64_t down = min_i64(max_i64(ceil_div(pieces, across), fewest_row_blocks), tiles);
-        double rows = (double)(ceil_div(tiles, down) * partition_largest(&plan->tile_rows));
-        double vectors = (double)(ceil_div(panels, across) * plan->problem.right.width / plan->tiles->lanes);
-        double cost = (double)ceil_div(across * down, threads) * (rows * vectors / 2 + 4 * vectors + rows / 4);
-        if (cost >= best) continue;
-        best = cost;
-        plan->row_blocks = partition_make(tiles, down);
-        plan->column_blocks = partition_make(panels, across);
+/* One product cut into blocks, and the time of the slowest thread, in cycles for each step of the sum. */
+typedef struct grid {
+    int64_t down, across;
+    double cost;
+} grid;
+
+/* Each block fetches its part of both operands, unless the thread's last block left that in the cache. */
+static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t threads) {
+    int64_t panels = ceil_div(panel_count(plan), g.across);
+    double rows = (double)(ceil_div(tiles, g.down) * partition_largest(&plan->tile_rows));
+    double columns = (double)(panels * plan->problem.right.width);
+    double rounds = (double)ceil_div(g.down * g.across, threads);
+    bool left_stays_cached = g.down == 1 && gemm_pass_count(plan) == 1;
+    double floats =
+        rows * (left_stays_cached ? 1 : rounds) + columns / PREFETCH_GAIN * (plan->right_stays_cached ? 1 : rounds);
+    return rounds * rows * columns / (2 * plan->tiles->lanes) + floats / FETCHED_FLOATS_PER_CYCLE;
+}
+
+/* The cheapest grid of at least `pieces` blocks, as far as there are tiles and panels for that many. */
+static grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
+    int64_t fewest_down = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
+    grid best = {.cost = INFINITY};
+    for (int64_t across = 1; across <= min_i64(panel_count(plan), pieces); across++) {
+int64_t down = round_up(fewest_down, ceil_div(pieces, across));
+        grid g = {min_i64(down, tiles), across};
+        g.cost = grid_cost(plan, tiles, g, threads);
+        if (g.cost < best.cost) best = g;
     }
+    return best;
+}
+
+/* Several tasks for each thread let the others make up for one that starts late or runs slowly. So they are cut finer
+ * for as long as that costs next to nothing. */
+static void plan_tasks(gemm_plan *plan, int64_t tiles, int threads) {
+    double cycles = product_cycles(plan) * (double)plan->products;
+    int64_t busy = worthwhile_threads(cycles, threads), threads_each = ceil_div(busy, plan->products);
+    int64_t tasks = busy;
+    grid chosen = best_grid(plan, tiles, threads_each, threads_each);
+    double affordable = chosen.cost * FINER_TASK_COST;
+    while (busy > 1 && busy == threads && tasks < busy * MAX_TASKS_PER_THREAD &&
+           cycles > 2.0 * (double)tasks * MIN_TASK_CYCLES) {
+        if (plan->products < 2 * tasks) {
+            grid finer = best_grid(plan, tiles, ceil_div(2 * tasks, plan->products), threads_each);
+            if (finer.cost > affordable) break;
+            chosen = finer;
+        }
+        tasks *= 2;
+    }
+    plan->row_blocks = partition_make(tiles, chosen.down);
+    plan->column_blocks = partition_make(panel_count(plan), chosen.across);
+    int64_t blocks = plan->products * chosen.down * chosen.across;
+    plan->tasks = partition_make(blocks, min_i64(blocks, tasks));
+    plan->shares = partition_make(plan->tasks.count, min_i64(plan->tasks.count, threads));
 }
 
 static void plan_scratch(gemm_plan *plan, int threads) {
@@ -126,15 +172,7 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
     for (int i = 0; i < problem->batch_rank; i++) plan.products *= problem->batch[i].size;
     int64_t tiles = plan_tiles(&plan);
     plan_passes(&plan);
-
-    /* Several tasks for each thread let the others make up for one that starts late or runs slowly. */
-    double cycles = product_cycles(&plan) * (double)plan.products;
-    int64_t busy = worthwhile_threads(cycles, threads);
-    int64_t tasks = busy == 1 ? 1 : busy * worthwhile_threads(cycles / (double)busy / 8, TASKS_PER_THREAD);
-    plan_blocks(&plan, tiles, ceil_div(tasks, plan.products), ceil_div(busy, plan.products));
-    int64_t blocks = plan.products * plan.row_blocks.count * plan.column_blocks.count;
-    plan.tasks = partition_make(blocks, min_i64(blocks, busy < threads || busy == 1 ? tasks : 4 * tasks));
-    plan.shares = partition_make(plan.tasks.count, min_i64(plan.tasks.count, threads));
+    plan_tasks(&plan, tiles, threads);
     plan_scratch(&plan, threads);
     return plan;
 }

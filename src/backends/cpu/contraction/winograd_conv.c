@@ -24,7 +24,7 @@
  * enough squares to hide that: more of them if the filters come from memory. */
 #define BLOCK_BYTES (512 * 1024)
 #define BLOCK_SQUARES 30
-#define LARGE_FILTER_BYTES (4 << 20)
+#define LARGE_FILTER_BYTES (3 << 20)
 #define BLOCK_SQUARES_FOR_LARGE_FILTERS 60
 
 typedef struct winograd_params {
