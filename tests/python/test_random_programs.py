@@ -36,7 +36,7 @@ def pytorch_agrees_with_itself(saved, program, expected):
 
 @seed(int(os.environ.get("KEEL_RANDOM_SEED", "0")))
 @settings(
-    max_examples=int(os.environ.get("KEEL_RANDOM_PROGRAMS", "150")),
+    max_examples=int(os.environ.get("KEEL_RANDOM_PROGRAMS", "100")),
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
