@@ -1,5 +1,6 @@
 #include "aten/ops/batch_norm.h"
 
+#include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 
 enum { ARG_RUNNING_MEAN = 3, ARG_RUNNING_VAR = 4 };
@@ -107,7 +108,8 @@ void aten_lower_batch_norm(aten_call *c) {
     nn_moments used = {norm.running_mean, norm.running_var};
     if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
     if (norm.training && !(c->variant & BATCH_NORM_GIVES_STATS)) write_statistics(c, &norm);
-    nn_return_image(c, normalize(b, &norm, used.mean, used.variance), norm.dtype, nn_is_channels_last(c, 0));
+    aten_return_image(c, ir_cast(c->b, normalize(b, &norm, used.mean, used.variance), norm.dtype),
+                      aten_is_channels_last(&c->args[0]));
 
     if (c->variant & BATCH_NORM_GIVES_MOMENTS) {
         ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/ops/families.h"
+#include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 #include "aten/ops/window.h"
 
@@ -57,8 +58,8 @@ static void convolve(aten_call *c, const convolution *conv) {
     }
     /* Where the input has no channels, PyTorch gives the output none either. */
     if (ir_dim(x, 1) == 0) y = ir_slice_axis(b, y, 1, 0, 0, 1);
-    bool channels_last = x == input && (nn_is_channels_last(c, 0) || nn_is_channels_last(c, 1));
-    nn_return_image(c, window_unbatched(b, y, input, conv->rank), input->dtype, channels_last);
+    bool channels_last = x == input && (aten_is_channels_last(&c->args[0]) || aten_is_channels_last(&c->args[1]));
+    aten_return_image(c, ir_cast(c->b, window_unbatched(b, y, input, conv->rank), input->dtype), channels_last);
 }
 
 static void lower_conv(aten_call *c) {

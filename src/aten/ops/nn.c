@@ -43,32 +43,6 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
 
 uint32_t nn_last_axis(ir_value x) { return ir_rank(x) == 0 ? 0 : 1U << (ir_rank(x) - 1); }
 
-bool nn_is_channels_last(aten_call *c, int arg) {
-    const tensor_layout *layout = &aten_tensor_arg(c, arg)->layout;
-    int rank = layout->shape.rank;
-    if ((rank != 4 && rank != 5) || layout->strides[1] == 0) return false;
-
-    axis_order order = order_channels_last(rank);
-    int64_t inner_span = 0;
-    for (int i = rank - 1; i >= 0; i--) {
-        int axis = order.axes[i];
-        if (layout->shape.dims[axis] == 0 || layout->strides[axis] < inner_span) return false;
-        /* A single channel of a single pixel fits both formats, and counts as contiguous. */
-        if (axis == 0 && inner_span == layout->strides[1]) return false;
-        if (!checked_mul(layout->strides[axis], layout->shape.dims[axis], &inner_span)) return false;
-    }
-    return true;
-}
-
-void nn_return_image(aten_call *c, ir_value value, keel_dtype dtype, bool channels_last) {
-    value = ir_cast(c->b, value, dtype);
-    if (channels_last && ir_rank(value) >= 4) {
-        aten_return_ordered(c, value, order_channels_last(ir_rank(value)));
-    } else {
-        aten_return(c, value);
-    }
-}
-
 void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes) {
     aten_ints wanted = aten_int_list(c, mask_arg);
     if (!aten_require(c, wanted.count == 3, "the output mask must have 3 items")) return;

@@ -22,7 +22,7 @@ ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute);
 /* x with the precision of `dtype`, for the steps at which PyTorch stores an intermediate result. */
 ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype);
 
-/* ---- Shapes and memory formats ---- */
+/* ---- Shapes and results ---- */
 
 /* The bits of the axes from `first` on. */
 uint32_t nn_axes_from(ir_value x, int first);
@@ -32,12 +32,6 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank);
 
 /* The bit of the last axis; none for rank 0. */
 uint32_t nn_last_axis(ir_value x);
-
-/* Whether PyTorch would suggest a channels-last format for this argument. */
-bool nn_is_channels_last(aten_call *c, int arg);
-
-/* A new tensor of `dtype`, which is channels-last if asked and if its rank allows. */
-void nn_return_image(aten_call *c, ir_value value, keel_dtype dtype, bool channels_last);
 
 /* Returns three gradients, or None for each that the list of bools in `mask_arg` leaves out. */
 void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes);

@@ -3,6 +3,7 @@
 
 #include "aten/ops/batch_norm.h"
 #include "aten/ops/families.h"
+#include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 
 enum { OUTPUT_ONLY, WITH_STATISTICS };
@@ -105,7 +106,7 @@ static trailing_norm split_groups(aten_call *c, ir_value input, int64_t groups, 
 static void lower_group_norm(aten_call *c) {
     trailing_norm norm = split_groups(c, aten_read(c, 0), aten_int(c, 1), aten_read(c, 2), aten_read(c, 3));
     norm.attrs.epsilon = aten_float(c, 4);
-    nn_return_image(c, apply_norm(c->b, &norm), norm.input->dtype, nn_is_channels_last(c, 0));
+    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype), aten_is_channels_last(&c->args[0]));
 }
 
 static void lower_native_group_norm(aten_call *c) {
@@ -113,7 +114,7 @@ static void lower_native_group_norm(aten_call *c) {
     aten_require(c, aten_int(c, 3) == ir_dim(norm.input, 0) && aten_int(c, 4) == ir_dim(norm.input, 1),
                  "N and C must be the input's first two sizes");
     norm.attrs.epsilon = aten_float(c, 7);
-    nn_return_image(c, apply_norm(c->b, &norm), norm.input->dtype, nn_is_channels_last(c, 0));
+    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype), aten_is_channels_last(&c->args[0]));
     return_statistics(c, &norm, normalized_axes(&norm));
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/ops/families.h"
+#include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 #include "aten/ops/window.h"
 
@@ -17,7 +18,7 @@ typedef struct pooling {
 static pooling read_input(aten_call *c, int arg) {
     pooling p = {.rank = c->variant, .input = aten_read(c, arg)};
     p.x = widened(c->b, window_batched(c, p.input, p.rank));
-    p.channels_last = ir_rank(p.input) == p.rank + 2 && nn_is_channels_last(c, arg);
+    p.channels_last = ir_rank(p.input) == p.rank + 2 && aten_is_channels_last(&c->args[arg]);
     for (int i = 0; i < p.rank; i++) aten_require(c, ir_dim(p.x, 2 + i) > 0, "a spatial dimension is empty");
     return p;
 }
@@ -61,7 +62,7 @@ static ir_value pool(ir_builder *b, const pooling *p, ir_pool_kind kind) {
 }
 
 static void return_pooled(aten_call *c, const pooling *p, ir_value result, keel_dtype dtype) {
-    nn_return_image(c, window_unbatched(c->b, result, p->input, p->rank), dtype, p->channels_last);
+    aten_return_image(c, ir_cast(c->b, window_unbatched(c->b, result, p->input, p->rank), dtype), p->channels_last);
 }
 
 static void return_max_and_indices(aten_call *c, const pooling *p) {

@@ -1,6 +1,7 @@
 /* Resizing images, one axis at a time. */
 #include "aten/ops/families.h"
 #include "aten/ops/grid_sample.h"
+#include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 #include "aten/ops/resample_taps.h"
 #include "aten/ops/window.h"
@@ -55,7 +56,7 @@ static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
 /* PyTorch has second kernels, for small and for channels-last images. The linear one does not round its weights. The
  * nearest one always computes in float32, and ignores the scale factor of an axis that keeps or doubles its size. */
 static void follow_second_kernel(aten_call *c, ir_value x, int rank, resample_axis *axes) {
-    bool has_wide_pixels = nn_is_channels_last(c, 0) && ir_dim(x, 1) > 3;
+    bool has_wide_pixels = aten_is_channels_last(&c->args[0]) && ir_dim(x, 1) > 3;
     bool is_small = rank == 2 && axes[0].output_size + axes[1].output_size <= 128;
     for (int i = 0; i < rank && (has_wide_pixels || is_small); i++) {
         bool is_simple = axes[i].output_size == axes[i].input_size || axes[i].output_size == 2 * axes[i].input_size;
@@ -127,7 +128,7 @@ static void lower_resize(aten_call *c) {
     follow_second_kernel(c, x, rank, axes);
     ir_value y = x;
     for (int i = rank - 1; i >= 0 && !ir_failed(c->b); i--) y = resize_axis(c->b, y, 2 + i, &axes[i]);
-    nn_return_image(c, y, x->dtype, nn_is_channels_last(c, 0));
+    aten_return_image(c, ir_cast(c->b, y, x->dtype), aten_is_channels_last(&c->args[0]));
 }
 
 #define SIZE_1D "Tensor self, SymInt[1] output_size, "
