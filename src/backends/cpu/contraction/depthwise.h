@@ -4,6 +4,9 @@
 
 #include "backends/cpu/contraction/window.h"
 
+/* The output pixels that are summed together, for one vector of channels. */
+#define DEPTHWISE_PIXELS 8
+
 /* One line of taps for one input channel of each group, and the input line under it. */
 typedef struct depthwise_source {
     const float *input;   /* [width, channels] */
@@ -21,6 +24,7 @@ typedef struct depthwise_line {
     int32_t group_size; /* divides the lanes of a vector */
     int64_t begin, end; /* the pixels to compute */
     sink sink;          /* at pixel 0; its addend is not its output */
+    int64_t *offsets;   /* scratch memory: DEPTHWISE_PIXELS for each tap of the width */
 } depthwise_line;
 
 typedef struct depthwise_kernels {

@@ -2,8 +2,7 @@
 
 #include "backends/cpu/contraction/sink_simd.h"
 
-/* The output pixels that are summed together, for one vector of channels. */
-#define PIXELS 8
+#define PIXELS DEPTHWISE_PIXELS
 #define MAX_UNROLLED_TAPS 7
 
 /* Where their weights fit in registers, this many sources share each column's test and address. */
@@ -27,31 +26,64 @@ static KEEL_INLINE vi32 member_lanes(const depthwise_line *line, const depthwise
     return vi32_or(vi32_and(vi32_load(lane_numbers), vi32_splat(-line->group_size)), vi32_splat(source->member));
 }
 
-/* For any geometry, and any number of lanes. */
-static void convolve_channels(const stretch *s, int64_t channel, int64_t lanes) {
+/* The last vector of channels may overlap the one before it, and so store some outputs again. */
+static KEEL_INLINE int64_t vector_start(const depthwise_line *line, int64_t channel, int64_t lanes) {
+    return min_i64(channel, line->channels - lanes);
+}
+
+/* ---- Any geometry ---- */
+
+static void list_offsets(const stretch *s) {
     const depthwise_line *line = s->line;
-    vf32 sums[PIXELS];
-    clear(sums);
+    int64_t *offset = line->offsets;
     for (int64_t tap = 0; tap < line->width.taps; tap++) {
-        int64_t columns[PIXELS];
-        KEEL_UNROLL
         for (int i = 0; i < PIXELS; i++) {
-            columns[i] = i < s->count ? window_source(&line->width, line->transposed, s->first + i, tap) : -1;
-        }
-        for (int64_t row = 0; row < line->source_count; row++) {
-            const depthwise_source *source = &line->sources[row];
-            vf32 weight = load_lanes(source->weights + tap * line->group_size * line->channels + channel, lanes);
-            KEEL_UNROLL
-            for (int i = 0; i < PIXELS; i++) {
-                if (columns[i] < 0) continue;
-                vf32 x = load_lanes(source->input + columns[i] * line->channels + channel, lanes);
-                if (line->group_size > 1) x = vf32_permute(x, member_lanes(line, source));
-                sums[i] = vf32_fma(x, weight, sums[i]);
-            }
+            int64_t column = i < s->count ? window_source(&line->width, line->transposed, s->first + i, tap) : -1;
+            *offset++ = column * line->channels;
         }
     }
-    sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
 }
+
+static KEEL_INLINE void add_listed(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *source,
+                                   int64_t channel, int64_t lanes, bool is_grouped) {
+    const float *input = source->input + channel;
+    const int64_t *offsets = line->offsets;
+    vi32 members = member_lanes(line, source);
+    for (int64_t tap = 0; tap < line->width.taps; tap++, offsets += PIXELS) {
+        vf32 weight = load_lanes(source->weights + tap * line->group_size * line->channels + channel, lanes);
+        KEEL_UNROLL
+        for (int i = 0; i < PIXELS; i++) {
+            if (offsets[i] < 0) continue;
+            vf32 x = load_lanes(input + offsets[i], lanes);
+            sums[i] = vf32_fma(is_grouped ? vf32_permute(x, members) : x, weight, sums[i]);
+        }
+    }
+}
+
+static KEEL_INLINE void convolve_listed(const stretch *s, int64_t lanes, bool is_grouped) {
+    const depthwise_line *line = s->line;
+    for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
+        int64_t channel = vector_start(line, next, lanes);
+        vf32 sums[PIXELS];
+        clear(sums);
+        for (int64_t row = 0; row < line->source_count; row++)
+            add_listed(sums, line, &line->sources[row], channel, lanes, is_grouped);
+        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
+    }
+}
+
+static void convolve_any(const stretch *s) {
+    list_offsets(s);
+    if (s->line->channels < VF32_LANES) {
+        convolve_listed(s, s->line->channels, true);
+    } else if (s->line->group_size > 1) {
+        convolve_listed(s, VF32_LANES, true);
+    } else {
+        convolve_listed(s, VF32_LANES, false);
+    }
+}
+
+/* ---- The common geometries ---- */
 
 /* A geometry that is known when compiling. */
 typedef struct fixed_shape {
@@ -92,12 +124,11 @@ static KEEL_INLINE void add_sources(vf32 sums[PIXELS], const depthwise_line *lin
     }
 }
 
-/* The last vector of channels may overlap the one before it, and so store some outputs again. */
 static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32_t present, fixed_shape shape) {
     const depthwise_line *line = s->line;
     int joint = shape.taps == 3 && VF32_REGISTERS >= 32 ? MAX_JOINT_SOURCES : 1;
     for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
-        int64_t channel = min_i64(next, line->channels - VF32_LANES);
+        int64_t channel = vector_start(line, next, VF32_LANES);
         vf32 sums[PIXELS];
         clear(sums);
         int64_t row = 0;
@@ -140,10 +171,7 @@ static bool convolve_common(const stretch *s) {
 static void convolve_line(const depthwise_line *line) {
     for (int64_t first = line->begin; first < line->end; first += PIXELS) {
         stretch s = {line, first, min_i64(PIXELS, line->end - first), sink_at(&line->sink, first, 0)};
-        bool is_done = convolve_common(&s);
-        for (int64_t channel = 0; !is_done && channel < line->channels; channel += VF32_LANES) {
-            convolve_channels(&s, channel, min_i64(VF32_LANES, line->channels - channel));
-        }
+        if (!convolve_common(&s)) convolve_any(&s);
         sink_activate(&s.sink, s.count, line->channels);
     }
 }

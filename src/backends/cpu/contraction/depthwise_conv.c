@@ -16,9 +16,9 @@ typedef struct depthwise_params {
     int32_t group_size; /* in input channels */
     epilogue epilogue;
     widening input, weights;
-    size_t repeated_offset; /* of the input with each channel repeated, if a group has several outputs */
-    size_t slot_bytes;
-    partition tasks; /* of the output pixels */
+    size_t repeated_offset;          /* of the input with each channel repeated, if a group has several outputs */
+    size_t offset_bytes, slot_bytes; /* a thread's scratch memory has a line's offsets, and then its sources */
+    partition tasks;                 /* of the output pixels */
 } depthwise_params;
 
 typedef struct depthwise_job {
@@ -67,7 +67,8 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     params->tasks = partition_make(pixels, min_i64(tasks, lines >= busy ? lines : pixels));
 
     size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps * params->group_size);
-    params->slot_bytes = align_up(sources * sizeof(depthwise_source), TENSOR_ALIGNMENT);
+    params->offset_bytes = (size_t)w->axes[AXIS_WIDTH].taps * DEPTHWISE_PIXELS * sizeof(int64_t);
+    params->slot_bytes = align_up(params->offset_bytes + sources * sizeof(depthwise_source), TENSOR_ALIGNMENT);
     reserve_scratch(out, params->slot_bytes * (size_t)site->threads);
     params->input = widening_prepare(site, IR_LEFT, out);
     params->weights = widening_prepare(site, IR_RIGHT, out);
@@ -107,12 +108,14 @@ static void run_task(void *context, int64_t index, int slot) {
     const depthwise_job *job = context;
     const depthwise_params *params = job->params;
     const window *w = &params->window;
-    depthwise_source *sources = (depthwise_source *)(job->scratch + (size_t)slot * params->slot_bytes);
+    char *scratch = job->scratch + (size_t)slot * params->slot_bytes;
+    depthwise_source *sources = (depthwise_source *)(scratch + params->offset_bytes);
     depthwise_line line = {.sources = sources,
                            .width = w->axes[AXIS_WIDTH],
                            .transposed = w->transposed,
                            .channels = w->output_channels,
-                           .group_size = params->group_size};
+                           .group_size = params->group_size,
+                           .offsets = (int64_t *)scratch};
     int64_t end = partition_start(&params->tasks, index + 1);
     for (int64_t pixel = partition_start(&params->tasks, index); pixel < end; pixel += line.end - line.begin) {
         window_position position = window_position_of(w, pixel);

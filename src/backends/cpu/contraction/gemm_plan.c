@@ -9,7 +9,8 @@
 #define LEFT_BLOCK_BYTES_AVX512 (400 * 1024)
 #define LEFT_BLOCK_BYTES (192 * 1024)
 
-/* A right operand this small stays cached, so a row block need only be long enough to pay for its loops. */
+/* A right operand this small stays cached, so a row block can be short enough for its rows to stay in the first-level
+ * cache from one panel to the next. */
 #define CACHED_RIGHT_BYTES (256 * 1024)
 #define SHORT_BLOCK_TILES 16
 
@@ -68,7 +69,7 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
     int64_t pass_segments = partition_largest(&plan->segment_blocks);
     int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
-    if (plan->right_stays_cached && !copies_panels(plan)) {
+    if (plan->right_stays_cached && panel_count(plan) > 1 && !copies_panels(plan)) {
         most = min_i64(most, SHORT_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
@@ -110,7 +111,7 @@ static grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int6
     int64_t fewest_down = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
     grid best = {.cost = INFINITY};
     for (int64_t across = 1; across <= min_i64(panel_count(plan), pieces); across++) {
-int64_t down = round_up(fewest_down, ceil_div(pieces, across));
+        int64_t down = round_up(fewest_down, ceil_div(pieces, across));
         grid g = {min_i64(down, tiles), across};
         g.cost = grid_cost(plan, tiles, g, threads);
         if (g.cost < best.cost) best = g;

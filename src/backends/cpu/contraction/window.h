@@ -40,13 +40,13 @@ int64_t window_regular_rows(const window *w, int64_t pixel);
 
 /* The input position that a tap gives to an output position, or -1 if there is none. */
 static inline int64_t window_source(const window_axis *axis, bool transposed, int64_t output, int64_t tap) {
-    int64_t source = output * (transposed ? 1 : axis->stride);
+    int64_t source;
     if (transposed) {
-        source += axis->padding - tap * axis->dilation;
+        source = output + axis->padding - tap * axis->dilation;
         if (source % axis->stride != 0) return -1;
         source /= axis->stride;
     } else {
-        source += tap * axis->dilation - axis->padding;
+        source = output * axis->stride + tap * axis->dilation - axis->padding;
     }
     return source >= 0 && source < axis->input ? source : -1;
 }
