@@ -10,11 +10,13 @@ typedef struct symbol_scope {
     pt2_reader *reader;
     const expression *trial;
     const char *unknown;
+    bool has_known;
 } symbol_scope;
 
 static const expression *find_symbol(void *context, const char *name) {
     symbol_scope *scope = context;
     const expression *known = pt2_find(scope->reader, pt2_key(PT2_SYMBOLS, name));
+    scope->has_known |= known != NULL;
     if (known) return known;
     if (!scope->unknown) scope->unknown = name;
     return strcmp(scope->unknown, name) == 0 ? scope->trial : NULL;
@@ -65,8 +67,9 @@ static bool find_linear_form(pt2_sizes *sizes, const char *code, linear_size *ou
     for (size_t i = 0; i < COUNT_OF(trials); i++) {
         symbol_scope scope = {.reader = sizes->reader, .trial = &trial};
         trial.constant.i = trials[i];
-        if (!evaluate_int(parse(&scope, code, &sizes->scratch), sizes->example, &values[i])) return false;
-        if (!scope.unknown || values[i] > INT32_MAX || values[i] < INT32_MIN) return false;
+        const expression *size = parse(&scope, code, &sizes->scratch);
+        if (!scope.unknown || scope.has_known || !evaluate_int(size, sizes->example, &values[i])) return false;
+        if (values[i] > INT32_MAX || values[i] < INT32_MIN) return false;
         out->symbol = scope.unknown;
     }
     out->shift = values[0];
