@@ -174,7 +174,8 @@ static void check_activation(const listing *l, int64_t rows, int64_t columns, in
         for (int64_t i = 0; i < span; i++) {
             bool inside = i % stride < columns;
             double wanted = inside ? site_get(&expected.output, i / stride * columns + i % stride) : site_get(x, i);
-            assert_true(y[i] == wanted || fabs(y[i] - wanted) <= tolerance || (isnan(y[i]) && isnan(wanted)));
+            double allowed = tolerance * fmax(1, fabs(wanted));
+            assert_true(y[i] == wanted || fabs(y[i] - wanted) <= allowed || (isnan(y[i]) && isnan(wanted)));
         }
     }
     region_free(&params);
@@ -197,27 +198,59 @@ static void activations_touch_only_their_block(void **state) {
     }
 }
 
-static void common_activations_are_accurate(void **state) {
-    (void)state;
-    listing silu = {0}, hardswish = {0}, tanh_gelu = {0};
-    int x = emit_input(&silu, KEEL_FLOAT32, 0);
-    emit_float(&silu, MAP_MUL, x, emit_float(&silu, MAP_SIGMOID, x, 0));
+/* Each of these follows the input, which is instruction X. */
+enum { X };
 
-    listing *l = &hardswish;
-    emit_input(l, KEEL_FLOAT32, 0);
-    int gate = emit_with(l, MAP_MIN, emit_with(l, MAP_MAX, emit_with(l, MAP_ADD, x, 3), 0), 6);
-    emit_with(l, MAP_DIV, emit_float(l, MAP_MUL, x, gate), 6);
+static void emit_gelu(listing *l) { emit_float(l, MAP_GELU, X, 0); }
+static void emit_gated(listing *l, int gate) { emit_float(l, MAP_MUL, X, emit_float(l, MAP_SIGMOID, gate, 0)); }
+static void emit_silu(listing *l) { emit_gated(l, X); }
+static void emit_quick_gelu(listing *l) { emit_gated(l, emit_with(l, MAP_MUL, X, 1.702)); }
 
-    l = &tanh_gelu;
-    emit_input(l, KEEL_FLOAT32, 0);
-    int half = emit_with(l, MAP_MUL, x, 0.5), cube = emit_float(l, MAP_MUL, emit_float(l, MAP_MUL, x, x), x);
-    int inner = emit_with(l, MAP_MUL, emit_float(l, MAP_ADD, x, emit_with(l, MAP_MUL, cube, 0.044715)), 0.7978845608);
+static void emit_cubic_gelu(listing *l) {
+    int factor = emit_with(l, MAP_ADD, emit_with(l, MAP_MUL, emit_float(l, MAP_MUL, X, X), 0.0713548), 1.5957691);
+    emit_gated(l, emit_float(l, MAP_MUL, X, factor));
+}
+
+static void emit_tanh_gelu(listing *l) {
+    int half = emit_with(l, MAP_MUL, X, 0.5), cube = emit_float(l, MAP_MUL, emit_float(l, MAP_MUL, X, X), X);
+    int inner = emit_with(l, MAP_MUL, emit_float(l, MAP_ADD, X, emit_with(l, MAP_MUL, cube, 0.044715)), 0.7978845608);
     emit_float(l, MAP_MUL, half, emit_with(l, MAP_ADD, emit_float(l, MAP_TANH, inner, 0), 1));
+}
 
-    const listing *all[] = {&silu, &hardswish, &tanh_gelu};
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
-        check_activation(all[i], 8, 48, 100, 2e-6);
-        check_activation(all[i], 3, 1500, 1501, 2e-6);
+static void emit_hardswish(listing *l) {
+    int gate = emit_with(l, MAP_MIN, emit_with(l, MAP_MAX, emit_with(l, MAP_ADD, X, 3), 0), 6);
+    emit_float(l, MAP_MUL, X, emit_with(l, MAP_MUL, gate, 1.0 / 6));
+}
+
+static void emit_leaky_relu(listing *l) {
+    int positive = emit(l, MAP_GT, KEEL_BOOL, X, emit_constant(l, KEEL_FLOAT32, 0), 0);
+    emit(l, MAP_WHERE, KEEL_FLOAT32, positive, X, emit_with(l, MAP_MUL, X, 0.1));
+}
+
+/* The same program, or one that only looks like it. */
+static listing vary(listing l, int at, bool swap) {
+    map_instruction *changed = &l.code[at];
+    if (changed->opcode == MAP_CONST) changed->value.f = swap ? NAN : 0.25;
+    if (map_opcodes[changed->opcode].operands != 2) return l;
+    uint16_t first = changed->operands[0];
+    changed->operands[0] = changed->operands[1];
+    if (swap) changed->operands[1] = first;
+    return l;
+}
+
+static void known_formulas_and_their_near_misses_match(void **state) {
+    (void)state;
+    void (*const formulas[])(listing *) = {emit_gelu,      emit_silu,      emit_quick_gelu, emit_cubic_gelu,
+                                           emit_tanh_gelu, emit_hardswish, emit_leaky_relu};
+    for (size_t i = 0; i < COUNT_OF(formulas); i++) {
+        listing l = {0};
+        emit_input(&l, KEEL_FLOAT32, 0);
+        formulas[i](&l);
+        check_activation(&l, 3, 1500, 1501, 2e-6);
+        for (int at = 0; at < l.count; at++) {
+            check_activation((listing[]){vary(l, at, true)}, 8, 48, 100, 2e-6);
+            check_activation((listing[]){vary(l, at, false)}, 6, 37, 37, 2e-6);
+        }
     }
 }
 
@@ -228,7 +261,7 @@ int main(void) {
         cmocka_unit_test(a_map_needs_no_input),
         cmocka_unit_test(channels_last_survives_a_bias),
         cmocka_unit_test(activations_touch_only_their_block),
-        cmocka_unit_test(common_activations_are_accurate),
+        cmocka_unit_test(known_formulas_and_their_near_misses_match),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 #include "backends/cpu/vector/activation.h"
 #include "support/test.h"
 
-/* Every this many bit patterns are tried. KEEL_MATH_STRIDE=1 tries them all, which takes an hour. */
+/* Every this many bit patterns are tried. KEEL_MATH_STRIDE=1 tries them all. */
 #define DEFAULT_STRIDE 8191
 #define BATCH 4096
 

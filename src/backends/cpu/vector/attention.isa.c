@@ -95,7 +95,6 @@ static void transpose_queries(block *b, const void *data) {
     for (int64_t row = 0; row < width; row += VF32_LANES) {
         for (int64_t i = 0; i < b->p->key_size; i += VF32_LANES) {
             vf32 tile[VF32_LANES];
-            KEEL_UNROLL
             for (int r = 0; r < VF32_LANES; r++) tile[r] = load_query(b, data, row + r, i);
             vf32_transpose(tile);
             float *to = b->queries + i * width + row;

@@ -123,7 +123,6 @@ static bool prepare_copy(const cpu_site *site, region *memory, cpu_prepared *out
 
 const cpu_kernel vector_copy_kernel = {"copy", IR_MAP, choose_copy, prepare_copy, work_run, NULL};
 
-/* Parts of size 1 along the axis do not say where it belongs, so it stays where row-major order has it. */
 static bool choose_concat(const cpu_site *site, cpu_wishes *wishes) {
     wishes->output_order = dominant_order(site->inputs, site->input_count);
     return true;

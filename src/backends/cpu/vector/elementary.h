@@ -1,8 +1,8 @@
 /* Elementary functions on vectors of floats, for `*.isa.c` files.
  *
- * Each bound is on the error against the exact result, in units in the last place (ulp), over all of float32 and on
- * every instruction set; tests/c/test_vector_math.c checks them. NaN, the infinities and signed zeros give what C's
- * functions give. The polynomials are minimax fits, with lowest-order coefficients first. */
+ * Each bound is on the error against the exact result, in units in the last place (ulp), for any float32 and on every
+ * instruction set; tests/c/test_vector_math.c checks them on the edges and on a sample of all bit patterns. NaN, the
+ * infinities and signed zeros give what C's functions give. The polynomials are minimax fits, lowest order first. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_ELEMENTARY_H
 #define KEEL_BACKENDS_CPU_VECTOR_ELEMENTARY_H
 
