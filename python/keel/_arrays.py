@@ -112,12 +112,18 @@ def _finish_write(value: Any, argument: Any) -> None:
         value[...] = argument.view(value.dtype) if _is_numpy_bfloat16(value) else argument
 
 
+def _prefers_torch(values: Sequence[Any]) -> bool:
+    """A call with no arrays at all shows no preference, and only torch can keep a bfloat16 result's dtype."""
+    has_arrays = any(isinstance(value, np.ndarray) for value in values)
+    return any(map(is_tensor, values)) or (not has_arrays and "torch" in sys.modules)
+
+
 def _finish_result(result: Any, port: Port, values: Sequence[Any]) -> object:
     if port.is_number:
         return result.item()
     if port.dtype != "bfloat16":
         return result
-    if any(map(is_tensor, values)):
+    if _prefers_torch(values):
         torch = sys.modules["torch"]
         return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
     for value in filter(_is_numpy_bfloat16, values):

@@ -144,7 +144,7 @@ static const int64_t *fortran_strides(const tensor_shape *shape, region *memory)
 
 static keel_status parse_array(const unsigned char *bytes, size_t size, region *memory, keel_tensor *out,
                                keel_error *err) {
-    cursor text = {0};
+    cursor text = {(const char *)bytes, (const char *)bytes};
     header h = {0};
     KEEL_TRY(find_header(bytes, size, &text, err));
     KEEL_TRY(parse_header(text, &h, err));

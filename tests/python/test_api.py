@@ -184,6 +184,7 @@ class TestArrays:
         model = assert_matches_eager(lambda x: x * 2, x)
         array = np.array([1.5, -3.0], ml_dtypes.bfloat16)
         np.testing.assert_array_equal(model(array), array + array, strict=True)
+        assert_matches_eager(lambda: torch.ones(3, dtype=torch.bfloat16))
 
         narrows = keel.load(export(lambda x: x.bfloat16(), x.float()))
         np.testing.assert_array_equal(narrows(x.float().numpy()), x.float().numpy(), strict=True)
