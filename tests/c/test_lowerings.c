@@ -123,7 +123,7 @@ static void call_once(const aten_operator *op, test_random *random) {
     keel_status status = record(&g, &r, op, args);
     if (status == KEEL_OK) status = ir_verify(&graph, &err);
     if (status == KEEL_ERROR_INTERNAL) fail_msg("%s: %s", op->name, err.message);
-    assert_true(status == KEEL_OK || err.message[0] != '\0');
+    if (status != KEEL_OK && err.message[0] == '\0') fail_msg("%s failed without a message", op->name);
     ir_graph_free(&graph);
     assert_int_equal(memory.used, 0);
 }

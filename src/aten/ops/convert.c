@@ -1,6 +1,7 @@
 /* Copies to another dtype or memory format, and questions about a tensor's metadata.
  * Devices are ignored: a model runs wherever Keel is told to run it. */
 #include "aten/ops/families.h"
+#include "aten/ops/memory_format.h"
 #include "aten/ops/view_edit.h"
 
 /* ---- Memory formats ---- */
@@ -30,21 +31,9 @@ static bool is_contiguous_in(const tensor_layout *layout, int64_t format) {
     return format == channels_last_format(layout->shape.rank) && layout_is_dense(layout, &order);
 }
 
-/* Tensor.suggest_memory_format: channels-last if the strides rise in that order, gaps or not, and else contiguous. */
-static int64_t suggested_format(const tensor_layout *layout) {
-    int rank = layout->shape.rank;
-    int64_t format = channels_last_format(rank);
-    if (format == ATEN_CONTIGUOUS_FORMAT || shape_count(&layout->shape) == 0) return ATEN_CONTIGUOUS_FORMAT;
-    axis_order order = order_channels_last(rank);
-    int64_t reach = 1;
-    for (int place = rank - 1; place >= 0; place--) {
-        int axis = order.axes[place];
-        /* With a single element in each batch item, both formats fit. */
-        bool is_ambiguous = axis == 0 && reach == layout->strides[1];
-        if (layout->strides[axis] < reach || is_ambiguous) return ATEN_CONTIGUOUS_FORMAT;
-        if (!checked_mul(layout->strides[axis], layout->shape.dims[axis], &reach)) return ATEN_CONTIGUOUS_FORMAT;
-    }
-    return format;
+static int64_t suggested_format(const aten_value *tensor) {
+    return aten_is_channels_last(tensor) ? channels_last_format(tensor->tensor->layout.shape.rank)
+                                         : ATEN_CONTIGUOUS_FORMAT;
 }
 
 /* ---- Copies ---- */
@@ -57,7 +46,7 @@ static void return_copy(aten_call *c, keel_dtype dtype, int64_t format) {
 /* Tensor.to gives its input itself where nothing would change, and programs write through that alias. */
 static void return_converted(aten_call *c, keel_dtype dtype, bool must_copy, int64_t format) {
     const aten_tensor *self = aten_tensor_arg(c, 0);
-    bool keeps_format = format == ATEN_PRESERVE_FORMAT || format == suggested_format(&self->layout);
+    bool keeps_format = format == ATEN_PRESERVE_FORMAT || format == suggested_format(&c->args[0]);
     if (dtype == self->dtype && keeps_format && !must_copy) {
         aten_return_view(c, self);
     } else {

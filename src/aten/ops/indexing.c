@@ -1,7 +1,6 @@
 #include "aten/ops/indexing.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank) {
     for (int missing = rank - ir_rank(x); missing > 0 && !ir_failed(b); missing--) x = ir_unsqueeze(b, x, 0);
@@ -14,20 +13,6 @@ int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor) {
     return aten_require(c, fits, "a size of %" PRId64 " times %" PRId64 " is negative or too large", size, factor)
                ? product
                : 1;
-}
-
-bool indexing_is_channels_last(const aten_value *value) {
-    if (value->kind != ATEN_TENSOR) return false;
-    const tensor_layout *layout = &value->tensor->layout;
-    int rank = layout->shape.rank;
-    if ((rank != 4 && rank != 5) || layout_is_dense(layout, NULL)) return false;
-    axis_order order = layout_order(layout);
-    axis_order channels_last = order_channels_last(rank);
-    return layout_is_dense(layout, &channels_last) || memcmp(order.axes, channels_last.axes, (size_t)rank) == 0;
-}
-
-void indexing_return_in_format(aten_call *c, ir_value value, bool channels_last) {
-    aten_return_ordered(c, value, channels_last ? order_channels_last(ir_rank(value)) : order_row_major());
 }
 
 void indexing_return_like_self(aten_call *c, ir_value value) {

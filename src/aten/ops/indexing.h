@@ -14,11 +14,6 @@ int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor);
 
 /* ---- Results that keep an operand's order in memory, as a later `view` may need ---- */
 
-bool indexing_is_channels_last(const aten_value *value);
-
-/* Channels-last or contiguous. */
-void indexing_return_in_format(aten_call *c, ir_value value, bool channels_last);
-
 /* In the shape and the order of the first argument, as its clone would be. */
 void indexing_return_like_self(aten_call *c, ir_value value);
 

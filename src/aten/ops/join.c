@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "aten/ops/indexing.h"
+#include "aten/ops/memory_format.h"
 
 /* The list that is the first argument, cast to the widest of its dtypes. It is empty only after an error. */
 static aten_operands read_parts(aten_call *c) {
@@ -29,8 +30,8 @@ static void lower_cat(aten_call *c) {
     aten_operands parts = read_parts(c);
     if (parts.count == 0) return;
     bool channels_last = true;
-    for (size_t i = 0; i < parts.count; i++) channels_last &= indexing_is_channels_last(&c->args[0].items[i]);
-    indexing_return_in_format(c, concatenate(c, parts.items, parts.count, aten_int(c, 1)), channels_last);
+    for (size_t i = 0; i < parts.count; i++) channels_last &= aten_is_channels_last(&c->args[0].items[i]);
+    aten_return_image(c, concatenate(c, parts.items, parts.count, aten_int(c, 1)), channels_last);
 }
 
 static ir_value stack(aten_call *c, aten_operands parts, int64_t dim) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "aten/ops/indexing.h"
+#include "aten/ops/memory_format.h"
 
 /* In the order of ATen's padding_mode. */
 typedef enum pad_mode { REFLECT, REPLICATE, CIRCULAR, CONSTANT, PAD_MODE_COUNT } pad_mode;
@@ -76,7 +77,7 @@ static void pad(aten_call *c, pad_mode mode, int fill_arg) {
             x = extend_axis(c, x, axis, amounts.before[axis], amounts.after[axis], mode);
         }
     }
-    indexing_return_in_format(c, x, mode != CIRCULAR && indexing_is_channels_last(&c->args[0]));
+    aten_return_image(c, x, mode != CIRCULAR && aten_is_channels_last(&c->args[0]));
 }
 
 static void lower_pad_in_mode(aten_call *c) { pad(c, (pad_mode)c->variant, 2); }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/ops/indexing.h"
+#include "aten/ops/memory_format.h"
 
 static ir_value roll_axis(ir_builder *b, ir_value x, int axis, int64_t shift) {
     int64_t size = ir_dim(x, axis);
@@ -75,7 +76,7 @@ static void lower_pixel_shuffle(aten_call *c) {
         x = ir_permute(b, x, (axis_order){{0, 1, 3, 5, 2, 4}});
         image[0] = indexing_size_product(c, image[0], area);
     }
-    indexing_return_in_format(c, ir_reshape(b, x, shape), indexing_is_channels_last(&c->args[0]));
+    aten_return_image(c, ir_reshape(b, x, shape), aten_is_channels_last(&c->args[0]));
 }
 
 static void lower_channel_shuffle(aten_call *c) {

@@ -87,15 +87,20 @@ static void lower_is_nonzero(aten_call *c) { aten_return_item(c, aten_operand(c,
 
 /* ---- Assertions ---- */
 
+static const char *assertion_message(aten_call *c) {
+    int arg = aten_named(c, "assert_msg");
+    const char *message = arg == ATEN_ABSENT ? "" : aten_string(c, arg);
+    return message[0] != '\0' ? message : "an assertion failed";
+}
+
 static void lower_assert_scalar(aten_call *c) {
-    if (!aten_bool(c, 0)) ir_fail(c->b, KEEL_ERROR_VALUE, "%s", aten_string(c, 1));
+    if (!aten_bool(c, 0)) ir_fail(c->b, KEEL_ERROR_VALUE, "%s", assertion_message(c));
 }
 
 static void lower_assert_async(aten_call *c) {
     ir_value condition = aten_operand(c, 0, KEEL_BOOL);
     if (!aten_require(c, ir_count(condition) == 1, "the condition must have one element")) return;
-    int message = aten_named(c, "assert_msg");
-    ir_assert(c->b, condition, message == ATEN_ABSENT ? "an assertion failed" : aten_string(c, message));
+    ir_assert(c->b, condition, assertion_message(c));
 }
 
 /* The variant says whether the number is a size, which cannot be negative. */
