@@ -56,7 +56,8 @@ static keel_status describe_raw(pt2_reader *r, const tensor_store *store, const 
         .offset = pt2_example_size(json_get(meta, "storage_offset"), -1),
     };
     if (!out->entry) {
-        return error_set(r->err, KEEL_ERROR_FORMAT, "the archive has no entry %s%s", store->folder, path ? path : "");
+        error_set(r->err, KEEL_ERROR_FORMAT, "the archive has no entry %s%s", store->folder, path ? path : "");
+        return KEEL_ERROR_FORMAT;
     }
     for (size_t axis = 0; axis < (size_t)recorded.rank; axis++) {
         out->layout.shape.dims[axis] = pt2_example_size(json_at(json_get(meta, "sizes"), axis), -1);

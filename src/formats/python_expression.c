@@ -112,7 +112,9 @@ static const char *take_string(parser *p) {
     size_t length = 0;
     for (p->at++; p->at[length] != quote; length++) {
         if (p->at[length] == '\0') return NULL;
-        if (p->at[length] == '\\' && !memchr("\\'\"", p->at[++length], 3)) return NULL;
+        if (p->at[length] != '\\') continue;
+        char escaped = p->at[++length];
+        if (escaped != '\\' && escaped != '\'' && escaped != '"') return NULL;
     }
     char *string = take(p, length);
     p->at++;
