@@ -355,3 +355,19 @@ def test_fractional_max_pool_with_given_samples(operator):
 
 def test_convolution_over_no_channels_gives_no_channels():
     assert_matches_eager(F.conv2d, torch.randn(8, 0, 4, 1), torch.randn(1, 0, 1, 1))
+
+
+@both_forms
+def test_bilinear(decompose):
+    assert_matches_eager(nn.Bilinear(3, 4, 5), torch.randn(2, 6, 3), torch.randn(2, 6, 4), decompose=decompose)
+
+
+def test_results_have_the_strides_that_later_views_need():
+    def block(x, kernel):
+        tokens = F.max_pool2d(F.conv2d(x, kernel), 2).permute(0, 2, 3, 1).view(2, 9, 2, 4).transpose(1, 2)
+        attended = F.scaled_dot_product_attention(tokens, tokens, tokens)
+        attended.transpose(1, 2).view(2, 9, 8)[:, 0] = 0
+        return attended
+
+    x = torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)
+    assert_matches_eager(block, x, torch.randn(8, 3, 3, 3), of_largest=1e-5)

@@ -371,3 +371,31 @@ void aten_lower_tensordot(aten_call *c) {
     ir_value result = contract(&e, (aten_ints){NULL, 0});
     aten_return_as(c, result, e.dtype);
 }
+
+/* The axes below `rank` that the list in `arg` does not name. */
+static label_list unlisted_axes(aten_call *c, int arg, int rank) {
+    uint32_t listed = aten_int_list(c, arg).count == 0 ? 0 : aten_axes(c, arg, rank);
+    label_list labels = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        if (!(listed & (1U << axis))) push_label(c, &labels, axis);
+    }
+    return labels;
+}
+
+/* What bilinear decomposes into. Each operand comes with a list of the axes that it lacks. */
+void aten_lower_trilinear(aten_call *c) {
+    enum { OPERANDS = 3, ARG_EXPAND = 3, ARG_SUMMED = 6 };
+    term terms[OPERANDS];
+    contraction e = {.call = c, .terms = terms, .term_count = OPERANDS, .dtype = aten_read(c, 0)->dtype};
+    size_t rank = (size_t)ir_rank(aten_read(c, 0)) + aten_int_list(c, ARG_EXPAND).count;
+    if (!aten_require(c, rank <= KEEL_MAX_RANK, "there are too many dimensions")) return;
+    for (int t = 0; t < OPERANDS; t++) {
+        terms[t] = (term){aten_read(c, t), unlisted_axes(c, ARG_EXPAND + t, (int)rank)};
+        nn_require_rank(c, "an operand", terms[t].value, terms[t].labels.count);
+        nn_require_same_dtype(c, terms[0].value, terms[t].value);
+    }
+    e.output = unlisted_axes(c, ARG_SUMMED, (int)rank);
+    if (ir_failed(c->b)) return;
+    ir_value result = contract(&e, (aten_ints){NULL, 0});
+    aten_return_as(c, result, e.dtype);
+}

@@ -6,5 +6,6 @@
 
 void aten_lower_einsum(aten_call *c);
 void aten_lower_tensordot(aten_call *c);
+void aten_lower_trilinear(aten_call *c);
 
 #endif
