@@ -127,16 +127,7 @@ static const expression *find_no_symbol(void *context, const char *name) {
     return NULL;
 }
 
-/* ---- Guards that only say that a size is not 1 ---- */
-
-/* Convolution, pooling and resampling always leave such guards on their results, whatever the model's own code does. */
-static bool makes_feature_maps(const program_instruction *instruction) {
-    static const char *const words[] = {"conv", "pool", "upsample"};
-    for (size_t i = 0; instruction->opcode == PROGRAM_CALL && i < COUNT_OF(words); i++) {
-        if (strstr(instruction->op->name, words[i])) return true;
-    }
-    return false;
-}
+/* ---- Guards that only say that an input's size is not 1 ---- */
 
 static keel_status note_sizes(pt2_sizes *sizes, const json *list) {
     pt2_reader *r = sizes->reader;
@@ -157,15 +148,9 @@ static keel_status note_tensor(pt2_sizes *sizes, int32_t slot) {
     return note_sizes(sizes, json_get(meta, "strides"));
 }
 
-static keel_status note_tensors(pt2_sizes *sizes) {
+static keel_status note_inputs(pt2_sizes *sizes) {
     const program *p = sizes->reader->program;
     for (size_t i = 0; i < p->input_count; i++) KEEL_TRY(note_tensor(sizes, p->inputs[i].slot));
-    for (size_t i = 0; i < p->instruction_count; i++) {
-        const program_instruction *instruction = &p->instructions[i];
-        if (instruction->result_count > 0 && makes_feature_maps(instruction)) {
-            KEEL_TRY(note_tensor(sizes, instruction->results[0]));
-        }
-    }
     sizes->has_noted_tensors = true;
     return KEEL_OK;
 }
@@ -183,7 +168,7 @@ static bool is_one(const expression *e) {
 static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard, bool *out) {
     *out = false;
     if (guard->op != EXPRESSION_NOT_EQUAL || is_one(guard->operands[0]) == is_one(guard->operands[1])) return KEEL_OK;
-    if (!sizes->has_noted_tensors) KEEL_TRY(note_tensors(sizes));
+    if (!sizes->has_noted_tensors) KEEL_TRY(note_inputs(sizes));
     *out = is_product_of_sizes(sizes, guard->operands[is_one(guard->operands[0]) ? 1 : 0]);
     return KEEL_OK;
 }

@@ -76,6 +76,7 @@ GUARDED = {
     "a branch on a quotient": (lambda x: x if x.shape[0] // 2 == 1 else x * 2, 6, 4, 3),
     "a branch on a slice's size": (lambda x: x if x[::2].shape[0] == 1 else x * 2, 6, 3, 2),
     "a branch on a feature map": (lambda x: x * 2 if F.avg_pool1d(x[None], 4).shape[1] > 1 else x, 16, 9, 7),
+    "a branch on one pixel": (lambda x: x if F.avg_pool1d(x[None], 4).shape[1] == 1 else x * 2, 16, 9, 7),
     "a branch on one size": (lambda x: x if x.shape[0] == 5 else x * 2, 6, 4, 5),
 }
 
@@ -88,11 +89,11 @@ def test_guards(case):
         model(torch.randn(forbidden))
 
 
-def test_feature_maps_may_shrink_to_one_pixel():
+def test_a_batch_of_one_image_runs():
     nn = torch.nn
     module = nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.BatchNorm2d(3), nn.MaxPool2d(2), nn.ReLU()).eval()
     shapes = ({0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO},)
-    also = [(torch.randn(1, 2, 4, 4),), (torch.randn(2, 2, 4, 12),)]
+    also = [(torch.randn(1, 2, 8, 8),), (torch.randn(2, 2, 8, 12),)]
     assert_matches_eager(module, torch.randn(2, 2, 16, 20), dynamic_shapes=shapes, also=also)
 
 
