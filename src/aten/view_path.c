@@ -38,17 +38,34 @@ static bool add_axis(view_path *path, int64_t *block, int64_t pitch, int64_t off
     return start + (count - 1) * step < size;
 }
 
+/* Where the view takes one of a few equal runs of an axis, as x[i] does of what were two axes, the runs get an axis of
+ * their own. Merging them would cost a copy in any layout but row-major. */
+static bool add_run_axis(view_path *path, int64_t *block, int64_t offset, int64_t run) {
+    bool is_one_of_several = *block > run && *block % run == 0;
+    return !is_one_of_several || add_axis(path, block, run, offset, 1, 1);
+}
+
 bool view_path_find(const tensor_layout *view, int64_t offset, int64_t total, view_path *path) {
-    *path = (view_path){.order = order_row_major()};
+    *path = (view_path){0};
     int axes[KEEL_MAX_RANK];
     int count = sort_moving_axes(view, axes, &path->compact);
     int64_t block = total;
+    uint32_t moving = 0;
     for (int i = 0; i < count; i++) {
-        int64_t stride = view->strides[axes[i]], pitch = greatest_common_divisor(block, stride);
-        if (!add_axis(path, &block, pitch, offset, view->shape.dims[axes[i]], stride / pitch)) return false;
+        int64_t size = view->shape.dims[axes[i]], stride = view->strides[axes[i]];
+        bool starts_a_run = offset % (size * stride) < stride;
+        if (starts_a_run && 2 * count < KEEL_MAX_RANK && !add_run_axis(path, &block, offset, size * stride))
+            return false;
         int place = 0;
         for (int other = 0; other < count; other++) place += axes[other] < axes[i];
-        path->order.axes[place] = (uint8_t)i;
+        path->order.axes[place] = (uint8_t)path->base.rank;
+        moving |= 1u << path->base.rank;
+        int64_t pitch = greatest_common_divisor(block, stride);
+        if (!add_axis(path, &block, pitch, offset, size, stride / pitch)) return false;
     }
-    return block == 1 || add_axis(path, &block, 1, offset, 1, 1);
+    if (block > 1 && !add_axis(path, &block, 1, offset, 1, 1)) return false;
+    for (int axis = 0; axis < path->base.rank; axis++) {
+        if (!(moving >> axis & 1)) path->order.axes[count++] = (uint8_t)axis;
+    }
+    return true;
 }
