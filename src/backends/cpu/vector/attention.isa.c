@@ -81,10 +81,17 @@ static matrix read_rows(const cpu_call *call, const block *b, int input, int64_t
     return (matrix){b->packed, padded(size)};
 }
 
+static vf32 load_any_part(keel_dtype dtype, const void *data, int64_t index, int64_t lanes) {
+    return load_part_as(dtype, data, index, lanes);
+}
+
 static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row, int64_t i) {
     const attention_params *p = b->p;
     int64_t lanes = min_i64(VF32_LANES, p->key_size - i);
-    vf32 query = load_part_as(p->operands[ATTENTION_QUERY].dtype, data, b->query_offsets[row] + i, lanes);
+    keel_dtype dtype = p->operands[ATTENTION_QUERY].dtype;
+    int64_t index = b->query_offsets[row] + i;
+    bool is_plain = dtype == KEEL_FLOAT32 && lanes == VF32_LANES;
+    vf32 query = is_plain ? vf32_load((const float *)data + index) : load_any_part(dtype, data, index, lanes);
     return vf32_mul(query, vf32_splat(p->scale));
 }
 
@@ -95,6 +102,7 @@ static void transpose_queries(block *b, const void *data) {
     for (int64_t row = 0; row < width; row += VF32_LANES) {
         for (int64_t i = 0; i < b->p->key_size; i += VF32_LANES) {
             vf32 tile[VF32_LANES];
+            KEEL_UNROLL
             for (int r = 0; r < VF32_LANES; r++) tile[r] = load_query(b, data, row + r, i);
             vf32_transpose(tile);
             float *to = b->queries + i * width + row;

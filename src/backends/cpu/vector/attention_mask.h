@@ -39,10 +39,13 @@ static vf32 mask_biases(const mask_rows *m, int64_t row, int64_t key, int64_t co
 /* The same for each of a vector's worth of rows. */
 static KEEL_INLINE void mask_tile(const mask_rows *m, int64_t row, int64_t key, int64_t count, vf32 *tile) {
     if (m->key_stride == 1 && m->dtype == KEEL_FLOAT32) {
+        KEEL_UNROLL
         for (int r = 0; r < VF32_LANES; r++) tile[r] = adjacent_biases(KEEL_FLOAT32, m, row + r, key, count);
     } else if (m->key_stride == 1 && m->dtype == KEEL_BOOL) {
+        KEEL_UNROLL
         for (int r = 0; r < VF32_LANES; r++) tile[r] = adjacent_biases(KEEL_BOOL, m, row + r, key, count);
     } else {
+        KEEL_UNROLL
         for (int r = 0; r < VF32_LANES; r++) tile[r] = mask_biases(m, row + r, key, count);
     }
 }

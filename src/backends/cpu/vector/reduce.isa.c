@@ -51,6 +51,12 @@ static KEEL_INLINE void reduce_rows_with(ir_combiner combiner, const cpu_call *c
     }
 }
 
+static KEEL_INLINE void combine_into_doubles(ir_combiner combiner, double *totals, vf32 x) {
+    float lanes[VF32_LANES] = {0};
+    vf32_store(lanes, x);
+    for (int i = 0; i < VF32_LANES; i++) totals[i] = combine_doubles(combiner, totals[i], lanes[i]);
+}
+
 /* Combines `rows` rows of `vectors` vectors, each of `lanes` lanes, into their totals. */
 static KEEL_INLINE void reduce_tile(ir_combiner combiner, double *totals, const float *x, int64_t rows, int64_t stride,
                                     int vectors, int64_t lanes) {
@@ -63,10 +69,8 @@ static KEEL_INLINE void reduce_tile(ir_combiner combiner, double *totals, const 
             partial[v] = combine_vectors(combiner, partial[v], load_part(x + row * stride + v * VF32_LANES, lanes));
         }
     }
-    float results[STRIP_WIDTH];
     KEEL_UNROLL
-    for (int v = 0; v < vectors; v++) vf32_store(results + v * VF32_LANES, partial[v]);
-    for (int i = 0; i < vectors * VF32_LANES; i++) totals[i] = combine_doubles(combiner, totals[i], results[i]);
+    for (int v = 0; v < vectors; v++) combine_into_doubles(combiner, totals + v * VF32_LANES, partial[v]);
 }
 
 static KEEL_INLINE void reduce_strip(ir_combiner combiner, double *totals, const float *x, const loop_axis *along,
@@ -84,9 +88,9 @@ static KEEL_INLINE void reduce_strip(ir_combiner combiner, double *totals, const
     }
 }
 
-static KEEL_INLINE void reduce_columns_with(ir_combiner combiner, const cpu_call *call, int64_t begin, int64_t end) {
+static KEEL_INLINE void reduce_columns_with(ir_combiner combiner, const cpu_call *call, int64_t begin, int64_t end,
+                                            double *totals) {
     const along_params *p = call->params;
-    double totals[ALONG_COLUMNS];
     loop_cursor at, run;
     loop_seek(&p->units, begin, &at);
     loop_seek(&p->runs, 0, &run);
@@ -115,11 +119,10 @@ static bool reduce_rows(const cpu_call *call, int64_t begin, int64_t end, void *
 }
 
 static bool reduce_columns(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
-    (void)scratch;
     switch (((const along_params *)call->params)->attrs.combiner) {
-    case IR_SUM: reduce_columns_with(IR_SUM, call, begin, end); break;
-    case IR_MAX: reduce_columns_with(IR_MAX, call, begin, end); break;
-    default: reduce_columns_with(IR_MIN, call, begin, end); break;
+    case IR_SUM: reduce_columns_with(IR_SUM, call, begin, end, scratch); break;
+    case IR_MAX: reduce_columns_with(IR_MAX, call, begin, end, scratch); break;
+    default: reduce_columns_with(IR_MIN, call, begin, end, scratch); break;
     }
     return true;
 }
