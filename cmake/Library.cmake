@@ -9,7 +9,7 @@ find_package(ZLIB)
 if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "Keel needs zlib's headers: install zlib1g-dev (Debian, Ubuntu) or zlib-devel (Fedora)")
 endif()
-set(keel_dependencies ZLIB::ZLIB Threads::Threads m)
+set(keel_dependencies ZLIB::ZLIB Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_library(keel_internals INTERFACE)
 target_include_directories(keel_internals INTERFACE include src)

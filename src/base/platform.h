@@ -1,5 +1,5 @@
 /* What the rest of src/base needs from the operating system. A folder such as posix/ supplies all of this, and also
- * mutex.h and the clock and the seed of system.h. Safe from any thread. */
+ * mutex.h, shared_library.h, and the epoch, the clock and the seed of system.h. Safe from any thread. */
 #ifndef KEEL_BASE_PLATFORM_H
 #define KEEL_BASE_PLATFORM_H
 

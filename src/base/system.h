@@ -18,6 +18,10 @@ bool system_has_isa(isa_level isa);
 /* The CPUs that the process may use, given its affinity mask and its cgroup's quota. At least 1. */
 int system_cpu_count(void);
 
+/* Never 0, and constant but for a fork: a child's differs from each of its ancestors'. Keep it beside whatever a child
+ * must neither use nor free, such as a device's context. A few nanoseconds. */
+uint64_t system_process_epoch(void);
+
 /* A monotonic clock. */
 int64_t system_nanoseconds(void);
 

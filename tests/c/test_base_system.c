@@ -8,9 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/platform.h"
+#include "base/shared_library.h"
 #include "base/source.h"
 #include "base/system.h"
 #include "support/test.h"
@@ -146,6 +148,32 @@ static void seeds_differ_and_time_advances(void **state) {
     assert_true(system_nanoseconds() > start);
 }
 
+static void a_library_gives_its_functions(void **state) {
+    (void)state;
+    shared_library *library;
+    keel_error err;
+    assert_int_equal(shared_library_open("libm.so.6", LIBRARY_UNTIL_CLOSED, &library, &err), KEEL_OK);
+    assert_true(((double (*)(double))shared_library_find(library, "cbrt"))(8) == 2);
+    assert_true(shared_library_find(library, "no_such_function") == NULL);
+    shared_library_close(library);
+
+    assert_int_equal(shared_library_open("./missing.so", LIBRARY_UNTIL_EXIT, &library, &err), KEEL_ERROR_DEVICE);
+    assert_null(library);
+    assert_non_null(strstr(err.message, "missing.so"));
+    assert_int_equal(shared_library_open("", LIBRARY_UNTIL_EXIT, &library, &err), KEEL_ERROR_DEVICE);
+}
+
+static void only_a_fork_changes_the_epoch(void **state) {
+    (void)state;
+    uint64_t epoch = system_process_epoch();
+    pid_t child = fork();
+    if (child == 0) _exit(system_process_epoch() == epoch);
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_int_equal(system_process_epoch(), epoch);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(files_and_memory_read_alike, enter_new_folder, remove_folder),
@@ -155,6 +183,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(the_affinity_mask_limits_the_cpus, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(the_float_mode_is_put_back, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(seeds_differ_and_time_advances, enter_new_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(a_library_gives_its_functions, enter_new_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(only_a_fork_changes_the_epoch, enter_new_folder, remove_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

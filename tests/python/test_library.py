@@ -78,7 +78,7 @@ def test_there_is_no_thread_local_storage_and_no_code_runs_at_load_or_exit():
 
 def test_only_the_c_library_and_zlib_are_needed():
     needed = set(re.findall(r"\(NEEDED\).*\[(\w+)", run("readelf", "--dynamic", BUILD / "libkeel.so")))
-    assert {"libc", "libz"} <= needed <= {"libc", "libm", "libpthread", "libz", "ld"}
+    assert {"libc", "libz"} <= needed <= {"libc", "libdl", "libm", "libpthread", "libz", "ld"}
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,21 @@ int platform_allowed_cpus(void) {
     return (int)max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
+static once_control epoch_once = ONCE_CONTROL_INIT;
+static uint64_t epoch; /* stays 0 if forks cannot be watched */
+
+static void advance_epoch(void) { epoch++; }
+
+static void start_epochs(void) {
+    if (thread_on_fork(advance_epoch)) epoch++;
+}
+
+/* The process id is only second best: it costs a system call, and a descendant may be given the same one again. */
+uint64_t system_process_epoch(void) {
+    thread_once(&epoch_once, start_epochs);
+    return epoch ? epoch : (uint64_t)getpid();
+}
+
 static int64_t read_clock(clockid_t clock) {
     struct timespec now = {0};
     clock_gettime(clock, &now);
