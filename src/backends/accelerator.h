@@ -1,0 +1,111 @@
+/* The table that a device with memory of its own implements. src/backends/offload builds a whole back end on it: it
+ * splits graphs between the device and the CPU, checks indices, moves data, and keeps weights and state on the device.
+ *
+ * Every function may be called from many threads at once, but for what a lease says. None is called in a forked child
+ * or once the process has begun to exit. A failure is KEEL_ERROR_DEVICE, or KEEL_ERROR_MEMORY, unless it says
+ * otherwise, and leaves the context usable. */
+#ifndef KEEL_BACKENDS_ACCELERATOR_H
+#define KEEL_BACKENDS_ACCELERATOR_H
+
+#include "ir/ir.h"
+
+/* The head of each accelerator's own struct for an open device. */
+typedef struct device_context {
+    char description[64];
+    int index; /* DLPack's device_id */
+} device_context;
+
+/* Whatever one run needs to itself, such as a stream, handles and an arena. One thread at a time. */
+typedef struct device_lease device_lease;
+
+/* A dense row-major tensor on the device. Zero is empty. Where buffers are immutable, whatever writes to one releases
+ * its handle and puts a new one in its place. */
+typedef struct device_buffer {
+    void *handle;     /* the address, where the device has addresses */
+    size_t capacity;  /* in bytes */
+    keel_dtype dtype; /* of what it holds, or is about to be given */
+    int64_t count;    /* of elements, never 0 */
+    bool is_borrowed; /* a caller's memory, which is aligned only to its dtype and is never released */
+} device_buffer;
+
+static inline size_t device_buffer_bytes(const device_buffer *buffer) {
+    return (size_t)buffer->count * keel_dtype_size(buffer->dtype);
+}
+
+/* A part of a graph, for a device to compile.
+ * - It has only nodes that `supports` accepted, IR_INPUT, and what `rewrite` made. Weights have become inputs.
+ * - No node is empty, and there is no IR_ASSERT.
+ * - It never fails on data: indices, bounds and divisors are checked by other nodes. A bad one may give any result,
+ *   but must not fault, hang, or write outside that result.
+ * - A result may be any node: a view, an input, or the same as another result.
+ * - A result that overwrites an input must leave every other result as if it had been written last. */
+typedef struct device_graph {
+    ir_graph *graph; /* may be rewritten, and is freed after the call */
+
+    /* For each input: the weight that it always is, which outlives the program; or NULL. */
+    const device_buffer *const *weights;
+    uint32_t flags; /* keel_load_flags */
+    heap *heap;     /* for the program's host memory; it outlives the program */
+} device_graph;
+
+/* The head of each accelerator's compiled graph. It may be run under many leases at once. */
+typedef struct device_program {
+    size_t arena_bytes; /* of device memory that a run works in, if known */
+    size_t held_bytes;  /* what keeping it costs, for the plan cache */
+} device_program;
+
+typedef struct accelerator {
+    const char *name;    /* what comes before the colon in a device's name */
+    int32_t dlpack_type; /* of memory that callers may pass in and get back; 0 if they may not */
+
+    /* `argument` is what follows the colon, or NULL. Calls of `open` and `close` never overlap. All models with one
+     * device name share a context, which is closed after the last of them, its programs and its buffers. A failure is
+     * remembered, and that name is never tried again. */
+    keel_status (*open)(const char *argument, device_context **out, keel_error *err);
+    void (*close)(device_context *context);
+
+    /* Sees nodes before any fusion, views included, but never IR_INPUT, IR_CONSTANT, IR_ASSERT or an empty tensor.
+     * The checks need IR_MAP, IR_CONCAT, views, and IR_REDUCE by IR_MIN and IR_MAX, on int64 and bool. */
+    bool (*supports)(const device_context *context, const ir_node *node);
+
+    /* May be NULL. Runs the device's passes on a part that still has its IR_CONSTANT nodes, and keeps its inputs and
+     * results as they are. Whatever then depends only on constants, views apart, is computed once on the CPU and
+     * becomes a weight: so a map that copies a permuted constant gives a weight in another layout. */
+    keel_status (*rewrite)(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err);
+
+    /* KEEL_ERROR_UNSUPPORTED refuses the graph. Smaller ones are then tried, to find the nodes that go to the CPU. */
+    keel_status (*compile)(device_context *context, const device_graph *part, device_program **out, keel_error *err);
+    void (*release_program)(device_context *context, device_program *program);
+
+    /* `allocate` sets `handle` for `capacity` bytes. It is NULL where buffers are immutable. Neither needs a lease, and
+     * no work is pending on a buffer that is released, unless buffers are immutable. */
+    keel_status (*allocate)(device_context *context, device_buffer *buffer, keel_error *err);
+    void (*release_buffer)(device_context *context, device_buffer *buffer);
+
+    /* `begin` and `end` bracket the calls below, on one thread. They take effect in order, and may return before they
+     * have. `end` is due after any failure too, and waits for what is still pending. */
+    keel_status (*begin)(device_context *context, device_lease **out, keel_error *err);
+    void (*end)(device_lease *lease);
+
+    /* Until `wait` or `end` returns, `from` of an upload stays valid and unchanged, and `to` of a download is unread.
+     */
+    keel_status (*upload)(device_lease *lease, device_buffer *to, const void *from, keel_error *err);
+    keel_status (*download)(device_lease *lease, void *to, const device_buffer *from, keel_error *err);
+
+    /* There is a buffer for each input that has a node, weights included, and one for each result that overwrites no
+     * input. A runner passes the same addresses in each run where it can. After a failure, an input that was to be
+     * overwritten is unchanged, or else `*has_written` has been set. */
+    keel_status (*run)(device_lease *lease, const device_program *program, device_buffer *const *inputs,
+                       device_buffer *const *outputs, bool *has_written, keel_error *err);
+
+    /* Waits for all that is pending, and reports the first of it that failed. */
+    keel_status (*wait)(device_lease *lease, keel_error *err);
+
+    /* The last two are NULL if `dlpack_type` is 0.
+     * `borrow` sees each buffer of a caller's before its first use in a run, with its address as the handle. It orders
+     * the lease after the work that produces it, and fails with KEEL_ERROR_INPUT if it is not this device's memory. */
+    keel_status (*borrow)(device_lease *lease, const device_buffer *buffer, keel_error *err);
+    keel_status (*copy)(device_lease *lease, device_buffer *to, const device_buffer *from, keel_error *err);
+} accelerator;
+
+#endif
