@@ -15,6 +15,10 @@ add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Werror=implicit-function-declaration)
 # Leaving out a struct's last fields is how C asks for zeros, and the tables rely on it.
 add_compile_options(-Wno-missing-field-initializers)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  # KEEL_UNROLL is only a wish, which an instrumented or small build may not grant.
+  add_compile_options(-Wno-pass-failed)
+endif()
 if(KEEL_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -8,11 +8,17 @@
 
 #define KEEL_MUST_CHECK __attribute__((warn_unused_result))
 #define KEEL_INLINE inline __attribute__((always_inline))
+
+/* For a loop whose count is a constant of at most 32 once its function is inlined. Given a number, Clang would unroll
+ * by that much before inlining, and then keep the loop's arrays in memory. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define KEEL_UNROLL /* an instrumented kernel takes minutes to compile when unrolled */
+#elif defined(__clang__)
+#define KEEL_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define KEEL_UNROLL _Pragma("GCC unroll 32")
 #endif
+
 #ifdef __MINGW32__
 #define KEEL_PRINTF(format_index) __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
 #else

@@ -188,8 +188,9 @@ static site_result run_guarded(const staged_site *s, guard_side side) {
 
     layout_copy(result.output.data, &result.output.layout, call.output, &out->layout, keel_dtype_size(out->dtype));
     for (int i = 0; i < s->site.input_count; i++) {
-        if (s->data[i] && i != s->overwritten) assert_true(memcmp(inputs[i].data, s->data[i], s->bytes[i]) == 0);
-        if (s->data[i]) guarded_free(&inputs[i]);
+        if (!inputs[i].data) continue;
+        if (i != s->overwritten) assert_true(memcmp(inputs[i].data, s->data[i], s->bytes[i]) == 0);
+        guarded_free(&inputs[i]);
     }
     guarded_free(&output);
     guarded_free(&scratch);
@@ -237,6 +238,7 @@ static bool is_close(double actual, double expected, double absolute, double rel
 
 int64_t site_first_difference(const site_tensor *actual, const site_tensor *expected, double absolute,
                               double relative) {
+    if (!actual->data || !expected->data) return 0;
     if (memcmp(actual->data, expected->data, span_bytes(expected)) == 0) return -1;
     int64_t count = shape_count(&expected->layout.shape);
     for (int64_t i = 0; i < count; i++) {

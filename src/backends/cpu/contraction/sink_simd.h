@@ -52,10 +52,11 @@ static KEEL_INLINE void add_rows(const float *addend, int64_t stride, vf32 sums[
     int64_t offset = 0;
     KEEL_UNROLL
     for (int i = 0; i < shape.rows; i++, offset = next_row(offset, stride)) {
-        if (i >= shape.stored_rows) return;
+        if (i >= shape.stored_rows) continue;
         KEEL_UNROLL
-        for (int v = 0; v < shape.vectors; v++, sums++) {
-            *sums = vf32_add(*sums, load_lanes(addend + offset + v * VF32_LANES, lanes_of(shape, v)));
+        for (int v = 0; v < shape.vectors; v++) {
+            vf32 x = load_lanes(addend + offset + v * VF32_LANES, lanes_of(shape, v));
+            sums[i * shape.vectors + v] = vf32_add(sums[i * shape.vectors + v], x);
         }
     }
 }
@@ -64,9 +65,10 @@ static KEEL_INLINE void store_rows(float *out, int64_t stride, const vf32 sums[]
     int64_t offset = 0;
     KEEL_UNROLL
     for (int i = 0; i < shape.rows; i++, offset = next_row(offset, stride)) {
-        if (i >= shape.stored_rows) return;
+        if (i >= shape.stored_rows) continue;
         KEEL_UNROLL
-        for (int v = 0; v < shape.vectors; v++) store_lanes(out + offset + v * VF32_LANES, *sums++, lanes_of(shape, v));
+        for (int v = 0; v < shape.vectors; v++)
+            store_lanes(out + offset + v * VF32_LANES, sums[i * shape.vectors + v], lanes_of(shape, v));
     }
 }
 

@@ -10,7 +10,9 @@ typedef struct partition {
     int64_t larger; /* how many of them, the first ones, have size + 1 */
 } partition;
 
+/* There is always at least one part. */
 static inline partition partition_make(int64_t total, int64_t count) {
+    count = max_i64(count, 1);
     return (partition){count, total / count, total % count};
 }
 

@@ -36,7 +36,7 @@ static KEEL_INLINE void add_row(vf32 sums[][MAX_VECTORS], const thin_block *b, i
         (uintptr_t)row + (uintptr_t)(PREFETCH_BYTES / row_bytes * b->right.depth_stride * float_bytes(dtype));
     KEEL_UNROLL
     for (int64_t byte = 0; byte < row_bytes; byte += CACHE_LINE_BYTES)
-        prefetch_l1((const void *)(ahead + (uintptr_t)byte));
+        prefetch_l1(hint_address(ahead + (uintptr_t)byte));
     KEEL_UNROLL
     for (int v = 0; v < vectors; v++) {
         int64_t column = (int64_t)v * VF32_LANES;
@@ -85,7 +85,7 @@ static KEEL_INLINE void add_products(vf32 sums[][DOT_COLUMNS], const thin_block 
     uintptr_t to_next_columns = (uintptr_t)(count * b->right.column_stride * float_bytes(dtype));
     KEEL_UNROLL
     for (int j = 0; j < count; j++) {
-        prefetch_l1((const void *)((uintptr_t)element_at(columns[j], dtype, k) + to_next_columns));
+        prefetch_l1(hint_address((uintptr_t)element_at(columns[j], dtype, k) + to_next_columns));
         vf32 right = load_lanes_as(dtype, columns[j], k, lanes);
         KEEL_UNROLL
         for (int i = 0; i < rows; i++) {
@@ -121,28 +121,34 @@ static KEEL_INLINE void dot_height(const thin_block *b, block_sums out, keel_dty
     for (; first < b->columns; first++) dot_shape(b, out, first, dtype, rows, 1);
 }
 
-typedef void (*block_method)(const thin_block *b, block_sums out, keel_dtype dtype, int rows);
-
-static KEEL_INLINE void compute_dtype(block_method method, const thin_block *b, block_sums out, keel_dtype dtype) {
-    switch (b->rows) {
-    case 1: method(b, out, dtype, 1); break;
-    case 2: method(b, out, dtype, 2); break;
-    case 3: method(b, out, dtype, 3); break;
-    default: method(b, out, dtype, 4); break;
+static KEEL_INLINE void compute_height(bool by_dots, const thin_block *b, block_sums out, keel_dtype dtype, int rows) {
+    if (by_dots) {
+        dot_height(b, out, dtype, rows);
+    } else {
+        stream_height(b, out, dtype, rows);
     }
 }
 
-static KEEL_INLINE void compute(block_method method, const thin_block *b) {
+static KEEL_INLINE void compute_dtype(bool by_dots, const thin_block *b, block_sums out, keel_dtype dtype) {
+    switch (b->rows) {
+    case 1: compute_height(by_dots, b, out, dtype, 1); break;
+    case 2: compute_height(by_dots, b, out, dtype, 2); break;
+    case 3: compute_height(by_dots, b, out, dtype, 3); break;
+    default: compute_height(by_dots, b, out, dtype, 4); break;
+    }
+}
+
+static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
     _Alignas(TENSOR_ALIGNMENT) block_sums sums;
     switch (b->right.dtype) {
-    case KEEL_FLOAT16: compute_dtype(method, b, sums, KEEL_FLOAT16); break;
-    case KEEL_BFLOAT16: compute_dtype(method, b, sums, KEEL_BFLOAT16); break;
-    default: compute_dtype(method, b, sums, KEEL_FLOAT32); break;
+    case KEEL_FLOAT16: compute_dtype(by_dots, b, sums, KEEL_FLOAT16); break;
+    case KEEL_BFLOAT16: compute_dtype(by_dots, b, sums, KEEL_BFLOAT16); break;
+    default: compute_dtype(by_dots, b, sums, KEEL_FLOAT32); break;
     }
     store_block(b, sums);
 }
 
-static void stream_rows(const thin_block *b) { compute(stream_height, b); }
-static void dot_columns(const thin_block *b) { compute(dot_height, b); }
+static void stream_rows(const thin_block *b) { compute(false, b); }
+static void dot_columns(const thin_block *b) { compute(true, b); }
 
 const thin_kernels ISA_NAME(thin_table) = {.stream_rows = stream_rows, .dot_columns = dot_columns};

@@ -22,8 +22,8 @@ static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile
         for (int v = 0; v < vectors; v++) right[v] = vf32_load(panel + v * VF32_LANES);
         panel += vectors * VF32_LANES;
         if ((k & pause) == 0) {
-            prefetch_l2((const void *)*upcoming);
-            prefetch_l2((const void *)(*upcoming + CACHE_LINE_BYTES));
+            prefetch_l2(hint_address(*upcoming));
+            prefetch_l2(hint_address(*upcoming + CACHE_LINE_BYTES));
             *upcoming += step;
         }
         KEEL_UNROLL
@@ -85,7 +85,7 @@ static KEEL_INLINE uintptr_t multiply_width(const tile_stack *t, int vectors) {
     }
 }
 
-static uintptr_t multiply(const tile_stack *t) {
+static KEEL_INLINE uintptr_t multiply_any(const tile_stack *t) {
     switch ((t->columns - 1) / VF32_LANES) {
     case 0: return multiply_width(t, 1);
     case 1: return multiply_width(t, 2);
@@ -93,6 +93,9 @@ static uintptr_t multiply(const tile_stack *t) {
     default: return multiply_width(t, 4);
     }
 }
+
+/* Clang moves the sums to registers only in a round of inlining after the one that unrolls their loops. */
+static uintptr_t multiply(const tile_stack *t) { return multiply_any(t); }
 
 const tile_kernels ISA_NAME(tile_table) = {
     .lanes = VF32_LANES,

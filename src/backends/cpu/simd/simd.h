@@ -105,4 +105,9 @@ static KEEL_INLINE vf32 vf32_load_first_as(keel_dtype dtype, const void *data, i
 static KEEL_INLINE void prefetch_l1(const void *address) { __builtin_prefetch(address, 0, 3); }
 static KEEL_INLINE void prefetch_l2(const void *address) { __builtin_prefetch(address, 0, 2); }
 
+/* For a hint that may lie outside any object, where pointer arithmetic would be undefined. */
+static KEEL_INLINE const void *hint_address(uintptr_t address) {
+    return (const void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 #endif
