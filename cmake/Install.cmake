@@ -5,12 +5,14 @@ set(keel_package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/keel")
 
 install(FILES include/keel.h TYPE INCLUDE)
 install(TARGETS keel_shared keel_static EXPORT keel-targets)
-if(TARGET keel)
+if(SKBUILD)
+  install(TARGETS keel RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+else()
   install(TARGETS keel)
 endif()
 
 install(EXPORT keel-targets NAMESPACE keel:: DESTINATION "${keel_package_dir}")
-write_basic_package_version_file(keel-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(keel-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/keel-config.cmake "${PROJECT_BINARY_DIR}/keel-config-version.cmake"
   DESTINATION "${keel_package_dir}")
 

@@ -27,9 +27,11 @@ add_library(keel_core STATIC ${keel_objects})
 target_link_libraries(keel_core PUBLIC keel_internals)
 
 add_library(keel_shared SHARED ${keel_objects})
-# Before 1.0, a minor version may change the ABI.
-set_target_properties(keel_shared PROPERTIES
-  EXPORT_NAME keel VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(keel_shared PROPERTIES EXPORT_NAME keel)
+# No release breaks the ABI, so its number never changes. A wheel cannot hold the links that a version needs.
+if(NOT SKBUILD)
+  set_target_properties(keel_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   set(keel_exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
   target_link_options(keel_shared PRIVATE "LINKER:--version-script=${keel_exports}")

@@ -20,9 +20,7 @@ if(keel_extension_sources)
 endif()
 
 if(SKBUILD)
-  install(TARGETS keel_extension LIBRARY DESTINATION keel COMPONENT python)
-  install(TARGETS keel RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
-  set_target_properties(keel_shared keel_static PROPERTIES EXCLUDE_FROM_ALL ON)
+  install(TARGETS keel_extension LIBRARY DESTINATION .)
   return()
 endif()
 

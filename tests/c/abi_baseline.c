@@ -1,0 +1,121 @@
+/* The released ABI of keel.h, for 64-bit platforms. A change that would break a compiled program fails to compile here.
+ * Add a line for each new function, field or constant. Never change or remove one. */
+#include <keel.h>
+
+#define FUNCTION(name, result, ...) _Static_assert(_Generic(&name, result(*)(__VA_ARGS__) : 1, default : 0), #name)
+#define CONSTANT(name, value) _Static_assert((name) == (value), #name)
+#define FIELD(record, name, offset, type)                                                   \
+    _Static_assert(offsetof(record, name) == (offset) &&                                    \
+                       _Generic(&((record *)0)->name, __typeof__(type) * : 1, default : 0), \
+                   #record "." #name)
+
+/* For a type that callers allocate and that does not start with its size, so that it can never grow. */
+#define SIZE(type, bytes) _Static_assert(sizeof(type) == (bytes), #type)
+
+SIZE(keel_status, 4);
+CONSTANT(KEEL_OK, 0);
+CONSTANT(KEEL_ERROR_USAGE, 1);
+CONSTANT(KEEL_ERROR_FILE, 2);
+CONSTANT(KEEL_ERROR_FORMAT, 3);
+CONSTANT(KEEL_ERROR_UNSUPPORTED, 4);
+CONSTANT(KEEL_ERROR_INPUT, 5);
+CONSTANT(KEEL_ERROR_VALUE, 6);
+CONSTANT(KEEL_ERROR_MEMORY, 7);
+CONSTANT(KEEL_ERROR_CAPACITY, 8);
+CONSTANT(KEEL_ERROR_CANCELLED, 9);
+CONSTANT(KEEL_ERROR_DEVICE, 10);
+CONSTANT(KEEL_ERROR_INTERNAL, 11);
+
+SIZE(keel_dtype, 4);
+CONSTANT(KEEL_NO_DTYPE, 0);
+CONSTANT(KEEL_BOOL, 1);
+CONSTANT(KEEL_UINT8, 2);
+CONSTANT(KEEL_INT8, 3);
+CONSTANT(KEEL_INT16, 4);
+CONSTANT(KEEL_INT32, 5);
+CONSTANT(KEEL_INT64, 6);
+CONSTANT(KEEL_FLOAT16, 7);
+CONSTANT(KEEL_BFLOAT16, 8);
+CONSTANT(KEEL_FLOAT32, 9);
+CONSTANT(KEEL_FLOAT64, 10);
+
+CONSTANT(KEEL_MAX_RANK, 16);
+CONSTANT(KEEL_TENSOR_READ_ONLY, 1);
+CONSTANT(KEEL_TENSOR_MANAGED, 2);
+CONSTANT(KEEL_TENSOR_OWNED, 4);
+CONSTANT(KEEL_LOAD_NO_PASSES, 1);
+CONSTANT(KEEL_LOAD_REFERENCE, 2);
+CONSTANT(KEEL_LOAD_NO_WINOGRAD, 4);
+CONSTANT(KEEL_LOAD_POISON, 8);
+CONSTANT(KEEL_PORT_WRITTEN, 1);
+CONSTANT(KEEL_PORT_NUMBER, 2);
+
+SIZE(keel_error, 2048);
+FIELD(keel_error, status, 0, keel_status);
+FIELD(keel_error, message, 4, char[2044]);
+
+SIZE(keel_tensor, 176);
+FIELD(keel_tensor, data, 0, void *);
+FIELD(keel_tensor, dtype, 8, keel_dtype);
+FIELD(keel_tensor, rank, 12, int32_t);
+FIELD(keel_tensor, shape, 16, int64_t[16]);
+FIELD(keel_tensor, strides, 144, const int64_t *);
+FIELD(keel_tensor, capacity, 152, size_t);
+FIELD(keel_tensor, flags, 160, uint32_t);
+FIELD(keel_tensor, device_type, 164, int32_t);
+FIELD(keel_tensor, device_index, 168, int32_t);
+
+SIZE(keel_allocator, 24);
+FIELD(keel_allocator, allocate, 0, void *(*)(void *, size_t, size_t));
+FIELD(keel_allocator, release, 8, void (*)(void *, void *));
+FIELD(keel_allocator, context, 16, void *);
+
+FIELD(keel_load_options, size, 0, size_t);
+FIELD(keel_load_options, threads, 8, int32_t);
+FIELD(keel_load_options, flags, 12, uint32_t);
+FIELD(keel_load_options, device, 16, const char *);
+FIELD(keel_load_options, allocator, 24, const keel_allocator *);
+FIELD(keel_load_options, memory_limit, 32, size_t);
+FIELD(keel_load_options, plan_cache_limit, 40, size_t);
+
+FIELD(keel_port, name, 0, const char *);
+FIELD(keel_port, dtype, 8, keel_dtype);
+FIELD(keel_port, rank, 12, int32_t);
+FIELD(keel_port, min_shape, 16, int64_t[16]);
+FIELD(keel_port, max_shape, 144, int64_t[16]);
+FIELD(keel_port, flags, 272, uint32_t);
+
+FIELD(keel_run_options, size, 0, size_t);
+FIELD(keel_run_options, timeout_seconds, 8, double);
+FIELD(keel_run_options, interrupt, 16, int (*)(void *));
+FIELD(keel_run_options, interrupt_context, 24, void *);
+
+FUNCTION(keel_version, const char *, void);
+FUNCTION(keel_dtype_name, const char *, keel_dtype);
+FUNCTION(keel_dtype_size, size_t, keel_dtype);
+FUNCTION(keel_tensor_free, void, keel_tensor *);
+FUNCTION(keel_model_load, keel_status, const char *, const keel_load_options *, keel_model **, keel_error *);
+FUNCTION(keel_model_load_memory, keel_status, const void *, size_t, const keel_load_options *, keel_model **,
+         keel_error *);
+FUNCTION(keel_model_free, void, keel_model *);
+FUNCTION(keel_model_input_count, size_t, const keel_model *);
+FUNCTION(keel_model_output_count, size_t, const keel_model *);
+FUNCTION(keel_model_input, const keel_port *, const keel_model *, size_t);
+FUNCTION(keel_model_output, const keel_port *, const keel_model *, size_t);
+FUNCTION(keel_model_find_input, keel_status, const keel_model *, const char *, size_t *, keel_error *);
+FUNCTION(keel_model_find_output, keel_status, const keel_model *, const char *, size_t *, keel_error *);
+FUNCTION(keel_model_example_inputs, keel_status, const keel_model *, keel_tensor *, size_t, keel_error *);
+FUNCTION(keel_model_extra_file_name, const char *, const keel_model *, size_t);
+FUNCTION(keel_model_extra_file, const void *, const keel_model *, const char *, size_t *);
+FUNCTION(keel_model_has_state, int, const keel_model *);
+FUNCTION(keel_model_prepare, keel_status, keel_model *, const keel_tensor *, size_t, keel_tensor *, size_t,
+         keel_error *);
+FUNCTION(keel_model_run, keel_status, keel_model *, const keel_tensor *, size_t, keel_tensor *, size_t,
+         const keel_run_options *, keel_error *);
+FUNCTION(keel_runner_create, keel_status, keel_model *, keel_runner **, keel_error *);
+FUNCTION(keel_runner_clone, keel_status, const keel_runner *, keel_runner **, keel_error *);
+FUNCTION(keel_runner_reset, void, keel_runner *);
+FUNCTION(keel_runner_seed, void, keel_runner *, uint64_t);
+FUNCTION(keel_runner_run, keel_status, keel_runner *, const keel_tensor *, size_t, keel_tensor *, size_t,
+         const keel_run_options *, keel_error *);
+FUNCTION(keel_runner_free, void, keel_runner *);
