@@ -1,5 +1,5 @@
 /* Reads the handwritten digits stored in digits.pt2, which the model never saw in training, and draws each beside the
- * model's answer. train_digits.py made the file, and credits the data. */
+ * model's answer. train_digits.py made the file, and credits the data. This is C, and also C++. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -49,14 +49,14 @@ int main(int argc, char **argv) {
     if (status == KEEL_OK) status = keel_model_example_inputs(model, &images, 1, &error);
     if (status == KEEL_OK) status = keel_model_run(model, &images, 1, &scores, 1, NULL, &error);
 
-    const char *labels = keel_model_extra_file(model, "labels.txt", NULL);
+    const char *labels = (const char *)keel_model_extra_file(model, "labels.txt", NULL);
     if (status != KEEL_OK) {
         fprintf(stderr, "classify: %s\n", error.message);
     } else if (!labels || strlen(labels) != (size_t)images.shape[0]) {
         fprintf(stderr, "classify: %s was not made by train_digits.py\n", path);
         status = KEEL_ERROR_FORMAT;
     } else {
-        show(images.data, scores.data, labels, strlen(labels));
+        show((const float *)images.data, (const float *)scores.data, labels, strlen(labels));
     }
 
     keel_tensor_free(&scores);

@@ -1,19 +1,23 @@
 """The programs in examples/ do what they show."""
 
+import re
 import subprocess
-from pathlib import Path
+import sys
 
+import embed_sentences
+import export_recommender
 import generate_text
 import numpy as np
 import pytest
 import torch
 import train_digits
 import transformers
+from programs import BUILD, ROOT, run
 from sklearn.datasets import load_digits
 
 import keel
 
-DIGITS = Path(train_digits.__file__).with_name("digits.pt2")
+DIGITS = ROOT / "examples/digits.pt2"
 DECODER = "distilbert/distilgpt2"
 
 
@@ -24,12 +28,38 @@ def test_the_shipped_model_reads_held_out_digits():
 
 
 def test_the_demo():
-    classify = Path(keel.__file__).parents[2] / "examples" / "classify"
-    shown = subprocess.run([classify, DIGITS], capture_output=True, text=True, check=True).stdout
-    assert shown.count("right") == train_digits.SHOWN
+    assert run(BUILD / "examples/classify", DIGITS).count("right") == train_digits.SHOWN
 
 
-@pytest.mark.slow
+def test_the_recommender_keeps_to_the_genre(tmp_path):
+    command = [BUILD / "examples/recommend", tmp_path / "recommender.pt2"]
+    export_recommender.save(command[1])
+    songs = [int(song) for song in re.findall(r"song (\d+)", run(*command, 312, 350, 377))]
+    assert len(songs) == 15
+    assert all(300 <= song < 400 for song in songs)
+    assert not {312, 350, 377} & set(songs[:5])
+
+    refused = subprocess.run([*command, "1000"], capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert "1000" in refused.stderr
+
+
+def test_sentence_embeddings_equal_transformers(tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    sentences = ["The boat sails at dawn.", "A ship leaves the harbour early in the morning.", "Taxes rose."]
+    embed_sentences.export_encoder(name, tmp_path / "all-MiniLM-L6-v2.pt2")
+    vectors = embed_sentences.embed(keel.load(tmp_path / "all-MiniLM-L6-v2.pt2"), sentences)
+
+    module, tokenizer = transformers.AutoModel.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+    for sentence, vector in zip(sentences, vectors, strict=True):
+        mean = module(**tokenizer(sentence, return_tensors="pt")).last_hidden_state[0].mean(0).detach()
+        np.testing.assert_allclose(vector, mean / mean.norm(), atol=1e-5)
+
+    shown = run(sys.executable, embed_sentences.__file__, *sentences, cwd=tmp_path)
+    same, alike, unlike = (float(line.split()[0]) for line in shown.splitlines())
+    assert same == 1 > alike > 0.5 > unlike
+
+
 class TestGeneration:
     PROMPT = (464, 4074, 1364, 262, 45338, 290)
 
