@@ -9,7 +9,8 @@
 #define EXIT_USAGE 2
 
 #define COMMON_OPTIONS (OPTION_JSON | OPTION_HELP)
-#define MODEL_OPTIONS (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_PASSES)
+#define MODEL_OPTIONS \
+    (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_PASSES | OPTION_NO_WINOGRAD)
 
 static const command commands[] = {
     {"run", "run a model, and show or save its outputs",

@@ -25,6 +25,7 @@ static const option all_options[] = {
     {OPTION_THREADS, "-t", "--threads", "N", "threads for a run (default: the CPUs available)"},
     {OPTION_DEVICE, NULL, "--device", "NAME", "one that `keel backends` lists (default: cpu)"},
     {OPTION_NO_PASSES, NULL, "--no-passes", NULL, "run the graph as recorded, with no folding or fusion"},
+    {OPTION_NO_WINOGRAD, NULL, "--no-winograd", NULL, "keep no transformed convolution weights: less memory and speed"},
     {OPTION_JSON, NULL, "--json", NULL, "print JSON instead of text"},
     {OPTION_HELP, "-h", "--help", NULL, "show this help"}};
 
@@ -117,5 +118,6 @@ keel_status options_parse(const command *c, int count, char **arguments, options
     }
     out->load.size = sizeof out->load;
     if (has_option(out, OPTION_NO_PASSES)) out->load.flags |= KEEL_LOAD_NO_PASSES;
+    if (has_option(out, OPTION_NO_WINOGRAD)) out->load.flags |= KEEL_LOAD_NO_WINOGRAD;
     return KEEL_OK;
 }

@@ -16,6 +16,7 @@ enum option_id {
     OPTION_DEVICE = 1 << 8,
     OPTION_NO_PASSES = 1 << 9,
     OPTION_JSON = 1 << 10,
+    OPTION_NO_WINOGRAD = 1 << 12,
     OPTION_HELP = 1 << 11
 };
 
