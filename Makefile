@@ -6,6 +6,7 @@ PYTHON ?= python3
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keel/venv
 CMAKE_FLAGS ?=
 ARGS ?=
+BENCH ?= run
 
 export PYTHON
 MAKEFLAGS += --no-print-directory
@@ -17,7 +18,7 @@ C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]
 
 .NOTPARALLEL:
 .PHONY: all demo install clean configure-tests python test test-c test-python test-models test-sanitizers \
-	test-aarch64 c-tests-only conformance bench lint format
+	test-processors c-tests-only conformance bench lint format
 
 all:
 	@tools/need build
@@ -51,26 +52,31 @@ test-c: configure-tests
 
 test-python: configure-tests
 	@$(COMPILE)
-	$(RUN_PYTHON) -m pytest -q -m "not slow" $(ARGS)
+	$(RUN_PYTHON) -m pytest -q $(ARGS)
 
-test-models: python
+test-models: configure-tests
+	@$(COMPILE)
 	$(RUN_PYTHON) -m pytest -q -m slow $(ARGS)
 
 conformance: python
 	$(RUN_PYTHON) -m tests.conformance $(ARGS)
 
-bench: python
-	$(RUN_PYTHON) bench/run.py $(ARGS)
+bench: configure-tests
+	@$(COMPILE)
+	$(RUN_PYTHON) bench/$(BENCH).py $(ARGS)
 
 test-sanitizers:
 	@$(MAKE) c-tests-only BUILD=$(BUILD)-asan VARIANT=-DKEEL_SANITIZE=address,undefined
 	@$(MAKE) c-tests-only BUILD=$(BUILD)-tsan VARIANT=-DKEEL_SANITIZE=thread
 
-test-aarch64:
+test-processors: configure-tests
 	@tools/need --install aarch64
 	@tools/aarch64-libraries $(BUILD)-aarch64/libraries
 	@$(MAKE) c-tests-only BUILD=$(BUILD)-aarch64 VARIANT="-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake \
 		-DCMAKE_FIND_ROOT_PATH=$(abspath $(BUILD)-aarch64/libraries)"
+	@cmake --build $(BUILD)-aarch64 --parallel $(JOBS) --target keel
+	@$(COMPILE)
+	$(RUN_PYTHON) -m pytest -q -m emulated $(ARGS)
 
 c-tests-only:
 	@tools/need --install build test

@@ -3,18 +3,15 @@
 import argparse
 import contextlib
 import json
-import os
-import platform
 import sys
 import warnings
 from dataclasses import asdict, dataclass
-from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import torch
 
-import keel
+import machine
 import timing
 import workloads
 from engines import ENGINES, Call
@@ -36,6 +33,7 @@ class Result:
     error: float | None = None
     ms: float | None = None
     times_keel: float | None = None
+    share_of_peak: float | None = None
 
 
 def checked_call(result: Result, workload: workloads.Workload, expected: torch.Tensor) -> Call:
@@ -50,6 +48,12 @@ def checked_call(result: Result, workload: workloads.Workload, expected: torch.T
     return call
 
 
+def count_flops(workload: workloads.Workload) -> float:
+    """The operations of a direct evaluation. Winograd's method does fewer, and so can seem to pass the peak."""
+    steps = machine.keel_report("bench", workload.pt2(), "--profile", "--runs", 1)["steps"]
+    return float(sum(step["flops"] for step in steps))
+
+
 def measure(workload: workloads.Workload, threads: int, peers: list[str], rounds: int) -> list[Result]:
     torch.set_num_threads(threads)
     expected = workload.module(*workload.inputs)
@@ -62,25 +66,13 @@ def measure(workload: workloads.Workload, threads: int, peers: list[str], rounds
             first_line = str(failure).strip().partition("\n")[0]
             results[peer].problem = f"{type(failure).__name__}: {first_line[:120]}"
 
-    seconds = timing.interleave(calls, rounds)
+    seconds = timing.interleave(calls | {"peak": machine.multiply_add_at_peak(threads)}, rounds)
+    speed = timing.ratio(seconds.pop("peak"), seconds["keel"])
+    results["keel"].share_of_peak = speed * count_flops(workload) / machine.PEAK_FLOPS
     for engine, times in seconds.items():
         results[engine].ms = 1000 * median(times)
         results[engine].times_keel = timing.ratio(times, seconds["keel"])
     return list(results.values())
-
-
-def describe_machine() -> dict[str, str]:
-    facts = {"CPU": platform.processor() or platform.machine(), "CPUs": str(os.cpu_count())}
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                facts["CPU"] = line.partition(":")[2].strip()
-    facts["instruction set"] = os.environ.get("KEEL_ISA", torch.backends.cpu.get_cpu_capability().lower())
-    facts["keel"] = keel.__version__
-    for package in ("torch", "onnxruntime", "openvino"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            facts[package] = metadata.version(package)
-    return facts
 
 
 def cell(result: Result) -> str:
@@ -99,14 +91,15 @@ def mean_cell(ratios: list[float | None]) -> str:
 
 def table(results: list[Result], peers: list[str]) -> str:
     """The results for one thread count, with a last column for whichever peer was fastest on each workload."""
-    rows = [["Workload", "keel", *peers, "fastest peer"], ["---"] + ["---:"] * (len(peers) + 2)]
+    rows = [["Workload", "keel", "of FMA peak", *peers, "fastest peer"], ["---"] + ["---:"] * (len(peers) + 3)]
     closest: list[float | None] = []
     for name in dict.fromkeys(result.workload for result in results):
         own, *others = (result for result in results if result.workload == name)
         closest.append(min((other.times_keel for other in others if other.times_keel), default=None))
-        rows.append([name, cell(own), *map(cell, others), f"{closest[-1]:.2f}x" if closest[-1] else ""])
+        fastest = f"{closest[-1]:.2f}x" if closest[-1] else ""
+        rows.append([name, cell(own), f"{own.share_of_peak:.0%}", *map(cell, others), fastest])
     means = [mean_cell([result.times_keel for result in results if result.engine == peer]) for peer in peers]
-    rows.append(["**Geometric mean**", "", *means, mean_cell(closest)])
+    rows.append(["**Geometric mean**", "", "", *means, mean_cell(closest)])
 
     lines = [f"| {' | '.join(row)} |" for row in rows]
     problems = [f"- {result.engine} on {result.workload}: {result.problem}" for result in results if result.problem]
@@ -115,7 +108,14 @@ def table(results: list[Result], peers: list[str]) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=workloads.BUILDERS, default=list(workloads.BUILDERS))
+    parser.add_argument("--workloads", nargs="+", choices=workloads.BUILDERS, default=list(workloads.SUITE))
+    parser.add_argument(
+        "--others",
+        dest="workloads",
+        action="store_const",
+        const=list(workloads.OTHERS),
+        help="other architectures and sizes than the suite's",
+    )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7, help="bursts of each engine on each workload")
@@ -135,14 +135,14 @@ def main() -> None:
                 print(f"{name}, threads {threads}:", ", ".join(f"{r.engine} {cell(r)}" for r in measured), flush=True)
                 results += measured
 
-    machine = describe_machine()
+    facts = machine.describe()
     print("Median ms, and each peer's time as a multiple of Keel's: above 1x, Keel is faster.")
-    print(", ".join(f"{key}: {value}" for key, value in machine.items()))
+    print(", ".join(f"{key}: {value}" for key, value in facts.items()))
     for threads in arguments.threads:
         print(f"\n### {threads} thread{'s' * (threads > 1)}\n")
         print(table([result for result in results if result.threads == threads], arguments.peers))
     if arguments.json:
-        report = {"machine": machine, "rounds": arguments.rounds, "results": list(map(asdict, results))}
+        report = {"machine": facts, "rounds": arguments.rounds, "results": list(map(asdict, results))}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
 
 

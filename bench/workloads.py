@@ -14,6 +14,7 @@ from torch import Tensor, nn
 CACHE = Path.home() / ".cache" / "keel" / "bench"
 
 Inputs = tuple[Tensor, ...]
+Builder = Callable[[], tuple[nn.Module, Inputs]]
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,41 @@ class TextModel(nn.Module):
         return first
 
 
+class Tagger(nn.Module):
+    FEATURES = 128
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.context = nn.LSTM(self.FEATURES, 256, num_layers=2, batch_first=True, bidirectional=True)
+        self.tags = nn.Linear(512, 17)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scores: Tensor = self.tags(self.context(features)[0])
+        return scores
+
+
+class UNet(nn.Module):
+    """One level, with those below it inside."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.before, self.after = self.block(width, width), self.block(2 * width, width)
+        self.below = nn.Sequential(
+            nn.Conv2d(width, 2 * width, 3, stride=2, padding=1),
+            UNet(2 * width, depth - 1) if depth else nn.SiLU(),
+            nn.ConvTranspose2d(2 * width, width, 2, stride=2),
+        )
+
+    @staticmethod
+    def block(inputs: int, outputs: int) -> nn.Module:
+        return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(8, outputs), nn.SiLU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.before(x)
+        joined: Tensor = self.after(torch.cat([x, self.below(x)], dim=1))
+        return joined
+
+
 def linear_chain() -> tuple[nn.Module, Inputs]:
     return nn.Sequential(*(nn.Linear(120, 120) for _ in range(20))), (torch.ones(1, 120),)
 
@@ -97,11 +133,11 @@ def recommender(batch: int) -> tuple[nn.Module, Inputs]:
     return model, (torch.randn(batch, model.DENSE_FEATURES), ids)
 
 
-def classifier(architecture: str) -> tuple[nn.Module, Inputs]:
+def classifier(architecture: str, side: int = 224, batch: int = 1) -> tuple[nn.Module, Inputs]:
     import torchvision
 
     model = torchvision.models.get_model(architecture)
-    image = torch.randn(1, 3, 224, 224)
+    image = torch.randn(batch, 3, side, side)
     if isinstance(model, torchvision.models.VisionTransformer):
         nn.init.normal_(model.heads.head.weight, std=0.02)  # It starts at zero, and so would every output.
         return model, (image,)
@@ -115,20 +151,37 @@ def classifier(architecture: str) -> tuple[nn.Module, Inputs]:
     return model, (image,)
 
 
-def language_model(architecture: str, tokens: int, **sizes: Any) -> tuple[nn.Module, Inputs]:
+def language_model(architecture: str, tokens: int, batch: int = 1, **sizes: Any) -> tuple[nn.Module, Inputs]:
     from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
     factory: Any = AutoModelForCausalLM if architecture == "gpt2" else AutoModel
     model = factory.from_config(AutoConfig.for_model(architecture, **sizes))
-    ids = torch.randint(5, 1000, (1, tokens))
+    ids = torch.randint(5, 1000, (batch, tokens))
     return TextModel(model), (ids, torch.ones_like(ids))
+
+
+def text_encoder(tokens: int) -> tuple[nn.Module, Inputs]:
+    from transformers import T5Config, T5Model
+
+    ids = torch.randint(5, 1000, (1, tokens))
+    return TextModel(T5Model(T5Config()).encoder), (ids, torch.ones_like(ids))
+
+
+def tagger(batch: int, steps: int) -> tuple[nn.Module, Inputs]:
+    return Tagger(), (torch.randn(batch, steps, Tagger.FEATURES),)
+
+
+def segmenter(side: int) -> tuple[nn.Module, Inputs]:
+    return nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), UNet(32, depth=2), nn.Conv2d(32, 2, 1)), (
+        torch.randn(1, 3, side, side),
+    )
 
 
 minilm = partial(
     language_model, "bert", hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
 )
 
-BUILDERS: dict[str, Callable[[], tuple[nn.Module, Inputs]]] = {
+SUITE: dict[str, Builder] = {
     "mlp20": linear_chain,
     "dlrm_b1": partial(recommender, 1),
     "dlrm_b128": partial(recommender, 128),
@@ -141,6 +194,38 @@ BUILDERS: dict[str, Callable[[], tuple[nn.Module, Inputs]]] = {
     "bert_s128": partial(language_model, "bert", 128),
     "gpt2_s64": partial(language_model, "gpt2", 64),
 }
+
+# These show whether the suite's gains are general.
+OTHERS: dict[str, Builder] = {
+    "resnet18_b8": partial(classifier, "resnet18", batch=8),
+    "resnet18_b32_px97": partial(classifier, "resnet18", side=97, batch=32),
+    "mobilenet_v3_b8": partial(classifier, "mobilenet_v3_large", batch=8),
+    "resnext50": partial(classifier, "resnext50_32x4d"),
+    "regnet_y_800mf": partial(classifier, "regnet_y_800mf"),
+    "efficientnet_b0": partial(classifier, "efficientnet_b0"),
+    "shufflenet_v2": partial(classifier, "shufflenet_v2_x1_0"),
+    "squeezenet_px227": partial(classifier, "squeezenet1_1", side=227),
+    "densenet121": partial(classifier, "densenet121"),
+    "convnext_tiny": partial(classifier, "convnext_tiny"),
+    "swin_t": partial(classifier, "swin_t"),
+    "minilm_s512": partial(minilm, 512),
+    "minilm_b32_s37": partial(minilm, 37, batch=32),
+    "llama_s77": partial(
+        language_model,
+        "llama",
+        77,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=6,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+    ),
+    "t5_encoder_s200": partial(text_encoder, 200),
+    "lstm_b8": partial(tagger, 8, 50),
+    "unet_px128": partial(segmenter, 128),
+}
+
+BUILDERS = SUITE | OTHERS
 
 
 def build(name: str) -> Workload:

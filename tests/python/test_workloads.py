@@ -13,7 +13,7 @@ QUICK = {"mlp20", "resnet18", "mobilenet_v2", "minilm_s16"}
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in workloads.BUILDERS]
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in workloads.SUITE]
 )
 def test_workload(name, monkeypatch, record_property):
     workload = workloads.build(name)
