@@ -107,6 +107,10 @@ def test_autocast_gives_each_operator_its_dtype():
                 torch.einsum("ik->i", x),
                 torch.tensordot(x, weight, ([1], [1])),
                 torch.inner(x, weight),
+                torch.inner(x[0], weight[0]),
+                torch.tensordot(x, x, 2),
+                torch.matrix_power(x[:, :4], 1),
+                torch.matrix_power(x[:, :4], 2),
                 torch.linalg.multi_dot([x, weight.T, weight]),
                 F.layer_norm(y, (6,), weight[:, 0]),
                 F.mse_loss(y, x[:, :6]),
@@ -371,3 +375,18 @@ def test_results_have_the_strides_that_later_views_need():
 
     x = torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)
     assert_matches_eager(block, x, torch.randn(8, 3, 3, 3), of_largest=1e-5)
+
+
+def test_values_that_are_not_finite_spread_as_in_eager():
+    def operators(x):
+        return (
+            F.interpolate(x, (4, 9), mode="bilinear"),
+            F.interpolate(x, (7, 3), mode="bicubic"),
+            F.max_pool2d(x, 2, 1, 1, 2, ceil_mode=True, return_indices=True),
+            torch.addmm(torch.ones(4, 4), x[0, 1], x[0, 0].T, alpha=0),
+            torch.cdist(x[0, 1], x[0, 0], torch.inf),
+        )
+
+    x = torch.randn(1, 2, 4, 5)
+    x[0, 0, 1, 1], x[0, 1, 2, 2] = torch.inf, torch.nan
+    assert_matches_eager(operators, x)

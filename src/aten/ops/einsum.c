@@ -23,6 +23,7 @@ typedef struct contraction {
     size_t term_count;
     label_list output;
     keel_dtype dtype; /* of the result */
+    bool follows_autocast;
     int64_t sizes[LABEL_COUNT];
 } contraction;
 
@@ -156,11 +157,10 @@ static ir_value as_matrices(contraction *e, const term *t, const label_list *bat
 /* Autocast reaches a contraction only through its matrix products. */
 static ir_value multiply_matrices(contraction *e, ir_value x, ir_value y) {
     ir_builder *b = e->call->b;
-    keel_dtype lower = e->call->autocast;
-    if (lower != KEEL_NO_DTYPE && dtype_compute(e->dtype) == KEEL_FLOAT32) {
-        e->dtype = lower;
-        x = ir_cast(b, x, lower);
-        y = ir_cast(b, y, lower);
+    if (e->follows_autocast && e->call->autocast != KEEL_NO_DTYPE) {
+        x = nn_autocast(e->call, x);
+        y = nn_autocast(e->call, y);
+        e->dtype = x->dtype;
     }
     return ir_matmul(b, widened(b, x), y);
 }
@@ -320,6 +320,7 @@ void aten_lower_einsum(aten_call *c) {
     contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
     if (!e.terms) return;
     e.dtype = KEEL_BOOL;
+    e.follows_autocast = true;
     for (size_t t = 0; t < operands.count; t++) {
         e.terms[t].value = operands.items[t];
         e.dtype = dtype_promote(e.dtype, operands.items[t]->dtype);
@@ -344,6 +345,10 @@ void aten_lower_tensordot(aten_call *c) {
     term terms[2] = {{.value = aten_read(c, 0)}, {.value = aten_read(c, 1)}};
     aten_ints left_axes = aten_int_list(c, 2);
     aten_ints right_axes = aten_int_list(c, 3);
+    /* A contraction of every axis is a dot product, which autocast leaves alone. */
+    bool is_dot =
+        left_axes.count == (size_t)ir_rank(terms[0].value) && left_axes.count == (size_t)ir_rank(terms[1].value);
+    for (int t = 0; t < 2 && !is_dot; t++) terms[t].value = nn_autocast(c, terms[t].value);
     nn_require_same_dtype(c, terms[0].value, terms[1].value);
     if (!aten_require(c, left_axes.count == right_axes.count, "the lists of dimensions differ in length")) return;
 

@@ -26,10 +26,11 @@ static void lower_cross(aten_call *c) {
 
 /* ---- Distances between rows ---- */
 
-static ir_value row_distance(aten_call *c, ir_value x, ir_value y, double p) {
+static ir_value row_distance(aten_call *c, ir_value x, ir_value y, double p, bool skips_nan) {
     ir_builder *b = c->b;
     aten_require(c, p >= 0, "p must not be negative");
     ir_value difference = minus(b, widened(b, x), widened(b, y));
+    if (skips_nan) difference = replaced(b, difference, is_nan(b, difference), 0);
     return ir_squeeze(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), nn_last_axis(difference));
 }
 
@@ -62,7 +63,9 @@ static void return_all_distances(aten_call *c, double p, int64_t mode) {
     if (p == 2 && (mode == CDIST_BY_PRODUCT || (mode == CDIST_BY_SIZE && is_large))) {
         aten_return_as(c, euclidean_by_product(c, x, y), x->dtype);
     } else {
-        aten_return_as(c, row_distance(c, ir_unsqueeze(c->b, x, -2), ir_unsqueeze(c->b, y, -3), p), x->dtype);
+        bool skips_nan = p == INFINITY; /* as PyTorch's cdist does, though not its pdist */
+        ir_value distances = row_distance(c, ir_unsqueeze(c->b, x, -2), ir_unsqueeze(c->b, y, -3), p, skips_nan);
+        aten_return_as(c, distances, x->dtype);
     }
 }
 
@@ -87,7 +90,7 @@ static void lower_pdist(aten_call *c) {
     ir_value second = ir_map_from(b, MAP_SUB, (double)(n - 1), minus(b, from_end, above));
     ir_value first_rows = ir_take(b, x, 0, ir_cast(b, first, KEEL_INT64));
     ir_value second_rows = ir_take(b, x, 0, ir_cast(b, second, KEEL_INT64));
-    aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, 1)), x->dtype);
+    aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, 1), false), x->dtype);
 }
 
 static void lower_pairwise_distance(aten_call *c) {
@@ -179,6 +182,8 @@ static void lower_matrix_power(aten_call *c) {
     int64_t exponent = aten_int(c, 1);
     aten_require(c, ir_rank(x) >= 2 && ir_dim(x, -1) == ir_dim(x, -2), "the matrices must be square");
     if (exponent < 0) aten_unsupported(c, "a negative power needs a matrix inverse");
+
+    if (exponent > 1) x = nn_autocast(c, x);
 
     ir_value product = NULL;
     for (ir_value power = x; exponent > 0; exponent /= 2) {

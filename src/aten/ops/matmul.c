@@ -62,6 +62,9 @@ static ir_value add_product(aten_call *c, product_kind kind) {
     ir_value x = aten_read(c, 1);
     nn_require_same_dtype(c, x, aten_read(c, 0));
     ir_value product = scale_by_argument(c, strict_product(c, x, aten_read(c, 2), kind), 4);
+    /* BLAS does not read the factors when alpha is 0, so their NaNs do not show. */
+    bool uses_blas = kind != PRODUCT_BMM && !dtype_is_half(x->dtype);
+    if (uses_blas && aten_float(c, 4) == 0) product = filled(c->b, product->dtype, product->shape, 0);
     return ir_cast(c->b, accumulate(c, product), x->dtype);
 }
 
@@ -99,6 +102,10 @@ static void lower_inner(aten_call *c) {
         keel_dtype dtype = aten_promote(c, 0, 1);
         aten_return(c, times(b, ir_cast(b, x, dtype), ir_cast(b, y, dtype)));
         return;
+    }
+    if (ir_rank(x) > 1 || ir_rank(y) > 1) {
+        x = nn_autocast(c, x);
+        y = nn_autocast(c, y);
     }
     nn_require_same_dtype(c, x, y);
     if (ir_rank(x) + ir_rank(y) - 2 > KEEL_MAX_RANK) {
@@ -216,7 +223,7 @@ static const aten_row rows[] = {
      lower_addmm_activation, 0, ATEN_AUTOCAST_LOWER},
     {"addr", "Tensor self, Tensor vec1, Tensor vec2, " SCALES, lower_addr, 0, 0},
     {"outer ger", "Tensor self, Tensor vec2", lower_outer, 0, 0},
-    {"inner", "Tensor self, Tensor other", lower_inner, 0, ATEN_AUTOCAST_LOWER},
+    {"inner", "Tensor self, Tensor other", lower_inner, 0, 0},
     {"linalg_vecdot", "Tensor x, Tensor y, *, int dim=-1", lower_vecdot, 0, ATEN_AUTOCAST_LOWER},
     {"bilinear", "Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None", lower_bilinear, 0, 0},
     {"_trilinear",
@@ -227,8 +234,7 @@ static const aten_row rows[] = {
     {"linalg_multi_dot", "Tensor[] tensors", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
     {"chain_matmul", "Tensor[] matrices", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
     {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", aten_lower_einsum, 0, 0},
-    {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", aten_lower_tensordot, 0,
-     ATEN_AUTOCAST_LOWER},
+    {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", aten_lower_tensordot, 0, 0},
 };
 
 const aten_family aten_matmul_family = {"matmul", rows, COUNT_OF(rows)};

@@ -30,6 +30,11 @@ ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute) {
     return ir_cast(b, weight, compute);
 }
 
+ir_value nn_autocast(aten_call *c, ir_value x) {
+    bool is_eligible = c->autocast != KEEL_NO_DTYPE && dtype_compute(x->dtype) == KEEL_FLOAT32;
+    return is_eligible ? ir_cast(c->b, x, c->autocast) : x;
+}
+
 ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype) { return widened(b, ir_cast(b, x, dtype)); }
 
 uint32_t nn_axes_from(ir_value x, int first) { return IR_ALL_AXES(x) & ~((1U << first) - 1); }

@@ -19,6 +19,9 @@ bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape s
 /* A weight for a primitive that widens: a half type stays as it is under float32. NULL stays NULL. */
 ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute);
 
+/* x as the enclosing autocast region would give it to a matrix product, for the operators that PyTorch composes. */
+ir_value nn_autocast(aten_call *c, ir_value x);
+
 /* x with the precision of `dtype`, for the steps at which PyTorch stores an intermediate result. */
 ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype);
 

@@ -178,7 +178,7 @@ static void lower_weight_norm(aten_call *c) {
     ir_value v = aten_read(c, 0);
     ir_value length = norm_except_axis(c, v, 2, 2);
     ir_value scale = over(b, aten_operand(c, 1, length->dtype), length);
-    aten_return_as(c, times(b, widened(b, v), scale), v->dtype);
+    aten_return_as(c, times(b, widened(b, v), scale), aten_promote(c, 0, 1));
     if (c->variant == WITH_STATISTICS) aten_return(c, length);
 }
 

@@ -113,9 +113,12 @@ static ir_value weighted_sum_of_bytes(ir_builder *b, ir_value x, int axis, resam
 static ir_value resize_axis(ir_builder *b, ir_value x, int index, const resample_axis *axis) {
     if (is_nearest(axis->filter)) return ir_take(b, x, index, resample_nearest(b, axis));
     bool is_bytes = x->dtype == KEEL_UINT8;
-    /* Only the plain cubic kernel applies a scale factor that leaves the size as it was. */
-    bool skips_same_size = axis->filter == RESAMPLE_LINEAR || axis->antialias || is_bytes;
-    if (skips_same_size && axis->input_size == axis->output_size) return x;
+    /* Only the plain cubic kernel applies a scale factor that leaves the size as it was. The linear one still adds a
+     * second tap of weight 0, which turns an infinity into NaN. */
+    if (axis->input_size == axis->output_size) {
+        if (axis->antialias || is_bytes) return x;
+        if (axis->filter == RESAMPLE_LINEAR) return plus(b, x, scaled(b, x, 0));
+    }
     resample_taps taps = resample_weighted(b, axis);
     return is_bytes ? weighted_sum_of_bytes(b, x, index, taps) : weighted_sum(b, widened(b, x), index, taps);
 }

@@ -153,13 +153,15 @@ static void lower_layers(aten_call *c) {
     }
     if (ir_failed(b)) return;
 
-    x = ir_cast(b, x, input->dtype);
+    /* A projection is a matrix product, so its result follows autocast. */
+    keel_dtype hidden_dtype = has_projection ? nn_autocast(c, input)->dtype : input->dtype;
+    x = ir_cast(b, x, hidden_dtype);
     if (aten_bool(c, ARG_BATCH_FIRST)) {
         aten_return_ordered(c, ir_transpose(b, x, 0, 1), (axis_order){{1, 0, 2}});
     } else {
         aten_return(c, x);
     }
-    aten_return_as(c, ir_concat(b, hidden, cells, 0), input->dtype);
+    aten_return_as(c, ir_concat(b, hidden, cells, 0), hidden_dtype);
     if (initial.memory) aten_return_as(c, ir_concat(b, memory, cells, 0), input->dtype);
 }
 
@@ -169,7 +171,7 @@ static void lower_layers(aten_call *c) {
 #define CELL "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
 
 static const aten_row rows[] = {
-    {"lstm.input", "Tensor input, Tensor[] hx, " LAYERS, lower_layers, CELL_LSTM, ATEN_AUTOCAST_LOWER},
+    {"lstm.input", "Tensor input, Tensor[] hx, " LAYERS, lower_layers, CELL_LSTM, 0},
     {"gru.input", "Tensor input, Tensor hx, " LAYERS, lower_layers, CELL_GRU, 0},
     {"rnn_tanh.input", "Tensor input, Tensor hx, " LAYERS, lower_layers, CELL_TANH, ATEN_AUTOCAST_LOWER},
     {"rnn_relu.input", "Tensor input, Tensor hx, " LAYERS, lower_layers, CELL_RELU, ATEN_AUTOCAST_LOWER},
