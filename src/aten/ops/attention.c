@@ -15,7 +15,7 @@ typedef struct attention {
 typedef struct attention_options {
     ir_value mask;
     bool causal, grouped;
-    int scale_arg;
+    int query_arg, scale_arg; /* the key and the value follow the query */
 } attention_options;
 
 /* The axes before the heads. */
@@ -52,9 +52,9 @@ static ir_value read_keys_or_values(aten_call *c, ir_value x, tensor_shape batch
 
 static attention read_attention(aten_call *c, attention_options options) {
     ir_builder *b = c->b;
-    ir_value q = aten_read(c, 0);
-    ir_value k = aten_read(c, 1);
-    ir_value v = aten_read(c, 2);
+    ir_value q = aten_read(c, options.query_arg);
+    ir_value k = aten_read(c, options.query_arg + 1);
+    ir_value v = aten_read(c, options.query_arg + 2);
     nn_require_float(c, q);
     aten_require(c, ir_dim(q, -1) == ir_dim(k, -1), "queries and keys differ in width");
     aten_require(c, ir_dim(k, -2) == ir_dim(v, -2), "keys and values differ in length");
@@ -158,6 +158,46 @@ static void lower_flash_attention(aten_call *c) {
     aten_return(c, ir_squeeze(b, log_sum_exp, 1U << KEY_AXIS));
 }
 
+/* The gradient of the keys or the values, as weights^T x, summed over the heads that share them. It is computed
+ * transposed, so that the operand to be copied is x and not the larger `weights`. */
+static ir_value gather_over_queries(ir_builder *b, ir_value weights, ir_value x, int64_t groups) {
+    int64_t queries = ir_dim(x, 1) / max_i64(groups, 1) * ir_dim(x, 2);
+    x = ir_reshape(b, x, SHAPE(ir_dim(x, 0), groups, queries, ir_dim(x, 3)));
+    weights = ir_reshape(b, weights, SHAPE(ir_dim(x, 0), groups, queries, ir_dim(weights, 3)));
+    return ir_transpose(b, ir_matmul(b, ir_transpose(b, x, 2, 3), weights), 2, 3);
+}
+
+static void lower_flash_attention_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    attention_options options = {aten_read(c, 8), .causal = aten_bool(c, 7), .grouped = true, .query_arg = 1,
+                                 .scale_arg = 9};
+    attention a = read_attention(c, options);
+    ir_value grad = aten_operand(c, 0, a.q->dtype);
+    ir_value result = aten_operand(c, 4, a.q->dtype);
+    ir_value log_sum_exp = aten_operand(c, 5, a.q->dtype);
+    if (aten_float(c, 6) != 0) aten_unsupported(c, "this kernel has no dropout");
+    nn_require_shape(c, "the query", aten_read(c, 1), a.q->shape);
+    nn_require_shape(c, "the key", aten_read(c, 2), a.k->shape);
+    nn_require_shape(c, "the value", aten_read(c, 3), a.v->shape);
+    nn_require_shape(c, "the gradient", grad, a.shape);
+    nn_require_shape(c, "the saved result", result, a.shape);
+    if (!nn_require_shape(c, "logsumexp", log_sum_exp, SHAPE(ir_dim(a.q, 0), ir_dim(a.q, 1), ir_dim(a.q, 2)))) return;
+
+    int64_t heads = ir_dim(a.q, 1), groups = ir_dim(a.k, 1);
+    ir_value weights = ir_map1(b, MAP_EXP, minus(b, attention_scores(b, &a), ir_unsqueeze(b, log_sum_exp, KEY_AXIS)));
+    ir_value of_weights = ir_matmul(b, grad, ir_transpose(b, repeat_heads(b, a.v, heads), 2, 3));
+    ir_value expected = ir_reduce(b, times(b, grad, result), IR_SUM, 1U << KEY_AXIS);
+    ir_value of_products = scaled(b, times(b, weights, minus(b, of_weights, expected)), a.attrs.scale);
+    ir_value gradients[] = {
+        ir_matmul(b, of_products, repeat_heads(b, a.k, heads)),
+        gather_over_queries(b, of_products, a.q, groups),
+        gather_over_queries(b, weights, grad, groups),
+    };
+    for (size_t i = 0; i < COUNT_OF(gradients); i++) {
+        aten_return_ordered(c, ir_cast(b, gradients[i], a.dtype), (axis_order){{0, 2, 1, 3}});
+    }
+}
+
 static const aten_row rows[] = {
     {"scaled_dot_product_attention",
      "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, *, "
@@ -167,6 +207,10 @@ static const aten_row rows[] = {
      "Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
      "float? scale=None",
      lower_flash_attention, 0, 0},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward",
+     "Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+     "bool is_causal, *, Tensor? attn_mask=None, float? scale=None",
+     lower_flash_attention_backward, 0, 0},
 };
 
 const aten_family aten_attention_family = {"attention", rows, COUNT_OF(rows)};

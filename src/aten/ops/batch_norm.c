@@ -23,11 +23,15 @@ static ir_value read_channel_vector(aten_call *c, channel_norm *norm, int arg) {
     return ir_reshape(c->b, ir_cast(c->b, vector, norm->x->dtype), SHAPE(channels));
 }
 
-static channel_norm read_arguments(aten_call *c) {
-    ir_value input = aten_read(c, 0);
+static channel_norm read_input(aten_call *c, int arg) {
+    ir_value input = aten_read(c, arg);
     nn_require_float(c, input);
     aten_require(c, ir_rank(input) >= 2, "the input needs at least 2 dimensions");
-    channel_norm norm = {.x = widened(c->b, input), .dtype = input->dtype, .parameter_dtype = input->dtype};
+    return (channel_norm){.x = widened(c->b, input), .dtype = input->dtype, .parameter_dtype = input->dtype};
+}
+
+static channel_norm read_arguments(aten_call *c) {
+    channel_norm norm = read_input(c, 0);
     norm.weight = read_channel_vector(c, &norm, 1);
     norm.bias = read_channel_vector(c, &norm, 2);
     int next = 3;
@@ -122,6 +126,42 @@ void aten_lower_batch_norm(aten_call *c) {
         aten_return_as(c, norm.running_mean, norm.parameter_dtype);
         aten_return_as(c, norm.running_var, norm.parameter_dtype);
     }
+}
+
+static ir_value channel_sums(ir_builder *b, ir_value x) {
+    uint32_t axes = IR_ALL_AXES(x) & ~2U;
+    return ir_squeeze(b, ir_reduce(b, x, IR_SUM, axes), axes);
+}
+
+/* (grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps, output_mask) */
+void aten_lower_batch_norm_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    channel_norm norm = read_input(c, 1);
+    norm.training = aten_bool(c, 7);
+    ir_value mean = read_channel_vector(c, &norm, norm.training ? 5 : 3);
+    ir_value spread = read_channel_vector(c, &norm, norm.training ? 6 : 4);
+    norm.weight = read_channel_vector(c, &norm, 2);
+    ir_value grad = aten_operand(c, 0, norm.x->dtype);
+    nn_require_shape(c, "the gradient", grad, norm.x->shape);
+    if (!aten_require(c, mean && spread, "the statistics that the forward pass used are missing")) return;
+
+    ir_value rstd = norm.training ? spread : nn_inverse_deviation(b, spread, aten_float(c, 8));
+    ir_value centered = minus(b, norm.x, per_channel(b, &norm, mean));
+    ir_value of_bias = channel_sums(b, grad);
+    ir_value of_weight = times(b, channel_sums(b, times(b, grad, centered)), rstd);
+    if (norm.training) {
+        int64_t samples = ir_count(norm.x) / max_i64(ir_count(mean), 1);
+        ir_value offset = ir_map_with(b, MAP_DIV, of_bias, (double)samples);
+        ir_value slope = ir_map_with(b, MAP_DIV, times(b, of_weight, rstd), (double)samples);
+        grad =
+            minus(b, minus(b, grad, per_channel(b, &norm, offset)), times(b, centered, per_channel(b, &norm, slope)));
+    }
+    ir_value of_input = times(b, grad, per_channel(b, &norm, norm.weight ? times(b, rstd, norm.weight) : rstd));
+    bool channels_last = aten_is_channels_last(&c->args[1]);
+    const nn_gradient gradients[] = {{of_input, norm.dtype, channels_last},
+                                     {of_weight, norm.parameter_dtype, false},
+                                     {of_bias, norm.parameter_dtype, false}};
+    nn_return_gradients(c, 9, gradients, COUNT_OF(gradients));
 }
 
 void aten_lower_instance_norm(aten_call *c) {

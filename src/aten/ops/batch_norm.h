@@ -15,6 +15,7 @@ enum batch_norm_variant {
 };
 
 void aten_lower_batch_norm(aten_call *c);
+void aten_lower_batch_norm_backward(aten_call *c);
 void aten_lower_instance_norm(aten_call *c);
 
 #endif

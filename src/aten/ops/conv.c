@@ -149,12 +149,13 @@ static void lower_convolution_backward(aten_call *c) {
     ir_value image = conv.attrs.transposed ? grad : widened(b, x);
     ir_value windows = conv.attrs.transposed ? widened(b, x) : grad;
     uint32_t all_but_channels = IR_ALL_AXES(grad) & ~2U;
-    ir_value gradients[] = {
-        ir_conv(b, grad, weight, &reversed, &x->shape.dims[2]),
-        weight_gradient(b, &conv, image, windows, weight),
-        ir_squeeze(b, ir_reduce(b, grad, IR_SUM, all_but_channels), all_but_channels),
+    bool channels_last = aten_is_channels_last(&c->args[1]) || aten_is_channels_last(&c->args[2]);
+    const nn_gradient gradients[] = {
+        {ir_conv(b, grad, weight, &reversed, &x->shape.dims[2]), x->dtype, channels_last},
+        {weight_gradient(b, &conv, image, windows, weight), x->dtype, channels_last},
+        {ir_squeeze(b, ir_reduce(b, grad, IR_SUM, all_but_channels), all_but_channels), x->dtype, false},
     };
-    nn_return_gradients(c, 10, gradients, (keel_dtype[]){x->dtype, x->dtype, x->dtype});
+    nn_return_gradients(c, 10, gradients, COUNT_OF(gradients));
 }
 
 /* Where the patches of an image lie in it once it is padded. */

@@ -123,11 +123,13 @@ static bool has_fast_sum(aten_call *c, const bags *all) {
 }
 
 /* The bag of each index is the number of bags that start at it or before, less one. */
-static ir_value bag_of_each_index(ir_builder *b, const bags *all) {
-    int64_t index_count = ir_count(all->indices);
-    ir_value starts = ir_slice_axis(b, all->bounds, 0, 0, all->count, 1);
+static ir_value bags_by_starts(ir_builder *b, ir_value starts, int64_t index_count) {
     ir_value starting = sum_by_index(b, ir_int(b, KEEL_INT64, 1), starts, SHAPE(index_count + 1));
     return ir_map_with(b, MAP_SUB, ir_scan(b, ir_slice_axis(b, starting, 0, 0, index_count, 1), IR_SUM, 0), 1);
+}
+
+static ir_value bag_of_each_index(ir_builder *b, const bags *all) {
+    return bags_by_starts(b, ir_slice_axis(b, all->bounds, 0, 0, all->count, 1), ir_count(all->indices));
 }
 
 /* For sums, PyTorch gives zeros: one for each offset, unless a backward pass is expected. */
@@ -162,6 +164,79 @@ static void lower_embedding_bag(aten_call *c) {
     aten_return_as(c, max_indices, all.index_dtype);
 }
 
+/* ---- The gradients of bags. Their overloads order the arguments differently, so these go by name. ---- */
+
+static ir_value read_named_indices(aten_call *c, const char *name) {
+    return ir_cast(c->b, read_indices(c, aten_named(c, name)), KEEL_INT64);
+}
+
+/* The bag of each index, which the forward pass may have left to be worked out. */
+static ir_value read_bag_numbers(aten_call *c, ir_value indices) {
+    ir_value given = read_named_indices(c, "offset2bag");
+    if (ir_count(given) == 0 && aten_named(c, "offsets") != ATEN_ABSENT) {
+        given = bags_by_starts(c->b, read_named_indices(c, "offsets"), ir_count(indices));
+    }
+    nn_require_shape(c, "offset2bag", given, indices->shape);
+    return given;
+}
+
+static ir_value without_padding(aten_call *c, ir_value indices, ir_value rows) {
+    ir_builder *b = c->b;
+    int64_t padding_row = aten_named_int(c, "padding_idx", -1);
+    if (padding_row < 0) return rows;
+    return nn_keep(b, ir_unsqueeze(b, ir_map2(b, MAP_NE, indices, ir_int(b, KEEL_INT64, padding_row)), 1), rows);
+}
+
+static ir_value gradient_of_sums(aten_call *c, ir_value grad, tensor_shape table, bool averages) {
+    ir_builder *b = c->b;
+    ir_value indices = flattened(b, read_named_indices(c, "indices"));
+    if (averages) {
+        ir_value sizes = ir_slice_axis(b, read_named_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
+        grad = over(b, grad, ir_unsqueeze(b, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), grad->dtype), 1));
+    }
+    ir_value updates = ir_take(b, grad, 0, read_bag_numbers(c, indices));
+    int weights = aten_named(c, "per_sample_weights");
+    if (weights != ATEN_ABSENT) {
+        updates = times(b, updates, ir_reshape(b, aten_operand(c, weights, grad->dtype), SHAPE(ir_count(indices), 1)));
+    }
+    return sum_by_index(b, without_padding(c, indices, updates), indices, table);
+}
+
+static ir_value gradient_of_maxima(aten_call *c, ir_value grad, tensor_shape table) {
+    ir_builder *b = c->b;
+    ir_value sizes = ir_slice_axis(b, read_named_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
+    ir_value is_filled = ir_unsqueeze(b, ir_map_with(b, MAP_GT, sizes, 0), 1);
+    ir_value rows = nn_keep(b, is_filled, read_named_indices(c, "maximum_indices"));
+    return ir_put_along(b, filled(b, grad->dtype, table, 0), 0, rows, nn_keep(b, is_filled, grad), IR_SUM);
+}
+
+static void lower_embedding_bag_backward(aten_call *c) {
+    ir_value grad = aten_read_floating(c);
+    int64_t mode = aten_named_int(c, "mode", 0);
+    nn_require_rank(c, "the gradient", grad, 2);
+    aten_require(c, mode >= IR_BAG_SUM && mode <= IR_BAG_MAX, "the mode must be 0, 1 or 2");
+    if (aten_named_bool(c, "sparse", false)) aten_unsupported(c, "Keel has no sparse gradients");
+    if (aten_named_bool(c, "scale_grad_by_freq", false)) aten_unsupported(c, "bags cannot scale by frequency");
+    tensor_shape table = SHAPE(aten_named_int(c, "num_weights", 0), ir_dim(grad, 1));
+    aten_return_real(c, mode == IR_BAG_MAX ? gradient_of_maxima(c, grad, table)
+                                           : gradient_of_sums(c, grad, table, mode == IR_BAG_MEAN));
+}
+
+static void lower_sample_weights_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = aten_read_floating(c);
+    ir_value indices = flattened(b, read_named_indices(c, "indices"));
+    nn_require_rank(c, "the gradient", grad, 2);
+    aten_require(c, aten_named_int(c, "mode", 0) == IR_BAG_SUM, "per_sample_weights needs the mode 'sum'");
+    ir_value rows = ir_cast(b, ir_take(b, aten_read(c, 1), 0, indices), grad->dtype);
+    nn_require_shape(c, "the rows", rows, SHAPE(ir_count(indices), ir_dim(grad, 1)));
+    ir_value products = times(b, rows, ir_take(b, grad, 0, read_bag_numbers(c, indices)));
+    aten_return_real(c, flattened(b, ir_reduce(b, without_padding(c, indices, products), IR_SUM, 2)));
+}
+
+#define SAVED_BAGS                                                                                                  \
+    "Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int " \
+    "mode, "
 #define BAG                                                                                                         \
     "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, " \
     "Tensor? per_sample_weights=None, bool include_last_offset=False"
@@ -181,6 +256,16 @@ static const aten_row rows[] = {
      lower_embedding_bag, BAG_WRAPS_PADDING, 0},
     {"_embedding_bag", BAG ", int padding_idx=-1", lower_embedding_bag, BAG_FOR_TRAINING, 0},
     {"_embedding_bag_forward_only", BAG ", int padding_idx=-1", lower_embedding_bag, BAG_FORWARD_ONLY, 0},
+    {"_embedding_bag_backward",
+     "Tensor grad, Tensor indices, Tensor offsets, " SAVED_BAGS
+     "bool sparse, Tensor? per_sample_weights, int padding_idx=-1",
+     lower_embedding_bag_backward, 0, 0},
+    {"_embedding_bag_dense_backward",
+     "Tensor grad, Tensor indices, " SAVED_BAGS "Tensor? per_sample_weights, int padding_idx=-1",
+     lower_embedding_bag_backward, 0, 0},
+    {"_embedding_bag_per_sample_weights_backward",
+     "Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1",
+     lower_sample_weights_backward, 0, 0},
 };
 
 const aten_family aten_embedding_family = {"embedding", rows, COUNT_OF(rows)};

@@ -38,5 +38,11 @@ extern const aten_family aten_embedding_family;
 extern const aten_family aten_rnn_family;
 extern const aten_family aten_loss_family;
 extern const aten_family aten_resample_family;
+extern const aten_family aten_activation_backward_family;
+extern const aten_family aten_view_backward_family;
+extern const aten_family aten_loss_backward_family;
+extern const aten_family aten_fused_cell_family;
+extern const aten_family aten_foreach_family;
+extern const aten_family aten_optimizer_family;
 
 #endif

@@ -21,6 +21,7 @@ static inline ir_value either(ir_builder *b, ir_value x, ir_value y) { return ir
 static inline ir_value squared(ir_builder *b, ir_value x) { return times(b, x, x); }
 static inline ir_value magnitude(ir_builder *b, ir_value x) { return ir_map1(b, MAP_ABS, x); }
 static inline ir_value inverse(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_DIV, 1, x); }
+static inline ir_value complement(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_SUB, 1, x); }
 static inline ir_value is_nan(ir_builder *b, ir_value x) { return ir_map2(b, MAP_NE, x, x); }
 static inline ir_value widened(ir_builder *b, ir_value x) { return ir_cast(b, x, dtype_compute(x->dtype)); }
 static inline ir_value flattened(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }

@@ -1,10 +1,10 @@
 /* Loss functions. Those that PyTorch composes from other operators round each step, and so do these. */
+#include "aten/ops/loss.h"
+
 #include "aten/ops/families.h"
 #include "aten/ops/nn.h"
 
-enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
-
-static int64_t read_reduction(aten_call *c, int arg) {
+int64_t loss_read_reduction(aten_call *c, int arg) {
     int64_t reduction = aten_int(c, arg);
     aten_require(c, reduction >= REDUCTION_NONE && reduction <= REDUCTION_SUM, "the reduction must be 0, 1 or 2");
     return reduction;
@@ -17,7 +17,7 @@ static ir_value sum_over(ir_builder *b, ir_value x, uint32_t axes) {
 /* `total_weight` is what a mean divides by. NULL stands for the number of losses. */
 static ir_value reduce_losses(aten_call *c, ir_value losses, int reduction_arg, ir_value total_weight) {
     ir_builder *b = c->b;
-    int64_t reduction = read_reduction(c, reduction_arg);
+    int64_t reduction = loss_read_reduction(c, reduction_arg);
     if (reduction == REDUCTION_NONE) return widened(b, losses);
     ir_value sum = sum_over(b, losses, IR_ALL_AXES(losses));
     if (reduction == REDUCTION_SUM) return sum;
@@ -279,35 +279,30 @@ static void lower_multilabel_margin_loss(aten_call *c) {
 
 enum { ARG_WEIGHT = 2, ARG_REDUCTION, ARG_IGNORE_INDEX, ARG_SMOOTHING };
 
-static int class_axis(ir_value x) { return ir_rank(x) > 1 ? 1 : 0; }
-
-static ir_value weigh_classes(aten_call *c, ir_value x) {
-    if (!aten_has(c, ARG_WEIGHT)) return x;
-    ir_value weights = aten_operand(c, ARG_WEIGHT, x->dtype);
-    nn_require_shape(c, "the weight", weights, SHAPE(ir_dim(x, class_axis(x))));
-    return times(c->b, x, nn_along(c->b, weights, class_axis(x), ir_rank(x)));
+static ir_value weigh_classes(aten_call *c, int arg, ir_value x) {
+    if (!aten_has(c, arg)) return x;
+    ir_value weights = aten_operand(c, arg, x->dtype);
+    nn_require_shape(c, "the weight", weights, SHAPE(ir_dim(x, loss_class_axis(x))));
+    return times(c->b, x, nn_along(c->b, weights, loss_class_axis(x), ir_rank(x)));
 }
 
-/* Ignored samples are given class 0, so that they can be looked up. */
-typedef struct labelling {
-    ir_value classes, counted, weights, total_weight;
-} labelling;
-
-static labelling read_labels(aten_call *c, ir_value x) {
+labelling loss_read_labels(aten_call *c, ir_value x, int first) {
     ir_builder *b = c->b;
-    ir_value target = aten_read(c, 1);
+    ir_value target = aten_read(c, first);
     nn_require_float(c, x);
     aten_require(c, ir_rank(x) >= 1, "the input needs at least one dimension");
     aten_require(c, target->dtype == KEEL_INT64 || target->dtype == KEEL_UINT8, "the target must be int64 or uint8");
     if (ir_rank(x) == 1) target = ir_reshape(b, target, SCALAR_SHAPE);
     tensor_shape expected = x->shape;
-    expected.dims[class_axis(x)] = 1;
+    expected.dims[loss_class_axis(x)] = 1;
     target = ir_cast(b, target, KEEL_INT64);
-    nn_require_shape(c, "the target, with a class dimension added,", ir_unsqueeze(b, target, class_axis(x)), expected);
+    nn_require_shape(c, "the target, with a class dimension added,", ir_unsqueeze(b, target, loss_class_axis(x)),
+                     expected);
 
-    labelling labels = {.counted = ir_map2(b, MAP_NE, target, ir_int(b, KEEL_INT64, aten_int(c, ARG_IGNORE_INDEX)))};
+    labelling labels = {.counted = ir_map2(b, MAP_NE, target, ir_int(b, KEEL_INT64, aten_int(c, first + 3)))};
     labels.classes = nn_keep(b, labels.counted, target);
-    ir_value class_weights = weigh_classes(c, ir_broadcast(b, ir_int(b, x->dtype, 1), SHAPE(ir_dim(x, class_axis(x)))));
+    ir_value class_weights =
+        weigh_classes(c, first + 1, ir_broadcast(b, ir_int(b, x->dtype, 1), SHAPE(ir_dim(x, loss_class_axis(x)))));
     labels.weights = nn_keep(b, labels.counted, ir_take(b, class_weights, 0, labels.classes));
     labels.total_weight = sum_over(b, labels.weights, IR_ALL_AXES(labels.weights));
     return labels;
@@ -320,7 +315,7 @@ static ir_value reduce_labelled(aten_call *c, ir_value log_likelihoods, const la
 
 static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labelling *labels) {
     ir_builder *b = c->b;
-    int axis = class_axis(x);
+    int axis = loss_class_axis(x);
     ir_value picked = ir_squeeze(b, ir_take_along(b, x, axis, ir_unsqueeze(b, labels->classes, axis)), 1U << axis);
     return reduce_labelled(c, times(b, picked, labels->weights), labels);
 }
@@ -328,7 +323,7 @@ static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labellin
 static void lower_nll_loss(aten_call *c) {
     ir_value input = aten_read(c, 0);
     ir_value x = widened(c->b, input);
-    labelling labels = read_labels(c, x);
+    labelling labels = loss_read_labels(c, x, 1);
     aten_return_as(c, negative_log_likelihood(c, x, &labels), input->dtype);
     if (c->variant != WITH_SAVED_TENSOR) return;
     bool is_unreduced = aten_int(c, ARG_REDUCTION) == REDUCTION_NONE && ir_rank(x) > 1;
@@ -337,22 +332,23 @@ static void lower_nll_loss(aten_call *c) {
 
 static ir_value cross_entropy_with_probabilities(aten_call *c, ir_value x, double smoothing) {
     ir_builder *b = c->b;
-    double classes = (double)ir_dim(x, class_axis(x));
+    double classes = (double)ir_dim(x, loss_class_axis(x));
     ir_value target = aten_operand(c, 1, x->dtype);
     if (smoothing > 0) {
         target = shifted(b, scaled(b, target, 1 - smoothing), smoothing / classes);
     }
-    ir_value expectation = sum_over(b, weigh_classes(c, times(b, x, target)), 1U << class_axis(x));
+    ir_value expectation = sum_over(b, weigh_classes(c, ARG_WEIGHT, times(b, x, target)), 1U << loss_class_axis(x));
     return reduce_losses(c, ir_map1(b, MAP_NEG, expectation), ARG_REDUCTION, NULL);
 }
 
 static ir_value cross_entropy_with_classes(aten_call *c, ir_value x, double smoothing) {
     ir_builder *b = c->b;
-    labelling labels = read_labels(c, x);
+    labelling labels = loss_read_labels(c, x, 1);
     ir_value loss = negative_log_likelihood(c, x, &labels);
     if (smoothing <= 0) return loss;
-    ir_value uniform = reduce_labelled(c, sum_over(b, weigh_classes(c, x), 1U << class_axis(x)), &labels);
-    uniform = scaled(b, uniform, smoothing / (double)ir_dim(x, class_axis(x)));
+    ir_value uniform =
+        reduce_labelled(c, sum_over(b, weigh_classes(c, ARG_WEIGHT, x), 1U << loss_class_axis(x)), &labels);
+    uniform = scaled(b, uniform, smoothing / (double)ir_dim(x, loss_class_axis(x)));
     return plus(b, scaled(b, loss, 1 - smoothing), uniform);
 }
 
@@ -363,7 +359,7 @@ static void lower_cross_entropy(aten_call *c) {
     double smoothing = aten_float(c, ARG_SMOOTHING);
     nn_require_float(c, input);
     aten_require(c, smoothing <= 1, "label_smoothing must be at most 1");
-    ir_value x = widened(b, aten_log_softmax(b, input, class_axis(input)));
+    ir_value x = widened(b, aten_log_softmax(b, input, loss_class_axis(input)));
     if (shape_equal(&input->shape, &target->shape) && dtype_is_float(target->dtype)) {
         keel_dtype dtype = dtype_promote(input->dtype, target->dtype);
         aten_return_as(c, cross_entropy_with_probabilities(c, ir_cast(b, x, dtype_compute(dtype)), smoothing), dtype);

@@ -1,5 +1,7 @@
 #include "aten/ops/nn.h"
 
+#include "aten/ops/memory_format.h"
+
 bool nn_require_rank(aten_call *c, const char *name, ir_value x, int rank) {
     return aten_require(c, ir_rank(x) == rank, "%s must have %d dimensions, but has %d", name, rank, ir_rank(x));
 }
@@ -48,12 +50,12 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
 
 uint32_t nn_last_axis(ir_value x) { return ir_rank(x) == 0 ? 0 : 1U << (ir_rank(x) - 1); }
 
-void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes) {
+void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradients, size_t count) {
     aten_ints wanted = aten_int_list(c, mask_arg);
-    if (!aten_require(c, wanted.count == 3, "the output mask must have 3 items")) return;
+    if (!aten_require(c, wanted.count == count, "the output mask must have %zu items", count)) return;
     for (size_t i = 0; i < wanted.count; i++) {
         if (wanted.items[i]) {
-            aten_return_as(c, gradients[i], dtypes[i]);
+            aten_return_image(c, ir_cast(c->b, gradients[i].value, gradients[i].dtype), gradients[i].channels_last);
         } else {
             aten_return_value(c, (aten_value){.kind = ATEN_NONE});
         }

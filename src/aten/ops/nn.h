@@ -36,8 +36,14 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank);
 /* The bit of the last axis; none for rank 0. */
 uint32_t nn_last_axis(ir_value x);
 
-/* Returns three gradients, or None for each that the list of bools in `mask_arg` leaves out. */
-void nn_return_gradients(aten_call *c, int mask_arg, const ir_value *gradients, const keel_dtype *dtypes);
+typedef struct nn_gradient {
+    ir_value value;
+    keel_dtype dtype; /* to return it in */
+    bool channels_last;
+} nn_gradient;
+
+/* Returns the gradients, or None for each that the list of bools in `mask_arg` leaves out. */
+void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradients, size_t count);
 
 /* ---- Formulas ---- */
 

@@ -118,9 +118,9 @@ static void lower_native_group_norm(aten_call *c) {
     return_statistics(c, &norm, normalized_axes(&norm));
 }
 
-/* The gradients of the input and of both parameters, which are shared over `shared_axes`. The saved mean and inverse
- * deviation are the argument `mean_arg` and the next. */
-static void norm_gradients(aten_call *c, const trailing_norm *norm, int mean_arg, uint32_t shared_axes,
+/* The gradients of the input and of both parameters, which are shared over `shared_axes`. The saved inverse
+ * deviation is the argument `rstd_arg`, and a centered norm's mean is the one before. */
+static void norm_gradients(aten_call *c, const trailing_norm *norm, int rstd_arg, uint32_t shared_axes,
                            ir_value *gradients) {
     ir_builder *b = c->b;
     keel_dtype compute = norm->x->dtype;
@@ -128,36 +128,49 @@ static void norm_gradients(aten_call *c, const trailing_norm *norm, int mean_arg
     tensor_shape reduced = norm->x->shape;
     for (int axis = norm->attrs.first_axis; axis < reduced.rank; axis++) reduced.dims[axis] = 1;
     ir_value grad = ir_reshape(b, aten_operand(c, 0, compute), norm->x->shape);
-    ir_value mean = ir_reshape(b, aten_operand(c, mean_arg, compute), reduced);
-    ir_value rstd = ir_reshape(b, aten_operand(c, mean_arg + 1, compute), reduced);
+    ir_value rstd = ir_reshape(b, aten_operand(c, rstd_arg, compute), reduced);
+    ir_value x = norm->x;
+    if (norm->attrs.centered) x = minus(b, x, ir_reshape(b, aten_operand(c, rstd_arg - 1, compute), reduced));
 
-    ir_value unit = times(b, minus(b, norm->x, mean), rstd);
+    ir_value unit = times(b, x, rstd);
     ir_value unit_grad = norm->weight ? times(b, grad, ir_cast(b, norm->weight, compute)) : grad;
     ir_value along_unit = times(b, unit, ir_mean(b, times(b, unit_grad, unit), axes));
-    ir_value projected = minus(b, minus(b, unit_grad, ir_mean(b, unit_grad, axes)), along_unit);
+    if (norm->attrs.centered) unit_grad = minus(b, unit_grad, ir_mean(b, unit_grad, axes));
+    ir_value projected = minus(b, unit_grad, along_unit);
     gradients[0] = ir_reshape(b, times(b, projected, rstd), norm->input->shape);
     gradients[1] = ir_squeeze(b, ir_reduce(b, times(b, grad, unit), IR_SUM, shared_axes), shared_axes);
     gradients[2] = ir_squeeze(b, ir_reduce(b, grad, IR_SUM, shared_axes), shared_axes);
 }
 
-static void return_norm_gradients(aten_call *c, const trailing_norm *norm, int mask_arg, const ir_value *gradients) {
-    keel_dtype dtypes[] = {norm->input->dtype, parameter_dtype(norm), parameter_dtype(norm)};
-    nn_return_gradients(c, mask_arg, gradients, dtypes);
+static void return_norm_gradients(aten_call *c, const trailing_norm *norm, int mask_arg, const ir_value *values,
+                                  bool channels_last) {
+    const nn_gradient gradients[] = {{values[0], norm->input->dtype, channels_last},
+                                     {values[1], parameter_dtype(norm), false},
+                                     {values[2], parameter_dtype(norm), false}};
+    nn_return_gradients(c, mask_arg, gradients, norm->attrs.centered ? 3 : 2);
 }
 
 static void lower_layer_norm_backward(aten_call *c) {
     trailing_norm norm = read_layer(c, 1, aten_read(c, 5), aten_read(c, 6));
+    norm.attrs.centered = true;
+    ir_value gradients[3];
+    norm_gradients(c, &norm, 4, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
+    return_norm_gradients(c, &norm, 7, gradients, false);
+}
+
+static void lower_rms_norm_backward(aten_call *c) {
+    trailing_norm norm = read_layer(c, 1, aten_read(c, 4), NULL);
     ir_value gradients[3];
     norm_gradients(c, &norm, 3, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
-    return_norm_gradients(c, &norm, 7, gradients);
+    return_norm_gradients(c, &norm, 5, gradients, false);
 }
 
 static void lower_group_norm_backward(aten_call *c) {
     trailing_norm norm = split_groups(c, aten_read(c, 1), aten_int(c, 8), aten_read(c, 4), NULL);
     ir_value gradients[3];
-    norm_gradients(c, &norm, 2, 1U | nn_axes_from(norm.x, 3), gradients);
+    norm_gradients(c, &norm, 3, 1U | nn_axes_from(norm.x, 3), gradients);
     for (int i = 1; i < 3; i++) gradients[i] = ir_flatten(c->b, gradients[i], 0, 1);
-    return_norm_gradients(c, &norm, 9, gradients);
+    return_norm_gradients(c, &norm, 9, gradients, aten_is_channels_last(&c->args[1]));
 }
 
 /* Weight norm gives -1 a meaning of its own: one norm for the whole tensor. */
@@ -180,6 +193,22 @@ static void lower_weight_norm(aten_call *c) {
     ir_value scale = over(b, aten_operand(c, 1, length->dtype), length);
     aten_return_as(c, times(b, widened(b, v), scale), aten_promote(c, 0, 1));
     if (c->variant == WITH_STATISTICS) aten_return(c, length);
+}
+
+static void lower_weight_norm_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value v = aten_read(c, 1), g = aten_read(c, 2);
+    nn_require_float(c, v);
+    keel_dtype compute = dtype_compute(v->dtype);
+    ir_value grad = aten_operand(c, 0, compute);
+    nn_require_shape(c, "the gradient", grad, v->shape);
+    uint32_t axes = IR_ALL_AXES(v) & ~(1U << aten_axis(c, 4, ir_rank(v)));
+    ir_value overlap = ir_reduce(b, times(b, grad, widened(b, v)), IR_SUM, axes);
+    ir_value length = ir_reshape(b, aten_operand(c, 3, compute), overlap->shape);
+    ir_value scale = over(b, ir_reshape(b, ir_cast(b, g, compute), overlap->shape), length);
+    ir_value along_v = times(b, widened(b, v), over(b, overlap, squared(b, length)));
+    aten_return_as(c, times(b, minus(b, grad, along_v), scale), v->dtype);
+    aten_return_as(c, ir_reshape(b, over(b, overlap, length), g->shape), g->dtype);
 }
 
 #define AFFINE "Tensor input, Tensor? weight, Tensor? bias, "
@@ -240,6 +269,19 @@ static const aten_row rows[] = {
     {"_weight_norm", "Tensor v, Tensor g, int dim=0", lower_weight_norm, OUTPUT_ONLY, 0},
     {"_weight_norm_interface", "Tensor v, Tensor g, int dim=0", lower_weight_norm, WITH_STATISTICS, 0},
     {"norm_except_dim", "Tensor v, int pow=2, int dim=0", lower_norm_except_dim, 0, 0},
+    {"native_batch_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
+     "Tensor? save_invstd, bool train, float eps, bool[3] output_mask",
+     aten_lower_batch_norm_backward, 0, 0},
+    {"batch_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
+     "Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve",
+     aten_lower_batch_norm_backward, 0, 0},
+    {"_fused_rms_norm_backward",
+     "Tensor grad_out, Tensor input, int[] normalized_shape, Tensor rstd, Tensor? weight, bool[2] output_mask",
+     lower_rms_norm_backward, 0, 0},
+    {"_weight_norm_interface_backward", "Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor saved_norms, int dim",
+     lower_weight_norm_backward, 0, 0},
 };
 
 const aten_family aten_norm_family = {"norm", rows, COUNT_OF(rows)};

@@ -13,9 +13,9 @@ typedef struct pad_amounts {
     int64_t before[KEEL_MAX_RANK], after[KEEL_MAX_RANK];
 } pad_amounts;
 
-/* The second argument has a pair for each padded axis, starting from the last. */
-static bool read_amounts(aten_call *c, ir_value x, pad_amounts *out) {
-    aten_ints list = aten_int_list(c, 1);
+/* The argument has a pair for each padded axis, starting from the last. */
+static bool read_amounts(aten_call *c, int arg, ir_value x, pad_amounts *out) {
+    aten_ints list = aten_int_list(c, arg);
     *out = (pad_amounts){0};
     if (!aten_require(c, list.count % 2 == 0 && list.count <= 2 * (size_t)ir_rank(x),
                       "expected at most %d pairs of paddings, but got %zu numbers", ir_rank(x), list.count)) {
@@ -29,7 +29,8 @@ static bool read_amounts(aten_call *c, ir_value x, pad_amounts *out) {
     return !ir_failed(c->b);
 }
 
-static ir_value extend_axis(aten_call *c, ir_value x, int axis, int64_t before, int64_t after, pad_mode mode) {
+/* Which element of x each position of a padded axis shows. */
+static ir_value padded_sources(aten_call *c, ir_value x, int axis, int64_t before, int64_t after, pad_mode mode) {
     ir_builder *b = c->b;
     int64_t size = ir_dim(x, axis);
     int64_t padded = size + before + after;
@@ -52,7 +53,7 @@ static ir_value extend_axis(aten_call *c, ir_value x, int axis, int64_t before, 
         source = ir_map_with(b, MAP_REMAINDER, ir_map_with(b, MAP_SUB, source, first), (double)kept);
         source = ir_map_with(b, MAP_ADD, source, first);
     }
-    return ir_take(b, x, axis, source);
+    return source;
 }
 
 /* Autocast has a rule for every replication, and for reflections of one or two axes. */
@@ -65,7 +66,7 @@ static bool widens_under_autocast(aten_call *c, pad_mode mode) {
 static void pad(aten_call *c, pad_mode mode, int fill_arg) {
     ir_value x = aten_read(c, 0);
     pad_amounts amounts;
-    if (!read_amounts(c, x, &amounts)) return;
+    if (!read_amounts(c, 1, x, &amounts)) return;
     if (mode == CONSTANT) {
         ir_value fill = aten_has(c, fill_arg) ? aten_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
         x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
@@ -74,7 +75,7 @@ static void pad(aten_call *c, pad_mode mode, int fill_arg) {
         /* The last axis goes first, while the tensor is smallest: it is the one that moves single elements. */
         for (int axis = ir_rank(x) - 1; axis >= 0; axis--) {
             if (amounts.before[axis] == 0 && amounts.after[axis] == 0) continue;
-            x = extend_axis(c, x, axis, amounts.before[axis], amounts.after[axis], mode);
+            x = ir_take(c->b, x, axis, padded_sources(c, x, axis, amounts.before[axis], amounts.after[axis], mode));
         }
     }
     aten_return_image(c, x, mode != CIRCULAR && aten_is_channels_last(&c->args[0]));
@@ -94,6 +95,25 @@ static void lower_pad(aten_call *c) {
     aten_invalid(c, "the mode must be constant, reflect, replicate or circular");
 }
 
+static void lower_pad_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = aten_read_floating(c), x = aten_read(c, 1);
+    pad_amounts amounts;
+    if (!read_amounts(c, 2, x, &amounts)) return;
+    tensor_shape shape = x->shape;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += amounts.before[axis] + amounts.after[axis];
+    if (!aten_require(c, shape_equal(&grad->shape, &shape), "the gradient must have the padded input's shape")) return;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (amounts.before[axis] == 0 && amounts.after[axis] == 0) continue;
+        ir_value sources = padded_sources(c, x, axis, amounts.before[axis], amounts.after[axis], (pad_mode)c->variant);
+        shape.dims[axis] = ir_dim(x, axis);
+        grad = ir_scatter(b, filled(b, grad->dtype, shape, 0), axis, &sources, 1, false, grad, IR_SUM);
+    }
+    aten_return_image(c, ir_cast(b, grad, x->dtype), aten_is_channels_last(&c->args[1]));
+}
+
+#define BACKWARD "Tensor grad_output, Tensor self, "
+
 static const aten_row rows[] = {
     {"pad", "Tensor self, SymInt[] pad, str mode='constant', float? value=None", lower_pad, 0, 0},
     {"_pad_enum", "Tensor self, SymInt[] pad, int mode, float? value=None", lower_pad, 0, 0},
@@ -105,6 +125,12 @@ static const aten_row rows[] = {
     {"replication_pad1d", "Tensor self, SymInt[2] padding", lower_pad_in_mode, REPLICATE, 0},
     {"replication_pad2d", "Tensor self, SymInt[4] padding", lower_pad_in_mode, REPLICATE, 0},
     {"replication_pad3d", "Tensor self, SymInt[6] padding", lower_pad_in_mode, REPLICATE, 0},
+    {"reflection_pad1d_backward", BACKWARD "SymInt[2] padding", lower_pad_backward, REFLECT, 0},
+    {"reflection_pad2d_backward", BACKWARD "SymInt[4] padding", lower_pad_backward, REFLECT, 0},
+    {"reflection_pad3d_backward", BACKWARD "SymInt[6] padding", lower_pad_backward, REFLECT, 0},
+    {"replication_pad1d_backward", BACKWARD "SymInt[2] padding", lower_pad_backward, REPLICATE, 0},
+    {"replication_pad2d_backward", BACKWARD "SymInt[4] padding", lower_pad_backward, REPLICATE, 0},
+    {"replication_pad3d_backward", BACKWARD "SymInt[6] padding", lower_pad_backward, REPLICATE, 0},
 };
 
 const aten_family aten_pad_family = {"pad", rows, COUNT_OF(rows)};

@@ -234,10 +234,16 @@ static void lower_avg_pool_backward(aten_call *c) {
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 
-static void lower_adaptive_avg_pool_backward(aten_call *c) {
+/* For the schemas that start (grad_output, self). */
+static pooling read_input_and_output_size(aten_call *c) {
     pooling p = read_input(c, 1);
-    p.attrs.adaptive = true;
     for (int i = 0; i < p.rank; i++) p.spatial[i] = ir_dim(aten_read(c, 0), i - p.rank);
+    return p;
+}
+
+static void lower_adaptive_avg_pool_backward(aten_call *c) {
+    pooling p = read_input_and_output_size(c);
+    p.attrs.adaptive = true;
     ir_value shares = over(c->b, read_gradient(c, &p), window_volumes(c->b, &p, false));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
@@ -257,6 +263,13 @@ static void lower_max_pool_backward(aten_call *c) {
     return_pooled(c, &p, unpool(c, read_gradient(c, &p), aten_read(c, 7), p.x->shape, IR_SUM), p.input->dtype);
 }
 
+/* For the adaptive and the fractional kinds, whose last argument has the indices. */
+static void lower_indexed_pool_backward(aten_call *c) {
+    pooling p = read_input_and_output_size(c);
+    ir_value indices = aten_read(c, (int)c->op->parameter_count - 1);
+    return_pooled(c, &p, unpool(c, read_gradient(c, &p), indices, p.x->shape, IR_SUM), p.input->dtype);
+}
+
 static void lower_max_unpool(aten_call *c) {
     pooling p = read_input(c, 0);
     tensor_shape shape = p.x->shape;
@@ -271,7 +284,9 @@ static void lower_max_unpool(aten_call *c) {
 #define MAX_2D WINDOW_2D "int[2] dilation=1, bool ceil_mode=False"
 #define MAX_3D WINDOW_3D "int[3] dilation=1, bool ceil_mode=False"
 #define AVERAGE "bool ceil_mode=False, bool count_include_pad=True"
-#define BACKWARD_2D "Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, "
+#define BACKWARD "Tensor grad_output, Tensor self"
+#define BACKWARD_3D BACKWARD ", int[3] kernel_size, int[3] stride, int[3] padding, "
+#define BACKWARD_2D BACKWARD ", int[2] kernel_size, int[2] stride, int[2] padding, "
 
 static const aten_row rows[] = {
     {"max_pool1d", MAX_1D, lower_max_pool, 1, 0},
@@ -299,9 +314,20 @@ static const aten_row rows[] = {
      lower_max_unpool, 3, ATEN_AUTOCAST_FLOAT32},
     {"avg_pool2d_backward", BACKWARD_2D "bool ceil_mode, bool count_include_pad, int? divisor_override",
      lower_avg_pool_backward, 2, 0},
-    {"_adaptive_avg_pool2d_backward", "Tensor grad_output, Tensor self", lower_adaptive_avg_pool_backward, 2, 0},
+    {"_adaptive_avg_pool2d_backward", BACKWARD, lower_adaptive_avg_pool_backward, 2, 0},
     {"max_pool2d_with_indices_backward", BACKWARD_2D "int[2] dilation, bool ceil_mode, Tensor indices",
      lower_max_pool_backward, 2, 0},
+    {"avg_pool3d_backward", BACKWARD_3D "bool ceil_mode, bool count_include_pad, int? divisor_override",
+     lower_avg_pool_backward, 3, 0},
+    {"_adaptive_avg_pool3d_backward", BACKWARD, lower_adaptive_avg_pool_backward, 3, 0},
+    {"max_pool3d_with_indices_backward", BACKWARD_3D "int[3] dilation, bool ceil_mode, Tensor indices",
+     lower_max_pool_backward, 3, 0},
+    {"adaptive_max_pool2d_backward", BACKWARD ", Tensor indices", lower_indexed_pool_backward, 2, 0},
+    {"adaptive_max_pool3d_backward", BACKWARD ", Tensor indices", lower_indexed_pool_backward, 3, 0},
+    {"fractional_max_pool2d_backward", BACKWARD ", int[2] kernel_size, int[2] output_size, Tensor indices",
+     lower_indexed_pool_backward, 2, 0},
+    {"fractional_max_pool3d_backward", BACKWARD ", int[3] kernel_size, int[3] output_size, Tensor indices",
+     lower_indexed_pool_backward, 3, 0},
 };
 
 const aten_family aten_pool_family = {"pool", rows, COUNT_OF(rows)};

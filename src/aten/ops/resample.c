@@ -31,7 +31,8 @@ static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *a
     }
 }
 
-static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
+/* The output size is the second argument, and align_corners or the scales start at `options_arg`. */
+static void read_axes(aten_call *c, ir_value x, int rank, int options_arg, resample_axis *axes) {
     resample_filter filter = (resample_filter)(c->variant & FILTER_BITS);
     bool weighs_bytes = x->dtype == KEEL_UINT8 && !is_nearest(filter);
     int64_t sizes[IR_MAX_SPATIAL] = {1, 1, 1};
@@ -44,26 +45,35 @@ static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
             .filter = filter,
             .precision = x->dtype == KEEL_FLOAT64 || weighs_bytes ? KEEL_FLOAT64 : KEEL_FLOAT32,
             .weight_dtype = weighs_bytes ? KEEL_FLOAT64 : x->dtype,
-            .align_corners = !is_nearest(filter) && aten_bool(c, 2),
+            .align_corners = !is_nearest(filter) && aten_bool(c, options_arg),
             .antialias = c->variant & ANTIALIAS,
             .input_size = ir_dim(x, 2 + i),
             .output_size = sizes[i],
         };
     }
-    read_scale_factors(c, is_nearest(filter) ? 2 : 3, rank, axes);
+    read_scale_factors(c, is_nearest(filter) ? options_arg : options_arg + 1, rank, axes);
 }
 
-/* PyTorch has second kernels, for small and for channels-last images. The linear one does not round its weights. The
- * nearest one always computes in float32, and ignores the scale factor of an axis that keeps or doubles its size. */
-static void follow_second_kernel(aten_call *c, ir_value x, int rank, resample_axis *axes) {
+static bool takes_second_kernel(aten_call *c, ir_value x, int rank, const resample_axis *axes) {
     bool has_wide_pixels = aten_is_channels_last(&c->args[0]) && ir_dim(x, 1) > 3;
-    bool is_small = rank == 2 && axes[0].output_size + axes[1].output_size <= 128;
-    for (int i = 0; i < rank && (has_wide_pixels || is_small); i++) {
+    return has_wide_pixels || (rank == 2 && axes[0].output_size + axes[1].output_size <= 128);
+}
+
+/* PyTorch has second kernels, for small and for channels-last images, and its gradients follow them. The linear one
+ * does not round its weights. The nearest one always computes in float32, and ignores the scale factor of an axis that
+ * keeps or doubles its size. */
+static void follow_second_kernel(int rank, resample_axis *axes) {
+    for (int i = 0; i < rank; i++) {
         bool is_simple = axes[i].output_size == axes[i].input_size || axes[i].output_size == 2 * axes[i].input_size;
         if (is_simple && axes[i].filter == RESAMPLE_NEAREST) axes[i].scale_factor = 0;
         if (is_nearest(axes[i].filter)) axes[i].precision = KEEL_FLOAT32;
         if (axes[i].filter == RESAMPLE_LINEAR) axes[i].weight_dtype = axes[i].precision;
     }
+}
+
+static ir_value with_trailing_axes(ir_builder *b, ir_value x, int count) {
+    for (int i = 0; i < count; i++) x = ir_unsqueeze(b, x, -1);
+    return x;
 }
 
 /* A few taps are added in one fused map. Many are gathered together and reduced. */
@@ -77,10 +87,8 @@ static ir_value weighted_sum(ir_builder *b, ir_value x, int axis, resample_taps 
         }
         return sum;
     }
-    for (int later = axis + 1; later < ir_rank(x); later++) {
-        taps.weight = ir_unsqueeze(b, taps.weight, -1);
-        taps.used = ir_unsqueeze(b, taps.used, -1);
-    }
+    taps.weight = with_trailing_axes(b, taps.weight, ir_rank(x) - 1 - axis);
+    taps.used = with_trailing_axes(b, taps.used, ir_rank(x) - 1 - axis);
     ir_value shares = nn_keep(b, taps.used, times(b, ir_take(b, x, axis, taps.index), taps.weight));
     return ir_squeeze(b, ir_reduce(b, shares, IR_SUM, 1U << axis), 1U << axis);
 }
@@ -127,13 +135,49 @@ static void lower_resize(aten_call *c) {
     ir_value x = aten_read(c, 0);
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
-    read_axes(c, x, rank, axes);
-    follow_second_kernel(c, x, rank, axes);
+    read_axes(c, x, rank, 2, axes);
+    if (takes_second_kernel(c, x, rank, axes)) follow_second_kernel(rank, axes);
     ir_value y = x;
     for (int i = rank - 1; i >= 0 && !ir_failed(c->b); i--) y = resize_axis(c->b, y, 2 + i, &axes[i]);
     aten_return_image(c, ir_cast(c->b, y, x->dtype), aten_is_channels_last(&c->args[0]));
 }
 
+/* The transpose of resize_axis. */
+static ir_value spread_axis(ir_builder *b, ir_value grad, int index, const resample_axis *axis) {
+    if (axis->filter == RESAMPLE_LINEAR && !axis->antialias && axis->input_size == axis->output_size) return grad;
+    tensor_shape shape = grad->shape;
+    shape.dims[index] = axis->input_size;
+    ir_value zeros = filled(b, grad->dtype, shape, 0);
+    if (is_nearest(axis->filter)) {
+        ir_value sources = resample_nearest(b, axis);
+        return ir_scatter(b, zeros, index, &sources, 1, false, grad, IR_SUM);
+    }
+    resample_taps taps = resample_weighted(b, axis);
+    ir_value shares = ir_unsqueeze(b, grad, index);
+    shares = times(b, shares, with_trailing_axes(b, taps.weight, ir_rank(grad) - 1 - index));
+    if (taps.used) shares = nn_keep(b, with_trailing_axes(b, taps.used, ir_rank(grad) - 1 - index), shares);
+    return ir_scatter(b, zeros, index, &taps.index, 1, false, shares, IR_SUM);
+}
+
+static void lower_resize_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = aten_read_floating(c);
+    ir_value x = filled(b, grad->dtype, aten_shape(c, 2), 0);
+    int rank = (c->variant & RANK_BITS) / RANK_UNIT;
+    resample_axis axes[IR_MAX_SPATIAL] = {0};
+    read_axes(c, x, rank, 3, axes);
+    follow_second_kernel(rank, axes);
+    tensor_shape resized = x->shape;
+    for (int i = 0; i < rank; i++) resized.dims[2 + i] = axes[i].output_size;
+    nn_require_shape(c, "the gradient", grad, resized);
+    bool is_copy = !is_nearest(axes[0].filter) && shape_equal(&resized, &x->shape);
+    for (int i = 0; i < rank && !is_copy && !ir_failed(b); i++) grad = spread_axis(b, grad, 2 + i, &axes[i]);
+    aten_return_image(c, ir_cast(b, grad, aten_dtype_of(c, 0)), aten_is_channels_last(&c->args[0]));
+}
+
+#define BACKWARD_1D "Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, "
+#define BACKWARD_2D "Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, "
+#define BACKWARD_3D "Tensor grad_output, SymInt[3] output_size, SymInt[5] input_size, "
 #define SIZE_1D "Tensor self, SymInt[1] output_size, "
 #define SIZE_2D "Tensor self, SymInt[2] output_size, "
 #define SIZE_3D "Tensor self, SymInt[3] output_size, "
@@ -176,6 +220,25 @@ static const aten_row rows[] = {
      "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners", aten_lower_grid_sampler,
      0, ATEN_AUTOCAST_FLOAT32},
     {"affine_grid_generator", "Tensor theta, SymInt[] size, bool align_corners", aten_lower_affine_grid, 0, 0},
+    {"upsample_nearest1d_backward", BACKWARD_1D SCALES_1D, lower_resize_backward, RESAMPLE_NEAREST | IN_1D, 0},
+    {"upsample_nearest2d_backward", BACKWARD_2D SCALES_2D, lower_resize_backward, RESAMPLE_NEAREST | IN_2D, 0},
+    {"upsample_nearest3d_backward", BACKWARD_3D SCALES_3D, lower_resize_backward, RESAMPLE_NEAREST | IN_3D, 0},
+    {"_upsample_nearest_exact1d_backward", BACKWARD_1D SCALES_1D, lower_resize_backward, RESAMPLE_NEAREST_EXACT | IN_1D,
+     0},
+    {"_upsample_nearest_exact2d_backward", BACKWARD_2D SCALES_2D, lower_resize_backward, RESAMPLE_NEAREST_EXACT | IN_2D,
+     0},
+    {"_upsample_nearest_exact3d_backward", BACKWARD_3D SCALES_3D, lower_resize_backward, RESAMPLE_NEAREST_EXACT | IN_3D,
+     0},
+    {"upsample_linear1d_backward", BACKWARD_1D CORNERS SCALES_1D, lower_resize_backward, RESAMPLE_LINEAR | IN_1D, 0},
+    {"upsample_bilinear2d_backward", BACKWARD_2D CORNERS SCALES_2D, lower_resize_backward, RESAMPLE_LINEAR | IN_2D, 0},
+    {"upsample_trilinear3d_backward", BACKWARD_3D CORNERS SCALES_3D, lower_resize_backward, RESAMPLE_LINEAR | IN_3D, 0},
+    {"upsample_bicubic2d_backward", BACKWARD_2D CORNERS SCALES_2D, lower_resize_backward, RESAMPLE_CUBIC | IN_2D, 0},
+    {"_upsample_bilinear2d_aa_backward", BACKWARD_2D CORNERS SCALES_2D, lower_resize_backward,
+     RESAMPLE_LINEAR | IN_2D | ANTIALIAS, 0},
+    {"_upsample_bicubic2d_aa_backward", BACKWARD_2D CORNERS SCALES_2D, lower_resize_backward,
+     RESAMPLE_CUBIC | IN_2D | ANTIALIAS, 0},
+    {"_upsample_lanczos2d_aa_backward", BACKWARD_2D CORNERS SCALES_2D, lower_resize_backward,
+     RESAMPLE_LANCZOS | IN_2D | ANTIALIAS, 0},
 };
 
 const aten_family aten_resample_family = {"resample", rows, COUNT_OF(rows)};

@@ -1,0 +1,242 @@
+/* The gradients of the activation functions. At NaN they follow PyTorch's vector kernels. */
+#include <string.h>
+
+#include "aten/ops/nn.h"
+
+/* The incoming gradient, and the input or the result that the forward pass saved. Both are widened. */
+typedef struct gradient_site {
+    ir_value grad, x;
+    keel_dtype dtype;
+} gradient_site;
+
+static gradient_site read_site(aten_call *c, int saved_arg) {
+    keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[saved_arg]}, 2);
+    return (gradient_site){aten_widened(c, 0, dtype), aten_widened(c, saved_arg, dtype), dtype};
+}
+
+static gradient_site read_floating_site(aten_call *c, int saved_arg) {
+    gradient_site s = read_site(c, saved_arg);
+    nn_require_float(c, s.x);
+    return s;
+}
+
+static void return_chained(aten_call *c, const gradient_site *s, ir_value slope) {
+    aten_return_as(c, times(c->b, s->grad, slope), s->dtype);
+}
+
+static void return_blocked(aten_call *c, const gradient_site *s, ir_value is_blocked) {
+    aten_return_as(c, replaced(c->b, s->grad, is_blocked, 0), s->dtype);
+}
+
+static ir_value compared_with(aten_call *c, map_opcode comparison, ir_value x, int arg) {
+    return ir_map2(c->b, comparison, x, aten_operand(c, arg, x->dtype));
+}
+
+/* PyTorch lays this result out as the saved tensor is, not as the gradient. */
+static void lower_threshold_backward(aten_call *c) {
+    gradient_site s = read_site(c, 1);
+    ir_value result = ir_cast(c->b, replaced(c->b, s.grad, compared_with(c, MAP_LE, s.x, 2), 0), s.dtype);
+    const tensor_layout *saved = &aten_tensor_arg(c, 1)->layout;
+    aten_return_ordered(c, result,
+                        shape_equal(&saved->shape, &result->shape) ? layout_order(saved) : order_row_major());
+}
+
+static void lower_hardtanh_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_blocked(c, &s, either(c->b, compared_with(c, MAP_LE, s.x, 2), compared_with(c, MAP_GE, s.x, 3)));
+}
+
+static void lower_shrink_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_blocked(c, &s, ir_map2(c->b, MAP_LE, magnitude(c->b, s.x), aten_widened(c, 2, s.dtype)));
+}
+
+static void lower_hardsigmoid_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    aten_return_as(c, nn_keep(b, ir_map_with(b, MAP_LT, magnitude(b, s.x), 3), scaled(b, s.grad, 1.0F / 6)), s.dtype);
+}
+
+static void lower_hardswish_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    ir_value on_ramp = times(b, s.grad, shifted(b, ir_map_with(b, MAP_DIV, s.x, 3), 0.5));
+    ir_value result = ir_where(b, ir_map_with(b, MAP_LT, s.x, 3), on_ramp, s.grad);
+    aten_return_as(c, replaced(b, result, ir_map_with(b, MAP_LE, s.x, -3), 0), s.dtype);
+}
+
+static void lower_sigmoid_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_chained(c, &s, times(c->b, complement(c->b, s.x), s.x));
+}
+
+static void lower_tanh_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_chained(c, &s, complement(c->b, squared(c->b, s.x)));
+}
+
+static void lower_logit_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    bool is_clamped = aten_has(c, 2) && aten_float(c, 2) >= 0;
+    ir_value low = ir_float(b, s.x->dtype, is_clamped ? aten_float(c, 2) : 0);
+    ir_value is_outside = either(b, ir_map2(b, MAP_LT, s.x, low), ir_map2(b, MAP_GT, s.x, complement(b, low)));
+    ir_value inside = over(b, s.grad, times(b, s.x, complement(b, s.x)));
+    aten_return_as(c, replaced(b, inside, is_outside, is_clamped ? 0 : NAN), s.dtype);
+}
+
+/* The slope of x * sigmoid(u), given x times the slope of u. */
+static ir_value gated_slope(ir_builder *b, ir_value u, ir_value stretch) {
+    ir_value gate = ir_map1(b, MAP_SIGMOID, u);
+    return times(b, gate, shifted(b, times(b, stretch, complement(b, gate)), 1));
+}
+
+static void lower_silu_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_chained(c, &s, gated_slope(c->b, s.x, s.x));
+}
+
+static void lower_gelu_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    const char *approximation = aten_string(c, 2);
+    ir_value square = squared(b, s.x);
+    if (strcmp(approximation, "none") == 0) {
+        ir_value below = shifted(b, scaled(b, ir_map1(b, MAP_ERF, scaled(b, s.x, SQRT_HALF)), 0.5), 0.5);
+        ir_value density = scaled(b, ir_map1(b, MAP_EXP, scaled(b, square, -0.5)), 1 / sqrt(2 * PI));
+        return_chained(c, &s, plus(b, below, times(b, s.x, density)));
+    } else if (strcmp(approximation, "tanh") == 0) {
+        double linear = 2 * sqrt(2 / PI), cubic = 0.044715 * linear;
+        ir_value u = times(b, s.x, shifted(b, scaled(b, square, cubic), linear));
+        return_chained(c, &s, gated_slope(b, u, times(b, s.x, shifted(b, scaled(b, square, 3 * cubic), linear))));
+    } else {
+        aten_invalid(c, "approximate must be 'none' or 'tanh', but is '%s'", approximation);
+    }
+}
+
+static void lower_mish_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    ir_value gate = ir_map1(b, MAP_TANH, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, s.x)));
+    ir_value gate_slope = times(b, ir_map1(b, MAP_SIGMOID, s.x), complement(b, squared(b, gate)));
+    return_chained(c, &s, plus(b, gate, times(b, s.x, gate_slope)));
+}
+
+static void lower_softplus_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    ir_value steep = scaled(b, s.x, aten_float(c, 2));
+    return_chained(c, &s, replaced(b, ir_map1(b, MAP_SIGMOID, steep), compared_with(c, MAP_GT, steep, 3), 1));
+}
+
+/* The saved buffer is not read, since PyTorch fills it only on the CPU. */
+static void lower_log_sigmoid_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_chained(c, &s, ir_map1(c->b, MAP_SIGMOID, ir_map1(c->b, MAP_NEG, s.x)));
+}
+
+static void lower_elu_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 5);
+    double alpha = aten_float(c, 1), scale = aten_float(c, 2), input_scale = aten_float(c, 3);
+    bool is_result = aten_bool(c, 4);
+    aten_require(c, !is_result || alpha >= 0, "the result does not determine the gradient if alpha is negative");
+    ir_value height = is_result ? shifted(b, s.x, alpha * scale)
+                                : scaled(b, ir_map1(b, MAP_EXP, scaled(b, s.x, input_scale)), alpha * scale);
+    return_chained(c, &s, replaced(b, scaled(b, height, input_scale), ir_map_with(b, MAP_GT, s.x, 0), scale));
+}
+
+static void return_leaky(aten_call *c, const gradient_site *s, ir_value slope) {
+    ir_builder *b = c->b;
+    aten_return_as(c, ir_where(b, ir_map_with(b, MAP_GT, s->x, 0), s->grad, times(b, s->grad, slope)), s->dtype);
+}
+
+static void return_leaky_by(aten_call *c, const gradient_site *s, double slope, bool is_result) {
+    aten_require(c, !is_result || slope >= 0, "the result does not determine the gradient if the slope is negative");
+    return_leaky(c, s, ir_float(c->b, s->x->dtype, slope));
+}
+
+static void lower_leaky_relu_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    return_leaky_by(c, &s, aten_float(c, 2), aten_bool(c, 3));
+}
+
+static void lower_rrelu_backward(aten_call *c) {
+    gradient_site s = read_floating_site(c, 1);
+    if (aten_bool(c, 5)) {
+        return_chained(c, &s, aten_widened(c, 2, s.dtype));
+    } else {
+        return_leaky_by(c, &s, (aten_float(c, 3) + aten_float(c, 4)) / 2, aten_bool(c, 6));
+    }
+}
+
+/* The weight's gradient has the input's shape: autograd sums it. */
+static void lower_prelu_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    return_leaky(c, &s, aten_widened(c, 2, s.dtype));
+    aten_return_as(c, replaced(b, times(b, s.x, s.grad), ir_map_with(b, MAP_GT, s.x, 0), 0), s.dtype);
+}
+
+static void lower_glu_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(s.x));
+    if (!aten_require(c, ir_dim(s.x, axis) % 2 == 0, "axis %d must have an even size", axis)) return;
+    int64_t half = ir_dim(s.x, axis) / 2;
+    ir_value gate = ir_map1(b, MAP_SIGMOID, ir_slice_axis(b, s.x, axis, half, half, 1));
+    ir_value of_value = times(b, s.grad, gate);
+    ir_value of_gate = times(b, times(b, of_value, complement(b, gate)), ir_slice_axis(b, s.x, axis, 0, half, 1));
+    aten_return_as(c, ir_concat(b, (ir_value[]){of_value, of_gate}, 2, axis), s.dtype);
+}
+
+/* The variant says whether the forward pass gave logarithms. */
+static void lower_softmax_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    gradient_site s = read_floating_site(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(s.x));
+    if (!nn_require_shape(c, "the gradient", s.grad, s.x->shape)) return;
+    uint32_t axes = IR_ALL_AXES(s.x) & (1U << axis);
+    ir_value result = NULL;
+    if (c->variant) {
+        result = minus(b, s.grad, times(b, ir_map1(b, MAP_EXP, s.x), ir_reduce(b, s.grad, IR_SUM, axes)));
+    } else {
+        result = times(b, s.x, minus(b, s.grad, ir_reduce(b, times(b, s.grad, s.x), IR_SUM, axes)));
+    }
+    bool was_half_to_float = s.dtype == KEEL_FLOAT32 && aten_dtype_or(c, 3, s.dtype) == KEEL_FLOAT16;
+    aten_return_as(c, result, was_half_to_float ? KEEL_FLOAT16 : s.dtype);
+}
+
+#define OF_INPUT "Tensor grad_output, Tensor self"
+#define OF_OUTPUT "Tensor grad_output, Tensor output"
+
+static const aten_row rows[] = {
+    {"threshold_backward", OF_INPUT ", Scalar threshold", lower_threshold_backward, 0, 0},
+    {"hardtanh_backward", OF_INPUT ", Scalar min_val, Scalar max_val", lower_hardtanh_backward, 0, ATEN_POINTWISE},
+    {"hardshrink_backward", "Tensor grad_out, Tensor self, Scalar lambd", lower_shrink_backward, 0, ATEN_POINTWISE},
+    {"softshrink_backward", OF_INPUT ", Scalar lambd", lower_shrink_backward, 0, ATEN_POINTWISE},
+    {"hardsigmoid_backward", OF_INPUT, lower_hardsigmoid_backward, 0, ATEN_POINTWISE},
+    {"hardswish_backward", OF_INPUT, lower_hardswish_backward, 0, ATEN_POINTWISE},
+    {"sigmoid_backward", OF_OUTPUT, lower_sigmoid_backward, 0, ATEN_POINTWISE},
+    {"tanh_backward", OF_OUTPUT, lower_tanh_backward, 0, ATEN_POINTWISE},
+    {"logit_backward", OF_INPUT ", float? eps=None", lower_logit_backward, 0, ATEN_POINTWISE},
+    {"silu_backward", OF_INPUT, lower_silu_backward, 0, ATEN_POINTWISE},
+    {"gelu_backward", OF_INPUT ", *, str approximate='none'", lower_gelu_backward, 0, ATEN_POINTWISE},
+    {"mish_backward", OF_INPUT, lower_mish_backward, 0, ATEN_POINTWISE},
+    {"softplus_backward", OF_INPUT ", Scalar beta, Scalar threshold", lower_softplus_backward, 0, ATEN_POINTWISE},
+    {"log_sigmoid_backward", OF_INPUT ", Tensor buffer", lower_log_sigmoid_backward, 0, ATEN_POINTWISE},
+    {"elu_backward",
+     "Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result",
+     lower_elu_backward, 0, ATEN_POINTWISE},
+    {"leaky_relu_backward", OF_INPUT ", Scalar negative_slope, bool self_is_result", lower_leaky_relu_backward, 0,
+     ATEN_POINTWISE},
+    {"rrelu_with_noise_backward",
+     OF_INPUT ", Tensor noise, Scalar lower, Scalar upper, bool training, bool self_is_result", lower_rrelu_backward, 0,
+     ATEN_POINTWISE},
+    {"_prelu_kernel_backward", OF_INPUT ", Tensor weight", lower_prelu_backward, 0, ATEN_POINTWISE},
+    {"glu_backward", OF_INPUT ", int dim", lower_glu_backward, 0, 0},
+    {"_softmax_backward_data", OF_OUTPUT ", int dim, ScalarType input_dtype", lower_softmax_backward, false, 0},
+    {"_log_softmax_backward_data", OF_OUTPUT ", int dim, ScalarType input_dtype", lower_softmax_backward, true, 0},
+};
+
+const aten_family aten_activation_backward_family = {"activation_backward", rows, COUNT_OF(rows)};

@@ -1,0 +1,133 @@
+/* The elementwise part of an LSTM or GRU step, and its gradient. PyTorch calls these on every device but the CPU. The
+ * forward pass leaves its activations side by side in a workspace. */
+#include "aten/ops/nn.h"
+
+enum { LSTM_GATES = 4, GRU_GATES = 3, GRU_SAVED = 5 };
+
+static ir_value read_matrix(aten_call *c, int arg, ir_value state, int parts) {
+    ir_value x = aten_widened(c, arg, state->dtype);
+    nn_require_shape(c, c->op->parameters[arg].name, x, SHAPE(ir_dim(state, 0), parts * ir_dim(state, 1)));
+    return x;
+}
+
+/* The input's or the hidden state's share of the gates, whose bias comes three arguments later. */
+static ir_value read_gates(aten_call *c, int arg, ir_value state, int count) {
+    ir_value gates = read_matrix(c, arg, state, count);
+    if (!aten_has(c, arg + 3)) return gates;
+    return plus(c->b, gates, ir_reshape(c->b, aten_widened(c, arg + 3, state->dtype), SHAPE(ir_dim(gates, 1))));
+}
+
+static void split(ir_builder *b, ir_value x, int count, ir_value *parts) {
+    int64_t width = ir_dim(x, 1) / count;
+    for (int i = 0; i < count; i++) parts[i] = ir_slice_axis(b, x, 1, i * width, width, 1);
+}
+
+static ir_value sigmoid(ir_builder *b, ir_value x) { return ir_map1(b, MAP_SIGMOID, x); }
+
+/* The gradient before an activation, from that after it and its result y. */
+static ir_value through_sigmoid(ir_builder *b, ir_value grad, ir_value y) {
+    return times(b, grad, times(b, complement(b, y), y));
+}
+
+static ir_value through_tanh(ir_builder *b, ir_value grad, ir_value y) {
+    return times(b, grad, complement(b, squared(b, y)));
+}
+
+static void return_bias_gradient(aten_call *c, ir_value of_gates, int has_bias_arg, keel_dtype dtype) {
+    if (aten_bool(c, has_bias_arg)) {
+        aten_return_as(c, flattened(c->b, ir_reduce(c->b, of_gates, IR_SUM, 1)), dtype);
+    } else {
+        aten_return_value(c, (aten_value){.kind = ATEN_NONE});
+    }
+}
+
+enum { INPUT, FORGET, CANDIDATE, OUTPUT };
+
+static void lower_lstm_cell(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_dtype_of(c, 2);
+    ir_value memory = aten_widened(c, 2, dtype), gates[LSTM_GATES];
+    nn_require_rank(c, "cx", memory, 2);
+    split(b, plus(b, read_gates(c, 0, memory, LSTM_GATES), read_gates(c, 1, memory, LSTM_GATES)), LSTM_GATES, gates);
+    for (int i = 0; i < LSTM_GATES; i++) gates[i] = ir_map1(b, i == CANDIDATE ? MAP_TANH : MAP_SIGMOID, gates[i]);
+    memory = plus(b, times(b, gates[FORGET], memory), times(b, gates[INPUT], gates[CANDIDATE]));
+    aten_return_as(c, times(b, gates[OUTPUT], ir_map1(b, MAP_TANH, memory)), dtype);
+    aten_return_as(c, memory, dtype);
+    aten_return_as(c, ir_concat(b, gates, LSTM_GATES, 1), dtype);
+}
+
+static ir_value read_optional_gradient(aten_call *c, int arg, ir_value state) {
+    return aten_has(c, arg) ? read_matrix(c, arg, state, 1) : filled(c->b, state->dtype, state->shape, 0);
+}
+
+static void lower_lstm_cell_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_dtype_of(c, 2);
+    ir_value old_memory = aten_widened(c, 2, dtype), gates[LSTM_GATES];
+    split(b, read_matrix(c, 4, old_memory, LSTM_GATES), LSTM_GATES, gates);
+    ir_value shown = ir_map1(b, MAP_TANH, read_matrix(c, 3, old_memory, 1));
+    ir_value of_hidden = read_optional_gradient(c, 0, old_memory);
+    ir_value of_memory =
+        plus(b, through_tanh(b, times(b, of_hidden, gates[OUTPUT]), shown), read_optional_gradient(c, 1, old_memory));
+    ir_value parts[LSTM_GATES] = {
+        [INPUT] = through_sigmoid(b, times(b, of_memory, gates[CANDIDATE]), gates[INPUT]),
+        [FORGET] = through_sigmoid(b, times(b, of_memory, old_memory), gates[FORGET]),
+        [CANDIDATE] = through_tanh(b, times(b, of_memory, gates[INPUT]), gates[CANDIDATE]),
+        [OUTPUT] = through_sigmoid(b, times(b, of_hidden, shown), gates[OUTPUT]),
+    };
+    ir_value of_gates = ir_concat(b, parts, LSTM_GATES, 1);
+    aten_return_as(c, of_gates, dtype);
+    aten_return_as(c, times(b, of_memory, gates[FORGET]), dtype);
+    return_bias_gradient(c, of_gates, 5, dtype);
+}
+
+/* The gates, and then the rest of the workspace. RECALLED is the hidden state's share of the new gate. */
+enum { RESET, UPDATE, NEW, HIDDEN, RECALLED };
+
+static void lower_gru_cell(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_dtype_of(c, 2);
+    ir_value from_input[GRU_GATES], from_hidden[GRU_GATES], saved[GRU_SAVED];
+    saved[HIDDEN] = aten_widened(c, 2, dtype);
+    nn_require_rank(c, "hx", saved[HIDDEN], 2);
+    split(b, read_gates(c, 0, saved[HIDDEN], GRU_GATES), GRU_GATES, from_input);
+    split(b, read_gates(c, 1, saved[HIDDEN], GRU_GATES), GRU_GATES, from_hidden);
+    saved[RESET] = sigmoid(b, plus(b, from_input[RESET], from_hidden[RESET]));
+    saved[UPDATE] = sigmoid(b, plus(b, from_input[UPDATE], from_hidden[UPDATE]));
+    saved[RECALLED] = from_hidden[NEW];
+    saved[NEW] = ir_map1(b, MAP_TANH, plus(b, from_input[NEW], times(b, saved[RESET], saved[RECALLED])));
+    aten_return_as(c, plus(b, saved[NEW], times(b, saved[UPDATE], minus(b, saved[HIDDEN], saved[NEW]))), dtype);
+    aten_return_as(c, ir_concat(b, saved, GRU_SAVED, 1), dtype);
+}
+
+static void lower_gru_cell_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_dtype_of(c, 0);
+    ir_value grad = aten_read_floating(c), saved[GRU_SAVED], parts[GRU_GATES];
+    split(b, read_matrix(c, 1, grad, GRU_SAVED), GRU_SAVED, saved);
+    parts[NEW] = through_tanh(b, times(b, grad, complement(b, saved[UPDATE])), saved[NEW]);
+    parts[UPDATE] = through_sigmoid(b, times(b, grad, minus(b, saved[HIDDEN], saved[NEW])), saved[UPDATE]);
+    parts[RESET] = through_sigmoid(b, times(b, parts[NEW], saved[RECALLED]), saved[RESET]);
+    ir_value of_input_gates = ir_concat(b, parts, GRU_GATES, 1);
+    parts[NEW] = times(b, parts[NEW], saved[RESET]);
+    ir_value of_hidden_gates = ir_concat(b, parts, GRU_GATES, 1);
+    aten_return_as(c, of_input_gates, dtype);
+    aten_return_as(c, of_hidden_gates, dtype);
+    aten_return_as(c, times(b, grad, saved[UPDATE]), dtype);
+    return_bias_gradient(c, of_input_gates, 2, dtype);
+    return_bias_gradient(c, of_hidden_gates, 2, dtype);
+}
+
+#define GATES "Tensor input_gates, Tensor hidden_gates, "
+#define BIASES ", Tensor? input_bias=None, Tensor? hidden_bias=None"
+
+static const aten_row rows[] = {
+    {"_thnn_fused_lstm_cell", GATES "Tensor cx" BIASES, lower_lstm_cell, 0, 0},
+    {"_thnn_fused_lstm_cell_backward_impl",
+     "Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias",
+     lower_lstm_cell_backward, 0, 0},
+    {"_thnn_fused_gru_cell", GATES "Tensor hx" BIASES, lower_gru_cell, 0, 0},
+    {"_thnn_fused_gru_cell_backward", "Tensor grad_hy, Tensor workspace, bool has_bias", lower_gru_cell_backward, 0, 0},
+};
+
+const aten_family aten_fused_cell_family = {"fused_cell", rows, COUNT_OF(rows)};

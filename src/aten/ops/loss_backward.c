@@ -1,0 +1,91 @@
+/* The gradients of the losses that PyTorch does not compose from other operators. */
+#include "aten/ops/loss.h"
+#include "aten/ops/nn.h"
+
+/* For the schemas that start (grad_output, self, target). All are widened, and `grad` is that of each element's loss.
+ */
+typedef struct loss_site {
+    ir_value grad, input, target;
+    keel_dtype dtype;
+} loss_site;
+
+static loss_site read_site(aten_call *c, int reduction_arg) {
+    keel_dtype dtype = aten_dtype_of(c, 1);
+    loss_site s = {aten_widened(c, 0, dtype), aten_widened(c, 1, dtype), aten_widened(c, 2, dtype), dtype};
+    nn_require_float(c, s.input);
+    if (loss_read_reduction(c, reduction_arg) == REDUCTION_MEAN) {
+        s.grad = ir_map_with(c->b, MAP_DIV, s.grad, (double)ir_count(s.input));
+    }
+    return s;
+}
+
+static void return_chained(aten_call *c, const loss_site *s, ir_value slope) {
+    aten_return_as(c, times(c->b, slope, s->grad), s->dtype);
+}
+
+static void lower_mse_loss_backward(aten_call *c) {
+    loss_site s = read_site(c, 3);
+    return_chained(c, &s, scaled(c->b, minus(c->b, s.input, s.target), 2));
+}
+
+static void lower_smooth_l1_loss_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_site s = read_site(c, 3);
+    double beta = aten_float(c, 4);
+    return_chained(c, &s, clamped(b, ir_map_with(b, MAP_DIV, minus(b, s.input, s.target), beta), -1, 1));
+}
+
+static void lower_huber_loss_backward(aten_call *c) {
+    loss_site s = read_site(c, 3);
+    double delta = aten_float(c, 4);
+    return_chained(c, &s, clamped(c->b, minus(c->b, s.input, s.target), -delta, delta));
+}
+
+static void lower_soft_margin_loss_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    loss_site s = read_site(c, 3);
+    ir_value opposite = ir_map1(b, MAP_NEG, s.target);
+    ir_value odds = ir_map1(b, MAP_EXP, times(b, opposite, s.input));
+    return_chained(c, &s, over(b, times(b, opposite, odds), shifted(b, odds, 1)));
+}
+
+static void lower_binary_cross_entropy_backward(aten_call *c) {
+    static const float least_variance = 1e-12F;
+    ir_builder *b = c->b;
+    loss_site s = read_site(c, 4);
+    ir_value variance = times(b, complement(b, s.input), s.input);
+    ir_value error = minus(b, s.input, ir_reshape(b, s.target, s.input->shape));
+    ir_value slope = over(b, error, ir_map_with(b, MAP_MAX, variance, least_variance));
+    return_chained(c, &s, aten_has(c, 3) ? times(b, slope, aten_widened(c, 3, s.dtype)) : slope);
+}
+
+static void lower_nll_loss_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_dtype_of(c, 1);
+    ir_value x = aten_widened(c, 1, dtype);
+    labelling labels = loss_read_labels(c, x, 2);
+    int64_t reduction = loss_read_reduction(c, 4);
+    ir_value grad = aten_widened(c, 0, dtype);
+    grad = ir_reshape(b, grad, reduction == REDUCTION_NONE ? labels.classes->shape : SCALAR_SHAPE);
+    if (reduction == REDUCTION_MEAN) grad = over(b, grad, ir_reshape(b, aten_widened(c, 6, dtype), SCALAR_SHAPE));
+    ir_value shares = nn_keep(b, labels.counted, ir_map1(b, MAP_NEG, times(b, grad, labels.weights)));
+    int axis = loss_class_axis(x);
+    ir_value zeros = filled(b, dtype, x->shape, 0);
+    shares = ir_unsqueeze(b, ir_cast(b, shares, dtype), axis);
+    aten_return(c, ir_put_along(b, zeros, axis, ir_unsqueeze(b, labels.classes, axis), shares, IR_REPLACE));
+}
+
+#define PAIR "Tensor grad_output, Tensor self, Tensor target, "
+
+static const aten_row rows[] = {
+    {"mse_loss_backward", PAIR "int reduction", lower_mse_loss_backward, 0, 0},
+    {"smooth_l1_loss_backward", PAIR "int reduction, float beta", lower_smooth_l1_loss_backward, 0, 0},
+    {"huber_loss_backward", PAIR "int reduction, float delta", lower_huber_loss_backward, 0, 0},
+    {"soft_margin_loss_backward", PAIR "int reduction", lower_soft_margin_loss_backward, 0, 0},
+    {"binary_cross_entropy_backward", PAIR "Tensor? weight=None, int reduction=1", lower_binary_cross_entropy_backward,
+     0, 0},
+    {"nll_loss_backward nll_loss2d_backward",
+     PAIR "Tensor? weight, int reduction, SymInt ignore_index, Tensor total_weight", lower_nll_loss_backward, 0, 0},
+};
+
+const aten_family aten_loss_backward_family = {"loss_backward", rows, COUNT_OF(rows)};

@@ -1,0 +1,187 @@
+/* The fused optimizers. What is the same for a whole parameter is computed in float64, as in PyTorch. A rate enters the
+ * graph as a literal whatever its value, so that a schedule does not change the graph's structure. */
+#include "aten/ops/nn.h"
+#include "aten/storage.h"
+
+enum { ARG_PARAMETERS, ARG_GRADIENTS, ARG_FIRST_STATE };
+
+/* One parameter's turn. The tensors are widened. */
+typedef struct update {
+    aten_call *c;
+    uint32_t item;
+    ir_value parameter, grad;
+    ir_value is_skipped; /* NULL unless a gradient scaler has looked for infinities */
+} update;
+
+static ir_value read_item(const update *u, int arg) {
+    aten_call *c = u->c;
+    const aten_value *list = &c->args[arg];
+    const char *name = c->op->parameters[arg].name;
+    bool fits = list->count == c->args[ARG_PARAMETERS].count && list->items[u->item].kind == ATEN_TENSOR;
+    if (!aten_require(c, fits, "'%s' needs a tensor for each parameter", name)) return ir_float(c->b, KEEL_FLOAT32, 0);
+    return aten_read_value(c, &list->items[u->item]);
+}
+
+static ir_value read_state(const update *u, int arg) {
+    ir_value state = widened(u->c->b, read_item(u, arg));
+    nn_require_shape(u->c, u->c->op->parameters[arg].name, state, u->parameter->shape);
+    return state;
+}
+
+static void write_item(const update *u, int arg, ir_value value) {
+    ir_builder *b = u->c->b;
+    ir_value old = read_item(u, arg);
+    value = ir_cast(b, value, old->dtype);
+    if (u->is_skipped) value = ir_where(b, u->is_skipped, old, value);
+    if (!ir_failed(b)) storage_write(b, u->c->args[arg].items[u->item].tensor, value);
+}
+
+static ir_value as_double(ir_builder *b, ir_value x) {
+    return ir_reshape(b, ir_cast(b, x, KEEL_FLOAT64), SCALAR_SHAPE);
+}
+
+/* A number, or a tensor of one element. NULL for None. */
+static ir_value read_setting(aten_call *c, const char *name) {
+    int arg = aten_named(c, name);
+    return arg == ATEN_ABSENT ? NULL : as_double(c->b, aten_read(c, arg));
+}
+
+static ir_value times_setting(ir_builder *b, ir_value x, ir_value setting) {
+    return times(b, x, ir_cast(b, setting, x->dtype));
+}
+
+static update begin_update(aten_call *c, uint32_t item) {
+    ir_builder *b = c->b;
+    update u = {.c = c, .item = item};
+    u.parameter = widened(b, read_item(&u, ARG_PARAMETERS));
+    u.grad = read_state(&u, ARG_GRADIENTS);
+    nn_require_float(c, u.parameter);
+    ir_value found_inf = read_setting(c, "found_inf"), scale = read_setting(c, "grad_scale");
+    if (found_inf) u.is_skipped = ir_map_with(b, MAP_EQ, found_inf, 1);
+    if (scale) {
+        u.grad = over(b, u.grad, ir_cast(b, scale, u.grad->dtype));
+        write_item(&u, ARG_GRADIENTS, u.grad);
+    }
+    if (aten_named_bool(c, "maximize", false)) u.grad = ir_map1(b, MAP_NEG, u.grad);
+    return u;
+}
+
+static void add_weight_decay(update *u) {
+    ir_builder *b = u->c->b;
+    if (aten_named_float(u->c, "weight_decay", 0) == 0) return;
+    u->grad = plus(b, u->grad, times_setting(b, u->parameter, read_setting(u->c, "weight_decay")));
+}
+
+static void descend(const update *u, ir_value direction, ir_value rate) {
+    write_item(u, ARG_PARAMETERS, minus(u->c->b, u->parameter, times_setting(u->c->b, direction, rate)));
+}
+
+static void update_sgd(update *u) {
+    aten_call *c = u->c;
+    ir_builder *b = c->b;
+    add_weight_decay(u);
+    ir_value direction = u->grad;
+    if (aten_named_float(c, "momentum", 0) != 0) {
+        ir_value momentum = read_setting(c, "momentum");
+        ir_value velocity = u->grad;
+        if (!aten_named_bool(c, "is_first_step", false)) {
+            ir_value push = times_setting(b, u->grad, complement(b, read_setting(c, "dampening")));
+            velocity = plus(b, times_setting(b, read_state(u, ARG_FIRST_STATE), momentum), push);
+        }
+        write_item(u, ARG_FIRST_STATE, velocity);
+        direction =
+            aten_named_bool(c, "nesterov", false) ? plus(b, u->grad, times_setting(b, velocity, momentum)) : velocity;
+    }
+    descend(u, direction, read_setting(c, "lr"));
+}
+
+static ir_value with_epsilon(aten_call *c, ir_value x) {
+    return plus(c->b, x, ir_cast(c->b, read_setting(c, "eps"), x->dtype));
+}
+
+static void update_adagrad(update *u) {
+    enum { ARG_SQUARES = ARG_FIRST_STATE, ARG_STEPS };
+    aten_call *c = u->c;
+    ir_builder *b = c->b;
+    add_weight_decay(u);
+    ir_value squares = plus(b, read_state(u, ARG_SQUARES), squared(b, u->grad));
+    write_item(u, ARG_SQUARES, squares);
+    ir_value decay = times(b, shifted(b, as_double(b, read_item(u, ARG_STEPS)), -1), read_setting(c, "lr_decay"));
+    ir_value rate = over(b, read_setting(c, "lr"), shifted(b, decay, 1));
+    descend(u, over(b, u->grad, with_epsilon(c, ir_map1(b, MAP_SQRT, squares))), rate);
+}
+
+static void descend_by_moments(const update *u) {
+    enum { ARG_MEAN = ARG_FIRST_STATE, ARG_SQUARE, ARG_LARGEST_SQUARE, ARG_STEPS };
+    aten_call *c = u->c;
+    ir_builder *b = c->b;
+    keel_dtype compute = u->parameter->dtype;
+    ir_value beta1 = read_setting(c, "beta1"), beta2 = read_setting(c, "beta2");
+    ir_value mean = aten_lerp(b, read_state(u, ARG_MEAN), u->grad, ir_cast(b, complement(b, beta1), compute));
+    ir_value news = times(b, times_setting(b, u->grad, complement(b, beta2)), u->grad);
+    ir_value square = plus(b, times_setting(b, read_state(u, ARG_SQUARE), beta2), news);
+    write_item(u, ARG_MEAN, mean);
+    write_item(u, ARG_SQUARE, square);
+    if (aten_named_bool(c, "amsgrad", false)) {
+        square = ir_map2(b, MAP_MAX, read_state(u, ARG_LARGEST_SQUARE), square);
+        write_item(u, ARG_LARGEST_SQUARE, square);
+    }
+    ir_value step = as_double(b, read_item(u, ARG_STEPS));
+    ir_value root_bias = ir_map1(b, MAP_SQRT, complement(b, ir_map2(b, MAP_POW, beta2, step)));
+    ir_value spread = with_epsilon(c, over(b, ir_map1(b, MAP_SQRT, square), ir_cast(b, root_bias, compute)));
+    descend(u, over(b, mean, spread), over(b, read_setting(c, "lr"), complement(b, ir_map2(b, MAP_POW, beta1, step))));
+}
+
+static void update_adam(update *u) {
+    add_weight_decay(u);
+    descend_by_moments(u);
+}
+
+static void update_adamw(update *u) {
+    ir_builder *b = u->c->b;
+    ir_value decay = times(b, read_setting(u->c, "lr"), read_setting(u->c, "weight_decay"));
+    u->parameter = times_setting(b, u->parameter, complement(b, decay));
+    descend_by_moments(u);
+}
+
+enum { SGD, ADAGRAD, ADAM, ADAMW };
+
+static void lower_optimizer(aten_call *c) {
+    static void (*const rules[])(update *) = {update_sgd, update_adagrad, update_adam, update_adamw};
+    /* A tensor here would make a demand, after a write. */
+    static const char *const decisive[] = {"weight_decay", "momentum",      "maximize",
+                                           "nesterov",     "is_first_step", "amsgrad"};
+    for (size_t i = 0; i < COUNT_OF(decisive); i++) {
+        int arg = aten_named(c, decisive[i]);
+        if (arg != ATEN_ABSENT && aten_is_tensor(c, arg)) aten_unsupported(c, "'%s' must be a number", decisive[i]);
+    }
+    for (uint32_t item = 0; item < c->args[ARG_PARAMETERS].count && !ir_failed(c->b); item++) {
+        update u = begin_update(c, item);
+        rules[c->variant](&u);
+    }
+}
+
+#define LISTS "Tensor(a!)[] self, Tensor(b!)[] grads, "
+#define SCALER ", Tensor? grad_scale=None, Tensor? found_inf=None"
+#define SGD_BEFORE_RATE LISTS "Tensor(c!)[] momentum_buffer_list, *, float weight_decay, float momentum, "
+#define SGD_AFTER_RATE ", float dampening, bool nesterov, bool maximize, bool is_first_step" SCALER
+#define ADAGRAD_AFTER_RATE ", float lr_decay, float weight_decay, float eps, bool maximize" SCALER
+#define ADAM_BEFORE_RATE \
+    LISTS "Tensor(c!)[] exp_avgs, Tensor(d!)[] exp_avg_sqs, Tensor(e!)[] max_exp_avg_sqs, Tensor[] state_steps, *, "
+#define ADAM_AFTER_RATE ", float beta1, float beta2, float weight_decay, float eps, bool amsgrad, bool maximize" SCALER
+
+static const aten_row rows[] = {
+    {"_fused_sgd_", SGD_BEFORE_RATE "float lr" SGD_AFTER_RATE, lower_optimizer, SGD, 0},
+    {"_fused_sgd_.tensor_lr", SGD_BEFORE_RATE "Tensor lr" SGD_AFTER_RATE, lower_optimizer, SGD, 0},
+    {"_fused_adagrad_", LISTS "Tensor(c!)[] state_sums, Tensor(d!)[] state_steps, *, float lr" ADAGRAD_AFTER_RATE,
+     lower_optimizer, ADAGRAD, 0},
+    {"_fused_adagrad_.tensor_lr",
+     LISTS "Tensor(c!)[] state_sums, Tensor[] state_steps, *, Tensor lr" ADAGRAD_AFTER_RATE, lower_optimizer, ADAGRAD,
+     0},
+    {"_fused_adam_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_optimizer, ADAM, 0},
+    {"_fused_adam_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_optimizer, ADAM, 0},
+    {"_fused_adamw_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_optimizer, ADAMW, 0},
+    {"_fused_adamw_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_optimizer, ADAMW, 0},
+};
+
+const aten_family aten_optimizer_family = {"optimizer", rows, COUNT_OF(rows)};

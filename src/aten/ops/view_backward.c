@@ -1,0 +1,77 @@
+/* The gradients of views: zeros of the input's shape, with the incoming gradient where the view looked. */
+#include <inttypes.h>
+
+#include "aten/ops/indexing.h"
+
+static ir_value read_zeros(aten_call *c, keel_dtype dtype) { return filled(c->b, dtype, aten_shape(c, 1), 0); }
+
+static void return_placed(aten_call *c, ir_value zeros, ir_value grad, int axis, int64_t start, int64_t count,
+                          int64_t step) {
+    if (!aten_require(c, ir_rank(zeros) > 0, "the input needs at least one dimension")) return;
+    tensor_shape shape = zeros->shape;
+    shape.dims[axis] = count;
+    aten_return(c, ir_update_axis(c->b, zeros, ir_broadcast(c->b, grad, shape), axis, start, step));
+}
+
+static void lower_select_backward(aten_call *c) {
+    ir_value grad = aten_read(c, 0);
+    ir_value zeros = read_zeros(c, grad->dtype);
+    int axis = aten_axis(c, 2, ir_rank(zeros));
+    int64_t size = ir_dim(zeros, axis), index = aten_int(c, 3);
+    if (aten_require(c, index >= -size && index < size, "index %" PRId64 " is out of range for size %" PRId64, index,
+                     size)) {
+        return_placed(c, zeros, ir_unsqueeze(c->b, grad, axis), axis, index < 0 ? index + size : index, 1, 1);
+    }
+}
+
+static int64_t read_bound(aten_call *c, int arg, int64_t size) {
+    int64_t bound = aten_int(c, arg);
+    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
+}
+
+static void lower_slice_backward(aten_call *c) {
+    ir_value grad = aten_read(c, 0);
+    ir_value zeros = read_zeros(c, grad->dtype);
+    int axis = aten_axis(c, 2, ir_rank(zeros));
+    int64_t size = ir_dim(zeros, axis), step = aten_int(c, 5);
+    int64_t start = read_bound(c, 3, size), end = read_bound(c, 4, size);
+    if (!aten_require(c, step > 0, "the step must be positive, but is %" PRId64, step)) return;
+    step = min_i64(step, size + 1);
+    return_placed(c, zeros, grad, axis, start, ceil_div(max_i64(end - start, 0), step), step);
+}
+
+static void lower_diagonal_backward(aten_call *c) {
+    ir_value grad = aten_read(c, 0);
+    ir_value zeros = read_zeros(c, grad->dtype);
+    int row_axis = aten_axis(c, 3, ir_rank(zeros));
+    int column_axis = aten_axis(c, 4, ir_rank(zeros));
+    aten_return(c, indexing_put_diagonal(c, zeros, grad, aten_int(c, 2), row_axis, column_axis));
+}
+
+/* Windows may overlap, so their gradients are added. */
+static void lower_unfold_backward(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value grad = aten_read(c, 0);
+    ir_value zeros = read_zeros(c, dtype_compute(grad->dtype));
+    int axis = aten_axis(c, 2, ir_rank(zeros));
+    int64_t length = ir_dim(zeros, axis), size = aten_int(c, 3), step = aten_int(c, 4);
+    if (!aten_require(c, step > 0 && size >= 0 && size <= length, "the windows do not fit the input")) return;
+    step = min_i64(step, length + 1);
+    ir_value starts = times(b, ir_iota(b, (length - size) / step + 1), ir_int(b, KEEL_INT64, step));
+    ir_value positions = plus(b, ir_unsqueeze(b, starts, 1), ir_iota(b, size));
+    ir_value updates = ir_move_axis(b, indexing_with_rank(b, widened(b, grad), 2), -1, axis + 1);
+    ir_value sums = ir_scatter(b, at_least_1d(b, zeros), axis, &positions, 1, false, updates, IR_SUM);
+    aten_return_as(c, ir_reshape(b, sums, zeros->shape), grad->dtype);
+}
+
+#define VIEWED "Tensor grad_output, SymInt[] input_sizes, "
+
+static const aten_row rows[] = {
+    {"select_backward", VIEWED "int dim, SymInt index", lower_select_backward, 0, 0},
+    {"slice_backward", VIEWED "int dim, SymInt start, SymInt end, SymInt step", lower_slice_backward, 0, 0},
+    {"diagonal_backward", VIEWED "int offset, int dim1, int dim2", lower_diagonal_backward, 0, 0},
+    {"unfold_backward", "Tensor grad_in, SymInt[] input_sizes, int dim, int size, int step", lower_unfold_backward, 0,
+     0},
+};
+
+const aten_family aten_view_backward_family = {"view_backward", rows, COUNT_OF(rows)};
