@@ -128,14 +128,15 @@ enum keel_load_flags {
     KEEL_LOAD_NO_PASSES = 1,   /* run the graph as recorded, with no folding or fusion */
     KEEL_LOAD_REFERENCE = 2,   /* use only the plain reference kernels: slow, for checking answers */
     KEEL_LOAD_NO_WINOGRAD = 4, /* keep no transformed copies of convolution weights: less memory, less speed */
-    KEEL_LOAD_POISON = 8       /* fill working memory with NaN before each run, to expose reads of stale data */
+    KEEL_LOAD_POISON = 8,      /* fill working memory with NaN before each run, to expose reads of stale data */
+    KEEL_LOAD_NO_FALLBACK = 16 /* what the device cannot run is KEEL_ERROR_UNSUPPORTED, instead of work for the CPU */
 };
 
 typedef struct keel_load_options {
     size_t size;
     int32_t threads;                 /* per run, the caller's included; 0 is the CPUs that the process may use */
     uint32_t flags;                  /* keel_load_flags */
-    const char *device;              /* NULL is "cpu" */
+    const char *device;              /* "cpu", "cuda[:N]" or "pjrt:<plugin>"; NULL is "cpu" */
     const keel_allocator *allocator; /* copied; NULL is the C library's */
     size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
@@ -227,6 +228,7 @@ typedef struct keel_run_options {
  * - `data` is NULL: into new memory, marked KEEL_TENSOR_OWNED. A tensor that still owns memory is refused.
  * - Otherwise: into the caller's `capacity` bytes at `data`, aligned to the dtype. If they are too few, the run fails
  *   with KEEL_ERROR_CAPACITY and the size needed.
+ * On a CUDA device, a dense input or a caller's output buffer may be in that device's memory, if `device_type` says so.
  * After a failure the structs are unchanged, but the contents of the caller's output buffers are unspecified. */
 KEEL_API keel_status keel_model_run(keel_model *model, const keel_tensor *inputs, size_t input_count,
                                     keel_tensor *outputs, size_t output_count, const keel_run_options *options,

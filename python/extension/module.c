@@ -36,10 +36,12 @@ static void append(PyObject **list, PyObject *item) {
 
 static PyObject *list_backends(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *names = PyList_New(0);
-    for (size_t i = 0; names && i < backend_count; i++) {
+    for (size_t i = 0; names && backend_name(i); i++) {
         device opened;
         keel_error err;
-        if (device_open(backends[i]->name, &opened, &err) == KEEL_OK) append(&names, decode_text(backends[i]->name));
+        if (device_open(backend_name(i), &opened, &err) != KEEL_OK) continue;
+        device_close(&opened);
+        append(&names, decode_text(backend_name(i)));
     }
     return names;
 }

@@ -28,6 +28,12 @@ typedef struct compile_options {
     constant_store *constants;
 } compile_options;
 
+/* An operator that a device leaves to the CPU, and the number of its primitives that do so in one run. */
+typedef struct fallback {
+    const char *operator_name; /* lasts as long as the process */
+    size_t count;
+} fallback;
+
 /* The head of each back end's plan. It is immutable, and may be run from many threads at once. */
 typedef struct executable {
     size_t arena_bytes;     /* the working memory of a run */
@@ -36,13 +42,37 @@ typedef struct executable {
     size_t overwrite_room;  /* what it saves on top of that, when it is not */
     size_t held_bytes;      /* the plan itself, and the constants that were computed for it */
     size_t step_count;
+
+    /* For an accelerator. The figures above are then of the host's share. */
+    size_t device_programs, device_arena_bytes;
+    const fallback *fallbacks;
+    size_t fallback_count;
 } executable;
+
+/* What the address of an input or output points to. The last two are only for an accelerator. */
+typedef enum memory_place {
+    IN_HOST_MEMORY,
+    IN_RESIDENT,     /* a `resident` of the same number of bytes */
+    IN_DEVICE_MEMORY /* a caller's, if the accelerator has a DLPack type */
+} memory_place;
+
+/* The buffers through which one caller's runs on an accelerator pass tensors. Zero is empty. */
+typedef struct device_staging {
+    heap_buffer slots, operands;
+    size_t slot_count;
+} device_staging;
+
+/* Before the device is closed. */
+void device_staging_free(heap *memory, device_staging *staging);
 
 typedef struct run_args {
     void *const *inputs;  /* dense, row-major and aligned to their dtype, as the outputs are */
     void *const *outputs; /* one for each result that overwrites no input; they share no byte with anything else */
     void *arena;          /* aligned to TENSOR_ALIGNMENT */
     team *team;
+
+    const uint8_t *input_places, *output_places; /* a memory_place for each; NULL is all in host memory */
+    device_staging *staging;
 
     /* Every write to an input is saved here, unless `is_final` is set and the run can no longer fail. After a failure
      * the caller rolls it back. */
@@ -59,27 +89,29 @@ typedef struct device {
     const struct backend *backend;
     int variant; /* the back end's own: for the CPU, the instruction set */
     char description[64];
+    struct shared_device *shared; /* NULL for the CPU */
 } device;
 
 typedef struct backend {
-    const char *name;
-
-    /* `argument` is what follows the colon in the device's name, or NULL. Fails with KEEL_ERROR_DEVICE. */
-    keel_status (*open)(const char *argument, device *out, keel_error *err);
-
     /* These two need the lock that guards the constants. `compile` may rewrite the graph, which stays the caller's. */
     keel_status (*compile)(const device *d, ir_graph *graph, const compile_options *options, executable **out,
                            keel_error *err);
     void (*release)(executable *plan);
 
-    /* Allocates nothing. */
+    /* On the CPU it allocates nothing. An accelerator that fails while it overwrites a resident may lose that. */
     keel_status (*run)(const executable *plan, const run_args *args, keel_error *err);
 } backend;
 
-extern const backend *const backends[];
-extern const size_t backend_count;
+/* The name of each back end, "cpu" first. NULL past the last. */
+const char *backend_name(size_t index);
 
 /* Opens a device by a name such as "cpu". NULL is "cpu". Safe from any thread. */
 KEEL_MUST_CHECK keel_status device_open(const char *name, device *out, keel_error *err);
+
+/* After its plans, residents and staging have been freed. Safe from any thread. */
+void device_close(device *d);
+
+/* DLPack's device type for the memory that callers may pass, apart from the host's; or 0. */
+int32_t device_dlpack_type(const device *d);
 
 #endif

@@ -9,7 +9,10 @@ keel_status model_create(const keel_load_options *options, keel_model **out, kee
     engine_options resolved;
     KEEL_TRY(engine_options_resolve(options, &resolved, err));
     keel_model *model = heap_create_holder(options->allocator, options->memory_limit, sizeof *model);
-    if (!model) return error_no_memory(err, "a model");
+    if (!model) {
+        device_close(&resolved.device);
+        return error_no_memory(err, "a model");
+    }
     model->program = program_make(&model->heap);
     model->device = resolved.device;
     model->threads = resolved.threads;
@@ -40,6 +43,7 @@ void model_release(keel_model *model) {
     }
     mutex_destroy(&model->spares_lock);
     stage_cache_destroy(&model->stages);
+    device_close(&model->device);
     program_free(&model->program);
     heap_free(&model->heap, model);
     pool_release();
@@ -62,7 +66,7 @@ static keel_status describe_outputs(const replay_stage *replayed, keel_tensor *o
 
 keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
                           size_t output_count, plan_summary *summary, keel_error *err) {
-    KEEL_TRY(tensors_check_inputs(&model->program, inputs, input_count, false, err));
+    KEEL_TRY(tensors_check_inputs(&model->program, &model->device, inputs, input_count, false, err));
     if (outputs) KEEL_TRY(tensors_check_output_count(&model->program, outputs, output_count, err));
     replay_entry entry = {.inputs = inputs};
     stage *first;
@@ -75,7 +79,7 @@ keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t i
 
 keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, text *out,
                            keel_error *err) {
-    KEEL_TRY(tensors_check_inputs(&model->program, inputs, input_count, false, err));
+    KEEL_TRY(tensors_check_inputs(&model->program, &model->device, inputs, input_count, false, err));
     return stage_cache_print(&model->stages, &(replay_entry){.inputs = inputs}, out, err);
 }
 

@@ -11,7 +11,8 @@ typedef struct engine_options {
     size_t plan_cache_limit;
 } engine_options;
 
-/* `options` is whole and not NULL. Fails on a bad option, or a device that does not open. */
+/* `options` is whole and not NULL. Fails on a bad option, or a device that does not open.
+ * On success the caller closes the device. */
 KEEL_MUST_CHECK keel_status engine_options_resolve(const keel_load_options *options, engine_options *out,
                                                    keel_error *err);
 

@@ -59,6 +59,11 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
     const char *name = model->program.outputs[index].port.name;
     runner_output *output = &runner->outputs[index];
     size_t bytes = replay_output_bytes(&last->outputs[index]);
+    if (!tensor_is_on_host(given) && (!is_callers_buffer(given) || given->device_type != device_dlpack_type(&model->device))) {
+        return error_set(err, KEEL_ERROR_USAGE,
+                         "output '%s' has device type %d, but only a caller's buffer on the model's own device can lie "
+                         "outside the host's memory", name, given->device_type);
+    }
     if (is_callers_buffer(given)) {
         output->data = given->data;
         output->capacity = given->capacity;
@@ -108,7 +113,10 @@ void outputs_publish(keel_runner *runner, const run_request *request, const repl
         runner_output *output = &runner->outputs[i];
         keel_tensor *given = &request->outputs[i];
         if (output->flags == KEEL_TENSOR_OWNED) heap_detach(&runner->model->heap, output->data);
+        int32_t device_type = tensor_is_on_host(given) ? 0 : given->device_type, device_index = given->device_index;
         tensor_describe(given, last->outputs[i].dtype, &last->outputs[i].shape);
+        given->device_type = device_type;
+        if (device_type != 0) given->device_index = device_index;
         given->data = output->data;
         given->capacity = output->capacity;
         given->flags = output->flags;

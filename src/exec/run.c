@@ -93,6 +93,22 @@ static keel_status bind_inputs(run *r, const replay_stage *replayed, void **poin
     return KEEL_OK;
 }
 
+static memory_place place_of(const keel_tensor *given) {
+    return tensor_is_on_host(given) ? IN_HOST_MEMORY : IN_DEVICE_MEMORY;
+}
+
+/* For the inputs, and then the outputs. */
+static void list_places(const run *r, const replay_stage *replayed, uint8_t *places) {
+    for (size_t i = 0; i < replayed->input_count; i++) {
+        replay_source source = replayed->inputs[i].source;
+        places[i] = source.kind == REPLAY_WEIGHT ? IN_RESIDENT : IN_HOST_MEMORY;
+        if (source.kind == REPLAY_INPUT) places[i] = place_of(&r->request->inputs[source.index]);
+    }
+    for (size_t i = 0; i < replayed->output_count; i++) {
+        places[replayed->input_count + i] = replayed->next ? IN_HOST_MEMORY : place_of(&r->request->outputs[i]);
+    }
+}
+
 /* ---- Stages ---- */
 
 static keel_status run_stage(run *r, const stage *s, scalar *answer) {
@@ -101,7 +117,7 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     const executable *plan = s->plan;
     const frame *next = replayed->next;
     size_t pointer_count = replayed->input_count + replayed->output_count;
-    KEEL_TRY(reserve(r, &runner->pointers, pointer_count * sizeof(void *), "a run's addresses"));
+    KEEL_TRY(reserve(r, &runner->pointers, pointer_count * (sizeof(void *) + 1), "a run's addresses"));
     void **inputs = runner->pointers.data, **outputs = inputs + replayed->input_count;
     KEEL_TRY(bind_inputs(r, replayed, inputs));
     KEEL_TRY(next ? carrier_bind(r->heap, &runner->carrier, replayed, outputs, r->err)
@@ -110,9 +126,12 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     if (!journal_reserve(r->heap, &runner->journal, plan->journal_room + (next ? plan->overwrite_room : 0))) {
         return error_no_memory(r->err, "saving what the run overwrites");
     }
+    uint8_t *places = runner->model->device.shared ? (uint8_t *)(inputs + pointer_count) : NULL;
+    if (places) list_places(r, replayed, places);
     if (runner->model->flags & KEEL_LOAD_POISON) {
         memset(runner->arena.data, POISON_BYTE, runner->arena.capacity);
         for (size_t i = 0; i < replayed->output_count; i++) {
+            if (places && places[replayed->input_count + i] != IN_HOST_MEMORY) continue;
             memset(outputs[i], POISON_BYTE, replay_output_bytes(&replayed->outputs[i]));
         }
     }
@@ -121,6 +140,9 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
         .outputs = outputs,
         .arena = runner->arena.data,
         .team = &r->team,
+        .input_places = places,
+        .output_places = places ? places + replayed->input_count : NULL,
+        .staging = &runner->staging,
         .journal = &runner->journal,
         .is_final = !next,
         .poll = can_be_cancelled(r) ? poll : NULL,
@@ -171,7 +193,7 @@ static keel_status run_stages(run *r) {
 keel_status runner_run(keel_runner *runner, const run_request *request, keel_error *err) {
     keel_model *model = runner->model;
     run r = {.runner = runner, .heap = &model->heap, .program = &model->program, .request = request, .err = err};
-    KEEL_TRY(tensors_check_inputs(r.program, request->inputs, request->input_count, true, err));
+    KEEL_TRY(tensors_check_inputs(r.program, &model->device, request->inputs, request->input_count, true, err));
     KEEL_TRY(tensors_check_output_count(r.program, request->outputs, request->output_count, err));
     for (size_t i = 0; i < request->input_count; i++) {
         runner->inputs[i].data = NULL;

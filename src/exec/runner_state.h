@@ -23,13 +23,14 @@ struct keel_runner {
     keel_runner *next_spare;
     bool is_spare; /* the model owns it, and it gives no managed outputs */
 
-    void **state; /* for each of the program's storages that is state */
+    void **state; /* for each of the program's storages that is state: its bytes, or on an accelerator a resident */
     int64_t random_key[2];
 
     runner_input *inputs;
     runner_output *outputs;
     heap_buffer arena, pointers;
     journal journal;
+    device_staging staging;
     stage *first_stage; /* of the last run, which the next may reuse with no lock */
     carrier carrier;
 };

@@ -2,8 +2,6 @@
 
 #include "aten/replay.h"
 
-#define DLPACK_CPU 1
-
 static keel_status refuse_count(const program *p, size_t count, keel_error *err) {
     error_set(err, KEEL_ERROR_INPUT, "expected %zu input%s (", p->input_count, p->input_count == 1 ? "" : "s");
     for (size_t i = 0; i < p->input_count; i++) error_append(err, "%s%s", i > 0 ? ", " : "", p->inputs[i].port.name);
@@ -22,7 +20,7 @@ static bool find_reach(const keel_tensor *input, int64_t *low, int64_t *high) {
     return *low >= -INT64_MAX / 16 && *high <= INT64_MAX / 16;
 }
 
-static keel_status check_input(const keel_port *port, const keel_tensor *input, bool needs_data, keel_error *err) {
+static keel_status check_input(const keel_port *port, const device *d, const keel_tensor *input, bool needs_data, keel_error *err) {
     if (!dtype_is_valid(input->dtype)) {
         return error_set(err, KEEL_ERROR_INPUT, "input '%s' has no valid dtype; expected %s", port->name,
                          keel_dtype_name(port->dtype));
@@ -37,21 +35,25 @@ static keel_status check_input(const keel_port *port, const keel_tensor *input, 
         return error_set(err, KEEL_ERROR_INPUT, "input '%s' has shape %s, which is negative or reaches too far",
                          port->name, shape_format(&shape).text);
     }
-    if (input->device_type != 0 && input->device_type != DLPACK_CPU) {
+    if (!tensor_is_on_host(input) && (input->device_type != device_dlpack_type(d) || port->flags & KEEL_PORT_NUMBER)) {
         return error_set(err, KEEL_ERROR_INPUT, "input '%s' must be in the host's memory, but has device type %d",
                          port->name, input->device_type);
     }
     if (!input->data && shape_count(&shape) > 0 && (needs_data || port->flags & KEEL_PORT_NUMBER)) {
         return error_set(err, KEEL_ERROR_USAGE, "input '%s' has no data", port->name);
     }
+    if (!tensor_is_on_host(input) && needs_data && shape_count(&shape) > 0 && !tensor_is_plain(input)) {
+        return error_set(err, KEEL_ERROR_INPUT,
+                         "input '%s' is in a device's memory, so it must be dense, row-major and aligned", port->name);
+    }
     return KEEL_OK;
 }
 
-keel_status tensors_check_inputs(const program *p, const keel_tensor *inputs, size_t count, bool needs_data,
+keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs, size_t count, bool needs_data,
                                  keel_error *err) {
     if (count != p->input_count) return refuse_count(p, count, err);
     if (count > 0 && !inputs) return error_set(err, KEEL_ERROR_USAGE, "the inputs are NULL");
-    for (size_t i = 0; i < count; i++) KEEL_TRY(check_input(&p->inputs[i].port, &inputs[i], needs_data, err));
+    for (size_t i = 0; i < count; i++) KEEL_TRY(check_input(&p->inputs[i].port, d, &inputs[i], needs_data, err));
     return KEEL_OK;
 }
 

@@ -27,6 +27,7 @@ void constant_release(constant_store *store, ir_constant *constant) {
 
 void constant_store_free(constant_store *store) {
     hash_table_free(store->heap, &store->by_key);
+    hash_table_free(store->heap, &store->on_devices);
     slab_supply_free(&store->slabs);
 }
 

@@ -42,6 +42,7 @@ typedef struct constant_store {
     heap *heap;
     hash_table by_key;
     slab_supply slabs;
+    hash_table on_devices; /* the copies that an accelerator's plans share */
 } constant_store;
 
 /* Returns the constant with this key, with one more user, or NULL. */

@@ -45,6 +45,8 @@ void lazy_plans_free(lazy_plans *plans) {
     constant_store_free(&plans->constants);
     heap_buffer_free(plans->heap, &plans->arena);
     heap_buffer_free(plans->heap, &plans->journal.buffer);
+    device_staging_free(plans->heap, &plans->staging);
+    device_close(&plans->options.device);
 }
 
 /* ---- Surveying ---- */
@@ -232,6 +234,7 @@ static keel_status execute(lazy_plans *plans, survey *s, const executable *plan,
         .outputs = s->work->outputs,
         .arena = plans->arena.data,
         .team = &workers,
+        .staging = &plans->staging,
         .journal = &plans->journal,
         .is_final = true,
         .poll = controls->poll,

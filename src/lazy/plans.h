@@ -17,6 +17,7 @@ typedef struct lazy_plans {
 
     heap_buffer arena;
     journal journal;
+    device_staging staging;
 } lazy_plans;
 
 /* A part of a graph to run. The graph's own results are ignored. */

@@ -8,7 +8,10 @@ keel_status lazy_session_create(const keel_load_options *options, lazy_session *
     engine_options resolved;
     KEEL_TRY(engine_options_resolve(options, &resolved, err));
     lazy_session *s = heap_create_holder(options->allocator, options->memory_limit, sizeof *s);
-    if (!s) return error_no_memory(err, "the lazy device");
+    if (!s) {
+        device_close(&resolved.device);
+        return error_no_memory(err, "the lazy device");
+    }
     s->controls.random_seed = (int64_t)system_random_seed();
     s->operators = region_make(&s->heap);
     s->graph = ir_graph_make(&s->heap);

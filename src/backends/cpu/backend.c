@@ -19,7 +19,7 @@ static keel_status choose_isa(isa_level *out, keel_error *err) {
     return KEEL_ERROR_DEVICE;
 }
 
-static keel_status cpu_open(const char *argument, device *out, keel_error *err) {
+keel_status cpu_open(const char *argument, device *out, keel_error *err) {
     if (argument) return error_set(err, KEEL_ERROR_DEVICE, "expected the device 'cpu', but got 'cpu:%s'", argument);
     isa_level isa;
     KEEL_TRY(choose_isa(&isa, err));
@@ -28,4 +28,4 @@ static keel_status cpu_open(const char *argument, device *out, keel_error *err) 
     return KEEL_OK;
 }
 
-const backend cpu_backend = {"cpu", cpu_open, cpu_compile, cpu_release, cpu_run};
+const backend cpu_backend = {cpu_compile, cpu_release, cpu_run};

@@ -6,4 +6,11 @@
 
 extern const backend cpu_backend;
 
+/* `argument` is what follows the colon in the device's name, or NULL. Fails with KEEL_ERROR_DEVICE. */
+KEEL_MUST_CHECK keel_status cpu_open(const char *argument, device *out, keel_error *err);
+
+/* pass_fold_constants, for a graph that will run elsewhere. It fixes no constant's layout. */
+KEEL_MUST_CHECK keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options,
+                                               constant_holds *holds, size_t *private_bytes, keel_error *err);
+
 #endif

@@ -1,4 +1,5 @@
 /* From a graph to a CPU plan: the passes, the phases of a schedule, and the final list of steps. */
+#include "backends/cpu/backend.h"
 #include "backends/cpu/plan.h"
 #include "passes/passes.h"
 
@@ -153,6 +154,15 @@ static keel_status evaluate_constants(void *context, const ir_graph *graph, void
     if (status == KEEL_OK) status = run_once(plan, results, err);
     cpu_release(&plan->head);
     return status;
+}
+
+keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options, constant_holds *holds,
+                               size_t *private_bytes, keel_error *err) {
+    compilation c = {(isa_level)d->variant, options};
+    constant_folder folder = {.holds = holds, .evaluate = evaluate_constants, .context = &c};
+    KEEL_TRY(pass_fold_constants(graph, &folder, err));
+    *private_bytes += folder.private_bytes;
+    return KEEL_OK;
 }
 
 static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {

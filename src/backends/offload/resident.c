@@ -1,0 +1,44 @@
+#include "backends/offload/resident.h"
+
+#include <string.h>
+
+void resident_clear(resident *r) {
+    shared_device_release(r->device, &r->buffer);
+    heap_buffer_free(r->heap, &r->host_memory);
+    r->at = (residence){0};
+}
+
+void *resident_replace(resident *r) {
+    if (!heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) return NULL;
+    resident_show(r, r->host_memory.data);
+    return r->host_memory.data;
+}
+
+keel_status resident_check(const resident *r, keel_error *err) {
+    if (r->at.host || r->at.is_on_device || r->bytes == 0) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_DEVICE,
+                     "a tensor was lost when %s failed while writing to it; reset the runner, or give the tensor new "
+                     "contents",
+                     r->device->name);
+}
+
+keel_status resident_copy_out(const resident *r, void *to, keel_error *err) {
+    KEEL_TRY(resident_check(r, err));
+    if (r->bytes == 0) return KEEL_OK;
+    if (r->at.host) {
+        memcpy(to, r->at.host, r->bytes);
+        return KEEL_OK;
+    }
+    device_visit visit = {r->device};
+    return visit_end(&visit, visit_download(&visit, to, &r->buffer, err), err);
+}
+
+keel_status resident_fetch(resident *r, keel_error *err) {
+    if (r->at.host) return KEEL_OK;
+    if (!heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) {
+        return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the host's copy of %zu bytes", r->bytes);
+    }
+    KEEL_TRY(resident_copy_out(r, r->host_memory.data, err));
+    r->at.host = r->host_memory.data;
+    return KEEL_OK;
+}

@@ -1,0 +1,200 @@
+#include "backends/offload/shared_device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/offload/metrics.h"
+#include "base/platform.h"
+#include "base/system.h"
+
+/* A device that is stuck must not keep the process from ending. */
+#define EXIT_PATIENCE_NANOSECONDS ((int64_t)30e9)
+
+static _Atomic(shared_device *) devices;
+static atomic_bool is_exiting;
+
+/* ---- The gate ---- */
+
+static void shut_gates(void) {
+    atomic_store(&is_exiting, true);
+    int64_t start = system_nanoseconds();
+    for (shared_device *d = atomic_load(&devices); d; d = d->next) {
+        while (atomic_load(&d->visitors) > 0 && d->epoch == system_process_epoch()) {
+            if (system_nanoseconds() - start > EXIT_PATIENCE_NANOSECONDS) return;
+            thread_nap();
+        }
+    }
+}
+
+bool shared_device_try_enter(shared_device *d) {
+    if (d->epoch != system_process_epoch()) return false;
+    atomic_fetch_add(&d->visitors, 1);
+    if (!atomic_load(&is_exiting)) return true;
+    shared_device_leave(d);
+    return false;
+}
+
+static keel_status refuse_child(const char *name, keel_error *err) {
+    return error_set(err, KEEL_ERROR_DEVICE,
+                     "%s cannot be used in a process that was forked after its back end was opened; start the process "
+                     "afresh, as multiprocessing's 'spawn' does",
+                     name);
+}
+
+keel_status shared_device_enter(shared_device *d, keel_error *err) {
+    if (shared_device_try_enter(d)) return KEEL_OK;
+    if (d->epoch != system_process_epoch()) return refuse_child(d->name, err);
+    return error_set(err, KEEL_ERROR_DEVICE, "%s cannot be used any more, because the process is exiting", d->name);
+}
+
+void shared_device_leave(shared_device *d) { atomic_fetch_sub(&d->visitors, 1); }
+
+/* ---- Opening and closing ---- */
+
+/* The epoch of the process whose thread is opening or closing a device, or 0. It is no mutex, since a fork waits for
+ * those, and a driver may fork while it starts. */
+static _Atomic(uint64_t) list_holder;
+
+/* False in a child that was forked while the list was held. */
+static bool lock_list(void) {
+    uint64_t epoch = system_process_epoch();
+    for (uint64_t holder = 0; !atomic_compare_exchange_strong(&list_holder, &holder, epoch); holder = 0) {
+        if (holder != epoch) return false;
+        thread_nap();
+    }
+    return true;
+}
+
+static void unlock_list(void) { atomic_store(&list_holder, 0); }
+
+static shared_device *find_or_add(const accelerator *table, const char *name) {
+    for (shared_device *d = atomic_load(&devices); d; d = d->next) {
+        if (d->table == table && strcmp(d->name, name) == 0) return d;
+    }
+    size_t name_bytes = strlen(name) + 1;
+    shared_device *d = calloc(1, sizeof *d + name_bytes);
+    if (!d) return NULL;
+    d->table = table;
+    d->name = memcpy(d + 1, name, name_bytes);
+    d->next = atomic_load(&devices);
+    atomic_store(&devices, d);
+    return d;
+}
+
+static bool was_opened_before_fork(const accelerator *table) {
+    for (const shared_device *d = atomic_load(&devices); d; d = d->next) {
+        if (d->table == table && d->epoch && d->epoch != system_process_epoch() && !d->failure.status) return true;
+    }
+    return false;
+}
+
+/* Exit handlers run from the latest to the earliest. One from before the device's libraries are loaded covers an exit
+ * meanwhile, and one from afterwards runs ahead of their destructors. */
+static keel_status open_context(shared_device *d, keel_error *err) {
+    bool is_first = d->epoch == 0;
+    if (is_first && atexit(shut_gates) != 0) return error_no_memory(err, "an exit handler");
+    if (is_first) d->epoch = system_process_epoch();
+    KEEL_TRY(shared_device_enter(d, err));
+    const char *colon = strchr(d->name, ':');
+    keel_status status = d->table->open(colon ? colon + 1 : NULL, &d->context, err);
+    if (status == KEEL_OK && is_first && atexit(shut_gates) != 0) {
+        d->table->close(d->context);
+        status = error_no_memory(err, "an exit handler");
+    }
+    if (status != KEEL_OK) {
+        d->context = NULL;
+        d->failure = *err;
+    }
+    shared_device_leave(d);
+    return status;
+}
+
+static keel_status add_user(shared_device *d, keel_error *err) {
+    if (d->failure.status != KEEL_OK) {
+        *err = d->failure;
+        return err->status;
+    }
+    if (was_opened_before_fork(d->table)) return refuse_child(d->name, err);
+    if (!d->context) KEEL_TRY(open_context(d, err));
+    d->users++;
+    return KEEL_OK;
+}
+
+keel_status shared_device_open(const accelerator *table, const char *name, shared_device **out, keel_error *err) {
+    if (!lock_list()) return refuse_child(name, err);
+    *out = find_or_add(table, name);
+    keel_status status = *out ? add_user(*out, err) : error_no_memory(err, "a device");
+    unlock_list();
+    return status;
+}
+
+void shared_device_close(shared_device *d) {
+    if (!lock_list()) return;
+    if (--d->users == 0 && shared_device_try_enter(d)) {
+        d->table->close(d->context);
+        d->context = NULL;
+        shared_device_leave(d);
+    }
+    unlock_list();
+}
+
+/* ---- Buffers ---- */
+
+keel_status shared_device_reserve(shared_device *d, device_buffer *buffer, keel_dtype dtype, int64_t count,
+                                  keel_error *err) {
+    size_t bytes = (size_t)count * keel_dtype_size(dtype);
+    if (d->table->allocate && buffer->capacity < bytes) {
+        shared_device_release(d, buffer);
+        device_buffer larger = {.capacity = bytes, .dtype = dtype, .count = count};
+        KEEL_TRY(d->table->allocate(d->context, &larger, err));
+        *buffer = larger;
+    }
+    buffer->dtype = dtype;
+    buffer->count = count;
+    return KEEL_OK;
+}
+
+void shared_device_release(shared_device *d, device_buffer *buffer) {
+    if (buffer->handle && !buffer->is_borrowed && shared_device_try_enter(d)) {
+        d->table->release_buffer(d->context, buffer);
+        shared_device_leave(d);
+    }
+    *buffer = (device_buffer){0};
+}
+
+/* ---- Visits ---- */
+
+keel_status visit_begin(device_visit *visit, keel_error *err) {
+    shared_device *d = visit->device;
+    if (visit->lease) return KEEL_OK;
+    KEEL_TRY(shared_device_enter(d, err));
+    keel_status status = d->table->begin(d->context, &visit->lease, err);
+    if (status == KEEL_OK) return KEEL_OK;
+    visit->lease = NULL;
+    shared_device_leave(d);
+    return status;
+}
+
+keel_status visit_upload(device_visit *visit, device_buffer *to, keel_dtype dtype, int64_t count, const void *from,
+                         keel_error *err) {
+    KEEL_TRY(visit_begin(visit, err));
+    KEEL_TRY(shared_device_reserve(visit->device, to, dtype, count, err));
+    metrics_add(DEVICE_BYTES_UPLOADED, device_buffer_bytes(to));
+    return visit->device->table->upload(visit->lease, to, from, err);
+}
+
+keel_status visit_download(device_visit *visit, void *to, const device_buffer *from, keel_error *err) {
+    KEEL_TRY(visit_begin(visit, err));
+    metrics_add(DEVICE_BYTES_DOWNLOADED, device_buffer_bytes(from));
+    return visit->device->table->download(visit->lease, to, from, err);
+}
+
+keel_status visit_end(device_visit *visit, keel_status status, keel_error *err) {
+    if (!visit->lease) return status;
+    const accelerator *table = visit->device->table;
+    if (status == KEEL_OK) status = table->wait(visit->lease, err);
+    table->end(visit->lease);
+    visit->lease = NULL;
+    shared_device_leave(visit->device);
+    return status;
+}

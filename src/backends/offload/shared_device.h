@@ -1,0 +1,57 @@
+/* The one context that all users of a device's name share, and the gate in front of it, which keeps a forked child and
+ * an exiting process out of the device's libraries. Safe from any thread. */
+#ifndef KEEL_BACKENDS_OFFLOAD_SHARED_DEVICE_H
+#define KEEL_BACKENDS_OFFLOAD_SHARED_DEVICE_H
+
+#include "backends/accelerator.h"
+
+/* It lasts as long as the process. With only the first three fields and `epoch` set, it stands for a private context.
+ */
+typedef struct shared_device {
+    const accelerator *table;
+    device_context *context; /* NULL while nobody uses it */
+    const char *name;
+
+    uint64_t epoch; /* of the process that opened it; 0 if none has */
+    atomic_size_t visitors;
+    size_t users;
+    keel_error failure; /* why it did not open */
+    struct shared_device *next;
+} shared_device;
+
+/* `name` is the table's, alone or with a colon and an argument. A name that has failed fails in the same way again. */
+KEEL_MUST_CHECK keel_status shared_device_open(const accelerator *table, const char *name, shared_device **out,
+                                               keel_error *err);
+void shared_device_close(shared_device *d);
+
+/* Every call of the table lies between these two. They nest. Entering fails in a forked child and once the process has
+ * begun to exit, and an exit waits for those inside to leave. */
+KEEL_MUST_CHECK keel_status shared_device_enter(shared_device *d, keel_error *err);
+void shared_device_leave(shared_device *d);
+
+/* As entering, for a release: what cannot be released is left to the system. */
+KEEL_MUST_CHECK bool shared_device_try_enter(shared_device *d);
+
+/* Makes a buffer ready to be given `count` elements. What it held may be lost. Needs to have entered. */
+KEEL_MUST_CHECK keel_status shared_device_reserve(shared_device *d, device_buffer *buffer, keel_dtype dtype,
+                                                  int64_t count, keel_error *err);
+
+/* Empties a buffer, which may be empty already. */
+void shared_device_release(shared_device *d, device_buffer *buffer);
+
+/* A stay inside the gate, with a lease. One thread at a time. */
+typedef struct device_visit {
+    shared_device *device;
+    device_lease *lease; /* NULL before it has begun */
+} device_visit;
+
+/* Does nothing if the visit has begun. The transfers begin it themselves. */
+KEEL_MUST_CHECK keel_status visit_begin(device_visit *visit, keel_error *err);
+KEEL_MUST_CHECK keel_status visit_upload(device_visit *visit, device_buffer *to, keel_dtype dtype, int64_t count,
+                                         const void *from, keel_error *err);
+KEEL_MUST_CHECK keel_status visit_download(device_visit *visit, void *to, const device_buffer *from, keel_error *err);
+
+/* Waits for the visit's work, if it began. Returns `status` if that is a failure, and otherwise how the work went. */
+KEEL_MUST_CHECK keel_status visit_end(device_visit *visit, keel_status status, keel_error *err);
+
+#endif

@@ -1,0 +1,68 @@
+#include "backends/offload/weights.h"
+
+typedef struct weight {
+    device_buffer buffer;
+    hash128 key;
+    size_t users;
+} weight;
+
+static keel_status upload(const weight_holds *holds, ir_value node, device_buffer *to, keel_error *err) {
+    const ir_constant *constant = *node->attrs.constant;
+    const ir_packer *packer = constant->packing.packer; /* a part on the CPU may have rearranged it */
+    void *unpacked = packer ? heap_alloc(holds->store->heap, constant->bytes) : NULL;
+    if (packer && !unpacked) return error_no_memory(err, "a weight on its way to the device");
+    if (packer) packer->unpack(&constant->packing, constant->data, unpacked);
+    device_visit visit = {holds->device};
+    keel_status status = visit_upload(&visit, to, node->dtype, ir_count(node), packer ? unpacked : constant->data, err);
+    status = visit_end(&visit, status, err);
+    heap_free(holds->store->heap, unpacked);
+    return status;
+}
+
+static void free_weight(const weight_holds *holds, weight *w) {
+    shared_device_release(holds->device, &w->buffer);
+    heap_free(holds->store->heap, w);
+}
+
+static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, weight **out, keel_error *err) {
+    constant_store *store = holds->store;
+    weight *w = heap_alloc_zeroed(store->heap, 1, sizeof *w);
+    if (!w) return error_no_memory(err, "a weight");
+    w->key = key;
+    keel_status status = upload(holds, node, &w->buffer, err);
+    if (status == KEEL_OK && !hash_table_put(store->heap, &store->on_devices, key, w)) {
+        status = error_no_memory(err, "a weight");
+    }
+    if (status == KEEL_OK) {
+        *out = w;
+    } else {
+        free_weight(holds, w);
+    }
+    return status;
+}
+
+keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **out, keel_error *err) {
+    size_t used = holds->count * sizeof(weight *);
+    if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(weight *), used)) {
+        return error_no_memory(err, "a weight");
+    }
+    hash128 key = hash_word(hash_word((*constant->attrs.constant)->key, constant->dtype), (uintptr_t)holds->device);
+    weight *w = hash_table_find(&holds->store->on_devices, key);
+    keel_status status = w ? KEEL_OK : add_weight(holds, constant, key, &w, err);
+    if (!w) return status;
+    w->users++;
+    ((weight **)holds->list.data)[holds->count++] = w;
+    *out = &w->buffer;
+    return KEEL_OK;
+}
+
+void weight_holds_free(weight_holds *holds) {
+    weight **weights = holds->list.data;
+    for (size_t i = 0; i < holds->count; i++) {
+        if (--weights[i]->users > 0) continue;
+        hash_table_remove(&holds->store->on_devices, weights[i]->key);
+        free_weight(holds, weights[i]);
+    }
+    heap_buffer_free(holds->store->heap, &holds->list);
+    holds->count = 0;
+}
