@@ -11,7 +11,7 @@
 
 /* For a loop whose count is a constant of at most 32 once its function is inlined. Given a number, Clang would unroll
  * by that much before inlining, and then keep the loop's arrays in memory. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef KEEL_SANITIZED
 #define KEEL_UNROLL /* an instrumented kernel takes minutes to compile when unrolled */
 #elif defined(__clang__)
 #define KEEL_UNROLL _Pragma("clang loop unroll(full)")
