@@ -33,6 +33,10 @@ foreach(file IN LISTS keel_python_files)
   file(CREATE_LINK "${file}" "${keel_package}/${name}" SYMBOLIC COPY_ON_ERROR)
 endforeach()
 
+# What pip would install for pyproject.toml's entry point.
+file(WRITE "${keel_package}_runtime.dist-info/METADATA" "Name: keel-runtime\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${keel_package}_runtime.dist-info/entry_points.txt" "[torch_dynamo_backends]\nkeel = keel._compile:backend\n")
+
 if(TARGET keel)
   file(MAKE_DIRECTORY "${keel_package}")
   add_custom_command(TARGET keel POST_BUILD

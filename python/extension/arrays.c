@@ -2,35 +2,9 @@
 
 #include <string.h>
 
+#include "dlpack.h"
+
 /* ---- Inputs ---- */
-
-/* The start of DLPack's DLManagedTensor, which is what a "dltensor" capsule holds. */
-typedef struct dlpack_tensor {
-    void *data;
-    int32_t device_type, device_index;
-    int32_t rank;
-    uint8_t code, bits;
-    uint16_t lanes;
-    const int64_t *shape, *strides;
-    uint64_t byte_offset;
-} dlpack_tensor;
-
-enum { DLPACK_CPU = 1, DLPACK_PINNED = 3 };
-
-/* DLPack's type codes, which serve for buffers too. */
-enum { KIND_UNKNOWN = -1, KIND_INT = 0, KIND_UINT = 1, KIND_FLOAT = 2, KIND_BFLOAT = 4, KIND_BOOL = 6 };
-
-static keel_dtype find_dtype(int kind, size_t bytes) {
-    static const int kinds[DTYPE_COUNT] = {
-        [KEEL_BOOL] = KIND_BOOL,     [KEEL_UINT8] = KIND_UINT,      [KEEL_INT8] = KIND_INT,
-        [KEEL_INT16] = KIND_INT,     [KEEL_INT32] = KIND_INT,       [KEEL_INT64] = KIND_INT,
-        [KEEL_FLOAT16] = KIND_FLOAT, [KEEL_BFLOAT16] = KIND_BFLOAT, [KEEL_FLOAT32] = KIND_FLOAT,
-        [KEEL_FLOAT64] = KIND_FLOAT};
-    for (keel_dtype dtype = KEEL_BOOL; dtype < DTYPE_COUNT; dtype++) {
-        if (kinds[dtype] == kind && keel_dtype_size(dtype) == bytes) return dtype;
-    }
-    return KEEL_NO_DTYPE;
-}
 
 /* Reads the struct module's notation. NumPy has no bfloat16, so _dtypes.py makes a record with one field so named. */
 static int buffer_kind(const char *format) {
@@ -47,7 +21,7 @@ static int buffer_kind(const char *format) {
 static bool view_buffer(array_hold *hold, keel_tensor *out) {
     const Py_buffer *buffer = &hold->buffer;
     *out = (keel_tensor){.data = buffer->buf,
-                         .dtype = find_dtype(buffer_kind(buffer->format), (size_t)buffer->itemsize),
+                         .dtype = dlpack_find_dtype(buffer_kind(buffer->format), (size_t)buffer->itemsize),
                          .rank = buffer->ndim,
                          .strides = buffer->strides ? hold->strides : NULL,
                          .flags = buffer->readonly ? KEEL_TENSOR_READ_ONLY : 0};
@@ -66,7 +40,7 @@ static bool view_capsule(PyObject *capsule, keel_tensor *out) {
     if (!tensor || tensor->lanes != 1 || tensor->rank > KEEL_MAX_RANK) return false;
     if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED) return false;
     *out = (keel_tensor){.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
-                         .dtype = find_dtype(tensor->code, tensor->bits / 8),
+                         .dtype = dlpack_find_dtype(tensor->code, tensor->bits / 8),
                          .rank = tensor->rank,
                          .strides = tensor->strides};
     for (int i = 0; i < out->rank; i++) out->shape[i] = tensor->shape[i];

@@ -5,6 +5,8 @@
 
 #include "aten/operator.h"
 #include "backends/backend.h"
+#include "backends/offload/metrics.h"
+#include "lazy.h"
 
 PyObject *decode_text(const char *string) {
     return PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace");
@@ -57,6 +59,38 @@ static PyObject *list_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return rows;
 }
 
+static PyObject *has_operator(PyObject *module, PyObject *args) {
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+    heap memory;
+    heap_init(&memory, NULL, 0);
+    region scratch = region_make(&memory);
+    const aten_operator *op;
+    keel_error err;
+    keel_status status = aten_find_operator(name, &scratch, &op, &err);
+    bool is_found = status == KEEL_OK && op;
+    region_free(&scratch);
+    return status == KEEL_OK ? PyBool_FromLong(is_found) : raise_error(PyModule_GetState(module), &err);
+}
+
+/* After a failure `*counts` is NULL. */
+static void set_count(PyObject **counts, const char *name, uint64_t count) {
+    PyObject *number = *counts ? PyLong_FromUnsignedLongLong(count) : NULL;
+    if (!number || PyDict_SetItemString(*counts, name, number) != 0) Py_CLEAR(*counts);
+    Py_XDECREF(number);
+}
+
+static PyObject *accelerator_metrics(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *totals = PyDict_New();
+    for (device_metric m = 0; m < DEVICE_METRIC_COUNT; m++) set_count(&totals, metrics_name(m), metrics_read(m));
+    PyObject *fallbacks = totals ? PyDict_New() : NULL;
+    const fallback_counter *counter;
+    for (size_t i = 0; (counter = metrics_fallback_at(i)); i++) {
+        set_count(&fallbacks, counter->operator_name, atomic_load(&counter->count));
+    }
+    return Py_BuildValue("NN", totals, fallbacks);
+}
+
 static PyObject *use_torch(PyObject *module, PyObject *args) {
     PyObject *tensor_type, *to_dlpack, *from_numpy;
     if (!PyArg_ParseTuple(args, "O!OO", &PyType_Type, &tensor_type, &to_dlpack, &from_numpy)) return NULL;
@@ -72,7 +106,12 @@ static PyObject *use_torch(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {{"load", model_load, METH_VARARGS, NULL},
                                   {"backends", list_backends, METH_NOARGS, NULL},
                                   {"operators", list_operators, METH_NOARGS, NULL},
+                                  {"has_operator", has_operator, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
+                                  {"accelerator_metrics", accelerator_metrics, METH_NOARGS, NULL},
+                                  {"check_device", lazy_check_device, METH_VARARGS, NULL},
+                                  {"detach_guard", lazy_detach_guard, METH_O, NULL},
+                                  {"open_device", lazy_open_device, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
 
 /* ---- Life of the module ---- */

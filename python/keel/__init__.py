@@ -17,6 +17,9 @@ from keel._errors import (
 )
 from keel._export import convert, export
 from keel._keel import version as __version__
+from keel._launch import launch
+from keel._lazy import device, is_available, sync
+from keel._metrics import metrics, report
 from keel._model import Model, Runner, backends, load
 from keel._signature import Port
 
@@ -36,8 +39,14 @@ __all__ = [
     "__version__",
     "backends",
     "convert",
+    "device",
     "export",
+    "is_available",
+    "launch",
     "load",
+    "metrics",
+    "report",
+    "sync",
 ]
 
 # Tracebacks and pickles then show the public name, and not the private module's.

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, final
 
+import torch
+
 version: str
 
 @final
@@ -27,12 +29,66 @@ class Runner:
 @final
 class Memory: ...
 
+@final
+class Device:
+    """The lazy device's session. It is never freed."""
+
+    def sync(self) -> None: ...
+    def set_threads(self, threads: int, /) -> None: ...
+    def counters(self) -> dict[str, int]: ...
+    def random_state(self) -> tuple[int, int]: ...
+    def set_random_state(self, seed: int, offset: int, /) -> None: ...
+    def allocate(self, size: int, /) -> torch.Tensor:
+        """A uint8 tensor of zeros."""
+
+    def transfer(self, target: torch.Tensor, source: torch.Tensor, cause: str, /) -> None:
+        """Copies between tensors of one dtype and shape, of which one is on the CPU."""
+
+    def kernel(
+        self, operator: str, parameters: tuple[str, ...], returns: tuple[int, ...], otherwise: Callable[..., Any], /
+    ) -> Callable[..., Any] | None:
+        """What records the operator, or None if Keel lacks it. It hands the calls that it cannot take to `otherwise`.
+
+        Each of `returns` is the position of an argument, -1 for a new result, or -2 for a list of all the results.
+        """
+
+    def answer_safely(self, answer: object, interrupted: dict[int, BaseException], guard: object, /) -> object:
+        """Returns `answer`, and cannot raise. An exception that is pending moves into the dict, under its thread."""
+
+    def before_fork(self) -> None: ...
+    def after_fork(self, is_child: bool, /) -> None: ...
+
+def check_device(backend: str, /) -> None:
+    """Raises if the back end cannot be opened."""
+
+def open_device(
+    backend: str,
+    threads: int,
+    dlpack_exchange_api: object,
+    tensor_type: type,
+    dtypes: dict[torch.dtype, int],
+    constants: dict[object, int | None],
+    get_default_dtype: Callable[[], torch.dtype],
+    on_run: Callable[[str, int], None],
+    /,
+) -> Device:
+    """`on_run` hears of each sync: its cause, and its lazy_compile_reason or -1."""
+
+def detach_guard(registry_address: int, /) -> None:
+    """Patches the registered device guard so that it never calls Python. See torch_guard.c."""
+
+def accelerator_metrics() -> tuple[dict[str, int], dict[str, int]]:
+    """The totals of all accelerators, and the operators that they left to the CPU."""
+
 def load(
     source: bytes, is_path: bool, threads: int, flags: int, device: str, memory_limit: int, plan_cache_limit: int, /
 ) -> Model: ...
 def backends() -> list[str]: ...
 def operators() -> list[tuple[str, str, str]]:
     """Each row of the operator table: its family, its overloads with spaces between, and its schema."""
+
+def has_operator(name: str, /) -> bool:
+    """Takes a full name, such as "aten.add.Tensor"."""
 
 def use_torch(tensor_type: type, to_dlpack: Callable[[Any], object], from_numpy: Callable[[Any], object], /) -> None:
     """Lets `run` take tensors from now on."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 # keel_load_flags
-_NO_PASSES, _REFERENCE, _NO_WINOGRAD, _POISON = 1, 2, 4, 8
+_NO_PASSES, _REFERENCE, _NO_WINOGRAD, _POISON, NO_FALLBACK = 1, 2, 4, 8, 16
 
 
 class _Options(NamedTuple):
@@ -187,6 +187,7 @@ def load(
     *,
     threads: int | None = None,
     device: str = "cpu",
+    fallback: bool = True,
     memory_limit: int | None = None,
     plan_cache_limit: int | None = None,
     passes: bool = True,
@@ -199,7 +200,8 @@ def load(
     Args:
         source: A path is read whole, so the file may change afterwards. Bytes are kept, for pickling.
         threads: How many threads one run uses. By default, as many as the process has CPUs.
-        device: One of `backends()`.
+        device: "cpu", "cuda[:N]" or "pjrt:<plugin>".
+        fallback: False makes it an error, instead of work for the CPU, when the device cannot run an operator.
         memory_limit: The most bytes that the model and all its runners may hold.
         plan_cache_limit: The most bytes of plans to keep for input shapes seen before. 64 MiB by default.
         passes: False runs the graph as recorded, with no folding or fusion.
@@ -207,7 +209,7 @@ def load(
         reference: True uses only the plain reference kernels: slow, for checking answers.
         poison: True fills working memory with NaN before each run, to expose reads of stale data.
     """
-    chosen = {_NO_PASSES: not passes, _NO_WINOGRAD: not winograd, _REFERENCE: reference, _POISON: poison}
+    chosen = {_NO_PASSES: not passes, _NO_WINOGRAD: not winograd, _REFERENCE: reference, _POISON: poison, NO_FALLBACK: not fallback}
     options = _Options(
         threads=_count("threads", threads, 2**31 - 1),
         flags=sum(flag for flag, is_set in chosen.items() if is_set),

@@ -70,6 +70,7 @@ static const aten_row *find_in_place(split_name name) {
 }
 
 static const aten_row *find_out(split_name name) {
+    if (strcmp(name.overload, "IntList_out") == 0) return find_row(name.base, "dim_IntList");
     if (strip_suffix(name.overload, "_out")) return find_row(name.base, name.overload);
     if (strcmp(name.overload, "out") != 0) return NULL;
     const aten_row *row = find_row(name.base, "Tensor");

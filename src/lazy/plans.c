@@ -250,6 +250,7 @@ static keel_status execute(lazy_plans *plans, survey *s, const executable *plan,
 
 static keel_status run_survey(lazy_plans *plans, survey *s, keel_error *err) {
     if (!take_survey(s)) return error_no_memory(err, "a sync");
+    s->key = hash_word(s->key, (uint64_t)plans->options.threads);
     family *known = (family *)lru_find(&plans->cache, s->key);
     if (known && !lift_changes(s, known)) {
         plans->controls->cache_hits++;

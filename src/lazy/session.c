@@ -36,6 +36,10 @@ void lazy_session_free(lazy_session *s) {
 
 lazy_controls *lazy_session_controls(lazy_session *s) { return &s->controls; }
 
+void lazy_session_set_threads(lazy_session *s, int threads) {
+    s->plans.options.threads = (int)min_i64(max_i64(threads, 1), POOL_MAX_THREADS);
+}
+
 size_t lazy_session_bytes(lazy_session *s) {
     session_bury_dead(s);
     return atomic_load(&s->heap.used);

@@ -95,6 +95,9 @@ typedef struct lazy_controls {
 
 lazy_controls *lazy_session_controls(lazy_session *s);
 
+/* For later syncs. The count is brought into the range that the pool allows. */
+void lazy_session_set_threads(lazy_session *s, int threads);
+
 /* The bytes that the session and its buffers hold. */
 size_t lazy_session_bytes(lazy_session *s);
 

@@ -4,6 +4,7 @@ The exit code is 1 if an entry gave a wrong answer or crashed.
 """
 
 import argparse
+import os
 import sys
 
 from . import entries, report
@@ -20,6 +21,8 @@ def parse_arguments():
     parser.add_argument("--samples", type=int, metavar="N", help="run a seeded choice of N samples of each entry")
     parser.add_argument("--seed", type=int, default=0, help="for both choices")
     parser.add_argument("--reference", action="store_true", help="use the reference kernels, with no passes")
+    parser.add_argument("--device", default="cpu", help="as for keel.load, such as pjrt:cpu")
+    parser.add_argument("--lazy", action="store_true", help="run on the lazy device, and export nothing")
     parser.add_argument("-j", "--jobs", type=int, default=1, help="processes to use")
     parser.add_argument("-v", "--verbose", action="store_true", help="describe every sample that does not pass")
     return parser, parser.parse_args()
@@ -38,7 +41,8 @@ def main():
     if not tasks:
         parser.error("no entry has these names and dtypes")
     load_options = {"reference": True, "passes": False} if options.reference else {}
-    settings = Settings(options.decompose, options.samples, options.seed, load_options)
+    load_options["device"] = os.environ["KEEL_DEVICE"] = options.device
+    settings = Settings(options.decompose, options.samples, options.seed, load_options, options.lazy)
 
     results = {}
     for task, findings in sweep(tasks, settings, options.jobs):

@@ -88,7 +88,7 @@ def storable(value):
     return value if isinstance(value, (torch.Tensor, torch.dtype, bool, int, float, str)) else None
 
 
-def make_case(function, args, kwargs, decompose):
+def make_case(function, args, kwargs, decompose=False, is_exported=True):
     description = ", ".join([*map(describe, args), *(f"{key}={describe(value)}" for key, value in kwargs.items())])
     leaves, structure = pytree.tree_flatten((args, kwargs))
     leaves = [leaf.detach() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
@@ -98,7 +98,7 @@ def make_case(function, args, kwargs, decompose):
         inputs_after = copy.deepcopy(inputs)
         results = detached(module(*inputs_after))
         with contextlib.redirect_stderr(io.StringIO()):  # a failed export prints its partial graph
-            archive, targets = export(module, inputs, decompose)
+            archive, targets = export(module, inputs, decompose) if is_exported else (b"", ())
     except Exception as error:
         return Case(description, problem=f"{type(error).__name__}: {str(error).strip()[:200]}")
     return Case(

@@ -39,6 +39,11 @@ def samples(name, dtype):
     return list(all_entries()[name].sample_inputs("cpu", DTYPES[dtype]))
 
 
+def host_arguments(name, sample):
+    """The tensors that stay on the CPU, whichever device the others are on."""
+    return sample.args[:1] if name == "tensor_split" else ()
+
+
 def choose(count, limit, seed):
     """At most `limit` positions below `count`. A larger limit with the same seed keeps those of a smaller one."""
     positions = list(range(count))

@@ -21,6 +21,8 @@ class Outcome(enum.IntEnum):
     CHECKED_OTHERWISE = enum.auto()
     # Outside the tolerance, but about as near the float64 result as eager is. It never counts as a pass.
     ROUNDED_OTHERWISE = enum.auto()
+    # One of the above, but with the CPU's help.
+    FELL_BACK = enum.auto()
     UNSUPPORTED = enum.auto()
     WRONG = enum.auto()
     CRASHED = enum.auto()
@@ -33,6 +35,11 @@ class Verdict(NamedTuple):
     outcome: Outcome
     detail: str = ""
     missing: tuple = ()  # the operators that Keel lacks
+
+    def with_fallbacks(self, before):
+        """Takes account of what has fallen back since `before`, from keel.metrics()."""
+        new = tuple(name for name, count in keel.metrics()["fallbacks"].items() if count > before.get(name, 0))
+        return Verdict(Outcome.FELL_BACK, ", ".join(new), new) if new else self
 
 
 def check_forms(results, expected):
@@ -101,10 +108,11 @@ def judge(name, dtype, case, load_options):
     if case.problem:
         return Verdict(Outcome.NOT_EXPORTED, case.problem)
     inputs = copy.deepcopy(case.inputs)
+    before = keel.metrics()["fallbacks"]
     try:
         runner = keel.load(case.archive, threads=1, poison=True, **load_options).runner()
         runner.seed(0)
-        return compare(name, dtype, case, tuple(map(as_result, runner(*inputs))), inputs)
+        return compare(name, dtype, case, tuple(map(as_result, runner(*inputs))), inputs).with_fallbacks(before)
     except keel.UnsupportedError as error:
         named = set(re.findall(r"\w+(?:\.\w+)+", str(error)))
         return Verdict(Outcome.UNSUPPORTED, str(error), tuple(t for t in case.targets if t in named))

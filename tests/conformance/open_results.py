@@ -73,11 +73,13 @@ RANDOM = (
     "normal",
     "normal.in_place",
     "normal.number_mean",
+    "pca_lowrank",
     "rand_like",
     "randint",
     "randint_like",
     "randn",
     "randn_like",
+    "svd_lowrank",
     "uniform",
 )
 
@@ -94,8 +96,8 @@ DRAWS_WHEN = {
     "nn.functional.rrelu": lambda case: argument(case, 3, "training", False),
     "nn.functional.scaled_dot_product_attention": lambda case: argument(case, 4, "dropout_p", 0) > 0,
     "nn.functional.multi_head_attention_forward": lambda case: argument(case, 10, "dropout_p", 0) > 0,
-    "nn.functional.fractional_max_pool2d": lambda case: "aten.rand.default" in case.targets,
-    "nn.functional.fractional_max_pool3d": lambda case: "aten.rand.default" in case.targets,
+    "nn.functional.fractional_max_pool2d": lambda case: case.arguments[1].get("_random_samples") is None,
+    "nn.functional.fractional_max_pool3d": lambda case: case.arguments[1].get("_random_samples") is None,
 }
 
 

@@ -29,7 +29,7 @@ def print_missing(results):
     blocked = collections.defaultdict(set)
     for task, findings in results.items():
         for _, verdict in findings:
-            if verdict.outcome == Outcome.UNSUPPORTED:
+            if verdict.outcome in (Outcome.FELL_BACK, Outcome.UNSUPPORTED):
                 for cause in verdict.missing or ["(a dtype or a feature)"]:
                     blocked[cause].add(task.name)
     ranked = sorted(blocked, key=lambda cause: (-len(blocked[cause]), cause))

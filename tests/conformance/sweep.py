@@ -7,11 +7,14 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
+from . import entries, on_device
 from .cache import load_cases
+from .cases import make_case
 from .judge import Outcome, Verdict, judge
 
 # A sweep in which no process reports for this long is hung. Exporting the largest entry takes under a minute.
@@ -24,6 +27,7 @@ class Settings:
     samples: int | None = None  # at most this many of each entry's
     seed: int = 0
     load_options: dict = dataclasses.field(default_factory=dict)
+    lazy: bool = False  # on the lazy device, and not from files
 
 
 class Task(NamedTuple):
@@ -41,6 +45,20 @@ def worst(findings):
     return max(findings, key=lambda finding: finding.verdict.outcome, default=nothing)
 
 
+def file_trials(task, settings):
+    cases = load_cases(*task, decompose=settings.decompose, limit=settings.samples, seed=settings.seed)
+    for position, case in cases.items():
+        yield position, case, partial(judge, *task, case, settings.load_options)
+
+
+def lazy_trials(task, settings):
+    samples = entries.samples(*task)
+    for position in entries.choose(len(samples), settings.samples, settings.seed):
+        sample = samples[position]
+        case = make_case(entries.all_entries()[task.name], (sample.input, *sample.args), sample.kwargs, is_exported=False)
+        yield position, case, partial(on_device.judge, *task, case, sample)
+
+
 def serve(connection, parent_end, settings):
     """For each task, sends each sample's description before running it, then its verdict, and at last None."""
     parent_end.close()  # or else this process would wait for ever if its parent were killed
@@ -50,10 +68,9 @@ def serve(connection, parent_end, settings):
     gc.freeze()
     while True:
         task = connection.recv()
-        cases = load_cases(*task, decompose=settings.decompose, limit=settings.samples, seed=settings.seed)
-        for position, case in cases.items():
+        for position, case, run in (lazy_trials if settings.lazy else file_trials)(task, settings):
             connection.send(f"sample {position} ({case.description})")
-            connection.send(judge(*task, case, settings.load_options))
+            connection.send(run())
         connection.send(None)
 
 

@@ -23,6 +23,14 @@ def isa(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture
+def dev():
+    """The lazy device, with nothing pending."""
+    device = keel.device()
+    keel.sync()
+    return device
+
+
 @pytest.fixture(scope="session")
 def keel_command():
     """The `keel` program from the same build tree as the package, or else the installed one."""

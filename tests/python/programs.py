@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import keel
@@ -14,4 +16,18 @@ def run(*command, **options):
     """The standard output of a command that must succeed."""
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def run_python(code, *arguments, **environment):
+    """Runs a script in a new interpreter that can import the tests' helpers, and gives how it ended."""
+    path = os.pathsep.join((str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])))
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": path} | environment
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+
+
+def assert_passes_silently(code, *arguments, **environment):
+    result = run_python(code, *arguments, **environment)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout

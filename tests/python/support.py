@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import platform
+from collections import Counter
 
 import torch
 from torch.utils import _pytree as pytree
@@ -177,3 +178,14 @@ def with_unknown_operators(*names):
     """A module that passes its input through a custom operator for each name."""
     operators = list(map(_unknown_operator, names))
     return Function(lambda x: functools.reduce(lambda value, operator: operator(value), operators, x.relu()))
+
+
+class Counts:
+    """What keel.metrics() has counted since this was made."""
+
+    def __init__(self):
+        self._before = keel.metrics()
+
+    def __getattr__(self, name):
+        now, before = keel.metrics()[name], self._before[name]
+        return dict(Counter(now) - Counter(before)) if name == "fallbacks" else now - before

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import torch
 import train_digits
+import train_on_device
 import transformers
+from support import Counts
 from programs import BUILD, ROOT, run
 from sklearn.datasets import load_digits
 
@@ -25,6 +27,12 @@ def test_the_shipped_model_reads_held_out_digits():
     digits, count = load_digits(), train_digits.HELD_OUT
     scores = keel.load(DIGITS)(digits.images[-count:, np.newaxis].astype(np.float32) / 16)
     assert np.mean(scores.argmax(1) == digits.target[-count:]) > 0.95
+
+
+def test_training_on_the_lazy_device(dev):
+    counts = Counts()
+    assert train_on_device.main() >= 0.95
+    assert counts.fallbacks == {}
 
 
 def test_the_demo():

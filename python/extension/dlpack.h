@@ -1,0 +1,58 @@
+/* The parts of DLPack 1.x that Keel uses. The layouts are the standard's, and the names are ours. */
+#ifndef KEEL_PYTHON_DLPACK_H
+#define KEEL_PYTHON_DLPACK_H
+
+#include "base/dtype.h"
+
+/* DLTensor, which is also the start of what a "dltensor" capsule holds. */
+typedef struct dlpack_tensor {
+    void *data;
+    int32_t device_type, device_index;
+    int32_t rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dlpack_tensor;
+
+enum { DLPACK_MAJOR_VERSION = 1 };
+enum { DLPACK_CPU = 1, DLPACK_PINNED = 3, DLPACK_EXTENSION = 12 };
+
+/* DLManagedTensorVersioned. */
+typedef struct dlpack_managed {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct dlpack_managed *self);
+    uint64_t flags;
+    dlpack_tensor tensor;
+} dlpack_managed;
+
+/* DLPackExchangeAPI. Each function returns 0, or sets a Python exception. */
+typedef struct dlpack_exchange {
+    uint32_t major, minor;
+    void *older_version;
+    void (*allocate)(void);
+    int (*export_object)(void *object, dlpack_managed **out);
+    int (*make_object)(dlpack_managed *tensor, void **out);
+    int (*view_object)(void *object, dlpack_tensor *out);
+} dlpack_exchange;
+
+/* DLPack's type codes, which serve for buffers too. */
+enum { KIND_UNKNOWN = -1, KIND_INT = 0, KIND_UINT = 1, KIND_FLOAT = 2, KIND_BFLOAT = 4, KIND_BOOL = 6 };
+
+static inline int dlpack_kind(keel_dtype dtype) {
+    if (dtype == KEEL_BOOL) return KIND_BOOL;
+    if (dtype == KEEL_UINT8) return KIND_UINT;
+    if (dtype == KEEL_BFLOAT16) return KIND_BFLOAT;
+    return dtype_is_float(dtype) ? KIND_FLOAT : KIND_INT;
+}
+
+/* KEEL_NO_DTYPE if Keel has none such. */
+static inline keel_dtype dlpack_find_dtype(int kind, size_t bytes) {
+    for (keel_dtype dtype = KEEL_BOOL; dtype < DTYPE_COUNT; dtype++) {
+        if (dlpack_kind(dtype) == kind && keel_dtype_size(dtype) == bytes) return dtype;
+    }
+    return KEEL_NO_DTYPE;
+}
+
+#endif

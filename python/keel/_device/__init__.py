@@ -1,0 +1,1 @@
+"""The lazy device's side of PyTorch's dispatcher. Importing it changes nothing in torch: `registration` does."""

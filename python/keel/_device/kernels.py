@@ -1,0 +1,137 @@
+"""Chooses a kernel for each of torch's operators: the recorder's, torch's own composition, or the CPU's."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from keel._device.fallback import communicate, run_on_cpu
+from keel._device.memory_kernels import Kernel, MemoryKernels
+from keel._device.session import NAME, Session
+
+_C: Any = torch._C
+_KEY = "PrivateUse1"
+_aten = torch.ops.aten
+
+# These touch no data, so the CPU's kernels serve. Torch derives every other view from them.
+_METADATA_ONLY = (
+    "_reshape_alias",
+    "as_strided",
+    "is_set_to",
+    "set_.source_Storage",
+    "set_.source_Storage_storage_offset",
+    "set_.source_Tensor",
+    "unfold",
+    "view",
+    "view_as_complex",
+    "view_as_real",
+)
+
+# Torch composes these of calls that the device takes. The recorder would take time over them, or miss a sign.
+_LEFT_TO_TORCH = frozenset(("_unsafe_view", "empty_like", "is_same_size", "neg_", "new_empty", "new_empty_strided", "resize_as_"))
+
+# Torch's compositions of these read memory directly, or know only its own devices.
+_NEVER_COMPOSED = frozenset(("convolution_overrideable", "convolution_backward_overrideable"))
+
+# The extension's codes for a return that is no argument.
+_NEW_RESULT, _ALL_RESULTS = -1, -2
+
+
+def has_kernel(name: str, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(name, key))
+
+
+def operators(namespace: str) -> Iterator[str]:
+    return (name for name in _C._dispatch_get_all_op_names() if name.startswith(f"{namespace}::"))
+
+
+def find_operator(qualified_name: str) -> Any:
+    namespace, _, rest = qualified_name.partition("::")
+    name, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+
+
+def _source_of(schema: Any, result: Any) -> int:
+    if result.alias_info is None:
+        return _ALL_RESULTS if isinstance(result.type, torch.ListType) else _NEW_RESULT
+    sets = [argument.alias_info and argument.alias_info.before_set for argument in schema.arguments]
+    return sets.index(result.alias_info.before_set)
+
+
+def _recorder(session: Session, operator: Any, otherwise: Kernel) -> Kernel | None:
+    schema = operator._schema
+    names = tuple(argument.name for argument in schema.arguments)
+    return session.native.kernel(str(operator), names, tuple(_source_of(schema, r) for r in schema.returns), otherwise)
+
+
+def _otherwise(session: Session, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Takes what the recorder declined. `ones_like(x, device="cpu")` is among that, and is no fallback."""
+    device = kwargs.get("device")
+    if device is not None and device.type != NAME:
+        return operator._op_dk(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+    return run_on_cpu(session, operator, *args, **kwargs)
+
+
+def _choose(session: Session, name: str) -> Kernel | None:
+    """None leaves the operator to torch's composition, or to the catch-all."""
+    short_name = name.removeprefix("aten::")
+    has_own_kernel = has_kernel(name, "CPU")
+    if short_name in _LEFT_TO_TORCH or has_kernel(name, "CompositeImplicitAutograd"):
+        return None
+    operator = find_operator(name)
+    if operator.is_view or torch.Tag.inplace_view in operator.tags:
+        return None
+    recorder = _recorder(session, operator, partial(_otherwise, session, operator))
+    if recorder is None and (has_own_kernel or short_name in _NEVER_COMPOSED):
+        return partial(run_on_cpu, session, operator)
+    return recorder
+
+
+def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, **options: Any) -> Any:
+    """Keeps attention whole, under the name of the CPU's fused kernel, for which autograd has a formula."""
+    is_grouped = options.get("enable_gqa") and key.dim() == 4 == query.dim() and query.size(1) % max(key.size(1), 1) == 0
+    can_fuse = (
+        dropout_p == 0
+        and query.dim() == key.dim() == 4
+        and query.numel() * key.numel() > 0
+        and key.shape == value.shape
+        and query.size(0) == key.size(0)
+        and (query.size(1) == key.size(1) or is_grouped)
+        and (attn_mask is None or not (attn_mask.requires_grad or is_causal))
+    )
+    if not can_fuse:
+        return _aten.scaled_dot_product_attention.default._op_dk(
+            _C.DispatchKey.CompositeImplicitAutograd, query, key, value, attn_mask, dropout_p, is_causal, **options
+        )
+    fused = _aten._scaled_dot_product_flash_attention_for_cpu.default
+    return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=options.get("scale"))[0]
+
+
+def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Without this, Module.to makes a new Parameter for each slot, and so unties tied weights."""
+    return all(x.device.type in ("cpu", NAME) and x.layout == torch.strided for x in (tensor, other))
+
+
+def install(session: Session) -> list[torch.library.Library]:
+    """The kernels last as long as the libraries that this returns."""
+    aten, collectives, everything = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
+    special: dict[str, Kernel] = MemoryKernels(session, lambda op, otherwise: _recorder(session, op, otherwise) or otherwise).by_name()
+    special |= {name: partial(find_operator(f"aten::{name}")._op_dk, _C.DispatchKey.CPU) for name in _METADATA_ONLY}
+    above_autograd: dict[str, Kernel] = {"scaled_dot_product_attention": _attention, "_has_compatible_shallow_copy_type": _can_swap_data}
+
+    for name in operators("aten"):
+        short_name = name.removeprefix("aten::")
+        kernel = special.get(short_name) or above_autograd.get(short_name) or _choose(session, name)
+        if kernel is not None and not has_kernel(name, _KEY):
+            aten.impl(short_name, kernel, _KEY)
+    for name, kernel in above_autograd.items():
+        aten.impl(name, kernel, f"Autograd{_KEY}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch's own kernels, which these replace, look for a back end of ours
+        for name in operators("c10d"):
+            if has_kernel(name, _KEY):
+                collectives.impl(name, partial(communicate, session, find_operator(name)), _KEY)
+    everything.fallback(partial(run_on_cpu, session), _KEY)
+    return [aten, collectives, everything]

@@ -1,0 +1,106 @@
+"""The native session, and tensors' way onto it and off it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from keel import _dtypes, _keel, _metrics
+from keel._errors import DeviceError, UnsupportedError
+
+NAME = "keel"
+
+_C: Any = torch._C
+_set_storage = torch.ops.aten.set_.source_Storage_storage_offset
+
+
+def is_on_device(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == NAME
+
+
+def span_bytes(size: Sequence[int], stride: Sequence[int], offset: int, dtype: torch.dtype) -> int:
+    """The bytes that a storage needs for a view."""
+    if 0 in size:
+        return 0
+    return (offset + 1 + sum((n - 1) * step for n, step in zip(size, stride, strict=True))) * dtype.itemsize
+
+
+def point_at(tensor: torch.Tensor, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int]) -> Any:
+    """Tensor.set_. The CPU's kernel touches no data, so it serves the device too."""
+    return _set_storage._op_dk(_C.DispatchKey.CPU, tensor, storage, offset, size, stride)
+
+
+def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """A view can stand for its conjugate or its negative, while transfers see only the bytes."""
+    tensor = tensor.conj() if model.is_conj() else tensor
+    return torch._neg_view(tensor) if model.is_neg() else tensor
+
+
+class Session:
+    """Lasts as long as the process, and is safe from any thread."""
+
+    def __init__(self, backend: str) -> None:
+        self.backend = backend
+        self._threads = torch.get_num_threads()
+        formats = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+
+        # What the extension passes to the recorder in place of each of torch's own constants.
+        self._constants: dict[object, int | None] = {torch.strided: 0} | {f: i for i, f in enumerate(formats)}
+        self.native = _keel.open_device(
+            backend,
+            self._threads,
+            torch.Tensor.__dlpack_c_exchange_api__,
+            torch.Tensor,
+            {getattr(torch, name): number for number, name in enumerate(_dtypes.BY_NAME, 1)},
+            self._constants,
+            torch.get_default_dtype,
+            _metrics.note_run,
+        )
+
+    def take_name(self) -> None:
+        """Is due once torch knows the device's name."""
+        self.device = torch.device(NAME, 0)
+        self._constants |= {self.device: None, torch.device(NAME): None}
+
+    def _follow_thread_count(self) -> None:
+        threads = torch.get_num_threads()
+        if threads != self._threads:
+            self.native.set_threads(threads)
+            self._threads = threads
+
+    def sync(self) -> None:
+        self._follow_thread_count()
+        self.native.sync()
+
+    def check_target(self, device: torch.device | None, layout: torch.layout | None = None) -> None:
+        if device is not None and device.type == NAME and device.index:
+            raise DeviceError(f"there is no {device}: a process has one Keel device, {self.device}")
+        if layout not in (None, torch.strided):
+            raise UnsupportedError(f"the device holds only dense tensors, and not {layout}")
+
+    def storage(self, size: int) -> torch.UntypedStorage:
+        """A storage that reads as zeros, and takes no memory until it is written."""
+        return self.native.allocate(size).untyped_storage()
+
+    def empty(self, size: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        tensor: torch.Tensor = _C._acc.create_empty_tensor((0,), dtype)
+        point_at(tensor, self.storage(span_bytes(size, stride, 0, dtype)), 0, size, stride)
+        return tensor
+
+    def download(self, tensor: torch.Tensor, cause: str) -> torch.Tensor:
+        """A copy on the CPU. `cause` is what the report blames if that needs a sync."""
+        self._follow_thread_count()
+        host = torch.empty_like(tensor, device="cpu")
+        self.native.transfer(host, tensor, cause)
+        return _with_flags_of(tensor, host)
+
+    def write(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        """Copies from another device, with a cast and a broadcast. Later changes to `source` have no effect."""
+        host = _with_flags_of(target, source.to("cpu", target.dtype)).resolve_conj().resolve_neg()
+        self.native.transfer(target, host.expand(target.shape), "a copy to the device")
+
+    def upload(self, host: torch.Tensor) -> torch.Tensor:
+        self.check_target(None, host.layout)
+        tensor = self.empty(host.shape, torch.empty_like(host, device="meta").stride(), host.dtype)
+        self.write(tensor, host)
+        return tensor
