@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Under AddressSanitizer each allocation is followed by a poisoned gap, as if it had come from malloc. */
-#ifdef __SANITIZE_ADDRESS__
+#ifdef KEEL_SANITIZE_ADDRESS
 #include <sanitizer/asan_interface.h>
 #define GAP_BYTES 16
 static void poison(void *start, size_t bytes) { __asan_poison_memory_region(start, bytes); }

@@ -7,9 +7,10 @@
 #include "base/hash.h"
 #include "base/source.h"
 #include "formats/fuzzing.h"
+#include "formats/graph_mutation.h"
 #include "support/test.h"
 
-enum { ROUNDS = 150, SLACK_BYTES = 256 };
+enum { ROUNDS = 150, SLACK_BYTES = 4096 };
 
 typedef struct target {
     const char *name;
@@ -30,7 +31,7 @@ static void replay_file(const target *t, const char *path) {
         if (round == 0) {
             if (!t->run(bytes, size)) fail_msg("%s is refused", path);
         } else if (t->run == fuzz_graph) {
-            t->run(bytes, fuzz_mutate_json(bytes, size, size + SLACK_BYTES, round));
+            t->run(bytes, graph_mutate(bytes, size, size + SLACK_BYTES, round));
         } else if (round % 4 == 0) {
             t->run(bytes, random.low % size);
         } else {
@@ -62,7 +63,7 @@ static void replay_corpus(void **state) {
 int main(void) {
     static target targets[] = {{"zip", fuzz_zip},       {"json", fuzz_json},
                                {"pickle", fuzz_pickle}, {"expression", fuzz_expression},
-                               {"pt2", fuzz_pt2},       {"graph", fuzz_graph}};
+                               {"npy", fuzz_npy}, {"pt2", fuzz_pt2},       {"graph", fuzz_graph}};
     struct CMUnitTest tests[COUNT_OF(targets)];
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         tests[i] =

@@ -238,7 +238,7 @@ static void idle_workers_sleep_and_wake(void **state) {
 
 /* Neither ThreadSanitizer nor QEMU can start a thread in the child of a process that had several. */
 static bool child_has_workers(team *t) {
-#if defined(__SANITIZE_THREAD__) || defined(KEEL_TESTS_EMULATED)
+#if defined(KEEL_SANITIZE_THREAD) || defined(KEEL_TESTS_EMULATED)
     starts_left = 0;
     return runs_each_once(t, MOST_TASKS);
 #else

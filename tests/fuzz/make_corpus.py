@@ -7,6 +7,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch._higher_order_ops import scan, while_loop
 
@@ -41,6 +42,28 @@ class Layers(torch.nn.Module):
         return torch.layer_norm(y, [4]).index_select(1, ids).sum([0]).topk(2)[0]
 
 
+class Weighted(torch.nn.Module):
+    """Has three storages, one of them state."""
+
+    def __init__(self):
+        super().__init__()
+        self.filters = torch.nn.Parameter(torch.ones(4, 4, 3, 3))
+        self.table = torch.nn.Parameter(torch.ones(20, 4))
+        self.register_buffer("cache", torch.ones(3, 4))
+
+    def forward(self, x, ids):
+        self.cache.index_copy_(0, ids, torch.embedding(self.table, ids))
+        y = torch.conv2d(x, self.filters, None, [1, 1], [1, 1]).relu() * self.cache.sum(0)
+        return torch.nn.functional.linear(y, self.table).sum(dtype=torch.float32)
+
+
+class Open(torch.nn.Module):
+    """Its last operator takes any tensor, so a call that is added before it gets to run."""
+
+    def forward(self, x, *others):
+        return x.clone().sum(dtype=torch.float32)
+
+
 def write(target, name, contents):
     path = HERE / "corpus" / target / name
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,8 +73,10 @@ def write(target, name, contents):
 def graph_json(program):
     saved = io.BytesIO()
     torch.export.save(program, saved)
-    document = json.loads(zipfile.ZipFile(saved).read("archive/models/model.json"))
-    return json.dumps(without_clutter(document))
+    archive = zipfile.ZipFile(saved)
+    document = json.loads(archive.read("archive/models/model.json"))
+    weights = json.loads(archive.read("archive/data/weights/model_weights_config.json"))
+    return json.dumps(without_clutter(document | weights), separators=(",", ":"))
 
 
 def without_clutter(value):
@@ -86,6 +111,15 @@ def main():
     for version in ("2.8", "2.9"):
         write("pt2", version, without_crcs((HERE.parent / "fixtures" / f"torch-{version}.pt2").read_bytes()))
 
+    values = np.arange(6).reshape(2, 3)
+    for version, array in enumerate([values > 2, np.asfortranarray(values.astype(">f8")), values.astype("u4")], 1):
+        saved = io.BytesIO()
+        np.lib.format.write_array(saved, array, (version, 0))
+        write("npy", f"version-{version}", saved.getvalue())
+    saved = io.BytesIO()
+    np.savez(saved, x=values.astype("f2"), y=np.uint64(7))
+    write("npy", "archive", without_crcs(saved.getvalue()))
+
     export, n = torch.export.export, torch.export.Dim.AUTO
     shapes = {"x": {0: n}, "table": {"b": {1: n}}}
     views = export(Views(), (torch.ones(4, 3),), {"table": {"b": torch.ones(2, 4)}}, dynamic_shapes=shapes)
@@ -94,6 +128,11 @@ def main():
     write("graph", "control", graph_json(export(Control(), (torch.ones(2, 3), torch.tensor(0)))))
     layers = export(Layers(), (torch.ones(1, 2, 4, 4), torch.ones(3, 2, 3, 3), torch.tensor([0, 2])))
     write("graph", "layers", graph_json(layers))
+    weighted = export(Weighted(), (torch.ones(2, 4, 4, 4), torch.tensor([0, 2])), dynamic_shapes=({0: n}, None))
+    write("graph", "weighted", graph_json(weighted))
+    for name, shape in {"open-matrix": (3, 3), "open-images": (2, 2, 3, 3)}.items():
+        others = torch.ones(shape, dtype=torch.int64), torch.ones(shape[0]), torch.ones(3, dtype=torch.int64)
+        write("graph", name, graph_json(export(Open(), (torch.ones(shape), *others))))
 
 
 if __name__ == "__main__":

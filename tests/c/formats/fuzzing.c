@@ -4,15 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
+#include "base/shape.h"
 #include "formats/archive_writer.h"
 #include "formats/json.h"
+#include "formats/npy.h"
 #include "formats/pickle.h"
 #include "formats/python_expression.h"
 #include "formats/zip.h"
 #include "support/allocator.h"
+#include "support/random.h"
 
-enum { MEMORY_LIMIT = 64 << 20, MAX_PORTS = 8, MAX_INPUT_BYTES = 1 << 16 };
+enum { MEMORY_LIMIT = 8 << 20, MAX_PORTS = 8, MAX_INPUT_BYTES = 1 << 16, STORAGE_BYTES = 4096 };
 
 static void require(bool holds, const char *promise) {
     if (holds) return;
@@ -80,6 +82,30 @@ bool fuzz_pickle(const uint8_t *bytes, size_t size) {
     return is_valid;
 }
 
+/* Reads the element that lies furthest in. */
+static void touch_last_element(const keel_tensor *array) {
+    tensor_shape shape = {.rank = array->rank};
+    memcpy(shape.dims, array->shape, sizeof shape.dims);
+    require(shape_is_valid(&shape), "an array has a valid shape");
+    tensor_layout layout = layout_dense(&shape, NULL);
+    if (array->strides) memcpy(layout.strides, array->strides, (size_t)shape.rank * sizeof(int64_t));
+    size_t bytes = (size_t)layout_span(&layout) * keel_dtype_size(array->dtype);
+    if (bytes > 0) (void)((const volatile char *)array->data)[bytes - 1];
+}
+
+bool fuzz_npy(const uint8_t *bytes, size_t size) {
+    heap memory;
+    region r = begin(&memory);
+    keel_error err;
+    source file = source_from_memory(bytes, size);
+    npy_array *arrays;
+    size_t count;
+    bool is_valid = npy_read(&file, &r, &arrays, &count, &err) == KEEL_OK;
+    for (size_t i = 0; is_valid && i < count; i++) touch_last_element(&arrays[i].tensor);
+    end(&r);
+    return is_valid;
+}
+
 static const expression *any_symbol(void *b, const char *name) {
     (void)name;
     return expression_make(b, (expression){.op = EXPRESSION_INPUT, .name = "n"});
@@ -112,36 +138,56 @@ bool fuzz_expression(const uint8_t *bytes, size_t size) {
     return e != NULL;
 }
 
-/* Zeros, with a small size on each dynamic axis. False if that would still be large. */
-static bool make_input(const keel_port *port, void *zeros, keel_tensor *input) {
-    *input = (keel_tensor){.data = zeros, .dtype = port->dtype, .rank = port->rank};
-    int64_t bytes = (int64_t)keel_dtype_size(port->dtype);
+/* Small numbers, with `size` on each dynamic axis if its range allows. The data is NULL if that would be large. */
+static keel_tensor make_input(const keel_port *port, int64_t size, test_random *random) {
+    keel_tensor input = {.dtype = port->dtype, .rank = port->rank};
+    int64_t count = 1, width = (int64_t)keel_dtype_size(port->dtype);
     for (int axis = 0; axis < port->rank; axis++) {
-        input->shape[axis] = max_i64(port->min_shape[axis], min_i64(4, port->max_shape[axis]));
-        if (!checked_mul(bytes, input->shape[axis], &bytes)) return false;
+        input.shape[axis] = max_i64(port->min_shape[axis], min_i64(size, port->max_shape[axis]));
+        if (!checked_mul(count, input.shape[axis], &count)) return input;
     }
-    return bytes <= MAX_INPUT_BYTES;
+    if (count < 0 || count > MAX_INPUT_BYTES / width) return input;
+    input.data = malloc(max_size((size_t)(count * width), 1));
+    if (input.data) random_fill_ints(random, input.data, port->dtype, (size_t)count, 0, 2);
+    return input;
 }
 
-static bool run_once(keel_model *model) {
-    keel_tensor inputs[MAX_PORTS], outputs[MAX_PORTS] = {0};
-    size_t input_count = keel_model_input_count(model), output_count = keel_model_output_count(model);
-    char *zeros = calloc(MAX_PORTS, MAX_INPUT_BYTES);
-    bool can_run = zeros && input_count <= MAX_PORTS && output_count <= MAX_PORTS;
-    if (can_run && keel_model_example_inputs(model, inputs, input_count, NULL) != KEEL_OK) {
-        for (size_t i = 0; can_run && i < input_count; i++) {
-            can_run = make_input(keel_model_input(model, i), zeros + i * MAX_INPUT_BYTES, &inputs[i]);
-        }
-    }
-
+static bool run(keel_runner *runner, const keel_model *model, const keel_tensor *inputs) {
+    keel_tensor outputs[MAX_PORTS] = {0};
     keel_error err = {0};
-    keel_runner *runner = NULL;
-    keel_run_options options = {.size = sizeof options, .timeout_seconds = 2};
-    bool has_run = can_run && keel_runner_create(model, &runner, &err) == KEEL_OK &&
-                   keel_runner_run(runner, inputs, input_count, outputs, output_count, &options, &err) == KEEL_OK;
-    require(err.status != KEEL_ERROR_INTERNAL, err.message);
+    keel_run_options options = {.size = sizeof options, .timeout_seconds = 1};
+    keel_status status = keel_runner_run(runner, inputs, keel_model_input_count(model), outputs,
+                                         keel_model_output_count(model), &options, &err);
+    require(status != KEEL_ERROR_INTERNAL, err.message);
+    require(status == KEEL_OK || err.message[0], "a failure has a message");
+    return status == KEEL_OK;
+}
+
+static bool run_at_size(keel_runner *runner, const keel_model *model, int64_t size) {
+    keel_tensor inputs[MAX_PORTS];
+    test_random random = {0};
+    size_t count = keel_model_input_count(model);
+    bool has_inputs = true;
+    for (size_t i = 0; i < count; i++) {
+        inputs[i] = make_input(keel_model_input(model, i), size, &random);
+        has_inputs &= inputs[i].data != NULL;
+    }
+    bool has_run = has_inputs && run(runner, model, inputs);
+    for (size_t i = 0; i < count; i++) free(inputs[i].data);
+    return has_run;
+}
+
+/* A model that runs once runs again, at another size, on the weights as the first plan has left them. */
+static bool run_model(keel_model *model) {
+    keel_tensor examples[MAX_PORTS];
+    keel_runner *runner;
+    size_t count = keel_model_input_count(model);
+    if (count > MAX_PORTS || keel_model_output_count(model) > MAX_PORTS) return false;
+    if (keel_runner_create(model, &runner, NULL) != KEEL_OK) return false;
+    bool has_examples = keel_model_example_inputs(model, examples, count, NULL) == KEEL_OK;
+    bool has_run = has_examples ? run(runner, model, examples) : run_at_size(runner, model, 4);
+    if (has_run) run_at_size(runner, model, 1);
     keel_runner_free(runner);
-    free(zeros);
     return has_run;
 }
 
@@ -151,7 +197,7 @@ bool fuzz_pt2(const uint8_t *bytes, size_t size) {
     keel_load_options options = {
         .size = sizeof options, .threads = 1, .allocator = &hooks, .memory_limit = MEMORY_LIMIT};
     keel_model *model = NULL;
-    bool has_run = keel_model_load_memory(bytes, size, &options, &model, NULL) == KEEL_OK && run_once(model);
+    bool has_run = keel_model_load_memory(bytes, size, &options, &model, NULL) == KEEL_OK && run_model(model);
     keel_model_free(model);
     require(counter.live == 0, "nothing leaks");
     return has_run;
@@ -160,64 +206,15 @@ bool fuzz_pt2(const uint8_t *bytes, size_t size) {
 bool fuzz_graph(const uint8_t *bytes, size_t size) {
     heap memory;
     heap_init(&memory, NULL, 0);
-    archive_item items[] = {{"m/archive_format", "pt2", 3}, {"m/models/model.json", bytes, size}};
+    static const char zeros[STORAGE_BYTES];
+    archive_item items[] = {{"m/archive_format", "pt2", 3},
+                            {"m/models/model.json", bytes, size},
+                            {"m/data/weights/model_weights_config.json", bytes, size},
+                            {"m/data/weights/weight_0", zeros, sizeof zeros},
+                            {"m/data/weights/weight_1", zeros, sizeof zeros},
+                            {"m/data/weights/weight_2", zeros, sizeof zeros}};
     text file = archive_write(&memory, items, COUNT_OF(items), 0);
     bool has_run = fuzz_pt2((const uint8_t *)text_string(&file), file.length);
     text_free(&file);
     return has_run;
-}
-
-/* ---- Changing JSON ---- */
-
-typedef struct token {
-    size_t start, size;
-} token;
-
-/* The first value after `from` that follows `lead`, such as the 7 in `"dtype": 7`. Its size is 0 if there is none. */
-static token next_value(const uint8_t *bytes, size_t size, size_t from, const uint8_t *lead, size_t lead_size) {
-    for (size_t step = 0; step < size; step++) {
-        size_t start = (from + step) % size, stop = start;
-        if (start < lead_size || memcmp(bytes + start - lead_size, lead, lead_size) != 0) continue;
-        while (stop < size && !strchr(",[]{}", bytes[stop])) stop++;
-        bool is_inside_string = stop > start && bytes[start] == '"' && bytes[stop - 1] != '"';
-        if (stop > start && !is_inside_string) return (token){start, stop - start};
-    }
-    return (token){0, 0};
-}
-
-size_t fuzz_mutate_json(uint8_t *bytes, size_t size, size_t capacity, uint64_t seed) {
-    static const char *const numbers[] = {"0",
-                                          "1",
-                                          "-1",
-                                          "2",
-                                          "3",
-                                          "-2",
-                                          "5",
-                                          "7",
-                                          "12",
-                                          "17",
-                                          "2147483648",
-                                          "281474976710656",
-                                          "9223372036854775807",
-                                          "-9223372036854775808"};
-    enum { LEAD_BYTES = 7 };
-    hash128 random = hash_word((hash128){0}, seed), more = hash_word(random, seed);
-    if (size == 0) return 0;
-    token old = next_value(bytes, size, random.low % size, (const uint8_t *)"\": ", 3);
-    if (more.high % 4 == 0) old = next_value(bytes, size, random.low % size, (const uint8_t *)"ints\": [", 8);
-    if (old.size == 0 || old.start < LEAD_BYTES) return size;
-
-    /* Anything but a number is replaced by another value of the same key. */
-    char replacement[256];
-    if (strchr("-0123456789", bytes[old.start])) {
-        snprintf(replacement, sizeof replacement, "%s", numbers[random.high % COUNT_OF(numbers)]);
-    } else {
-        token other = next_value(bytes, size, more.low % size, bytes + old.start - LEAD_BYTES, LEAD_BYTES);
-        snprintf(replacement, sizeof replacement, "%.*s", (int)other.size, (const char *)bytes + other.start);
-    }
-    size_t length = strlen(replacement), tail = size - old.start - old.size;
-    if (size - old.size + length > capacity) return size;
-    memmove(bytes + old.start + length, bytes + old.start + old.size, tail);
-    for (size_t i = 0; i < length; i++) bytes[old.start + i] = (uint8_t)replacement[i];
-    return old.start + length + tail;
 }

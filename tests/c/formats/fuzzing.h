@@ -8,15 +8,14 @@
 bool fuzz_zip(const uint8_t *bytes, size_t size);
 bool fuzz_json(const uint8_t *bytes, size_t size);
 bool fuzz_pickle(const uint8_t *bytes, size_t size);
+bool fuzz_npy(const uint8_t *bytes, size_t size);
 bool fuzz_expression(const uint8_t *bytes, size_t size);
 
 /* Loads a whole .pt2 file, and runs it. */
 bool fuzz_pt2(const uint8_t *bytes, size_t size);
 
-/* The same for a file without weights, of which the bytes are models/model.json. */
+/* The same for a file made from one JSON text, which serves both as the graph and as the index of its weights.
+ * Their storages are weight_0 to weight_2, of 4,096 bytes each. */
 bool fuzz_graph(const uint8_t *bytes, size_t size);
-
-/* Changes one number, name or literal of a JSON text, so that it stays JSON. Returns the new size. */
-size_t fuzz_mutate_json(uint8_t *bytes, size_t size, size_t capacity, uint64_t seed);
 
 #endif
