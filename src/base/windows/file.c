@@ -1,0 +1,58 @@
+#include <stdlib.h>
+
+#include "base/platform.h"
+#include "base/windows/win32.h"
+
+#define LARGEST_READ ((size_t)16 << 20) /* network drives refuse much larger ones */
+
+static keel_status fail_to_open(keel_error *err, const char *path, DWORD code) {
+    error_set(err, KEEL_ERROR_FILE, "cannot open '%s'", path);
+    return win32_append_reason(err, code);
+}
+
+static keel_status measure(HANDLE handle, const char *path, uint64_t *size, keel_error *err) {
+    BY_HANDLE_FILE_INFORMATION facts;
+    bool is_on_disk = GetFileType(handle) == FILE_TYPE_DISK;
+    if (is_on_disk && !GetFileInformationByHandle(handle, &facts)) return fail_to_open(err, path, GetLastError());
+    if (!is_on_disk || facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) {
+        return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': not a regular file", path);
+    }
+    *size = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
+    return KEEL_OK;
+}
+
+keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err) {
+    wchar_t *wide = win32_full_path(path);
+    if (!wide) return fail_to_open(err, path, GetLastError());
+    /* Others stay free to change the file, as elsewhere. The flag lets a folder open, so that it is refused by name. */
+    HANDLE handle = CreateFileW(wide, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
+                                OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    DWORD code = GetLastError();
+    free(wide);
+    if (handle == INVALID_HANDLE_VALUE) return fail_to_open(err, path, code);
+
+    keel_status status = measure(handle, path, size, err);
+    if (status == KEEL_OK) {
+        *file = (intptr_t)handle;
+    } else {
+        CloseHandle(handle);
+    }
+    return status;
+}
+
+keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err) {
+    for (size_t done = 0; done < size;) {
+        OVERLAPPED place = {.Offset = (DWORD)(offset + done), .OffsetHigh = (DWORD)((offset + done) >> 32)};
+        DWORD got = 0, wanted = (DWORD)min_size(size - done, LARGEST_READ);
+        DWORD code = ReadFile((HANDLE)file, (char *)to + done, wanted, &got, &place) ? ERROR_SUCCESS : GetLastError();
+        if (code != ERROR_SUCCESS && code != ERROR_HANDLE_EOF) {
+            error_set(err, KEEL_ERROR_FILE, "cannot read the file");
+            return win32_append_reason(err, code);
+        }
+        if (got == 0) return error_set(err, KEEL_ERROR_FILE, "the file became shorter while it was being read");
+        done += got;
+    }
+    return KEEL_OK;
+}
+
+void platform_close(intptr_t file) { CloseHandle((HANDLE)file); }
