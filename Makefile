@@ -11,7 +11,7 @@ BENCH ?= run
 export PYTHON
 MAKEFLAGS += --no-print-directory
 
-CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
+CONFIGURE = cmake -S . --log-level=WARNING -DKEEL_TEST_VENV="$(VENV)" $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))" "$(VENV)/bin/python"
 C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.inc' | sort)

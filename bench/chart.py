@@ -34,7 +34,8 @@ def draw(ratios: dict[str, dict[int, float]]) -> str:
             parts += [bar(LEFT, y, ratio * scale, colour), text(LEFT + ratio * scale + 4, y + 10, f"{ratio:.2f}")]
     parts.append(f'<path d="M{LEFT + scale:.0f} {TOP - 4}V{height - 22}" stroke="black" stroke-dasharray="3"/>')
     parts.append(text(LEFT + scale, height - 8, "level", "middle"))
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11">'
+    font = 'font-family="sans-serif" font-size="11"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {font}>'
     return "\n".join([head, f'<rect width="{width}" height="{height}" fill="white"/>', *parts, "</svg>"])
 
 

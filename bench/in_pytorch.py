@@ -69,7 +69,9 @@ def print_row(name: str, calls: dict[str, Call], rounds: int, compares: bool) ->
         if compares and not (result - expected).abs().max() <= TOLERANCE * expected.abs().max():
             raise ValueError(f"{way} gives a wrong answer on {name}")
     seconds = timing.interleave(calls, rounds)
-    cells = [f"{way} {1000 * median(t):.1f} ms ({timing.ratio(seconds['eager'], t):.2f}x)" for way, t in seconds.items()]
+    cells = [
+        f"{way} {1000 * median(t):.1f} ms ({timing.ratio(seconds['eager'], t):.2f}x)" for way, t in seconds.items()
+    ]
     print(f"{name}, threads {torch.get_num_threads()}: {', '.join(cells)}", flush=True)
 
 

@@ -75,6 +75,16 @@ static void print_gaps(const program *p) {
     }
 }
 
+static void print_device(const keel_model *model, const executable *plan) {
+    printf("Device: %s, with %zu program%s\n", model->device.description, plan->device_programs,
+           plural(plan->device_programs));
+    printf("Falls back to the CPU:%s\n", plan->fallback_count == 0 ? " nothing" : "");
+    for (size_t i = 0; i < plan->fallback_count; i++) {
+        printf("  %s  %zu primitive%s\n", plan->fallbacks[i].operator_name, plan->fallbacks[i].count,
+               plural(plan->fallbacks[i].count));
+    }
+}
+
 /* `no_plan` says why `summary` is NULL. */
 static void print_text(const keel_model *model, const plan_summary *summary, const char *no_plan) {
     const program *p = &model->program;
@@ -90,6 +100,7 @@ static void print_text(const keel_model *model, const plan_summary *summary, con
         printf("Plan: %zu step%s in an arena of %s%s\n", summary->plan.step_count, plural(summary->plan.step_count),
                format_bytes(summary->plan.arena_bytes).text,
                summary->is_whole ? "" : ", up to the first size or branch that depends on data");
+        if (model->device.shared) print_device(model, &summary->plan);
     } else if (p->gap_count == 0) {
         printf("Plan: none, because %s\n", no_plan);
     }
@@ -117,7 +128,8 @@ static keel_status show_ir(keel_model *model, const options *o, region *memory, 
     keel_tensor *inputs;
     KEEL_TRY(gather_runnable(model, o, memory, &inputs, err));
     text ir = text_make(memory->heap);
-    keel_status status = model_print_ir(model, inputs, model->program.input_count, &ir, err);
+    listing wanted = {has_option(o, OPTION_STABLEHLO) ? LISTING_STABLEHLO : LISTING_IR, &ir};
+    keel_status status = model_print_ir(model, inputs, model->program.input_count, wanted, err);
     if (status == KEEL_OK) return print_and_free(&ir, err);
     text_free(&ir);
     return status;
@@ -148,8 +160,8 @@ keel_status command_info(const options *o, keel_error *err) {
     heap own_heap;
     heap_init(&own_heap, NULL, 0);
     region memory = region_make(&own_heap);
-    keel_status status =
-        has_option(o, OPTION_IR) ? show_ir(model, o, &memory, err) : show_description(model, o, &memory, err);
+    keel_status status = has_option(o, OPTION_IR | OPTION_STABLEHLO) ? show_ir(model, o, &memory, err)
+                                                                     : show_description(model, o, &memory, err);
     region_free(&memory);
     keel_model_free(model);
     return status;

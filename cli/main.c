@@ -9,8 +9,9 @@
 #define EXIT_USAGE 2
 
 #define COMMON_OPTIONS (OPTION_JSON | OPTION_HELP)
-#define MODEL_OPTIONS \
-    (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_PASSES | OPTION_NO_WINOGRAD)
+#define MODEL_OPTIONS                                                                                         \
+    (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_FALLBACK | OPTION_NO_PASSES | \
+     OPTION_NO_WINOGRAD)
 
 static const command commands[] = {
     {"run", "run a model, and show or save its outputs",
@@ -20,7 +21,7 @@ static const command commands[] = {
     {"info", "describe a model, and list what Keel lacks to run it",
      "Shows a model's inputs, outputs, conditions, weights, state and working memory,\n"
      "and every operator in it that Keel lacks.",
-     true, MODEL_OPTIONS | OPTION_IR, command_info},
+     true, MODEL_OPTIONS | OPTION_IR | OPTION_STABLEHLO, command_info},
     {"bench", "measure a model's latency and memory",
      "Times warm runs of a model. With no -i, it uses the example inputs stored in the file.", true,
      MODEL_OPTIONS | OPTION_RUNS | OPTION_PROFILE | OPTION_TRACE, command_bench},
@@ -28,8 +29,9 @@ static const command commands[] = {
      "Compares the optimised path with the plain reference kernels, and with PyTorch's\n"
      "outputs where keel.export stored them. It fails if they differ.",
      true, MODEL_OPTIONS | OPTION_TOLERANCE, command_check},
-    {"backends", "list the devices that can be opened here", "Lists Keel's back ends, and whether each opens here.",
-     false, COMMON_OPTIONS, command_backends}};
+    {"backends", "list the devices that are installed here",
+     "Lists the devices that Keel knows, and whether each is here.\nIt looks for PJRT plugins, but loads none.", false,
+     COMMON_OPTIONS, command_backends}};
 
 static void print_overview(FILE *to) {
     fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export, without PyTorch.\n\ncommands:\n", to);
@@ -78,7 +80,8 @@ static int dispatch(int argc, char **argv, options *o) {
 int main(int argc, char **argv) {
     options o = {0};
     if (platform_utf8_arguments(&argc, &argv)) o.inputs = calloc((size_t)argc + 1, sizeof *o.inputs);
-    if (!o.inputs) {
+    if (!o.inputs || !platform_add_package_folders()) {
+        free(o.inputs);
         fputs("keel: out of memory\n", stderr);
         return EXIT_FAILURE;
     }

@@ -18,12 +18,14 @@ static const option all_options[] = {
     {OPTION_INPUT, "-i", "--input", "[NAME=]FILE", "a .npy for one input, or a .npz for several; may be repeated"},
     {OPTION_OUTPUT, "-o", "--output", "FILE", "save the outputs as a .npz, or a single output as a .npy"},
     {OPTION_IR, NULL, "--ir", NULL, "print the graph that is run for the inputs, and nothing else"},
+    {OPTION_STABLEHLO, NULL, "--stablehlo", NULL, "print what a PJRT plugin is given for the inputs, and nothing else"},
     {OPTION_RUNS, NULL, "--runs", "N", "how many runs to time (default: as many as take a second)"},
     {OPTION_PROFILE, NULL, "--profile", NULL, "also show the time and the speed of each step"},
     {OPTION_TRACE, NULL, "--trace", "FILE", "save each step's times as JSON that Perfetto opens"},
     {OPTION_TOLERANCE, NULL, "--tolerance", "X", "the error allowed, as a fraction of an output's largest value"},
     {OPTION_THREADS, "-t", "--threads", "N", "threads for a run (default: the CPUs available)"},
     {OPTION_DEVICE, NULL, "--device", "NAME", "one that `keel backends` lists (default: cpu)"},
+    {OPTION_NO_FALLBACK, NULL, "--no-fallback", NULL, "fail where the device would leave work to the CPU"},
     {OPTION_NO_PASSES, NULL, "--no-passes", NULL, "run the graph as recorded, with no folding or fusion"},
     {OPTION_NO_WINOGRAD, NULL, "--no-winograd", NULL, "keep no transformed convolution weights: less memory and speed"},
     {OPTION_JSON, NULL, "--json", NULL, "print JSON instead of text"},
@@ -116,6 +118,10 @@ keel_status options_parse(const command *c, int count, char **arguments, options
     if (has_option(out, OPTION_IR) && has_option(out, OPTION_JSON)) {
         return error_set(err, KEEL_ERROR_USAGE, "--ir has no JSON form");
     }
+    if (has_option(out, OPTION_STABLEHLO) && has_option(out, OPTION_IR | OPTION_JSON)) {
+        return error_set(err, KEEL_ERROR_USAGE, "--stablehlo goes with neither --ir nor --json");
+    }
+    if (has_option(out, OPTION_NO_FALLBACK)) out->load.flags |= KEEL_LOAD_NO_FALLBACK;
     out->load.size = sizeof out->load;
     if (has_option(out, OPTION_NO_PASSES)) out->load.flags |= KEEL_LOAD_NO_PASSES;
     if (has_option(out, OPTION_NO_WINOGRAD)) out->load.flags |= KEEL_LOAD_NO_WINOGRAD;

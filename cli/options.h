@@ -16,8 +16,10 @@ enum option_id {
     OPTION_DEVICE = 1 << 8,
     OPTION_NO_PASSES = 1 << 9,
     OPTION_JSON = 1 << 10,
-    OPTION_NO_WINOGRAD = 1 << 12,
-    OPTION_HELP = 1 << 11
+    OPTION_NO_WINOGRAD = 1 << 11,
+    OPTION_NO_FALLBACK = 1 << 12,
+    OPTION_STABLEHLO = 1 << 13,
+    OPTION_HELP = 1 << 14
 };
 
 /* The strings are argv's. Zero and NULL are the defaults. */
@@ -32,7 +34,8 @@ typedef struct options {
     unsigned given; /* option_id */
 } options;
 
-static inline bool has_option(const options *o, enum option_id id) { return (o->given & id) != 0; }
+/* Whether any of them was given. */
+static inline bool has_option(const options *o, unsigned ids) { return (o->given & ids) != 0; }
 
 typedef struct command {
     const char *name;

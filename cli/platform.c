@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/packages.h"
+
 #ifdef _WIN32
 
 #include <windows.h>
@@ -44,6 +46,19 @@ bool platform_utf8_arguments(int *argc, char ***argv) {
     return is_whole;
 }
 
+bool platform_add_package_folders(void) {
+    wchar_t wide[MAX_PATH];
+    DWORD length = GetModuleFileNameW(NULL, wide, MAX_PATH);
+    if (length == 0 || length == MAX_PATH) return true;
+    char *command = narrow(wide);
+    if (!command) return false;
+    const char *name = strrchr(command, '\\');
+    package_path folder;
+    snprintf(folder.text, sizeof folder.text, "%.*s/../Lib/site-packages", name ? (int)(name - command) : 0, command);
+    free(command);
+    return packages_add_folder(folder.text);
+}
+
 bool platform_is_special(const char *path) { return _stricmp(path, "NUL") == 0 || strncmp(path, "\\\\.\\", 4) == 0; }
 
 char *platform_resolve(const char *path) { return _strdup(path); }
@@ -73,6 +88,7 @@ void platform_remove(const char *path) {
 
 #else
 
+#include <glob.h>
 #include <sys/stat.h>
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): Windows writes to them. */
@@ -80,6 +96,21 @@ bool platform_utf8_arguments(int *argc, char ***argv) {
     (void)argc;
     (void)argv;
     return true;
+}
+
+bool platform_add_package_folders(void) {
+    char *command = realpath("/proc/self/exe", NULL);
+    const char *name = command ? strrchr(command, '/') : NULL;
+    package_path pattern = {""};
+    if (name)
+        snprintf(pattern.text, sizeof pattern.text, "%.*s/../lib/python3.*/*-packages", (int)(name - command), command);
+    free(command);
+    glob_t found;
+    if (glob(pattern.text, 0, NULL, &found) != 0) return true; // NOLINT(concurrency-mt-unsafe): there is one thread yet
+    bool is_whole = true;
+    for (size_t i = 0; is_whole && i < found.gl_pathc; i++) is_whole = packages_add_folder(found.gl_pathv[i]);
+    globfree(&found);
+    return is_whole;
 }
 
 bool platform_is_special(const char *path) {

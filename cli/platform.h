@@ -8,6 +8,9 @@
 /* Replaces main's arguments with UTF-8 ones, which last for ever. False if memory runs out. */
 bool platform_utf8_arguments(int *argc, char ***argv);
 
+/* Has devices looked for in the Python environment that the command is installed in. False if memory runs out. */
+bool platform_add_package_folders(void);
+
 /* Whether the path is something other than a regular file, such as /dev/null or a pipe. */
 bool platform_is_special(const char *path);
 

@@ -50,6 +50,8 @@ if(TARGET test_pool)
   target_link_options(test_pool PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start)
 endif()
 
+include(cmake/TestPlugins.cmake)
+
 if(KEEL_FUZZ)
   keel_add_programs(keel_fuzzers tests/fuzz "" keel_support -fsanitize=fuzzer)
 endif()

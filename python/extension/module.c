@@ -6,6 +6,8 @@
 #include "aten/operator.h"
 #include "backends/backend.h"
 #include "backends/offload/metrics.h"
+#include "backends/offload/shared_device.h"
+#include "base/packages.h"
 #include "lazy.h"
 
 PyObject *decode_text(const char *string) {
@@ -38,14 +40,20 @@ static void append(PyObject **list, PyObject *item) {
 
 static PyObject *list_backends(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *names = PyList_New(0);
-    for (size_t i = 0; names && backend_name(i); i++) {
-        device opened;
+    for (size_t i = 0; names && device_known(i); i++) {
+        const char *name = device_known(i)->name;
+        char description[64];
         keel_error err;
-        if (device_open(backend_name(i), &opened, &err) != KEEL_OK) continue;
-        device_close(&opened);
-        append(&names, decode_text(backend_name(i)));
+        if (device_probe(name, description, sizeof description, &err) == KEEL_OK) append(&names, decode_text(name));
     }
     return names;
+}
+
+static PyObject *add_package_folder(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *folder;
+    if (!PyArg_ParseTuple(args, "y", &folder)) return NULL;
+    if (!packages_add_folder(folder)) return PyErr_NoMemory();
+    Py_RETURN_NONE;
 }
 
 static PyObject *list_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -105,6 +113,7 @@ static PyObject *use_torch(PyObject *module, PyObject *args) {
 
 static PyMethodDef functions[] = {{"load", model_load, METH_VARARGS, NULL},
                                   {"backends", list_backends, METH_NOARGS, NULL},
+                                  {"add_package_folder", add_package_folder, METH_VARARGS, NULL},
                                   {"operators", list_operators, METH_NOARGS, NULL},
                                   {"has_operator", has_operator, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
@@ -152,6 +161,8 @@ static int module_exec(PyObject *module) {
                     add_type(module, &runner_spec, &state->runner_type) &&
                     add_type(module, &memory_spec, &state->memory_type) &&
                     PyModule_AddStringConstant(module, "version", keel_version()) == 0;
+    /* Ahead of every C exit handler. If Python's few slots are full, the gate's own handler still stands. */
+    if (is_ready) (void)Py_AtExit(shared_devices_shut);
     return is_ready ? 0 : -1;
 }
 

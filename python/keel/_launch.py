@@ -73,8 +73,13 @@ def _explain(exit_codes: dict[_Worker, int | None]) -> Error:
     raised = sorted((w for w in exit_codes if w.failure_file.exists()), key=lambda w: w.failure_file.stat().st_mtime_ns)
     for worker, code in exit_codes.items():
         if code and worker not in raised:
-            return Error(f"worker {worker.rank} " + (f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"))
-    return Error(f"worker {raised[0].rank} raised an exception:\n\n{raised[0].failure_file.read_text(encoding='utf-8')}")
+            return Error(
+                f"worker {worker.rank} "
+                + (f"was killed by signal {-code}" if code < 0 else f"exited with status {code}")
+            )
+    return Error(
+        f"worker {raised[0].rank} raised an exception:\n\n{raised[0].failure_file.read_text(encoding='utf-8')}"
+    )
 
 
 def _stop(process: Any) -> None:
@@ -104,7 +109,9 @@ def run_workers(fn: Callable[..., object], args: Sequence[Any], count: int, star
             multiprocessing.connection.wait(running)
 
 
-def launch(fn: Callable[..., object], args: Sequence[Any] = (), nprocs: int = 2, *, start_method: str = "spawn") -> None:
+def launch(
+    fn: Callable[..., object], args: Sequence[Any] = (), nprocs: int = 2, *, start_method: str = "spawn"
+) -> None:
     """Calls `fn(rank, *args)` in `nprocs` new processes that form a gloo process group, and waits for them.
 
     If one raises or dies, the others are stopped and this raises `keel.Error`. Under torchrun the processes exist

@@ -209,7 +209,13 @@ def load(
         reference: True uses only the plain reference kernels: slow, for checking answers.
         poison: True fills working memory with NaN before each run, to expose reads of stale data.
     """
-    chosen = {_NO_PASSES: not passes, _NO_WINOGRAD: not winograd, _REFERENCE: reference, _POISON: poison, NO_FALLBACK: not fallback}
+    chosen = {
+        _NO_PASSES: not passes,
+        _NO_WINOGRAD: not winograd,
+        _REFERENCE: reference,
+        _POISON: poison,
+        NO_FALLBACK: not fallback,
+    }
     options = _Options(
         threads=_count("threads", threads, 2**31 - 1),
         flags=sum(flag for flag, is_set in chosen.items() if is_set),
@@ -221,8 +227,13 @@ def load(
 
 
 def backends() -> list[str]:
-    """The names of the devices that can be opened here."""
+    """The names of the devices that are installed here. It looks for PJRT plugins, but loads none."""
     return _keel.backends()
+
+
+# The plugins and NVIDIA's libraries come in wheels.
+for _folder in filter(os.path.isabs, sys.path):
+    _keel.add_package_folder(os.fsencode(_folder))
 
 
 def _count(name: str, value: int | None, most: int) -> int:

@@ -94,9 +94,15 @@ static void write_plan(text *out, const plan_summary *summary) {
         text_printf(out, ", \"plan\": null");
         return;
     }
-    text_printf(out, ", \"plan\": {\"steps\": %zu, \"arena_bytes\": %zu, \"peak_live_bytes\": %zu, \"is_whole\": %s}",
+    text_printf(out, ", \"plan\": {\"steps\": %zu, \"arena_bytes\": %zu, \"peak_live_bytes\": %zu, \"is_whole\": %s",
                 summary->plan.step_count, summary->plan.arena_bytes, summary->plan.peak_live_bytes,
                 json_bool(summary->is_whole));
+    text_printf(out, ", \"device_programs\": %zu, \"fallbacks\": [", summary->plan.device_programs);
+    for (size_t i = 0; i < summary->plan.fallback_count; i++) {
+        begin_named(out, i == 0, summary->plan.fallbacks[i].operator_name);
+        text_printf(out, ", \"primitives\": %zu}", summary->plan.fallbacks[i].count);
+    }
+    text_printf(out, "]}");
 }
 
 void describe_model(const keel_model *model, const plan_summary *plan, text *out) {

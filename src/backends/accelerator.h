@@ -58,6 +58,9 @@ typedef struct accelerator {
     const char *name;    /* what comes before the colon in a device's name */
     int32_t dlpack_type; /* of memory that callers may pass in and get back; 0 if they may not */
 
+    /* May be NULL. Describes what `open` would load, for a device that must not be loaded unasked. */
+    keel_status (*locate)(const char *argument, char *description, size_t size, keel_error *err);
+
     /* `argument` is what follows the colon, or NULL. Calls of `open` and `close` never overlap. All models with one
      * device name share a context, which is closed after the last of them, its programs and its buffers. A failure is
      * remembered, and that name is never tried again. */
@@ -98,7 +101,7 @@ typedef struct accelerator {
     keel_status (*run)(device_lease *lease, const device_program *program, device_buffer *const *inputs,
                        device_buffer *const *outputs, bool *has_written, keel_error *err);
 
-    /* Waits for all that is pending, and reports the first of it that failed. */
+    /* Waits for all that is pending, and reports the first of it that failed. NULL if nothing ever is. */
     keel_status (*wait)(device_lease *lease, keel_error *err);
 
     /* The last two are NULL if `dlpack_type` is 0.

@@ -1,15 +1,35 @@
 #include "backends/backend.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "backends/cpu/backend.h"
 #include "backends/offload/plan.h"
+#include "backends/pjrt/backend.h"
 
-static const accelerator *const accelerators[] = {NULL};
+static const accelerator *const accelerators[] = {&pjrt_accelerator};
 
-const char *backend_name(size_t index) {
-    if (index == 0) return "cpu";
-    return index < COUNT_OF(accelerators) && accelerators[index - 1] ? accelerators[index - 1]->name : NULL;
+const known_device *device_known(size_t index) {
+    static const known_device devices[] = {
+        {"cpu", true}, {"pjrt:cpu", true}, {"pjrt:cuda", false}, {"pjrt:tpu", false}};
+    return index < COUNT_OF(devices) ? &devices[index] : NULL;
+}
+
+static bool is_of_backend(const char *name, const char *backend_name) {
+    size_t length = strcspn(name, ":");
+    return strlen(backend_name) == length && strncmp(backend_name, name, length) == 0;
+}
+
+static const char *argument_of(const char *name) {
+    const char *colon = strchr(name, ':');
+    return colon ? colon + 1 : NULL;
+}
+
+static const accelerator *find_accelerator(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(accelerators); i++) {
+        if (is_of_backend(name, accelerators[i]->name)) return accelerators[i];
+    }
+    return NULL;
 }
 
 /* The device keeps the CPU's variant, for what falls back. */
@@ -22,16 +42,22 @@ static keel_status open_accelerator(const accelerator *table, const char *name, 
 }
 
 keel_status device_open(const char *name, device *out, keel_error *err) {
-    if (!name) name = backend_name(0);
-    size_t length = strcspn(name, ":");
-    for (size_t i = 0; backend_name(i); i++) {
-        if (strlen(backend_name(i)) != length || strncmp(backend_name(i), name, length) != 0) continue;
-        if (i == 0) return cpu_open(name[length] ? name + length + 1 : NULL, out, err);
-        return open_accelerator(accelerators[i - 1], name, out, err);
-    }
-    error_set(err, KEEL_ERROR_DEVICE, "there is no device '%s'; the back ends are:", name);
-    for (size_t i = 0; backend_name(i); i++) error_append(err, "%s %s", i > 0 ? "," : "", backend_name(i));
+    if (!name || is_of_backend(name, "cpu")) return cpu_open(name ? argument_of(name) : NULL, out, err);
+    const accelerator *table = find_accelerator(name);
+    if (table) return open_accelerator(table, name, out, err);
+    error_set(err, KEEL_ERROR_DEVICE, "there is no device '%s'; the back ends are: cpu", name);
+    for (size_t i = 0; i < COUNT_OF(accelerators); i++) error_append(err, ", %s", accelerators[i]->name);
     return KEEL_ERROR_DEVICE;
+}
+
+keel_status device_probe(const char *name, char *description, size_t size, keel_error *err) {
+    const accelerator *table = find_accelerator(name);
+    if (table && table->locate) return table->locate(argument_of(name), description, size, err);
+    device opened = {0};
+    KEEL_TRY(device_open(name, &opened, err));
+    snprintf(description, size, "%s", opened.description);
+    device_close(&opened);
+    return KEEL_OK;
 }
 
 void device_close(device *d) {

@@ -6,10 +6,16 @@
 #include "base/error.h"
 
 #ifdef _WIN32
-typedef void *native_thread;
+typedef struct native_thread {
+    void *handle;
+    void *(*body)(void *);
+    void *argument;
+} native_thread;
 typedef void *native_semaphore;
 typedef void *once_control;
 #define ONCE_CONTROL_INIT NULL
+#define PLATFORM_LIST_SEPARATOR ";"
+#define PLATFORM_EXIT_ENDS_THREADS_FIRST true /* before a library's exit handlers run */
 #else
 #include <pthread.h>
 #include <semaphore.h>
@@ -17,6 +23,8 @@ typedef pthread_t native_thread;
 typedef sem_t native_semaphore;
 typedef pthread_once_t once_control;
 #define ONCE_CONTROL_INIT PTHREAD_ONCE_INIT
+#define PLATFORM_LIST_SEPARATOR ":"
+#define PLATFORM_EXIT_ENDS_THREADS_FIRST false
 #endif
 
 /* ---- Memory and processors ---- */
@@ -33,6 +41,9 @@ int platform_allowed_cpus(void);
  * for under `root`, which is "" outside tests. */
 int platform_cpu_quota(const char *root);
 
+/* Whether a device of this maker is on the PCI bus. False where the system does not say. */
+bool platform_has_pci_vendor(uint32_t vendor);
+
 /* ---- Files ---- */
 
 /* Opens a regular file for reading. Failures are KEEL_ERROR_FILE. */
@@ -44,7 +55,8 @@ void platform_close(intptr_t file);
 
 /* ---- Threads ---- */
 
-/* Starts a thread that has every signal blocked. False if the system refuses. */
+/* Starts a thread that has every signal blocked. `thread` must not move until it is joined. False if the system
+ * refuses. */
 KEEL_MUST_CHECK bool thread_start(native_thread *thread, void *(*body)(void *), void *argument);
 void thread_join(native_thread thread);
 

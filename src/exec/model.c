@@ -77,10 +77,10 @@ keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t i
     return status;
 }
 
-keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, text *out,
+keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, listing wanted,
                            keel_error *err) {
     KEEL_TRY(tensors_check_inputs(&model->program, &model->device, inputs, input_count, false, err));
-    return stage_cache_print(&model->stages, &(replay_entry){.inputs = inputs}, out, err);
+    return stage_cache_print(&model->stages, &(replay_entry){.inputs = inputs}, wanted, err);
 }
 
 /* ---- Running on a spare ---- */

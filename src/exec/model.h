@@ -44,7 +44,7 @@ KEEL_MUST_CHECK keel_status model_prepare(keel_model *model, const keel_tensor *
                                           keel_error *err);
 
 /* Appends the IR of the first stage for these inputs, as the back end's passes leave it. */
-KEEL_MUST_CHECK keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, text *out,
-                                           keel_error *err);
+KEEL_MUST_CHECK keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count,
+                                           listing wanted, keel_error *err);
 
 #endif

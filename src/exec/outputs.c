@@ -59,10 +59,12 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
     const char *name = model->program.outputs[index].port.name;
     runner_output *output = &runner->outputs[index];
     size_t bytes = replay_output_bytes(&last->outputs[index]);
-    if (!tensor_is_on_host(given) && (!is_callers_buffer(given) || given->device_type != device_dlpack_type(&model->device))) {
+    if (!tensor_is_on_host(given) &&
+        (!is_callers_buffer(given) || given->device_type != device_dlpack_type(&model->device))) {
         return error_set(err, KEEL_ERROR_USAGE,
                          "output '%s' has device type %d, but only a caller's buffer on the model's own device can lie "
-                         "outside the host's memory", name, given->device_type);
+                         "outside the host's memory",
+                         name, given->device_type);
     }
     if (is_callers_buffer(given)) {
         output->data = given->data;

@@ -1,6 +1,7 @@
 #include "exec/stage_cache.h"
 
 #include "aten/conditions.h"
+#include "backends/stablehlo/emit.h"
 #include "base/system.h"
 
 void stage_cache_init(stage_cache *cache, const program *p, const device *d, int threads, uint32_t flags,
@@ -19,8 +20,17 @@ static void free_stage(const stage_cache *cache, stage *s) {
     region_free(&memory);
 }
 
-/* `listing` may be NULL. */
-static keel_status make_stage(stage_cache *cache, const replay_entry *entry, text *listing, stage **out,
+static keel_status compile(stage_cache *cache, ir_graph *graph, const listing *wanted, stage *s, keel_error *err) {
+    if (wanted && wanted->form == LISTING_STABLEHLO) {
+        return stablehlo_print(cache->device, graph, &cache->options, wanted->out, err);
+    }
+    KEEL_TRY(cache->device->backend->compile(cache->device, graph, &cache->options, &s->plan, err));
+    if (wanted) ir_print(graph, wanted->out);
+    return KEEL_OK;
+}
+
+/* With a listing, the stage is good only for freeing. */
+static keel_status make_stage(stage_cache *cache, const replay_entry *entry, const listing *wanted, stage **out,
                               keel_error *err) {
     if (!entry->frame) KEEL_TRY(conditions_check(cache->program, entry->inputs, err));
     region memory = region_make(cache->constants.heap);
@@ -32,9 +42,7 @@ static keel_status make_stage(stage_cache *cache, const replay_entry *entry, tex
     float_mode_enter(&host_mode);
     ir_graph graph = ir_graph_make(memory.heap);
     keel_status status = replay(cache->program, entry, &graph, &s->memory, &s->replay, err);
-    if (status == KEEL_OK)
-        status = cache->device->backend->compile(cache->device, &graph, &cache->options, &s->plan, err);
-    if (status == KEEL_OK && listing) ir_print(&graph, listing);
+    if (status == KEEL_OK) status = compile(cache, &graph, wanted, s, err);
     ir_graph_free(&graph);
     float_mode_leave(&host_mode);
     if (status == KEEL_OK) {
@@ -102,13 +110,13 @@ void stage_release(stage_cache *cache, stage *s) {
     mutex_unlock(&cache->planning_lock);
 }
 
-keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, text *out, keel_error *err) {
+keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, listing wanted, keel_error *err) {
     stage *s = NULL;
     mutex_lock(&cache->planning_lock);
-    keel_status status = make_stage(cache, entry, out, &s, err);
+    keel_status status = make_stage(cache, entry, &wanted, &s, err);
     if (s) free_stage(cache, s);
     mutex_unlock(&cache->planning_lock);
-    return status == KEEL_OK && out->failed ? error_no_memory(err, "the IR's text") : status;
+    return status == KEEL_OK && wanted.out->failed ? error_no_memory(err, "the IR's text") : status;
 }
 
 void stage_cache_destroy(stage_cache *cache) {

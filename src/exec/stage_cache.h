@@ -17,6 +17,12 @@ typedef struct stage {
     atomic_size_t users;
 } stage;
 
+/* A graph as text, and where to append it. */
+typedef struct listing {
+    enum { LISTING_IR, LISTING_STABLEHLO } form;
+    text *out;
+} listing;
+
 typedef struct stage_cache {
     const program *program;
     const device *device;
@@ -45,7 +51,7 @@ KEEL_MUST_CHECK keel_status stage_cache_get(stage_cache *cache, hash128 key, con
 void stage_release(stage_cache *cache, stage *s);
 
 /* Appends the IR of the stage that begins at `entry`, as the back end's passes leave it. */
-KEEL_MUST_CHECK keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, text *out,
+KEEL_MUST_CHECK keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, listing wanted,
                                               keel_error *err);
 
 #endif

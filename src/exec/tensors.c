@@ -20,7 +20,8 @@ static bool find_reach(const keel_tensor *input, int64_t *low, int64_t *high) {
     return *low >= -INT64_MAX / 16 && *high <= INT64_MAX / 16;
 }
 
-static keel_status check_input(const keel_port *port, const device *d, const keel_tensor *input, bool needs_data, keel_error *err) {
+static keel_status check_input(const keel_port *port, const device *d, const keel_tensor *input, bool needs_data,
+                               keel_error *err) {
     if (!dtype_is_valid(input->dtype)) {
         return error_set(err, KEEL_ERROR_INPUT, "input '%s' has no valid dtype; expected %s", port->name,
                          keel_dtype_name(port->dtype));
@@ -49,8 +50,8 @@ static keel_status check_input(const keel_port *port, const device *d, const kee
     return KEEL_OK;
 }
 
-keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs, size_t count, bool needs_data,
-                                 keel_error *err) {
+keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs, size_t count,
+                                 bool needs_data, keel_error *err) {
     if (count != p->input_count) return refuse_count(p, count, err);
     if (count > 0 && !inputs) return error_set(err, KEEL_ERROR_USAGE, "the inputs are NULL");
     for (size_t i = 0; i < count; i++) KEEL_TRY(check_input(&p->inputs[i].port, d, &inputs[i], needs_data, err));

@@ -7,8 +7,8 @@
 
 /* Checks the number of inputs, and that each struct makes sense. What the program asks of them is checked when a stage
  * is made. Without `needs_data`, only numbers need theirs. */
-KEEL_MUST_CHECK keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs, size_t count,
-                                                 bool needs_data, keel_error *err);
+KEEL_MUST_CHECK keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs,
+                                                 size_t count, bool needs_data, keel_error *err);
 
 KEEL_MUST_CHECK keel_status tensors_check_output_count(const program *p, const keel_tensor *outputs, size_t count,
                                                        keel_error *err);

@@ -220,10 +220,18 @@ static void **gather_inputs(survey *s) {
     return inputs;
 }
 
+/* For an accelerator: the outputs' places, and then the inputs'. Only lifted literals are in plain host memory. */
+static uint8_t *list_places(survey *s) {
+    size_t resident_count = s->work->result_count + (size_t)s->input_count;
+    uint8_t *places = REGION_NEW(&s->scratch, uint8_t, resident_count + s->literal_count);
+    return places ? memset(places, IN_RESIDENT, resident_count) : NULL;
+}
+
 static keel_status execute(lazy_plans *plans, survey *s, const executable *plan, keel_error *err) {
     lazy_controls *controls = plans->controls;
     void **inputs = gather_inputs(s);
-    if (!inputs || !journal_reserve(plans->heap, &plans->journal, plan->journal_room) ||
+    uint8_t *places = list_places(s);
+    if (!inputs || !places || !journal_reserve(plans->heap, &plans->journal, plan->journal_room) ||
         !heap_buffer_reserve(plans->heap, &plans->arena, heap_fill_huge_pages(plans->heap, plan->arena_bytes), 0)) {
         return error_set(err, KEEL_ERROR_MEMORY, "out of memory for a graph that needs %zu bytes", plan->arena_bytes);
     }
@@ -234,6 +242,8 @@ static keel_status execute(lazy_plans *plans, survey *s, const executable *plan,
         .outputs = s->work->outputs,
         .arena = plans->arena.data,
         .team = &workers,
+        .input_places = places + s->work->result_count,
+        .output_places = places,
         .staging = &plans->staging,
         .journal = &plans->journal,
         .is_final = true,

@@ -27,7 +27,7 @@ typedef struct lazy_work {
     size_t result_count;
     const ir_value *assertions;
     size_t assertion_count;
-    void *const *inputs, *const *outputs; /* as in run_args */
+    void *const *inputs, *const *outputs; /* as in run_args, and made by contents.h */
 } lazy_work;
 
 /* `memory` and `controls` must outlive the plans, which must not move. Allocates nothing. */

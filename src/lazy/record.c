@@ -65,13 +65,13 @@ static void bind_arguments(lazy_session *s, const aten_value *args, size_t count
 static ir_value snapshot(lazy_session *s, keel_dtype dtype, const void *from, const tensor_layout *layout) {
     ir_builder *b = &s->recorder.builder;
     ir_value input = ir_input(b, s->graph.input_count, dtype, layout->shape);
-    void *data = ir_failed(b) ? NULL : heap_alloc(&s->heap, ir_bytes(input));
+    void *host, *data = ir_failed(b) ? NULL : contents_create_on_host(&s->plans, ir_bytes(input), &host);
     if (!data || !add_binding(s, (binding){.data = data, .input = input})) {
-        heap_free(&s->heap, data);
+        contents_free(&s->plans, data);
         return ir_fail(b, KEEL_ERROR_MEMORY, "out of memory for a copy of a tensor");
     }
     tensor_layout dense = layout_dense(&layout->shape, NULL);
-    layout_copy(data, &dense, from, layout, keel_dtype_size(dtype));
+    layout_copy(host, &dense, from, layout, keel_dtype_size(dtype));
     s->orphaned_bytes += ir_bytes(input);
     return input;
 }
@@ -174,7 +174,9 @@ keel_status lazy_read(lazy_session *s, lazy_tensor *from, void *to, const tensor
     if (shape_count(&to_layout->shape) == 0) return KEEL_OK;
     size_t element_size = keel_dtype_size(from->view.dtype);
     if (buffer->data) {
-        layout_copy(to, to_layout, (char *)buffer->data + (size_t)from->view.offset * element_size, &from->view.layout,
+        const void *host;
+        KEEL_TRY(contents_read(&s->plans, buffer->data, &host, err));
+        layout_copy(to, to_layout, (const char *)host + (size_t)from->view.offset * element_size, &from->view.layout,
                     element_size);
     } else {
         layout_copy(to, to_layout, &(int64_t){0}, &(tensor_layout){.shape = to_layout->shape}, element_size);
@@ -185,11 +187,11 @@ keel_status lazy_read(lazy_session *s, lazy_tensor *from, void *to, const tensor
 static keel_status replace_contents(lazy_session *s, lazy_tensor *to, const void *from,
                                     const tensor_layout *from_layout, keel_error *err) {
     lazy_buffer *buffer = to->buffer;
-    void *data = heap_alloc(&s->heap, buffer->bytes);
+    void *host, *data = contents_create_on_host(&s->plans, buffer->bytes, &host);
     if (!data) return error_no_memory(err, "a tensor");
-    layout_copy(data, &to->view.layout, from, from_layout, keel_dtype_size(to->view.dtype));
+    layout_copy(host, &to->view.layout, from, from_layout, keel_dtype_size(to->view.dtype));
     session_unbind(s, buffer);
-    heap_free(&s->heap, buffer->data);
+    contents_free(&s->plans, buffer->data);
     heap_free(&s->heap, buffer->failure);
     buffer->data = data;
     buffer->failure = NULL;

@@ -59,7 +59,7 @@ void session_clear_pending(lazy_session *s) {
         if (s->bindings[i].buffer) {
             s->bindings[i].buffer->binding = 0;
         } else {
-            heap_free(&s->heap, s->bindings[i].data);
+            contents_free(&s->plans, s->bindings[i].data);
         }
     }
     ir_graph_free(&s->graph);
@@ -108,7 +108,7 @@ void session_bury_dead(lazy_session *s) {
     while (buffer) {
         lazy_buffer *next = buffer->next_dead;
         session_unbind(s, buffer);
-        heap_free(&s->heap, buffer->data);
+        contents_free(&s->plans, buffer->data);
         heap_free(&s->heap, buffer->failure);
         heap_free(&s->heap, buffer);
         buffer = next;

@@ -3,7 +3,7 @@
 #define KEEL_LAZY_SESSION_STATE_H
 
 #include "aten/recorder.h"
-#include "lazy/plans.h"
+#include "lazy/contents.h"
 #include "lazy/session.h"
 
 struct lazy_buffer {
@@ -11,7 +11,7 @@ struct lazy_buffer {
     atomic_size_t users;
     lazy_buffer *next_dead;
     size_t bytes;
-    void *data;          /* the contents as of the last sync, in PyTorch's layout; NULL is zeros */
+    void *data;          /* of contents.h, as of the last sync, in PyTorch's layout; NULL is zeros */
     keel_error *failure; /* why it has no contents, or NULL */
     size_t binding;      /* 1 + its index in the pending graph's, or 0 */
 };

@@ -6,7 +6,8 @@ typedef struct delivery {
     ir_value value;
     lazy_buffer *buffer; /* NULL for a demand */
     int overwrites;
-    void *data; /* new memory, if it overwrites nothing */
+    void *data;          /* new contents, if it overwrites nothing */
+    keel_error *failure; /* for a buffer that will have none */
 } delivery;
 
 typedef struct sync_job {
@@ -71,7 +72,7 @@ static keel_status run_deliveries(sync_job *job) {
         if (job->is_spoiled[d->value->id]) continue;
         results[count++] = (ir_result){d->value, d->overwrites};
         if (d->overwrites != IR_NO_INPUT) continue;
-        if (!d->data) d->data = heap_alloc(&job->s->heap, ir_bytes(d->value));
+        if (!d->data) d->data = contents_create(&job->s->plans, ir_bytes(d->value));
         if (!d->data)
             return error_set(job->err, KEEL_ERROR_MEMORY, "out of memory for a tensor of %zu bytes",
                              ir_bytes(d->value));
@@ -107,7 +108,7 @@ static bool list_suspects(sync_job *job, suspects *out) {
         ir_value node = graph->nodes[id];
         if (!is_live[id] || !ir_can_fail(node)) continue;
         out->results[out->count] = (ir_result){node, IR_NO_INPUT};
-        if (!(out->outputs[out->count++] = region_alloc(&job->scratch, ir_bytes(node), 1))) return false;
+        if (!(out->outputs[out->count++] = contents_create(&job->s->plans, ir_bytes(node)))) return false;
     }
     return true;
 }
@@ -122,9 +123,7 @@ static void spoil(sync_job *job, ir_value culprit) {
     }
 }
 
-static keel_status spoil_first_failure(sync_job *job) {
-    suspects all;
-    if (!list_suspects(job, &all)) return error_no_memory(job->err, "finding what failed");
+static keel_status spoil_first_among(sync_job *job, suspects all) {
     if (all.count == 0) return error_set(job->err, KEEL_ERROR_INTERNAL, "a graph failed, but none of its nodes can");
     size_t passing = 0, failing = all.count;
     while (failing - passing > 1) {
@@ -137,13 +136,20 @@ static keel_status spoil_first_failure(sync_job *job) {
     return KEEL_OK;
 }
 
+static keel_status spoil_first_failure(sync_job *job) {
+    suspects all;
+    keel_status status =
+        list_suspects(job, &all) ? spoil_first_among(job, all) : error_no_memory(job->err, "finding what failed");
+    for (size_t i = 0; i < all.count; i++) contents_free(&job->s->plans, all.outputs[i]);
+    return status;
+}
+
 /* Each buffer that will have no contents gets its record now, while the sync can still fail as a whole. */
 static keel_status prepare_failures(sync_job *job, const keel_error *failure) {
     for (size_t i = 0; i < job->count; i++) {
         delivery *d = &job->deliveries[i];
-        if (!job->is_spoiled[d->value->id] || !d->buffer || d->buffer->data) continue;
-        heap_free(&job->s->heap, d->data);
-        keel_error *record = d->data = heap_alloc(&job->s->heap, sizeof *record);
+        if (!job->is_spoiled[d->value->id] || !d->buffer || d->buffer->data || d->failure) continue;
+        keel_error *record = d->failure = heap_alloc(&job->s->heap, sizeof *record);
         if (!record) return error_no_memory(job->err, "a sync");
         *record = *failure;
         error_context(record, "this tensor was never computed, because an earlier sync failed");
@@ -153,20 +159,22 @@ static keel_status prepare_failures(sync_job *job, const keel_error *failure) {
 
 /* ---- Syncing ---- */
 
-static void deliver(sync_job *job, delivery *d, scalar *answer) {
+/* Only the demand, which comes last, can fail. */
+static keel_status deliver(sync_job *job, delivery *d, scalar *answer) {
     bool is_spoiled = job->is_spoiled[d->value->id];
-    if (!d->buffer) {
-        if (!is_spoiled) *answer = scalar_load(d->data, d->value->dtype);
-        return;
-    }
-    if (is_spoiled && !d->buffer->data) {
-        d->buffer->failure = d->data;
-        d->data = NULL;
-    } else if (!is_spoiled && d->overwrites == IR_NO_INPUT) {
+    if (!d->buffer && !is_spoiled) {
+        const void *host;
+        KEEL_TRY(contents_read(&job->s->plans, d->data, &host, job->err));
+        *answer = scalar_load(host, d->value->dtype);
+    } else if (d->buffer && d->failure) {
+        d->buffer->failure = d->failure;
+        d->failure = NULL;
+    } else if (d->buffer && !is_spoiled && d->overwrites == IR_NO_INPUT) {
         void *old = d->buffer->data;
         d->buffer->data = d->data;
         d->data = old;
     }
+    return KEEL_OK;
 }
 
 static keel_status run_job(sync_job *job, scalar *answer) {
@@ -179,9 +187,10 @@ static keel_status run_job(sync_job *job, scalar *answer) {
         status = run_deliveries(job);
     }
     KEEL_TRY(status);
-    for (size_t i = 0; i < job->count; i++) deliver(job, &job->deliveries[i], answer);
+    for (size_t i = 0; i < job->count; i++) status = deliver(job, &job->deliveries[i], answer);
     session_clear_pending(job->s);
-    if (first_failure.status != KEEL_OK) *job->err = first_failure;
+    if (first_failure.status == KEEL_OK) return status;
+    *job->err = first_failure;
     return first_failure.status;
 }
 
@@ -190,7 +199,10 @@ keel_status session_sync(lazy_session *s, ir_value demand, scalar *answer, keel_
     sync_job job = {.s = s, .scratch = region_make(&s->heap), .err = err};
     keel_status status = list_deliveries(&job, demand);
     if (status == KEEL_OK) status = run_job(&job, answer);
-    for (size_t i = 0; i < job.count; i++) heap_free(&s->heap, job.deliveries[i].data);
+    for (size_t i = 0; i < job.count; i++) {
+        contents_free(&s->plans, job.deliveries[i].data);
+        heap_free(&s->heap, job.deliveries[i].failure);
+    }
     region_free(&job.scratch);
     return status;
 }

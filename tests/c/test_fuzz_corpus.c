@@ -61,9 +61,9 @@ static void replay_corpus(void **state) {
 }
 
 int main(void) {
-    static target targets[] = {{"zip", fuzz_zip},       {"json", fuzz_json},
-                               {"pickle", fuzz_pickle}, {"expression", fuzz_expression},
-                               {"npy", fuzz_npy}, {"pt2", fuzz_pt2},       {"graph", fuzz_graph}};
+    static target targets[] = {
+        {"zip", fuzz_zip}, {"json", fuzz_json}, {"pickle", fuzz_pickle}, {"expression", fuzz_expression},
+        {"npy", fuzz_npy}, {"pt2", fuzz_pt2},   {"graph", fuzz_graph}};
     struct CMUnitTest tests[COUNT_OF(targets)];
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         tests[i] =

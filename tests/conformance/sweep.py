@@ -55,7 +55,9 @@ def lazy_trials(task, settings):
     samples = entries.samples(*task)
     for position in entries.choose(len(samples), settings.samples, settings.seed):
         sample = samples[position]
-        case = make_case(entries.all_entries()[task.name], (sample.input, *sample.args), sample.kwargs, is_exported=False)
+        case = make_case(
+            entries.all_entries()[task.name], (sample.input, *sample.args), sample.kwargs, is_exported=False
+        )
         yield position, case, partial(on_device.judge, *task, case, sample)
 
 

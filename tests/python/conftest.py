@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,9 +7,12 @@ import torch
 
 import keel
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "device_checks")
 
 from support import instruction_sets  # noqa: E402
+
+# A shell starts a background job with SIGINT ignored, which the tests of Ctrl-C would wait on for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -169,7 +169,9 @@ def assert_matches_eager(
 @functools.cache
 def _unknown_operator(name):
     """An identity in a namespace that no runtime knows."""
-    operator = torch.library.custom_op(f"elsewhere::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor")
+    operator = torch.library.custom_op(
+        f"elsewhere::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
     operator.register_fake(torch.empty_like)
     return operator
 

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+
 from programs import ROOT
 
 BASELINE = ROOT / "tests/c/abi_baseline.c"

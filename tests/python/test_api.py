@@ -16,11 +16,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import assert_close, assert_matches_eager, export
 from torch import nn
 from torch.export import Dim
 
 import keel
+from support import assert_close, assert_matches_eager, export
 
 Pair = namedtuple("Pair", "low high")
 torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_api.Pair")
@@ -217,7 +217,9 @@ class TestSignatures:
     @pytest.fixture(scope="class")
     @classmethod
     def masked(cls):
-        return keel.load(export(cls.Masked(), torch.ones(2), 3, kwargs={"offset": torch.ones(2), "mask": torch.ones(2)}))
+        return keel.load(
+            export(cls.Masked(), torch.ones(2), 3, kwargs={"offset": torch.ones(2), "mask": torch.ones(2)})
+        )
 
     def test_names_and_positions(self, masked):
         x, mask, offset = torch.randn(3, 2)

@@ -1,9 +1,10 @@
 """The benchmark driver's checks and arithmetic. Speed itself is never a test."""
 
+import torch
+
 import engines
 import run as bench
 import timing
-import torch
 import workloads
 
 

@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from support import export, with_unknown_operators
 from torch import nn
 from torch.export import Dim
 
 import keel
+from support import export, with_unknown_operators
 
 COMMANDS = ["run", "info", "bench", "check", "backends"]
 X, IDS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4), np.array([4, 0, 2])
@@ -101,7 +101,8 @@ class TestRun:
         np.testing.assert_allclose(scores["first_values"], scorer[1]["scores"].ravel(), atol=1e-6)
 
     @pytest.mark.parametrize(
-        "inputs", ["-i ids=ids.npy -i x=x.npy", "-i x.npy -i ids.npy", "-i named.npz", "-i a=b.npz", "-i x=named.npz -i ids.npy"]
+        "inputs",
+        ["-i ids=ids.npy -i x=x.npy", "-i x.npy -i ids.npy", "-i named.npz", "-i a=b.npz", "-i x=named.npz -i ids.npy"],
     )
     def test_ways_to_name_inputs(self, cli, scorer, inputs):
         np.savez_compressed("named.npz", ids=IDS, x=X)

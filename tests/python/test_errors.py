@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from support import export, with_unknown_operators
 from torch import nn
 from torch.export import Dim
 
 import keel
+from support import export, with_unknown_operators
 
 
 class Lookup(nn.Module):

@@ -4,20 +4,20 @@ import re
 import subprocess
 import sys
 
-import embed_sentences
-import export_recommender
-import generate_text
 import numpy as np
 import pytest
 import torch
-import train_digits
-import train_on_device
 import transformers
-from support import Counts
-from programs import BUILD, ROOT, run
 from sklearn.datasets import load_digits
 
+import embed_sentences
+import export_recommender
+import generate_text
 import keel
+import train_digits
+import train_on_device
+from programs import BUILD, ROOT, run
+from support import Counts
 
 DIGITS = ROOT / "examples/digits.pt2"
 DECODER = "distilbert/distilgpt2"

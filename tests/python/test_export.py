@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import torch
 import transformers
-from support import Function, assert_close, with_unknown_operators
 from torch import nn
 
 import keel
+from support import Function, assert_close, with_unknown_operators
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit")
 

@@ -4,8 +4,7 @@ import dataclasses
 
 import pytest
 import torch
-from torch._higher_order_ops import map as map_rows
-from torch._higher_order_ops import scan, while_loop
+from torch._higher_order_ops import map as map_rows, scan, while_loop
 
 import keel
 from archives import graph_of, with_json

@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import pytest
+
 from programs import BUILD, ROOT, run
 
 DIGITS = ROOT / "examples/digits.pt2"

@@ -28,7 +28,9 @@ def test_tensors_are_plain_and_nothing_runs_until_a_value_is_needed(dev):
 
 def test_an_integer_dot_product_needs_no_fallback(dev):
     counts = Counts()
-    assert str(torch.tensor([1, 2, 3], device=dev) @ torch.tensor([3, 4, 5], device=dev)) == "tensor(26, device='keel:0')"
+    assert (
+        str(torch.tensor([1, 2, 3], device=dev) @ torch.tensor([3, 4, 5], device=dev)) == "tensor(26, device='keel:0')"
+    )
     assert counts.fallbacks == {}
 
 
@@ -206,7 +208,9 @@ def test_other_dtypes_fall_back(dev, dtype):
 def test_conjugate_and_negative_views_keep_their_signs(dev):
     def run(z):
         imaginary = z.conj().imag
-        return [y.cpu().resolve_conj().resolve_neg() for y in (z.conj() @ z, imaginary, imaginary.clone(), imaginary * 2)]
+        return [
+            y.cpu().resolve_conj().resolve_neg() for y in (z.conj() @ z, imaginary, imaginary.clone(), imaginary * 2)
+        ]
 
     z = torch.randn(3, 3, dtype=torch.complex64)
     assert_close(run(z.to(dev)), run(z))

@@ -1,13 +1,8 @@
 """What the lazy device does to a whole process: its start, its exit, Ctrl-C, fork and code that stays on the CPU."""
 
-import os
-
 import pytest
 
-from programs import ROOT, assert_passes_silently, run_python
-
-# KEEL_EXIT_REPEATS=200 makes the exit tests a real hunt for races.
-REPEATS = int(os.environ.get("KEEL_EXIT_REPEATS", 2))
+from programs import EXIT_REPEATS as REPEATS, ROOT, assert_passes_silently, run_python
 
 # Each child of the fork runs the rest of the script, and ends as a program does. That saves importing torch again.
 REPEATED = """

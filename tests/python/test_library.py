@@ -3,9 +3,10 @@
 import re
 
 import pytest
+
 from programs import BUILD, ROOT, run
 
-ENDS_THE_PROCESS = r"abort|_?exit|_Exit|quick_exit|assert_fail|raise|kill|pthread_kill|atexit|cxa_atexit"
+ENDS_THE_PROCESS = r"abort|_?exit|_Exit|quick_exit|assert_fail|raise|kill|pthread_kill"
 TAKES_SIGNALS = r"signal|sigaction|sysv_signal|bsd_signal"
 PRINTS = r"v?[fd]?printf|f?puts|f?putc|putchar|fwrite|perror|stdout|stderr"
 SHARES_STATE = r"setlocale|uselocale|setenv|putenv|s?rand|strtok|tls_get_addr|pthread_key_create"

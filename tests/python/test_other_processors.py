@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+
 import workloads
 from programs import BUILD, run
 from support import export, relative_error

@@ -5,10 +5,10 @@ import inspect
 import pytest
 import torch
 import transformers
-from support import assert_model_matches, export, leaves, relative_error
 from torch.export import Dim
 
 import keel
+from support import assert_model_matches, export, leaves, relative_error
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,9 @@ def largest_error(model, module, batches, **fixed):
     for batch in batches:
         with torch.no_grad():
             expected = module(**batch, **fixed)
-        result = assert_model_matches(model, lambda eager=expected, **_: eager, kwargs=batch, runner=runner, of_largest=2e-4)
+        result = assert_model_matches(
+            model, lambda eager=expected, **_: eager, kwargs=batch, runner=runner, of_largest=2e-4
+        )
         assert list(result) == list(expected)
         errors += map(relative_error, leaves(result), leaves(expected))
     return max(errors)

@@ -18,7 +18,14 @@ import keel.xla.debug.metrics as met
 from programs import run
 
 SCRIPT = Path(__file__).with_name("xla_script.py")
-TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+TORCHRUN = (
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+)
 
 
 def test_two_ranks_match_one_process_with_the_doubled_batch(tmp_path):

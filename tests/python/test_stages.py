@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import assert_matches_eager, export
 from torch._higher_order_ops import while_loop
 
 import keel
+from support import assert_matches_eager, export
 
 
 class Branches(torch.nn.Module):

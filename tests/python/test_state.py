@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import assert_matches_eager, export
 
 import keel
+from support import assert_matches_eager, export
 
 
 class Counter(torch.nn.Module):
@@ -73,7 +73,7 @@ def test_a_failed_run_leaves_the_state_as_it_was(bad, branches):
     eager = Cache(branches=branches)
     runner = keel.load(export(eager, *step(0))).runner()
     for position in range(3):
-        with pytest.raises(keel.DataError, match="range|bounds"):
+        with pytest.raises(keel.DataError, match=r"range|bounds"):
             runner(*bad)
         torch.testing.assert_close(runner(*step(position)), eager(*step(position)))
 

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 import torch
-import workloads
-from support import assert_model_matches, export, instruction_sets, relative_error
 
 import keel
+import workloads
+from support import assert_model_matches, export, instruction_sets, relative_error
 
 QUICK = {"mlp20", "resnet18", "mobilenet_v2", "minilm_s16"}
 

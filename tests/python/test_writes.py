@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_eager, export
 
 import keel
+from support import assert_matches_eager, export
 
 
 def write_seen_through_reshape(x):

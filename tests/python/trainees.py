@@ -43,7 +43,9 @@ class MaskedLanguageModel(nn.Module):
         from transformers import BertConfig, BertForMaskedLM
 
         sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
-        self.bert = BertForMaskedLM(BertConfig(vocab_size=50, hidden_dropout_prob=0, attention_probs_dropout_prob=0, **sizes))
+        self.bert = BertForMaskedLM(
+            BertConfig(vocab_size=50, hidden_dropout_prob=0, attention_probs_dropout_prob=0, **sizes)
+        )
 
     def forward(self, ids, mask):
         return self.bert(ids, mask).logits.flatten(0, 1)

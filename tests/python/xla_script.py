@@ -1,6 +1,6 @@
 """A training script as PyTorch/XLA's users write them. Only the imports are Keel's.
 
-    python xla_script.py FOLDER [PROCESSES]
+python xla_script.py FOLDER [PROCESSES]
 """
 
 import sys

@@ -35,11 +35,18 @@ def _compile(settings: Settings, freeze: bool, module: torch.fx.GraphModule, _: 
     return CompiledGraph(module, settings, _unchanging_inputs() if freeze else frozenset())
 
 
-def backend(module: torch.fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str | None = None) -> Any:
+def backend(
+    module: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
     """Compiles one of Dynamo's graphs. `mode` chooses among Inductor's settings, and means nothing here."""
     chosen = dict(options or {})
     freeze = bool(chosen.pop("freeze", False))
-    settings = Settings(str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu"), bool(chosen.pop("fallback", True)))
+    settings = Settings(
+        str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu"), bool(chosen.pop("fallback", True))
+    )
     if chosen:
         raise UsageError(f"the options are 'freeze', 'device' and 'fallback', and not {next(iter(chosen))!r}")
     _keel.check_device(settings.device)

@@ -80,7 +80,12 @@ def _tensor(name: str) -> Json:
 
 
 def _meta(dtype: torch.dtype, sizes: Sequence[Json], strides: Sequence[int]) -> Json:
-    return {"dtype": DTYPE_CODES[dtype], "sizes": sizes, "strides": [{"as_int": n} for n in strides], "storage_offset": {"as_int": 0}}
+    return {
+        "dtype": DTYPE_CODES[dtype],
+        "sizes": sizes,
+        "strides": [{"as_int": n} for n in strides],
+        "storage_offset": {"as_int": 0},
+    }
 
 
 def _reference(name: str, value: Any) -> Json:
@@ -130,7 +135,11 @@ class Archive:
         for axis in order:
             symbol = f"Symbol('s{len(self._tensors)}_{axis}', integer=True)"
             size = value.shape[axis]
-            sizes.append({"as_int": size} if isinstance(size, int) else {"as_expr": {"expr_str": symbol, "hint": {"as_int": _hint(size, 2)}}})
+            sizes.append(
+                {"as_int": size}
+                if isinstance(size, int)
+                else {"as_expr": {"expr_str": symbol, "hint": {"as_int": _hint(size, 2)}}}
+            )
         extents = [max(_hint(value.shape[axis], 2), 1) for axis in order]
         self._tensors[name] = _meta(value.dtype, sizes, [math.prod(extents[i + 1 :]) for i in range(len(order))])
 
@@ -163,11 +172,15 @@ class Archive:
         inputs += [{"name": name, "arg": _argument(value)} for name, value in node.kwargs.items()]
         value = value_of(node)
         if isinstance(value, list | tuple):
-            outputs = [self._result(items[i].name, item) if i in items else {"as_none": True} for i, item in enumerate(value)]
+            outputs = [
+                self._result(items[i].name, item) if i in items else {"as_none": True} for i, item in enumerate(value)
+            ]
         else:
             outputs = [self._result(node.name, value)]
         prefix = "torch.ops." if isinstance(node.target, torch._ops.OpOverload) else ""
-        self._nodes.append({"target": prefix + operator_name(node.target), "name": node.name, "inputs": inputs, "outputs": outputs})
+        self._nodes.append(
+            {"target": prefix + operator_name(node.target), "name": node.name, "inputs": inputs, "outputs": outputs}
+        )
 
     def add_calls(self, nodes: Sequence[Node]) -> None:
         chosen = set(nodes)
@@ -185,9 +198,20 @@ class Archive:
     def _model(self) -> Json:
         keywords = {"type": "builtins.dict", "context": "[]", "children_spec": []}
         arguments = _tuple_spec(0) | {"children_spec": [_tuple_spec(len(self._inputs) - len(self._weights)), keywords]}
-        structure = {"in_spec": json.dumps([1, arguments]), "out_spec": json.dumps([1, _tuple_spec(len(self._outputs))])}
-        graph = {"inputs": [argument for argument, _ in self._inputs], "outputs": self._outputs, "nodes": self._nodes, "tensor_values": self._tensors}
-        signature = {"input_specs": [spec for _, spec in self._inputs], "output_specs": [{"user_output": {}}] * len(self._outputs)}
+        structure = {
+            "in_spec": json.dumps([1, arguments]),
+            "out_spec": json.dumps([1, _tuple_spec(len(self._outputs))]),
+        }
+        graph = {
+            "inputs": [argument for argument, _ in self._inputs],
+            "outputs": self._outputs,
+            "nodes": self._nodes,
+            "tensor_values": self._tensors,
+        }
+        signature = {
+            "input_specs": [spec for _, spec in self._inputs],
+            "output_specs": [{"user_output": {}}] * len(self._outputs),
+        }
         module = {"graph": graph, "signature": signature, "module_call_graph": [{"signature": structure}]}
         return {"graph_module": module, "schema_version": {"major": 8, "minor": 0}}
 

@@ -98,7 +98,9 @@ class _Splitter:
         self.graph.call_function(_metrics.count_fallback, (operator_name(node.target),))
 
     def _leaves_run(self, node: Node, run: set[Node]) -> bool:
-        return any(self._leaves_run(user, run) if self._roles[user] is _Role.FREE else user not in run for user in node.users)
+        return any(
+            self._leaves_run(user, run) if self._roles[user] is _Role.FREE else user not in run for user in node.users
+        )
 
     def _add_segment(self, run: list[Node]) -> None:
         own = set(run)
@@ -114,7 +116,9 @@ class _Splitter:
                 else:
                     inputs.add(source)
         in_order = self._positions.__getitem__
-        segment = Segment(sorted(nodes, key=in_order), sorted(inputs, key=in_order), outputs, self._frozen, self._settings)
+        segment = Segment(
+            sorted(nodes, key=in_order), sorted(inputs, key=in_order), outputs, self._frozen, self._settings
+        )
         results = self.graph.call_function(segment, tuple(map(self._copy, segment.inputs)))
         for position, node in enumerate(outputs):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, position))

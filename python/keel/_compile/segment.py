@@ -118,7 +118,9 @@ def _loads_alone(node: Node) -> bool:
 
 
 class Segment:
-    def __init__(self, nodes: list[Node], inputs: list[Node], outputs: list[Node], frozen: set[Node], settings: Settings) -> None:
+    def __init__(
+        self, nodes: list[Node], inputs: list[Node], outputs: list[Node], frozen: set[Node], settings: Settings
+    ) -> None:
         self.__name__ = "segment"  # for FX, which names its calls after their targets
         self.nodes, self.inputs, self.outputs, self.settings = nodes, inputs, outputs, settings
         self.frozen = [i for i, node in enumerate(inputs) if node in frozen]

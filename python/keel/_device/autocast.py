@@ -13,9 +13,29 @@ _KEY = "AutocastPrivateUse1"
 
 # Torch tells which operators the CPU's autocast knows, but not how. All but these run in float32.
 _LOWERED = frozenset(
-    "_addmm_activation _convolution _native_multi_head_attention addbmm addmm baddbmm bmm conv1d conv2d conv3d "
-    "conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d linalg_vecdot linear matmul mkldnn_rnn_layer mm prelu "
-    "scaled_dot_product_attention".split()
+    [
+        "_addmm_activation",
+        "_convolution",
+        "_native_multi_head_attention",
+        "addbmm",
+        "addmm",
+        "baddbmm",
+        "bmm",
+        "conv1d",
+        "conv2d",
+        "conv3d",
+        "conv_tbc",
+        "conv_transpose1d",
+        "conv_transpose2d",
+        "conv_transpose3d",
+        "linalg_vecdot",
+        "linear",
+        "matmul",
+        "mkldnn_rnn_layer",
+        "mm",
+        "prelu",
+        "scaled_dot_product_attention",
+    ]
 )
 _PROMOTED = frozenset(("cat", "index_copy", "stack"))
 

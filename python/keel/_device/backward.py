@@ -29,7 +29,7 @@ def make_guard(session: Session) -> Any:
 
 
 def shield_guard_from_signals() -> None:
-    """Is due once the guard is registered. Elsewhere than on the tested builds, Ctrl-C in a backward can still abort."""
+    """Is due once the guard is registered. Outside the tested builds, Ctrl-C in a backward can still abort."""
     if (sys.platform, platform.machine(), torch.__version__.split(".")[:2]) == ("linux", "x86_64", ["2", "13"]):
         registry = ctypes.c_void_p.in_dll(ctypes.CDLL("libc10.so"), "_ZN3c104impl26device_guard_impl_registryE")
         _keel.detach_guard(ctypes.addressof(registry))

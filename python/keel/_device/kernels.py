@@ -30,7 +30,9 @@ _METADATA_ONLY = (
 )
 
 # Torch composes these of calls that the device takes. The recorder would take time over them, or miss a sign.
-_LEFT_TO_TORCH = frozenset(("_unsafe_view", "empty_like", "is_same_size", "neg_", "new_empty", "new_empty_strided", "resize_as_"))
+_LEFT_TO_TORCH = frozenset(
+    ("_unsafe_view", "empty_like", "is_same_size", "neg_", "new_empty", "new_empty_strided", "resize_as_")
+)
 
 # Torch's compositions of these read memory directly, or know only its own devices.
 _NEVER_COMPOSED = frozenset(("convolution_overrideable", "convolution_backward_overrideable"))
@@ -89,9 +91,19 @@ def _choose(session: Session, name: str) -> Kernel | None:
     return recorder
 
 
-def _attention(query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, **options: Any) -> Any:
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Any:
     """Keeps attention whole, under the name of the CPU's fused kernel, for which autograd has a formula."""
-    is_grouped = options.get("enable_gqa") and key.dim() == 4 == query.dim() and query.size(1) % max(key.size(1), 1) == 0
+    is_grouped = (
+        options.get("enable_gqa") and key.dim() == 4 == query.dim() and query.size(1) % max(key.size(1), 1) == 0
+    )
     can_fuse = (
         dropout_p == 0
         and query.dim() == key.dim() == 4
@@ -117,9 +129,14 @@ def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
 def install(session: Session) -> list[torch.library.Library]:
     """The kernels last as long as the libraries that this returns."""
     aten, collectives, everything = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
-    special: dict[str, Kernel] = MemoryKernels(session, lambda op, otherwise: _recorder(session, op, otherwise) or otherwise).by_name()
+    special: dict[str, Kernel] = MemoryKernels(
+        session, lambda op, otherwise: _recorder(session, op, otherwise) or otherwise
+    ).by_name()
     special |= {name: partial(find_operator(f"aten::{name}")._op_dk, _C.DispatchKey.CPU) for name in _METADATA_ONLY}
-    above_autograd: dict[str, Kernel] = {"scaled_dot_product_attention": _attention, "_has_compatible_shallow_copy_type": _can_swap_data}
+    above_autograd: dict[str, Kernel] = {
+        "scaled_dot_product_attention": _attention,
+        "_has_compatible_shallow_copy_type": _can_swap_data,
+    }
 
     for name in operators("aten"):
         short_name = name.removeprefix("aten::")

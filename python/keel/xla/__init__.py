@@ -52,7 +52,13 @@ def step() -> Iterator[None]:
     sync()
 
 
-def compile(f: Callable[..., Any] | None = None, full_graph: bool | None = False, name: str | None = None, max_different_graphs: int | None = None, custom_compile_options: object = None) -> Any:
+def compile(
+    f: Callable[..., Any] | None = None,
+    full_graph: bool | None = False,
+    name: str | None = None,
+    max_different_graphs: int | None = None,
+    custom_compile_options: object = None,
+) -> Any:
     """As `step`. It is not torch.compile, and its other arguments, which tune or debug XLA, have no effect."""
     return step() if f is None else step()(f)
 
@@ -62,7 +68,9 @@ def manual_seed(seed: int, device: object = None) -> None:
     _lazy.session().native.set_random_state(seed % 2**64, 0)
 
 
-def launch(fn: Callable[..., object], args: Sequence[Any] = (), start_method: str = "spawn", debug_single_process: bool = False) -> None:
+def launch(
+    fn: Callable[..., object], args: Sequence[Any] = (), start_method: str = "spawn", debug_single_process: bool = False
+) -> None:
     """Calls `fn(index, *args)` once for each device: in this process, or under torchrun in each of its processes.
 
     `keel.launch` starts a chosen number of processes.

@@ -257,7 +257,7 @@ static void offload_release(executable *plan) {
 }
 
 static keel_status offload_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
-                            keel_error *err) {
+                                   keel_error *err) {
     region memory = region_make(options->constants->heap);
     offload_plan *plan = REGION_NEW(&memory, offload_plan, 1);
     if (!plan) return error_no_memory(err, "a plan");
@@ -269,6 +269,7 @@ static keel_status offload_compile(const device *d, ir_graph *graph, const compi
     keel_status status = shared_device_enter(d->shared, err);
     if (status == KEEL_OK) {
         status = build_plan(&c);
+        shared_device_note_compile(d->shared);
         shared_device_leave(d->shared);
     }
     region_free(&c.scratch);

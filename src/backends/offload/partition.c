@@ -22,6 +22,7 @@ typedef struct placed_node {
     ir_value next; /* in its phase */
     ir_value copy;
     int copied_in;
+    bool is_computed; /* by the part that it was copied in */
 } placed_node;
 
 typedef struct delivery {
@@ -78,7 +79,8 @@ static void place_late(partition *p) {
         ir_value node = p->graph->nodes[id];
         placed_node *placed = &p->nodes[id];
         if (placed->anchor == node) {
-            if (!is_cpu_phase(placed->phase)) placed->phase = (int)min_i64(placed->needed_by / 2 * 2, last_device_phase(p));
+            if (!is_cpu_phase(placed->phase))
+                placed->phase = (int)min_i64(placed->needed_by / 2 * 2, last_device_phase(p));
             placed->needed_by = placed->phase;
             placed->next = p->phases[placed->phase].first;
             p->phases[placed->phase].first = node;
@@ -138,7 +140,7 @@ bool partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory
 
 bool partition_computes(const partition *p, int number, ir_value node) {
     const placed_node *placed = &p->nodes[node->id];
-    return placed->copied_in == number && placed->copy->op != IR_INPUT && node->op != IR_CONSTANT;
+    return placed->copied_in == number && placed->is_computed;
 }
 
 /* ---- Extracting a part ---- */
@@ -197,6 +199,7 @@ static ir_value take(extraction *e, ir_value value) { // NOLINT(misc-no-recursio
         placed->copy = read_slot(e, placed->slot, value);
     }
     placed->copied_in = e->phase;
+    placed->is_computed = placed->copy->op != IR_INPUT && placed->copy->op != IR_CONSTANT;
     return placed->copy;
 }
 

@@ -9,8 +9,8 @@
 /* What stands in one of the plan's slots. `own` is kept from run to run, so that its addresses stay the same. */
 typedef struct bound_slot {
     resident own;
-    resident *tensor;         /* `own`, or the caller's */
-    void *callers_host;       /* or NULL */
+    resident *tensor;             /* `own`, or the caller's */
+    void *callers_host;           /* or NULL */
     device_buffer callers_device; /* or empty */
 } bound_slot;
 

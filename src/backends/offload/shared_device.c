@@ -8,14 +8,14 @@
 #include "base/system.h"
 
 /* A device that is stuck must not keep the process from ending. */
-#define EXIT_PATIENCE_NANOSECONDS ((int64_t)30e9)
+#define EXIT_PATIENCE_NANOSECONDS (PLATFORM_EXIT_ENDS_THREADS_FIRST ? 0 : (int64_t)30e9)
 
 static _Atomic(shared_device *) devices;
 static atomic_bool is_exiting;
 
 /* ---- The gate ---- */
 
-static void shut_gates(void) {
+void shared_devices_shut(void) {
     atomic_store(&is_exiting, true);
     int64_t start = system_nanoseconds();
     for (shared_device *d = atomic_load(&devices); d; d = d->next) {
@@ -48,6 +48,12 @@ keel_status shared_device_enter(shared_device *d, keel_error *err) {
 }
 
 void shared_device_leave(shared_device *d) { atomic_fetch_sub(&d->visitors, 1); }
+
+/* A failure leaves the earlier handlers, which cover all but what was made since. */
+void shared_device_note_compile(shared_device *d) {
+    atomic_store(&d->has_new_program, true);
+    (void)atexit(shared_devices_shut);
+}
 
 /* ---- Opening and closing ---- */
 
@@ -92,12 +98,12 @@ static bool was_opened_before_fork(const accelerator *table) {
  * meanwhile, and one from afterwards runs ahead of their destructors. */
 static keel_status open_context(shared_device *d, keel_error *err) {
     bool is_first = d->epoch == 0;
-    if (is_first && atexit(shut_gates) != 0) return error_no_memory(err, "an exit handler");
+    if (is_first && atexit(shared_devices_shut) != 0) return error_no_memory(err, "an exit handler");
     if (is_first) d->epoch = system_process_epoch();
     KEEL_TRY(shared_device_enter(d, err));
     const char *colon = strchr(d->name, ':');
     keel_status status = d->table->open(colon ? colon + 1 : NULL, &d->context, err);
-    if (status == KEEL_OK && is_first && atexit(shut_gates) != 0) {
+    if (status == KEEL_OK && is_first && atexit(shared_devices_shut) != 0) {
         d->table->close(d->context);
         status = error_no_memory(err, "an exit handler");
     }
@@ -192,9 +198,11 @@ keel_status visit_download(device_visit *visit, void *to, const device_buffer *f
 keel_status visit_end(device_visit *visit, keel_status status, keel_error *err) {
     if (!visit->lease) return status;
     const accelerator *table = visit->device->table;
-    if (status == KEEL_OK) status = table->wait(visit->lease, err);
+    if (status == KEEL_OK && table->wait) status = table->wait(visit->lease, err);
     table->end(visit->lease);
     visit->lease = NULL;
+    atomic_bool *is_first_run = &visit->device->has_new_program;
+    if (atomic_load(is_first_run) && atomic_exchange(is_first_run, false)) (void)atexit(shared_devices_shut);
     shared_device_leave(visit->device);
     return status;
 }

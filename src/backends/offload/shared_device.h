@@ -14,6 +14,7 @@ typedef struct shared_device {
 
     uint64_t epoch; /* of the process that opened it; 0 if none has */
     atomic_size_t visitors;
+    atomic_bool has_new_program;
     size_t users;
     keel_error failure; /* why it did not open */
     struct shared_device *next;
@@ -31,6 +32,14 @@ void shared_device_leave(shared_device *d);
 
 /* As entering, for a release: what cannot be released is left to the system. */
 KEEL_MUST_CHECK bool shared_device_try_enter(shared_device *d);
+
+/* Refuses every later entry, and waits for those inside to leave. It is an exit handler, which a host that knows of
+ * its exit sooner may call itself. */
+void shared_devices_shut(void);
+
+/* Compiling and first runs make static objects in a device's libraries. This moves the exit handler ahead of their
+ * destructors, now and after the next visit. */
+void shared_device_note_compile(shared_device *d);
 
 /* Makes a buffer ready to be given `count` elements. What it held may be lost. Needs to have entered. */
 KEEL_MUST_CHECK keel_status shared_device_reserve(shared_device *d, device_buffer *buffer, keel_dtype dtype,

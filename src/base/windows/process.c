@@ -35,6 +35,11 @@ int platform_cpu_quota(const char *root) {
     return INT_MAX;
 }
 
+bool platform_has_pci_vendor(uint32_t vendor) {
+    (void)vendor;
+    return false;
+}
+
 uint64_t system_process_epoch(void) { return 1; }
 
 int64_t system_nanoseconds(void) {

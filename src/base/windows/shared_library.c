@@ -35,7 +35,8 @@ keel_status shared_library_open(const char *name, library_lifetime lifetime, sha
     }
     if (lifetime == LIBRARY_UNTIL_EXIT) {
         HMODULE same;
-        GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR)module, &same);
+        GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR)module,
+                           &same);
     }
     *library = (shared_library *)module;
     return KEEL_OK;

@@ -178,12 +178,14 @@ static void print_argument(insertion *at, const aten_parameter *parameter) {
     mutation *m = at->m;
     aten_type type = parameter->type;
     /* The table does not tell a Scalar from a Tensor. */
-    if (type == ATEN_TYPE_TENSOR && !parameter->is_list && one_in(m, 6)) type = one_in(m, 2) ? ATEN_TYPE_INT : ATEN_TYPE_FLOAT;
+    if (type == ATEN_TYPE_TENSOR && !parameter->is_list && one_in(m, 6))
+        type = one_in(m, 2) ? ATEN_TYPE_INT : ATEN_TYPE_FLOAT;
     if (parameter->is_optional && one_in(m, 2)) type = ATEN_TYPE_GENERATOR;
     bool is_list = parameter->is_list && type != ATEN_TYPE_GENERATOR;
     size_t count = !is_list ? 1 : parameter->repeat > 0 ? (size_t)parameter->repeat : 1 + any_below(m, 4);
 
-    text_printf(&at->node, "{\"name\":\"%s\",\"arg\":{\"as_%s%s", parameter->name, tags[type], is_list ? "s\":[" : "\":");
+    text_printf(&at->node, "{\"name\":\"%s\",\"arg\":{\"as_%s%s", parameter->name, tags[type],
+                is_list ? "s\":[" : "\":");
     for (size_t i = 0; i < count; i++) {
         if (i > 0) text_printf(&at->node, ",");
         print_item(at, type);

@@ -35,7 +35,9 @@ def _exchange(tensors: Sequence[torch.Tensor], collective: Callable[[torch.Tenso
             tensor.copy_(part.view(tensor.shape))
 
 
-def all_reduce(reduce_type: str, inputs: Any, scale: float = 1.0, groups: Groups = None, pin_layout: bool = True) -> Any:
+def all_reduce(
+    reduce_type: str, inputs: Any, scale: float = 1.0, groups: Groups = None, pin_layout: bool = True
+) -> Any:
     """One tensor gives a new one. A list is reduced in place."""
     if reduce_type not in _REDUCTIONS:
         raise UsageError(f"the reductions are {', '.join(_REDUCTIONS)}, and not {reduce_type!r}")
@@ -54,7 +56,13 @@ def all_reduce(reduce_type: str, inputs: Any, scale: float = 1.0, groups: Groups
     return inputs
 
 
-def all_gather(value: torch.Tensor, dim: int = 0, groups: Groups = None, output: torch.Tensor | None = None, pin_layout: bool = True) -> torch.Tensor:
+def all_gather(
+    value: torch.Tensor,
+    dim: int = 0,
+    groups: Groups = None,
+    output: torch.Tensor | None = None,
+    pin_layout: bool = True,
+) -> torch.Tensor:
     own = torch.atleast_1d(value.detach().cpu().contiguous())
     parts = [own.clone() for _ in range(runtime.world_size())]
     if _has_peers(groups):
@@ -63,7 +71,9 @@ def all_gather(value: torch.Tensor, dim: int = 0, groups: Groups = None, output:
     return gathered if output is None else output.copy_(gathered)
 
 
-def collective_broadcast(tensors: Sequence[torch.Tensor], root_ordinal: int = 0, groups: Groups = None, pin_layout: bool = True) -> None:
+def collective_broadcast(
+    tensors: Sequence[torch.Tensor], root_ordinal: int = 0, groups: Groups = None, pin_layout: bool = True
+) -> None:
     if _has_peers(groups):
         _exchange(tensors, lambda flat: dist.broadcast(flat, root_ordinal))
 

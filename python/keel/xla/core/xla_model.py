@@ -66,7 +66,13 @@ def add_step_closure(closure: Callable[..., object], args: Sequence[Any] = (), r
     xla._step_closures.append(partial(closure, *args))
 
 
-def optimizer_step(optimizer: torch.optim.Optimizer, barrier: bool = False, optimizer_args: Mapping[str, Any] | None = None, groups: Groups = None, pin_layout: bool = True) -> Any:
+def optimizer_step(
+    optimizer: torch.optim.Optimizer,
+    barrier: bool = False,
+    optimizer_args: Mapping[str, Any] | None = None,
+    groups: Groups = None,
+    pin_layout: bool = True,
+) -> Any:
     """Averages the gradients over the processes, and steps. `barrier` ends the step too."""
     reduce_gradients(optimizer, groups)
     loss = optimizer.step(**(optimizer_args or {}))

@@ -28,7 +28,14 @@ class MpDeviceLoader:
 
 
 class ParallelLoader:
-    def __init__(self, loader: Any, devices: list[torch.device], batchdim: int = 0, batches_per_execution: int = 1, **prefetching: Any) -> None:
+    def __init__(
+        self,
+        loader: Any,
+        devices: list[torch.device],
+        batchdim: int = 0,
+        batches_per_execution: int = 1,
+        **prefetching: Any,
+    ) -> None:
         self._loader, self._batches_per_execution = loader, batches_per_execution
 
     def per_device_loader(self, device: torch.device) -> MpDeviceLoader:

@@ -7,7 +7,14 @@ from keel import _launch, xla
 from keel._errors import UsageError
 
 
-def spawn(fn: Callable[..., object], args: Sequence[Any] = (), nprocs: int | None = None, join: bool = True, daemon: bool = False, start_method: str = "spawn") -> None:
+def spawn(
+    fn: Callable[..., object],
+    args: Sequence[Any] = (),
+    nprocs: int | None = None,
+    join: bool = True,
+    daemon: bool = False,
+    start_method: str = "spawn",
+) -> None:
     """Calls `fn(index, *args)` in `nprocs` processes, and waits. By default there is one for each device."""
     if not join:
         raise UsageError("spawn always waits for its workers, so join must be True")

@@ -1,5 +1,6 @@
 /* IR_IOTA and IR_RANDOM: each element is a function of its position. */
 #include "backends/cpu/reference/kernels.h"
+#include "base/philox.h"
 
 static bool count_up(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
     (void)scratch;
@@ -26,20 +27,19 @@ typedef struct bits128 {
     uint64_t low, high;
 } bits128;
 
-/* Philox 4x32-10, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3". */
 static bits128 philox(uint64_t key, bits128 counter) {
     uint32_t k[2] = {(uint32_t)key, (uint32_t)(key >> 32)};
     uint32_t c[4] = {(uint32_t)counter.low, (uint32_t)(counter.low >> 32), (uint32_t)counter.high,
                      (uint32_t)(counter.high >> 32)};
-    for (int round = 0; round < 10; round++) {
-        uint64_t first = (uint64_t)c[0] * 0xD2511F53U;
-        uint64_t second = (uint64_t)c[2] * 0xCD9E8D57U;
+    for (int round = 0; round < PHILOX_ROUNDS; round++) {
+        uint64_t first = (uint64_t)c[0] * PHILOX_MULTIPLIER_0;
+        uint64_t second = (uint64_t)c[2] * PHILOX_MULTIPLIER_1;
         c[0] = (uint32_t)(second >> 32) ^ c[1] ^ k[0];
         c[1] = (uint32_t)second;
         c[2] = (uint32_t)(first >> 32) ^ c[3] ^ k[1];
         c[3] = (uint32_t)first;
-        k[0] += 0x9E3779B9U;
-        k[1] += 0xBB67AE85U;
+        k[0] += PHILOX_KEY_STEP_0;
+        k[1] += PHILOX_KEY_STEP_1;
     }
     return (bits128){c[0] | (uint64_t)c[1] << 32, c[2] | (uint64_t)c[3] << 32};
 }

@@ -1,6 +1,8 @@
-/* Linux's CPU quotas, in both versions of control groups. A file that is missing or makes no sense sets no quota. */
+/* What Linux tells through /sys: the devices on the PCI bus, and CPU quotas in both versions of control groups. A file
+ * that is missing or makes no sense tells nothing. */
 #define _POSIX_C_SOURCE 200809L
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -27,6 +29,22 @@ static void read_text(const char *folder, const char *name, char *text, size_t c
     } while (length < 0 && errno == EINTR);
     text[length > 0 ? length : 0] = '\0';
     close(descriptor);
+}
+
+bool platform_has_pci_vendor(uint32_t vendor) {
+    static const char folder[] = "/sys/bus/pci/devices";
+    DIR *devices = opendir(folder);
+    if (!devices) return false;
+    bool is_found = false;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+    for (const struct dirent *entry; !is_found && (entry = readdir(devices));) {
+        char name[sizeof entry->d_name + sizeof "/vendor"], text[16];
+        snprintf(name, sizeof name, "%s/vendor", entry->d_name);
+        read_text(folder, name, text, sizeof text);
+        is_found = strtoul(text, NULL, 16) == vendor;
+    }
+    closedir(devices);
+    return is_found;
 }
 
 static int64_t whole_cpus(int64_t quota, int64_t period) {

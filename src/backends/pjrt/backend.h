@@ -1,0 +1,9 @@
+/* XLA's devices, through a PJRT plugin. It uses the plugin's first device. */
+#ifndef KEEL_BACKENDS_PJRT_BACKEND_H
+#define KEEL_BACKENDS_PJRT_BACKEND_H
+
+#include "backends/accelerator.h"
+
+extern const accelerator pjrt_accelerator;
+
+#endif

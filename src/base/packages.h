@@ -1,0 +1,21 @@
+/* Finds the libraries that Python packages carry, such as a PJRT plugin or cuDNN. Safe from any thread. */
+#ifndef KEEL_BASE_PACKAGES_H
+#define KEEL_BASE_PACKAGES_H
+
+#include "base/error.h"
+
+/* Folders such as site-packages, separated as in PATH. They are searched first. */
+#define PACKAGE_PATH_VARIABLE "KEEL_PACKAGE_PATH"
+
+typedef struct package_path {
+    char text[4096];
+} package_path;
+
+/* Adds a folder to the end of the search, unless it is there. It is copied, for as long as the process lasts. False if
+ * memory runs out. */
+KEEL_MUST_CHECK bool packages_add_folder(const char *folder);
+
+/* Whether one of the folders has the file at `relative`, and its path if so. */
+bool packages_find(const char *relative, package_path *out);
+
+#endif

@@ -1,0 +1,20 @@
+/* The memory behind a lazy buffer: plain bytes on the CPU, and a resident on an accelerator, where it stays between
+ * syncs. Either is what a run takes as an input or output. One thread at a time for a session. */
+#ifndef KEEL_LAZY_CONTENTS_H
+#define KEEL_LAZY_CONTENTS_H
+
+#include "lazy/plans.h"
+
+/* Room for a run's output. NULL if memory runs out. */
+KEEL_MUST_CHECK void *contents_create(const lazy_plans *plans, size_t bytes);
+
+/* As contents_create, with host memory at `*host` for the caller to fill. */
+KEEL_MUST_CHECK void *contents_create_on_host(const lazy_plans *plans, size_t bytes, void **host);
+
+/* Gives the bytes in host memory, until the contents are next written. */
+KEEL_MUST_CHECK keel_status contents_read(const lazy_plans *plans, void *contents, const void **host, keel_error *err);
+
+/* NULL is ignored. */
+void contents_free(const lazy_plans *plans, void *contents);
+
+#endif

@@ -1,0 +1,139 @@
+#include "passes/expand.h"
+
+#include <math.h>
+
+#include "passes/rewriter.h"
+
+static ir_value expand_strided(ir_builder *b, const ir_node *node) {
+    ir_value position = ir_broadcast(b, ir_int(b, KEEL_INT64, node->attrs.strided->offset), node->shape);
+    for (int axis = 0; axis < ir_rank(node); axis++) {
+        ir_value stride = ir_int(b, KEEL_INT64, node->attrs.strided->strides[axis]);
+        position = ir_map2(b, MAP_ADD, position, ir_map2(b, MAP_MUL, ir_iota_along(b, node->shape, axis), stride));
+    }
+    return ir_take(b, ir_reshape(b, node->inputs[0], SHAPE(-1)), 0, position);
+}
+
+static ir_value expand_arg_reduce(ir_builder *b, const ir_node *node) {
+    ir_value x = node->inputs[0];
+    int axis = node->attrs.along->axis;
+    ir_value wins = ir_map2(b, MAP_EQ, x, ir_reduce(b, x, node->attrs.along->combiner, 1u << axis));
+    if (dtype_is_float(x->dtype)) wins = ir_map2(b, MAP_OR, wins, ir_map2(b, MAP_NE, x, x));
+    ir_value last = ir_int(b, KEEL_INT64, ir_dim(x, axis) - 1);
+    return ir_reduce(b, ir_where(b, wins, ir_iota_along(b, x->shape, axis), last), IR_MIN, 1u << axis);
+}
+
+static ir_value log_add_exp(ir_builder *b, ir_value x, ir_value y) {
+    ir_value larger = ir_map2(b, MAP_MAX, x, y);
+    ir_value gap = ir_map2(b, MAP_SUB, ir_map2(b, MAP_MIN, x, y), larger);
+    gap = ir_where(b, ir_map2(b, MAP_EQ, x, y), ir_float(b, x->dtype, 0), gap); /* equal infinities have no gap */
+    return ir_map2(b, MAP_ADD, larger, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, gap)));
+}
+
+/* Each round doubles the number of elements that a position has taken in. */
+static ir_value scan(ir_builder *b, ir_value x, ir_combiner combiner, int axis) {
+    static const map_opcode opcodes[] = {
+        [IR_SUM] = MAP_ADD, [IR_PRODUCT] = MAP_MUL, [IR_MAX] = MAP_MAX, [IR_MIN] = MAP_MIN};
+    for (int64_t size = ir_dim(x, axis), done = 1; done < size; done *= 2) {
+        ir_value early = ir_slice_axis(b, x, axis, 0, size - done, 1);
+        ir_value late = ir_slice_axis(b, x, axis, done, size - done, 1);
+        ir_value both =
+            combiner == IR_LOG_ADD_EXP ? log_add_exp(b, early, late) : ir_map2(b, opcodes[combiner], early, late);
+        x = ir_concat(b, (ir_value[]){ir_slice_axis(b, x, axis, 0, done, 1), both}, 2, axis);
+    }
+    return x;
+}
+
+static ir_value softmax(ir_builder *b, ir_value x, int axis, bool log) {
+    ir_value shifted = ir_map2(b, MAP_SUB, x, ir_reduce(b, x, IR_MAX, 1u << axis));
+    ir_value powers = ir_map1(b, MAP_EXP, shifted);
+    ir_value total = ir_reduce(b, powers, IR_SUM, 1u << axis);
+    return log ? ir_map2(b, MAP_SUB, shifted, ir_map1(b, MAP_LOG, total)) : ir_map2(b, MAP_DIV, powers, total);
+}
+
+static ir_value expand_norm(ir_builder *b, const ir_node *node) {
+    const ir_norm_attrs *norm = node->attrs.norm;
+    uint32_t axes = IR_ALL_AXES(node) >> norm->first_axis << norm->first_axis;
+    ir_value x = ir_cast(b, node->inputs[0], node->dtype);
+    if (norm->centered) x = ir_map2(b, MAP_SUB, x, ir_mean(b, x, axes));
+    ir_value variance = ir_map_with(b, MAP_ADD, ir_mean(b, ir_map2(b, MAP_MUL, x, x), axes), norm->epsilon);
+    x = ir_map2(b, MAP_MUL, x, ir_map_from(b, MAP_DIV, 1, ir_map1(b, MAP_SQRT, variance)));
+    if (node->inputs[1]) x = ir_map2(b, MAP_MUL, x, ir_cast(b, node->inputs[1], node->dtype));
+    return node->inputs[2] ? ir_map2(b, MAP_ADD, x, ir_cast(b, node->inputs[2], node->dtype)) : x;
+}
+
+static ir_value mask_scores(ir_builder *b, const ir_node *node, ir_value scores) {
+    ir_value mask = node->inputs[3], lowest = ir_float(b, node->dtype, -INFINITY);
+    if (mask && mask->dtype == KEEL_BOOL) mask = ir_where(b, mask, ir_float(b, node->dtype, 0), lowest);
+    if (mask) scores = ir_map2(b, MAP_ADD, scores, ir_cast(b, mask, node->dtype));
+    if (!node->attrs.attention->causal) return scores;
+    ir_value is_past = ir_map2(b, MAP_LE, ir_iota_along(b, scores->shape, 3), ir_iota_along(b, scores->shape, 2));
+    return ir_where(b, is_past, scores, lowest);
+}
+
+/* The heads that share a key head become more rows of one product. */
+static ir_value expand_attention(ir_builder *b, const ir_node *node, uint32_t ops) {
+    ir_value q = node->inputs[0], k = node->inputs[1], v = node->inputs[2];
+    int64_t batch = ir_dim(q, 0), groups = ir_dim(k, 1), keys = ir_dim(k, 2);
+    ir_value scores = ir_matmul(b, ir_reshape(b, q, SHAPE(batch, groups, -1, ir_dim(q, 3))), ir_transpose(b, k, 2, 3));
+    scores = ir_reshape(b, scores, SHAPE(batch, ir_dim(q, 1), ir_dim(q, 2), keys));
+    scores = mask_scores(b, node, ir_map_with(b, MAP_MUL, scores, node->attrs.attention->scale));
+    ir_value weights = ops & EXPAND_BIT(IR_SOFTMAX) ? softmax(b, scores, 3, false) : ir_softmax(b, scores, 3, false);
+    if (node->inputs[3]) {
+        ir_value is_shut_out = ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1u << 3), -INFINITY);
+        weights = ir_where(b, is_shut_out, ir_float(b, node->dtype, 0), weights);
+    }
+    return ir_reshape(b, ir_matmul(b, ir_reshape(b, weights, SHAPE(batch, groups, -1, keys)), v), node->shape);
+}
+
+/* Row i + 1 of the sums is bag i. The first and the last take what belongs to no bag. */
+static ir_value sum_into_bags(ir_builder *b, ir_value rows, ir_value bag_of_row, int64_t bags) {
+    ir_value zeros = ir_broadcast(b, ir_int(b, rows->dtype, 0), SHAPE(bags + 2, ir_dim(rows, 1)));
+    return ir_slice_axis(b, ir_scatter(b, zeros, 0, &bag_of_row, 1, false, rows, IR_SUM), 0, 1, bags, 1);
+}
+
+static ir_value expand_bag(ir_builder *b, const ir_node *node) {
+    const ir_bag_attrs *bag = node->attrs.bag;
+    if (bag->mode != IR_BAG_SUM && bag->mode != IR_BAG_MEAN) return ir_add(b, node);
+    ir_value indices = node->inputs[1], zero = ir_int(b, KEEL_INT64, 0);
+    int64_t count = ir_count(indices), bags = ir_dim(node, 0);
+    ir_value starts = ir_scatter(b, ir_broadcast(b, zero, SHAPE(count + 1)), 0, &node->inputs[2], 1, false,
+                                 ir_int(b, KEEL_INT64, 1), IR_SUM);
+    ir_value bag_of_row = scan(b, ir_slice_axis(b, starts, 0, 0, count, 1), IR_SUM, 0);
+    if (bag->padding_row >= 0) {
+        bag_of_row =
+            ir_where(b, ir_map2(b, MAP_EQ, indices, ir_int(b, KEEL_INT64, bag->padding_row)), zero, bag_of_row);
+    }
+    ir_value rows = ir_cast(b, ir_take(b, node->inputs[0], 0, indices), node->dtype);
+    if (node->inputs[3]) rows = ir_map2(b, MAP_MUL, rows, ir_unsqueeze(b, ir_cast(b, node->inputs[3], node->dtype), 1));
+    ir_value sums = sum_into_bags(b, rows, bag_of_row, bags);
+    if (bag->mode == IR_BAG_SUM) return sums;
+    ir_value sizes = sum_into_bags(b, ir_broadcast(b, ir_int(b, KEEL_INT64, 1), SHAPE(count, 1)), bag_of_row, bags);
+    return ir_map2(b, MAP_DIV, sums, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), node->dtype));
+}
+
+static ir_value expand_node(rewriter *r, ir_value old, void *context) {
+    uint32_t ops = *(const uint32_t *)context & EXPAND_ALL;
+    if (!(ops & EXPAND_BIT(old->op))) return rewriter_copy(r, old);
+    ir_builder *b = &r->builder;
+    ir_value inputs[4] = {0};
+    for (int i = 0; i < old->input_count; i++) inputs[i] = rewritten(r, old->inputs[i]);
+    ir_node node = *old;
+    node.inputs = inputs;
+    switch (node.op) {
+    case IR_STRIDED: return expand_strided(b, &node);
+    case IR_RANDOM: return expand_random(b, &node);
+    case IR_ARG_REDUCE: return expand_arg_reduce(b, &node);
+    case IR_SCAN: return scan(b, inputs[0], node.attrs.along->combiner, node.attrs.along->axis);
+    case IR_POOL: return expand_pool(b, &node);
+    case IR_SOFTMAX: return softmax(b, inputs[0], node.attrs.along->axis, node.attrs.along->log);
+    case IR_NORM: return expand_norm(b, &node);
+    case IR_ATTENTION: return expand_attention(b, &node, ops);
+    default: return expand_bag(b, &node);
+    }
+}
+
+keel_status pass_expand(ir_graph *graph, uint32_t ops, keel_error *err) {
+    rewriter r;
+    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, expand_node, &ops);
+    return rewriter_finish(&r, graph);
+}

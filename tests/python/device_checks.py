@@ -1,0 +1,74 @@
+"""What every accelerator must do. A subclass supplies the `device` fixture."""
+
+import pytest
+import torch
+
+import keel
+from device_cases import cases
+from support import Counts, assert_matches_eager, export
+
+CASES = cases()
+
+
+class Accumulator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(10, 256)
+        self.register_buffer("total", torch.zeros(256))
+
+    def forward(self, ids):
+        return self.total.add_(self.table(ids).sum(0))[:2] + 0
+
+
+class DeviceChecks:
+    @pytest.mark.parametrize("name", CASES)
+    @pytest.mark.parametrize("passes", [True, False])
+    def test_answers(self, device, name, passes):
+        function, inputs = CASES[name]
+        assert_matches_eager(function, *inputs, device=device, fallback=False, passes=passes)
+
+    def test_a_seed_draws_what_it_does_on_the_cpu(self, device):
+        saved = export(
+            lambda x: (torch.rand_like(x), torch.rand_like(x.double()), torch.randint(99, [9])), torch.ones(9)
+        )
+        draws = []
+        for name in ("cpu", device):
+            runner = keel.load(saved, device=name, fallback=False).runner()
+            runner.seed(5)
+            draws.append(runner(torch.ones(9)))
+        torch.testing.assert_close(*draws, rtol=0, atol=0)
+
+    def test_weights_and_state_stay_on_the_device(self, device):
+        module, ids = Accumulator(), torch.tensor([1, 2, 3])
+        runner = keel.load(export(module, ids), device=device, fallback=False).runner()
+        runner(ids)
+        counts = Counts()
+        result = runner(ids)
+        torch.testing.assert_close(result, 2 * module.table(ids).sum(0)[:2].detach())
+        assert counts.device_compiles == 0
+        assert counts.bytes_uploaded + counts.bytes_downloaded < 100
+
+    def test_a_bad_index_raises_and_leaves_the_state(self, device):
+        module, ids = Accumulator(), torch.tensor([1, 2, 3])
+        runner = keel.load(export(module, ids), device=device).runner()
+        once = runner(ids)
+        with pytest.raises(keel.DataError, match="index 10"):
+            runner(torch.tensor([1, 10, 3]))
+        torch.testing.assert_close(runner(ids), 2 * once)
+
+    def test_a_division_by_zero_raises(self, device):
+        model = keel.load(export(torch.floor_divide, torch.tensor([4, 2]), torch.tensor([2, 1])), device=device)
+        with pytest.raises(keel.DataError, match="division by zero"):
+            model(torch.tensor([4, 2]), torch.tensor([2, 0]))
+
+    def test_what_the_device_lacks_runs_on_the_cpu_and_is_counted(self, device):
+        function, x = lambda x: (x + 1).gcd(x * 2) - 1, torch.arange(6)
+        counts = Counts()
+        assert_matches_eager(function, x, device=device, runs=1)
+        assert counts.fallbacks == {"aten.gcd.default": 1}
+        with pytest.raises(keel.UnsupportedError, match=r"aten\.gcd.*fallback"):
+            keel.load(export(function, x), device=device, fallback=False)(x)
+
+    def test_sizes_that_depend_on_data(self, device):
+        x = torch.tensor([1.0, -2, 3, 0])
+        assert_matches_eager(lambda x: x[x > 0] * 2, x, also=[(-x.abs(),)], device=device)
