@@ -233,3 +233,9 @@ def build(name: str) -> Workload:
     torch.manual_seed(0)
     module, inputs = BUILDERS[name]()
     return Workload(name, module.eval(), inputs)
+
+
+def pt2_of(name: str) -> Path:
+    """The workload's file, which is built only if it is not there yet."""
+    path = CACHE / f"{name}.pt2"
+    return path if path.exists() else build(name).pt2()

@@ -27,7 +27,12 @@ add_library(keel_core STATIC ${keel_objects})
 target_link_libraries(keel_core PUBLIC keel_internals)
 
 add_library(keel_shared SHARED ${keel_objects})
-set_target_properties(keel_shared PROPERTIES EXPORT_NAME keel)
+set(keel_shared_prefix "${CMAKE_SHARED_LIBRARY_PREFIX}")
+if(WIN32)
+  set(keel_shared_prefix "")
+  target_compile_definitions(keel_common PRIVATE KEEL_BUILDING_SHARED)
+endif()
+set_target_properties(keel_shared PROPERTIES EXPORT_NAME keel PREFIX "${keel_shared_prefix}")
 # No release breaks the ABI, so its number never changes. A wheel cannot hold the links that a version needs.
 if(NOT SKBUILD)
   set_target_properties(keel_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -8,7 +8,9 @@ endif()
 add_library(keel_test_settings INTERFACE)
 target_include_directories(keel_test_settings INTERFACE tests/c)
 target_include_directories(keel_test_settings SYSTEM INTERFACE "${CMOCKA_INCLUDE_DIR}")
-target_compile_definitions(keel_test_settings INTERFACE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(keel_test_settings INTERFACE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  KEEL_SCRATCH_DIR="${PROJECT_BINARY_DIR}"
+  KEEL_SHARED_LIBRARY="${PROJECT_BINARY_DIR}/${keel_shared_prefix}keel${CMAKE_SHARED_LIBRARY_SUFFIX}")
 target_link_libraries(keel_test_settings INTERFACE "${CMOCKA_LIBRARY}" ${CMAKE_DL_LIBS})
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(keel_test_settings INTERFACE KEEL_TESTS_EMULATED)
@@ -35,20 +37,30 @@ if(NOT EXISTS "${keel_locales}/de_DE")
   execute_process(COMMAND localedef -i de_DE -f ISO-8859-1 "${keel_locales}/de_DE" OUTPUT_QUIET ERROR_QUIET)
 endif()
 
-foreach(source IN LISTS keel_test_sources)
+# Further arguments are settings of its environment.
+function(keel_add_test source)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(${name} "${source}")
   target_link_libraries(${name} PRIVATE keel_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
   add_dependencies(keel_tests ${name})
+  add_dependencies(${name} keel_shared)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "LOCPATH=${keel_locales}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "LOCPATH=${keel_locales};${ARGN}")
+endfunction()
+
+if(WIN32)
+  list(FILTER keel_test_sources EXCLUDE REGEX "/tests/c/posix/")
+endif()
+foreach(source IN LISTS keel_test_sources)
+  keel_add_test("${source}")
 endforeach()
 
-# The pool's test stands in for the system, to get more CPUs than the machine has and threads that fail to start.
+# These stand in for the system, to get more CPUs than the machine has, and reads and threads that fail.
 if(TARGET test_pool)
   target_link_options(test_pool PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start)
 endif()
+target_link_options(test_faults PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start,--wrap=platform_read)
 
 include(cmake/TestPlugins.cmake)
 

@@ -35,14 +35,17 @@ static bool view_buffer(array_hold *hold, keel_tensor *out) {
     return true;
 }
 
-static bool view_capsule(PyObject *capsule, keel_tensor *out) {
+static bool view_capsule(PyObject *capsule, bool may_be_on_device, keel_tensor *out) {
     const dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
     if (!tensor || tensor->lanes != 1 || tensor->rank > KEEL_MAX_RANK) return false;
-    if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED) return false;
+    bool is_on_host = tensor->device_type == DLPACK_CPU || tensor->device_type == DLPACK_PINNED;
+    if (!is_on_host && !may_be_on_device) return false;
     *out = (keel_tensor){.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
                          .dtype = dlpack_find_dtype(tensor->code, tensor->bits / 8),
                          .rank = tensor->rank,
-                         .strides = tensor->strides};
+                         .strides = tensor->strides,
+                         .device_type = is_on_host ? 0 : tensor->device_type,
+                         .device_index = tensor->device_index};
     for (int i = 0; i < out->rank; i++) out->shape[i] = tensor->shape[i];
     return out->dtype != KEEL_NO_DTYPE;
 }
@@ -62,7 +65,10 @@ bool array_borrow(const module_state *state, PyObject *object, keel_tensor *out,
     hold->buffer.obj = NULL;
     if (state->tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)state->tensor_type)) {
         hold->capsule = export_tensor(state, object);
-        is_viewed = hold->capsule && view_capsule(hold->capsule, out);
+        is_viewed = hold->capsule && view_capsule(hold->capsule, false, out);
+    } else if (PyCapsule_CheckExact(object)) {
+        hold->capsule = Py_NewRef(object);
+        is_viewed = view_capsule(object, true, out);
     } else {
         is_viewed = PyObject_GetBuffer(object, &hold->buffer, PyBUF_RECORDS_RO) == 0 && view_buffer(hold, out);
     }
@@ -103,7 +109,7 @@ static PyType_Slot memory_slots[] = {
 
 PyType_Spec memory_spec = {"keel._keel.Memory", sizeof(memory_object), 0, INSTANCE_FLAGS, memory_slots};
 
-static PyObject *shape_tuple(const keel_tensor *tensor) {
+PyObject *array_shape(const keel_tensor *tensor) {
     PyObject *shape = PyTuple_New(tensor->rank);
     for (int i = 0; shape && i < tensor->rank; i++) {
         PyObject *size = PyLong_FromLongLong(tensor->shape[i]);
@@ -114,7 +120,7 @@ static PyObject *shape_tuple(const keel_tensor *tensor) {
 
 PyObject *array_adopt(const module_state *state, keel_tensor *owned) {
     PyObject *dtype = PyTuple_GetItem(state->numpy_dtypes, owned->dtype);
-    PyObject *shape = dtype ? shape_tuple(owned) : NULL;
+    PyObject *shape = dtype ? array_shape(owned) : NULL;
     PyObject *memory = shape ? instance_new(state->memory_type) : NULL;
     PyObject *array = NULL;
     if (memory) {

@@ -18,4 +18,7 @@ void array_release(array_hold *hold);
 /* Moves an owned tensor's memory into a new NumPy array. Afterwards `owned` needs freeing only if this failed. */
 PyObject *array_adopt(const module_state *state, keel_tensor *owned);
 
+/* A tuple of ints. */
+PyObject *array_shape(const keel_tensor *tensor);
+
 #endif

@@ -42,11 +42,12 @@ extern PyType_Spec model_spec, runner_spec, memory_spec;
 PyObject *model_load(PyObject *module, PyObject *args);
 
 /* Takes over `runner`, even when it fails. */
-PyObject *runner_wrap(const module_state *state, keel_runner *runner, size_t output_count);
+PyObject *runner_wrap(const module_state *state, keel_model *model, keel_runner *runner);
 
-/* Runs `runner`, or `model` if that is NULL, with the GIL released. `arguments` is a tuple of arrays and tensors.
- * Returns a tuple of results, or None if Python has to adapt an argument first. */
-PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, size_t output_count,
-                   PyObject *arguments);
+/* Runs `runner`, or `model` if that is NULL, with the GIL released. The arguments are those of Model.run. */
+PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
+                   Py_ssize_t arg_count);
+
+#define FAST_METHOD(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
 #endif

@@ -36,8 +36,8 @@ PyObject *model_load(PyObject *module, PyObject *args) {
     return raise_error(state, &err);
 }
 
-static PyObject *model_call(PyObject *self, PyObject *arguments) {
-    return run_call(state_of(self), model_of(self), NULL, keel_model_output_count(model_of(self)), arguments);
+static PyObject *model_call(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+    return run_call(state_of(self), model_of(self), NULL, args, count);
 }
 
 static PyObject *model_make_runner(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -47,7 +47,7 @@ static PyObject *model_make_runner(PyObject *self, PyObject *Py_UNUSED(unused)) 
     keel_status status = keel_runner_create(model_of(self), &runner, &err);
     PyEval_RestoreThread(thread);
     if (status != KEEL_OK) return raise_error(state_of(self), &err);
-    return runner_wrap(state_of(self), runner, keel_model_output_count(model_of(self)));
+    return runner_wrap(state_of(self), model_of(self), runner);
 }
 
 static PyObject *model_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -78,7 +78,7 @@ static void model_dealloc(PyObject *self) {
     instance_free(self);
 }
 
-static PyMethodDef model_methods[] = {{"run", model_call, METH_O, NULL},
+static PyMethodDef model_methods[] = {{"run", FAST_METHOD(model_call), NULL},
                                       {"runner", model_make_runner, METH_NOARGS, NULL},
                                       {"describe", model_describe, METH_NOARGS, NULL},
                                       {"signature", model_signature, METH_NOARGS, NULL},

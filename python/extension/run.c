@@ -39,6 +39,7 @@ typedef struct call {
     size_t input_count, output_count;
     keel_tensor *inputs, *outputs;
     array_hold *holds;
+    PyObject *make_output; /* may be NULL */
 } call;
 
 static keel_status run_without_gil(const call *c, keel_error *err) {
@@ -81,6 +82,44 @@ static PyObject *run_borrowed(const call *c) {
     return results;
 }
 
+/* Adds (tensor, its capsule) for an output of known shape, and points the output at it. */
+static bool make_output(const call *c, size_t index, PyObject *made) {
+    keel_tensor *output = &c->outputs[index], viewed;
+    PyObject *shape = array_shape(output);
+    PyObject *pair = shape ? PyObject_CallFunction(c->make_output, "nO", (Py_ssize_t)index, shape) : NULL;
+    Py_XDECREF(shape);
+    if (!pair || PyTuple_SetItem(made, (Py_ssize_t)index, pair) != 0) return false;
+    array_hold hold;
+    PyObject *memory = PyTuple_GetItem(pair, 1);
+    if (!memory || !array_borrow(c->state, memory, &viewed, &hold)) {
+        PyErr_SetString(PyExc_TypeError, "an output must be a pair of a result and its memory");
+        return false;
+    }
+    array_release(&hold);
+    *output = (keel_tensor){viewed.data, .capacity = output->capacity, .flags = viewed.data ? 0 : KEEL_TENSOR_OWNED,
+                            .device_type = viewed.data ? viewed.device_type : 0, .device_index = viewed.device_index};
+    return true;
+}
+
+/* Where shapes depend on data, they cannot be made beforehand, and the results are the host's. */
+static PyObject *run_into_made_outputs(const call *c) {
+    keel_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    keel_status status = keel_model_prepare(c->model, c->inputs, c->input_count, c->outputs, c->output_count, &err);
+    PyEval_RestoreThread(thread);
+    if (status != KEEL_OK) return status == KEEL_ERROR_UNSUPPORTED ? run_borrowed(c) : raise_error(c->state, &err);
+    PyObject *made = PyTuple_New((Py_ssize_t)c->output_count);
+    for (size_t i = 0; made && i < c->output_count; i++) {
+        if (!make_output(c, i, made)) Py_CLEAR(made);
+    }
+    if (made && run_without_gil(c, &err) != KEEL_OK) {
+        Py_DECREF(made);
+        return PyErr_Occurred() ? NULL : raise_error(c->state, &err);
+    }
+    for (size_t i = 0; made && i < c->output_count; i++) keel_tensor_free(&c->outputs[i]);
+    return made;
+}
+
 static PyObject *borrow_and_run(const call *c, PyObject *arguments) {
     size_t held = 0;
     while (held < c->input_count) {
@@ -88,18 +127,23 @@ static PyObject *borrow_and_run(const call *c, PyObject *arguments) {
         if (!array_borrow(c->state, argument, &c->inputs[held], &c->holds[held])) break;
         held++;
     }
-    PyObject *results = held == c->input_count ? run_borrowed(c) : Py_NewRef(Py_None);
+    PyObject *results =
+        held == c->input_count ? (c->make_output ? run_into_made_outputs : run_borrowed)(c) : Py_NewRef(Py_None);
     while (held > 0) array_release(&c->holds[--held]);
     return results;
 }
 
-PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, size_t output_count,
-                   PyObject *arguments) {
+PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
+                   Py_ssize_t arg_count) {
+    if (arg_count < 1 || arg_count > 2) return PyErr_Format(PyExc_TypeError, "run() takes one or two arguments");
+    PyObject *arguments = args[0];
+    size_t output_count = keel_model_output_count(model);
     Py_ssize_t count = PyTuple_Size(arguments);
     if (count < 0) return NULL;
     keel_tensor inputs[FEW_TENSORS], outputs[FEW_TENSORS];
     array_hold holds[FEW_TENSORS];
-    call c = {state, model, runner, (size_t)count, output_count, inputs, outputs, holds};
+    call c = {
+        state, model, runner, (size_t)count, output_count, inputs, outputs, holds, arg_count == 2 ? args[1] : NULL};
     if (c.input_count <= FEW_TENSORS && output_count <= FEW_TENSORS) return borrow_and_run(&c, arguments);
 
     c.inputs = PyMem_Calloc(c.input_count, sizeof *c.inputs);

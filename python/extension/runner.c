@@ -6,18 +6,18 @@
 typedef struct runner_object {
     PyObject header;
     keel_runner *runner;
-    size_t output_count;
-    bool is_busy; /* guarded by the GIL */
+    keel_model *model; /* which the runner keeps alive */
+    bool is_busy;      /* guarded by the GIL */
 } runner_object;
 
-PyObject *runner_wrap(const module_state *state, keel_runner *runner, size_t output_count) {
+PyObject *runner_wrap(const module_state *state, keel_model *model, keel_runner *runner) {
     runner_object *self = (runner_object *)instance_new(state->runner_type);
     if (!self) {
         keel_runner_free(runner);
         return NULL;
     }
     self->runner = runner;
-    self->output_count = output_count;
+    self->model = model;
     return &self->header;
 }
 
@@ -31,11 +31,11 @@ static runner_object *idle_runner(PyObject *object) {
     return NULL;
 }
 
-static PyObject *runner_call(PyObject *object, PyObject *arguments) {
+static PyObject *runner_call(PyObject *object, PyObject *const *args, Py_ssize_t count) {
     runner_object *self = idle_runner(object);
     if (!self) return NULL;
     self->is_busy = true;
-    PyObject *results = run_call(state_of(object), NULL, self->runner, self->output_count, arguments);
+    PyObject *results = run_call(state_of(object), self->model, self->runner, args, count);
     self->is_busy = false;
     return results;
 }
@@ -46,7 +46,7 @@ static PyObject *runner_make_clone(PyObject *object, PyObject *Py_UNUSED(unused)
     keel_runner *clone;
     keel_error err;
     if (keel_runner_clone(self->runner, &clone, &err) != KEEL_OK) return raise_error(state_of(object), &err);
-    return runner_wrap(state_of(object), clone, self->output_count);
+    return runner_wrap(state_of(object), self->model, clone);
 }
 
 static PyObject *runner_reset_state(PyObject *object, PyObject *Py_UNUSED(unused)) {
@@ -70,7 +70,7 @@ static void runner_dealloc(PyObject *object) {
     instance_free(object);
 }
 
-static PyMethodDef runner_methods[] = {{"run", runner_call, METH_O, NULL},
+static PyMethodDef runner_methods[] = {{"run", FAST_METHOD(runner_call), NULL},
                                        {"clone", runner_make_clone, METH_NOARGS, NULL},
                                        {"reset", runner_reset_state, METH_NOARGS, NULL},
                                        {"seed", runner_set_seed, METH_VARARGS, NULL},

@@ -12,7 +12,9 @@ from keel import _dtypes, _keel
 from keel._errors import InputError
 from keel._signature import Port
 
-Run = Callable[[tuple[object, ...]], tuple[Any, ...] | None]
+Run = Callable[..., tuple[Any, ...] | None]
+
+_DEFAULT_STREAM = 1  # as DLPack numbers it
 
 _NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "bool": ("a bool", (bool, np.bool_)),
@@ -23,14 +25,33 @@ _NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
 def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
     """Runs on any values that suit the inputs, and gives results of the same kind."""
     arguments = tuple(_adapt(value, port) for value, port in zip(values, inputs, strict=True))
-    results = run(arguments)
+    gpus = [value.device for value in values if is_tensor(value) and value.is_cuda]
+    results = _run_on_gpu(run, arguments, outputs, gpus[0]) if gpus else run(arguments)
     if results is None:
         raise InputError("an argument has more than 16 dimensions, or is a tensor without data of its own")
 
     for value, argument, port in zip(values, arguments, inputs, strict=True):
         if port.is_written:
             _finish_write(value, argument)
-    return tuple(_finish_result(result, port, values) for result, port in zip(results, outputs, strict=True))
+    results = tuple(_finish_result(result, port, values) for result, port in zip(results, outputs, strict=True))
+    return tuple(result.to(gpus[0]) if is_tensor(result) else result for result in results) if gpus else results
+
+
+def _run_on_gpu(run: Run, arguments: Sequence[Any], outputs: Sequence[Port], gpu: Any) -> tuple[Any, ...] | None:
+    """Results are made by torch. A run follows the work on the default stream, and has ended when it returns."""
+    torch = sys.modules["torch"]
+
+    def share(value: Any) -> object:
+        return value.detach().__dlpack__(stream=_DEFAULT_STREAM) if is_tensor(value) and value.is_cuda else value
+
+    def make_output(index: int, shape: tuple[int, ...]) -> tuple[Any, object]:
+        port = outputs[index]
+        result = torch.empty(shape, dtype=getattr(torch, port.dtype), device="cpu" if port.is_number else gpu)
+        return result, share(result)
+
+    with torch.cuda.device(gpu):
+        results = run(tuple(map(share, arguments)), make_output)
+    return results and tuple(result[0] if isinstance(result, tuple) else result for result in results)
 
 
 def is_tensor(value: object) -> bool:
@@ -77,14 +98,14 @@ def _adapt_number(value: Any, port: Port) -> NDArray[Any]:
 def _adapt_tensor(tensor: Any, port: Port) -> object:
     torch = sys.modules["torch"]
     _keel.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch.from_numpy)
-    if not tensor.is_cpu:
-        raise _wrong(port, "on the CPU", f"on {tensor.device}")
+    if not tensor.is_cpu and not tensor.is_cuda:
+        raise _wrong(port, "on the CPU, or on the model's GPU", f"on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise _wrong(port, "a dense tensor", "nested" if tensor.is_nested else tensor.layout)
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in _dtypes.BY_NAME:
         raise _wrong(port, port.dtype, dtype)
-    return tensor.resolve_neg()
+    return tensor.resolve_neg().contiguous() if tensor.is_cuda else tensor.resolve_neg()
 
 
 def _adapt_array(array: NDArray[Any], port: Port) -> NDArray[Any]:
@@ -121,7 +142,7 @@ def _prefers_torch(values: Sequence[Any]) -> bool:
 def _finish_result(result: Any, port: Port, values: Sequence[Any]) -> object:
     if port.is_number:
         return result.item()
-    if port.dtype != "bfloat16":
+    if port.dtype != "bfloat16" or is_tensor(result):
         return result
     if _prefers_torch(values):
         torch = sys.modules["torch"]

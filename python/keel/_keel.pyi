@@ -1,14 +1,20 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import torch
 
 version: str
 
+_MakeOutput: TypeAlias = Callable[[int, tuple[int, ...]], tuple[Any, object]]
+
 @final
 class Model:
-    def run(self, arguments: tuple[object, ...], /) -> tuple[Any, ...] | None:
-        """Gives tensors if any argument is one, and otherwise arrays. None if an argument cannot be read in place."""
+    def run(self, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /) -> tuple[Any, ...] | None:
+        """Gives tensors if any argument is one, and otherwise arrays. None if an argument cannot be read in place.
+
+        An argument may be a DLPack capsule of a device's memory. `make_output(index, shape)` gives a result and its
+        memory, and those pairs are then returned, unless shapes depend on data.
+        """
 
     def runner(self) -> Runner: ...
     def describe(self) -> str:
@@ -21,7 +27,7 @@ class Model:
 
 @final
 class Runner:
-    def run(self, arguments: tuple[object, ...], /) -> tuple[Any, ...] | None: ...
+    def run(self, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /) -> tuple[Any, ...] | None: ...
     def clone(self) -> Runner: ...
     def reset(self) -> None: ...
     def seed(self, seed: int, /) -> None: ...

@@ -41,11 +41,8 @@ static inline size_t device_buffer_bytes(const device_buffer *buffer) {
  * - A result that overwrites an input must leave every other result as if it had been written last. */
 typedef struct device_graph {
     ir_graph *graph; /* may be rewritten, and is freed after the call */
-
-    /* For each input: the weight that it always is, which outlives the program; or NULL. */
-    const device_buffer *const *weights;
-    uint32_t flags; /* keel_load_flags */
-    heap *heap;     /* for the program's host memory; it outlives the program */
+    uint32_t flags;  /* keel_load_flags */
+    heap *heap;      /* for the program's host memory; it outlives the program */
 } device_graph;
 
 /* The head of each accelerator's compiled graph. It may be run under many leases at once. */
@@ -104,11 +101,10 @@ typedef struct accelerator {
     /* Waits for all that is pending, and reports the first of it that failed. NULL if nothing ever is. */
     keel_status (*wait)(device_lease *lease, keel_error *err);
 
-    /* The last two are NULL if `dlpack_type` is 0.
-     * `borrow` sees each buffer of a caller's before its first use in a run, with its address as the handle. It orders
-     * the lease after the work that produces it, and fails with KEEL_ERROR_INPUT if it is not this device's memory. */
+    /* NULL if `dlpack_type` is 0. It sees each buffer of a caller's before its first use in a run, with its address as
+     * the handle. It orders the lease after the work that produces it, and fails with KEEL_ERROR_INPUT if it is not
+     * this device's memory. */
     keel_status (*borrow)(device_lease *lease, const device_buffer *buffer, keel_error *err);
-    keel_status (*copy)(device_lease *lease, device_buffer *to, const device_buffer *from, keel_error *err);
 } accelerator;
 
 #endif

@@ -4,14 +4,15 @@
 #include <string.h>
 
 #include "backends/cpu/backend.h"
+#include "backends/cuda/backend.h"
 #include "backends/offload/plan.h"
 #include "backends/pjrt/backend.h"
 
-static const accelerator *const accelerators[] = {&pjrt_accelerator};
+static const accelerator *const accelerators[] = {&cuda_accelerator, &pjrt_accelerator};
 
 const known_device *device_known(size_t index) {
     static const known_device devices[] = {
-        {"cpu", true}, {"pjrt:cpu", true}, {"pjrt:cuda", false}, {"pjrt:tpu", false}};
+        {"cpu", true}, {"cuda", false}, {"pjrt:cpu", true}, {"pjrt:cuda", false}, {"pjrt:tpu", false}};
     return index < COUNT_OF(devices) ? &devices[index] : NULL;
 }
 

@@ -161,13 +161,47 @@ static bool is_product_of_sizes(const pt2_sizes *sizes, const expression *e) {
            is_product_of_sizes(sizes, e->operands[1]);
 }
 
-static bool is_one(const expression *e) {
-    return e->op == EXPRESSION_CONSTANT && !e->constant.is_float && e->constant.i == 1;
+static bool is_integer(const expression *e, int64_t value) {
+    return e->op == EXPRESSION_CONSTANT && !e->constant.is_float && e->constant.i == value;
+}
+
+static bool is_one(const expression *e) { return is_integer(e, 1); }
+
+/* A sum, as the terms that an arange's length has. */
+typedef struct length_terms {
+    int minus_ones, steps, products, others;
+} length_terms;
+
+static void count_terms(const expression *e, const expression *step, length_terms *terms) {
+    const expression *left = e->operands[0], *right = e->operands[1];
+    if (e->op == EXPRESSION_ADD) {
+        count_terms(left, step, terms);
+        count_terms(right, step, terms);
+    } else if (is_integer(e, -1) || (e->op == EXPRESSION_NEGATE && is_one(left))) {
+        terms->minus_ones++;
+    } else if (e->op == EXPRESSION_MULTIPLY && (left == step || right == step) && left->op == EXPRESSION_INPUT &&
+               right->op == EXPRESSION_INPUT) {
+        terms->products++;
+    } else if (e == step) {
+        terms->steps++;
+    } else {
+        terms->others++;
+    }
+}
+
+/* Whether it is (b * n + n - 1) // n, the length of arange(0, b * n, n). SymPy does not see that this is b. */
+static bool is_size_in_disguise(const expression *e) {
+    length_terms terms = {0};
+    if (e->op == EXPRESSION_FLOOR_DIVIDE) count_terms(e->operands[0], e->operands[1], &terms);
+    return terms.minus_ones == 1 && terms.steps == 1 && terms.products == 1 && terms.others == 0;
 }
 
 static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard, bool *out) {
-    *out = false;
-    if (guard->op != EXPRESSION_NOT_EQUAL || is_one(guard->operands[0]) == is_one(guard->operands[1])) return KEEL_OK;
+    bool says_not_one = guard->op == EXPRESSION_NOT_EQUAL && is_one(guard->operands[1]);
+    bool says_two_or_more = guard->op == EXPRESSION_GREATER_EQUAL && is_integer(guard->operands[1], 2);
+    *out = (says_not_one || says_two_or_more) && is_size_in_disguise(guard->operands[0]);
+    if (*out || guard->op != EXPRESSION_NOT_EQUAL || is_one(guard->operands[0]) == is_one(guard->operands[1]))
+        return KEEL_OK;
     if (!sizes->has_noted_tensors) KEEL_TRY(note_inputs(sizes));
     *out = is_product_of_sizes(sizes, guard->operands[is_one(guard->operands[0]) ? 1 : 0]);
     return KEEL_OK;

@@ -1,5 +1,7 @@
+import os
 import shutil
 import signal
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,10 @@ def dev():
     device = keel.device()
     keel.sync()
     return device
+
+
+# The command in the build tree is not in the environment that has the plugins, as an installed one is.
+os.environ.setdefault("KEEL_PACKAGE_PATH", sysconfig.get_path("platlib"))
 
 
 @pytest.fixture(scope="session")

@@ -224,7 +224,8 @@ OPTIMIZERS = [
 
 
 def train(optimizer_type, dtype, **attributes):
-    parameters = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in ((5, 7), ())]
+    # PyTorch's fused SGD leaves whole vectors of 16 bfloat16 as they were, so the oracle is good only below that.
+    parameters = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in ((3, 5), ())]
     optimizer = optimizer_type(parameters)
     vars(optimizer).update(attributes)
     for _ in range(2):

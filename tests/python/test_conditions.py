@@ -169,3 +169,9 @@ def test_dynamic_integer():
     assert model(torch.ones(2), 9).shape == (18,)
     with refuses("n % 3 == 0, but n is 4"):
         model(torch.ones(2), 4)
+
+
+def test_bags_of_a_dynamic_length_take_a_batch_of_one():
+    bags, auto = torch.nn.EmbeddingBag(10, 4), torch.export.Dim.AUTO
+    ids = torch.randint(10, (3, 5))
+    assert_matches_eager(bags, ids, dynamic_shapes=[{0: auto, 1: auto}], also=[(ids[:1],), (ids[:1, :1],)])

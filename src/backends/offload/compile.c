@@ -83,14 +83,11 @@ static keel_status compile_for_device(compilation *c, ir_graph *graph, plan_part
     KEEL_TRY(upload_weights(c, graph, part));
     KEEL_TRY(ir_verify(graph, c->err));
     mark_read_inputs(graph, part);
-    const device_buffer **weights = REGION_NEW(&c->scratch, const device_buffer *, part->input_count);
-    if (!weights) return error_no_memory(c->err, "a plan");
-    for (size_t i = 0; i < part->input_count; i++) weights[i] = part->inputs[i].weight;
     ir_value last = graph->results[graph->result_count - 1].value;
     part->info = (step_info){.kernel = d->table->name, .dtype = last->dtype, .shape = last->shape};
 
     device_program *program;
-    device_graph source = {graph, weights, c->options->flags, c->plan->memory.heap};
+    device_graph source = {graph, c->options->flags, c->plan->memory.heap};
     KEEL_TRY(d->table->compile(d->context, &source, &program, c->err));
     metrics_add(DEVICE_COMPILES, 1);
     part->program = program;

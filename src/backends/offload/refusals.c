@@ -27,7 +27,7 @@ static keel_status try_compiling(const search *s, const ir_value *nodes, size_t 
     ir_graph graph = ir_graph_make(s->heap);
     ir_builder b = ir_builder_make(&graph, s->err);
     for (size_t i = 0; i < count; i++) add_alone(&b, nodes[i]);
-    device_graph part = {&graph, ir_alloc(&b, (size_t)graph.input_count, sizeof(device_buffer *)), s->flags, s->heap};
+    device_graph part = {&graph, s->flags, s->heap};
     device_program *program;
     keel_status status = b.status;
     if (status == KEEL_OK) status = table->compile(s->device->context, &part, &program, s->err);

@@ -1,0 +1,136 @@
+/* The table, and compiling: the passes, and one NVRTC module for all of a graph's kernels. */
+#include "backends/cuda/backend.h"
+
+#include <stdio.h>
+
+#include "backends/cuda/program.h"
+#include "passes/expand.h"
+#include "passes/passes.h"
+
+#define DLPACK_CUDA 2
+#define EXPANDED (EXPAND_BIT(IR_ARG_REDUCE) | EXPAND_BIT(IR_SCAN) | EXPAND_BIT(IR_POOL) | EXPAND_BIT(IR_ATTENTION))
+
+static bool supports(const device_context *context, const ir_node *node) {
+    (void)context;
+    if (node->op == IR_MATMUL || node->op == IR_CONV) return dtype_is_float(node->dtype);
+    for (int i = 0; i < node->program.count; i++) {
+        if (!kernel_has_opcode(node->program.code[i].opcode)) return false;
+    }
+    return node->op != IR_ARGSORT;
+}
+
+/* Expanding this early lets the parts that are constant, such as a pool's divisors, be folded. */
+static keel_status rewrite(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err) {
+    (void)context;
+    KEEL_TRY(pass_expand(graph, EXPANDED, err));
+    return flags & KEEL_LOAD_NO_PASSES ? KEEL_OK : pass_simplify(graph, err);
+}
+
+static void append_log(const cuda_api *api, void *compiler, heap *memory, keel_error *err) {
+    size_t bytes;
+    char *log = api->nvrtcGetProgramLogSize(compiler, &bytes) == 0 ? heap_alloc_zeroed(memory, bytes + 1, 1) : NULL;
+    if (log && api->nvrtcGetProgramLog(compiler, log) == 0) error_append(err, ": %s", log);
+    heap_free(memory, log);
+}
+
+/* No multiply is fused with an add, so that fusing maps changes no answer. */
+static keel_status build_module(const cuda_context *context, void *compiler, cuda_program *program, keel_error *err) {
+    const cuda_api *api = &context->api;
+    heap *memory = program->memory.heap;
+    char target[32];
+    snprintf(target, sizeof target, "-arch=sm_%d", context->architecture);
+    const char *options[] = {target, "-std=c++17", "-default-device", "-fmad=false", "-w"};
+    if (CUDA_CALL(api, err, nvrtcCompileProgram, compiler, COUNT_OF(options), options) != KEEL_OK) {
+        append_log(api, compiler, memory, err);
+        return err->status;
+    }
+    CUDA_TRY(api, err, nvrtcGetCUBINSize, compiler, &program->head.held_bytes);
+    char *image = heap_alloc(memory, program->head.held_bytes);
+    if (!image) return error_no_memory(err, "a GPU's code");
+    keel_status status = CUDA_CALL(api, err, nvrtcGetCUBIN, compiler, image);
+    if (status == KEEL_OK) status = CUDA_CALL(api, err, cuModuleLoadData, &program->module, image);
+    heap_free(memory, image);
+    return status;
+}
+
+static keel_status load_kernels(const cuda_context *context, const text *source, cuda_program *program,
+                                keel_error *err) {
+    const cuda_api *api = &context->api;
+    program->kernels = REGION_NEW(&program->memory, void *, program->kernel_count);
+    if (!program->kernels) return error_no_memory(err, "a plan");
+    void *compiler;
+    CUDA_TRY(api, err, nvrtcCreateProgram, &compiler, text_string(source), "keel.cu", 0, NULL, NULL);
+    keel_status status = build_module(context, compiler, program, err);
+    api->nvrtcDestroyProgram(&compiler);
+    for (size_t i = 0; status == KEEL_OK && i < program->kernel_count; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "k%zu", i);
+        status = CUDA_CALL(api, err, cuModuleGetFunction, &program->kernels[i], program->module, name);
+    }
+    return status;
+}
+
+static keel_status build(device_context *context, const ir_graph *graph, cuda_program *program, keel_error *err) {
+    device_lease *lease;
+    KEEL_TRY(cuda_begin(context, &lease, err));
+    text source = text_make(program->memory.heap);
+    text_printf(&source, "%s", kernel_prelude);
+    keel_status status = cuda_lower(lease, graph, program, &source, err);
+    if (status == KEEL_OK && program->kernel_count > 0) status = load_kernels(lease->context, &source, program, err);
+    text_free(&source);
+    cuda_end(lease);
+    program->head.held_bytes += program->memory.bytes;
+    return status;
+}
+
+static void release_program(device_context *head, device_program *compiled) {
+    const cuda_context *context = (const cuda_context *)head;
+    cuda_program *program = (cuda_program *)compiled;
+    keel_error ignored;
+    bool is_current = cuda_push(context, &ignored) == KEEL_OK;
+    cuda_free_recordings(&context->api, program, is_current);
+    for (product_plan *product = program->products; product; product = product->next) {
+        matmul_free(&context->api, &product->matmul);
+        conv_free(&context->api, &product->conv);
+    }
+    if (is_current && program->module) context->api.cuModuleUnload(program->module);
+    if (is_current) cuda_pop(context);
+    mutex_destroy(&program->conv_lock);
+    region memory = program->memory;
+    region_free(&memory);
+}
+
+static keel_status compile(device_context *context, const device_graph *part, device_program **out, keel_error *err) {
+    KEEL_TRY(pass_expand(part->graph, EXPANDED, err));
+    KEEL_TRY((part->flags & KEEL_LOAD_NO_PASSES ? pass_remove_dead : pass_fuse_maps)(part->graph, err));
+    region memory = region_make(part->heap);
+    cuda_program *program = REGION_NEW(&memory, cuda_program, 1);
+    if (!program) return error_no_memory(err, "a plan");
+    program->memory = memory;
+    mutex_init(&program->conv_lock);
+    keel_status status = build(context, part->graph, program, err);
+    if (status == KEEL_OK) {
+        *out = &program->head;
+    } else {
+        release_program(context, &program->head);
+    }
+    return status;
+}
+
+const accelerator cuda_accelerator = {.name = "cuda",
+                                      .dlpack_type = DLPACK_CUDA,
+                                      .open = cuda_open,
+                                      .close = cuda_close,
+                                      .supports = supports,
+                                      .rewrite = rewrite,
+                                      .compile = compile,
+                                      .release_program = release_program,
+                                      .allocate = cuda_allocate,
+                                      .release_buffer = cuda_release_buffer,
+                                      .begin = cuda_begin,
+                                      .end = cuda_end,
+                                      .upload = cuda_upload,
+                                      .download = cuda_download,
+                                      .run = cuda_run,
+                                      .wait = cuda_wait,
+                                      .borrow = cuda_borrow};

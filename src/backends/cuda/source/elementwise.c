@@ -1,0 +1,121 @@
+/* Kernels in which each element stands alone. */
+#include <inttypes.h>
+
+#include "backends/cuda/source/kernel.h"
+
+/* X, Y and Z stand for the operands, T for the type that they are computed in, and S for the one they are stored as. A
+ * float opcode with no form is the function of its name. */
+typedef struct opcode_forms {
+    const char *of_floats, *of_integers;
+} opcode_forms;
+
+#define BOTH(form) \
+    { form, form }
+
+static const opcode_forms forms[MAP_OPCODE_COUNT] = {
+    [MAP_WHERE] = BOTH("X ? Y : Z"),
+    [MAP_ADD] = BOTH("plus(X, Y)"),
+    [MAP_SUB] = {"X - Y", "(u64)X - (u64)Y"},
+    [MAP_MUL] = BOTH("times(X, Y)"),
+    [MAP_DIV] = {"X / Y"},
+    [MAP_DIV_TRUNC] = {"trunc((T)(S)(X / Y))", "quotient(X, Y)"},
+    [MAP_DIV_FLOOR] = {"floored_quotient<S>(X, Y)", "quotient(X, Y) - rounded_up<i64>(leftover(X, Y), Y)"},
+    [MAP_FMOD] = {NULL, "leftover(X, Y)"},
+    [MAP_REMAINDER] = {"floored_rest<T>(fmod(X, Y), Y)", "floored_rest<i64>(leftover(X, Y), Y)"},
+    [MAP_POW] = {NULL, "power(X, Y)"},
+    [MAP_MAX] = BOTH("larger(X, Y)"),
+    [MAP_MIN] = BOTH("smaller(X, Y)"),
+    [MAP_EQ] = BOTH("X == Y"),
+    [MAP_NE] = BOTH("X != Y"),
+    [MAP_LT] = BOTH("X < Y"),
+    [MAP_LE] = BOTH("X <= Y"),
+    [MAP_GT] = BOTH("X > Y"),
+    [MAP_GE] = BOTH("X >= Y"),
+    [MAP_AND] = {NULL, "X & Y"},
+    [MAP_OR] = {NULL, "X | Y"},
+    [MAP_XOR] = {NULL, "X ^ Y"},
+    [MAP_NOT] = {NULL, "X ^ (T)-1"},
+    [MAP_SHIFT_LEFT] = {NULL, "(u64)Y < 64 ? (u64)X << Y : 0"},
+    [MAP_SHIFT_RIGHT] = {NULL, "(i64)X >> ((u64)Y < 64 ? Y : 63)"},
+    [MAP_NEG] = {"-X", "0 - (u64)X"},
+    [MAP_ABS] = {"fabs(X)", "(i64)X < 0 ? 0 - (u64)X : X"},
+    [MAP_ROUND] = {"rint(X)"},
+    [MAP_SIGMOID] = {"1 / (1 + exp(-X))"},
+    [MAP_GELU] = {"(T)0.5 * X * (1 + erf(X * (T)0.70710678118654752440))"},
+};
+
+bool kernel_has_opcode(map_opcode opcode) { return opcode != MAP_GCD && opcode != MAP_DIGAMMA && opcode != MAP_ERFINV; }
+
+static void write_form(kernel *k, const char *form, const map_instruction *instruction, keel_dtype dtype) {
+    for (; *form; form++) {
+        if (*form >= 'X' && *form <= 'Z') {
+            text_printf(&k->body, "v%d", instruction->operands[*form - 'X']);
+        } else if (*form == 'T' || *form == 'S') {
+            text_printf(&k->body, "%s", *form == 'T' ? kernel_type(dtype) : kernel_stored_type(dtype));
+        } else {
+            text_append(&k->body, form, 1);
+        }
+    }
+}
+
+static const char *cast_form(keel_dtype from, keel_dtype to) {
+    if (dtype_is_half(to)) return "(float)X";
+    if (!dtype_is_float(from) || !dtype_is_integer(to)) return "X";
+    return to == KEEL_INT64 || to == KEEL_UINT8 ? "to_int64(X)" : "to_int32(X)";
+}
+
+static void write_expression(kernel *k, map_program program, const map_instruction *instruction) {
+    map_opcode opcode = instruction->opcode;
+    keel_dtype dtype = program.code[instruction->operands[0]].dtype;
+    const char *form = dtype_is_float(dtype) ? forms[opcode].of_floats : forms[opcode].of_integers;
+    if (opcode == MAP_INPUT) {
+        text_printf(&k->body, "x%" PRId64 "(i)", instruction->value.i);
+    } else if (opcode == MAP_CONST) {
+        kernel_constant(k, instruction->dtype, instruction->value);
+    } else if (opcode == MAP_CAST || form) {
+        write_form(k, form ? form : cast_form(dtype, instruction->dtype), instruction, dtype);
+    } else {
+        text_printf(&k->body, "%s", map_opcodes[opcode].name);
+        write_form(k, map_opcodes[opcode].operands == 1 ? "(X)" : "(X, Y)", instruction, dtype);
+    }
+}
+
+void kernel_map(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    kernel_bind(k, "out", out);
+    for (int i = 0; i < node->input_count; i++) kernel_bind(k, (char[]){'x', (char)('0' + i), 0}, &inputs[i]);
+    kernel_each_element(k, ir_count(node));
+    for (int i = 0; i < node->program.count; i++) {
+        const map_instruction *instruction = &node->program.code[i];
+        text_printf(&k->body, "        %s v%d = (%s)(", kernel_type(instruction->dtype), i,
+                    kernel_stored_type(instruction->dtype));
+        write_expression(k, node->program, instruction);
+        text_printf(&k->body, ");\n");
+    }
+    text_printf(&k->body, "        out(i) = v%d;\n", node->program.count - 1);
+}
+
+void kernel_copy(kernel *k, const placement *to, const placement *from) {
+    kernel_bind(k, "out", to);
+    kernel_bind(k, "x", from);
+    kernel_each_element(k, shape_count(&to->layout.shape));
+    text_printf(&k->body, "        out(i) = x(i);\n");
+}
+
+void kernel_iota(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    (void)inputs;
+    kernel_bind(k, "out", out);
+    kernel_each_element(k, ir_count(node));
+    text_printf(&k->body, "        out(i) = i;\n");
+}
+
+void kernel_random(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    kernel_bind(k, "out", out);
+    kernel_bind(k, "key", &inputs[0]);
+    text_printf(&k->body, "    bits128 mixed = philox(key(0), key(1), %" PRIu64 "ULL);\n",
+                (uint64_t)*node->attrs.index);
+    kernel_each_element(k, ir_count(node));
+    const char *draw = node->dtype == KEEL_FLOAT32   ? "(bits >> 40) / 16777216.0f"
+                       : node->dtype == KEEL_FLOAT64 ? "(bits >> 11) / 9007199254740992.0"
+                                                     : "bits";
+    text_printf(&k->body, "        u64 bits = philox(mixed.low, i, mixed.high).low;\n        out(i) = %s;\n", draw);
+}

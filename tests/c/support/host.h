@@ -1,0 +1,43 @@
+/* Being a host of Keel's, with the models that tests/fixtures/host/make.py makes. Nothing here asserts, so all of it is
+ * safe from any thread and in a forked child. */
+#ifndef KEEL_TESTS_SUPPORT_HOST_H
+#define KEEL_TESTS_SUPPORT_HOST_H
+
+#include "base/shared_library.h"
+
+/* int64 ids [rows] -> float32 scores [rows, 8]. It has most kinds of kernel. */
+#define TAGGER_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/tagger.pt2"
+#define TAGGER_MAX_ROWS 4096
+#define TAGGER_WEIGHT_BYTES (1024 * 64 * 4)
+
+/* (float32 x [rows], int64 steps) -> what is positive in x + steps, times the number of calls so far. It has state, and
+ * never ends if `steps` is negative. */
+#define LOOPER_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/looper.pt2"
+
+/* Keel's functions, as linked in or from the shared library. */
+typedef struct host_keel {
+    __typeof__(keel_model_load) *load;
+    __typeof__(keel_model_run) *run;
+    __typeof__(keel_model_free) *free;
+    shared_library *library;
+} host_keel;
+
+extern const host_keel linked_keel;
+
+/* `library` is NULL on failure. */
+host_keel host_open_keel(void);
+
+/* Runs the tagger on ids that depend on `seed`. KEEL_ERROR_INTERNAL stands for an answer that is not PyTorch's. */
+keel_status tagger_check(const host_keel *keel, keel_model *tagger, int64_t rows, int64_t seed, keel_error *err);
+
+/* Opens the shared library, runs the tagger on two threads, and closes it. Whether all went right. */
+bool host_load_run_and_unload(void);
+
+#define HOST_THREADS 8
+
+/* Starts HOST_THREADS threads. The first opens the shared library and loads the tagger, and all then make their first
+ * call at once, with different sizes, and go on for `calls` in all. The threads end only after the library is closed.
+ * Returns how many calls were right. */
+int64_t host_run_older_threads(const keel_load_options *options, int64_t calls);
+
+#endif
