@@ -7,6 +7,8 @@ VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keel/venv
 CMAKE_FLAGS ?=
 ARGS ?=
 BENCH ?= run
+FUZZERS ?= $(notdir $(wildcard tests/fuzz/corpus/*))
+FUZZ_SECONDS ?= 600
 
 export PYTHON
 MAKEFLAGS += --no-print-directory
@@ -18,7 +20,7 @@ C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]
 
 .NOTPARALLEL:
 .PHONY: all demo install clean configure-tests python test test-c test-python test-models test-sanitizers \
-	test-processors c-tests-only conformance bench lint format
+	test-processors test-windows fuzz c-tests-only conformance bench lint format
 
 all:
 	@tools/need build
@@ -32,7 +34,7 @@ install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-aarch64
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-aarch64 $(BUILD)-windows $(BUILD)-fuzz $(BUILD)-gpu
 
 # ---- Tests ----
 
@@ -78,21 +80,38 @@ test-processors: configure-tests
 	@$(COMPILE)
 	$(RUN_PYTHON) -m pytest -q -m emulated $(ARGS)
 
+test-windows:
+	@tools/need --install build windows
+	@tools/windows-cmocka $(BUILD)-windows/cmocka
+	@WINEPREFIX="$(abspath $(BUILD)-windows/wine)" WINEDEBUG=-all $(MAKE) c-tests-only BUILD=$(BUILD)-windows \
+		VARIANT="-DCMAKE_TOOLCHAIN_FILE=cmake/x86_64-w64-mingw32.cmake \
+		-DCMAKE_FIND_ROOT_PATH=$(abspath $(BUILD)-windows/cmocka)"
+
+fuzz:
+	@tools/need --install build test fuzz
+	@$(CONFIGURE) -B $(BUILD)-fuzz -DCMAKE_C_COMPILER=clang -DKEEL_FUZZ=ON -DKEEL_SANITIZE=address,undefined
+	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target $(addprefix fuzz_,$(FUZZERS))
+	@for name in $(FUZZERS); do mkdir -p $(BUILD)-fuzz/found/$$name && \
+		$(BUILD)-fuzz/tests/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 -artifact_prefix=$(BUILD)-fuzz/ \
+		$(BUILD)-fuzz/found/$$name tests/fuzz/corpus/$$name || exit 1; done
+
 c-tests-only:
 	@tools/need --install build test
+	@tools/python-env "$(VENV)"
 	@$(CONFIGURE) -B $(BUILD) -DKEEL_TESTS=ON $(VARIANT)
 	@$(COMPILE) --target keel_tests
 	cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS)
 
 # ---- Style ----
 
+# clang-tidy follows the build, so it does not see the Windows layer.
 lint: configure-tests
 	@tools/need --install lint
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
 	"$(VENV)/bin/ruff" format --check .
 	"$(VENV)/bin/ruff" check .
 	"$(VENV)/bin/mypy" --strict python/keel
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	@echo clang-tidy; printf '%s\n' $(filter-out src/base/windows/%,$(filter %.c,$(C_FILES))) | \
 		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 format: configure-tests

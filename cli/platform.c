@@ -106,7 +106,7 @@ bool platform_add_package_folders(void) {
         snprintf(pattern.text, sizeof pattern.text, "%.*s/../lib/python3.*/*-packages", (int)(name - command), command);
     free(command);
     glob_t found;
-    if (glob(pattern.text, 0, NULL, &found) != 0) return true; // NOLINT(concurrency-mt-unsafe): there is one thread yet
+    if (glob(pattern.text, 0, NULL, &found) != 0) return true;
     bool is_whole = true;
     for (size_t i = 0; is_whole && i < found.gl_pathc; i++) is_whole = packages_add_folder(found.gl_pathv[i]);
     globfree(&found);

@@ -22,7 +22,7 @@ if(keel_cli_sources)
 endif()
 
 if(KEEL_EXAMPLES)
-  keel_add_programs(keel_examples examples "" keel::keel m)
+  keel_add_programs(keel_examples examples "" keel::keel Threads::Threads m)
 endif()
 if(keel_is_standalone)
   keel_add_programs(keel_benchmarks bench bench_ keel_core)

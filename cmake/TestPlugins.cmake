@@ -30,6 +30,7 @@ if(EXISTS "${keel_wheels}/nvidia/cu13/include/crt" AND NOT CMAKE_SYSTEM_PROCESSO
     set(keel_driver nvcuda.dll)
     set(keel_links cu13/bin/x86_64/nvrtc64_130_0.dll cu13/bin/x86_64/cublasLt64_13.dll)
     set(keel_dnn_link cudnn/bin/cudnn_PART64_9.dll)
+    target_link_options(cuda_stand_in PRIVATE LINKER:--export-all-symbols)
   else()
     set(keel_driver libcuda.so.1)
     set(keel_links cu13/lib/libnvrtc.so.13 cu13/lib/libcublasLt.so.13)

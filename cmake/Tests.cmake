@@ -29,6 +29,7 @@ add_library(keel_support STATIC ${keel_support_objects})
 target_link_libraries(keel_support PUBLIC keel_core keel_test_settings)
 
 add_custom_target(keel_tests)
+add_dependencies(keel_tests keel)
 
 # A locale with a decimal comma, "de_DE" under LOCPATH, which few machines have installed.
 set(keel_locales "${PROJECT_BINARY_DIR}/locales")

@@ -136,7 +136,7 @@ typedef struct keel_load_options {
     size_t size;
     int32_t threads;                 /* per run, the caller's included; 0 is the CPUs that the process may use */
     uint32_t flags;                  /* keel_load_flags */
-    const char *device;              /* "cpu", "cuda[:N]" or "pjrt:<plugin>"; NULL is "cpu" */
+    const char *device;              /* "cpu", "cuda[:N][:tf32]" or "pjrt:<plugin>"; NULL is "cpu" */
     const keel_allocator *allocator; /* copied; NULL is the C library's */
     size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
@@ -229,6 +229,7 @@ typedef struct keel_run_options {
  * - Otherwise: into the caller's `capacity` bytes at `data`, aligned to the dtype. If they are too few, the run fails
  *   with KEEL_ERROR_CAPACITY and the size needed.
  * On a CUDA device, a dense input or a caller's output buffer may be in that device's memory, if `device_type` says so.
+ * The run then follows the work that is pending on the legacy default stream, and has ended when the call returns.
  * After a failure the structs are unchanged, but the contents of the caller's output buffers are unspecified. */
 KEEL_API keel_status keel_model_run(keel_model *model, const keel_tensor *inputs, size_t input_count,
                                     keel_tensor *outputs, size_t output_count, const keel_run_options *options,

@@ -15,7 +15,7 @@ typedef struct job {
 } job;
 
 static const ceiling_loops *best_loops(void) {
-    const char *wanted = getenv("KEEL_ISA"); // NOLINT(concurrency-mt-unsafe): nothing here sets the environment
+    const char *wanted = getenv("KEEL_ISA");
     int isa = ISA_COUNT - 1;
     while (isa > ISA_PORTABLE && (!system_has_isa(isa) || (wanted && strcmp(wanted, isa_name(isa)) != 0))) isa--;
     return ISA_SELECT(ceiling_table, isa);

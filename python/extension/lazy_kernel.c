@@ -185,7 +185,8 @@ static PyObject *take_result(kernel_call *c, size_t index) {
 
 /* An empty `out=` that had to grow takes over the new result. */
 static PyObject *return_argument(kernel_call *c, size_t index, PyObject *argument) {
-    bool has_grown = c->kernel->op->op->form == ATEN_FORM_OUT && c->results.items[index].is_new;
+    bool has_grown =
+        c->kernel->op->op->form == ATEN_FORM_OUT && index < c->results.count && c->results.items[index].is_new;
     return has_grown ? PyObject_CallMethod(argument, "set_", "(N)", take_result(c, index)) : Py_NewRef(argument);
 }
 

@@ -19,7 +19,7 @@ _SECONDS_TO_STOP = 5
 
 class _Worker(NamedTuple):
     rank: int
-    count: int
+    world_size: int
     folder: Path
 
     @property
@@ -51,15 +51,15 @@ def _work(worker: _Worker, fn: Callable[..., object], args: Sequence[Any]) -> No
 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK"), str(worker.rank)))
-    os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(worker.count)))
+    os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(worker.world_size)))
     for _, interface in socket.if_nameindex():
         if interface in ("lo", "lo0"):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // worker.count, 1))
+        torch.set_num_threads(max(torch.get_num_threads() // worker.world_size, 1))
     try:
         meeting_place = (worker.folder / "store").as_uri()
-        torch.distributed.init_process_group("gloo", meeting_place, rank=worker.rank, world_size=worker.count)
+        torch.distributed.init_process_group("gloo", meeting_place, rank=worker.rank, world_size=worker.world_size)
         fn(worker.rank, *args)
     except Exception:
         worker.failure_file.write_text(traceback.format_exc(), encoding="utf-8")

@@ -12,7 +12,7 @@ aten_tensor *storage_make_tensor(ir_builder *b, ir_value value, axis_order order
     if (!value) ir_fail(b, KEEL_ERROR_INPUT, "expected a tensor, but got None");
     aten_storage *storage = ir_alloc(b, 1, sizeof *storage);
     aten_tensor *tensor = ir_alloc(b, 1, sizeof *tensor);
-    if (ir_failed(b)) return NULL;
+    if (!value || ir_failed(b)) return NULL;
     *storage = (aten_storage){.value = value, .order = order};
     *tensor = storage_whole(storage);
     return tensor;

@@ -42,7 +42,7 @@ static bool find_in(const char *folder, size_t length, const char *relative, pac
 }
 
 bool packages_find(const char *relative, package_path *out) {
-    const char *list = getenv(PACKAGE_PATH_VARIABLE); // NOLINT(concurrency-mt-unsafe): Keel never sets the environment
+    const char *list = getenv(PACKAGE_PATH_VARIABLE);
     while (list && *list) {
         size_t length = strcspn(list, PLATFORM_LIST_SEPARATOR);
         if (find_in(list, length, relative, out)) return true;

@@ -1,5 +1,6 @@
 /* The constants of Philox 4x32-10, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3". Every back end
- * draws with it, so a seed gives the same numbers on all of them. */
+ * draws with it, so a seed gives the same numbers on all of them. A block gives four float32 draws, one from each
+ * word, or one 64-bit draw from its first two words. */
 #ifndef KEEL_BASE_PHILOX_H
 #define KEEL_BASE_PHILOX_H
 

@@ -265,7 +265,8 @@ static keel_status run_survey(lazy_plans *plans, survey *s, keel_error *err) {
     if (known && !lift_changes(s, known)) {
         plans->controls->cache_hits++;
     } else {
-        KEEL_TRY(compile(plans, s, &known, err));
+        keel_status status = compile(plans, s, &known, err);
+        if (status != KEEL_OK || !known) return status;
     }
     return execute(plans, s, known->plan, err);
 }

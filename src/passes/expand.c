@@ -115,7 +115,8 @@ static ir_value expand_node(rewriter *r, ir_value old, void *context) {
     uint32_t ops = *(const uint32_t *)context & EXPAND_ALL;
     if (!(ops & EXPAND_BIT(old->op))) return rewriter_copy(r, old);
     ir_builder *b = &r->builder;
-    ir_value inputs[4] = {0};
+    ir_value *inputs = ir_alloc(b, (size_t)old->input_count, sizeof(ir_value));
+    if (!inputs) return NULL;
     for (int i = 0; i < old->input_count; i++) inputs[i] = rewritten(r, old->inputs[i]);
     ir_node node = *old;
     node.inputs = inputs;

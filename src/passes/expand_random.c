@@ -28,9 +28,16 @@ static ir_value join_words(ir_builder *b, ir_value high, ir_value low, int low_b
                    ir_map_with(b, MAP_SHIFT_RIGHT, low, 32 - low_bits));
 }
 
+static ir_value interleave(ir_builder *b, philox_state s, int64_t count) {
+    for (int i = 0; i < 4; i++) s.counter[i] = ir_unsqueeze(b, s.counter[i], 1);
+    return ir_slice_axis(b, ir_reshape(b, ir_concat(b, s.counter, 4, 1), SHAPE(-1)), 0, 0, count, 1);
+}
+
 ir_value expand_random(ir_builder *b, const ir_node *node) {
     ir_value seed = ir_select(b, node->inputs[0], 0, 0), offset = ir_select(b, node->inputs[0], 0, 1);
-    ir_value stream = ir_int(b, KEEL_INT64, *node->attrs.index), position = ir_iota(b, ir_count(node));
+    ir_value stream = ir_int(b, KEEL_INT64, *node->attrs.index);
+    bool is_single = node->dtype == KEEL_FLOAT32;
+    ir_value position = ir_iota(b, is_single ? ceil_div(ir_count(node), 4) : ir_count(node));
     philox_state mixed = {{low_word(b, seed), high_word(b, seed)},
                           {low_word(b, offset), high_word(b, offset), low_word(b, stream), high_word(b, stream)}};
     mixed = philox(b, mixed);
@@ -40,8 +47,8 @@ ir_value expand_random(ir_builder *b, const ir_node *node) {
 
     ir_value low = drawn.counter[0], high = drawn.counter[1];
     if (node->dtype == KEEL_INT64) return ir_reshape(b, join_words(b, high, low, 32), node->shape);
-    bool is_single = node->dtype == KEEL_FLOAT32;
-    ir_value digits = is_single ? ir_map_with(b, MAP_SHIFT_RIGHT, high, 8) : join_words(b, high, low, 21);
+    ir_value digits = is_single ? ir_map_with(b, MAP_SHIFT_RIGHT, interleave(b, drawn, ir_count(node)), 8)
+                                : join_words(b, high, low, 21);
     ir_value draws = ir_map_with(b, MAP_MUL, ir_cast(b, digits, node->dtype), is_single ? 0x1p-24 : 0x1p-53);
     return ir_reshape(b, draws, node->shape);
 }

@@ -28,7 +28,7 @@ static ir_value merged(rewriter *r, merger *m, ir_value value) {
 /* A map of reshapes from one shape is done before the reshape, where it can fuse with what made them. */
 static ir_value map_before_reshape(rewriter *r, merger *m, ir_value map) {
     ir_value inputs[MAP_MAX_INPUTS];
-    if (map->input_count == 0) return NULL;
+    if (map->input_count < 1) return NULL;
     for (int i = 0; i < map->input_count; i++) {
         ir_value input = rewritten(r, map->inputs[i]);
         if (input->op != IR_RESHAPE) return NULL;

@@ -176,7 +176,7 @@ static void the_rounding_mode_has_no_effect(void **state) {
 
 static void a_decimal_comma_has_no_effect(void **state) {
     (void)state;
-    if (!setlocale(LC_NUMERIC, "de_DE")) skip(); /* ctest supplies it through LOCPATH */
+    assert_true(setlocale(LC_NUMERIC, "de_DE") || setlocale(LC_NUMERIC, "German")); /* ctest sets LOCPATH */
     assert_string_equal(localeconv()->decimal_point, ",");
     check_spellings();
     setlocale(LC_NUMERIC, "C");

@@ -8,7 +8,6 @@
 /* The call that takes one of these to 0 fails. */
 static int reads_until_failure, starts_until_failure;
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 __typeof__(platform_read) __real_platform_read, __wrap_platform_read;
 __typeof__(thread_start) __real_thread_start, __wrap_thread_start;
 __typeof__(platform_allowed_cpus) __wrap_platform_allowed_cpus;
@@ -23,7 +22,6 @@ bool __wrap_thread_start(native_thread *thread, void *(*body)(void *), void *arg
 }
 
 int __wrap_platform_allowed_cpus(void) { return 4; }
-// NOLINTEND(bugprone-reserved-identifier)
 
 static test_allocator allocator;
 

@@ -29,7 +29,7 @@
 #define HOSTS_STATUS 42
 
 #ifdef KEEL_SANITIZE_THREAD
-const char *__tsan_default_options(void); // NOLINT(bugprone-reserved-identifier)
+const char *__tsan_default_options(void);
 __attribute__((visibility("default"))) const char *__tsan_default_options(void) {
     return "atexit_sleep_ms=0:report_thread_leaks=0";
 }
@@ -84,7 +84,7 @@ static int end_as(const char *ending) {
     static native_thread threads[2];
     if (!thread_start(&threads[0], call_for_ever, NULL) || !thread_start(&threads[1], call_for_ever, NULL)) return 1;
     while (calls_made < 4) thread_yield();
-    exit(HOSTS_STATUS); // NOLINT(concurrency-mt-unsafe): that is the test
+    exit(HOSTS_STATUS);
 }
 
 static const char *program_path;
@@ -96,7 +96,7 @@ static int status_of_ending(const char *ending) {
 #else
     int status;
     pid_t child = fork();
-    if (child == 0) exit(end_as(ending)); // NOLINT(concurrency-mt-unsafe)
+    if (child == 0) exit(end_as(ending));
     return waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 #endif
 }

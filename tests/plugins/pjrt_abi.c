@@ -15,7 +15,6 @@
     _Static_assert(offsetof(pjrt_api, functions[enumerator]) == offsetof(PJRT_Api, name), #name);
 PJRT_FUNCTIONS(SAME_POSITION)
 
-// NOLINTBEGIN(bugprone-sizeof-expression): many of the fields are pointers
 SAME_VALUE(PJRT_MAJOR_VERSION, PJRT_API_MAJOR);
 SAME_FIELD(pjrt_api, major_version, PJRT_Api, pjrt_api_version.major_version);
 SAME_FIELD(pjrt_api, minor_version, PJRT_Api, pjrt_api_version.minor_version);
@@ -68,7 +67,6 @@ SAME_FIELD(pjrt_execute_args, argument_count, PJRT_LoadedExecutable_Execute_Args
 SAME_FIELD(pjrt_execute_args, results, PJRT_LoadedExecutable_Execute_Args, output_lists);
 SAME_FIELD(pjrt_execute_args, done, PJRT_LoadedExecutable_Execute_Args, device_complete_events);
 SAME_END(pjrt_execute_args, device, PJRT_LoadedExecutable_Execute_Args);
-// NOLINTEND(bugprone-sizeof-expression)
 
 SAME_VALUE(PJRT_RESOURCE_EXHAUSTED, PJRT_Error_Code_RESOURCE_EXHAUSTED);
 SAME_VALUE(PJRT_UNIMPLEMENTED, PJRT_Error_Code_UNIMPLEMENTED);

@@ -122,7 +122,7 @@ static PJRT_Error *error_code(PJRT_Error_GetCode_Args *args) {
     return NULL;
 }
 
-EXPORTED const PJRT_Api *GetPjrtApi(void); // NOLINT(readability-identifier-naming): PJRT's name
+EXPORTED const PJRT_Api *GetPjrtApi(void);
 const PJRT_Api *GetPjrtApi(void) {
     if (real) return &table;
     void *library = dlopen(REAL_PLUGIN, RTLD_NOW | RTLD_LOCAL);

@@ -121,7 +121,7 @@ static void each_call_may_fail(void **state) {
 
 #ifdef KEEL_SANITIZE_ADDRESS
 /* What each_call_may_fail cannot give back. The stand-ins count their own objects. */
-const char *__lsan_default_suppressions(void); // NOLINT(bugprone-reserved-identifier)
+const char *__lsan_default_suppressions(void);
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:libcuda.so\n"; }
 #endif
 

@@ -197,7 +197,7 @@ def llama_static_cache():
     from transformers import GenerationConfig
     from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
-    module = configured("llama", "AutoModelForCausalLM", **LLAMA)
+    module = configured("llama", "AutoModelForCausalLM", **LLAMA).requires_grad_(False)
     cache = {"batch_size": 1, "max_cache_len": 64}
     module.generation_config = GenerationConfig(use_cache=True, cache_implementation="static", cache_config=cache)
 

@@ -4,6 +4,8 @@ import io
 import json
 import zipfile
 
+from support import export
+
 
 def entries_of(saved):
     with zipfile.ZipFile(io.BytesIO(saved)) as archive:
@@ -39,3 +41,19 @@ def with_json(saved, edit, suffix="models/model.json"):
 
 def graph_of(document):
     return document["graph_module"]["graph"]
+
+
+def chain_of(function, x, count):
+    """A file that applies a function of one operator `count` times. Exporting that would take minutes."""
+
+    def lengthen(document):
+        graph = graph_of(document)
+        [node] = graph["nodes"]
+        first, *others = node["inputs"]
+        names = [first["arg"], *({"as_tensor": {"name": f"v{i}"}} for i in range(count - 1)), *node["outputs"]]
+        graph["nodes"] = [
+            {"target": node["target"], "inputs": [first | {"arg": names[i]}, *others], "outputs": [names[i + 1]]}
+            for i in range(count)
+        ]
+
+    return with_json(export(function, x), lengthen)

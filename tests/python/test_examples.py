@@ -39,6 +39,11 @@ def test_the_demo():
     assert run(BUILD / "examples/classify", DIGITS).count("right") == train_digits.SHOWN
 
 
+def test_many_threads():
+    count = train_digits.SHOWN
+    assert run(BUILD / "examples/many_threads", DIGITS).count(f"{count} of {count} right") == 4
+
+
 def test_the_recommender_keeps_to_the_genre(tmp_path):
     command = [BUILD / "examples/recommend", tmp_path / "recommender.pt2"]
     export_recommender.save(command[1])

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import keel
-from archives import entries_of, graph_of, with_entry, with_json, zipped
+from archives import chain_of, entries_of, graph_of, with_entry, with_json, zipped
 from support import assert_close, assert_model_matches, export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -299,23 +299,23 @@ def test_node_and_nesting_limits(linear):
 
 
 def test_long_graph_loads_on_a_small_stack():
-    count = 20_000
-
-    def lengthen(document):
-        graph = graph_of(document)
-        [last] = graph["nodes"]
-        names = [last["inputs"][0]["arg"], *({"as_tensor": {"name": f"v{i}"}} for i in range(count)), *last["outputs"]]
-        graph["nodes"] = [
-            {"target": last["target"], "inputs": [{"name": "self", "arg": names[i]}], "outputs": [names[i + 1]]}
-            for i in range(count + 1)
-        ]
-
-    saved, loaded = with_json(export(torch.neg, torch.ones(2)), lengthen), []
+    saved, loaded = chain_of(torch.neg, torch.ones(2), 20_001), []
     usual = threading.stack_size(256 * 1024)
     try:
-        thread = threading.Thread(target=lambda: loaded.append(keel.load(saved)))
+        thread = threading.Thread(target=lambda: loaded.append(keel.load(saved)(torch.ones(2))))
         thread.start()
     finally:
         threading.stack_size(usual)
     thread.join()
-    assert loaded[0](torch.ones(2)).tolist() == [-1, -1]
+    assert loaded[0].tolist() == [-1, -1]
+
+
+@pytest.mark.slow
+def test_a_model_over_4_gib(tmp_path):
+    table = torch.nn.Embedding.from_pretrained(torch.zeros(2**20 + 8, 1024))
+    table.weight[-1] = 7
+    ids = torch.tensor([0, 2**20 + 7])
+    torch.export.save(torch.export.export(table, (ids,)), tmp_path / "large.pt2")
+    del table
+    assert keel.load(tmp_path / "large.pt2")(ids)[:, -1].tolist() == [0, 7]
+    (tmp_path / "large.pt2").unlink()

@@ -50,7 +50,7 @@ def backend(
     if chosen:
         raise UsageError(f"the options are 'freeze', 'device' and 'fallback', and not {next(iter(chosen))!r}")
     _keel.check_device(settings.device)
-    _keel.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch.from_numpy)
+    _keel.use_torch(torch.Tensor, torch._C._to_dlpack, torch.from_numpy)
     compiler = aot_autograd(
         fw_compiler=partial(_compile, settings, False),
         inference_compiler=partial(_compile, settings, freeze),

@@ -1,7 +1,5 @@
 """The private and experimental parts of torch that the device stands on."""
 
-from functools import reduce
-
 import torch
 import torch.utils.backend_registration
 
@@ -26,9 +24,16 @@ _INTERFACES = (
 )
 
 
+def _look_up(path: str) -> object:
+    found: object = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
 def check() -> None:
     """Raises DeviceError if this torch cannot have the device."""
-    missing = [path for path in _INTERFACES if reduce(lambda o, n: getattr(o, n, None), path.split("."), torch) is None]
+    missing = [path for path in _INTERFACES if _look_up(path) is None]
     if missing:
         raise DeviceError(
             f"the lazy device cannot work with PyTorch {torch.__version__}, which lacks torch.{missing[0]}. "

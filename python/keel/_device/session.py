@@ -45,7 +45,8 @@ class Session:
         formats = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 
         # What the extension passes to the recorder in place of each of torch's own constants.
-        self._constants: dict[object, int | None] = {torch.strided: 0} | {f: i for i, f in enumerate(formats)}
+        self._constants: dict[object, int | None] = {f: i for i, f in enumerate(formats)}
+        self._constants[torch.strided] = 0
         self.native = _keel.open_device(
             backend,
             self._threads,

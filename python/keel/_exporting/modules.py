@@ -143,7 +143,7 @@ def _exportable_forward(module: torch.nn.Module, example: Example) -> Iterator[N
 
 def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -> ExportedProgram:
     example = example.copy()
-    shapes: Any = ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes: Any = ShapesCollection()
     for index, tensor in enumerate(example.tensors):
         # Unlike a named Dim, AUTO finds limits such as the number of positions by itself.
         shapes[tensor] = {axis.dimension: Dim.AUTO for axis in dynamic if axis.tensor == index}

@@ -34,7 +34,7 @@ def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, 
 def _load(source: Path) -> Any:
     try:
         with source.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            script = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+            script = torch.jit.load(file, map_location="cpu")
     except OSError as failure:
         raise FileError(f"cannot read {source}: {failure.strerror}") from failure
     except RuntimeError as failure:

@@ -7,7 +7,7 @@
 #include "backends/cpu/plan.h"
 
 static keel_status choose_isa(isa_level *out, keel_error *err) {
-    const char *wanted = getenv("KEEL_ISA"); // NOLINT(concurrency-mt-unsafe): Keel never sets the environment
+    const char *wanted = getenv("KEEL_ISA");
     for (int isa = ISA_COUNT - 1; isa >= 0; isa--) {
         *out = (isa_level)isa;
         if ((!wanted || !wanted[0] || strcmp(wanted, isa_name(*out)) == 0) && system_has_isa(*out)) return KEEL_OK;

@@ -175,6 +175,7 @@ static bool may_update_in_place(const layout_pass *pass, const draft_step *step)
     const buffer *host = x->buffer->host;
     bool is_writable = host->kind == BUFFER_ARENA || host->is_overwritten;
     ir_value owner = step->node->inputs[0];
+    if (!owner) return false;
     while (ir_is_view(owner->op) && !pass->values[owner->id].is_detached) owner = owner->inputs[0];
     bool is_last_use = pass->values[owner->id].last_use == 2 * (size_t)step->node->id;
     return is_writable && is_last_use && is_dense_in_some_order(&x->operand.layout);

@@ -214,9 +214,11 @@ static placement lower_node(lowering *l, ir_value node) {
     placement out = is_edit ? edited_copy(l, node, &inputs[0]) : result_of(l, node);
     if (node->op == IR_UPDATE) {
         copy_to(l, slice_of(out, node->attrs.slice, &node->inputs[1]->shape), &inputs[1]);
-    } else {
+    } else if (writers[node->op]) {
         writers[node->op](l->kernel, node, &out, inputs);
         add_kernel(l);
+    } else {
+        l->status = error_set(l->err, KEEL_ERROR_UNSUPPORTED, "CUDA has no kernel for %s", ir_op_name(node->op));
     }
     return out;
 }

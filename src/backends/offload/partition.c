@@ -177,7 +177,7 @@ static ir_value read_slot(extraction *e, int slot, ir_value value) {
 
 static ir_value take(extraction *e, ir_value value);
 
-static ir_value copy_node(extraction *e, ir_value node) { // NOLINT(misc-no-recursion): MAX_FLOATING_DEPTH
+static ir_value copy_node(extraction *e, ir_value node) {
     ir_value *inputs = ir_alloc(&e->builder, (size_t)node->input_count, sizeof(ir_value));
     for (int i = 0; inputs && i < node->input_count; i++) inputs[i] = node->inputs[i] ? take(e, node->inputs[i]) : NULL;
     ir_node copy = *node;
@@ -186,7 +186,7 @@ static ir_value copy_node(extraction *e, ir_value node) { // NOLINT(misc-no-recu
     return ir_add(&e->builder, &copy);
 }
 
-static ir_value take(extraction *e, ir_value value) { // NOLINT(misc-no-recursion): MAX_FLOATING_DEPTH
+static ir_value take(extraction *e, ir_value value) {
     partition *p = e->p;
     placed_node *placed = &p->nodes[value->id];
     if (placed->copied_in == e->phase) return placed->copy;

@@ -36,7 +36,7 @@ static keel_status try_compiling(const search *s, const ir_value *nodes, size_t 
     return status;
 }
 
-static keel_status halve(search *s, const ir_value *nodes, size_t count) { // NOLINT(misc-no-recursion): log depth
+static keel_status halve(search *s, const ir_value *nodes, size_t count) {
     keel_status status = try_compiling(s, nodes, count);
     if (status != KEEL_ERROR_UNSUPPORTED) return status;
     if (count == 1) {

@@ -37,7 +37,7 @@ static keel_status guard_libtpu(const char *path, keel_error *err) {
     if (!platform_has_pci_vendor(GOOGLE_PCI_VENDOR)) {
         return error_set(err, KEEL_ERROR_DEVICE, "'%s' was not loaded, because this machine has no TPU", path);
     }
-    if (getenv("TPU_SKIP_MDS_QUERY")) return KEEL_OK; // NOLINT(concurrency-mt-unsafe): Keel never sets the environment
+    if (getenv("TPU_SKIP_MDS_QUERY")) return KEEL_OK;
     return error_set(err, KEEL_ERROR_DEVICE,
                      "'%s' was not loaded, because it would query a cloud metadata server; set TPU_SKIP_MDS_QUERY=1, "
                      "and give the TPU's topology in the environment",
@@ -107,7 +107,6 @@ keel_status pjrt_await(const pjrt_api *api, void *event, keel_error *err) {
 /* ---- Loading ---- */
 
 static keel_status check_api(const pjrt_api *api, const char *path, keel_error *err) {
-    if (!api) return error_set(err, KEEL_ERROR_DEVICE, "'%s' is not a PJRT plugin: it offers no GetPjrtApi", path);
     if (api->major_version != PJRT_MAJOR_VERSION || api->minor_version < PJRT_OLDEST_MINOR_VERSION) {
         return error_set(err, KEEL_ERROR_DEVICE,
                          "'%s' has version %d.%d of the PJRT API, but Keel needs %d.%d or a later %d.x", path,
@@ -150,6 +149,7 @@ keel_status pjrt_load(const char *path, const pjrt_api **out, keel_error *err) {
     shared_function get_api = shared_library_find(library, "GetPjrtApi");
     shared_library_close(library);
     *out = get_api ? ((const pjrt_api *(*)(void))get_api)() : NULL;
+    if (!*out) return error_set(err, KEEL_ERROR_DEVICE, "'%s' is not a PJRT plugin: it offers no GetPjrtApi", path);
     KEEL_TRY(check_api(*out, path, err));
     return start(*out, err) == KEEL_OK ? KEEL_OK : error_context(err, "the PJRT plugin '%s' did not start", path);
 }

@@ -144,7 +144,7 @@ hlo hlo_reshape(hlo_writer *w, hlo x, tensor_shape shape) {
 }
 
 hlo hlo_transpose(hlo_writer *w, hlo x, const axis_order *order) {
-    int64_t axes[KEEL_MAX_RANK];
+    int64_t axes[KEEL_MAX_RANK] = {0};
     tensor_shape shape = x.shape;
     for (int axis = 0; axis < shape.rank; axis++) {
         axes[axis] = order->axes[axis];
@@ -155,7 +155,7 @@ hlo hlo_transpose(hlo_writer *w, hlo x, const axis_order *order) {
 
 hlo hlo_broadcast(hlo_writer *w, hlo x, tensor_shape shape) {
     if (shape_equal(&x.shape, &shape)) return x;
-    int64_t axes[KEEL_MAX_RANK];
+    int64_t axes[KEEL_MAX_RANK] = {0};
     for (int axis = 0; axis < x.shape.rank; axis++) axes[axis] = axis;
     return with_array(w, "broadcast_in_dim", x, "broadcast_dimensions", axes, shape);
 }

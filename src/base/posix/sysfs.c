@@ -36,7 +36,6 @@ bool platform_has_pci_vendor(uint32_t vendor) {
     DIR *devices = opendir(folder);
     if (!devices) return false;
     bool is_found = false;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
     for (const struct dirent *entry; !is_found && (entry = readdir(devices));) {
         char name[sizeof entry->d_name + sizeof "/vendor"], text[16];
         snprintf(name, sizeof name, "%s/vendor", entry->d_name);

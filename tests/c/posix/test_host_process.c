@@ -40,7 +40,7 @@ static bool is_right(keel_model *tagger, int64_t rows) {
 static int count_entries(const char *folder) {
     DIR *entries = opendir(folder);
     int count = 0;
-    while (entries && readdir(entries)) count++; // NOLINT(concurrency-mt-unsafe): no other thread has this stream
+    while (entries && readdir(entries)) count++;
     if (entries) closedir(entries);
     return count;
 }
@@ -155,7 +155,7 @@ static void the_hosts_locale_and_rounding_change_no_bit(void **state) {
     (void)state;
     float scores[2][8];
     for (int is_odd = 1; is_odd >= 0; is_odd--) {
-        assert_non_null(setlocale(LC_ALL, is_odd ? "de_DE" : "C")); // NOLINT(concurrency-mt-unsafe): no thread runs
+        assert_non_null(setlocale(LC_ALL, is_odd ? "de_DE" : "C"));
         fesetround(is_odd ? FE_UPWARD : FE_TONEAREST);
         feclearexcept(FE_ALL_EXCEPT);
         keel_model *tagger = load_tagger(0);

@@ -37,9 +37,7 @@ static void *real_device;
 #define REAL(function) ((__typeof__(function) *)shared_library_find(real_library, #function))
 
 static void open_real_library(void) {
-    // NOLINTBEGIN(concurrency-mt-unsafe): the tests set the environment before they start
     const char *path = getenv("STAND_IN_REAL_CUDNN"), *json = getenv("STAND_IN_DEVICE");
-    // NOLINTEND(concurrency-mt-unsafe)
     if (!path || !json || real_library) return;
     keel_error err;
     RULE(shared_library_open(path, LIBRARY_UNTIL_EXIT, &real_library, &err) == KEEL_OK);
@@ -206,7 +204,7 @@ static tensor bind_tensor(const descriptor *d, const descriptor *pack) {
 
 static int64_t count_from(const tensor *t, int axis) {
     return axis == 5 ? 1 : t->sizes[axis] * count_from(t, axis + 1);
-} // NOLINT(misc-no-recursion)
+}
 
 static void unravel(const tensor *t, int64_t position, int64_t at[5]) {
     for (int axis = 4; axis >= 0; position /= t->sizes[axis--]) at[axis] = position % t->sizes[axis];

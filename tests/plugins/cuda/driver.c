@@ -74,6 +74,13 @@ CUresult cuGetErrorString(CUresult error, const char **reason) {
     return CUDA_SUCCESS;
 }
 
+/* The real NVRTC asks for the driver's cache through this. */
+CUresult cuGetExportTable(const void **table, const CUuuid *name) {
+    (void)name;
+    *table = NULL;
+    return CUDA_ERROR_NOT_FOUND;
+}
+
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     MAY_FAIL(FAILED);
     *device = ordinal;

@@ -17,7 +17,7 @@
 
 #define FAILED NVRTC_ERROR_INTERNAL_ERROR
 
-struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier): NVIDIA's name
+struct _nvrtcProgram {
     char library[512];
     char source[];
 };
@@ -49,7 +49,7 @@ static void build(nvrtcProgram program) {
 #else
     char command[sizeof path + 8];
     snprintf(command, sizeof command, "sh '%s'", path);
-    RULE(system(command) == 0); // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+    RULE(system(command) == 0); // NOLINT(cert-env33-c)
 #endif
 }
 

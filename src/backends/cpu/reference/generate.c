@@ -18,19 +18,21 @@ const cpu_kernel reference_iota_kernel = {"reference iota", IR_IOTA,      refere
                                           prepare_iota,     workload_run, NULL};
 
 typedef struct random_params {
-    workload work; /* of elements */
-    sequence key, output;
-    int64_t stream;
+    workload work; /* of Philox's blocks */
+    sequence key;
+    keel_dtype dtype;
+    int64_t count, stream;
 } random_params;
 
 typedef struct bits128 {
     uint64_t low, high;
 } bits128;
 
-static bits128 philox(uint64_t key, bits128 counter) {
+static KEEL_INLINE bits128 philox(uint64_t key, bits128 counter) {
     uint32_t k[2] = {(uint32_t)key, (uint32_t)(key >> 32)};
     uint32_t c[4] = {(uint32_t)counter.low, (uint32_t)(counter.low >> 32), (uint32_t)counter.high,
                      (uint32_t)(counter.high >> 32)};
+    KEEL_UNROLL
     for (int round = 0; round < PHILOX_ROUNDS; round++) {
         uint64_t first = (uint64_t)c[0] * PHILOX_MULTIPLIER_0;
         uint64_t second = (uint64_t)c[2] * PHILOX_MULTIPLIER_1;
@@ -45,34 +47,36 @@ static bits128 philox(uint64_t key, bits128 counter) {
 }
 
 /* A float takes only as many bits as its dtype has digits, so that it cannot round up to 1. */
-static scalar draw_from(uint64_t bits, keel_dtype dtype) {
-    if (dtype == KEEL_FLOAT32) return (scalar){.f = (double)(bits >> 40) * 0x1p-24};
-    if (dtype == KEEL_FLOAT64) return (scalar){.f = (double)(bits >> 11) * 0x1p-53};
-    return (scalar){.i = (int64_t)bits};
-}
-
-static bool draw(const cpu_call *call, int64_t first, int64_t end, scalar *draws) {
+static bool draw(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+    (void)scratch;
     const random_params *p = call->params;
     scalar key[2];
     sequence_load(&p->key, call->inputs[0], 0, 2, key);
 
     /* The key, the stream and the position have more bits than Philox takes, so the first two are mixed down. */
     bits128 mixed = philox((uint64_t)key[0].i, (bits128){(uint64_t)key[1].i, (uint64_t)p->stream});
-    for (int64_t at = first; at < end; at += BLOCK_LENGTH) {
-        int64_t count = min_i64(BLOCK_LENGTH, end - at);
-        for (int64_t i = 0; i < count; i++) {
-            draws[i] = draw_from(philox(mixed.low, (bits128){(uint64_t)(at + i), mixed.high}).low, p->output.dtype);
+    for (int64_t block = first; block < end; block++) {
+        bits128 bits = philox(mixed.low, (bits128){(uint64_t)block, mixed.high});
+        if (p->dtype == KEEL_INT64) {
+            ((int64_t *)call->output)[block] = (int64_t)bits.low;
+        } else if (p->dtype == KEEL_FLOAT64) {
+            ((double *)call->output)[block] = (double)(bits.low >> 11) * 0x1p-53;
+        } else {
+            uint32_t words[] = {(uint32_t)bits.low, (uint32_t)(bits.low >> 32), (uint32_t)bits.high,
+                                (uint32_t)(bits.high >> 32)};
+            float *four = (float *)call->output + 4 * block;
+            for (int64_t i = 0; i < min_i64(4, p->count - 4 * block); i++) four[i] = (float)(words[i] >> 8) * 0x1p-24f;
         }
-        sequence_store(&p->output, call->output, at, count, draws);
     }
     return true;
 }
 
 static bool prepare_random(const cpu_site *site, region *memory, cpu_prepared *out) {
     random_params p = {.key = sequence_of(&site->inputs[0], EVERY_AXIS),
-                       .output = sequence_of(&site->output, EVERY_AXIS),
+                       .dtype = site->output.dtype,
+                       .count = shape_count(&site->output.layout.shape),
                        .stream = *site->attrs.index};
-    p.work = (workload){draw, p.output.count, 8, BLOCK_LENGTH};
+    p.work = (workload){draw, p.dtype == KEEL_FLOAT32 ? ceil_div(p.count, 4) : p.count, 8, 0};
     return workload_keep(site, memory, &p, sizeof p, out);
 }
 

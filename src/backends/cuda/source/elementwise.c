@@ -114,8 +114,13 @@ void kernel_random(kernel *k, const ir_node *node, const placement *out, const p
     text_printf(&k->body, "    bits128 mixed = philox(key(0), key(1), %" PRIu64 "ULL);\n",
                 (uint64_t)*node->attrs.index);
     kernel_each_element(k, ir_count(node));
-    const char *draw = node->dtype == KEEL_FLOAT32   ? "(bits >> 40) / 16777216.0f"
-                       : node->dtype == KEEL_FLOAT64 ? "(bits >> 11) / 9007199254740992.0"
-                                                     : "bits";
-    text_printf(&k->body, "        u64 bits = philox(mixed.low, i, mixed.high).low;\n        out(i) = %s;\n", draw);
+    if (node->dtype == KEEL_FLOAT32) {
+        text_printf(
+            &k->body,
+            "        bits128 bits = philox(mixed.low, i / 4, mixed.high);\n"
+            "        out(i) = ((unsigned)((i & 2 ? bits.high : bits.low) >> i %% 2 * 32) >> 8) / 16777216.0f;\n");
+    } else {
+        text_printf(&k->body, "        u64 bits = philox(mixed.low, i, mixed.high).low;\n        out(i) = %s;\n",
+                    node->dtype == KEEL_FLOAT64 ? "(bits >> 11) / 9007199254740992.0" : "bits");
+    }
 }
