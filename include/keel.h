@@ -136,7 +136,7 @@ typedef struct keel_load_options {
     size_t size;
     int32_t threads;                 /* per run, the caller's included; 0 is the CPUs that the process may use */
     uint32_t flags;                  /* keel_load_flags */
-    const char *device;              /* "cpu", "cuda[:N][:tf32]" or "pjrt:<plugin>"; NULL is "cpu" */
+    const char *device;              /* "cpu", "cuda[:N]" or "pjrt:<plugin>"; NULL is "cpu" */
     const keel_allocator *allocator; /* copied; NULL is the C library's */
     size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */

@@ -123,15 +123,19 @@ static void spoil(sync_job *job, ir_value culprit) {
     }
 }
 
+/* Leaves that node's own error in the job. */
 static keel_status spoil_first_among(sync_job *job, suspects all) {
     if (all.count == 0) return error_set(job->err, KEEL_ERROR_INTERNAL, "a graph failed, but none of its nodes can");
     size_t passing = 0, failing = all.count;
+    keel_error failure = *job->err;
     while (failing - passing > 1) {
         size_t count = passing + (failing - passing) / 2;
         keel_status status = run_results(job, all.results, count, all.outputs, (size_t)all.results[count].value->id);
         if (status != KEEL_OK && status != KEEL_ERROR_VALUE) return status;
         *(status == KEEL_OK ? &passing : &failing) = count;
+        if (status != KEEL_OK) failure = *job->err;
     }
+    *job->err = failure;
     spoil(job, all.results[passing].value);
     return KEEL_OK;
 }
@@ -180,10 +184,10 @@ static keel_status deliver(sync_job *job, delivery *d, scalar *answer) {
 static keel_status run_job(sync_job *job, scalar *answer) {
     keel_status status = run_deliveries(job);
     keel_error first_failure = {KEEL_OK};
-    if (status == KEEL_ERROR_VALUE) first_failure = *job->err;
     while (status == KEEL_ERROR_VALUE) {
         KEEL_TRY(spoil_first_failure(job));
-        KEEL_TRY(prepare_failures(job, &first_failure));
+        if (first_failure.status == KEEL_OK) first_failure = *job->err;
+        KEEL_TRY(prepare_failures(job, job->err));
         status = run_deliveries(job);
     }
     KEEL_TRY(status);

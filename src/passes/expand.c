@@ -78,10 +78,8 @@ static ir_value expand_attention(ir_builder *b, const ir_node *node, uint32_t op
     scores = ir_reshape(b, scores, SHAPE(batch, ir_dim(q, 1), ir_dim(q, 2), keys));
     scores = mask_scores(b, node, ir_map_with(b, MAP_MUL, scores, node->attrs.attention->scale));
     ir_value weights = ops & EXPAND_BIT(IR_SOFTMAX) ? softmax(b, scores, 3, false) : ir_softmax(b, scores, 3, false);
-    if (node->inputs[3]) {
-        ir_value is_shut_out = ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1u << 3), -INFINITY);
-        weights = ir_where(b, is_shut_out, ir_float(b, node->dtype, 0), weights);
-    }
+    ir_value is_shut_out = ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1u << 3), -INFINITY);
+    weights = ir_where(b, is_shut_out, ir_float(b, node->dtype, 0), weights);
     return ir_reshape(b, ir_matmul(b, ir_reshape(b, weights, SHAPE(batch, groups, -1, keys)), v), node->shape);
 }
 

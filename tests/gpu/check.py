@@ -44,6 +44,8 @@ def check_stream_order():
     model = keel.load(export(torch.neg, torch.ones(1024)), device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(1024, device="cuda")
+        for _ in range(3):
+            model(x)
         torch.cuda._sleep(200_000_000)
         y = model(x.fill_(1))
         assert y.is_cuda and y.eq(-1).all()
@@ -88,7 +90,10 @@ def check_workload(name):
     expected = workload.module(*workload.inputs)
     module, inputs = workload.module.cuda(), [x.cuda() for x in workload.inputs]
     for _ in range(3):
-        assert_close(model(*inputs).cpu(), expected, of_largest=2e-4)
+        result = model(*inputs)
+        assert_close(result.cpu(), expected, of_largest=2e-4)
+        result.fill_(torch.nan)  # The next result is likely to get this memory.
+        del result
     engines = {"keel": model, "eager": module}
     if time.monotonic() < COMPILE_DEADLINE:
         engines["reduce-overhead"] = torch.compile(module, mode="reduce-overhead")

@@ -50,6 +50,18 @@ static void a_warm_run_is_one_graph_and_moves_no_weight(void **state) {
     keel_model_free(tagger);
 }
 
+static void graphs_can_be_turned_off(void **state) {
+    (void)state;
+    keel_model *tagger;
+    keel_error err;
+    assert_int_equal(load_tagger("cuda:nograph", &tagger, &err), KEEL_ERROR_DEVICE);
+    assert_int_equal(load_tagger("cuda:nographs", &tagger, &err), KEEL_OK);
+    stand_in->graph_launches = 0;
+    for (int run = 0; run < 3; run++) assert_int_equal(tagger_check(&linked_keel, tagger, 2, run, &err), KEEL_OK);
+    assert_int_equal(stand_in->graph_launches, 0);
+    keel_model_free(tagger);
+}
+
 static void tf32_is_used_only_when_allowed(void **state) {
     (void)state;
     for (int is_allowed = 0; is_allowed < 2; is_allowed++) {
@@ -129,6 +141,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_older_than_the_library_share_a_few_handles),
         cmocka_unit_test(a_warm_run_is_one_graph_and_moves_no_weight),
+        cmocka_unit_test(graphs_can_be_turned_off),
         cmocka_unit_test(tf32_is_used_only_when_allowed),
         cmocka_unit_test(a_callers_device_memory_is_used_where_it_is),
         cmocka_unit_test(each_call_may_fail),

@@ -36,6 +36,9 @@ def cases():
             lambda x: (x.sum((0, 2)), x.amax(3), x.argmin(2), (x > 0).any(1), x.var(3), x.cumsum(3)),
             [holed],
         ),
+        "long sum": (lambda x: x.expand(300_000).mul(2).mean(), [torch.tensor([0.1])]),
+        "exact quotients": (lambda x: ((x / 41).long(), (x * 0 + 1).mean().long()), [torch.arange(41.0) * 41]),
+        "attention to nothing": (lambda q: f.scaled_dot_product_attention(q, q * -INF, q), [torch.ones(1, 1, 2, 2)]),
         "softmax": (lambda x: (x.softmax(-1), x.log_softmax(1)), [holed]),
         "norms": (lambda x, w: (f.layer_norm(x, [300], w, w), f.rms_norm(x, [300], w)), [r(2, 3, 300), r(300)]),
         "products": (

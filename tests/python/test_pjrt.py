@@ -60,6 +60,20 @@ def test_the_lazy_device_trains_with_its_tensors_on_the_plugin():
     assert_passes_silently(code, KEEL_DEVICE="pjrt:cpu")
 
 
+@pytest.mark.parametrize("backend", ["cpu", "pjrt:cpu"])
+def test_each_failed_lazy_tensor_has_its_own_error_and_the_device_goes_on(backend):
+    code = """
+        import keel, pytest, torch
+        x = torch.arange(3).to(keel.device())
+        drawn, picked, divided = torch.multinomial(x + 1.0, 1), x[x + 9], x // (x * 0)
+        pytest.raises(keel.DataError, keel.sync).match("index")
+        pytest.raises(keel.DataError, picked.cpu).match("index")
+        pytest.raises(keel.DataError, divided.cpu).match("division by zero")
+        assert drawn.item() in (x + 0).tolist()
+    """
+    assert_passes_silently(code, KEEL_DEVICE=backend)
+
+
 def test_torch_compile():
     module, x = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh()), torch.randn(2, 4)
     counts = Counts()

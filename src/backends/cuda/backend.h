@@ -1,4 +1,4 @@
-/* NVIDIA's GPUs. The argument is the GPU's number, "tf32", or both with a colon between them. */
+/* NVIDIA's GPUs. docs/devices.md describes the argument. */
 #ifndef KEEL_BACKENDS_CUDA_BACKEND_H
 #define KEEL_BACKENDS_CUDA_BACKEND_H
 

@@ -76,17 +76,25 @@ void cuda_end(device_lease *lease) {
 
 /* ---- The device ---- */
 
+static bool is_word(const char *start, size_t length, const char *word) {
+    return strlen(word) == length && memcmp(start, word, length) == 0;
+}
+
 static keel_status parse_argument(const char *argument, cuda_context *context, keel_error *err) {
-    const char *rest = argument ? argument : "";
-    size_t digits = strspn(rest, "0123456789");
-    if (digits > 0 && digits < 6) {
-        context->head.index = (int)strtol(rest, NULL, 10);
-        rest += digits + (rest[digits] == ':');
+    for (const char *part = argument; part && *part;) {
+        size_t length = strcspn(part, ":");
+        if (part == argument && length < 6 && strspn(part, "0123456789") == length) {
+            context->head.index = (int)strtol(part, NULL, 10);
+        } else if (is_word(part, length, "tf32")) {
+            context->allows_tf32 = true;
+        } else if (is_word(part, length, "nographs")) {
+            context->avoids_graphs = true;
+        } else {
+            return error_set(err, KEEL_ERROR_DEVICE, "expected cuda[:N][:tf32][:nographs], but got cuda:%s", argument);
+        }
+        part += length + (part[length] == ':');
     }
-    context->allows_tf32 = strcmp(rest, "tf32") == 0;
-    if (context->allows_tf32 || !*rest) return KEEL_OK;
-    return error_set(err, KEEL_ERROR_DEVICE, "expected cuda, cuda:N, cuda:tf32 or cuda:N:tf32, but got cuda:%s",
-                     argument);
+    return KEEL_OK;
 }
 
 static keel_status describe_device(cuda_context *context, keel_error *err) {

@@ -14,7 +14,7 @@ typedef struct cuda_context {
     device_context head;
     cuda_api api;
     int device, architecture; /* 90 is sm_90 */
-    bool allows_tf32;
+    bool allows_tf32, avoids_graphs;
     void *primary;
 
     mutex lock; /* for the rest; never held across a call of CUDA's */

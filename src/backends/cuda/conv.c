@@ -11,6 +11,7 @@ typedef struct describer {
     const cuda_api *api;
     keel_status status;
     keel_error *err;
+    keel_error set_aside;
 } describer;
 
 static void *create(describer *d, dnn_descriptor_kind kind) {
@@ -139,17 +140,25 @@ static bool is_exact_enough(describer *d, void *config, keel_dtype dtype) {
     return true;
 }
 
-/* NULL, with no error, if this engine will not do. */
+/* One candidate's failure does not end the search. It is reported only if no other will do. */
+static void set_failure_aside(describer *d) {
+    if (d->status != KEEL_OK && d->status != KEEL_ERROR_UNSUPPORTED) d->set_aside = *d->err;
+    d->status = KEEL_OK;
+}
+
+/* NULL if this engine will not do. */
 static void *try_engine(describer *d, void *config, keel_dtype dtype) {
-    if (!is_exact_enough(d, config, dtype)) return NULL;
-    void *made = create(d, DNN_PLAN);
+    void *made = NULL;
     int64_t workspace = 0;
-    set(d, made, DNN_PLAN_HANDLE, DNN_AS_HANDLE, 1, &d->lease->dnn);
-    set(d, made, DNN_PLAN_CONFIG, DNN_AS_DESCRIPTOR, 1, &config);
-    finalize(d, made);
-    get(d, made, DNN_PLAN_WORKSPACE, DNN_AS_INT64, 1, &workspace);
+    if (is_exact_enough(d, config, dtype)) {
+        made = create(d, DNN_PLAN);
+        set(d, made, DNN_PLAN_HANDLE, DNN_AS_HANDLE, 1, &d->lease->dnn);
+        set(d, made, DNN_PLAN_CONFIG, DNN_AS_DESCRIPTOR, 1, &config);
+        finalize(d, made);
+        get(d, made, DNN_PLAN_WORKSPACE, DNN_AS_INT64, 1, &workspace);
+    }
     if (d->status == KEEL_OK && (size_t)workspace <= CUDA_WORKSPACE_BYTES) return made;
-    if (d->status == KEEL_ERROR_UNSUPPORTED) d->status = KEEL_OK;
+    set_failure_aside(d);
     destroy(d->api, made);
     return NULL;
 }
@@ -170,6 +179,7 @@ static bool try_heuristic(describer *d, void *graph, int mode, keel_dtype dtype,
         }
     }
     destroy(d->api, heuristic);
+    set_failure_aside(d);
     return made != NULL;
 }
 
@@ -177,12 +187,13 @@ keel_status conv_prepare(device_lease *lease, const ir_conv_attrs *attrs, const 
                          keel_error *err) {
     describer d = {lease, &lease->context->api, KEEL_OK, err};
     void *graph = describe_graph(&d, attrs, operands, plan);
+    KEEL_TRY(d.status);
     keel_dtype dtype = operands[INPUT].dtype;
     if (try_heuristic(&d, graph, DNN_HEURISTIC_A, dtype, plan) ||
         try_heuristic(&d, graph, DNN_HEURISTIC_FALLBACK, dtype, plan))
         return KEEL_OK;
-    return d.status != KEEL_OK ? d.status
-                               : error_set(err, KEEL_ERROR_UNSUPPORTED, "cuDNN has no engine for this convolution");
+    if (d.set_aside.status != KEEL_OK) return (*err = d.set_aside).status;
+    return error_set(err, KEEL_ERROR_UNSUPPORTED, "cuDNN has no engine for this convolution");
 }
 
 keel_status conv_run(device_lease *lease, const conv_plan *plan, void *const addresses[3], keel_error *err) {

@@ -94,6 +94,7 @@ static void *record(cuda_run_state r) {
 }
 
 static keel_status launch(cuda_run_state *r) {
+    if (r->lease->context->avoids_graphs) return launch_steps(r);
     lease_recordings *own = r->own;
     hash128 key = {(uintptr_t)r->lease->arena.handle, r->lease->arena.capacity};
     key = hash_bytes(key, own->addresses, (size_t)r->program->external_count * sizeof(char *));

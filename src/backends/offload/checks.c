@@ -151,9 +151,8 @@ static ir_value check_node(rewriter *r, ir_value node, void *context) {
     ir_builder *b = &r->builder;
     if (node->op == IR_ASSERT) {
         ir_value condition = node->inputs[0];
-        if (ir_count(condition) == 0) return NULL;
-        check_condition(r, c, rewritten(r, condition), node->attrs.message, is_constant(r, condition));
-        return NULL;
+        if (ir_count(condition) > 0)
+            check_condition(r, c, rewritten(r, condition), node->attrs.message, is_constant(r, condition));
     }
     if (ir_count(node) == 0) {
         if (node->op == IR_EMBEDDING_BAG) check_bags(r, c, node);

@@ -16,7 +16,7 @@ static atomic_bool is_exiting;
 /* ---- The gate ---- */
 
 void shared_devices_shut(void) {
-    atomic_store(&is_exiting, true);
+    if (atomic_exchange(&is_exiting, true)) return;
     int64_t start = system_nanoseconds();
     for (shared_device *d = atomic_load(&devices); d; d = d->next) {
         while (atomic_load(&d->visitors) > 0 && d->epoch == system_process_epoch()) {

@@ -52,6 +52,8 @@ static bool supports_instruction(map_program program, const map_instruction *ins
     switch (instruction->opcode) {
     case MAP_GCD:
     case MAP_DIGAMMA: return false; /* XLA's gives NaN at 0, where PyTorch's gives an infinity */
+    case MAP_LOG2:
+    case MAP_LOG10:
     case MAP_HYPOT: return instruction->dtype != KEEL_FLOAT64;
     case MAP_SHIFT_LEFT:
     case MAP_SHIFT_RIGHT: return instruction->dtype != KEEL_BOOL;
@@ -204,6 +206,12 @@ static hlo write_instruction(hlo_writer *w, const ir_node *node, const map_instr
     default: break;
     }
     keel_dtype dtype = operands[0].dtype;
+    const map_instruction *second = &node->program.code[instruction->operands[1]];
+    if (instruction->opcode == MAP_DIV && second->opcode == MAP_CONST) {
+        /* As in exact_quotient, but before the broadcast, which can then still be fused. */
+        operands[1] =
+            hlo_broadcast(w, hlo_unary(w, "optimization_barrier", hlo_scalar(w, dtype, second->value)), node->shape);
+    }
     for (int i = 0; i < count; i++) operands[i] = hlo_convert(w, operands[i], dtype_compute(dtype));
     return hlo_convert(w, compute(w, instruction->opcode, operands[0], operands[1], dtype), instruction->dtype);
 }

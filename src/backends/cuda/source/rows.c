@@ -9,6 +9,9 @@
 #define LONG_STRIDED_ROW 2048
 #define MANY_ROWS 4096
 
+/* Past this, a thread adds up too many elements for float32. */
+#define LONGEST_SINGLE_ROW (1 << 17)
+
 /* Moves some axes to the end, and counts their elements. */
 static placement as_rows(const placement *p, uint32_t axes, int64_t *width) {
     axis_order order = {0};
@@ -51,7 +54,8 @@ void kernel_reduce(kernel *k, const ir_node *node, const placement *out, const p
         return;
     }
     kernel_each_row(k, rows, width);
-    declare_total(k, node->attrs.along->combiner, node->dtype);
+    bool needs_digits = node->dtype == KEEL_FLOAT32 && width > LONGEST_SINGLE_ROW;
+    declare_total(k, node->attrs.along->combiner, needs_digits ? KEEL_FLOAT64 : node->dtype);
     text_printf(&k->body, "        ACROSS(j) total = combine(total, x(first + j));\n"
                           "        total = across_block(total, combine);\n"
                           "        if (threadIdx.x == 0) out(row) = total;\n");
