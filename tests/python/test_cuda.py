@@ -11,7 +11,7 @@ import pytest
 
 import workloads
 from device_cases import cases
-from programs import BUILD, ROOT, assert_passes_silently, run
+from programs import BUILD, ROOT, assert_passes_silently, run, run_python
 from support import export
 
 STAND_INS = BUILD / "stand-ins"
@@ -87,7 +87,11 @@ def plan_for_real(paths, architecture, folder):
         "STAND_IN_DEVICE": json.dumps(device),
     }
     environment = real | libraries_in(folder, STAND_INS)
-    return int(assert_passes_silently(PLAN_FOR_REAL, BUILD / "libkeel.so", architecture, *paths, **environment))
+    result = run_python(PLAN_FOR_REAL, BUILD / "libkeel.so", architecture, *paths, **environment)
+    # cuDNN remarks on each function of the driver that the stand-in lacks.
+    complaints = [line for line in result.stderr.splitlines() if not line.startswith("Could not load symbol")]
+    assert (result.returncode, complaints) == (0, [])
+    return int(result.stdout)
 
 
 @pytest.mark.parametrize("architecture", DEVICES)
