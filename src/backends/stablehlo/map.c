@@ -163,7 +163,7 @@ static hlo hypotenuse(hlo_writer *w, hlo x, hlo y) {
 /* `x` and `y` have been widened from `dtype`, and the caller rounds the result. */
 static hlo compute(hlo_writer *w, map_opcode opcode, hlo x, hlo y, keel_dtype dtype) {
     static const char *const directions[] = {"EQ", "NE", "LT", "LE", "GT", "GE"};
-    if (map_opcodes[opcode].gives_bool) return hlo_compare(w, directions[opcode - MAP_EQ], x, y);
+    if (opcode >= MAP_EQ && opcode <= MAP_GE) return hlo_compare(w, directions[opcode - MAP_EQ], x, y);
     switch (opcode) {
     case MAP_ADD: return hlo_combine(w, IR_SUM, x, y);
     case MAP_MUL: return hlo_combine(w, IR_PRODUCT, x, y);
@@ -217,7 +217,7 @@ static hlo write_instruction(hlo_writer *w, const ir_node *node, const map_instr
 }
 
 hlo hlo_map(hlo_writer *w, const ir_node *node) {
-    int ids[MAP_MAX_INSTRUCTIONS];
+    int ids[MAP_MAX_INSTRUCTIONS] = {0};
     hlo last = {0};
     for (int i = 0; i < node->program.count; i++) {
         last = write_instruction(w, node, &node->program.code[i], ids);
