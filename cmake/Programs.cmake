@@ -16,10 +16,8 @@ function(keel_add_programs result folder prefix)
 endfunction()
 
 keel_glob(keel_cli_sources cli/*.c)
-if(keel_cli_sources)
-  add_executable(keel ${keel_cli_sources})
-  target_link_libraries(keel PRIVATE keel_core)
-endif()
+add_executable(keel ${keel_cli_sources})
+target_link_libraries(keel PRIVATE keel_core)
 
 if(KEEL_EXAMPLES)
   keel_add_programs(keel_examples examples "" keel::keel Threads::Threads m)

@@ -6,18 +6,16 @@ set(keel_package "${PROJECT_BINARY_DIR}/python/keel")
 add_custom_target(keel_python ALL)
 
 keel_glob(keel_extension_sources python/extension/*.c)
-if(keel_extension_sources)
-  add_library(keel_extension MODULE ${keel_extension_sources})
-  target_compile_definitions(keel_extension PRIVATE Py_LIMITED_API=0x030B0000)
-  target_link_libraries(keel_extension PRIVATE keel_core Python::Module)
-  set_target_properties(keel_extension PROPERTIES
-    PREFIX "" OUTPUT_NAME _keel SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY "${keel_package}")
-  if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-    # Otherwise a libkeel.so in the same process could stand in for the extension's own copy.
-    target_link_options(keel_extension PRIVATE LINKER:--exclude-libs,ALL)
-  endif()
-  add_dependencies(keel_python keel_extension)
+add_library(keel_extension MODULE ${keel_extension_sources})
+target_compile_definitions(keel_extension PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(keel_extension PRIVATE keel_core Python::Module)
+set_target_properties(keel_extension PROPERTIES
+  PREFIX "" OUTPUT_NAME _keel SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY "${keel_package}")
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  # Otherwise a libkeel.so in the same process could stand in for the extension's own copy.
+  target_link_options(keel_extension PRIVATE LINKER:--exclude-libs,ALL)
 endif()
+add_dependencies(keel_python keel_extension)
 
 if(SKBUILD)
   install(TARGETS keel_extension LIBRARY DESTINATION .)
@@ -37,9 +35,7 @@ endforeach()
 file(WRITE "${keel_package}_runtime.dist-info/METADATA" "Name: keel-runtime\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE "${keel_package}_runtime.dist-info/entry_points.txt" "[torch_dynamo_backends]\nkeel = keel._compile:backend\n")
 
-if(TARGET keel)
-  file(MAKE_DIRECTORY "${keel_package}")
-  add_custom_command(TARGET keel POST_BUILD
-    COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_FILE:keel> "${keel_package}/" VERBATIM)
-  add_dependencies(keel_python keel)
-endif()
+# The command, where the tests look for it.
+add_custom_command(TARGET keel POST_BUILD
+  COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_FILE:keel> "${keel_package}/" VERBATIM)
+add_dependencies(keel_python keel)
