@@ -13,12 +13,6 @@ uint64_t random_bits(test_random *random);
 /* From `low` to `high`, both included. */
 int64_t random_int(test_random *random, int64_t low, int64_t high);
 
-/* Uniform in [low, high). */
-double random_float(test_random *random, double low, double high);
-
-/* Fills `count` elements with random_float, cast to `dtype`. */
-void random_fill(test_random *random, void *data, keel_dtype dtype, size_t count, double low, double high);
-
 /* Fills `count` elements with random_int, cast to `dtype`. Sums of small integers are exact in any order. */
 void random_fill_ints(test_random *random, void *data, keel_dtype dtype, size_t count, int64_t low, int64_t high);
 
