@@ -85,7 +85,9 @@ def test_registration_refuses_a_torch_that_it_cannot_work_with(change, complaint
 def test_ctrl_c_at_any_moment_leaves_a_working_device():
     code = """
         import random, signal, torch, keel
-        dev = keel.device()
+        random.seed(0)
+        torch.manual_seed(0)
+        dev, interruptions = keel.device(), 0
         model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(8))).to(dev)
         optimizer = torch.optim.SGD(model.parameters(), 1e-3)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -98,7 +100,8 @@ def test_ctrl_c_at_any_moment_leaves_a_working_device():
                     optimizer.step()
                     keel.sync()
             except KeyboardInterrupt:
-                pass
+                interruptions += 1
+        assert interruptions > 0
         x = torch.ones(64)
         torch.testing.assert_close(model(x.to(dev)).cpu(), model.cpu()(x))
     """

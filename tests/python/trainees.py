@@ -94,6 +94,7 @@ def train(trainee, compiled=False, steps=20):
 
 @functools.cache
 def eager_runs(make):
+    torch.manual_seed(0)  # some callers are scripts, which conftest.py does not seed
     trainee = make()
     return trainee, train(trainee.to(dtype=torch.float64)), train(trainee.to())
 

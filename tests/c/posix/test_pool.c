@@ -106,14 +106,16 @@ static void meet_task(void *context, int64_t index, int slot) {
 }
 
 /* A worker may miss a job that comes just as it falls asleep, so this tries more than once. */
-static bool all_take_part(team *t) {
+static bool all_meet_in(team *t, void (*task)(void *context, int64_t index, int slot)) {
     for (int attempt = 0; attempt < 3; attempt++) {
         meeting m = {.threads = t->threads};
-        team_run(t, t->threads, meet_task, &m);
+        team_run(t, t->threads, task, &m);
         if (m.faults == 0) return true;
     }
     return false;
 }
+
+static bool all_take_part(team *t) { return all_meet_in(t, meet_task); }
 
 static bool new_team_takes_part(int threads) {
     team t;
@@ -203,10 +205,9 @@ static void the_last_release_joins_the_workers(void **state) {
     (void)state;
     assert_int_equal(pthread_key_create(&exit_key, count_exit), 0);
     team t;
-    meeting m = {.threads = 3};
     pool_retain();
     team_begin(&t, 3);
-    team_run(&t, 3, watch_exit_task, &m);
+    assert_true(all_meet_in(&t, watch_exit_task));
     team_end(&t);
     pool_release();
     assert_int_equal(exits, 0);
