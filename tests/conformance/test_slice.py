@@ -7,6 +7,14 @@ from .judge import Outcome
 from .sweep import Settings, Task, sweep, worst
 
 
+def assert_none_is_wrong_and_most_pass(dtype, count, seed, settings):
+    names = entries.select([], dtype)
+    tasks = [Task(names[i], dtype) for i in entries.choose(len(names), count, seed)]
+    findings = {task.name: worst(found) for task, found in sweep(tasks, settings)}
+    assert not {name: finding for name, finding in findings.items() if finding.verdict.outcome >= Outcome.WRONG}
+    assert sum(finding.verdict.outcome == Outcome.PASSED for finding in findings.values()) > count * 0.6
+
+
 @pytest.mark.parametrize(
     ("dtype", "decompose", "count"),
     [
@@ -16,17 +24,9 @@ from .sweep import Settings, Task, sweep, worst
     ],
 )
 def test_no_entry_is_wrong_and_most_pass(dtype, decompose, count):
-    names = entries.select([], dtype)
-    tasks = [Task(names[i], dtype) for i in entries.choose(len(names), count, seed=f"{dtype} {decompose}")]
-    findings = {task.name: worst(found) for task, found in sweep(tasks, Settings(decompose, samples=2))}
-    assert not {name: finding for name, finding in findings.items() if finding.verdict.outcome >= Outcome.WRONG}
-    assert sum(finding.verdict.outcome == Outcome.PASSED for finding in findings.values()) > count * 0.6
+    assert_none_is_wrong_and_most_pass(dtype, count, f"{dtype} {decompose}", Settings(decompose, samples=2))
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("float32", 300), ("int64", 60), ("bfloat16", 60)])
 def test_the_lazy_device_gives_the_cpus_answers(dtype, count):
-    names = entries.select([], dtype)
-    tasks = [Task(names[i], dtype) for i in entries.choose(len(names), count, seed=dtype)]
-    findings = {task.name: worst(found) for task, found in sweep(tasks, Settings(samples=2, lazy=True))}
-    assert not {name: finding for name, finding in findings.items() if finding.verdict.outcome >= Outcome.WRONG}
-    assert sum(finding.verdict.outcome == Outcome.PASSED for finding in findings.values()) > count * 0.6
+    assert_none_is_wrong_and_most_pass(dtype, count, dtype, Settings(samples=2, lazy=True))

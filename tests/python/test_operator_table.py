@@ -2,14 +2,13 @@
 
 import collections
 import runpy
-from pathlib import Path
 
 import pytest
 import torch
 
 from keel import _keel
+from programs import ROOT
 
-ROOT = Path(__file__).parents[2]
 ROWS = [(name, schema) for _, names, schema in _keel.operators() for name in names.split()]
 ATEN_ROWS = [(name, schema) for name, schema in ROWS if name.split(".")[0] not in ("_operator", "math", "torch")]
 
