@@ -10,7 +10,7 @@ LAYERS = ["base", "plan", "ir", "passes", "backends", "aten", "formats", "exec",
 
 def includes(folder):
     """Each project header that a file in the folder includes, with that file."""
-    for path in sorted(folder.rglob("*.[ch]")):
+    for path in sorted([*folder.rglob("*.[ch]"), *folder.rglob("*.inc")]):
         for header in re.findall(r'^#include "(\w+/.*)"', path.read_text(), re.MULTILINE):
             yield header, path.relative_to(ROOT)
 
