@@ -12,7 +12,7 @@ from .judge import Outcome
 from .sweep import Settings, Task, sweep, worst
 
 
-def parse_arguments():
+def make_parser():
     parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
     parser.add_argument("names", nargs="*", help="entries to run, as globs such as 'nn.functional.conv*'; default: all")
     parser.add_argument("-d", "--dtype", action="append", choices=[*entries.DTYPES, "all"], help="default: float32")
@@ -25,7 +25,7 @@ def parse_arguments():
     parser.add_argument("--lazy", action="store_true", help="run on the lazy device, and export nothing")
     parser.add_argument("-j", "--jobs", type=int, default=1, help="processes to use")
     parser.add_argument("-v", "--verbose", action="store_true", help="describe every sample that does not pass")
-    return parser, parser.parse_args()
+    return parser
 
 
 def choose_tasks(options):
@@ -36,7 +36,8 @@ def choose_tasks(options):
 
 
 def main():
-    parser, options = parse_arguments()
+    parser = make_parser()
+    options = parser.parse_args()
     tasks = list(choose_tasks(options))
     if not tasks:
         parser.error("no entry has these names and dtypes")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import keel
+from programs import BUILD, run
 
 pytest.register_assert_rewrite("support", "device_checks")
 
@@ -15,6 +16,11 @@ from support import instruction_sets  # noqa: E402
 
 # A shell starts a background job with SIGINT ignored, which the tests of Ctrl-C would wait on for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _seeded_for_shared_fixtures():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +53,11 @@ def keel_command():
     found = shutil.which("keel", path=Path(keel.__file__).parent) or shutil.which("keel")
     assert found, "the keel command is not built"
     return found
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation that has been moved since."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", BUILD, "--prefix", folder / "before")
+    return (folder / "before").rename(folder / "after")

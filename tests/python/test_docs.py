@@ -1,19 +1,59 @@
-"""The code in the README and in docs/ runs, and the links and names in them exist."""
+"""Each block of code in the README and in docs/ is run or checked, and the links and names in them exist.
 
+docs/contributing.md says which blocks get which.
+"""
+
+import doctest
 import os
 import re
+import shlex
+import shutil
 import sys
+import textwrap
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from programs import BUILD, ROOT, assert_passes_silently, run
+import keel
+from conformance.__main__ import choose_tasks, make_parser
+from programs import BUILD, DIGITS, ROOT, assert_passes_silently, run
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+def fenced(page):
+    """The kind and the text of each block. The kind is its language, or "job" for a shell block that works on Keel."""
+    for language, text in re.findall(r"^ *```([^\n]*)\n(.*?)^ *```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE):
+        is_job = language == "sh" and re.match(r"make |pip install |cmake --build ", text)
+        yield "job" if is_job else language, textwrap.dedent(text)
 
+
+def blocks(page, kind):
+    return [text for found, text in fenced(page) if found == kind]
+
+
+def pages_with(kind):
+    return [page for page in PAGES if blocks(page, kind)]
+
+
+# The tests below take the first kinds from every page, and the others from these pages only. "text" is not code.
+TAKEN_EVERYWHERE = {"python", "pycon", "job", "text"}
+TAKEN_FROM = {
+    "README.md": {"c", "sh"},
+    "adding-an-operator.md": {"c"},
+    "c-api.md": {"c"},
+    "command-line.md": {"sh"},
+    "installing.md": {"sh", "cmake"},
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_block_is_left_out(page):
+    assert {kind for kind, _ in fenced(page)} - TAKEN_EVERYWHERE == TAKEN_FROM.get(page, set())
+
+
+# ---- Python ----
 
 # What a page's examples take for granted.
 PYTHON_SETTINGS = {
@@ -28,6 +68,7 @@ open("m.pt2", "wb").write(support.export(Masked(), x, kwargs={"mask": m}))
     "exporting.md": """
 import torch, keel, transformers, warnings
 warnings.simplefilter("ignore")
+torch.manual_seed(0)
 module, x = torch.nn.Linear(2, 2), torch.ones(3, 2)
 torch.jit.trace(module, x).save("m.pt")
 sizes = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
@@ -49,27 +90,90 @@ def run_python_of(page, folder):
     )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != "README.md"])
+@pytest.mark.parametrize("page", [page for page in pages_with("python") if page != "README.md"])
 def test_python(page, tmp_path):
     run_python_of(page, tmp_path)
 
 
-def test_the_readme_from_a_model_to_a_c_program(tmp_path):
-    run_python_of("README.md", tmp_path)
-    (tmp_path / "main.c").write_text(blocks("README.md", "c")[0])
-    run("cmake", "--install", BUILD, "--prefix", tmp_path)
-    (library,) = tmp_path.glob("**/libkeel.so")
-    paths = {
-        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": library.parent,
-        "PKG_CONFIG_PATH": library.parent / "pkgconfig",
-    }
-    (commands,) = (block for block in blocks("README.md", "sh") if "main.c" in block)
-    printed = run("sh", "-ec", commands, cwd=tmp_path, env=os.environ | paths).split()[:2]
-    script = "import keel, numpy; print(*keel.load('m.pt2')(numpy.ones((1, 4), 'f'))[0])"
-    expected = run(sys.executable, "-c", script, cwd=tmp_path).split()
-    assert list(map(float, printed)) == pytest.approx(list(map(float, expected)), rel=1e-5)
+@pytest.mark.parametrize("page", pages_with("pycon"))
+def test_the_python_prompt(page):
+    examples = doctest.DocTestParser().get_doctest("".join(blocks(page, "pycon")), {}, page, page, 0)
+    results = doctest.DocTestRunner(verbose=False).run(examples)
+    assert results.attempted > 0 and results.failed == 0
 
+
+# ---- Using an installed Keel ----
+
+X = np.ones((1, 4), np.float32)  # what the README's C program passes
+
+
+@pytest.fixture(scope="module")
+def readme_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("readme")
+    run_python_of("README.md", folder)
+    return folder / "m.pt2"
+
+
+@pytest.fixture
+def answer(readme_model, tmp_path, monkeypatch):
+    """Enters a folder that has the README's m.pt2 and main.c, and x.npy. Gives the model's answer, to six digits."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(readme_model, "m.pt2")
+    (program,) = blocks("README.md", "c")
+    Path("main.c").write_text(program)
+    np.save("x.npy", X)
+    return pytest.approx(keel.load("m.pt2")(X)[0].tolist(), rel=1e-5)
+
+
+def run_shell_of(page, prefix, **environment):
+    """Each block has a shell of its own, which finds the installed command and this Python first."""
+    path = os.pathsep.join(map(str, (prefix / "bin", Path(sys.executable).parent, os.environ["PATH"])))
+    return "".join(run("sh", "-ec", text, env=os.environ | {"PATH": path} | environment) for text in blocks(page, "sh"))
+
+
+def first_numbers(printed):
+    return list(map(float, printed.split()[:2]))
+
+
+def library_folder(prefix):
+    (library,) = prefix.glob("**/libkeel.so")
+    return library.parent
+
+
+def test_the_readme_from_a_model_to_a_c_program(answer, prefix):
+    folder = library_folder(prefix)
+    printed = run_shell_of("README.md", prefix, LD_LIBRARY_PATH=folder, PKG_CONFIG_PATH=folder / "pkgconfig")
+    assert first_numbers(printed) == answer
+
+
+def test_the_command_line_page(answer, prefix):
+    run_shell_of("command-line.md", prefix)
+    with np.load("out.npz") as saved:
+        assert saved["output"][0].tolist() == answer
+
+
+def test_the_command_has_the_flags_that_its_page_names(keel_command):
+    text = PAGES["command-line.md"].read_text()
+    helps = [run(keel_command, command, "--help") for command in re.findall(r"^keel (\w+)", text, re.MULTILINE)]
+    assert set(re.findall(r"--\w[\w-]*", text)) == set(re.findall(r"--\w[\w-]*", "".join(helps)))
+
+
+def test_installing_with_pkg_config(answer, prefix, tmp_path):
+    (tmp_path / "lib").symlink_to(library_folder(prefix))  # which may be lib64
+    (tmp_path / "include").symlink_to(prefix / "include")
+    run_shell_of("installing.md", prefix, PREFIX=tmp_path)
+    assert first_numbers(run("./main")) == answer
+
+
+def test_installing_with_cmake(answer, prefix):
+    setting = "cmake_minimum_required(VERSION 3.18)\nproject(app C)\nadd_executable(app main.c)\n"
+    Path("CMakeLists.txt").write_text(setting + "".join(blocks("installing.md", "cmake")))
+    run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "build")
+    assert first_numbers(run("build/app")) == answer
+
+
+# ---- Fragments of C ----
 
 C_SETTING = """
 #include <keel.h>
@@ -91,24 +195,72 @@ int main(void) {
 
 
 def test_the_c_api_page(tmp_path):
-    first, *others = (block.replace("#include <keel.h>", "") for block in blocks("c-api.md", "c"))
+    first, *others = blocks("c-api.md", "c")
     (tmp_path / "main.c").write_text(C_SETTING.replace("FIRST", first).replace("OTHERS", "".join(others)))
-    (tmp_path / "m.pt2").symlink_to(ROOT / "examples/digits.pt2")
+    (tmp_path / "m.pt2").symlink_to(DIGITS)
     run("cc", "main.c", f"-I{ROOT}/include", f"-L{BUILD}", "-lkeel", f"-Wl,-rpath,{BUILD}", cwd=tmp_path)
     assert run(tmp_path / "a.out", cwd=tmp_path) == "10"
+
+
+def test_the_example_operator_is_quoted_from_the_library():
+    (path,) = re.findall(r"is from `(src/\S+\.c)`", PAGES["adding-an-operator.md"].read_text())
+    source = (ROOT / path).read_text()
+    assert [text for text in blocks("adding-an-operator.md", "c") if text not in source] == []
+
+
+# ---- Jobs, which take too long to run here ----
+
+MAKEFILE = (ROOT / "Makefile").read_text()
+
+
+def check_make(arguments):
+    settings = dict(argument.split("=", 1) for argument in arguments if "=" in argument)
+    targets = {argument for argument in arguments if "=" not in argument}
+    assert targets <= set(re.findall(r"^([\w-]+):", MAKEFILE, re.MULTILINE))
+    assert set(settings) <= set(re.findall(r"\$\((\w+)\)", MAKEFILE))
+    assert (ROOT / f"bench/{settings.get('BENCH', 'run')}.py").exists()
+    for fuzzer in settings.get("FUZZERS", "").split():
+        assert (ROOT / f"tests/fuzz/fuzz_{fuzzer}.c").exists()
+    if "conformance" in targets:
+        assert any(choose_tasks(make_parser().parse_args(shlex.split(settings.get("ARGS", "")))))
+
+
+def check_job(line):
+    for path in re.findall(r"\b(?:tests|tools|docs)/[\w./-]+", line):
+        assert (ROOT / path).exists()
+    match shlex.split(line, comments=True):
+        case ["make", *arguments]:
+            check_make(arguments)
+        case ["pip", "install", "."]:
+            assert (ROOT / "pyproject.toml").exists()
+        case ["cmake", "--build", "build", "--target", test, *_]:
+            assert (BUILD / "tests" / test).exists()
+        case ["PYTHONPATH=build/python" | "PYTHONPATH=$PWD/build/python", "~/.cache/keel/venv/bin/python", *_]:
+            assert "/.cache)/keel/venv\n" in MAKEFILE
+        case _:
+            pytest.fail(f"neither run nor checked: {line}")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_what_a_job_names_exists(page):
+    for line in "".join(blocks(page, "job")).splitlines() + re.findall(r"`(make [^`]+)`", PAGES[page].read_text()):
+        check_job(line)
+
+
+# ---- Names in the text ----
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_what_a_page_names_exists(page):
     text = PAGES[page].read_text()
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (PAGES[page].parent / link).exists()
+    for link, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text):
+        target = PAGES[page].parent / link if link else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
     for path in re.findall(r"`((?:src|tests|bench|examples|tools|cli)/[\w./-]+)`", text):
         assert (ROOT / path).exists()
-    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    assert set(re.findall(r"(?:`|^)make ([a-z][\w-]+)", text, re.MULTILINE)) <= set(targets)
-    for script in re.findall(r"BENCH=(\w+)", text):
-        assert (ROOT / f"bench/{script}.py").exists()
 
 
 def test_each_promise_names_real_tests():

@@ -16,10 +16,9 @@ import generate_text
 import keel
 import train_digits
 import train_on_device
-from programs import BUILD, ROOT, run
+from programs import BUILD, DIGITS, run
 from support import Counts
 
-DIGITS = ROOT / "examples/digits.pt2"
 DECODER = "distilbert/distilgpt2"
 
 

@@ -7,9 +7,7 @@ import zipfile
 
 import pytest
 
-from programs import BUILD, ROOT, run
-
-DIGITS = ROOT / "examples/digits.pt2"
+from programs import DIGITS, ROOT, run
 
 # The host has a function with the name of one of Keel's own.
 CLASHING = "int error_set(void) { return 0; }\n"
@@ -56,14 +54,6 @@ def assert_pkg_config_builds(host, prefix):
     for compiler, source in [("cc", "classify.c"), ("c++", "classify.cpp")]:
         run(compiler, "-Wall", "-pedantic", "-Werror", source, *flags, "-o", "classify", cwd=host)
         assert_classifies(host / "classify")
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    """An installation that has been moved since."""
-    folder = tmp_path_factory.mktemp("installed")
-    run("cmake", "--install", BUILD, "--prefix", folder / "before")
-    return (folder / "before").rename(folder / "after")
 
 
 def test_cmake_finds_the_installed_libraries(host, prefix):
