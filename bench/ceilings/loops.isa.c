@@ -8,7 +8,7 @@
 /* One stream does not keep the memory system busy on every processor. */
 #define STREAMS 4
 #define LINE_FLOATS (CACHE_LINE_BYTES / (int64_t)sizeof(float))
-#define PREFETCH_BYTES 2048
+#define PREFETCH_BYTES (16 * sizeof(vf32))
 
 static KEEL_INLINE float total(const vf32 sums[], int count) {
     float result = 0;

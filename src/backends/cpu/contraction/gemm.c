@@ -214,21 +214,41 @@ static void multiply_tiles(block *b) {
     }
 }
 
+static thin_block thin_block_of(const block *b, row_span span, int64_t panel_index) {
+    const gemm_plan *plan = b->plan;
+    panel part = panel_of(b, panel_index);
+    return (thin_block){.left = b->left + span.first * plan->problem.left_stride + part.group * plan->depth,
+                        .left_stride = plan->problem.left_stride,
+                        .right = part.values,
+                        .rows = span.height,
+                        .depth = plan->depth,
+                        .columns = part.columns,
+                        .sink = sink_at(&b->sink, span.first, part.output_column)};
+}
+
+/* Reads the block's first panels as long streams side by side, if it can. Returns the first panel that is left. */
+static int64_t multiply_streams(const block *b, row_span span) {
+    const panel_format *format = &b->plan->problem.right;
+    if (b->plan->method != GEMM_STREAM_ROWS || span.height > 1 || format->groups.size > 1) return b->first_panel;
+    int64_t whole_panels = min_i64(b->end_panel, format->columns.size / format->width) - b->first_panel;
+    int64_t length = whole_panels / THIN_STREAMS;
+    for (int64_t i = 0; i < length; i++) {
+        thin_block blocks[THIN_STREAMS];
+        for (int s = 0; s < THIN_STREAMS; s++) blocks[s] = thin_block_of(b, span, b->first_panel + s * length + i);
+        b->plan->thin->stream_panels(blocks);
+        for (int s = 0; s < THIN_STREAMS; s++) sink_activate(&blocks[s].sink, 1, blocks[s].columns);
+    }
+    return b->first_panel + THIN_STREAMS * length;
+}
+
 static void multiply_thin(const block *b) {
     const gemm_plan *plan = b->plan;
     void (*kernel)(const thin_block *) =
         plan->method == GEMM_STREAM_ROWS ? plan->thin->stream_rows : plan->thin->dot_columns;
     for (int64_t t = b->first_tile; t < b->first_tile + b->tile_count; t++) {
         row_span span = rows_of_tile(plan, t);
-        for (int64_t i = b->first_panel; i < b->end_panel; i++) {
-            panel part = panel_of(b, i);
-            thin_block thin = {.left = b->left + span.first * plan->problem.left_stride + part.group * plan->depth,
-                               .left_stride = plan->problem.left_stride,
-                               .right = part.values,
-                               .rows = span.height,
-                               .depth = plan->depth,
-                               .columns = part.columns,
-                               .sink = sink_at(&b->sink, span.first, part.output_column)};
+        for (int64_t i = multiply_streams(b, span); i < b->end_panel; i++) {
+            thin_block thin = thin_block_of(b, span, i);
             kernel(&thin);
             sink_activate(&thin.sink, thin.rows, thin.columns);
         }

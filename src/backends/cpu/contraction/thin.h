@@ -7,6 +7,9 @@
 
 #define THIN_MAX_ROWS 4
 
+/* Memory delivers more when it is read in this many places at once than in one. */
+#define THIN_STREAMS 4
+
 /* At most THIN_MAX_ROWS rows and one panel's columns. */
 typedef struct thin_block {
     const float *left;
@@ -20,6 +23,9 @@ typedef struct thin_block {
 typedef struct thin_kernels {
     void (*stream_rows)(const thin_block *b); /* for a column stride of 1 */
     void (*dot_columns)(const thin_block *b); /* for a depth stride of 1 */
+
+    /* As stream_rows, for blocks of the same single left row and of whole panels, where a matrix has several. */
+    void (*stream_panels)(const thin_block blocks[THIN_STREAMS]);
 } thin_kernels;
 
 ISA_DECLARE(thin_kernels, thin_table);

@@ -6,8 +6,10 @@
 #define MAX_COLUMNS (MAX_VECTORS * VF32_LANES)
 #define DOT_COLUMNS MAX_VECTORS
 
-/* How far ahead the right operand is fetched: about what memory delivers in the time of one access. */
-#define PREFETCH_BYTES 4096
+/* How far ahead each stream is fetched. Much more gets in the way of the processor's own prefetching. */
+#define PREFETCH_BYTES (16 * (int64_t)sizeof(vf32))
+
+_Static_assert(THIN_STREAMS == THIN_MAX_ROWS, "the streams of a single row take the registers of the other rows");
 
 typedef float block_sums[THIN_MAX_ROWS][MAX_COLUMNS];
 
@@ -27,57 +29,113 @@ static KEEL_INLINE vf32 load_lanes_as(keel_dtype dtype, const void *data, int64_
     return lanes == VF32_LANES ? vf32_load_as(dtype, data, index) : vf32_load_first_as(dtype, data, index, lanes);
 }
 
-/* Adds row k of the right operand, times each left row's element k. */
-static KEEL_INLINE void add_row(vf32 sums[][MAX_VECTORS], const thin_block *b, int64_t k, keel_dtype dtype, int rows,
-                                int vectors) {
-    int64_t row_bytes = (int64_t)vectors * VF32_LANES * float_bytes(dtype);
-    const void *row = element_at(b->right.data, dtype, k * b->right.depth_stride);
-    uintptr_t ahead =
-        (uintptr_t)row + (uintptr_t)(PREFETCH_BYTES / row_bytes * b->right.depth_stride * float_bytes(dtype));
+/* ---- Along the rows of the right operand ---- */
+
+/* Rows of the right operand that are read in turn, and the left elements that they multiply. */
+typedef struct stream {
+    const float *left;
+    const void *right;
+} stream;
+
+/* The constants of a loop over streams. */
+typedef struct stream_shape {
+    keel_dtype dtype;
+    int rows, vectors;
+} stream_shape;
+
+static KEEL_INLINE stream stream_from(const thin_block *b, int64_t k, keel_dtype dtype) {
+    return (stream){b->left + k, element_at(b->right.data, dtype, k * b->right.depth_stride)};
+}
+
+static KEEL_INLINE int64_t steps_ahead(stream_shape shape) {
+    return PREFETCH_BYTES / ((int64_t)shape.vectors * VF32_LANES * float_bytes(shape.dtype));
+}
+
+/* Adds step k of a stream to the sums of each left row, and fetches what is `ahead` steps further on. */
+static KEEL_INLINE void add_step(vf32 sums[][MAX_VECTORS], const thin_block *b, stream s, int64_t k, int64_t ahead,
+                                 int64_t last_lanes, stream_shape shape) {
+    int64_t size = float_bytes(shape.dtype);
+    const void *row = element_at(s.right, shape.dtype, k * b->right.depth_stride);
     KEEL_UNROLL
-    for (int64_t byte = 0; byte < row_bytes; byte += CACHE_LINE_BYTES)
-        prefetch_l1(hint_address(ahead + (uintptr_t)byte));
+    for (int64_t byte = 0; byte < shape.vectors * size * VF32_LANES; byte += CACHE_LINE_BYTES)
+        prefetch_l1(hint_address((uintptr_t)row + (uintptr_t)(ahead * b->right.depth_stride * size + byte)));
     KEEL_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        int64_t column = (int64_t)v * VF32_LANES;
-        vf32 right = load_lanes_as(dtype, row, column, v == vectors - 1 ? b->columns - column : VF32_LANES);
+    for (int v = 0; v < shape.vectors; v++) {
+        int64_t lanes = v == shape.vectors - 1 ? last_lanes : VF32_LANES;
+        vf32 right = load_lanes_as(shape.dtype, row, (int64_t)v * VF32_LANES, lanes);
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) {
-            sums[i][v] = vf32_fma(vf32_splat(b->left[i * b->left_stride + k]), right, sums[i][v]);
+        for (int i = 0; i < shape.rows; i++) {
+            sums[i][v] = vf32_fma(vf32_splat(s.left[i * b->left_stride + k]), right, sums[i][v]);
         }
     }
 }
 
-static KEEL_INLINE void stream_shape(const thin_block *b, block_sums out, keel_dtype dtype, int rows, int vectors) {
-    if (vectors > MAX_VECTORS) return;
-    vf32 sums[THIN_MAX_ROWS][MAX_VECTORS];
+static KEEL_INLINE void clear(vf32 sums[THIN_MAX_ROWS][MAX_VECTORS]) {
     KEEL_UNROLL
     for (int i = 0; i < THIN_MAX_ROWS * MAX_VECTORS; i++) sums[i / MAX_VECTORS][i % MAX_VECTORS] = vf32_zero();
+}
 
-    /* A single row would wait on its own additions, so its odd steps go to a second set of sums. */
-    int64_t k = 0;
-    for (; rows == 1 && k + 1 < b->depth; k += 2) {
-        add_row(sums, b, k, dtype, 1, vectors);
-        add_row(sums + 1, b, k + 1, dtype, 1, vectors);
+/* Each stream is a part of the depth. A single row would wait on its own additions, so its streams sum apart. */
+static KEEL_INLINE void stream_parts(const thin_block *b, block_sums out, stream_shape shape) {
+    if (shape.vectors > MAX_VECTORS) return;
+    vf32 sums[THIN_MAX_ROWS][MAX_VECTORS];
+    clear(sums);
+    int64_t length = b->depth / THIN_STREAMS, last_lanes = b->columns - (int64_t)(shape.vectors - 1) * VF32_LANES;
+    for (int64_t k = 0; k < length; k++) {
+        /* Near its end, a stream fetches the start of its part of the panel that follows in memory. */
+        int64_t ahead = steps_ahead(shape) + (k + steps_ahead(shape) < length ? 0 : b->depth - length);
+        KEEL_UNROLL
+        for (int s = 0; s < THIN_STREAMS; s++) {
+            add_step(shape.rows == 1 ? sums + s : sums, b, stream_from(b, s * length, shape.dtype), k, ahead,
+                     last_lanes, shape);
+        }
     }
-    for (; k < b->depth; k++) add_row(sums, b, k, dtype, rows, vectors);
+    for (int64_t k = THIN_STREAMS * length; k < b->depth; k++)
+        add_step(sums, b, stream_from(b, 0, shape.dtype), k, 0, last_lanes, shape);
 
     KEEL_UNROLL
-    for (int v = 0; v < vectors; v++) {
-        if (rows == 1) sums[0][v] = vf32_add(sums[0][v], sums[1][v]);
+    for (int v = 0; v < shape.vectors; v++) {
+        if (shape.rows == 1) sums[0][v] = vf32_add(vf32_add(sums[0][v], sums[1][v]), vf32_add(sums[2][v], sums[3][v]));
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) vf32_store(out[i] + v * VF32_LANES, sums[i][v]);
+        for (int i = 0; i < shape.rows; i++) vf32_store(out[i] + v * VF32_LANES, sums[i][v]);
     }
 }
 
 static KEEL_INLINE void stream_height(const thin_block *b, block_sums out, keel_dtype dtype, int rows) {
     switch ((b->columns - 1) / VF32_LANES) {
-    case 0: stream_shape(b, out, dtype, rows, 1); break;
-    case 1: stream_shape(b, out, dtype, rows, 2); break;
-    case 2: stream_shape(b, out, dtype, rows, 3); break;
-    default: stream_shape(b, out, dtype, rows, 4); break;
+    case 0: stream_parts(b, out, (stream_shape){dtype, rows, 1}); break;
+    case 1: stream_parts(b, out, (stream_shape){dtype, rows, 2}); break;
+    case 2: stream_parts(b, out, (stream_shape){dtype, rows, 3}); break;
+    default: stream_parts(b, out, (stream_shape){dtype, rows, 4}); break;
     }
 }
+
+/* Each stream is a panel. */
+static KEEL_INLINE void stream_blocks(const thin_block blocks[THIN_STREAMS], stream_shape shape) {
+    if (shape.vectors > MAX_VECTORS) return;
+    vf32 sums[THIN_STREAMS][MAX_VECTORS];
+    clear(sums);
+    for (int64_t k = 0; k < blocks->depth; k++) {
+        KEEL_UNROLL
+        for (int s = 0; s < THIN_STREAMS; s++) {
+            add_step(sums + s, blocks, (stream){blocks->left, blocks[s].right.data}, k, steps_ahead(shape), VF32_LANES,
+                     shape);
+        }
+    }
+    KEEL_UNROLL
+    for (int s = 0; s < THIN_STREAMS; s++)
+        sink_store(&blocks[s].sink, 0, sums[s], (sum_shape){1, shape.vectors, 1, VF32_LANES});
+}
+
+static KEEL_INLINE void stream_blocks_of(const thin_block blocks[THIN_STREAMS], keel_dtype dtype) {
+    if (MAX_VECTORS == 4 && blocks->columns == 3 * (int64_t)VF32_LANES) {
+        stream_blocks(blocks, (stream_shape){dtype, 1, 3});
+    } else {
+        stream_blocks(blocks, (stream_shape){dtype, 1, MAX_VECTORS});
+    }
+}
+
+/* ---- Down its columns ---- */
 
 /* Adds the products of `lanes` elements from k on. */
 static KEEL_INLINE void add_products(vf32 sums[][DOT_COLUMNS], const thin_block *b, const void *const columns[],
@@ -121,6 +179,8 @@ static KEEL_INLINE void dot_height(const thin_block *b, block_sums out, keel_dty
     for (; first < b->columns; first++) dot_shape(b, out, first, dtype, rows, 1);
 }
 
+/* ---- Either way ---- */
+
 static KEEL_INLINE void compute_height(bool by_dots, const thin_block *b, block_sums out, keel_dtype dtype, int rows) {
     if (by_dots) {
         dot_height(b, out, dtype, rows);
@@ -151,4 +211,13 @@ static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
 static void stream_rows(const thin_block *b) { compute(false, b); }
 static void dot_columns(const thin_block *b) { compute(true, b); }
 
-const thin_kernels ISA_NAME(thin_table) = {.stream_rows = stream_rows, .dot_columns = dot_columns};
+static void stream_panels(const thin_block blocks[THIN_STREAMS]) {
+    switch (blocks->right.dtype) {
+    case KEEL_FLOAT16: stream_blocks_of(blocks, KEEL_FLOAT16); break;
+    case KEEL_BFLOAT16: stream_blocks_of(blocks, KEEL_BFLOAT16); break;
+    default: stream_blocks_of(blocks, KEEL_FLOAT32); break;
+    }
+}
+
+const thin_kernels ISA_NAME(thin_table) = {
+    .stream_rows = stream_rows, .dot_columns = dot_columns, .stream_panels = stream_panels};
