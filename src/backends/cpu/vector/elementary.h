@@ -103,13 +103,14 @@ static KEEL_INLINE vf32 vf32_tanh(vf32 x) {
 
 /* 4 ulp. As in PyTorch, it is 0 below -88.72, where e^-x overflows. */
 static KEEL_INLINE vf32 vf32_sigmoid(vf32 x) {
-    /* e^-r, a degree shorter than in vf32_exp, because networks spend real time here. */
-    static const float terms[] = {1.0f, -0.999999702f, 0.499991477f, -0.166676491f, 0.0418982469f, -0.00828968454f};
+    /* 2 e^-r, a degree shorter than in vf32_exp, because networks spend real time here. The power is halved to match,
+     * since 2^128 overflows before e^-x does. */
+    static const float terms[] = {2.0f, -1.9999994f, 0.999982953f, -0.333352983f, 0.0837964937f, -0.0165793691f};
     x = vf32_clamp(x, vf32_splat(-89.0f), vf32_splat(20.0f));
-    vf32 n = vf32_sub(vf32_fnma(x, vf32_splat(LOG2_E), vf32_splat(ROUNDING_BIAS)), vf32_splat(ROUNDING_BIAS));
+    vf32 bias = vf32_splat(ROUNDING_BIAS - 1.0f), biased = vf32_fnma(x, vf32_splat(LOG2_E), bias);
+    vf32 n = vf32_sub(biased, bias), one = vf32_splat(1.0f);
     vf32 r = vf32_fma(n, vf32_splat(LN2_LOW), vf32_fma(n, vf32_splat(LN2_HIGH), x));
-    vf32 exponential = vf32_scale(polynomial(r, terms, COUNT_OF(terms)), n);
-    return vf32_div(vf32_splat(1.0f), vf32_add(exponential, vf32_splat(1.0f)));
+    return vf32_div(one, vf32_fma(polynomial(r, terms, COUNT_OF(terms)), power_from_biased(biased), one));
 }
 
 /* ---- Logarithms ---- */
@@ -177,7 +178,7 @@ static KEEL_INLINE vf32 vf32_erf(vf32 x) {
     return vf32_copysign(vf32_select(vf32_lt(t, vf32_splat(1.0f)), inner, outer), x);
 }
 
-/* The probability that a standard normal variable exceeds t >= 0, to within 2e-7. It is exactly 0 from 6 on. */
+/* The probability that a standard normal variable exceeds t >= 0, to within 2e-7. From 6 on it is below 1e-8. */
 #if defined(KEEL_ISA_AVX512)
 static KEEL_INLINE vf32 normal_tail(vf32 t) {
     /* A piece for each lane of a vector: piece i is a polynomial in 2.75 t - i. */
@@ -215,17 +216,15 @@ static KEEL_INLINE vf32 normal_tail(vf32 t) {
     /* Its logarithm to base 2. */
     static const float terms[] = {-1.0f,          -1.15111339f,     -0.459117383f,    -0.0528183132f,
                                   0.00757641671f, -0.000551090809f, -1.19929618e-05f, 3.43267243e-06f};
-    vf32 limit = vf32_splat(6.0f);
-    vf32 tail = vf32_exp2_quick(polynomial(vf32_at_most(t, limit), terms, COUNT_OF(terms)));
-    return vf32_select(vf32_lt(t, limit), tail, vf32_zero());
+    return vf32_exp2_quick(polynomial(vf32_at_most(t, vf32_splat(6.0f)), terms, COUNT_OF(terms)));
 }
 #endif
 
 /* x times the normal distribution function of x. The error is at most 4 ulp of x rather than of the result, as it is
  * for PyTorch's x * (1 + erf) / 2, which cancels in the negative tail. Like that formula, it gives NaN for -inf. */
 static KEEL_INLINE vf32 vf32_gelu(vf32 x) {
-    vf32 tail = normal_tail(vf32_abs(x));
-    return vf32_mul(x, vf32_select(vf32_gt(x, vf32_zero()), vf32_sub(vf32_splat(1.0f), tail), tail));
+    vf32 half = vf32_splat(0.5f), from_zero = vf32_sub(half, normal_tail(vf32_abs(x)));
+    return vf32_mul(x, vf32_add(half, vf32_xor(from_zero, vf32_and(x, vf32_splat(-0.0f)))));
 }
 
 /* ---- Sine and cosine ---- */
