@@ -11,6 +11,9 @@ KEEL_MUST_CHECK keel_status pass_remove_dead(ir_graph *graph, keel_error *err);
 /* Merges equal nodes, and moves views out of the way of the other passes. */
 KEEL_MUST_CHECK keel_status pass_simplify(ir_graph *graph, keel_error *err);
 
+/* Computes only the rows of a product or of attention that a later slice keeps. It goes before the fusions. */
+KEEL_MUST_CHECK keel_status pass_narrow(ir_graph *graph, keel_error *err);
+
 /* Moves the per-channel scale and bias and the residual that follow a float32 matmul or convolution into its epilogue.
  * It sees only maps of one operation, so it goes before pass_fuse_maps. */
 KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);

@@ -121,6 +121,25 @@ static void a_bias_for_each_row_is_not_taken_for_one_for_each_column(void **stat
                     "output %4\n");
 }
 
+static void only_the_rows_that_a_slice_keeps_are_multiplied(void **state) {
+    fixture *f = *state;
+    ir_builder *b = &f->builder;
+    ir_value x = input(f, SHAPE(6, 4)), weight = input(f, SHAPE(4, 5)), bias = input(f, SHAPE(5));
+    ir_value y = ir_reshape(b, ir_map2(b, MAP_ADD, ir_matmul(b, x, weight), bias), SHAPE(2, 3, 5));
+    ir_add_result(b, ir_slice_axis(b, y, 1, 2, 1, 1), IR_NO_INPUT);
+    run_pass(f, pass_narrow);
+    run_pass(f, pass_fuse_affine);
+    assert_graph(f, "%0: float32[6, 4] = input 0\n"
+                    "%1: float32[4, 5] = input 1\n"
+                    "%2: float32[5] = input 2\n"
+                    "%3: float32[2, 3, 4] = reshape(%0)\n"
+                    "%4: float32[2, 1, 4] = slice(%3) starts=[0, 2, 0] steps=[1, 1, 1]\n"
+                    "%5: float32[2, 4] = reshape(%4)\n"
+                    "%6: float32[2, 5] = matmul(%5, %1, _, %2)\n"
+                    "%7: float32[2, 1, 5] = reshape(%6)\n"
+                    "output %7\n");
+}
+
 static void strides_become_slices_and_permutations(void **state) {
     fixture *f = *state;
     ir_builder *b = &f->builder;
@@ -161,6 +180,7 @@ int main(void) {
         TEST(a_long_chain_is_split_at_the_limits),
         TEST(bias_residual_and_activation_join_a_matmul),
         TEST(a_bias_for_each_row_is_not_taken_for_one_for_each_column),
+        TEST(only_the_rows_that_a_slice_keeps_are_multiplied),
         TEST(strides_become_slices_and_permutations),
         TEST(the_builder_keeps_its_first_error),
         TEST(the_verifier_finds_a_changed_shape),

@@ -169,6 +169,7 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
     if (c->options->flags & KEEL_LOAD_NO_PASSES) return pass_remove_dead(graph, err);
     bool has_epilogues = !(c->options->flags & KEEL_LOAD_REFERENCE);
     KEEL_TRY(pass_simplify(graph, err));
+    KEEL_TRY(pass_narrow(graph, err));
     if (has_epilogues) KEEL_TRY(pass_fuse_affine(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
     if (has_epilogues) KEEL_TRY(pass_fuse_activations(graph, err));
