@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+import keel
 from support import assert_matches_eager
 
 
@@ -69,5 +70,5 @@ def test_slices_behind_any_reshape():
 def test_an_error_outside_the_slice_is_still_raised():
     ones = torch.ones(4, 4, dtype=torch.int64)
     model = assert_matches_eager(lambda x, y: (x // (x @ y))[0], ones, ones.clone())
-    with pytest.raises(ValueError, match="(?i)zero"):
+    with pytest.raises(keel.DataError, match="zero"):
         model(ones * torch.tensor([[1], [1], [1], [0]]), ones)
