@@ -1,7 +1,7 @@
 /* The rules of each primitive. Lowerings leave many of their checks to these, so the messages are for users. */
-#include "ir/primitive.h"
-
 #include <inttypes.h>
+
+#include "ir/ir.h"
 
 #define REQUIRE(condition, ...)                        \
     do {                                               \
@@ -426,7 +426,20 @@ static keel_status check_assert(const ir_node *node, keel_error *err) {
     return expect(node, KEEL_BOOL, &SHAPE(0), err);
 }
 
-const ir_primitive ir_primitives[IR_OP_COUNT] = {
+/* ---- The table ---- */
+
+#define ANY_INPUTS INT32_MAX
+
+typedef struct ir_primitive {
+    const char *name;
+    int required_inputs; /* these come first, and are never NULL */
+    int inputs;          /* with the optional ones; or ANY_INPUTS, and then none is optional */
+
+    /* Sees a node whose dtype, shape and number of inputs are valid. */
+    keel_status (*check)(const ir_node *node, keel_error *err);
+} ir_primitive;
+
+static const ir_primitive primitives[IR_OP_COUNT] = {
     [IR_INPUT] = {"input", 0, 0, check_input},
     [IR_CONSTANT] = {"constant", 0, 0, check_constant},
     [IR_RESHAPE] = {"reshape", 1, 1, check_reshape},
@@ -435,13 +448,13 @@ const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_BROADCAST] = {"broadcast", 1, 1, check_broadcast},
     [IR_STRIDED] = {"strided", 1, 1, check_strided},
     [IR_BITCAST] = {"bitcast", 1, 1, check_bitcast},
-    [IR_MAP] = {"map", 0, IR_ANY_INPUTS, check_map},
+    [IR_MAP] = {"map", 0, ANY_INPUTS, check_map},
     [IR_IOTA] = {"iota", 0, 0, check_iota},
     [IR_RANDOM] = {"random", 1, 1, check_random},
-    [IR_CONCAT] = {"concat", 1, IR_ANY_INPUTS, check_concat},
+    [IR_CONCAT] = {"concat", 1, ANY_INPUTS, check_concat},
     [IR_UPDATE] = {"update", 2, 2, check_update},
-    [IR_GATHER] = {"gather", 2, IR_ANY_INPUTS, check_gather},
-    [IR_SCATTER] = {"scatter", 3, IR_ANY_INPUTS, check_scatter},
+    [IR_GATHER] = {"gather", 2, ANY_INPUTS, check_gather},
+    [IR_SCATTER] = {"scatter", 3, ANY_INPUTS, check_scatter},
     [IR_REDUCE] = {"reduce", 1, 1, check_reduce},
     [IR_ARG_REDUCE] = {"arg_reduce", 1, 1, check_arg_reduce},
     [IR_SCAN] = {"scan", 1, 1, check_scan},
@@ -456,13 +469,13 @@ const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_ASSERT] = {"assert", 1, 1, check_assert},
 };
 
-const char *ir_op_name(ir_op op) { return ir_primitives[op].name; }
+const char *ir_op_name(ir_op op) { return primitives[op].name; }
 
 keel_status ir_check_node(const ir_node *node, keel_error *err) {
-    const ir_primitive *primitive = &ir_primitives[node->op];
+    const ir_primitive *primitive = &primitives[node->op];
     REQUIRE(dtype_is_valid(node->dtype), "%s has no dtype", primitive->name);
     REQUIRE(shape_is_valid(&node->shape), "shape %s is negative or too large", SHAPE_OF(node));
-    bool is_variadic = primitive->inputs == IR_ANY_INPUTS;
+    bool is_variadic = primitive->inputs == ANY_INPUTS;
     REQUIRE(is_variadic ? node->input_count >= primitive->required_inputs : node->input_count == primitive->inputs,
             "%s has %d inputs", primitive->name, node->input_count);
     for (int i = 0; i < (is_variadic ? node->input_count : primitive->required_inputs); i++) {
