@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "formats/little_endian.h"
 #include "formats/zip.h"
 
 #define MAGIC "\x93NUMPY"
@@ -92,8 +93,8 @@ static keel_status find_header(const unsigned char *bytes, size_t size, cursor *
     if (version < 1 || version > 3) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected .npy version 1, 2 or 3, but it is %d", version);
     }
-    size_t start = MAGIC_SIZE + 2 + (version == 1 ? 2 : 4), length = 0;
-    for (size_t i = start; i <= size && i > MAGIC_SIZE + 2; i--) length = length << 8 | bytes[i - 1];
+    size_t width = version == 1 ? 2 : 4, start = MAGIC_SIZE + 2 + width;
+    size_t length = start <= size ? (size_t)load_little_endian(bytes + MAGIC_SIZE + 2, width) : 0;
     if (start > size || length > size - start) return error_set(err, KEEL_ERROR_FORMAT, "the .npy header is cut short");
     *out = (cursor){(const char *)bytes + start, (const char *)bytes + start + length};
     return KEEL_OK;

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "base/dtype.h"
+#include "formats/crc32.h"
 
 /* ---- One array ---- */
 
@@ -86,7 +86,7 @@ static void put(archive_writer *w, size_t width, uint64_t value) {
 
 static void measure_bytes(void *measured, const void *bytes, size_t size) {
     entry *e = measured;
-    e->crc = (uint32_t)crc32_z(e->crc, bytes, size);
+    e->crc = crc32_extend(e->crc, bytes, size);
     e->size += size;
 }
 
