@@ -15,8 +15,7 @@ typedef struct literal_state {
 typedef struct family {
     lru_entry cached;
     executable *plan;
-    size_t literal_count;
-    literal_state literals[];
+    literal_state literals[]; /* as many as any survey with this key has */
 } family;
 
 /* What one look at some work tells. Inputs are numbered afresh, so that those of dead nodes make no difference. */
@@ -190,7 +189,6 @@ static keel_status compile(lazy_plans *plans, survey *s, family **known, keel_er
     }
     count_compile(plans, s, *known != NULL);
     made->cached = (lru_entry){.key = s->key, .bytes = bytes + made->plan->held_bytes};
-    made->literal_count = s->literal_count;
     memcpy(made->literals, s->literals, s->literal_count * sizeof(literal_state));
     if (*known) free_family(plans, lru_take(&plans->cache, &(*known)->cached));
     if (!lru_add(plans->heap, &plans->cache, &made->cached)) {
@@ -230,8 +228,9 @@ static uint8_t *list_places(survey *s) {
 static keel_status execute(lazy_plans *plans, survey *s, const executable *plan, keel_error *err) {
     lazy_controls *controls = plans->controls;
     void **inputs = gather_inputs(s);
-    uint8_t *places = list_places(s);
-    if (!inputs || !places || !journal_reserve(plans->heap, &plans->journal, plan->journal_room) ||
+    bool needs_places = plans->options.device.shared != NULL;
+    uint8_t *places = needs_places ? list_places(s) : NULL;
+    if (!inputs || (needs_places && !places) || !journal_reserve(plans->heap, &plans->journal, plan->journal_room) ||
         !heap_buffer_reserve(plans->heap, &plans->arena, heap_fill_huge_pages(plans->heap, plan->arena_bytes), 0)) {
         return error_set(err, KEEL_ERROR_MEMORY, "out of memory for a graph that needs %zu bytes", plan->arena_bytes);
     }
@@ -242,7 +241,7 @@ static keel_status execute(lazy_plans *plans, survey *s, const executable *plan,
         .outputs = s->work->outputs,
         .arena = plans->arena.data,
         .team = &workers,
-        .input_places = places + s->work->result_count,
+        .input_places = places ? places + s->work->result_count : NULL,
         .output_places = places,
         .staging = &plans->staging,
         .journal = &plans->journal,
