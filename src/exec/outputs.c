@@ -115,10 +115,8 @@ void outputs_publish(keel_runner *runner, const run_request *request, const repl
         runner_output *output = &runner->outputs[i];
         keel_tensor *given = &request->outputs[i];
         if (output->flags == KEEL_TENSOR_OWNED) heap_detach(&runner->model->heap, output->data);
-        int32_t device_type = tensor_is_on_host(given) ? 0 : given->device_type, device_index = given->device_index;
         tensor_describe(given, last->outputs[i].dtype, &last->outputs[i].shape);
-        given->device_type = device_type;
-        if (device_type != 0) given->device_index = device_index;
+        if (tensor_is_on_host(given)) given->device_type = given->device_index = 0;
         given->data = output->data;
         given->capacity = output->capacity;
         given->flags = output->flags;

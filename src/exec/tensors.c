@@ -130,5 +130,4 @@ void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *
     output->rank = shape->rank;
     for (int axis = 0; axis < KEEL_MAX_RANK; axis++) output->shape[axis] = axis < shape->rank ? shape->dims[axis] : 0;
     output->strides = NULL;
-    output->device_type = output->device_index = 0;
 }

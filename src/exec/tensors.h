@@ -43,7 +43,7 @@ static inline bool ranges_overlap(byte_range a, byte_range b) {
 KEEL_MUST_CHECK keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, size_t index,
                                                    keel_error *err);
 
-/* Sets an output's dtype, rank and shape, and clears its strides and device. */
+/* Sets an output's dtype, rank and shape, and clears its strides. */
 void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *shape);
 
 #endif

@@ -146,6 +146,17 @@ static void preparing_gives_shapes_without_data(void **state) {
     assert_error(keel_model_prepare(*state, &x, 1, NULL, 0, &e), &e, KEEL_ERROR_INPUT, "65");
 }
 
+static void preparing_leaves_a_buffer_on_its_device(void **state) {
+    enum { DLPACK_CUDA = 2 };
+    float buffer[5][8];
+    keel_tensor x = {.dtype = KEEL_FLOAT32, .rank = 2, .shape = {5, 8}};
+    keel_tensor outputs[3] = {{.data = buffer, .device_type = DLPACK_CUDA, .device_index = 1}};
+    assert_int_equal(keel_model_prepare(*state, &x, 1, outputs, 3, NULL), KEEL_OK);
+    assert_ptr_equal(outputs[0].data, buffer);
+    assert_int_equal(outputs[0].device_type, DLPACK_CUDA);
+    assert_int_equal(outputs[0].device_index, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_version_is_the_headers),
                                        cmocka_unit_test(null_arguments_are_named),
@@ -154,6 +165,7 @@ int main(void) {
                                        cmocka_unit_test(options_may_be_older_or_newer),
                                        cmocka_unit_test(ports_have_names_dtypes_and_ranges),
                                        cmocka_unit_test(examples_and_extra_files_come_back),
-                                       cmocka_unit_test(preparing_gives_shapes_without_data)};
+                                       cmocka_unit_test(preparing_gives_shapes_without_data),
+                                       cmocka_unit_test(preparing_leaves_a_buffer_on_its_device)};
     return cmocka_run_group_tests(tests, load_step, free_step);
 }
