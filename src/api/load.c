@@ -26,7 +26,7 @@ keel_status load_refuse_gaps(const program *p, keel_error *err) {
 
 static keel_status read_program(keel_model *model, const source *file, bool allow_gaps, keel_error *err) {
     KEEL_TRY(pt2_read(file, &model->program, err));
-    if (model->program.gap_count == 0) return model_start(model, err);
+    if (model->program.gap_count == 0) model_start(model);
     return allow_gaps ? KEEL_OK : load_refuse_gaps(&model->program, err);
 }
 

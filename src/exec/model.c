@@ -26,10 +26,8 @@ keel_status model_create(const keel_load_options *options, keel_model **out, kee
     return KEEL_OK;
 }
 
-keel_status model_start(keel_model *model, keel_error *err) {
-    (void)err;
+void model_start(keel_model *model) {
     for (size_t i = 0; i < model->program.storage_count; i++) model->has_state |= model->program.storages[i].is_state;
-    return KEEL_OK;
 }
 
 void model_retain(keel_model *model) { atomic_fetch_add(&model->users, 1); }

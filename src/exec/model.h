@@ -24,15 +24,16 @@ struct keel_model {
  * Fails on a bad option, a device that does not open, or memory. */
 KEEL_MUST_CHECK keel_status model_create(const keel_load_options *options, keel_model **out, keel_error *err);
 
-/* Readies a model whose program has been read, and has no gaps, to run. Fails only if memory runs out. */
-KEEL_MUST_CHECK keel_status model_start(keel_model *model, keel_error *err);
+/* Readies a model whose program has been read, and has no gaps, to run. */
+void model_start(keel_model *model);
 
 void model_retain(keel_model *model);
 
 /* Frees the model with its last user, whether or not it was started. */
 void model_release(keel_model *model);
 
-/* The plan for some inputs, or for the first stage of their run. */
+/* The plan for some inputs, or for the first stage of their run. `plan.fallbacks` lasts only until the model next makes
+ * a plan, on any thread. */
 typedef struct plan_summary {
     executable plan;
     bool is_whole; /* false if later stages depend on data */
