@@ -67,6 +67,24 @@ static keel_status add_condition(condition_reader *c, const expression *test) {
 
 /* ---- Ranges ---- */
 
+static bool is_plain_arithmetic(const expression *e) {
+    switch (e->op) {
+    case EXPRESSION_CONSTANT:
+    case EXPRESSION_INPUT: return true;
+    case EXPRESSION_NEGATE: return is_plain_arithmetic(e->operands[0]);
+    case EXPRESSION_ADD:
+    case EXPRESSION_SUBTRACT:
+    case EXPRESSION_MULTIPLY:
+    case EXPRESSION_FLOOR_DIVIDE: return is_plain_arithmetic(e->operands[0]) && is_plain_arithmetic(e->operands[1]);
+    default: return false;
+    }
+}
+
+/* Zero where a key would mislead: max(512, n) is n at every probe, but does not have its range. */
+static hash128 range_key(const condition_reader *c, const expression *size) {
+    return size && is_plain_arithmetic(size) ? pt2_size_key(&c->sizes, PT2_RANGES, size) : (hash128){0};
+}
+
 static keel_status read_ranges(condition_reader *c) {
     pt2_reader *r = c->reader;
     const json *constraints = json_get(r->root, "range_constraints");
@@ -83,7 +101,7 @@ static keel_status read_ranges(condition_reader *c) {
         int64_t least = json_int_or(json_get(constraint, "min_val"), INT64_MIN);
         range->least = least > 2 ? least : min_i64(least, 0);
 
-        hash128 key = pt2_size_key(&c->sizes, PT2_RANGES, range->size);
+        hash128 key = range_key(c, range->size);
         if (!hash_equal(key, (hash128){0})) KEEL_TRY(pt2_put(r, key, range));
     }
     return KEEL_OK;
@@ -96,7 +114,7 @@ static size_range *set_port_range(condition_reader *c, keel_port *port, int axis
         port->min_shape[axis] = port->max_shape[axis] = max_i64(pt2_example_size(recorded, 0), 0);
         return NULL;
     }
-    size_range *range = pt2_find(c->reader, pt2_size_key(&c->sizes, PT2_RANGES, size));
+    size_range *range = pt2_find(c->reader, range_key(c, size));
     port->min_shape[axis] = range ? max_i64(range->least, 0) : 0;
     port->max_shape[axis] = range ? range->most : INT64_MAX;
     return range;

@@ -155,8 +155,54 @@ static keel_status note_inputs(pt2_sizes *sizes) {
     return KEEL_OK;
 }
 
+static bool is_same_at_every_probe(const pt2_sizes *sizes, const expression *e) {
+    expression_value values[PT2_PROBE_COUNT];
+    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
+        if (!expression_evaluate(e, sizes->probes[k], &values[k]) || values[k].i != values[0].i) return false;
+    }
+    return true;
+}
+
+/* The probes are all of one magnitude, so they cannot tell n from n % 8192, or from n - 8192 * (n // 8192). */
+static bool could_fool_probes(const pt2_sizes *sizes, const expression *e) {
+    if (!e || !e->operands[0]) return false;
+    if (e->op == EXPRESSION_MODULO || e->op == EXPRESSION_BIT_AND) return true;
+    if (e->op != EXPRESSION_MULTIPLY && is_same_at_every_probe(sizes, e)) return true;
+    for (size_t i = 0; i < COUNT_OF(e->operands); i++) {
+        if (could_fool_probes(sizes, e->operands[i])) return true;
+    }
+    return false;
+}
+
+/* Divides `values`, which has one for each probe, by each size in `e` that goes into them all. */
+static void cancel_sizes(const pt2_sizes *sizes, const expression *e, int64_t *values) {
+    for (size_t i = 0; i < COUNT_OF(e->operands) && e->operands[i]; i++) cancel_sizes(sizes, e->operands[i], values);
+    int64_t factors[PT2_PROBE_COUNT];
+    if (e->op != EXPRESSION_INPUT || e->input.axis == EXPRESSION_NO_AXIS || !pt2_probe(sizes, e, factors)) return;
+    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
+        if (factors[k] < 1 || values[k] % factors[k] != 0) return;
+    }
+    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) values[k] /= factors[k];
+}
+
+/* SymPy does not see that the length of arange(0, b * n, n), which is (b * n + n - 1) // n, is b. */
+static bool is_unsimplified_quotient(const expression *e) {
+    return e->op == EXPRESSION_FLOOR_DIVIDE && e->operands[1]->op != EXPRESSION_CONSTANT;
+}
+
+static bool simplifies_to_product(const pt2_sizes *sizes, const expression *quotient) {
+    int64_t values[PT2_PROBE_COUNT];
+    if (!pt2_probe(sizes, quotient, values)) return false;
+    cancel_sizes(sizes, quotient->operands[0], values);
+    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
+        if (values[k] != 1) return false;
+    }
+    return true;
+}
+
 static bool is_product_of_sizes(const pt2_sizes *sizes, const expression *e) {
     if (pt2_find(sizes->reader, pt2_size_key(sizes, PT2_TENSOR_SIZES, e))) return true;
+    if (is_unsimplified_quotient(e)) return simplifies_to_product(sizes, e);
     return e->op == EXPRESSION_MULTIPLY && is_product_of_sizes(sizes, e->operands[0]) &&
            is_product_of_sizes(sizes, e->operands[1]);
 }
@@ -165,45 +211,21 @@ static bool is_integer(const expression *e, int64_t value) {
     return e->op == EXPRESSION_CONSTANT && !e->constant.is_float && e->constant.i == value;
 }
 
-static bool is_one(const expression *e) { return is_integer(e, 1); }
-
-/* A sum, as the terms that an arange's length has. */
-typedef struct length_terms {
-    int minus_ones, steps, products, others;
-} length_terms;
-
-static void count_terms(const expression *e, const expression *step, length_terms *terms) {
-    const expression *left = e->operands[0], *right = e->operands[1];
-    if (e->op == EXPRESSION_ADD) {
-        count_terms(left, step, terms);
-        count_terms(right, step, terms);
-    } else if (is_integer(e, -1) || (e->op == EXPRESSION_NEGATE && is_one(left))) {
-        terms->minus_ones++;
-    } else if (e->op == EXPRESSION_MULTIPLY && (left == step || right == step) && left->op == EXPRESSION_INPUT &&
-               right->op == EXPRESSION_INPUT) {
-        terms->products++;
-    } else if (e == step) {
-        terms->steps++;
-    } else {
-        terms->others++;
-    }
-}
-
-/* Whether it is (b * n + n - 1) // n, the length of arange(0, b * n, n). SymPy does not see that this is b. */
-static bool is_size_in_disguise(const expression *e) {
-    length_terms terms = {0};
-    if (e->op == EXPRESSION_FLOOR_DIVIDE) count_terms(e->operands[0], e->operands[1], &terms);
-    return terms.minus_ones == 1 && terms.steps == 1 && terms.products == 1 && terms.others == 0;
+/* What the guard says is not 1, or NULL. Tracing takes a plain size to be 2 or more without a guard, so only one that
+ * it did not recognise is ever said to be. */
+static const expression *said_not_to_be_one(const expression *guard) {
+    const expression *x = guard->operands[0], *y = guard->operands[1];
+    if (guard->op == EXPRESSION_GREATER_EQUAL) return is_integer(y, 2) && is_unsimplified_quotient(x) ? x : NULL;
+    if (guard->op != EXPRESSION_NOT_EQUAL || is_integer(x, 1) == is_integer(y, 1)) return NULL;
+    return is_integer(y, 1) ? x : y;
 }
 
 static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard, bool *out) {
-    bool says_not_one = guard->op == EXPRESSION_NOT_EQUAL && is_one(guard->operands[1]);
-    bool says_two_or_more = guard->op == EXPRESSION_GREATER_EQUAL && is_integer(guard->operands[1], 2);
-    *out = (says_not_one || says_two_or_more) && is_size_in_disguise(guard->operands[0]);
-    if (*out || guard->op != EXPRESSION_NOT_EQUAL || is_one(guard->operands[0]) == is_one(guard->operands[1]))
-        return KEEL_OK;
+    const expression *size = said_not_to_be_one(guard);
+    *out = false;
+    if (!size || could_fool_probes(sizes, size)) return KEEL_OK;
     if (!sizes->has_noted_tensors) KEEL_TRY(note_inputs(sizes));
-    *out = is_product_of_sizes(sizes, guard->operands[is_one(guard->operands[0]) ? 1 : 0]);
+    *out = is_product_of_sizes(sizes, size);
     return KEEL_OK;
 }
 

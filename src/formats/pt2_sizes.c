@@ -42,14 +42,16 @@ static bool evaluate_int(const expression *e, const keel_tensor *inputs, int64_t
     return true;
 }
 
-hash128 pt2_size_key(const pt2_sizes *sizes, pt2_table table, const expression *e) {
-    hash128 key = pt2_key(table, "");
+bool pt2_probe(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_PROBE_COUNT]) {
     for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
-        int64_t value = 0;
-        if (!evaluate_int(e, sizes->probes[k], &value)) return (hash128){0};
-        key = hash_word(key, (uint64_t)value);
+        if (!evaluate_int(e, sizes->probes[k], &values[k])) return false;
     }
-    return key;
+    return true;
+}
+
+hash128 pt2_size_key(const pt2_sizes *sizes, pt2_table table, const expression *e) {
+    int64_t values[PT2_PROBE_COUNT];
+    return pt2_probe(sizes, e, values) ? hash_bytes(pt2_key(table, ""), values, sizeof values) : (hash128){0};
 }
 
 /* ---- Solving ---- */
@@ -97,6 +99,8 @@ static keel_status define_symbol(pt2_sizes *sizes, pt2_dimension *dimension, lin
     }
     if (!value) return pt2_no_memory(sizes->reader);
     dimension->size = dimension->given;
+    dimension->scale = form.scale;
+    dimension->shift = form.shift;
     return pt2_put(sizes->reader, pt2_key(PT2_SYMBOLS, form.symbol), value);
 }
 
@@ -137,12 +141,13 @@ static int64_t *place_of(keel_tensor *inputs, const pt2_dimension *dimension) {
     return &inputs[dimension->given->input.index].shape[max_i64(dimension->given->input.axis, 0)];
 }
 
-/* Free sizes are arbitrary, and large enough that chains of divisions leave them distinct. The rest follow from them.
- */
+/* Symbols are arbitrary, and large enough that chains of divisions leave them distinct. The sizes follow from them. */
 static void fill_probe(pt2_sizes *sizes, size_t count, size_t k) {
     keel_tensor *probe = sizes->probes[k];
     for (size_t i = 0; i < count; i++) {
-        *place_of(probe, &sizes->dimensions[i]) = 1024 + (int64_t)(hash_word((hash128){k, 0}, i).low % 3072);
+        const pt2_dimension *dimension = &sizes->dimensions[i];
+        int64_t symbol = 1024 + (int64_t)(hash_word((hash128){k, 0}, i).low % 3072);
+        *place_of(probe, dimension) = dimension->scale * symbol + dimension->shift;
     }
     for (size_t i = 0; i < count; i++) {
         int64_t size = 0;
@@ -155,7 +160,7 @@ static keel_status add_dimension(pt2_sizes *sizes, size_t input, int axis, const
     const char *name = r->program->inputs[input].port.name;
     if (axis != EXPRESSION_NO_AXIS) name = region_printf(&r->program->memory, "%s.shape[%d]", name, axis);
     pt2_dimension *dimension = &sizes->dimensions[(*count)++];
-    dimension->recorded = recorded;
+    *dimension = (pt2_dimension){.recorded = recorded, .scale = 1};
     dimension->given =
         expression_make(&sizes->kept, (expression){.op = EXPRESSION_INPUT, .name = name, .input = {input, axis}});
     if (!name || !dimension->given) return pt2_no_memory(r);

@@ -14,6 +14,7 @@ typedef struct pt2_dimension {
     const expression *given; /* reads it from the inputs */
     const expression *size;  /* what it must be; NULL if the file's expression cannot be solved */
     const expression *test;  /* what that asks of the inputs; NULL if any size will do, or just one */
+    int64_t scale, shift;    /* it is scale * n + shift, where it gives the symbol n its value; otherwise 1 and 0 */
 } pt2_dimension;
 
 typedef struct pt2_sizes {
@@ -31,6 +32,9 @@ KEEL_MUST_CHECK keel_status pt2_solve_sizes(pt2_reader *r, pt2_sizes *out);
 
 /* Parses a size or the key of a range. NULL if it depends on data, or cannot be read. */
 const expression *pt2_parse_size(pt2_sizes *sizes, const char *code, expression_builder *b);
+
+/* Gives the value at each probe. False for NULL, and unless every one is an integer. */
+bool pt2_probe(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_PROBE_COUNT]);
 
 /* A key that two expressions share if they agree at every probe, however each is written. It is zero for NULL and for
  * an expression that cannot be evaluated. */

@@ -78,6 +78,8 @@ GUARDED = {
     "a branch on a feature map": (lambda x: x * 2 if F.avg_pool1d(x[None], 4).shape[1] > 1 else x, 16, 9, 7),
     "a branch on one pixel": (lambda x: x if F.avg_pool1d(x[None], 4).shape[1] == 1 else x * 2, 16, 9, 7),
     "a branch on one size": (lambda x: x if x.shape[0] == 5 else x * 2, 6, 4, 5),
+    "a last chunk of one row": (lambda x: x if x.shape[0] % 4096 == 1 else x * 2, 6, 4098, 4097),
+    "the same, from a quotient": (lambda x: x if x.shape[0] - x.shape[0] // 4096 * 4096 == 1 else x * 2, 6, 4098, 4097),
 }
 
 
@@ -175,3 +177,27 @@ def test_bags_of_a_dynamic_length_take_a_batch_of_one():
     bags, auto = torch.nn.EmbeddingBag(10, 4), torch.export.Dim.AUTO
     ids = torch.randint(10, (3, 5))
     assert_matches_eager(bags, ids, dynamic_shapes=[{0: auto, 1: auto}], also=[(ids[:1],), (ids[:1, :1],)])
+
+
+def test_bags_from_two_merged_axes_take_a_batch_of_one():
+    table, ids = torch.randn(10, 4), torch.randint(10, (3, 4, 5))
+    shapes = [dict.fromkeys(range(3), Dim.AUTO)]
+    assert_matches_eager(
+        lambda x: F.embedding_bag(x.flatten(0, 1), table), ids, dynamic_shapes=shapes, also=[(ids[:1, :1],)]
+    )
+
+
+def test_a_size_with_a_factor_has_its_range_on_the_port():
+    shapes = [{0: 3 * Dim("n", min=2, max=6) + 1}]
+    model = keel.load(export(torch.neg, torch.ones(10), dynamic_shapes=shapes))
+    for port in (*model.inputs, *model.outputs):
+        assert (port.min_shape, port.max_shape) == ((7,), (19,))
+
+
+def test_an_output_padded_to_a_least_size_does_not_get_the_range_of_its_input():
+    def pad(x):
+        return F.pad(x, (0, torch.sym_max(0, 512 - x.shape[0])))
+
+    model = assert_matches_eager(pad, torch.ones(8), dynamic_shapes=[{0: Dim("n", max=100)}])
+    assert model.inputs[0].max_shape == (100,)
+    assert model.outputs[0].max_shape == (None,)
