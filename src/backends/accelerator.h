@@ -7,7 +7,15 @@
 #ifndef KEEL_BACKENDS_ACCELERATOR_H
 #define KEEL_BACKENDS_ACCELERATOR_H
 
+#include <string.h>
+
 #include "ir/ir.h"
+
+/* What follows the first colon in a device's name, or NULL. */
+static inline const char *device_argument(const char *name) {
+    const char *colon = strchr(name, ':');
+    return colon ? colon + 1 : NULL;
+}
 
 /* The head of each accelerator's own struct for an open device. */
 typedef struct device_context {
@@ -58,7 +66,7 @@ typedef struct accelerator {
     /* May be NULL. Describes what `open` would load, for a device that must not be loaded unasked. */
     keel_status (*locate)(const char *argument, char *description, size_t size, keel_error *err);
 
-    /* `argument` is what follows the colon, or NULL. Calls of `open` and `close` never overlap. All models with one
+    /* `argument` is the name's device_argument. Calls of `open` and `close` never overlap. All models with one
      * device name share a context, which is closed after the last of them, its programs and its buffers. A failure is
      * remembered, and that name is never tried again. */
     keel_status (*open)(const char *argument, device_context **out, keel_error *err);

@@ -7,6 +7,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/offload/plan.h"
 #include "backends/pjrt/backend.h"
+#include "base/text.h"
 
 static const accelerator *const accelerators[] = {&cuda_accelerator, &pjrt_accelerator};
 
@@ -17,13 +18,7 @@ const known_device *device_known(size_t index) {
 }
 
 static bool is_of_backend(const char *name, const char *backend_name) {
-    size_t length = strcspn(name, ":");
-    return strlen(backend_name) == length && strncmp(backend_name, name, length) == 0;
-}
-
-static const char *argument_of(const char *name) {
-    const char *colon = strchr(name, ':');
-    return colon ? colon + 1 : NULL;
+    return span_equals(name, strcspn(name, ":"), backend_name);
 }
 
 static const accelerator *find_accelerator(const char *name) {
@@ -43,7 +38,7 @@ static keel_status open_accelerator(const accelerator *table, const char *name, 
 }
 
 keel_status device_open(const char *name, device *out, keel_error *err) {
-    if (!name || is_of_backend(name, "cpu")) return cpu_open(name ? argument_of(name) : NULL, out, err);
+    if (!name || is_of_backend(name, "cpu")) return cpu_open(name ? device_argument(name) : NULL, out, err);
     const accelerator *table = find_accelerator(name);
     if (table) return open_accelerator(table, name, out, err);
     error_set(err, KEEL_ERROR_DEVICE, "there is no device '%s'; the back ends are: cpu", name);
@@ -53,7 +48,7 @@ keel_status device_open(const char *name, device *out, keel_error *err) {
 
 keel_status device_probe(const char *name, char *description, size_t size, keel_error *err) {
     const accelerator *table = find_accelerator(name);
-    if (table && table->locate) return table->locate(argument_of(name), description, size, err);
+    if (table && table->locate) return table->locate(device_argument(name), description, size, err);
     device opened = {0};
     KEEL_TRY(device_open(name, &opened, err));
     snprintf(description, size, "%s", opened.description);

@@ -68,3 +68,7 @@ void text_json_string(text *t, const char *string) {
 }
 
 const char *text_string(const text *t) { return t->length ? t->buffer.data : ""; }
+
+bool span_equals(const char *start, size_t length, const char *word) {
+    return strlen(word) == length && memcmp(start, word, length) == 0;
+}

@@ -23,4 +23,7 @@ void text_json_string(text *t, const char *string);
 /* NUL-terminated and never NULL. Valid until the next change. */
 const char *text_string(const text *t);
 
+/* Whether the `length` bytes at `start`, which need not end in a NUL, are exactly `word`. Pure. */
+bool span_equals(const char *start, size_t length, const char *word);
+
 #endif

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 keel_status cuda_push(const cuda_context *context, keel_error *err) {
     return CUDA_CALL(&context->api, err, cuCtxPushCurrent_v2, context->primary);
 }
@@ -76,18 +78,14 @@ void cuda_end(device_lease *lease) {
 
 /* ---- The device ---- */
 
-static bool is_word(const char *start, size_t length, const char *word) {
-    return strlen(word) == length && memcmp(start, word, length) == 0;
-}
-
 static keel_status parse_argument(const char *argument, cuda_context *context, keel_error *err) {
     for (const char *part = argument; part && *part;) {
         size_t length = strcspn(part, ":");
         if (part == argument && length < 6 && strspn(part, "0123456789") == length) {
             context->head.index = (int)strtol(part, NULL, 10);
-        } else if (is_word(part, length, "tf32")) {
+        } else if (span_equals(part, length, "tf32")) {
             context->allows_tf32 = true;
-        } else if (is_word(part, length, "nographs")) {
+        } else if (span_equals(part, length, "nographs")) {
             context->avoids_graphs = true;
         } else {
             return error_set(err, KEEL_ERROR_DEVICE, "expected cuda[:N][:tf32][:nographs], but got cuda:%s", argument);

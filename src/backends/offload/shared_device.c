@@ -101,8 +101,7 @@ static keel_status open_context(shared_device *d, keel_error *err) {
     if (is_first && atexit(shared_devices_shut) != 0) return error_no_memory(err, "an exit handler");
     if (is_first) d->epoch = system_process_epoch();
     KEEL_TRY(shared_device_enter(d, err));
-    const char *colon = strchr(d->name, ':');
-    keel_status status = d->table->open(colon ? colon + 1 : NULL, &d->context, err);
+    keel_status status = d->table->open(device_argument(d->name), &d->context, err);
     if (status == KEEL_OK && is_first && atexit(shared_devices_shut) != 0) {
         d->table->close(d->context);
         status = error_no_memory(err, "an exit handler");
