@@ -64,19 +64,18 @@ static PyObject *device_answer_safely(PyObject *Py_UNUSED(self), PyObject *const
     return Py_NewRef(args[0]);
 }
 
-static PyMethodDef device_methods[] = {
-    {"sync", device_sync, METH_NOARGS, NULL},
-    {"set_threads", device_set_threads, METH_VARARGS, NULL},
-    {"counters", device_counters, METH_NOARGS, NULL},
-    {"random_state", device_random_state, METH_NOARGS, NULL},
-    {"set_random_state", device_set_random_state, METH_VARARGS, NULL},
-    {"answer_safely", (PyCFunction)(void (*)(void))device_answer_safely, METH_FASTCALL, NULL},
-    {"allocate", device_allocate, METH_O, NULL},
-    {"transfer", device_transfer, METH_VARARGS, NULL},
-    {"kernel", device_kernel, METH_VARARGS, NULL},
-    {"before_fork", device_before_fork, METH_NOARGS, NULL},
-    {"after_fork", device_after_fork, METH_O, NULL},
-    {NULL, NULL, 0, NULL}};
+static PyMethodDef device_methods[] = {{"sync", device_sync, METH_NOARGS, NULL},
+                                       {"set_threads", device_set_threads, METH_VARARGS, NULL},
+                                       {"counters", device_counters, METH_NOARGS, NULL},
+                                       {"random_state", device_random_state, METH_NOARGS, NULL},
+                                       {"set_random_state", device_set_random_state, METH_VARARGS, NULL},
+                                       {"answer_safely", FAST_METHOD(device_answer_safely), NULL},
+                                       {"allocate", device_allocate, METH_O, NULL},
+                                       {"transfer", device_transfer, METH_VARARGS, NULL},
+                                       {"kernel", device_kernel, METH_VARARGS, NULL},
+                                       {"before_fork", device_before_fork, METH_NOARGS, NULL},
+                                       {"after_fork", device_after_fork, METH_O, NULL},
+                                       {NULL, NULL, 0, NULL}};
 
 /* Reached only by a device that failed to open. */
 static void device_dealloc(PyObject *self) {

@@ -33,12 +33,17 @@ keel_status resident_copy_out(const resident *r, void *to, keel_error *err) {
     return visit_end(&visit, visit_download(&visit, to, &r->buffer, err), err);
 }
 
+void *resident_host_room(resident *r, keel_error *err) {
+    if (heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) return r->host_memory.data;
+    error_set(err, KEEL_ERROR_MEMORY, "out of memory for the host's copy of %zu bytes", r->bytes);
+    return NULL;
+}
+
 keel_status resident_fetch(resident *r, keel_error *err) {
     if (r->at.host) return KEEL_OK;
-    if (!heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) {
-        return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the host's copy of %zu bytes", r->bytes);
-    }
-    KEEL_TRY(resident_copy_out(r, r->host_memory.data, err));
-    r->at.host = r->host_memory.data;
+    void *room = resident_host_room(r, err);
+    if (!room) return KEEL_ERROR_MEMORY;
+    KEEL_TRY(resident_copy_out(r, room, err));
+    r->at.host = room;
     return KEEL_OK;
 }

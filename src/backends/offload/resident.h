@@ -31,6 +31,9 @@ static inline void resident_show(resident *r, const void *contents) { r->at = (r
 /* Host memory for the caller to fill with new contents. NULL, with nothing changed, if memory runs out. */
 KEEL_MUST_CHECK void *resident_replace(resident *r);
 
+/* Its own host memory, for a copy of the contents. `at` stays as it is. NULL, with an error, if memory runs out. */
+KEEL_MUST_CHECK void *resident_host_room(resident *r, keel_error *err);
+
 /* Copies the contents into host memory, and changes nothing. */
 KEEL_MUST_CHECK keel_status resident_copy_out(const resident *r, void *to, keel_error *err);
 

@@ -84,11 +84,7 @@ static void bind_slot(execution *e, size_t index) {
 
 /* Where the host's copy goes. NULL, with an error, if memory runs out. */
 static void *host_room(execution *e, bound_slot *slot) {
-    resident *r = slot->tensor;
-    if (slot->callers_host) return slot->callers_host;
-    if (heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) return r->host_memory.data;
-    error_set(e->err, KEEL_ERROR_MEMORY, "out of memory for the host's copy of %zu bytes", r->bytes);
-    return NULL;
+    return slot->callers_host ? slot->callers_host : resident_host_room(slot->tensor, e->err);
 }
 
 static keel_status use_on_device(execution *e, bound_slot *slot) {

@@ -37,7 +37,7 @@ void *stand_in_memory(const void *address);
 /* Work waits on its stream until that is synchronised, or goes into the graph that the stream is capturing. */
 void stand_in_enqueue(CUstream stream, void (*run)(const void *work), const void *work, size_t bytes);
 
-/* Marks a library's handle as in use until the stream is synchronised. `last` is where the handle keeps its stream. */
+/* Holds a library's handle to the first stream that it is used on, which the handle keeps in `last`. */
 void stand_in_use_handle(CUstream *last, CUstream stream);
 
 #endif
