@@ -10,6 +10,10 @@
 /* A device that is stuck must not keep the process from ending. */
 #define EXIT_PATIENCE_NANOSECONDS (PLATFORM_EXIT_ENDS_THREADS_FIRST ? 0 : (int64_t)30e9)
 
+/* An exit handler can never be taken back, and libraries make nearly all their static objects early. So after this many
+ * compiles, the handler moves only each time their number doubles. */
+#define EARLY_COMPILES 1024
+
 static _Atomic(shared_device *) devices;
 static atomic_bool is_exiting;
 
@@ -51,6 +55,8 @@ void shared_device_leave(shared_device *d) { atomic_fetch_sub(&d->visitors, 1); 
 
 /* A failure leaves the earlier handlers, which cover all but what was made since. */
 void shared_device_note_compile(shared_device *d) {
+    uint64_t count = atomic_fetch_add(&d->compiles, 1) + 1;
+    if (count > EARLY_COMPILES && (count & (count - 1)) != 0) return;
     atomic_store(&d->has_new_program, true);
     (void)atexit(shared_devices_shut);
 }

@@ -14,7 +14,8 @@ typedef struct shared_device {
 
     uint64_t epoch; /* of the process that opened it; 0 if none has */
     atomic_size_t visitors;
-    atomic_bool has_new_program;
+    _Atomic(uint64_t) compiles;
+    atomic_bool has_new_program; /* so that the next visit moves the exit handler too */
     size_t users;
     keel_error failure; /* why it did not open */
     struct shared_device *next;
@@ -38,7 +39,7 @@ KEEL_MUST_CHECK bool shared_device_try_enter(shared_device *d);
 void shared_devices_shut(void);
 
 /* Compiling and first runs make static objects in a device's libraries. This moves the exit handler ahead of their
- * destructors, now and after the next visit. */
+ * destructors, now and after the next visit. It does so ever more rarely, so that the handlers are bounded. */
 void shared_device_note_compile(shared_device *d);
 
 /* Makes a buffer ready to be given `count` elements. What it held may be lost. Needs to have entered. */
