@@ -3,7 +3,9 @@
 
 /* The taps of one axis's windows. Each is [windows, taps]. */
 typedef struct axis_taps {
-    ir_value position, is_inside, is_in_padding;
+    ir_value position, is_inside;
+    ir_value is_in_padding; /* inside or in the padding, and not beyond that */
+    ir_value is_past_start; /* inside or after the end */
 } axis_taps;
 
 static ir_value with_integer(ir_builder *b, map_opcode opcode, ir_value x, int64_t y) {
@@ -20,14 +22,15 @@ static axis_taps list_taps(ir_builder *b, const ir_node *node, int i) {
         ir_value position = ir_map2(b, MAP_ADD, with_integer(b, MAP_DIV_TRUNC, scaled, windows), tap);
         ir_value end = with_integer(b, MAP_DIV_TRUNC, with_integer(b, MAP_ADD, scaled, size + windows - 1), windows);
         ir_value is_inside = ir_map2(b, MAP_LT, position, end);
-        return (axis_taps){position, is_inside, is_inside};
+        return (axis_taps){position, is_inside, is_inside, is_inside};
     }
     ir_value position = ir_map2(b, MAP_ADD, with_integer(b, MAP_MUL, window, pool->window.stride[i]),
                                 with_integer(b, MAP_MUL, tap, pool->window.dilation[i]));
     position = with_integer(b, MAP_SUB, position, pool->window.padding[i]);
-    return (axis_taps){
-        position, ir_map2(b, MAP_AND, with_integer(b, MAP_GE, position, 0), with_integer(b, MAP_LT, position, size)),
-        with_integer(b, MAP_LT, position, size + pool->window.padding[i])};
+    ir_value is_past_start = with_integer(b, MAP_GE, position, 0);
+    ir_value is_inside = ir_map2(b, MAP_AND, is_past_start, with_integer(b, MAP_LT, position, size));
+    ir_value is_in_padding = with_integer(b, MAP_LT, position, size + pool->window.padding[i]);
+    return (axis_taps){position, is_inside, is_in_padding, is_past_start};
 }
 
 /* Puts [windows, taps] in its place among [windows..., taps...]. */
@@ -42,13 +45,14 @@ static ir_value spread(ir_builder *b, ir_value x, int i, int spatial) {
 static axis_taps list_all_taps(ir_builder *b, const ir_node *node) {
     int spatial = ir_rank(node) - 2;
     ir_value yes = ir_int(b, KEEL_BOOL, 1);
-    axis_taps all = {ir_int(b, KEEL_INT64, 0), yes, yes};
+    axis_taps all = {ir_int(b, KEEL_INT64, 0), yes, yes, yes};
     for (int i = 0; i < spatial; i++) {
         axis_taps taps = list_taps(b, node, i);
         all.position = with_integer(b, MAP_MUL, all.position, ir_dim(node->inputs[0], 2 + i));
         all.position = ir_map2(b, MAP_ADD, all.position, spread(b, taps.position, i, spatial));
         all.is_inside = ir_map2(b, MAP_AND, all.is_inside, spread(b, taps.is_inside, i, spatial));
         all.is_in_padding = ir_map2(b, MAP_AND, all.is_in_padding, spread(b, taps.is_in_padding, i, spatial));
+        all.is_past_start = ir_map2(b, MAP_AND, all.is_past_start, spread(b, taps.is_past_start, i, spatial));
     }
     return all;
 }
@@ -65,10 +69,11 @@ static ir_value divide_by_taps(ir_builder *b, const ir_node *node, ir_value sums
     return ir_map2(b, dtype_is_float(node->dtype) ? MAP_DIV : MAP_DIV_TRUNC, sums, counts);
 }
 
-/* The first of equal maxima wins, but the last NaN. */
+/* The first of equal maxima wins, but the last NaN. As in PyTorch, a window with no tap inside gives its first tap past
+ * the start. Outside taps hold the lowest value, so in any other window they tie only with an earlier tap inside. */
 static ir_value find_maximum(ir_builder *b, ir_value values, axis_taps taps, uint32_t axes) {
     ir_value maximum = ir_reduce(b, values, IR_MAX, axes);
-    ir_value wins = ir_map2(b, MAP_AND, taps.is_inside, ir_map2(b, MAP_EQ, values, maximum));
+    ir_value wins = ir_map2(b, MAP_AND, taps.is_past_start, ir_map2(b, MAP_EQ, values, maximum));
     ir_value first = ir_reduce(b, ir_where(b, wins, taps.position, ir_int(b, KEEL_INT64, INT64_MAX)), IR_MIN, axes);
     ir_value nans = ir_where(b, ir_map2(b, MAP_NE, values, values), taps.position, ir_int(b, KEEL_INT64, 0));
     return ir_where(b, ir_map2(b, MAP_NE, maximum, maximum), ir_reduce(b, nans, IR_MAX, axes), first);

@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.nn.functional import max_pool2d, max_pool3d
 
 import keel
 import workloads
 from device_checks import Accumulator, DeviceChecks
 from programs import BUILD, EXIT_REPEATS, ROOT, assert_passes_silently, run
-from support import Counts, assert_model_matches, export
+from support import Counts, assert_matches_eager, assert_model_matches, export
 
 WRAPPER = BUILD / "tests/libpjrt_wrapper.so"
 TAGGER = ROOT / "tests/fixtures/host/tagger.pt2"
@@ -72,6 +73,21 @@ def test_each_failed_lazy_tensor_has_its_own_error_and_the_device_goes_on(backen
         assert drawn.item() in (x + 0).tolist()
     """
     assert_passes_silently(code, KEEL_DEVICE=backend)
+
+
+@pytest.mark.parametrize("device", ["cpu", "pjrt:cpu"])
+def test_max_pool_windows_that_miss_the_input(device):
+    def function(narrow, flat, solid):
+        return (
+            max_pool2d(narrow, 2, 1, 1, 3, return_indices=True),
+            max_pool2d(flat, 2, 2, 1, 3, ceil_mode=True, return_indices=True),
+            max_pool2d(flat, 2, 2, 1, 3, ceil_mode=True),
+            max_pool3d(solid, 2, 2, 1, (3, 1, 3), ceil_mode=True, return_indices=True),
+            max_pool2d(narrow - torch.inf, 2, 1, 1, return_indices=True),
+        )
+
+    inputs = torch.randn(1, 2, 2, 4), torch.randn(1, 2, 1, 5), torch.randn(1, 1, 1, 3, 1)
+    assert_matches_eager(function, *inputs, device=device, fallback=False)
 
 
 def test_torch_compile():

@@ -10,11 +10,12 @@ typedef struct pool_params {
     rows input, output;
 } pool_params;
 
-/* The position in the plane at which line (i, j) of a window starts. */
+/* The position in the plane at which line (i, j) of a window starts. Only that of an empty window can wrap. */
 static int64_t line_start(const pool_params *p, const pool_span *window, int64_t i, int64_t j) {
     int64_t depth = window[0].first + i * window[0].step;
     int64_t height = window[1].first + j * window[1].step;
-    return (depth * p->axes[1].input_size + height) * p->axes[2].input_size + window[2].first;
+    int64_t line = wrapping_add(wrapping_mul(depth, p->axes[1].input_size), height);
+    return wrapping_add(wrapping_mul(line, p->axes[2].input_size), window[2].first);
 }
 
 /* As in PyTorch, the first of equal maxima wins, but the last NaN. */

@@ -34,7 +34,7 @@ pool_span pool_span_of(const spatial_axis *axis, bool adaptive, int64_t index) {
     }
     int64_t start = index * axis->stride - axis->padding;
     int64_t skipped = taps_before(axis, start, 0);
-    int64_t first = min_i64(max_i64(start + skipped * axis->dilation, 0), axis->input_size);
+    int64_t first = max_i64(start + skipped * axis->dilation, 0);
     return (pool_span){first, taps_before(axis, start, axis->input_size) - skipped, axis->dilation,
                        taps_before(axis, start, axis->input_size + axis->padding)};
 }

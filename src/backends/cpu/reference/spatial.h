@@ -13,7 +13,7 @@ typedef struct spatial_axis {
 void spatial_axes(const cpu_site *site, const ir_window *window, const int64_t *taps,
                   spatial_axis axes[IR_MAX_SPATIAL]);
 
-/* The part of one window that lies inside the input, along one axis. */
+/* The part of one window that lies inside the input, along one axis. If none does, `first` may be far past the end. */
 typedef struct pool_span {
     int64_t first, count, step;
     int64_t padded_count; /* with the padding */
