@@ -90,6 +90,16 @@ def test_max_pool_windows_that_miss_the_input(device):
     assert_matches_eager(function, *inputs, device=device, fallback=False)
 
 
+@pytest.mark.parametrize("device", ["cpu", "pjrt:cpu"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_whole_quotients_of_halves_round_at_each_step(device, dtype):
+    def function(x, y):
+        return x // y, x.div(y, rounding_mode="trunc"), x // 0.3
+
+    x, y = (torch.randn(1024) * 300).to(dtype), torch.randn(1024).to(dtype)
+    assert_matches_eager(function, x, y, device=device, fallback=False, rtol=0, atol=0)
+
+
 def test_torch_compile():
     module, x = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh()), torch.randn(2, 4)
     counts = Counts()

@@ -20,8 +20,11 @@ void block_round(scalar *values, keel_dtype dtype, int64_t count);
 
 void block_fill(scalar *out, scalar value, int64_t count);
 
-/* Rounds as a step of PyTorch's arithmetic on a floating dtype does: to float32, unless the dtype is float64. */
-static inline double round_step(double x, keel_dtype dtype) { return dtype == KEEL_FLOAT64 ? x : (double)(float)x; }
+/* Rounds to a floating dtype, as each step of PyTorch's arithmetic on it does. */
+static inline double round_step(double x, keel_dtype dtype) {
+    if (dtype_is_half(dtype)) return scalar_cast((scalar){.f = x}, KEEL_FLOAT64, dtype).f;
+    return dtype == KEEL_FLOAT64 ? x : (double)(float)x;
+}
 
 /* NaN if either is. */
 static inline double float_maximum(double x, double y) { return x < y || isnan(y) ? y : x; }
