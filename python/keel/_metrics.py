@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections import Counter
@@ -24,6 +25,16 @@ _fallbacks: Counter[str] = Counter()
 _syncs: Counter[str] = Counter()
 _compiles: Counter[str] = Counter()
 _session: _keel.Device | None = None
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+# The thread that held the lock at a fork does not exist in the child.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def watch_session(native: _keel.Device) -> None:

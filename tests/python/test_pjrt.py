@@ -220,6 +220,26 @@ def test_listing_the_devices_loads_no_plugin():
     )
 
 
+def test_a_child_forked_while_another_thread_counts_can_read_the_metrics():
+    code = """
+        import keel, os, signal, threading, warnings
+        warnings.simplefilter("ignore")
+        counting, forked = threading.Event(), threading.Event()
+        def count():
+            with keel._metrics._lock:
+                counting.set()
+                forked.wait()
+        threading.Thread(target=count).start()
+        counting.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            os._exit(keel.metrics()["executions"])
+        forked.set()
+        assert os.wait()[1] == 0
+    """
+    assert_passes_silently(code)
+
+
 def test_exit_with_buffers_alive_and_work_in_flight():
     code = f"""
         import keel, numpy, threading, time
