@@ -158,6 +158,11 @@ def test_use_in_a_forked_child_is_an_error():
     assert_passes_silently(code, **libraries_in(STAND_INS))
 
 
+def test_real_devices_names_the_gpu_whatever_its_options():
+    code = 'import keel.xla; assert keel.xla.real_devices() == ["CUDA:1"]'
+    assert_passes_silently(code, KEEL_DEVICE="cuda:1:tf32", **libraries_in(STAND_INS))
+
+
 def test_the_script_for_real_gpus_reports_a_skip_without_one():
     assert "SKIPPED" in run(
         ROOT / "tests/gpu/run", env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHON": sys.executable}

@@ -33,8 +33,8 @@ def device_count() -> int:
 
 def real_devices() -> list[str]:
     """What runs the graphs, such as ["CPU:0"]."""
-    kind, _, argument = _lazy.session().backend.partition(":")
-    return [f"{kind.upper()}:{argument if argument.isdigit() else 0}"]
+    kind, *options = _lazy.session().backend.split(":")
+    return [f"{kind.upper()}:{options[0] if options and options[0].isdigit() else 0}"]
 
 
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
