@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.nn.functional import max_pool2d, max_pool3d
 
 import keel
 import workloads
 from device_checks import Accumulator, DeviceChecks
 from programs import BUILD, EXIT_REPEATS, ROOT, assert_passes_silently, run
-from support import Counts, assert_model_matches, export
+from support import Counts, assert_matches_eager, assert_model_matches, export
 
 WRAPPER = BUILD / "tests/libpjrt_wrapper.so"
 TAGGER = ROOT / "tests/fixtures/host/tagger.pt2"
@@ -72,6 +73,31 @@ def test_each_failed_lazy_tensor_has_its_own_error_and_the_device_goes_on(backen
         assert drawn.item() in (x + 0).tolist()
     """
     assert_passes_silently(code, KEEL_DEVICE=backend)
+
+
+@pytest.mark.parametrize("device", ["cpu", "pjrt:cpu"])
+def test_max_pool_windows_that_miss_the_input(device):
+    def function(narrow, flat, solid):
+        return (
+            max_pool2d(narrow, 2, 1, 1, 3, return_indices=True),
+            max_pool2d(flat, 2, 2, 1, 3, ceil_mode=True, return_indices=True),
+            max_pool2d(flat, 2, 2, 1, 3, ceil_mode=True),
+            max_pool3d(solid, 2, 2, 1, (3, 1, 3), ceil_mode=True, return_indices=True),
+            max_pool2d(narrow - torch.inf, 2, 1, 1, return_indices=True),
+        )
+
+    inputs = torch.randn(1, 2, 2, 4), torch.randn(1, 2, 1, 5), torch.randn(1, 1, 1, 3, 1)
+    assert_matches_eager(function, *inputs, device=device, fallback=False)
+
+
+@pytest.mark.parametrize("device", ["cpu", "pjrt:cpu"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_whole_quotients_of_halves_round_at_each_step(device, dtype):
+    def function(x, y):
+        return x // y, x.div(y, rounding_mode="trunc"), x // 0.3
+
+    x, y = (torch.randn(1024) * 300).to(dtype), torch.randn(1024).to(dtype)
+    assert_matches_eager(function, x, y, device=device, fallback=False, rtol=0, atol=0)
 
 
 def test_torch_compile():
@@ -192,6 +218,26 @@ def test_listing_the_devices_loads_no_plugin():
     assert_passes_silently(
         "import keel; assert 'pjrt:cpu' in keel.backends(); assert 'xla_cpu' not in open('/proc/self/maps').read()"
     )
+
+
+def test_a_child_forked_while_another_thread_counts_can_read_the_metrics():
+    code = """
+        import keel, os, signal, threading, warnings
+        warnings.simplefilter("ignore")
+        counting, forked = threading.Event(), threading.Event()
+        def count():
+            with keel._metrics._lock:
+                counting.set()
+                forked.wait()
+        threading.Thread(target=count).start()
+        counting.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            os._exit(keel.metrics()["executions"])
+        forked.set()
+        assert os.wait()[1] == 0
+    """
+    assert_passes_silently(code)
 
 
 def test_exit_with_buffers_alive_and_work_in_flight():
