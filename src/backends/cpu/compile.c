@@ -28,6 +28,7 @@ static step_info describe_step(const draft_step *step) {
     const cpu_operand *output = &step->output.operand;
     step_info info = {step->prepared.name, step->origin, output->dtype, output->layout.shape, 0, operand_bytes(output)};
     if (step->node) info.flops = count_flops(step->node);
+    if (step->producer) info.flops += count_flops(step->producer->node);
     for (int i = 0; i < step->input_count; i++) {
         const placement *input = &step->inputs[i];
         if (input->buffer) info.bytes += min_size(operand_bytes(&input->operand), input->buffer->bytes);
@@ -65,7 +66,7 @@ static void note_upcoming_weights(const schedule *s, cpu_step *steps) {
     size_t index = 0, noted = 0;
     for (const draft_step *draft = s->first; draft; draft = draft->next, index++) {
         if (!draft->node || (draft->node->op != IR_MATMUL && draft->node->op != IR_CONV)) continue;
-        const placement *right = &draft->inputs[IR_RIGHT];
+        const placement *right = &(draft->producer ? draft->producer : draft)->inputs[IR_RIGHT];
         for (; noted < index; noted++)
             steps[noted].upcoming_weights = right->operand.packable ? right->buffer->constant : NULL;
     }
@@ -110,6 +111,7 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     s.scratch = region_make(memory);
     schedule_lay_out(&s);
     schedule_settle_constants(&s);
+    schedule_join_steps(&s);
     schedule_prepare(&s, &plan->memory);
     schedule_place(&s, &plan->head);
     if (s.status == KEEL_OK) s.status = emit_steps(&s, plan);

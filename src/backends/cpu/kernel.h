@@ -37,6 +37,7 @@ typedef struct cpu_site {
     isa_level isa;
     int threads;
     bool allow_winograd;
+    const struct cpu_site *producer; /* of input 0, for the kernel of a cpu_pairing; otherwise NULL */
 } cpu_site;
 
 /* What a kernel wants of one input. Zero takes it as it is. */
@@ -108,5 +109,15 @@ const cpu_kernel *cpu_reference_kernel(ir_op op);
  * accepts every float32 site, with any epilogue whose program is all float32 and bool. The second has the rest. */
 extern const cpu_kernel *const cpu_contraction_kernels[];
 extern const cpu_kernel *const cpu_vector_kernels[];
+
+/* A kernel that does the work of two steps, where the first one's output is input 0 of the second and has no other
+ * reader. It is offered the second step's site once all layouts are final, so `choose` gets no wishes. Its call has the
+ * second step's inputs, with NULL for input 0, and then the first one's. */
+typedef struct cpu_pairing {
+    const cpu_kernel *first, *second, *both;
+} cpu_pairing;
+
+/* It ends with NULLs. */
+extern const cpu_pairing cpu_pairings[];
 
 #endif

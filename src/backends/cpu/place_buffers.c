@@ -14,21 +14,11 @@ static void find_lifetimes(schedule *s) {
     }
 }
 
-static bool lie_alike(const placement *a, const placement *b) {
-    const tensor_layout *layout = &a->operand.layout, *other = &b->operand.layout;
-    if (a->offset != b->offset || a->operand.dtype != b->operand.dtype) return false;
-    if (!shape_equal(&layout->shape, &other->shape)) return false;
-    for (int axis = 0; axis < layout->shape.rank; axis++) {
-        if (layout->shape.dims[axis] > 1 && layout->strides[axis] != other->strides[axis]) return false;
-    }
-    return true;
-}
-
 static bool may_overwrite(const draft_step *step, const buffer *candidate, size_t index) {
     if (candidate->host->kind != BUFFER_ARENA || candidate->last_step != index) return false;
     for (int i = 0; i < step->input_count; i++) {
         if (step->inputs[i].buffer != candidate) continue;
-        if (!step->wishes[i].may_overwrite || !lie_alike(&step->inputs[i], &step->output)) return false;
+        if (!step->wishes[i].may_overwrite || !placements_lie_alike(&step->inputs[i], &step->output)) return false;
     }
     return candidate->bytes == step->output.buffer->bytes;
 }

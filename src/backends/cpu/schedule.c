@@ -47,7 +47,17 @@ draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count
     return step;
 }
 
-bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
+bool placements_lie_alike(const placement *a, const placement *b) {
+    const tensor_layout *layout = &a->operand.layout, *other = &b->operand.layout;
+    if (a->offset != b->offset || a->operand.dtype != b->operand.dtype) return false;
+    if (!shape_equal(&layout->shape, &other->shape)) return false;
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        if (layout->shape.dims[axis] > 1 && layout->strides[axis] != other->strides[axis]) return false;
+    }
+    return true;
+}
+
+static cpu_site site_of(const schedule *s, const draft_step *step, const cpu_operand *operands) {
     static const map_instruction copies[DTYPE_COUNT] = {
         {.dtype = KEEL_NO_DTYPE}, {.dtype = KEEL_BOOL},    {.dtype = KEEL_UINT8},   {.dtype = KEEL_INT8},
         {.dtype = KEEL_INT16},    {.dtype = KEEL_INT32},   {.dtype = KEEL_INT64},   {.dtype = KEEL_FLOAT16},
@@ -55,12 +65,7 @@ bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
     };
     _Static_assert(MAP_INPUT == 0, "a zeroed instruction reads the first input");
 
-    size_t bytes = (size_t)step->input_count * sizeof(cpu_operand);
-    if (!heap_buffer_reserve(s->scratch.heap, &s->site_operands, bytes, 0)) checked(s, NULL);
-    if (s->status != KEEL_OK) return false;
-    cpu_operand *operands = s->site_operands.data;
-    for (int i = 0; i < step->input_count; i++) operands[i] = step->inputs[i].operand;
-    *site = (cpu_site){
+    return (cpu_site){
         .op = step->node ? step->node->op : IR_MAP,
         .attrs = step->node ? step->node->attrs : (ir_attrs){0},
         .program = step->node ? step->node->program : (map_program){&copies[step->output.operand.dtype], 1},
@@ -71,6 +76,19 @@ bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
         .threads = s->options->threads,
         .allow_winograd = !s->is_transient && !(s->options->flags & KEEL_LOAD_NO_WINOGRAD),
     };
+}
+
+bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
+    size_t bytes = (size_t)step->input_count * sizeof(cpu_operand);
+    if (!heap_buffer_reserve(s->scratch.heap, &s->site_operands, bytes, 0)) checked(s, NULL);
+    if (s->status != KEEL_OK) return false;
+    cpu_operand *operands = s->site_operands.data;
+    for (int i = 0; i < step->input_count; i++) operands[i] = step->inputs[i].operand;
+    *site = site_of(s, step, operands);
+    if (!step->producer) return true;
+    site->input_count -= step->producer->input_count;
+    s->producer_site = site_of(s, step->producer, operands + site->input_count);
+    site->producer = &s->producer_site;
     return true;
 }
 
@@ -85,6 +103,7 @@ void schedule_prepare(schedule *s, region *memory) {
     cpu_site site;
     for (draft_step *step = s->first; step && schedule_site(s, step, &site); step = step->next) {
         if (step->node) keep_attributes(s, step->node, &site, memory);
+        if (step->producer) keep_attributes(s, step->producer->node, &s->producer_site, memory);
         if (s->status != KEEL_OK) return;
         if (!step->kernel->prepare(&site, memory, &step->prepared)) checked(s, NULL);
         if (!step->prepared.name) step->prepared.name = step->kernel->name;

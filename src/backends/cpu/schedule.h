@@ -38,7 +38,8 @@ typedef struct draft_step {
     placement *inputs;
     cpu_input_wish *wishes;
     placement output;
-    bool is_commit; /* it replaces a whole input, after the last step that can fail */
+    const struct draft_step *producer; /* a step that was joined into this one, whose inputs are the last here */
+    bool is_commit;                    /* it replaces a whole input, after the last step that can fail */
 
     cpu_prepared prepared;
     buffer *scratch;
@@ -61,6 +62,7 @@ typedef struct schedule {
     size_t buffer_count, buffer_capacity;
     hash_table constant_buffers; /* this and the next are from the scratch region's heap */
     heap_buffer site_operands;
+    cpu_site producer_site;
 } schedule;
 
 /* Chooses a kernel for each node and a layout for each value, with copies where they disagree. */
@@ -68,6 +70,9 @@ void schedule_lay_out(schedule *s);
 
 /* Packs the constants whose readers all want it, and unpacks for the readers that cannot read what is packed. */
 void schedule_settle_constants(schedule *s);
+
+/* Makes one step of each two that have a cpu_pairing. */
+void schedule_join_steps(schedule *s);
 
 /* Prepares the kernels, with their parameters in `memory`. */
 void schedule_prepare(schedule *s, region *memory);
@@ -84,11 +89,14 @@ buffer *schedule_constant_buffer(schedule *s, ir_constant *constant);
 /* A step with room for its inputs, linked in after `previous`, or first if that is NULL. */
 draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count);
 
-/* The step as its kernel sees it. Its operands last until the next call. False after a failure. */
+/* The step as its kernel sees it. Its operands and its producer last until the next call. False after a failure. */
 bool schedule_site(schedule *s, const draft_step *step, cpu_site *site);
 
 /* A constant that holds the elements of `from`, which is in a constant, in the dense layout `to`. */
 buffer *schedule_relaid_constant(schedule *s, const placement *from, const tensor_layout *to);
+
+/* Whether each element has the same offset in both. */
+bool placements_lie_alike(const placement *a, const placement *b);
 
 static inline size_t operand_bytes(const cpu_operand *operand) {
     return (size_t)shape_count(&operand->layout.shape) * keel_dtype_size(operand->dtype);

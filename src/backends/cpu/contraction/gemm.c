@@ -156,19 +156,10 @@ static sink sink_for_pass(const block *b, const pass *p, int64_t column) {
     return s;
 }
 
-static const float *readable_panel(const block *b, const panel *part, int64_t steps) {
-    const matrix *values = &part->values;
-    bool is_padded = values->column_stride == 1 && values->depth_stride == part->columns &&
-                     (part->columns & (b->plan->tiles->lanes - 1)) == 0;
-    if (values->dtype == KEEL_FLOAT32 && is_padded) return values->data;
-    float *copy = (float *)(b->scratch + b->plan->panel_offset);
-    b->plan->copy->widen(copy, values, steps, part->columns);
-    return copy;
-}
-
 static void multiply_panel(const block *b, const pass *p, const panel *part, tile_prefetch prefetch) {
     const gemm_plan *plan = b->plan;
     const row_span *spans = (const row_span *)b->scratch;
+    float *spare_panel = (float *)(b->scratch + plan->panel_offset);
     sink first_row = sink_for_pass(b, p, part->output_column);
     tile_stack t = {.columns = part->columns,
                     .segments = (const tile_segment *)(b->scratch + plan->segments_offset),
@@ -176,7 +167,7 @@ static void multiply_panel(const block *b, const pass *p, const panel *part, til
                     .begin = part->group * plan->depth + p->begin,
                     .end = part->group * plan->depth + p->end,
                     .row_pitch = plan->problem.left_stride,
-                    .panel = readable_panel(b, part, pass_steps(p)),
+                    .panel = panel_as_floats(plan->copy, &part->values, pass_steps(p), part->columns, spare_panel),
                     .prefetch = prefetch};
     for (int64_t i = 0; i < b->stack_count; i++, t.segments += p->segment_count) {
         t.count = spans[i].tiles;

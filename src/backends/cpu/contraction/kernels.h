@@ -1,4 +1,4 @@
-/* The members of cpu_contraction_kernels. */
+/* The members of cpu_contraction_kernels and cpu_pairings. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_KERNELS_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_KERNELS_H
 
@@ -6,5 +6,6 @@
 
 extern const cpu_kernel matmul_kernel;
 extern const cpu_kernel depthwise_conv_kernel, winograd_conv_kernel, direct_conv_kernel;
+extern const cpu_kernel expanded_depthwise_kernel;
 
 #endif

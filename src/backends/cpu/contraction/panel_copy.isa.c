@@ -105,4 +105,4 @@ static void transpose(void *to, const matrix *from, int64_t depth, int64_t colum
     }
 }
 
-const panel_copy_kernels ISA_NAME(panel_copy_table) = {.widen = widen, .transpose = transpose};
+const panel_copy_kernels ISA_NAME(panel_copy_table) = {.lanes = VF32_LANES, .widen = widen, .transpose = transpose};

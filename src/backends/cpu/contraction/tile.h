@@ -3,6 +3,7 @@
 #define KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 
 #include "backends/cpu/contraction/epilogue.h"
+#include "backends/cpu/contraction/tasks.h"
 #include "backends/cpu/simd/isa_table.h"
 
 #define TILE_MAX_ROWS 8
@@ -65,6 +66,23 @@ static inline int64_t tile_panel_width(const tile_kernels *kernels, int64_t colu
 
 static inline int tile_max_rows(const tile_kernels *kernels, int64_t panel_width) {
     return kernels->max_rows[panel_width / kernels->lanes];
+}
+
+/* Multiplies the rows of a matrix, cut into tiles by `tile_rows`, by a panel. `t` needs no count, rows or segments. */
+static inline void tile_multiply_rows(const tile_kernels *kernels, const tile_stack *t, const float *left,
+                                      const partition *tile_rows) {
+    tile_segment segment;
+    tile_stack stack = *t;
+    stack.segments = &segment;
+    stack.segment_count = 1;
+    for (int64_t index = 0; index < tile_rows->count; index += stack.count) {
+        int64_t first = partition_start(tile_rows, index);
+        stack.count = index < tile_rows->larger ? tile_rows->larger : tile_rows->count - index;
+        stack.rows = (int)partition_size(tile_rows, index);
+        for (int i = 0; i < stack.rows; i++) segment.rows[i] = left + (first + i) * t->row_pitch;
+        stack.sink = sink_at(&t->sink, first, 0);
+        stack.prefetch.address = kernels->multiply(&stack);
+    }
 }
 
 /* For the first of `count` tiles, of `steps` steps each, that fetch `bytes` between them at an even rate. Asking for a

@@ -197,25 +197,13 @@ static void multiply_panel(const winograd_job *job, const block *b, const partit
                            int64_t column, const float *next_panel) {
     const winograd_params *p = job->params;
     int64_t depth = p->window.input_channels;
-    tile_segment segment;
     tile_stack t = {.columns = min_i64(p->format.direct.width, b->end_column - column),
-                    .segments = &segment,
-                    .segment_count = 1,
                     .end = depth,
                     .row_pitch = p->patch_stride,
                     .panel = filter_panel(job, point, column),
-                    .sink.stride = p->sum_stride};
+                    .sink = {b->sums + point * p->sum_point_stride + (column - b->first_column), p->sum_stride}};
     t.prefetch = tile_prefetch_evenly(next_panel, depth * t.columns * (int64_t)sizeof(float), depth, tile_rows->count);
-    const float *patches = b->patches + point * p->patch_point_stride;
-    float *sums = b->sums + point * p->sum_point_stride + (column - b->first_column);
-    for (int64_t index = 0; index < tile_rows->count; index += t.count) {
-        t.count = index < tile_rows->larger ? tile_rows->larger : tile_rows->count - index;
-        t.rows = (int)partition_size(tile_rows, index);
-        int64_t first = partition_start(tile_rows, index);
-        for (int i = 0; i < t.rows; i++) segment.rows[i] = patches + (first + i) * p->patch_stride;
-        t.sink.out = sums + first * p->sum_stride;
-        t.prefetch.address = p->fallback.tiles->multiply(&t);
-    }
+    tile_multiply_rows(p->fallback.tiles, &t, b->patches + point * p->patch_point_stride, tile_rows);
 }
 
 static void multiply_points(const winograd_job *job, const block *b) {

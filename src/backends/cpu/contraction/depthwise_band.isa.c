@@ -1,0 +1,112 @@
+/* Step s of a line takes the `stride` columns from s * stride - padding on. It starts output s, adds to those before it
+ * whose windows are still open, and closes the oldest. */
+#include "backends/cpu/contraction/depthwise_band.h"
+
+#include "backends/cpu/contraction/sink_simd.h"
+
+#define MAX_TAPS 5
+
+/* What is known when compiling. */
+typedef struct band_shape {
+    int taps, stride;
+} band_shape;
+
+/* One vector of channels. */
+typedef struct slider {
+    vf32 weights[MAX_TAPS][MAX_TAPS]; /* times the scale */
+    vf32 bias, low, high;
+    vf32 sums[MAX_TAPS]; /* of the open outputs, the newest first */
+    const float *lines[MAX_TAPS];
+    int64_t input_pitch, output_pitch, input_width, lanes;
+    int64_t column, offset; /* of the next input */
+    float *out;
+} slider;
+
+static KEEL_INLINE int open_outputs(band_shape shape) { return (shape.taps + shape.stride - 1) / shape.stride; }
+
+static KEEL_INLINE void add_column(slider *s, int phase, band_shape shape) {
+    KEEL_UNROLL
+    for (int row = 0; row < shape.taps; row++) {
+        vf32 x = vf32_load(s->lines[row] + s->offset);
+        KEEL_UNROLL
+        for (int age = 0; age < open_outputs(shape); age++) {
+            int tap = phase + age * shape.stride;
+            if (tap < shape.taps) s->sums[age] = vf32_fma(x, s->weights[row][tap], s->sums[age]);
+        }
+    }
+}
+
+static KEEL_INLINE void take_step(slider *s, bool may_be_outside, bool closes, band_shape shape) {
+    KEEL_UNROLL
+    for (int age = open_outputs(shape) - 1; age >= 0; age--) s->sums[age] = age > 0 ? s->sums[age - 1] : s->bias;
+    KEEL_UNROLL
+    for (int phase = 0; phase < shape.stride; phase++, s->column++, s->offset += s->input_pitch) {
+        if (!may_be_outside || (uint64_t)s->column < (uint64_t)s->input_width) add_column(s, phase, shape);
+    }
+    if (!closes) return;
+    store_lanes(s->out, vf32_clamp(s->sums[open_outputs(shape) - 1], s->low, s->high), s->lanes);
+    s->out += s->output_pitch;
+}
+
+static KEEL_INLINE void load_constants(slider *s, const depthwise_band *band, int64_t channel, band_shape shape) {
+    const sink *to = &band->sink;
+    vf32 scale = to->scale ? load_lanes(to->scale + channel, s->lanes) : vf32_splat(1.0f);
+    KEEL_UNROLL
+    for (int i = 0; i < shape.taps * shape.taps; i++) {
+        vf32 weight = load_lanes(band->weights + i * to->stride + channel, s->lanes);
+        s->weights[i / shape.taps][i % shape.taps] = vf32_mul(weight, scale);
+    }
+    s->bias = to->bias ? load_lanes(to->bias + channel, s->lanes) : vf32_zero();
+    s->low = vf32_splat(to->program->has_low ? to->program->low : -INFINITY);
+    s->high = vf32_splat(to->program->has_high ? to->program->high : INFINITY);
+}
+
+static KEEL_INLINE void convolve_vector(const depthwise_band *band, int64_t channel, int64_t lanes, band_shape shape) {
+    slider s = {.input_pitch = band->input_pitch,
+                .output_pitch = band->sink.stride,
+                .input_width = band->width.input,
+                .lanes = lanes,
+                .out = band->sink.out + channel};
+    load_constants(&s, band, channel, shape);
+
+    /* The steps from `first_inner` to `end_inner` close an output, and take no padding. */
+    int64_t padding = band->width.padding, opening = open_outputs(shape) - 1, steps = band->width.output + opening;
+    int64_t end_inner = min_i64((s.input_width + padding) / shape.stride, steps);
+    int64_t first_inner = min_i64(max_i64(ceil_div(padding, shape.stride), opening), steps);
+    for (int64_t line = 0; line < band->lines; line++) {
+        KEEL_UNROLL
+        for (int row = 0; row < shape.taps; row++) s.lines[row] = band->inputs[line * shape.stride + row];
+        s.column = -padding;
+        s.offset = channel - padding * s.input_pitch;
+        int64_t step = 0;
+        for (; step < first_inner; step++) take_step(&s, true, step >= opening, shape);
+        for (; step < end_inner; step++) take_step(&s, false, true, shape);
+        for (; step < steps; step++) take_step(&s, true, true, shape);
+    }
+}
+
+static KEEL_INLINE void convolve_shape(const depthwise_band *band, band_shape shape) {
+    int64_t channel = 0;
+    for (; channel + VF32_LANES <= band->channels; channel += VF32_LANES)
+        convolve_vector(band, channel, VF32_LANES, shape);
+    if (channel < band->channels) convolve_vector(band, channel, band->channels - channel, shape);
+}
+
+static KEEL_INLINE void convolve_taps(const depthwise_band *band, int taps) {
+    if (band->width.stride == 1) {
+        convolve_shape(band, (band_shape){taps, 1});
+    } else {
+        convolve_shape(band, (band_shape){taps, 2});
+    }
+}
+
+static void convolve(const depthwise_band *band) {
+    if (band->width.taps == 3) {
+        convolve_taps(band, 3);
+    } else {
+        convolve_taps(band, 5);
+    }
+    sink_activate(&band->sink, band->lines * band->width.output, band->channels);
+}
+
+const band_convolver ISA_NAME(convolve_band) = convolve;

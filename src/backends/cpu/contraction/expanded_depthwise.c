@@ -1,0 +1,215 @@
+/* A pointwise convolution and the depthwise one that alone reads it, as in MobileNets. The value between them is the
+ * largest in such a network, and is never stored: each panel of its channels passes through a ring of a few lines. */
+#include <string.h>
+
+#include "backends/cpu/contraction/depthwise_band.h"
+#include "backends/cpu/contraction/direct_conv.h"
+#include "backends/cpu/contraction/kernels.h"
+
+/* The ring shares the first-level cache with a panel and the rows that it multiplies. */
+#define RING_BYTES (16 * 1024)
+#define MAX_BAND_LINES 32
+#define MAX_RING_LINES (2 * MAX_BAND_LINES + 3)
+
+/* Every panel reads all of a strip's input, which so should stay in the second-level cache. */
+#define STRIP_BYTES (256 * 1024)
+
+/* Strips that meet both compute the lines that they share. A strip has at least this many lines for each of those. */
+#define LINES_PER_SHARED_LINE 12
+
+#define TASKS_PER_THREAD 4
+#define MAX_DEPTH 1024
+#define MIN_PIXELS 25
+
+typedef struct pair_params {
+    const tile_kernels *tiles;
+    const panel_copy_kernels *copy;
+    band_convolver convolve;
+    panel_format format;
+    window window; /* of the depthwise convolution */
+    epilogue expansion, depthwise;
+    int64_t band_lines, ring_lines; /* of the output, and of the input under them */
+    int64_t line_floats;
+    partition strips, panel_blocks; /* of one image's output lines, and of the panels */
+    partition tasks;                /* of images * strips * panel blocks */
+    int64_t slot_floats;            /* a thread's scratch memory has the ring, a line of zeros and a panel */
+} pair_params;
+
+typedef struct pair_job {
+    const pair_params *params;
+    const cpu_call *call;
+} pair_job;
+
+/* One panel of one image on its way through the ring. */
+typedef struct passage {
+    const pair_params *params;
+    const float *input;
+    float *ring;
+    tile_stack product;
+    int64_t next_line;  /* the first that is not in the ring yet */
+    int64_t first_line; /* the one that is in its first place, in the first round */
+} passage;
+
+/* ---- Planning ---- */
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    (void)wishes;
+    const cpu_site *producer = site->producer;
+    window before = window_of_site(producer), w = window_of_site(site);
+    const window_axis *depth = &w.axes[AXIS_DEPTH], *height = &w.axes[AXIS_HEIGHT], *width = &w.axes[AXIS_WIDTH];
+    panel_format format;
+    bool expands = window_is_pointwise(&before) && before.groups == 1 && before.input_channels <= MAX_DEPTH &&
+                   producer->inputs[IR_LEFT].dtype == KEEL_FLOAT32 &&
+                   panel_format_of(&producer->inputs[IR_RIGHT].packing, &format);
+    bool is_depthwise = w.groups == w.input_channels && w.groups == w.output_channels && !w.transposed &&
+                        site->inputs[IR_RIGHT].dtype == KEEL_FLOAT32;
+    bool is_plane = depth->input == 1 && depth->output == 1 && depth->taps == 1 && depth->padding == 0 &&
+                    width->padding >= 0 && height->input * width->input >= MIN_PIXELS;
+    return expands && is_depthwise && is_plane && depthwise_band_supports(height, width) &&
+           producer->inputs[IR_EPILOGUE_RESIDUAL].dtype == KEEL_NO_DTYPE &&
+           site->inputs[IR_EPILOGUE_RESIDUAL].dtype == KEEL_NO_DTYPE;
+}
+
+static void plan_ring(pair_params *p) {
+    const window_axis *height = &p->window.axes[AXIS_HEIGHT];
+    p->line_floats = p->window.axes[AXIS_WIDTH].input * p->format.width;
+    int64_t fitting = RING_BYTES / (p->line_floats * (int64_t)sizeof(float));
+    p->band_lines = min_i64(max_i64((fitting - height->taps) / height->stride + 1, 1), MAX_BAND_LINES);
+    p->ring_lines = (p->band_lines - 1) * height->stride + height->taps;
+    p->slot_floats = (p->ring_lines + 1) * p->line_floats + p->format.depth.size * p->format.width;
+    p->slot_floats = round_up(p->slot_floats, TENSOR_ALIGNMENT / sizeof(float));
+}
+
+/* Threads share the lines where there are enough, as the steps before and after do, and otherwise the panels. */
+static void plan_tasks(pair_params *p, int threads) {
+    const window *w = &p->window;
+    const window_axis *height = &w->axes[AXIS_HEIGHT];
+    int64_t depth = p->format.depth.size, panels = panels_per_group(&p->format);
+    double vectors = (double)(window_input_pixels(w) * ceil_div(w->input_channels, p->tiles->lanes));
+    int64_t busy = worthwhile_threads(vectors * ((double)depth / 2 + 4), threads);
+
+    int64_t most = max_i64(height->input / (LINES_PER_SHARED_LINE * (height->taps - height->stride)), 1);
+    int64_t image_bytes = height->input * w->axes[AXIS_WIDTH].input * depth * (int64_t)sizeof(float);
+    int64_t strips = round_up(ceil_div(image_bytes, STRIP_BYTES), ceil_div(busy, w->batch));
+    p->strips = partition_make(height->output, min_i64(min_i64(strips, most), height->output));
+
+    int64_t tasks = busy == 1 || busy < threads ? busy : busy * TASKS_PER_THREAD;
+    int64_t all_strips = w->batch * p->strips.count;
+    p->panel_blocks = partition_make(panels, min_i64(panels, ceil_div(tasks, all_strips)));
+    int64_t blocks = all_strips * p->panel_blocks.count;
+    p->tasks = partition_make(blocks, min_i64(blocks, tasks));
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    pair_params *p = REGION_NEW(memory, pair_params, 1);
+    if (!p || !epilogue_prepare(site->producer, memory, &p->expansion) ||
+        !epilogue_prepare(site, memory, &p->depthwise))
+        return false;
+    p->tiles = ISA_SELECT(tile_table, site->isa);
+    p->copy = ISA_SELECT(panel_copy_table, site->isa);
+    p->convolve = *ISA_SELECT(convolve_band, site->isa);
+    p->window = window_of_site(site);
+    panel_format_of(&site->producer->inputs[IR_RIGHT].packing, &p->format);
+    plan_ring(p);
+    plan_tasks(p, site->threads);
+    reserve_scratch(out, (size_t)(p->slot_floats * site->threads) * sizeof(float));
+    out->params = p;
+    return true;
+}
+
+/* ---- Running ---- */
+
+static float *line_in_ring(const passage *at, int64_t line) {
+    return at->ring + (line - at->first_line) % at->params->ring_lines * at->params->line_floats;
+}
+
+/* Brings the lines before `end` into the ring, with one product for as many as lie together there. */
+static void expand_until(passage *at, int64_t end) {
+    const pair_params *p = at->params;
+    int64_t width = p->window.axes[AXIS_WIDTH].input;
+    while (at->next_line < end) {
+        int64_t room = p->ring_lines - (at->next_line - at->first_line) % p->ring_lines;
+        int64_t count = min_i64(end - at->next_line, room);
+        partition tile_rows = partition_by_size(count * width, tile_max_rows(p->tiles, p->format.width));
+        at->product.sink.out = line_in_ring(at, at->next_line);
+        tile_multiply_rows(p->tiles, &at->product, at->input + at->next_line * width * at->product.row_pitch,
+                           &tile_rows);
+        at->product.prefetch = TILE_NO_PREFETCH;
+        at->next_line += count;
+    }
+}
+
+/* Its first product also fetches the next panel. */
+static tile_stack product_for_panel(const pair_job *job, int64_t column, float *spare_panel) {
+    const pair_params *p = job->params;
+    const void *const *inputs = job->call->inputs + IR_EPILOGUE_END;
+    const float *scale = inputs[IR_EPILOGUE_SCALE], *bias = inputs[IR_EPILOGUE_BIAS];
+    matrix panel = panel_at(&p->format, inputs[IR_RIGHT], 0, column);
+    int64_t depth = p->format.depth.size, columns = panel.depth_stride;
+    int64_t bytes = depth * columns * float_bytes(panel.dtype);
+    int64_t pixels = min_i64(p->ring_lines, p->window.axes[AXIS_HEIGHT].input) * p->window.axes[AXIS_WIDTH].input;
+    int64_t tiles = ceil_div(pixels, TILE_MAX_ROWS);
+    return (tile_stack){.columns = columns,
+                        .end = depth,
+                        .row_pitch = depth,
+                        .panel = panel_as_floats(p->copy, &panel, depth, columns, spare_panel),
+                        .prefetch = tile_prefetch_evenly((const char *)panel.data + bytes, bytes, depth, tiles),
+                        .sink = {.stride = p->format.width,
+                                 .scale = scale ? scale + column : NULL,
+                                 .bias = bias ? bias + column : NULL,
+                                 .program = &p->expansion}};
+}
+
+static void convolve_strip(const pair_job *job, int64_t image, int64_t strip, int64_t column, float *scratch) {
+    const pair_params *p = job->params;
+    const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
+    int64_t begin = partition_start(&p->strips, strip), end = partition_start(&p->strips, strip + 1);
+    const float *zeros = scratch + p->ring_lines * p->line_floats,
+                *input = job->call->inputs[IR_EPILOGUE_END + IR_LEFT];
+    passage at = {.params = p,
+                  .input = input + image * height->input * width->input * p->format.depth.size,
+                  .ring = scratch,
+                  .product = product_for_panel(job, column, scratch + (p->ring_lines + 1) * p->line_floats)};
+    at.first_line = at.next_line = max_i64(begin * height->stride - height->padding, 0);
+
+    const float *lines[MAX_RING_LINES];
+    sink output = sink_of_call(job->call, &p->depthwise, p->window.output_channels);
+    depthwise_band band = {.inputs = lines,
+                           .input_pitch = p->format.width,
+                           .channels = at.product.columns,
+                           .width = *width,
+                           .weights = (const float *)job->call->inputs[IR_RIGHT] + column};
+    for (int64_t first = begin; first < end; first += band.lines) {
+        band.lines = min_i64(p->band_lines, end - first);
+        int64_t top = first * height->stride - height->padding,
+                count = (band.lines - 1) * height->stride + height->taps;
+        expand_until(&at, min_i64(top + count, height->input));
+        for (int64_t i = 0; i < count; i++)
+            lines[i] = top + i >= 0 && top + i < height->input ? line_in_ring(&at, top + i) : zeros;
+        band.sink = sink_at(&output, (image * height->output + first) * width->output, column);
+        p->convolve(&band);
+    }
+}
+
+static void run_task(void *context, int64_t task, int slot) {
+    const pair_job *job = context;
+    const pair_params *p = job->params;
+    float *scratch = (float *)job->call->scratch + slot * p->slot_floats;
+
+    /* The ring too, for the lanes past a last, narrow panel: garbage there could be denormal, and so slow. */
+    memset(scratch, 0, (size_t)((p->ring_lines + 1) * p->line_floats) * sizeof(float));
+    for (int64_t i = partition_start(&p->tasks, task); i < partition_start(&p->tasks, task + 1); i++) {
+        int64_t block = i % p->panel_blocks.count, strip = i / p->panel_blocks.count;
+        int64_t first = partition_start(&p->panel_blocks, block), end = partition_start(&p->panel_blocks, block + 1);
+        for (int64_t panel = first; panel < end; panel++)
+            convolve_strip(job, strip / p->strips.count, strip % p->strips.count, panel * p->format.width, scratch);
+    }
+}
+
+static keel_status run(const cpu_call *call) {
+    pair_job job = {call->params, call};
+    run_tasks(call->team, job.params->tasks.count, run_task, &job);
+    return KEEL_OK;
+}
+
+const cpu_kernel expanded_depthwise_kernel = {"conv_pointwise_depthwise", IR_CONV, choose, prepare, run, NULL};
