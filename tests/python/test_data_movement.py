@@ -229,3 +229,14 @@ def test_bad_data_is_an_error_and_the_next_call_works(function, bad, message):
     with pytest.raises(keel.DataError, match=message):
         model(x, torch.tensor(bad))
     assert_close(model(x, good), function(x, good))
+
+
+@pytest.mark.parametrize("function", [lambda x, i: F.embedding(i, x), lambda x, i: x.t().index_select(1, i)])
+def test_an_index_is_checked_even_where_the_rows_are_empty(function):
+    table = torch.zeros(3, 0)
+    model = assert_matches_eager(function, table, torch.tensor([0, 2]))
+    for bad in torch.tensor([[0, 3], [-1, 0]]):
+        with pytest.raises(RuntimeError, match="out of DATA bounds"):
+            function(table, bad)
+        with pytest.raises(keel.DataError, match="out of range"):
+            model(table, bad)

@@ -1,5 +1,6 @@
 /* Lookups in a table of rows. */
 #include "aten/ops/families.h"
+#include "aten/ops/indexing.h"
 #include "aten/ops/nn.h"
 
 static ir_value read_indices(aten_call *c, int arg) {
@@ -18,7 +19,7 @@ static void lower_embedding(aten_call *c) {
     ir_value table = aten_read(c, 0);
     ir_value indices = read_indices(c, 1);
     nn_require_rank(c, "the weight", table, 2);
-    aten_return(c, ir_gather(c->b, table, 0, &indices, 1, false));
+    aten_return(c, indexing_select(c->b, table, 0, indices));
 }
 
 static void lower_embedding_backward(aten_call *c) {

@@ -33,7 +33,7 @@ static void lower_masked_index(aten_call *c) {
 static void lower_index_select(aten_call *c) {
     ir_value x = aten_read(c, 0);
     int axis = aten_axis(c, 1, ir_rank(x));
-    ir_value picked = ir_take(c->b, at_least_1d(c->b, x), axis, indexing_read_vector(c, 2));
+    ir_value picked = indexing_select(c->b, at_least_1d(c->b, x), axis, indexing_read_vector(c, 2));
     aten_return(c, ir_rank(x) == 0 ? ir_reshape(c->b, picked, SCALAR_SHAPE) : picked);
 }
 

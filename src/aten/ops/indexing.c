@@ -38,6 +38,16 @@ ir_value indexing_read_vector(aten_call *c, int arg) {
     return flattened(c->b, index);
 }
 
+ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index) {
+    /* A gather with an empty result never runs. */
+    if (ir_count(x) == 0) {
+        index = ir_cast(b, index, KEEL_INT64);
+        ir_value is_below_size = ir_map_with(b, MAP_LT, index, (double)ir_dim(x, axis));
+        ir_assert(b, both(b, ir_map_with(b, MAP_GE, index, 0), is_below_size), "an index is out of range");
+    }
+    return ir_take(b, x, axis, index);
+}
+
 ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count) {
     /* The k-th true element goes to place k, counting from 1. Place 0 and the last take the rest, and are cut off. */
     ir_value ones = ir_cast(b, ir_cast(b, flattened(b, mask), KEEL_BOOL), KEEL_INT64);

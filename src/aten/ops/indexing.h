@@ -1,4 +1,4 @@
-/* What the families that move elements share: join, rearrange, pad, index and scatter. Errors are sticky. */
+/* What the families that move elements share. Errors are sticky. */
 #ifndef KEEL_ATEN_OPS_INDEXING_H
 #define KEEL_ATEN_OPS_INDEXING_H
 
@@ -19,11 +19,14 @@ void indexing_return_like_self(aten_call *c, ir_value value);
 
 /* ---- Indices ---- */
 
-/* An argument that must be int64 or int32. */
+/* An argument that must be int64 or int32, unless it is empty. The result is int64. */
 ir_value indexing_read_index(aten_call *c, int arg);
 
 /* The same, with at most one dimension. The result has exactly one. */
 ir_value indexing_read_vector(aten_call *c, int arg);
+
+/* ir_take, which also fails on a bad index where the slices are empty, as index_select does. */
+ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index);
 
 /* int64 [count]: the row-major positions of the first true elements of `mask`, followed by -1 if it has too few. */
 ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count);
