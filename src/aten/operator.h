@@ -16,7 +16,8 @@ enum aten_row_flags {
     ATEN_AUTOCAST_FLOAT32 = 4,
     /* It writes to its `Tensor(a!)` arguments only when `train`, `training` or `use_input_stats` is true. */
     ATEN_WRITES_IN_TRAINING = 8,
-    /* A result's strides follow those of the operands, as in TensorIterator. Other results are contiguous. */
+    /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a
+     * target of a lower kind of dtype. Other results are contiguous. */
     ATEN_POINTWISE = 16
 };
 

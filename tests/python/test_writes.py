@@ -212,3 +212,24 @@ def test_tied_and_sliced_weights_are_stored_once():
     two_matrices = 2 * 4000 * 256 * 4
     ids = torch.tensor([3, 3999])
     assert_matches_eager(Shared(), ids, of_largest=1e-5, memory_limit=int(1.3 * two_matrices))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda n: n.div_(2),
+        lambda n: n.add_(0.5),
+        lambda n: n.bool().mul_(n),
+        lambda n: torch.sqrt(n, out=torch.empty_like(n)),
+    ],
+)
+def test_a_result_is_not_truncated_to_fit_its_target(write, dev):
+    """Export refuses these itself, so only the lazy device gets this far."""
+    n = torch.tensor([1, 2, 3])
+    with pytest.raises(RuntimeError, match="can't be cast"):
+        write(n)
+    lazy = n.to(dev)
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        write(lazy)
+    assert lazy.cpu().tolist() == [1, 2, 3]
+    assert lazy.int().add_(lazy).lt_(4.5).cpu().tolist() == [1, 1, 0]
