@@ -233,3 +233,8 @@ def test_a_result_is_not_truncated_to_fit_its_target(write, dev):
         write(lazy)
     assert lazy.cpu().tolist() == [1, 2, 3]
     assert lazy.int().add_(lazy).lt_(4.5).cpu().tolist() == [1, 1, 0]
+
+
+def test_a_write_through_the_cartesian_product_of_one_vector():
+    model = assert_matches_eager(lambda x: torch.cartesian_prod(x).add_(1) * 2, torch.ones(3))
+    assert model.inputs[0].is_written

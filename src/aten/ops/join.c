@@ -285,7 +285,7 @@ static const aten_row rows[] = {
     {"pad_sequence", "Tensor[] sequences, bool batch_first=False, float padding_value=0.0, str padding_side='right'",
      lower_pad_sequence, 0, 0},
     {"block_diag", "Tensor[] tensors", lower_block_diag, 0, 0},
-    {"cartesian_prod", "Tensor[] tensors", lower_cartesian_prod, 0, 0},
+    {"cartesian_prod", "Tensor[] tensors", lower_cartesian_prod, 0, ATEN_VIEW},
     {"combinations", "Tensor self, int r=2, bool with_replacement=False", lower_combinations, 0, 0},
     {"repeat", "Tensor self, SymInt[] repeats", lower_repeat, REPEAT, 0},
     {"tile", "Tensor self, SymInt[] dims", lower_repeat, TILE, 0},
