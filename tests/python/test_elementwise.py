@@ -210,3 +210,34 @@ def test_windows_and_frequencies(length):
         lambda x: [torch.fft.fftfreq(length + 1, 0.5), torch.fft.rfftfreq(length + 1)],
     ]
     assert_each_matches(functions, torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: torch.full_like(x, n),
+        lambda x, n: torch.where(x > 1, x, n),
+        lambda x, n: x.add(x, alpha=n),
+        lambda x, n: x**n,
+        lambda x, n: F.hardtanh(x, 0, n),
+        lambda x, n: F.pad(x, (1, 1), value=n),
+        lambda x, n: x.index_fill(0, x[:1].long(), n),
+        lambda x, n: x.scatter(0, x[:1].long(), n),
+        lambda x, n: torch.nn.utils.rnn.pad_sequence([x, x[:1]], padding_value=n),
+        lambda x, n: torch.randint_like(x, n, n + 1),
+    ],
+)
+def test_a_number_that_does_not_fit_an_integer_dtype_is_refused(function, dev):
+    x = torch.tensor([0, 1, 2], dtype=torch.uint8)
+    assert_close(function(x.to(dev), 255).cpu(), function(x, 255))
+    with pytest.raises(RuntimeError, match=r"overflow|out of bounds"):
+        function(x, 256)
+    with pytest.raises(RuntimeError, match="does not fit"):
+        function(x.to(dev), 256)
+
+
+def test_hardtanh_of_bytes_has_no_negative_limit(dev):
+    x = torch.tensor([0, 1, 2], dtype=torch.uint8)
+    for given in (x, x.to(dev)):
+        with pytest.raises(RuntimeError, match="negative limit"):
+            F.hardtanh(given)

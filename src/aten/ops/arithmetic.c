@@ -26,7 +26,7 @@ static void return_scaled_sum(aten_call *c, map_opcode opcode, int left, int rig
     }
     bool alpha_fits = dtype_is_float(dtype) || !dtype_is_float(aten_dtype_of(c, 2));
     if (!aten_require(c, alpha_fits, "alpha cannot be a float for %s tensors", keel_dtype_name(dtype))) return;
-    ir_value product = times(b, aten_widened(c, right, dtype), aten_widened(c, 2, dtype));
+    ir_value product = times(b, aten_widened(c, right, dtype), widened(b, aten_fitting_operand(c, 2, dtype)));
     aten_return_as(c, ir_map2(b, opcode, aten_widened(c, left, dtype), product), dtype);
 }
 
@@ -89,28 +89,18 @@ static void lower_pow(aten_call *c) {
         if (!aten_require(c, dtype_is_float(dtype) || exponent >= 0, "integers have no negative powers")) return;
         power = special_power(c->b, aten_widened(c, 0, dtype), exponent, dtype);
     }
-    if (power) {
-        aten_return_as(c, power, dtype);
-    } else {
-        return_binary(c, MAP_POW, dtype);
-    }
+    if (!power) power = ir_map2(c->b, MAP_POW, aten_operand(c, 0, dtype), aten_fitting_operand(c, 1, dtype));
+    aten_return_as(c, power, dtype);
 }
 
-/* A bound or a filler. Unlike an operand of arithmetic, which wraps, such a number must fit the dtype. */
-static ir_value fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
-    ir_value operand = aten_operand(c, arg, dtype);
+/* clamp and masked_fill also refuse a number that overflows a floating dtype. */
+static ir_value finite_operand(aten_call *c, int arg, keel_dtype dtype) {
+    ir_value operand = aten_fitting_operand(c, arg, dtype);
     scalar held;
-    if (aten_is_tensor(c, arg) || dtype == KEEL_BOOL || !ir_as_scalar(operand, &held)) return operand;
+    if (aten_is_tensor(c, arg) || !dtype_is_float(dtype) || !ir_as_scalar(operand, &held)) return operand;
     double number = aten_float(c, arg);
-    bool fits;
-    if (dtype_is_float(dtype)) {
-        fits = isfinite(held.f) || !isfinite(number);
-    } else {
-        /* PyTorch lets a negative number stand for its complement in uint8. */
-        double lowest = dtype == KEEL_UINT8 ? -UINT8_MAX : (double)dtype_lowest(dtype).i;
-        fits = number >= lowest && number <= (double)dtype_highest(dtype).i;
-    }
-    aten_require(c, fits, "%s does not fit in %s", number_format(number).text, keel_dtype_name(dtype));
+    aten_require(c, isfinite(held.f) || !isfinite(number), "%s does not fit in %s", number_format(number).text,
+                 keel_dtype_name(dtype));
     return operand;
 }
 
@@ -119,8 +109,8 @@ static void lower_clamp(aten_call *c) {
     if (!aten_require(c, low != ATEN_ABSENT || high != ATEN_ABSENT, "min and max cannot both be None")) return;
     keel_dtype dtype = aten_promote(c, 0, high == ATEN_ABSENT ? low : high);
     ir_value x = aten_operand(c, 0, dtype);
-    if (low != ATEN_ABSENT) x = ir_map2(c->b, MAP_MAX, x, fitting_operand(c, low, dtype));
-    if (high != ATEN_ABSENT) x = ir_map2(c->b, MAP_MIN, x, fitting_operand(c, high, dtype));
+    if (low != ATEN_ABSENT) x = ir_map2(c->b, MAP_MAX, x, finite_operand(c, low, dtype));
+    if (high != ATEN_ABSENT) x = ir_map2(c->b, MAP_MIN, x, finite_operand(c, high, dtype));
     aten_return(c, x);
 }
 
@@ -149,12 +139,13 @@ static void lower_addc(aten_call *c) {
 
 static void lower_where(aten_call *c) {
     keel_dtype dtype = aten_promote(c, 1, 2);
-    aten_return(c, ir_where(c->b, aten_operand(c, 0, KEEL_BOOL), aten_operand(c, 1, dtype), aten_operand(c, 2, dtype)));
+    ir_value x = aten_fitting_operand(c, 1, dtype), y = aten_fitting_operand(c, 2, dtype);
+    aten_return(c, ir_where(c->b, aten_operand(c, 0, KEEL_BOOL), x, y));
 }
 
 static void lower_masked_fill(aten_call *c) {
     ir_value x = aten_read(c, 0);
-    aten_return(c, ir_where(c->b, aten_read(c, 1), fitting_operand(c, 2, x->dtype), x));
+    aten_return(c, ir_where(c->b, aten_read(c, 1), finite_operand(c, 2, x->dtype), x));
 }
 
 static void lower_heaviside(aten_call *c) {

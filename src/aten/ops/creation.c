@@ -10,14 +10,14 @@ static void lower_constant(aten_call *c) {
 /* The variant is the position of the value. */
 static void lower_full(aten_call *c) {
     aten_blank blank = aten_read_blank(c, aten_dtype_of(c, c->variant));
-    ir_value value = aten_operand(c, c->variant, blank.dtype);
+    ir_value value = aten_fitting_operand(c, c->variant, blank.dtype);
     if (!aten_require(c, ir_rank(value) == 0, "the value to fill with must have rank 0")) return;
     aten_return_blank(c, &blank, value);
 }
 
 static void lower_scalar_tensor(aten_call *c) {
     aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
-    aten_return_blank(c, &blank, aten_operand(c, 0, blank.dtype));
+    aten_return_blank(c, &blank, aten_fitting_operand(c, 0, blank.dtype));
 }
 
 static void lower_empty_strided(aten_call *c) {

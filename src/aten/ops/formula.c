@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/number.h"
+
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight) {
     ir_value near_start = ir_map_with(b, MAP_LT, magnitude(b, weight), 0.5);
     ir_value fraction = ir_where(b, near_start, weight, shifted(b, weight, -1));
@@ -42,6 +44,17 @@ bool aten_named_bool(aten_call *c, const char *name, bool fallback) {
 keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
     int arg = aten_named(c, "dtype");
     return arg == ATEN_ABSENT ? fallback : aten_dtype_or(c, arg, fallback);
+}
+
+ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
+    if (dtype_is_integer(dtype) && !aten_is_tensor(c, arg)) {
+        /* PyTorch lets a negative integer stand for its complement in uint8. */
+        bool may_wrap = dtype == KEEL_UINT8 && c->args[arg].kind != ATEN_FLOAT;
+        double number = aten_float(c, arg), lowest = may_wrap ? -UINT8_MAX : (double)dtype_lowest(dtype).i;
+        aten_require(c, number >= lowest && number <= (double)dtype_highest(dtype).i, "%s does not fit in %s",
+                     number_format(number).text, keel_dtype_name(dtype));
+    }
+    return aten_operand(c, arg, dtype);
 }
 
 ir_value aten_read_floating(aten_call *c) {

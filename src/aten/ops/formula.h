@@ -80,6 +80,10 @@ keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback);
 /* The dtype of one argument. A number has the dtype that torch.tensor would give it. */
 static inline keel_dtype aten_dtype_of(const aten_call *c, int arg) { return aten_promote(c, arg, arg); }
 
+/* aten_operand, for a bound, a filler or a factor. Unlike an operand of arithmetic, which wraps, such a number must fit
+ * an integer dtype. */
+ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype);
+
 /* An argument rounded to `dtype`, and then widened to the dtype that PyTorch computes in. */
 static inline ir_value aten_widened(aten_call *c, int arg, keel_dtype dtype) {
     return widened(c->b, aten_operand(c, arg, dtype));

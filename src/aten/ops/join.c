@@ -92,7 +92,7 @@ static void lower_pad_sequence(aten_call *c) {
     if (!aten_require(c, parts.count > 0, "expected at least one sequence")) return;
     int64_t longest = 0;
     for (size_t i = 0; i < parts.count; i++) longest = max_i64(longest, ir_dim(parts.items[i], 0));
-    ir_value fill = ir_float(c->b, parts.items[0]->dtype, aten_float(c, 2));
+    ir_value fill = aten_fitting_operand(c, 2, parts.items[0]->dtype);
     for (size_t i = 0; i < parts.count; i++) {
         ir_value x = ir_cast(c->b, parts.items[i], fill->dtype);
         int64_t missing = longest - ir_dim(x, 0);

@@ -68,7 +68,7 @@ static void pad(aten_call *c, pad_mode mode, int fill_arg) {
     pad_amounts amounts;
     if (!read_amounts(c, 1, x, &amounts)) return;
     if (mode == CONSTANT) {
-        ir_value fill = aten_has(c, fill_arg) ? aten_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
+        ir_value fill = aten_has(c, fill_arg) ? aten_fitting_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
         x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
     } else {
         if (widens_under_autocast(c, mode)) x = widened(c->b, x);

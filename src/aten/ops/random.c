@@ -119,6 +119,9 @@ static void lower_bernoulli(aten_call *c) {
 /* Draws from `first` to `last`, both included. */
 static void return_integers(aten_call *c, const aten_blank *blank, int64_t first, int64_t last) {
     ir_builder *b = c->b;
+    keel_dtype dtype = blank->dtype;
+    bool fits = dtype_is_float(dtype) || (first >= dtype_lowest(dtype).i && last <= dtype_highest(dtype).i);
+    aten_require(c, fits, "the range does not fit in %s", keel_dtype_name(dtype));
     if (!aten_require(c, first <= last, "the range is empty")) return;
     ir_value draws = aten_random(c, KEEL_INT64, blank->shape);
     ir_value start = ir_int(b, KEEL_INT64, first);

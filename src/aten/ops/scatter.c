@@ -11,7 +11,7 @@ static ir_value read_source(aten_call *c, int arg, ir_value x) {
     keel_dtype dtype = aten_is_tensor(c, arg) ? aten_tensor_arg(c, arg)->dtype : x->dtype;
     aten_require(c, dtype == x->dtype, "expected a source of %s, but got %s", keel_dtype_name(x->dtype),
                  keel_dtype_name(dtype));
-    return aten_operand(c, arg, x->dtype);
+    return aten_fitting_operand(c, arg, x->dtype);
 }
 
 static void require_source_shape(aten_call *c, ir_value source, const tensor_shape *shape) {
@@ -172,7 +172,7 @@ static void lower_index_add(aten_call *c) {
 static void lower_index_fill(aten_call *c) {
     ir_value x = at_least_1d(c->b, aten_read(c, 0));
     ir_value index = indexing_read_vector(c, 2);
-    ir_value value = aten_operand(c, 3, x->dtype);
+    ir_value value = aten_fitting_operand(c, 3, x->dtype);
     aten_require(c, ir_rank(value) == 0, "expected a value with no dimensions");
     indexing_return_like_self(c, ir_scatter(c->b, x, aten_axis(c, 1, ir_rank(x)), &index, 1, true, value, IR_REPLACE));
 }
