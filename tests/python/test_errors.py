@@ -84,3 +84,10 @@ def test_unsupported_operators_are_all_listed_at_load():
 def test_a_list_too_long_for_a_message_says_where_the_rest_is():
     saved = export(with_unknown_operators(*(f"operator_{i}_{'x' * 80}" for i in range(30))), torch.ones(2))
     assert_refused(keel.UnsupportedError, ["more, which `keel info` lists", "simpler ones"], keel.load, saved)
+
+
+def test_bincount_does_not_broadcast_its_weights():
+    x, weights = torch.tensor([0, 2, 2]), torch.ones(1)
+    with pytest.raises(RuntimeError, match="same length"):
+        torch.bincount(x, weights)
+    assert_refused(keel.InputError, ["a weight for each"], keel.load(export(torch.bincount, x, weights)), x, weights)

@@ -86,8 +86,10 @@ static void lower_bincount(aten_call *c) {
     ir_value weights = ir_int(b, KEEL_INT64, 1);
     if (ir_count(x) > 0) {
         if (!aten_demand(c, ir_reduce(b, x, IR_MAX, 1), &largest)) return;
-        if (aten_has(c, 1)) weights = aten_read(c, 1);
-        if (aten_has(c, 1) && weights->dtype != KEEL_FLOAT32) weights = ir_cast(b, weights, KEEL_FLOAT64);
+        if (aten_has(c, 1)) {
+            weights = aten_operand(c, 1, aten_dtype_of(c, 1) == KEEL_FLOAT32 ? KEEL_FLOAT32 : KEEL_FLOAT64);
+            aten_require(c, shape_equal(&weights->shape, &x->shape), "expected a weight for each element");
+        }
     }
     int64_t bins = max_i64(min_i64(largest.i, SHAPE_MAX_ELEMENTS) + 1, aten_int(c, 2));
     aten_return(c, totals_by_bin(b, bins, x, weights));
