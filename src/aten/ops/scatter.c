@@ -1,6 +1,5 @@
 /* Operators that replace or combine some elements of a tensor. Wherever they can, they are one IR_SCATTER or IR_UPDATE
  * on the tensor itself, so that their in-place forms cost only the elements that they touch. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "aten/ops/indexing.h"
@@ -229,35 +228,22 @@ static void lower_scatter_reduce(aten_call *c) {
 
 /* ---- The functional forms of writes through views ---- */
 
-/* A bound of a Python slice. */
-static int64_t read_bound(aten_call *c, int arg, int64_t size, int64_t fallback) {
-    int64_t bound = aten_has(c, arg) ? aten_int(c, arg) : fallback;
-    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
-}
-
 static void lower_slice_scatter(aten_call *c) {
     ir_value x = aten_read(c, 0);
     ir_value source = aten_operand(c, 1, x->dtype);
     int axis = aten_axis(c, 2, ir_rank(x));
-    int64_t start = read_bound(c, 3, ir_dim(x, axis), 0);
-    int64_t end = read_bound(c, 4, ir_dim(x, axis), INT64_MAX);
-    int64_t step = aten_int(c, 5);
-    if (!aten_require(c, step > 0, "the step must be positive, but is %" PRId64, step)) return;
+    int64_t start = aten_int(c, 3), end = aten_has(c, 4) ? aten_int(c, 4) : INT64_MAX;
+    view_range range = view_slice_range(c, ir_dim(x, axis), start, end, aten_int(c, 5));
     tensor_shape shape = x->shape;
-    shape.dims[axis] = ceil_div(max_i64(end - start, 0), step);
+    shape.dims[axis] = range.count;
     require_source_shape(c, source, &shape);
-    indexing_return_like_self(c, ir_update_axis(c->b, x, source, axis, start, step));
+    indexing_return_like_self(c, ir_update_axis(c->b, x, source, axis, range.start, range.step));
 }
 
 static void lower_select_scatter(aten_call *c) {
     ir_value x = aten_read(c, 0);
     int axis = aten_axis(c, 2, ir_rank(x));
-    int64_t size = ir_dim(x, axis);
-    int64_t index = aten_int(c, 3);
-    if (!aten_require(c, index >= -size && index < size, "index %" PRId64 " is out of range for size %" PRId64, index,
-                      size))
-        return;
-    if (index < 0) index += size;
+    int64_t index = view_index(c, 3, axis, ir_dim(x, axis));
     ir_value source = aten_operand(c, 1, x->dtype);
     tensor_shape shape = x->shape;
     shape.dims[axis] = 1;

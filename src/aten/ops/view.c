@@ -247,22 +247,16 @@ static void lower_slice(aten_call *c) {
     int axis = view_axis(c, 1, &view);
     int64_t start = aten_int(c, 2);
     int64_t end = aten_has(c, 3) ? aten_int(c, 3) : INT64_MAX;
-    int64_t step = aten_int(c, 4);
-    if (!aten_require(c, step > 0, "step must be positive, but is %lld", (long long)step)) return;
-    view_slice(c, &view, axis, start, end, step);
+    view_slice(c, &view, axis, start, end, aten_int(c, 4));
     aten_return_view(c, &view);
 }
 
 static void lower_select(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
     int axis = view_axis(c, 1, &view);
-    long long index = aten_int(c, 2), size = view_size(&view, axis);
+    int64_t index = view_index(c, 2, axis, view_size(&view, axis));
     if (ir_failed(c->b)) return;
-    if (!aten_require(c, index >= -size && index < size, "index %lld is out of range for dimension %d, of size %lld",
-                      index, axis, size)) {
-        return;
-    }
-    view_advance(c, &view, axis, index < 0 ? index + size : index);
+    view_advance(c, &view, axis, index);
     view_remove_axis(&view, axis);
     aten_return_view(c, &view);
 }

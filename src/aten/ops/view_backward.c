@@ -1,43 +1,30 @@
 /* The gradients of views: zeros of the input's shape, with the incoming gradient where the view looked. */
-#include <inttypes.h>
-
 #include "aten/ops/indexing.h"
+#include "aten/ops/view_edit.h"
 
 static ir_value read_zeros(aten_call *c, keel_dtype dtype) { return filled(c->b, dtype, aten_shape(c, 1), 0); }
 
-static void return_placed(aten_call *c, ir_value zeros, ir_value grad, int axis, int64_t start, int64_t count,
-                          int64_t step) {
+static void return_placed(aten_call *c, ir_value zeros, ir_value grad, int axis, view_range range) {
     if (!aten_require(c, ir_rank(zeros) > 0, "the input needs at least one dimension")) return;
     tensor_shape shape = zeros->shape;
-    shape.dims[axis] = count;
-    aten_return(c, ir_update_axis(c->b, zeros, ir_broadcast(c->b, grad, shape), axis, start, step));
+    shape.dims[axis] = range.count;
+    aten_return(c, ir_update_axis(c->b, zeros, ir_broadcast(c->b, grad, shape), axis, range.start, range.step));
 }
 
 static void lower_select_backward(aten_call *c) {
     ir_value grad = aten_read(c, 0);
     ir_value zeros = read_zeros(c, grad->dtype);
     int axis = aten_axis(c, 2, ir_rank(zeros));
-    int64_t size = ir_dim(zeros, axis), index = aten_int(c, 3);
-    if (aten_require(c, index >= -size && index < size, "index %" PRId64 " is out of range for size %" PRId64, index,
-                     size)) {
-        return_placed(c, zeros, ir_unsqueeze(c->b, grad, axis), axis, index < 0 ? index + size : index, 1, 1);
-    }
-}
-
-static int64_t read_bound(aten_call *c, int arg, int64_t size) {
-    int64_t bound = aten_int(c, arg);
-    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
+    view_range range = {view_index(c, 3, axis, ir_dim(zeros, axis)), 1, 1};
+    return_placed(c, zeros, ir_unsqueeze(c->b, grad, axis), axis, range);
 }
 
 static void lower_slice_backward(aten_call *c) {
     ir_value grad = aten_read(c, 0);
     ir_value zeros = read_zeros(c, grad->dtype);
     int axis = aten_axis(c, 2, ir_rank(zeros));
-    int64_t size = ir_dim(zeros, axis), step = aten_int(c, 5);
-    int64_t start = read_bound(c, 3, size), end = read_bound(c, 4, size);
-    if (!aten_require(c, step > 0, "the step must be positive, but is %" PRId64, step)) return;
-    step = min_i64(step, size + 1);
-    return_placed(c, zeros, grad, axis, start, ceil_div(max_i64(end - start, 0), step), step);
+    int64_t start = aten_int(c, 3), end = aten_int(c, 4);
+    return_placed(c, zeros, grad, axis, view_slice_range(c, ir_dim(zeros, axis), start, end, aten_int(c, 5)));
 }
 
 static void lower_diagonal_backward(aten_call *c) {

@@ -7,6 +7,25 @@ int view_axis(aten_call *c, int arg, const aten_tensor *t) {
     return aten_axis(c, arg, view_rank(t));
 }
 
+int64_t view_index(aten_call *c, int arg, int axis, int64_t size) {
+    long long index = aten_int(c, arg);
+    if (!aten_require(c, index >= -size && index < size, "index %lld is out of range for dimension %d, of size %lld",
+                      index, axis, (long long)size)) {
+        return 0;
+    }
+    return index < 0 ? index + size : index;
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t size) {
+    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
+}
+
+view_range view_slice_range(aten_call *c, int64_t size, int64_t start, int64_t end, int64_t step) {
+    if (!aten_require(c, step > 0, "step must be positive, but is %lld", (long long)step)) return (view_range){0, 0, 1};
+    start = clamp_bound(start, size);
+    return (view_range){start, ceil_div(max_i64(clamp_bound(end, size) - start, 0), step), step};
+}
+
 const aten_tensor *view_list_item(aten_call *c, int arg, size_t index) {
     const aten_value *item = &c->args[arg].items[index];
     return aten_require(c, item->kind == ATEN_TENSOR, "item %zu of the list must be a tensor", index) ? item->tensor
@@ -42,14 +61,9 @@ void view_narrow(aten_call *c, aten_tensor *t, int axis, int64_t start, int64_t 
     t->layout.strides[axis] = scale_stride(t->layout.strides[axis], step);
 }
 
-static int64_t clamp_bound(int64_t bound, int64_t size) {
-    return bound < 0 ? max_i64(bound + size, 0) : min_i64(bound, size);
-}
-
 void view_slice(aten_call *c, aten_tensor *t, int axis, int64_t start, int64_t end, int64_t step) {
-    int64_t first = clamp_bound(start, view_size(t, axis));
-    int64_t length = max_i64(clamp_bound(end, view_size(t, axis)) - first, 0);
-    view_narrow(c, t, axis, first, ceil_div(length, step), step);
+    view_range range = view_slice_range(c, view_size(t, axis), start, end, step);
+    view_narrow(c, t, axis, range.start, range.count, range.step);
 }
 
 void view_insert_axis(aten_call *c, aten_tensor *t, int axis, int64_t size, int64_t stride) {

@@ -11,6 +11,17 @@ static inline int64_t view_size(const aten_tensor *t, int axis) { return t->layo
 /* Reads an axis argument of an operator that refuses tensors of rank 0. Gives 0 after an error. */
 int view_axis(aten_call *c, int arg, const aten_tensor *t);
 
+/* Reads an index into an axis of `size`, where a negative one counts from the end. Gives 0 after an error. */
+int64_t view_index(aten_call *c, int arg, int axis, int64_t size);
+
+typedef struct view_range {
+    int64_t start, count, step;
+} view_range;
+
+/* The positions that Python's [start:end:step] takes from an axis of `size`. None, if the step is not positive, which
+ * is an error. */
+view_range view_slice_range(aten_call *c, int64_t size, int64_t start, int64_t end, int64_t step);
+
 /* An item of a list of tensors, or NULL after an error. */
 const aten_tensor *view_list_item(aten_call *c, int arg, size_t index);
 
@@ -23,7 +34,7 @@ void view_advance(aten_call *c, aten_tensor *t, int axis, int64_t steps);
 /* Keeps `count` elements of an axis, `step` apart. They must lie within it. */
 void view_narrow(aten_call *c, aten_tensor *t, int axis, int64_t start, int64_t count, int64_t step);
 
-/* Python's t[start:end:step] along an axis, for a positive step. */
+/* Python's t[start:end:step] along an axis. */
 void view_slice(aten_call *c, aten_tensor *t, int axis, int64_t start, int64_t end, int64_t step);
 
 /* `axis` may equal the rank. */
