@@ -1,4 +1,4 @@
-/* How a lowering reads its arguments. */
+/* What a lowering asks of its call: errors, demands, random draws and arguments. */
 #include <inttypes.h>
 
 #include "aten/recorder.h"

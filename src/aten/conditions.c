@@ -2,12 +2,6 @@
 
 #include "base/number.h"
 
-static shape_text format_shape_of(const keel_tensor *tensor) {
-    tensor_shape shape = {.rank = tensor->rank};
-    for (int axis = 0; axis < tensor->rank; axis++) shape.dims[axis] = tensor->shape[axis];
-    return shape_format(&shape);
-}
-
 /* "3", "any", "at most 512", "4 to 512" or "at least 4". */
 static void append_range(keel_error *err, long long least, long long most) {
     if (least == most) {
@@ -25,7 +19,8 @@ static keel_status refuse_shape(const keel_port *port, const keel_tensor *input,
         if (axis > 0) error_append(err, ", ");
         append_range(err, port->min_shape[axis], port->max_shape[axis]);
     }
-    return error_append(err, "], but got %s", format_shape_of(input).text);
+    tensor_shape shape = tensor_shape_of(input);
+    return error_append(err, "], but got %s", shape_format(&shape).text);
 }
 
 static keel_status check_port(const keel_port *port, const keel_tensor *input, keel_error *err) {

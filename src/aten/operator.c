@@ -48,7 +48,6 @@ static const struct {
     {"pow", "Tensor", "Tensor_Tensor"},
     {"float_power", "Scalar", "Tensor_Scalar"},
     {"float_power", "Tensor", "Tensor_Tensor"},
-    {"xlogy", "Scalar_Other", "Scalar_Other"},
     {"floor_divide", "Tensor", ""},
     {"ldexp", "", "Tensor"},
     {"transpose", "", "int"},

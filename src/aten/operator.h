@@ -26,10 +26,9 @@ enum aten_row_flags {
  * ATen are spelled in full: "_operator.add". In-place, `out=` and `_copy` forms are derived, and need no row.
  *
  * `schema` is PyTorch's, between the brackets: "Tensor self, int[2] stride=[], *, Scalar alpha=1". The types are
- * Tensor, Scalar, int, SymInt, float, bool, str, ScalarType, Layout, Device, MemoryFormat and Generator, with `[]`,
- * `[N]` and
- * `?`. `Tensor(a!)` marks an argument that the lowering writes to. A Tensor and a Scalar argument each accept the
- * other. Defaults are literals: numbers, True, False, None, 'text' and lists of numbers. */
+ * Tensor, Scalar, int, SymInt, float, bool, SymBool, str, ScalarType, Layout, Device, MemoryFormat and Generator, with
+ * `[]`, `[N]` and `?`. `Tensor(a!)` marks an argument that the lowering writes to. A Tensor and a Scalar argument each
+ * accept the other. Defaults are literals: numbers, True, False, None, long, 'text' and lists of numbers. */
 typedef struct aten_row {
     const char *names;
     const char *schema;

@@ -78,12 +78,6 @@ typedef struct replay_entry {
     scalar answer; /* to the frame's demand */
 } replay_entry;
 
-static inline tensor_shape tensor_shape_of(const keel_tensor *tensor) {
-    tensor_shape shape = {.rank = tensor->rank};
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = tensor->shape[axis];
-    return shape;
-}
-
 /* Stands for the stage that begins there. It is cheap, and allocates nothing. */
 hash128 replay_key(const program *p, const replay_entry *entry);
 

@@ -64,18 +64,12 @@ aten_value replay_slot(replay_state *state, int64_t slot) {
     return state->slots[slot];
 }
 
-static aten_value number_of(const keel_tensor *input) {
-    scalar value = scalar_load(input->data, input->dtype);
-    if (dtype_is_float(input->dtype)) return (aten_value){.kind = ATEN_FLOAT, .f = value.f};
-    return (aten_value){.kind = input->dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = value.i};
-}
-
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
     const program *p = state->program;
     for (size_t i = 0; i < p->input_count; i++) {
         int32_t slot = p->inputs[i].slot;
         if (p->inputs[i].port.flags & KEEL_PORT_NUMBER) {
-            state->slots[slot] = number_of(&inputs[i]);
+            state->slots[slot] = aten_number(inputs[i].dtype, scalar_load(inputs[i].data, inputs[i].dtype));
             continue;
         }
         /* The graph was traced for the example's strides, and its views may count on them. */

@@ -41,4 +41,10 @@ typedef struct aten_value {
     };
 } aten_value;
 
+/* The Python number for an element of a dtype. */
+static inline aten_value aten_number(keel_dtype dtype, scalar element) {
+    if (dtype_is_float(dtype)) return (aten_value){.kind = ATEN_FLOAT, .f = element.f};
+    return (aten_value){.kind = dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = element.i};
+}
+
 #endif

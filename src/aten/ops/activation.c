@@ -99,9 +99,8 @@ static void lower_softplus(aten_call *c) {
 static void lower_log_sigmoid(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_floating(c);
-    ir_value decay = ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, magnitude(b, x)));
-    aten_return_real(c, minus(b, ir_map_with(b, MAP_MIN, x, 0), ir_map1(b, MAP_LOG1P, decay)));
-    if (c->variant) aten_return_real(c, decay);
+    aten_return_real(c, aten_log_sigmoid(b, x));
+    if (c->variant) aten_return_real(c, decayed(b, magnitude(b, x)));
 }
 
 static void lower_softshrink(aten_call *c) {

@@ -58,11 +58,9 @@ static ir_value with_parity(ir_builder *b, ir_value y, ir_value x, int order) {
     return order == 0 ? y : times(b, y, ir_map_from(b, MAP_COPYSIGN, 1, x));
 }
 
-static ir_value decay(ir_builder *b, ir_value x) { return ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, x)); }
-
 ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order) {
     ir_value size = magnitude(b, x);
-    ir_value near = times(b, power_series(b, size, order, MODIFIED, false), decay(b, size));
+    ir_value near = times(b, power_series(b, size, order, MODIFIED, false), decayed(b, size));
     ir_value far = over_root(b, hankel_series(b, ir_map_from(b, MAP_DIV, -1, size), order, 0, 1), size, 2 * PI);
     return with_parity(b, split_at(b, size, I_LIMIT, near, far), x, order);
 }
@@ -100,7 +98,7 @@ static void lower_scaled_k(aten_call *c) {
 
 static void lower_k(aten_call *c) {
     ir_value x = aten_read_precise(c);
-    aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), decay(c->b, x)));
+    aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), decayed(c->b, x)));
 }
 
 static void lower_j(aten_call *c) {

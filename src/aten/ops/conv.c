@@ -1,4 +1,4 @@
-/* Convolutions, and the unfolding of images into patches. A row's variant is its number of spatial axes. */
+/* Convolutions. A row's variant is its number of spatial axes, or 0 where the operands say. */
 #include <string.h>
 
 #include "aten/ops/families.h"

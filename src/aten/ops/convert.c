@@ -1,6 +1,6 @@
 /* Copies to another dtype or memory format, and questions about a tensor's metadata.
  * Devices are ignored: a model runs wherever Keel is told to run it. */
-#include "aten/ops/families.h"
+#include "aten/ops/formula.h"
 #include "aten/ops/memory_format.h"
 #include "aten/ops/view_edit.h"
 
@@ -166,7 +166,6 @@ static void lower_assert_metadata(aten_call *c) {
 }
 
 #define TO_OPTIONS "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None"
-#define TENSOR_OPTIONS "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
 
 static const aten_row rows[] = {
     {"to.dtype", "Tensor self, ScalarType dtype, " TO_OPTIONS, lower_to, 1, ATEN_VIEW},

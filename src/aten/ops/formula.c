@@ -10,6 +10,22 @@ ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight)
     return plus(b, ir_where(b, near_start, start, end), times(b, fraction, minus(b, end, start)));
 }
 
+ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count) {
+    ir_value sum = ir_float(b, x->dtype, coefficients[count - 1]);
+    for (int k = count - 2; k >= 0; k--) sum = shifted(b, times(b, sum, x), coefficients[k]);
+    return sum;
+}
+
+ir_value aten_sinc(ir_builder *b, ir_value x) {
+    ir_value angle = scaled(b, x, PI);
+    return replaced(b, over(b, ir_map1(b, MAP_SIN, angle), angle), ir_map_with(b, MAP_EQ, x, 0), 1);
+}
+
+ir_value aten_log_sigmoid(ir_builder *b, ir_value x) {
+    ir_value tail = ir_map1(b, MAP_LOG1P, decayed(b, magnitude(b, x)));
+    return minus(b, ir_map_with(b, MAP_MIN, x, 0), tail);
+}
+
 ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis) {
     ir_value wide = widened(b, x);
     if (wide == x || axis != ir_rank(x) - 1) return ir_cast(b, ir_softmax(b, wide, axis, true), x->dtype);
@@ -68,12 +84,7 @@ void aten_return_item(aten_call *c, ir_value x) {
         return;
     }
     scalar item;
-    if (!aten_demand(c, x, &item)) return;
-    if (dtype_is_float(x->dtype)) {
-        aten_return_value(c, (aten_value){.kind = ATEN_FLOAT, .f = item.f});
-    } else {
-        aten_return_value(c, (aten_value){.kind = x->dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = item.i});
-    }
+    if (aten_demand(c, x, &item)) aten_return_value(c, aten_number(x->dtype, item));
 }
 
 aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {

@@ -27,6 +27,9 @@ static inline ir_value widened(ir_builder *b, ir_value x) { return ir_cast(b, x,
 static inline ir_value flattened(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
 static inline ir_value at_least_1d(ir_builder *b, ir_value x) { return ir_rank(x) == 0 ? flattened(b, x) : x; }
 
+/* exp(-x) */
+static inline ir_value decayed(ir_builder *b, ir_value x) { return ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, x)); }
+
 /* For floats. */
 static inline ir_value is_infinite(ir_builder *b, ir_value x) {
     return ir_map_with(b, MAP_EQ, magnitude(b, x), INFINITY);
@@ -59,6 +62,15 @@ static inline ir_value filled(ir_builder *b, keel_dtype dtype, tensor_shape shap
 
 /* start + weight * (end - start), computed from the nearer end so that both ends are exact. */
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight);
+
+/* The sum of coefficients[k] * x^k, for k below `count`, which is at least 1. */
+ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count);
+
+/* sin(pi x) / (pi x), which is 1 at 0. */
+ir_value aten_sinc(ir_builder *b, ir_value x);
+
+/* log(sigmoid(x)), which does not overflow. */
+ir_value aten_log_sigmoid(ir_builder *b, ir_value x);
 
 /* log_softmax of any floating dtype, in that dtype and with PyTorch's rounding. `axis` is not negative. */
 ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis);

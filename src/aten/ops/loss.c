@@ -78,7 +78,7 @@ static void lower_smooth_loss(aten_call *c) {
 static void lower_soft_margin_loss(aten_call *c) {
     ir_builder *b = c->b;
     loss_operands o = read_operands(c);
-    ir_value odds = ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, times(b, o.input, o.target)));
+    ir_value odds = decayed(b, times(b, o.input, o.target));
     return_loss(c, ir_map1(b, MAP_LOG1P, odds), o.dtype, 2);
 }
 
@@ -97,17 +97,11 @@ static void lower_binary_cross_entropy(aten_call *c) {
     return_loss(c, apply_weight(c, ir_cast(b, losses, o.dtype), 2), o.dtype, 3);
 }
 
-static ir_value log_sigmoid(ir_builder *b, ir_value x) {
-    ir_value wide = widened(b, x);
-    ir_value tail = ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, magnitude(b, wide))));
-    return ir_cast(b, minus(b, ir_map_with(b, MAP_MIN, wide, 0), tail), x->dtype);
-}
-
 /* The result has the target's dtype, because PyTorch computes it in place. */
 static void lower_binary_cross_entropy_with_logits(aten_call *c) {
     ir_builder *b = c->b;
     loss_operands o = read_operands(c);
-    ir_value log_yes = log_sigmoid(b, o.input);
+    ir_value log_yes = ir_cast(b, aten_log_sigmoid(b, widened(b, o.input)), o.dtype);
     if (aten_has(c, 3)) {
         ir_value extra = times(b, ir_map_with(b, MAP_SUB, aten_operand(c, 3, o.dtype), 1), o.target);
         log_yes = times(b, log_yes, shifted(b, extra, 1));

@@ -36,17 +36,11 @@ ir_value resample_nearest(ir_builder *b, const resample_axis *axis) {
     return clamped_index(b, axis, ir_cast(b, position, KEEL_FLOAT32));
 }
 
-static ir_value polynomial(ir_builder *b, ir_value x, const double *coefficients, size_t count) {
-    ir_value sum = ir_float(b, x->dtype, coefficients[0]);
-    for (size_t i = 1; i < count; i++) sum = shifted(b, times(b, sum, x), coefficients[i]);
-    return sum;
-}
-
 static ir_value cubic_weight(ir_builder *b, ir_value distance, double a) {
-    const double inner[] = {a + 2, -(a + 3), 0, 1};
-    const double outer[] = {a, -5 * a, 8 * a, -4 * a};
-    return ir_where(b, ir_map_with(b, MAP_LE, distance, 1), polynomial(b, distance, inner, COUNT_OF(inner)),
-                    polynomial(b, distance, outer, COUNT_OF(outer)));
+    const double inner[] = {1, 0, -(a + 3), a + 2};
+    const double outer[] = {-4 * a, 8 * a, -5 * a, a};
+    return ir_where(b, ir_map_with(b, MAP_LE, distance, 1), aten_polynomial(b, distance, inner, COUNT_OF(inner)),
+                    aten_polynomial(b, distance, outer, COUNT_OF(outer)));
 }
 
 ir_value resample_cubic_weight(ir_builder *b, ir_value distance) { return cubic_weight(b, distance, -0.75); }
@@ -71,12 +65,6 @@ static resample_taps interpolating_taps(ir_builder *b, const resample_axis *axis
                            NULL};
 }
 
-static ir_value sinc(ir_builder *b, ir_value x) {
-    ir_value angle = scaled(b, x, PI);
-    ir_value ratio = over(b, ir_map1(b, MAP_SIN, angle), angle);
-    return ir_where(b, ir_map_with(b, MAP_EQ, x, 0), ir_float(b, x->dtype, 1), ratio);
-}
-
 static double filter_radius(resample_filter filter) {
     if (filter == RESAMPLE_LINEAR) return 1;
     return filter == RESAMPLE_CUBIC ? 2 : 3;
@@ -90,7 +78,7 @@ static ir_value antialias_weight(ir_builder *b, resample_filter filter, ir_value
     } else if (filter == RESAMPLE_CUBIC) {
         weight = cubic_weight(b, distance, -0.5);
     } else {
-        weight = times(b, sinc(b, distance), sinc(b, ir_map_with(b, MAP_DIV, distance, 3)));
+        weight = times(b, aten_sinc(b, distance), aten_sinc(b, ir_map_with(b, MAP_DIV, distance, 3)));
     }
     return nn_keep(b, ir_map_with(b, MAP_LT, distance, filter_radius(filter)), weight);
 }

@@ -4,21 +4,11 @@
 /* Each costs a few nodes. */
 #define MAX_GAMMA_DIMENSION 1024
 
-ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count) {
-    ir_value sum = ir_float(b, x->dtype, coefficients[count - 1]);
-    for (int k = count - 2; k >= 0; k--) sum = shifted(b, times(b, sum, x), coefficients[k]);
-    return sum;
-}
-
 static ir_value logarithm(ir_builder *b, ir_value x) { return ir_map1(b, MAP_LOG, x); }
 static ir_value is_zero(ir_builder *b, ir_value x) { return ir_map_with(b, MAP_EQ, x, 0); }
 static ir_value is_whole(ir_builder *b, ir_value x) { return ir_map2(b, MAP_EQ, x, ir_map1(b, MAP_FLOOR, x)); }
 
-static void lower_sinc(aten_call *c) {
-    ir_builder *b = c->b;
-    ir_value angle = scaled(b, aten_read_real(c), PI);
-    aten_return_real(c, replaced(b, over(b, ir_map1(b, MAP_SIN, angle), angle), is_zero(b, angle), 1));
-}
+static void lower_sinc(aten_call *c) { aten_return_real(c, aten_sinc(c->b, aten_read_real(c))); }
 
 /* PyTorch rounds each step to the result's dtype. */
 static void lower_logit(aten_call *c) {

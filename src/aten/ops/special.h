@@ -8,9 +8,6 @@
 /* The first argument of a function that turns integers into floats, as float64. */
 static inline ir_value aten_read_precise(aten_call *c) { return ir_cast(c->b, aten_read_real(c), KEEL_FLOAT64); }
 
-/* The sum of coefficients[k] * x^k, for k below `count`, which is at least 1. */
-ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count);
-
 /* exp(-|x|) times the modified Bessel function of the first kind, of order 0 or 1. */
 ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order);
 
