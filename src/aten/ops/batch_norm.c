@@ -1,7 +1,16 @@
-#include "aten/ops/batch_norm.h"
-
+/* The norms that keep running statistics for each channel. */
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
+
+/* A variant's bits say what an overload takes after (input, weight, bias), and what it gives after its output. */
+enum batch_norm_variant {
+    TAKES_STATS = 1,    /* running_mean and running_var */
+    TAKES_TRAINING = 2, /* without it and the next, it never trains */
+    ALWAYS_TRAINS = 4,
+    GIVES_MOMENTS = 8,  /* the batch's mean and inverse standard deviation */
+    GIVES_RESERVE = 16, /* cuDNN's workspace, which is empty */
+    GIVES_STATS = 32    /* the new running statistics, in place of a write */
+};
 
 enum { ARG_RUNNING_MEAN = 3, ARG_RUNNING_VAR = 4 };
 
@@ -35,12 +44,12 @@ static channel_norm read_arguments(aten_call *c) {
     norm.weight = read_channel_vector(c, &norm, 1);
     norm.bias = read_channel_vector(c, &norm, 2);
     int next = 3;
-    if (c->variant & BATCH_NORM_TAKES_STATS) {
+    if (c->variant & TAKES_STATS) {
         norm.running_mean = read_channel_vector(c, &norm, next++);
         norm.running_var = read_channel_vector(c, &norm, next++);
     }
-    norm.training = c->variant & BATCH_NORM_ALWAYS_TRAINS;
-    if (c->variant & BATCH_NORM_TAKES_TRAINING) norm.training = aten_bool(c, next++);
+    norm.training = c->variant & ALWAYS_TRAINS;
+    if (c->variant & TAKES_TRAINING) norm.training = aten_bool(c, next++);
     norm.momentum = aten_float(c, next);
     norm.epsilon = aten_float(c, next + 1);
     aten_require(c, norm.training || (norm.running_mean && norm.running_var),
@@ -100,9 +109,9 @@ static void write_statistics(aten_call *c, const channel_norm *norm) {
     if (norm->running_var) aten_write(c, ARG_RUNNING_VAR, norm->running_var);
 }
 
-void aten_lower_batch_norm(aten_call *c) {
+static void lower_batch_norm(aten_call *c) {
     ir_builder *b = c->b;
-    if (!(c->variant & BATCH_NORM_GIVES_MOMENTS) && ir_count(aten_read(c, 0)) == 0) {
+    if (!(c->variant & GIVES_MOMENTS) && ir_count(aten_read(c, 0)) == 0) {
         aten_return(c, aten_read(c, 0)); /* PyTorch checks nothing more of an empty input */
         return;
     }
@@ -111,18 +120,18 @@ void aten_lower_batch_norm(aten_call *c) {
 
     nn_moments used = {norm.running_mean, norm.running_var};
     if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
-    if (norm.training && !(c->variant & BATCH_NORM_GIVES_STATS)) write_statistics(c, &norm);
+    if (norm.training && !(c->variant & GIVES_STATS)) write_statistics(c, &norm);
     aten_return_image(c, ir_cast(c->b, normalize(b, &norm, used.mean, used.variance), norm.dtype),
                       aten_is_channels_last(&c->args[0]));
 
-    if (c->variant & BATCH_NORM_GIVES_MOMENTS) {
+    if (c->variant & GIVES_MOMENTS) {
         ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);
         aten_return_as(c, norm.training ? used.mean : empty, norm.parameter_dtype);
         aten_return_as(c, norm.training ? nn_inverse_deviation(b, used.variance, norm.epsilon) : empty,
                        norm.parameter_dtype);
     }
-    if (c->variant & BATCH_NORM_GIVES_RESERVE) aten_return(c, filled(b, KEEL_UINT8, SHAPE(0), 0));
-    if (c->variant & BATCH_NORM_GIVES_STATS) {
+    if (c->variant & GIVES_RESERVE) aten_return(c, filled(b, KEEL_UINT8, SHAPE(0), 0));
+    if (c->variant & GIVES_STATS) {
         aten_return_as(c, norm.running_mean, norm.parameter_dtype);
         aten_return_as(c, norm.running_var, norm.parameter_dtype);
     }
@@ -134,7 +143,7 @@ static ir_value channel_sums(ir_builder *b, ir_value x) {
 }
 
 /* (grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps, output_mask) */
-void aten_lower_batch_norm_backward(aten_call *c) {
+static void lower_batch_norm_backward(aten_call *c) {
     ir_builder *b = c->b;
     channel_norm norm = read_input(c, 1);
     norm.training = aten_bool(c, 7);
@@ -164,7 +173,7 @@ void aten_lower_batch_norm_backward(aten_call *c) {
     nn_return_gradients(c, 9, gradients, COUNT_OF(gradients));
 }
 
-void aten_lower_instance_norm(aten_call *c) {
+static void lower_instance_norm(aten_call *c) {
     ir_builder *b = c->b;
     channel_norm norm = read_arguments(c);
     if (!aten_require(c, ir_rank(norm.x) >= 3, "the input needs at least 3 dimensions")) return;
@@ -183,3 +192,45 @@ void aten_lower_instance_norm(aten_call *c) {
     ir_value y = ir_norm(b, norm.x, per_channel(b, &norm, norm.weight), per_channel(b, &norm, norm.bias), attrs);
     aten_return_as(c, y, norm.dtype);
 }
+
+#define AFFINE "Tensor input, Tensor? weight, Tensor? bias, "
+#define STATS_READ AFFINE "Tensor running_mean, Tensor running_var, "
+#define STATS_WRITTEN AFFINE "Tensor(a!) running_mean, Tensor(b!) running_var, "
+#define STATS_OPTIONAL AFFINE "Tensor(a!)? running_mean, Tensor(b!)? running_var, "
+#define RATES "float momentum, float eps"
+
+enum {
+    PUBLIC = TAKES_STATS | TAKES_TRAINING,
+    NATIVE = PUBLIC | GIVES_MOMENTS,
+    NO_TRAINING = TAKES_STATS | GIVES_MOMENTS,
+    NO_UPDATE = NO_TRAINING | GIVES_RESERVE,
+    WITH_UPDATE = NO_UPDATE | ALWAYS_TRAINS
+};
+
+static const aten_row rows[] = {
+    {"batch_norm", STATS_OPTIONAL "bool training, " RATES ", bool cudnn_enabled", lower_batch_norm, PUBLIC,
+     ATEN_WRITES_IN_TRAINING},
+    {"native_batch_norm", STATS_OPTIONAL "bool training, " RATES, lower_batch_norm, NATIVE, ATEN_WRITES_IN_TRAINING},
+    {"_native_batch_norm_legit", STATS_WRITTEN "bool training, " RATES, lower_batch_norm, NATIVE,
+     ATEN_WRITES_IN_TRAINING},
+    {"_native_batch_norm_legit.no_stats", AFFINE "bool training, " RATES, lower_batch_norm, NATIVE & ~TAKES_STATS, 0},
+    {"_native_batch_norm_legit_no_training", STATS_READ RATES, lower_batch_norm, NO_TRAINING, 0},
+    {"_native_batch_norm_legit_functional", STATS_READ "bool training, " RATES, lower_batch_norm, NATIVE | GIVES_STATS,
+     0},
+    {"_batch_norm_no_update", AFFINE "Tensor? running_mean, Tensor? running_var, " RATES, lower_batch_norm, NO_UPDATE,
+     0},
+    {"_batch_norm_with_update", STATS_WRITTEN RATES, lower_batch_norm, WITH_UPDATE, 0},
+    {"_batch_norm_with_update_functional", STATS_READ RATES, lower_batch_norm, WITH_UPDATE | GIVES_STATS, 0},
+    {"instance_norm", STATS_OPTIONAL "bool use_input_stats, " RATES ", bool cudnn_enabled", lower_instance_norm, PUBLIC,
+     ATEN_WRITES_IN_TRAINING},
+    {"native_batch_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
+     "Tensor? save_invstd, bool train, float eps, bool[3] output_mask",
+     lower_batch_norm_backward, 0, 0},
+    {"batch_norm_backward",
+     "Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
+     "Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve",
+     lower_batch_norm_backward, 0, 0},
+};
+
+const aten_family aten_batch_norm_family = {"batch_norm", rows, COUNT_OF(rows)};

@@ -1,5 +1,4 @@
-#include "aten/ops/einsum.h"
-
+/* Contractions over labelled axes, as sums and matrix products. */
 #include <string.h>
 
 #include "aten/ops/nn.h"
@@ -314,7 +313,7 @@ static bool sums_any_label(const contraction *e) {
     return false;
 }
 
-void aten_lower_einsum(aten_call *c) {
+static void lower_einsum(aten_call *c) {
     aten_operands operands = aten_read_list(c, 1);
     if (!aten_require(c, operands.count > 0, "there must be at least one operand")) return;
     contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
@@ -341,7 +340,7 @@ void aten_lower_einsum(aten_call *c) {
     }
 }
 
-void aten_lower_tensordot(aten_call *c) {
+static void lower_tensordot(aten_call *c) {
     term terms[2] = {{.value = aten_read(c, 0)}, {.value = aten_read(c, 1)}};
     aten_ints left_axes = aten_int_list(c, 2);
     aten_ints right_axes = aten_int_list(c, 3);
@@ -388,7 +387,7 @@ static label_list unlisted_axes(aten_call *c, int arg, int rank) {
 }
 
 /* What bilinear decomposes into. Each operand comes with a list of the axes that it lacks. */
-void aten_lower_trilinear(aten_call *c) {
+static void lower_trilinear(aten_call *c) {
     enum { OPERANDS = 3, ARG_EXPAND = 3, ARG_SUMMED = 6 };
     term terms[OPERANDS];
     contraction e = {.call = c, .terms = terms, .term_count = OPERANDS, .dtype = aten_read(c, 0)->dtype};
@@ -404,3 +403,14 @@ void aten_lower_trilinear(aten_call *c) {
     ir_value result = contract(&e, (aten_ints){NULL, 0});
     aten_return_as(c, result, e.dtype);
 }
+
+static const aten_row rows[] = {
+    {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", lower_einsum, 0, 0},
+    {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", lower_tensordot, 0, 0},
+    {"_trilinear",
+     "Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
+     "int unroll_dim=1",
+     lower_trilinear, 0, 0},
+};
+
+const aten_family aten_einsum_family = {"einsum", rows, COUNT_OF(rows)};

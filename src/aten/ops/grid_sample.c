@@ -1,5 +1,4 @@
-#include "aten/ops/grid_sample.h"
-
+/* Sampling images at coordinates that are data. */
 #include "aten/ops/nn.h"
 #include "aten/ops/resample_taps.h"
 
@@ -88,7 +87,7 @@ static ir_value corner_share(ir_builder *b, const sampler *s, ir_value pixels, t
 }
 
 /* Half types are not widened: PyTorch rounds the positions to them, which decides the pixels that are read. */
-void aten_lower_grid_sampler(aten_call *c) {
+static void lower_grid_sampler(aten_call *c) {
     static const int tap_counts[] = {[MODE_LINEAR] = 2, [MODE_NEAREST] = 1, [MODE_CUBIC] = 4};
     ir_builder *b = c->b;
     ir_value x = aten_read(c, 0);
@@ -132,7 +131,7 @@ static ir_value pixel_centers(ir_builder *b, int64_t count, bool align_corners, 
     return ir_cast(b, ir_map_with(b, MAP_DIV, stretched, (double)count), dtype);
 }
 
-void aten_lower_affine_grid(aten_call *c) {
+static void lower_affine_grid(aten_call *c) {
     ir_builder *b = c->b;
     ir_value theta = aten_read(c, 0);
     tensor_shape size = aten_shape(c, 1);
@@ -157,3 +156,12 @@ void aten_lower_affine_grid(aten_call *c) {
     ir_value grid = nn_matmul(c, ir_concat(b, columns, (size_t)rank + 1, 1), ir_transpose(b, theta, 1, 2));
     aten_return_as(c, ir_reshape(b, grid, result), theta->dtype);
 }
+
+static const aten_row rows[] = {
+    {"grid_sampler grid_sampler_2d grid_sampler_3d",
+     "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners", lower_grid_sampler, 0,
+     ATEN_AUTOCAST_FLOAT32},
+    {"affine_grid_generator", "Tensor theta, SymInt[] size, bool align_corners", lower_affine_grid, 0, 0},
+};
+
+const aten_family aten_grid_sample_family = {"grid_sample", rows, COUNT_OF(rows)};

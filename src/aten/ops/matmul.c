@@ -1,5 +1,4 @@
 /* Products of matrices and vectors. */
-#include "aten/ops/einsum.h"
 #include "aten/ops/families.h"
 #include "aten/ops/nn.h"
 
@@ -226,15 +225,9 @@ static const aten_row rows[] = {
     {"inner", "Tensor self, Tensor other", lower_inner, 0, 0},
     {"linalg_vecdot", "Tensor x, Tensor y, *, int dim=-1", lower_vecdot, 0, ATEN_AUTOCAST_LOWER},
     {"bilinear", "Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None", lower_bilinear, 0, 0},
-    {"_trilinear",
-     "Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
-     "int unroll_dim=1",
-     aten_lower_trilinear, 0, 0},
     {"kron", "Tensor self, Tensor other", lower_kron, 0, 0},
     {"linalg_multi_dot", "Tensor[] tensors", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
     {"chain_matmul", "Tensor[] matrices", lower_multi_dot, 0, ATEN_AUTOCAST_LOWER},
-    {"einsum", "str equation, Tensor[] tensors, *, int[]? path=None", aten_lower_einsum, 0, 0},
-    {"tensordot", "Tensor self, Tensor other, int[] dims_self, int[] dims_other", aten_lower_tensordot, 0, 0},
 };
 
 const aten_family aten_matmul_family = {"matmul", rows, COUNT_OF(rows)};

@@ -1,7 +1,6 @@
-/* Normalisation layers. Auxiliary results are separate IR, which dies when nothing reads it. */
+/* Layer, RMS, group and weight norms. Auxiliary results are separate IR, which dies when nothing reads it. */
 #include <float.h>
 
-#include "aten/ops/batch_norm.h"
 #include "aten/ops/families.h"
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
@@ -211,39 +210,7 @@ static void lower_weight_norm_backward(aten_call *c) {
     aten_return_as(c, ir_reshape(b, over(b, overlap, length), g->shape), g->dtype);
 }
 
-#define AFFINE "Tensor input, Tensor? weight, Tensor? bias, "
-#define STATS_READ AFFINE "Tensor running_mean, Tensor running_var, "
-#define STATS_WRITTEN AFFINE "Tensor(a!) running_mean, Tensor(b!) running_var, "
-#define STATS_OPTIONAL AFFINE "Tensor(a!)? running_mean, Tensor(b!)? running_var, "
-#define RATES "float momentum, float eps"
-
-enum {
-    PUBLIC = BATCH_NORM_TAKES_STATS | BATCH_NORM_TAKES_TRAINING,
-    NATIVE = PUBLIC | BATCH_NORM_GIVES_MOMENTS,
-    NO_TRAINING = BATCH_NORM_TAKES_STATS | BATCH_NORM_GIVES_MOMENTS,
-    NO_UPDATE = NO_TRAINING | BATCH_NORM_GIVES_RESERVE,
-    WITH_UPDATE = NO_UPDATE | BATCH_NORM_ALWAYS_TRAINS
-};
-
 static const aten_row rows[] = {
-    {"batch_norm", STATS_OPTIONAL "bool training, " RATES ", bool cudnn_enabled", aten_lower_batch_norm, PUBLIC,
-     ATEN_WRITES_IN_TRAINING},
-    {"native_batch_norm", STATS_OPTIONAL "bool training, " RATES, aten_lower_batch_norm, NATIVE,
-     ATEN_WRITES_IN_TRAINING},
-    {"_native_batch_norm_legit", STATS_WRITTEN "bool training, " RATES, aten_lower_batch_norm, NATIVE,
-     ATEN_WRITES_IN_TRAINING},
-    {"_native_batch_norm_legit.no_stats", AFFINE "bool training, " RATES, aten_lower_batch_norm,
-     NATIVE & ~BATCH_NORM_TAKES_STATS, 0},
-    {"_native_batch_norm_legit_no_training", STATS_READ RATES, aten_lower_batch_norm, NO_TRAINING, 0},
-    {"_native_batch_norm_legit_functional", STATS_READ "bool training, " RATES, aten_lower_batch_norm,
-     NATIVE | BATCH_NORM_GIVES_STATS, 0},
-    {"_batch_norm_no_update", AFFINE "Tensor? running_mean, Tensor? running_var, " RATES, aten_lower_batch_norm,
-     NO_UPDATE, 0},
-    {"_batch_norm_with_update", STATS_WRITTEN RATES, aten_lower_batch_norm, WITH_UPDATE, 0},
-    {"_batch_norm_with_update_functional", STATS_READ RATES, aten_lower_batch_norm,
-     WITH_UPDATE | BATCH_NORM_GIVES_STATS, 0},
-    {"instance_norm", STATS_OPTIONAL "bool use_input_stats, " RATES ", bool cudnn_enabled", aten_lower_instance_norm,
-     PUBLIC, ATEN_WRITES_IN_TRAINING},
     {"layer_norm",
      "Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
      "bool cudnn_enable=True",
@@ -257,7 +224,9 @@ static const aten_row rows[] = {
     {"group_norm",
      "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enabled=True",
      lower_group_norm, 0, 0},
-    {"native_group_norm", AFFINE "SymInt N, SymInt C, SymInt HxW, int group, float eps", lower_native_group_norm, 0, 0},
+    {"native_group_norm",
+     "Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, float eps",
+     lower_native_group_norm, 0, 0},
     {"native_layer_norm_backward",
      "Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
      "Tensor? bias, bool[3] output_mask",
@@ -269,14 +238,6 @@ static const aten_row rows[] = {
     {"_weight_norm", "Tensor v, Tensor g, int dim=0", lower_weight_norm, OUTPUT_ONLY, 0},
     {"_weight_norm_interface", "Tensor v, Tensor g, int dim=0", lower_weight_norm, WITH_STATISTICS, 0},
     {"norm_except_dim", "Tensor v, int pow=2, int dim=0", lower_norm_except_dim, 0, 0},
-    {"native_batch_norm_backward",
-     "Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
-     "Tensor? save_invstd, bool train, float eps, bool[3] output_mask",
-     aten_lower_batch_norm_backward, 0, 0},
-    {"batch_norm_backward",
-     "Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
-     "Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve",
-     aten_lower_batch_norm_backward, 0, 0},
     {"_fused_rms_norm_backward",
      "Tensor grad_out, Tensor input, int[] normalized_shape, Tensor rstd, Tensor? weight, bool[2] output_mask",
      lower_rms_norm_backward, 0, 0},

@@ -1,6 +1,5 @@
 /* Resizing images, one axis at a time. */
 #include "aten/ops/families.h"
-#include "aten/ops/grid_sample.h"
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 #include "aten/ops/resample_taps.h"
@@ -216,10 +215,6 @@ static const aten_row rows[] = {
     {"_upsample_bilinear2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LINEAR | IN_2D | ANTIALIAS | VEC, 0},
     {"_upsample_bicubic2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_CUBIC | IN_2D | ANTIALIAS | VEC, 0},
     {"_upsample_lanczos2d_aa.vec", WEIGHTED_VEC, lower_resize, RESAMPLE_LANCZOS | IN_2D | ANTIALIAS | VEC, 0},
-    {"grid_sampler grid_sampler_2d grid_sampler_3d",
-     "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners", aten_lower_grid_sampler,
-     0, ATEN_AUTOCAST_FLOAT32},
-    {"affine_grid_generator", "Tensor theta, SymInt[] size, bool align_corners", aten_lower_affine_grid, 0, 0},
     {"upsample_nearest1d_backward", BACKWARD_1D SCALES_1D, lower_resize_backward, RESAMPLE_NEAREST | IN_1D, 0},
     {"upsample_nearest2d_backward", BACKWARD_2D SCALES_2D, lower_resize_backward, RESAMPLE_NEAREST | IN_2D, 0},
     {"upsample_nearest3d_backward", BACKWARD_3D SCALES_3D, lower_resize_backward, RESAMPLE_NEAREST | IN_3D, 0},
