@@ -1,5 +1,5 @@
-/* Gradients and the trapezoidal rule. PyTorch composes these of other operators, so every step here has the
- * dtype that it has there: narrow integers wrap, and half types round. */
+/* Differences, gradients and the trapezoidal rule. PyTorch composes these of other operators, so every step here has
+ * the dtype that it has there: narrow integers wrap, and half types round. */
 #include "aten/ops/formula.h"
 
 /* x without its first `front` and last `back` elements along an axis. */
@@ -31,6 +31,34 @@ static ir_value along(ir_builder *b, ir_value vector, int axis, int rank) {
     tensor_shape shape = {.rank = rank};
     for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? ir_count(vector) : 1;
     return ir_reshape(b, vector, shape);
+}
+
+/* ---- Differences ---- */
+
+/* Each order takes a few nodes, so a file must not ask for any number of them. */
+#define MAX_DIFF_ORDER 4096
+
+static void lower_diff(aten_call *c) {
+    ir_builder *b = c->b;
+    ir_value x = aten_read(c, 0);
+    int64_t order = aten_int(c, 1);
+    int axis = aten_axis(c, 2, ir_rank(x));
+    aten_require(c, ir_rank(x) > 0 && order >= 0, "expected a tensor with dimensions, and an n that is not negative");
+    if (order > 0) {
+        keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
+        ir_value parts[3];
+        size_t count = 0;
+        if (aten_has(c, 3)) parts[count++] = aten_operand(c, 3, dtype);
+        parts[count++] = ir_cast(b, x, dtype);
+        if (aten_has(c, 4)) parts[count++] = aten_operand(c, 4, dtype);
+        x = ir_concat(b, parts, count, axis);
+    }
+    if (order >= ir_dim(x, axis)) x = ir_slice_axis(b, x, axis, 0, 0, 1);
+    if (order > MAX_DIFF_ORDER && ir_dim(x, axis) > 0) aten_unsupported(c, "an n above %d", MAX_DIFF_ORDER);
+    for (; order > 0 && ir_dim(x, axis) > 0 && !ir_failed(b); order--) {
+        x = pairwise(b, x->dtype == KEEL_BOOL ? MAP_NE : MAP_SUB, x, axis);
+    }
+    aten_return(c, x);
 }
 
 /* ---- The trapezoidal rule ---- */
@@ -179,6 +207,7 @@ static void lower_gradient(aten_call *c) {
 #define GRADIENT(arguments) "Tensor self, *, " arguments ", int edge_order=1"
 
 static const aten_row rows[] = {
+    {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", lower_diff, 0, 0},
     {"trapezoid.x trapz.x", WITH_POINTS, lower_trapezoid_with_points, TOTAL, 0},
     {"trapezoid.dx", WITH_WIDTH, lower_trapezoid, TOTAL, 0},
     {"trapz.dx", "Tensor y, *, float dx=1.0, int dim=-1", lower_trapezoid, TOTAL, 0},

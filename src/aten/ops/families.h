@@ -32,6 +32,7 @@ extern const aten_family aten_matmul_family;
 extern const aten_family aten_einsum_family;
 extern const aten_family aten_linalg_family;
 extern const aten_family aten_conv_family;
+extern const aten_family aten_patches_family;
 extern const aten_family aten_pool_family;
 extern const aten_family aten_norm_family;
 extern const aten_family aten_batch_norm_family;

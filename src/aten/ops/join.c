@@ -246,34 +246,6 @@ static void lower_repeat_interleave(aten_call *c) {
     aten_return(c, x);
 }
 
-/* Each order takes a few nodes, so a file must not ask for any number of them. */
-#define MAX_DIFF_ORDER 4096
-
-static void lower_diff(aten_call *c) {
-    ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int64_t order = aten_int(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(x));
-    aten_require(c, ir_rank(x) > 0 && order >= 0, "expected a tensor with dimensions, and an n that is not negative");
-    if (order > 0) {
-        keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
-        ir_value parts[3];
-        size_t count = 0;
-        if (aten_has(c, 3)) parts[count++] = aten_operand(c, 3, dtype);
-        parts[count++] = ir_cast(b, x, dtype);
-        if (aten_has(c, 4)) parts[count++] = aten_operand(c, 4, dtype);
-        x = ir_concat(b, parts, count, axis);
-    }
-    if (order >= ir_dim(x, axis)) x = ir_slice_axis(b, x, axis, 0, 0, 1);
-    if (order > MAX_DIFF_ORDER && ir_dim(x, axis) > 0) aten_unsupported(c, "an n above %d", MAX_DIFF_ORDER);
-    for (; order > 0 && ir_dim(x, axis) > 0 && !ir_failed(b); order--) {
-        int64_t count = ir_dim(x, axis) - 1;
-        x = ir_map2(b, x->dtype == KEEL_BOOL ? MAP_NE : MAP_SUB, ir_slice_axis(b, x, axis, 1, count, 1),
-                    ir_slice_axis(b, x, axis, 0, count, 1));
-    }
-    aten_return(c, x);
-}
-
 static const aten_row rows[] = {
     {"cat concat concatenate", "Tensor[] tensors, int dim=0", lower_cat, 0, 0},
     {"stack _stack", "Tensor[] tensors, int dim=0", lower_stack, 0, 0},
@@ -294,7 +266,6 @@ static const aten_row rows[] = {
      lower_repeat_interleave, 0, 0},
     {"repeat_interleave.self_int", "Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None",
      lower_repeat_interleave, 0, 0},
-    {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", lower_diff, 0, 0},
 };
 
 const aten_family aten_join_family = {"join", rows, COUNT_OF(rows)};
