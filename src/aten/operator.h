@@ -16,7 +16,8 @@ enum aten_row_flags {
     ATEN_AUTOCAST_FLOAT32 = 4,
     /* It writes to its `Tensor(a!)` arguments only when `train`, `training` or `use_input_stats` is true. */
     ATEN_WRITES_IN_TRAINING = 8,
-    /* A result's strides follow those of the operands, as in TensorIterator. Other results are contiguous. */
+    /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a
+     * target of a lower kind of dtype. Other results are contiguous. */
     ATEN_POINTWISE = 16
 };
 
@@ -25,10 +26,9 @@ enum aten_row_flags {
  * ATen are spelled in full: "_operator.add". In-place, `out=` and `_copy` forms are derived, and need no row.
  *
  * `schema` is PyTorch's, between the brackets: "Tensor self, int[2] stride=[], *, Scalar alpha=1". The types are
- * Tensor, Scalar, int, SymInt, float, bool, str, ScalarType, Layout, Device, MemoryFormat and Generator, with `[]`,
- * `[N]` and
- * `?`. `Tensor(a!)` marks an argument that the lowering writes to. A Tensor and a Scalar argument each accept the
- * other. Defaults are literals: numbers, True, False, None, 'text' and lists of numbers. */
+ * Tensor, Scalar, int, SymInt, float, bool, SymBool, str, ScalarType, Layout, Device, MemoryFormat and Generator, with
+ * `[]`, `[N]` and `?`. `Tensor(a!)` marks an argument that the lowering writes to. A Tensor and a Scalar argument each
+ * accept the other. Defaults are literals: numbers, True, False, None, long, 'text' and lists of numbers. */
 typedef struct aten_row {
     const char *names;
     const char *schema;

@@ -2,10 +2,28 @@
 
 #include <string.h>
 
+#include "base/number.h"
+
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight) {
     ir_value near_start = ir_map_with(b, MAP_LT, magnitude(b, weight), 0.5);
     ir_value fraction = ir_where(b, near_start, weight, shifted(b, weight, -1));
     return plus(b, ir_where(b, near_start, start, end), times(b, fraction, minus(b, end, start)));
+}
+
+ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, int count) {
+    ir_value sum = ir_float(b, x->dtype, coefficients[count - 1]);
+    for (int k = count - 2; k >= 0; k--) sum = shifted(b, times(b, sum, x), coefficients[k]);
+    return sum;
+}
+
+ir_value aten_sinc(ir_builder *b, ir_value x) {
+    ir_value angle = scaled(b, x, PI);
+    return replaced(b, over(b, ir_map1(b, MAP_SIN, angle), angle), ir_map_with(b, MAP_EQ, x, 0), 1);
+}
+
+ir_value aten_log_sigmoid(ir_builder *b, ir_value x) {
+    ir_value tail = ir_map1(b, MAP_LOG1P, decayed(b, magnitude(b, x)));
+    return minus(b, ir_map_with(b, MAP_MIN, x, 0), tail);
 }
 
 ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis) {
@@ -44,6 +62,17 @@ keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
     return arg == ATEN_ABSENT ? fallback : aten_dtype_or(c, arg, fallback);
 }
 
+ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
+    if (dtype_is_integer(dtype) && !aten_is_tensor(c, arg)) {
+        /* PyTorch lets a negative integer stand for its complement in uint8. */
+        bool may_wrap = dtype == KEEL_UINT8 && c->args[arg].kind != ATEN_FLOAT;
+        double number = aten_float(c, arg), lowest = may_wrap ? -UINT8_MAX : (double)dtype_lowest(dtype).i;
+        aten_require(c, number >= lowest && number <= (double)dtype_highest(dtype).i, "%s does not fit in %s",
+                     number_format(number).text, keel_dtype_name(dtype));
+    }
+    return aten_operand(c, arg, dtype);
+}
+
 ir_value aten_read_floating(aten_call *c) {
     keel_dtype dtype = aten_dtype_of(c, 0);
     aten_require(c, dtype_is_float(dtype), "expected a floating-point tensor, but got %s", keel_dtype_name(dtype));
@@ -55,12 +84,7 @@ void aten_return_item(aten_call *c, ir_value x) {
         return;
     }
     scalar item;
-    if (!aten_demand(c, x, &item)) return;
-    if (dtype_is_float(x->dtype)) {
-        aten_return_value(c, (aten_value){.kind = ATEN_FLOAT, .f = item.f});
-    } else {
-        aten_return_value(c, (aten_value){.kind = x->dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = item.i});
-    }
+    if (aten_demand(c, x, &item)) aten_return_value(c, aten_number(x->dtype, item));
 }
 
 aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {
