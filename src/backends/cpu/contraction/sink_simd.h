@@ -5,6 +5,9 @@
 #include "backends/cpu/contraction/epilogue.h"
 #include "backends/cpu/simd/simd.h"
 
+/* The widest panel that leaves registers for enough rows. */
+#define MAX_VECTORS (VF32_REGISTERS >= 32 ? 4 : 3)
+
 /* Unlike the *_first functions, these are as fast as a plain access for a whole vector on every instruction set. */
 static KEEL_INLINE vf32 load_lanes(const float *p, int64_t lanes) {
     return lanes == VF32_LANES ? vf32_load(p) : vf32_load_first(p, lanes);

@@ -2,9 +2,8 @@
 
 #include "backends/cpu/contraction/sink_simd.h"
 
-#define MAX_VECTORS (VF32_REGISTERS / 8)
-#define MAX_COLUMNS (MAX_VECTORS * VF32_LANES)
-#define DOT_COLUMNS MAX_VECTORS
+#define MAX_COLUMNS ((int64_t)MAX_VECTORS * VF32_LANES)
+#define DOT_COLUMNS (VF32_REGISTERS / 8)
 
 /* How far ahead each stream is fetched. Much more gets in the way of the processor's own prefetching. */
 #define PREFETCH_BYTES (16 * (int64_t)sizeof(vf32))
@@ -128,8 +127,8 @@ static KEEL_INLINE void stream_blocks(const thin_block blocks[THIN_STREAMS], str
 }
 
 static KEEL_INLINE void stream_blocks_of(const thin_block blocks[THIN_STREAMS], keel_dtype dtype) {
-    if (MAX_VECTORS == 4 && blocks->columns == 3 * (int64_t)VF32_LANES) {
-        stream_blocks(blocks, (stream_shape){dtype, 1, 3});
+    if (blocks->columns < MAX_COLUMNS) {
+        stream_blocks(blocks, (stream_shape){dtype, 1, MAX_VECTORS - 1});
     } else {
         stream_blocks(blocks, (stream_shape){dtype, 1, MAX_VECTORS});
     }

@@ -59,9 +59,11 @@ static inline int64_t tile_panel_width(const tile_kernels *kernels, int64_t colu
     int64_t vectors = ceil_div(columns, kernels->lanes);
     if (vectors <= kernels->max_vectors) return vectors * kernels->lanes;
 
-    /* Three vectors by eight rows reads a panel more slowly than four by six, so it is the better where it fits. */
-    bool prefers_three = kernels->max_vectors == 4 && (vectors % 3 == 0 || vectors % 4 == 1);
-    return (int64_t)(prefers_three ? 3 : kernels->max_vectors) * kernels->lanes;
+    /* One vector less than the most makes taller tiles, which read a panel more slowly, so it is the better where it
+     * fits. A last panel of a single vector is the worst. */
+    int widest = kernels->max_vectors;
+    bool is_narrower = vectors % (widest - 1) == 0 || vectors % widest == 1;
+    return (int64_t)(widest - is_narrower) * kernels->lanes;
 }
 
 static inline int tile_max_rows(const tile_kernels *kernels, int64_t panel_width) {

@@ -3,7 +3,6 @@
 #include "backends/cpu/contraction/sink_simd.h"
 
 /* The registers hold the sums, one row of the panel and one left element. */
-#define MAX_VECTORS (VF32_REGISTERS / 8)
 #define FITTING_ROWS(vectors) ((VF32_REGISTERS - 1) / (vectors)-1)
 #define MAX_ROWS(vectors) (FITTING_ROWS(vectors) < TILE_MAX_ROWS ? FITTING_ROWS(vectors) : TILE_MAX_ROWS)
 
