@@ -6,6 +6,19 @@
 #define FITTING_ROWS(vectors) ((VF32_REGISTERS - 1) / (vectors)-1)
 #define MAX_ROWS(vectors) (FITTING_ROWS(vectors) < TILE_MAX_ROWS ? FITTING_ROWS(vectors) : TILE_MAX_ROWS)
 
+static KEEL_INLINE void add_step(vf32 sums[], const float *const left[], int64_t k, const float *panel, int rows,
+                                 int vectors) {
+    vf32 right[TILE_MAX_VECTORS];
+    KEEL_UNROLL
+    for (int v = 0; v < vectors; v++) right[v] = vf32_load(panel + v * VF32_LANES);
+    KEEL_UNROLL
+    for (int i = 0; i < rows; i++) {
+        vf32 x = vf32_splat(left[i][k]);
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++) sums[i * vectors + v] = vf32_fma(x, right[v], sums[i * vectors + v]);
+    }
+}
+
 static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile_segment *segment, int64_t end,
                                     const float *panel, uintptr_t *upcoming, int rows, int vectors) {
     const float *left[TILE_MAX_ROWS];
@@ -15,23 +28,20 @@ static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile
     uintptr_t step = t->prefetch.step;
     int64_t pause = t->prefetch.pause;
     int64_t k = t->begin - t->end;
-    do {
-        vf32 right[TILE_MAX_VECTORS];
-        KEEL_UNROLL
-        for (int v = 0; v < vectors; v++) right[v] = vf32_load(panel + v * VF32_LANES);
+    if (k % PRODUCT_STEPS != 0) {
+        add_step(sums, left, k++, panel, rows, vectors);
         panel += vectors * VF32_LANES;
+    }
+    for (; k != 0; k += PRODUCT_STEPS) {
         if ((k & pause) == 0) {
             prefetch_l2(hint_address(*upcoming));
             prefetch_l2(hint_address(*upcoming + CACHE_LINE_BYTES));
             *upcoming += step;
         }
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) {
-            vf32 x = vf32_splat(left[i][k]);
-            KEEL_UNROLL
-            for (int v = 0; v < vectors; v++) sums[i * vectors + v] = vf32_fma(x, right[v], sums[i * vectors + v]);
-        }
-    } while (++k != 0);
+        for (int u = 0; u < PRODUCT_STEPS; u++, panel += vectors * VF32_LANES)
+            add_step(sums, left, k + u, panel, rows, vectors);
+    }
 }
 
 static KEEL_INLINE void prefetch_rows(const float *first, int64_t stride, int rows, int vectors) {

@@ -99,6 +99,10 @@ static KEEL_INLINE vf32 vf32_load_first_as(keel_dtype dtype, const void *data, i
     return dtype == KEEL_FLOAT16 ? vf32_load_f16_first(halves, n) : vf32_load_bf16_first(halves, n);
 }
 
+/* The steps in one round of a product's loop. With few registers one step is so short that a core which shares its
+ * instruction fetch with another thread cannot keep up. */
+#define PRODUCT_STEPS (VF32_REGISTERS >= 32 ? 1 : 2)
+
 #define CACHE_LINE_BYTES 64
 
 /* Hints that never fault, whatever the address. */
