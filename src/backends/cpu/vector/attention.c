@@ -14,6 +14,14 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
         wishes->inputs[i].order = order_row_major();
     }
 
+    /* A bias that is looked up by distance comes with its heads innermost. Layers share one copy. */
+    if (reference_has_input(site, ATTENTION_MASK)) {
+        const tensor_layout *mask = &site->inputs[ATTENTION_MASK].layout;
+        wishes->inputs[ATTENTION_MASK].relayout =
+            mask->shape.dims[3] > 1 && mask->strides[3] > 1 && distinct_elements(mask) == shape_count(&mask->shape);
+        wishes->inputs[ATTENTION_MASK].order = order_row_major();
+    }
+
     /* Models join the heads next, which this order makes free. */
     wishes->output_order.axes[1] = 2;
     wishes->output_order.axes[2] = 1;
