@@ -178,6 +178,18 @@ static void multiply_panel(const block *b, const pass *p, const panel *part, til
     }
 }
 
+/* With the right operand in the cache, each panel's tiles fetch a share of the next block's left rows instead. */
+static tile_prefetch prefetch_left(const block *b, int64_t panel_index, int64_t steps) {
+    const gemm_plan *plan = b->plan;
+    int64_t tile_bytes = plan->left_row_bytes * plan->tile_rows.size, next = b->first_tile + b->tile_count;
+    if (tile_bytes == 0 || next == plan->tile_rows.count) return TILE_NO_PREFETCH;
+    int64_t share = tile_bytes * b->tile_count / (b->end_panel - b->first_panel);
+    int64_t offset = partition_start(&plan->tile_rows, next) * plan->left_row_bytes + plan->left_lead_bytes;
+    tile_prefetch evenly = tile_prefetch_evenly(b->left, share, steps, b->tile_count);
+    evenly.address += (uintptr_t)(offset + (panel_index - b->first_panel) * share);
+    return evenly;
+}
+
 /* What to fetch while the block works on a panel. */
 static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t pass_index, const pass *p) {
     int64_t next = panel_index + 1, steps = pass_steps(p);
@@ -188,7 +200,8 @@ static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t
         return tile_prefetch_evenly(b->upcoming.start, bytes, steps, b->tile_count);
     }
     if (ends_pass) next = p->is_last ? b->following_panel : b->first_panel;
-    if (next < 0 || b->right_is_cached) return TILE_NO_PREFETCH;
+    if (b->right_is_cached) return p->is_last ? prefetch_left(b, panel_index, steps) : TILE_NO_PREFETCH;
+    if (next < 0) return TILE_NO_PREFETCH;
     pass next_pass = ends_pass ? pass_of(b->plan, p->is_last ? 0 : pass_index + 1) : *p;
     panel part = panel_for_pass(b, next, &next_pass);
     return prefetch_panel(&part, pass_steps(&next_pass), steps, b->tile_count);

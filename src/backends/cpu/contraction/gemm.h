@@ -46,6 +46,10 @@ typedef struct gemm_plan {
     int64_t group_panels;
     bool right_stays_cached; /* from one row block to the next */
 
+    /* For prefetching: what a row adds to the left operand, on average, and how far beyond that a window reads. The
+     * first is 0 if the left operand is small, or is not read from start to end. */
+    int64_t left_row_bytes, left_lead_bytes;
+
     /* A tile's rows are adjacent, except in a strided transposed convolution. There a tile takes every row_step-th
      * pixel of one line, since those use the same taps, and `tile_rows` divides one such set of pixels. */
     int64_t row_step;

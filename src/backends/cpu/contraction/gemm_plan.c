@@ -14,6 +14,9 @@
 #define CACHED_RIGHT_BYTES (256 * 1024)
 #define SHORT_BLOCK_TILES 16
 
+/* A larger left operand has left the second-level cache since it was written. */
+#define CACHED_LEFT_BYTES (512 * 1024)
+
 #define MAX_PASS_SEGMENTS 64
 #define MAX_BLOCK_SEGMENTS 1024
 
@@ -143,6 +146,23 @@ static void plan_tasks(gemm_plan *plan, int64_t tiles, int threads) {
     plan->shares = partition_make(plan->tasks.count, min_i64(plan->tasks.count, threads));
 }
 
+static void plan_left_prefetch(gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    int64_t row_bytes = p->right.groups.size * plan->depth * (int64_t)sizeof(float);
+    if (p->windows) {
+        const window *w = &p->windows->window;
+        const window_axis *height = &w->axes[AXIS_HEIGHT];
+        if (w->transposed || height->taps < height->stride) return;
+        int64_t pixel_bytes = w->input_channels * (int64_t)sizeof(float);
+        row_bytes = window_input_pixels(w) * pixel_bytes / p->rows;
+        int64_t lines = min_i64(max_i64((height->taps - 1) * height->dilation - height->padding, 0), height->input);
+        plan->left_lead_bytes = lines * w->axes[AXIS_WIDTH].input * pixel_bytes;
+    } else if (p->left_stride * (int64_t)sizeof(float) != row_bytes) {
+        return;
+    }
+    if (row_bytes * p->rows > CACHED_LEFT_BYTES) plan->left_row_bytes = row_bytes;
+}
+
 static void plan_scratch(gemm_plan *plan, int threads) {
     if (plan->method != GEMM_TILES) return;
     const gemm_problem *p = &plan->problem;
@@ -174,6 +194,7 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
     int64_t tiles = plan_tiles(&plan);
     plan_passes(&plan);
     plan_tasks(&plan, tiles, threads);
+    plan_left_prefetch(&plan);
     plan_scratch(&plan, threads);
     return plan;
 }
