@@ -112,6 +112,13 @@ static bool list_run(const window_rows *source, const float *line, const row_run
         start = start * width->stride + tap * width->dilation - width->padding;
     }
 
+    int64_t reach = source->joins_width ? width->taps : 1;
+    if (line && start >= 0 && start + (run->count - 1) * step + reach <= width->input) {
+        int64_t channels = w->input_channels;
+        for (int i = 0; i < run->count; i++) rows[run->first + i] = line + (start + i * step) * channels;
+        return true;
+    }
+
     bool any = false;
     for (int i = run->first; i < run->first + run->count; i++) {
         int64_t x = start + (i - run->first) * step;

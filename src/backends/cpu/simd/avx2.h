@@ -22,7 +22,24 @@ static KEEL_INLINE __m256i first_lanes(int64_t n) {
 }
 
 static KEEL_INLINE vf32 vf32_load_first(const float *p, int64_t n) { return _mm256_maskload_ps(p, first_lanes(n)); }
-static KEEL_INLINE void vf32_store_first(float *p, vf32 x, int64_t n) { _mm256_maskstore_ps(p, first_lanes(n), x); }
+
+/* In pieces, because a masked store takes dozens of operations on AMD's processors. */
+static KEEL_INLINE void vf32_store_first(float *p, vf32 x, int64_t n) {
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (n >= 4) {
+        _mm_storeu_ps(p, rest);
+        rest = _mm256_extractf128_ps(x, 1);
+        p += 4;
+    }
+    if (n == 8) _mm_storeu_ps(p, rest);
+    if (n & 2) {
+        _mm_storel_epi64((void *)p, _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest);
+        p += 2;
+    }
+    if (n & 1) _mm_store_ss(p, rest);
+}
+
 static KEEL_INLINE vf32 vf32_load_f16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)p)); }
 
 static KEEL_INLINE void vf32_store_f16(uint16_t *p, vf32 x) {
