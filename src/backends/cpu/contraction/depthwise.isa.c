@@ -22,8 +22,7 @@ static KEEL_INLINE void clear(vf32 sums[PIXELS]) {
 
 /* For each lane, the lane that holds one member of its group. */
 static KEEL_INLINE vi32 member_lanes(const depthwise_line *line, const depthwise_source *source) {
-    static const int32_t lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return vi32_or(vi32_and(vi32_load(lane_numbers), vi32_splat(-line->group_size)), vi32_splat(source->member));
+    return vi32_or(vi32_and(vi32_lane_numbers(), vi32_splat(-line->group_size)), vi32_splat(source->member));
 }
 
 /* The last vector of channels may overlap the one before it, and so store some outputs again. */

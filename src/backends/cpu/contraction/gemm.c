@@ -233,15 +233,13 @@ static thin_block thin_block_of(const block *b, row_span span, int64_t panel_ind
 /* Reads the block's first panels as long streams side by side, if it can. Returns the first panel that is left. */
 static int64_t multiply_streams(const block *b, row_span span) {
     const panel_format *format = &b->plan->problem.right;
-    if (b->plan->method != GEMM_STREAM_ROWS || span.height > 1 || format->groups.size > 1) return b->first_panel;
+    if (!b->plan->problem.is_packed || span.height > 1 || format->groups.size > 1) return b->first_panel;
     int64_t whole_panels = min_i64(b->end_panel, format->columns.size / format->width) - b->first_panel;
     int64_t length = whole_panels / THIN_STREAMS;
-    for (int64_t i = 0; i < length; i++) {
-        thin_block blocks[THIN_STREAMS];
-        for (int s = 0; s < THIN_STREAMS; s++) blocks[s] = thin_block_of(b, span, b->first_panel + s * length + i);
-        b->plan->thin->stream_panels(blocks);
-        for (int s = 0; s < THIN_STREAMS; s++) sink_activate(&blocks[s].sink, 1, blocks[s].columns);
-    }
+    if (length == 0) return b->first_panel;
+    thin_block first = thin_block_of(b, span, b->first_panel);
+    b->plan->thin->stream_panels(&first, length);
+    sink_activate(&first.sink, 1, THIN_STREAMS * length * format->width);
     return b->first_panel + THIN_STREAMS * length;
 }
 

@@ -24,8 +24,8 @@ typedef struct thin_kernels {
     void (*stream_rows)(const thin_block *b); /* for a column stride of 1 */
     void (*dot_columns)(const thin_block *b); /* for a depth stride of 1 */
 
-    /* As stream_rows, for blocks of the same single left row and of whole panels, where a matrix has several. */
-    void (*stream_panels)(const thin_block blocks[THIN_STREAMS]);
+    /* For a single row, and THIN_STREAMS * length whole, packed panels, of which `b` has the first. */
+    void (*stream_panels)(const thin_block *b, int64_t length);
 } thin_kernels;
 
 ISA_DECLARE(thin_kernels, thin_table);

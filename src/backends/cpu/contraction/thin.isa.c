@@ -30,41 +30,36 @@ static KEEL_INLINE vf32 load_lanes_as(keel_dtype dtype, const void *data, int64_
 
 /* ---- Along the rows of the right operand ---- */
 
-/* Rows of the right operand that are read in turn, and the left elements that they multiply. */
-typedef struct stream {
-    const float *left;
-    const void *right;
-} stream;
-
 /* The constants of a loop over streams. */
 typedef struct stream_shape {
     keel_dtype dtype;
     int rows, vectors;
 } stream_shape;
 
-static KEEL_INLINE stream stream_from(const thin_block *b, int64_t k, keel_dtype dtype) {
-    return (stream){b->left + k, element_at(b->right.data, dtype, k * b->right.depth_stride)};
+static KEEL_INLINE int64_t row_bytes(stream_shape shape) {
+    return float_bytes(shape.dtype) * shape.vectors * VF32_LANES;
 }
+static KEEL_INLINE int64_t steps_ahead(stream_shape shape) { return PREFETCH_BYTES / row_bytes(shape); }
 
-static KEEL_INLINE int64_t steps_ahead(stream_shape shape) {
-    return PREFETCH_BYTES / ((int64_t)shape.vectors * VF32_LANES * float_bytes(shape.dtype));
-}
-
-/* Adds step k of a stream to the sums of each left row, and fetches what is `ahead` steps further on. */
-static KEEL_INLINE void add_step(vf32 sums[][MAX_VECTORS], const thin_block *b, stream s, int64_t k, int64_t ahead,
-                                 int64_t last_lanes, stream_shape shape) {
-    int64_t size = float_bytes(shape.dtype);
-    const void *row = element_at(s.right, shape.dtype, k * b->right.depth_stride);
+/* Fetches the row that is `distance` elements further on. */
+static KEEL_INLINE void prefetch_row(const void *row, int64_t distance, stream_shape shape) {
     KEEL_UNROLL
-    for (int64_t byte = 0; byte < shape.vectors * size * VF32_LANES; byte += CACHE_LINE_BYTES)
-        prefetch_l1(hint_address((uintptr_t)row + (uintptr_t)(ahead * b->right.depth_stride * size + byte)));
+    for (int64_t byte = 0; byte < row_bytes(shape); byte += CACHE_LINE_BYTES)
+        prefetch_l1(hint_address((uintptr_t)row + (uintptr_t)(distance * float_bytes(shape.dtype) + byte)));
+}
+
+/* Adds row k of the right operand, times each left row's element k, and fetches the row `ahead` further on. */
+static KEEL_INLINE void add_row(vf32 sums[][MAX_VECTORS], const thin_block *b, int64_t k, int64_t ahead,
+                                stream_shape shape) {
+    const void *row = element_at(b->right.data, shape.dtype, k * b->right.depth_stride);
+    prefetch_row(row, ahead * b->right.depth_stride, shape);
     KEEL_UNROLL
     for (int v = 0; v < shape.vectors; v++) {
-        int64_t lanes = v == shape.vectors - 1 ? last_lanes : VF32_LANES;
-        vf32 right = load_lanes_as(shape.dtype, row, (int64_t)v * VF32_LANES, lanes);
+        int64_t column = (int64_t)v * VF32_LANES;
+        vf32 right = load_lanes_as(shape.dtype, row, column, v == shape.vectors - 1 ? b->columns - column : VF32_LANES);
         KEEL_UNROLL
         for (int i = 0; i < shape.rows; i++) {
-            sums[i][v] = vf32_fma(vf32_splat(s.left[i * b->left_stride + k]), right, sums[i][v]);
+            sums[i][v] = vf32_fma(vf32_splat(b->left[i * b->left_stride + k]), right, sums[i][v]);
         }
     }
 }
@@ -79,18 +74,15 @@ static KEEL_INLINE void stream_parts(const thin_block *b, block_sums out, stream
     if (shape.vectors > MAX_VECTORS) return;
     vf32 sums[THIN_MAX_ROWS][MAX_VECTORS];
     clear(sums);
-    int64_t length = b->depth / THIN_STREAMS, last_lanes = b->columns - (int64_t)(shape.vectors - 1) * VF32_LANES;
+    int64_t length = b->depth / THIN_STREAMS;
     for (int64_t k = 0; k < length; k++) {
         /* Near its end, a stream fetches the start of its part of the panel that follows in memory. */
         int64_t ahead = steps_ahead(shape) + (k + steps_ahead(shape) < length ? 0 : b->depth - length);
         KEEL_UNROLL
-        for (int s = 0; s < THIN_STREAMS; s++) {
-            add_step(shape.rows == 1 ? sums + s : sums, b, stream_from(b, s * length, shape.dtype), k, ahead,
-                     last_lanes, shape);
-        }
+        for (int s = 0; s < THIN_STREAMS; s++)
+            add_row(shape.rows == 1 ? sums + s : sums, b, s * length + k, ahead, shape);
     }
-    for (int64_t k = THIN_STREAMS * length; k < b->depth; k++)
-        add_step(sums, b, stream_from(b, 0, shape.dtype), k, 0, last_lanes, shape);
+    for (int64_t k = THIN_STREAMS * length; k < b->depth; k++) add_row(sums, b, k, 0, shape);
 
     KEEL_UNROLL
     for (int v = 0; v < shape.vectors; v++) {
@@ -109,28 +101,71 @@ static KEEL_INLINE void stream_height(const thin_block *b, block_sums out, keel_
     }
 }
 
-/* Each stream is a panel. */
-static KEEL_INLINE void stream_blocks(const thin_block blocks[THIN_STREAMS], stream_shape shape) {
-    if (shape.vectors > MAX_VECTORS) return;
-    vf32 sums[THIN_STREAMS][MAX_VECTORS];
-    clear(sums);
-    for (int64_t k = 0; k < blocks->depth; k++) {
-        KEEL_UNROLL
-        for (int s = 0; s < THIN_STREAMS; s++) {
-            add_step(sums + s, blocks, (stream){blocks->left, blocks[s].right.data}, k, steps_ahead(shape), VF32_LANES,
-                     shape);
-        }
-    }
-    KEEL_UNROLL
-    for (int s = 0; s < THIN_STREAMS; s++)
-        sink_store(&blocks[s].sink, 0, sums[s], (sum_shape){1, shape.vectors, 1, VF32_LANES});
+/* Two vectors of bfloat16 widen fastest into their even and their odd columns. */
+static KEEL_INLINE bool is_in_pair(int vector, stream_shape shape) {
+    return shape.dtype == KEEL_BFLOAT16 && vector < shape.vectors / 2 * 2;
 }
 
-static KEEL_INLINE void stream_blocks_of(const thin_block blocks[THIN_STREAMS], keel_dtype dtype) {
-    if (blocks->columns < MAX_COLUMNS) {
-        stream_blocks(blocks, (stream_shape){dtype, 1, MAX_VECTORS - 1});
+static KEEL_INLINE vf32 load_in_any_order(const void *row, int vector, stream_shape shape) {
+    if (!is_in_pair(vector, shape)) return vf32_load_as(shape.dtype, row, (int64_t)vector * VF32_LANES);
+    vi32 pair;
+    memcpy(&pair, (const char *)row + vector / 2 * sizeof pair, sizeof pair);
+    return vf32_from_bits(vector % 2 == 0 ? vi32_shift_left(pair, 16) : vi32_and(pair, vi32_splat(-0x10000)));
+}
+
+static KEEL_INLINE void restore_order(vf32 pair[2]) {
+    vi32 lanes = vi32_lane_numbers(), one = vi32_splat(1);
+    vmask is_odd = vi32_eq(vi32_and(lanes, one), one);
+    vf32 even = pair[0], odd = pair[1];
+    KEEL_UNROLL
+    for (int half = 0; half < 2; half++) {
+        vi32 sources = vi32_add(vi32_shift_right(lanes, 1), vi32_splat(half * VF32_LANES / 2));
+        pair[half] = vf32_select(is_odd, vf32_permute(odd, sources), vf32_permute(even, sources));
+    }
+}
+
+/* Adds a row of each stream. They are `spacing` elements apart. */
+static KEEL_INLINE void add_panel_rows(vf32 sums[][MAX_VECTORS], float left, const void *first, int64_t spacing,
+                                       bool fetches, stream_shape shape) {
+    KEEL_UNROLL
+    for (int s = 0; s < THIN_STREAMS; s++) {
+        const void *row = element_at(first, shape.dtype, s * spacing);
+        if (fetches) prefetch_row(row, PREFETCH_BYTES / float_bytes(shape.dtype), shape);
+        KEEL_UNROLL
+        for (int v = 0; v < shape.vectors; v++)
+            sums[s][v] = vf32_fma(vf32_splat(left), load_in_any_order(row, v, shape), sums[s][v]);
+    }
+}
+
+/* Each stream is `length` packed panels. */
+static KEEL_INLINE void stream_runs(const thin_block *b, int64_t length, stream_shape shape) {
+    int64_t width = (int64_t)shape.vectors * VF32_LANES, depth = b->depth, spacing = length * width * depth;
+    for (int64_t column = 0; column < length * width; column += width) {
+        const char *row = element_at(b->right.data, shape.dtype, column * depth);
+        vf32 sums[THIN_STREAMS][MAX_VECTORS];
+        clear(sums);
+        int64_t k = 0;
+        for (; 2 * row_bytes(shape) <= CACHE_LINE_BYTES && k + 1 < depth; k += 2, row += 2 * row_bytes(shape)) {
+            add_panel_rows(sums, b->left[k], row, spacing, true, shape);
+            add_panel_rows(sums, b->left[k + 1], row + row_bytes(shape), spacing, false, shape);
+        }
+        for (; k < depth; k++, row += row_bytes(shape)) add_panel_rows(sums, b->left[k], row, spacing, true, shape);
+        KEEL_UNROLL
+        for (int s = 0; s < THIN_STREAMS; s++) {
+            KEEL_UNROLL
+            for (int v = 0; v + 1 < shape.vectors; v += 2) {
+                if (is_in_pair(v, shape)) restore_order(&sums[s][v]);
+            }
+            sink_store(&b->sink, s * length * width + column, sums[s], (sum_shape){1, shape.vectors, 1, VF32_LANES});
+        }
+    }
+}
+
+static KEEL_INLINE void stream_runs_of(const thin_block *b, int64_t length, keel_dtype dtype) {
+    if (b->columns < MAX_COLUMNS) {
+        stream_runs(b, length, (stream_shape){dtype, 1, MAX_VECTORS - 1});
     } else {
-        stream_blocks(blocks, (stream_shape){dtype, 1, MAX_VECTORS});
+        stream_runs(b, length, (stream_shape){dtype, 1, MAX_VECTORS});
     }
 }
 
@@ -210,11 +245,11 @@ static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
 static void stream_rows(const thin_block *b) { compute(false, b); }
 static void dot_columns(const thin_block *b) { compute(true, b); }
 
-static void stream_panels(const thin_block blocks[THIN_STREAMS]) {
-    switch (blocks->right.dtype) {
-    case KEEL_FLOAT16: stream_blocks_of(blocks, KEEL_FLOAT16); break;
-    case KEEL_BFLOAT16: stream_blocks_of(blocks, KEEL_BFLOAT16); break;
-    default: stream_blocks_of(blocks, KEEL_FLOAT32); break;
+static void stream_panels(const thin_block *b, int64_t length) {
+    switch (b->right.dtype) {
+    case KEEL_FLOAT16: stream_runs_of(b, length, KEEL_FLOAT16); break;
+    case KEEL_BFLOAT16: stream_runs_of(b, length, KEEL_BFLOAT16); break;
+    default: stream_runs_of(b, length, KEEL_FLOAT32); break;
     }
 }
 

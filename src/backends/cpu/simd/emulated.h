@@ -2,10 +2,7 @@
 #ifndef KEEL_BACKENDS_CPU_SIMD_EMULATED_H
 #define KEEL_BACKENDS_CPU_SIMD_EMULATED_H
 
-static KEEL_INLINE vmask vmask_first(int64_t n) {
-    static const int32_t lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
-    return vi32_lt(vi32_load(lane_numbers), vi32_splat((int32_t)n));
-}
+static KEEL_INLINE vmask vmask_first(int64_t n) { return vi32_lt(vi32_lane_numbers(), vi32_splat((int32_t)n)); }
 
 static KEEL_INLINE vi32 vi32_load_u16_first(const uint16_t *p, int64_t n) {
     uint16_t lanes[VF32_LANES] = {0};

@@ -43,6 +43,11 @@
 static KEEL_INLINE vf32 vf32_zero(void) { return vf32_splat(0.0f); }
 static KEEL_INLINE vf32 vf32_clamp(vf32 x, vf32 low, vf32 high) { return vf32_at_most(vf32_at_least(x, low), high); }
 
+static KEEL_INLINE vi32 vi32_lane_numbers(void) {
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vi32_load(numbers);
+}
+
 static KEEL_INLINE vmask vf32_gt(vf32 a, vf32 b) { return vf32_lt(b, a); }
 static KEEL_INLINE vmask vf32_ge(vf32 a, vf32 b) { return vf32_le(b, a); }
 static KEEL_INLINE vmask vf32_is_nan(vf32 x) { return vf32_ne(x, x); }
