@@ -140,6 +140,11 @@ typedef struct ir_norm_attrs {
 typedef struct ir_attention_attrs {
     double scale;
     int64_t causal; /* query i sees only keys 0 to i */
+
+    /* Only pass_recognize sets these, for softmax(scores) @ v as a model wrote it. A row with every score -inf then
+     * gives NaN, a key with no weight still has its value read, and a bool mask replaces a score by `hidden_score`. */
+    int64_t is_literal;
+    double hidden_score;
 } ir_attention_attrs;
 
 typedef enum ir_bag_mode {

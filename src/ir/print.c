@@ -82,6 +82,7 @@ static void print_attrs(text *out, const ir_node *node) {
     case IR_ATTENTION:
         text_printf(out, " scale=%s", number_format(attrs.attention->scale).text);
         print_flag(out, "causal", attrs.attention->causal);
+        print_flag(out, "literal", attrs.attention->is_literal);
         break;
     case IR_EMBEDDING_BAG:
         text_printf(out, " %s padding_row=%" PRId64, bag_names[attrs.bag->mode], attrs.bag->padding_row);

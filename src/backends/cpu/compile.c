@@ -169,12 +169,13 @@ keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_o
 
 static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {
     if (c->options->flags & KEEL_LOAD_NO_PASSES) return pass_remove_dead(graph, err);
-    bool has_epilogues = !(c->options->flags & KEEL_LOAD_REFERENCE);
+    bool is_tuned = !(c->options->flags & KEEL_LOAD_REFERENCE);
+    if (is_tuned) KEEL_TRY(pass_recognize(graph, err));
     KEEL_TRY(pass_simplify(graph, err));
     KEEL_TRY(pass_narrow(graph, err));
-    if (has_epilogues) KEEL_TRY(pass_fuse_affine(graph, err));
+    if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
-    if (has_epilogues) KEEL_TRY(pass_fuse_activations(graph, err));
+    if (is_tuned) KEEL_TRY(pass_fuse_activations(graph, err));
     constant_folder folder = {.holds = &plan->holds, .evaluate = evaluate_constants, .context = c};
     KEEL_TRY(pass_fold_constants(graph, &folder, err));
     plan->head.held_bytes = folder.private_bytes;

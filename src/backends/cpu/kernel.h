@@ -44,6 +44,7 @@ typedef struct cpu_site {
 typedef struct cpu_input_wish {
     /* A copy that is dense in `order`. It is made once if the input is a constant, and not at all if it is dense so. */
     bool relayout;
+    bool keeps_repeats; /* its axes of stride 0 stay so, and are left out of that */
     axis_order order;
 
     /* For a packable input, instead. A packing with no `unpack` is always granted, as a second copy. Any other may be
@@ -101,8 +102,8 @@ typedef struct cpu_kernel {
     bool (*reads_packing)(const cpu_site *site, int input, const ir_packing *packing);
 } cpu_kernel;
 
-/* The reference kernel of each primitive from IR_BITCAST on. It accepts every site, apart from those with an epilogue.
- * A copy between layouts is an IR_MAP whose program is one MAP_INPUT. */
+/* The reference kernel of each primitive from IR_BITCAST on. It accepts every site, apart from those with an epilogue
+ * and literal attention. A copy between layouts is an IR_MAP whose program is one MAP_INPUT. */
 const cpu_kernel *cpu_reference_kernel(ir_op op);
 
 /* The tuned kernels, the most specific first; each list ends with NULL. The first has IR_MATMUL and IR_CONV, and

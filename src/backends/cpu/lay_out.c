@@ -35,18 +35,32 @@ static bool fills_buffer(const placement *place) {
     return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes;
 }
 
-static bool is_packable(placement place) {
-    if (place.buffer->kind != BUFFER_CONSTANT) return false;
+static placement without_repeats(placement place) {
     tensor_layout *layout = &place.operand.layout;
     for (int axis = 0; axis < layout->shape.rank; axis++) {
         if (layout->strides[axis] == 0) layout->shape.dims[axis] = min_i64(layout->shape.dims[axis], 1);
     }
-    return fills_buffer(&place) && is_dense_in_some_order(layout);
+    return place;
+}
+
+static placement repeated_to(placement place, const tensor_shape *shape) {
+    tensor_layout *layout = &place.operand.layout;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (layout->shape.dims[axis] != shape->dims[axis]) layout->strides[axis] = 0;
+    }
+    layout->shape = *shape;
+    return place;
+}
+
+static bool is_packable(const placement *place) {
+    if (place->buffer->kind != BUFFER_CONSTANT) return false;
+    placement distinct = without_repeats(*place);
+    return fills_buffer(&distinct) && is_dense_in_some_order(&distinct.operand.layout);
 }
 
 static void set_input(draft_step *step, int index, const placement *place) {
     step->inputs[index] = *place;
-    step->inputs[index].operand.packable = is_packable(*place);
+    step->inputs[index].operand.packable = is_packable(place);
 }
 
 /* ---- Kernels ---- */
@@ -159,14 +173,17 @@ static void grant_relayout(layout_pass *pass, draft_step *step, int index, draft
     schedule *s = pass->s;
     const axis_order *order = &step->wishes[index].order;
     value_state *value = &pass->values[step->node->inputs[index]->id];
-    if (layout_is_dense(&value->place.operand.layout, order)) return;
-    if (!value->copy || !layout_is_dense(&value->copy->operand.layout, order)) {
+    placement from = step->wishes[index].keeps_repeats ? without_repeats(value->place) : value->place;
+    if (layout_is_dense(&from.operand.layout, order)) return;
+    const tensor_layout *latest = value->copy ? &value->copy->operand.layout : NULL;
+    if (!latest || !shape_equal(&latest->shape, &from.operand.layout.shape) || !layout_is_dense(latest, order)) {
         placement *copy = schedule_alloc(s, 1, sizeof *copy);
         if (!copy) return;
-        *copy = made_dense(s, previous, &value->place, order, step->origin);
+        *copy = made_dense(s, previous, &from, order, step->origin);
         value->copy = copy;
     }
-    if (s->status == KEEL_OK) set_input(step, index, value->copy);
+    placement granted = repeated_to(*value->copy, &value->place.operand.layout.shape);
+    if (s->status == KEEL_OK) set_input(step, index, &granted);
 }
 
 /* Whether the step's first input is in memory that nothing will read again, and that the run may change. */

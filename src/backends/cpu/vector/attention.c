@@ -17,9 +17,9 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     /* A bias that is looked up by distance comes with its heads innermost. Layers share one copy. */
     if (reference_has_input(site, ATTENTION_MASK)) {
         const tensor_layout *mask = &site->inputs[ATTENTION_MASK].layout;
-        wishes->inputs[ATTENTION_MASK].relayout =
-            mask->shape.dims[3] > 1 && mask->strides[3] > 1 && distinct_elements(mask) == shape_count(&mask->shape);
-        wishes->inputs[ATTENTION_MASK].order = order_row_major();
+        wishes->inputs[ATTENTION_MASK] = (cpu_input_wish){.relayout = mask->shape.dims[3] > 1 && mask->strides[3] > 1,
+                                                          .keeps_repeats = true,
+                                                          .order = order_row_major()};
     }
 
     /* Models join the heads next, which this order makes free. */
@@ -51,6 +51,8 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     p->value_size = value[3];
     p->scale = (float)site->attrs.attention->scale;
     p->causal = site->attrs.attention->causal;
+    p->is_literal = site->attrs.attention->is_literal;
+    p->hidden_score = (float)site->attrs.attention->hidden_score;
     p->rows = query[2] * p->heads_per_group;
 
     int64_t all_groups = query[0] * p->groups;

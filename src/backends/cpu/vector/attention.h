@@ -26,8 +26,8 @@ typedef struct attention_params {
     int64_t groups, heads_per_group, keys;
     int64_t key_size, value_size;
     int64_t rows, blocks; /* in a group */
-    float scale;
-    bool causal;
+    float scale, hidden_score;
+    bool causal, is_literal;
 } attention_params;
 
 typedef struct attention_library {

@@ -95,6 +95,13 @@ static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row
     return vf32_mul(query, vf32_splat(p->scale));
 }
 
+static KEEL_INLINE bool mask_replaces(const block *b) { return b->p->is_literal && b->mask.dtype == KEEL_BOOL; }
+
+static KEEL_INLINE vf32 masked(const block *b, bool replaces, vf32 scores, vf32 biases) {
+    if (!replaces) return vf32_add(scores, biases);
+    return vf32_select(vf32_eq(biases, vf32_zero()), scores, vf32_splat(b->p->hidden_score));
+}
+
 /* ---- Many rows ---- */
 
 static void transpose_queries(block *b, const void *data) {
@@ -112,7 +119,7 @@ static void transpose_queries(block *b, const void *data) {
     }
 }
 
-static void add_transposed_mask(block *b, int64_t first, int64_t count) {
+static KEEL_INLINE void apply_transposed_mask(block *b, int64_t first, int64_t count, bool replaces) {
     int64_t width = b->width;
     for (int64_t row = 0; row < width; row += VF32_LANES) {
         for (int64_t key = 0; key < count; key += VF32_LANES) {
@@ -123,7 +130,8 @@ static void add_transposed_mask(block *b, int64_t first, int64_t count) {
             float *scores = b->scores + key * width + row;
             KEEL_UNROLL
             for (int k = 0; k < VF32_LANES; k++) {
-                if (k < keys) vf32_store(scores + k * width, vf32_add(vf32_load(scores + k * width), tile[k]));
+                if (k < keys)
+                    vf32_store(scores + k * width, masked(b, replaces, vf32_load(scores + k * width), tile[k]));
             }
         }
     }
@@ -189,7 +197,11 @@ static void weigh_many(block *b, matrix keys, int64_t first, int64_t count, bool
                                     .result = b->scores,
                                     .result_stride = b->width,
                                     .upcoming = b->upcoming});
-    if (is_masked) add_transposed_mask(b, first, count);
+    if (is_masked && mask_replaces(b)) {
+        apply_transposed_mask(b, first, count, true);
+    } else if (is_masked) {
+        apply_transposed_mask(b, first, count, false);
+    }
     if (b->p->causal) hide_later_keys(b, first, count);
     int64_t row = 0;
     for (; row + 2 * VF32_LANES <= b->width; row += 2 * VF32_LANES) weigh_tile(b, row, count, 2);
@@ -238,7 +250,7 @@ static void weigh_row(block *b, int64_t row, matrix keys, int64_t first, int64_t
         const float *top = keys.data + key * keys.stride;
         vf32 products = lanes == VF32_LANES ? dot_products(query, top, keys.stride, size, VF32_LANES)
                                             : dot_products(query, top, keys.stride, size, lanes);
-        if (is_masked) products = vf32_add(products, mask_biases(&b->mask, row, first + key, lanes));
+        if (is_masked) products = masked(b, mask_replaces(b), products, mask_biases(&b->mask, row, first + key, lanes));
         products = keep_part(products, lanes, -INFINITY);
         vf32_store(scores + key, products);
         largest = vf32_max(largest, products);
@@ -291,7 +303,7 @@ static void start_block(block *b, int64_t unit) {
 }
 
 static bool has_no_weight(const block *b, float bias) {
-    if (!(bias <= LOWEST_BIAS)) return false;
+    if (b->p->is_literal || !(bias <= LOWEST_BIAS)) return false;
     for (int64_t row = 0; bias != -INFINITY && row < b->rows; row++) {
         if (!(b->largest[row] > LOWEST_REAL_SCORE)) return false;
     }
@@ -352,7 +364,7 @@ static void finish_block(const block *b, float *output) {
     int64_t size = b->p->value_size;
     for (int64_t row = 0; row < b->rows; row++) {
         float *y = output + b->output_offsets[row];
-        if (b->sums[row] == 0) {
+        if (b->sums[row] == 0 && !b->p->is_literal) {
             memset(y, 0, (size_t)size * sizeof(float));
             continue;
         }
@@ -372,7 +384,7 @@ static void attend_block(const cpu_call *call, block *b) {
         transpose_queries(b, call->inputs[ATTENTION_QUERY]);
     }
     int64_t end = p->causal ? min_i64(p->keys, (int64_t)b->positions[b->rows - 1] + 1) : p->keys;
-    if (b->mask.data) end = mask_trim(&b->mask, end);
+    if (b->mask.data && !p->is_literal) end = mask_trim(&b->mask, end);
     b->end = end;
 
     bool is_first = true;

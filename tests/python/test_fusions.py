@@ -1,0 +1,185 @@
+"""What the CPU back end runs as one step gives eager's answers, for special values too."""
+
+import json
+import math
+import random
+
+import pytest
+import torch
+from torch import nn
+
+import keel
+from programs import BUILD, run
+from support import assert_matches_eager, assert_model_matches, export, instruction_sets
+
+
+def profile_of(tmp_path, model, *args):
+    path = tmp_path / "model.pt2"
+    path.write_bytes(export(model, *args))
+    return json.loads(run(BUILD / "keel", "bench", path, "--profile", "--runs", 1, "--json"))
+
+
+def kernels_of(tmp_path, model, *args):
+    return [step["kernel"] for step in profile_of(tmp_path, model, *args)["steps"]]
+
+
+# ---- A pointwise convolution and a depthwise one ----
+
+
+def expanded_depthwise(inputs, channels, taps, stride, padding, activation=nn.ReLU6):
+    layers = nn.Sequential(
+        nn.Conv2d(inputs, channels, 1, bias=False),
+        nn.BatchNorm2d(channels),
+        activation(),
+        nn.Conv2d(channels, channels, taps, stride, padding, groups=channels),
+        nn.BatchNorm2d(channels),
+        activation(),
+    )
+    for norm in layers[1], layers[4]:
+        for values in norm.weight, norm.bias, norm.running_mean:
+            nn.init.normal_(values)
+    return layers.eval()
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, *inputs):
+        return [block(x) for block, x in zip(self, inputs, strict=True)]
+
+
+def test_pointwise_and_depthwise_at_any_size(tmp_path, monkeypatch):
+    draw = random.Random(0).choice
+    blocks, inputs = SideBySide(), []
+    for height, width in [(5, 5), (7, 7), (14, 14), (6, 61), (75, 6), (33, 130), (101, 37)] * 5:
+        depth, padding = draw([1, 3, 16, 40]), (draw([0, 1, 2, 4]), draw([0, 1, 2, 6]))
+        activation = draw([nn.ReLU6, nn.Identity, nn.SiLU, nn.Tanh])
+        blocks.append(
+            expanded_depthwise(depth, draw([2, 16, 24, 58, 72, 130]), draw([3, 5]), draw([1, 2]), padding, activation)
+        )
+        inputs.append(torch.randn(draw([1, 2]), depth, height, width))
+    inputs[2][0, 0, 3, 4], inputs[4][0, 0, 0, 0] = math.nan, math.nan
+    assert kernels_of(tmp_path, blocks, *inputs).count("conv_pointwise_depthwise") == len(blocks)
+
+    saved = export(blocks, *inputs)
+    for isa in instruction_sets():
+        monkeypatch.setenv("KEEL_ISA", isa)
+        for threads in 1, 3:
+            assert_model_matches(
+                keel.load(saved, threads=threads, poison=True), blocks, *inputs, runs=2, of_largest=1e-5
+            )
+
+
+class AlsoExpanded(nn.Module):
+    def __init__(self, use):
+        super().__init__()
+        self.use, self.layers = use, expanded_depthwise(8, 32, 3, 1, 1)
+
+    def forward(self, x):
+        return self.use(self.layers[:3](x), self.layers[3:])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda wide, rest: (rest(wide), wide),
+        lambda wide, rest: rest(wide) + wide,
+        lambda wide, rest: rest(wide.transpose(2, 3)),
+        lambda wide, rest: rest(wide[:, :, 1:]),
+    ],
+    ids=["returned", "added", "transposed", "sliced"],
+)
+def test_an_expansion_that_is_needed_otherwise_is_stored(use):
+    assert_matches_eager(AlsoExpanded(use).eval(), torch.randn(1, 8, 9, 9), of_largest=1e-5)
+
+
+# ---- Attention that is written out ----
+
+ATTENTIONS = {
+    "plain": lambda scores, bias, hidden: scores,
+    "added": lambda scores, bias, hidden: scores / 3 + bias,
+    "added to": lambda scores, bias, hidden: bias + 0.3 * scores,
+    "filled": lambda scores, bias, hidden: (scores * 0.3).masked_fill(hidden, -math.inf),
+    "filled with a number": lambda scores, bias, hidden: scores.masked_fill(hidden, -2.0),
+    "chosen": lambda scores, bias, hidden: torch.where(~hidden, scores, torch.finfo().min),
+}
+
+
+def attention_inputs(batch, queries, keys):
+    hidden = torch.rand(queries, keys) < 0.3
+    hidden[:, 64:], hidden[1:2] = True, True
+    bias = torch.randn(keys, queries).t().masked_fill(hidden, -math.inf)
+    return torch.randn(*batch, queries, 12), torch.randn(*batch, keys, 12), torch.randn(*batch, keys, 20), bias, hidden
+
+
+@pytest.mark.parametrize("form", ATTENTIONS)
+@pytest.mark.parametrize(("batch", "queries", "keys"), [((), 1, 150), ((3,), 2, 5), ((2, 2, 3), 70, 150)])
+def test_written_out_attention(tmp_path, form, batch, queries, keys):
+    def attend(q, k, v, bias, hidden):
+        return ATTENTIONS[form](q @ k.mT, bias, hidden).softmax(-1) @ v
+
+    q, k, v, bias, hidden = inputs = attention_inputs(batch, queries, keys)
+    assert "attention" in kernels_of(tmp_path, attend, *inputs)
+    bad_keys, bad_values = k.clone(), v.clone()
+    bad_keys[..., -1, 0] = bad_values[..., -1, 0] = math.nan
+    also = [(q, bad_keys, v, bias, hidden), (q, k, bad_values, bias, hidden)]
+    assert_matches_eager(attend, *inputs, also=also, of_largest=1e-5)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda scores, v: (weights := scores.softmax(-1), weights @ v),
+        lambda scores, v: (scores, scores.softmax(-1) @ v),
+        lambda scores, v: scores.softmax(-2) @ v,
+        lambda scores, v: scores.log_softmax(-1) @ v,
+        lambda scores, v: (3 / (scores.abs() + 1)).softmax(-1) @ v,
+        lambda scores, v: (scores * 0).softmax(-1) @ v,
+        lambda scores, v: (scores + scores).softmax(-1) @ v,
+        lambda scores, v: scores.mT.softmax(-1) @ v,
+        lambda scores, v: scores[:1].softmax(-1) @ v,
+    ],
+)
+def test_what_only_looks_like_attention(finish):
+    assert_matches_eager(lambda q, k, v: finish(q @ k.mT, v), *torch.randn(3, 2, 9, 9).unbind(), of_largest=1e-5)
+
+
+@pytest.mark.parametrize("is_written_out", [False, True])
+def test_memory_of_attention_grows_in_line_with_the_sequence(tmp_path, is_written_out):
+    def attend(x):
+        return (x @ x.mT / 4).softmax(-1) @ x if is_written_out else nn.functional.scaled_dot_product_attention(x, x, x)
+
+    def arena_bytes(length):
+        return profile_of(tmp_path, lambda x: attend(x + 1), torch.randn(1, 2, length, 16))["memory_bytes"]["arena"]
+
+    assert arena_bytes(2048) <= 4 * arena_bytes(512)
+
+
+# ---- RMS norm that is written out ----
+
+
+def rms_norm(x, weight, axis=-1):
+    wide = x.float()
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(axis, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_written_out_rms_norm(tmp_path, dtype):
+    x, weight = torch.randn(2, 5, 37).to(dtype), torch.randn(37).to(dtype)
+    x[0, 0], x[0, 1, 3], x[0, 2, 3], x[0, 3, 3] = 0, math.nan, math.inf, 1e30
+    assert kernels_of(tmp_path, rms_norm, x, weight) == (["norm"] if dtype == torch.float32 else ["norm", "map"])
+    assert_matches_eager(rms_norm, x, weight)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: rms_norm(x, y[0], axis=0),
+        lambda x, y: rms_norm(x, y[:, :1]),
+        lambda x, y: y * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6),
+        lambda x, y: x * torch.rsqrt((x * y).abs().mean(-1, keepdim=True) + 1e-6),
+        lambda x, y: x * torch.rsqrt(x.pow(2).sum(-1, keepdim=True) / 5 + 1e-6),
+        lambda x, y: x * (2 / torch.sqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
+        lambda x, y: x * torch.rsqrt(x.pow(2).mean(-1) + 1e-6),
+    ],
+)
+def test_what_only_looks_like_rms_norm(function):
+    assert_matches_eager(function, torch.randn(6, 6), torch.randn(6, 6))
