@@ -6,8 +6,10 @@
 #include "backends/cpu/contraction/direct_conv.h"
 #include "backends/cpu/contraction/kernels.h"
 
-/* The ring shares the first-level cache with a panel and the rows that it multiplies. */
+/* The ring shares the first-level cache with a panel and the rows that it multiplies. But a band of lines must have
+ * enough pixels to pay for its calls. */
 #define RING_BYTES (16 * 1024)
+#define MIN_BAND_PIXELS 96
 #define MAX_BAND_LINES 32
 #define MAX_RING_LINES (2 * MAX_BAND_LINES + 3)
 
@@ -74,7 +76,8 @@ static void plan_ring(pair_params *p) {
     const window_axis *height = &p->window.axes[AXIS_HEIGHT];
     p->line_floats = p->window.axes[AXIS_WIDTH].input * p->format.width;
     int64_t fitting = RING_BYTES / (p->line_floats * (int64_t)sizeof(float));
-    p->band_lines = min_i64(max_i64((fitting - height->taps) / height->stride + 1, 1), MAX_BAND_LINES);
+    int64_t fewest = ceil_div(MIN_BAND_PIXELS, p->window.axes[AXIS_WIDTH].input * height->stride);
+    p->band_lines = min_i64(max_i64((fitting - height->taps) / height->stride + 1, fewest), MAX_BAND_LINES);
     p->ring_lines = (p->band_lines - 1) * height->stride + height->taps;
     p->slot_floats = (p->ring_lines + 1) * p->line_floats + p->format.depth.size * p->format.width;
     p->slot_floats = round_up(p->slot_floats, TENSOR_ALIGNMENT / sizeof(float));
