@@ -6,6 +6,9 @@
 #define FITTING_ROWS(vectors) ((VF32_REGISTERS - 1) / (vectors)-1)
 #define MAX_ROWS(vectors) (FITTING_ROWS(vectors) < TILE_MAX_ROWS ? FITTING_ROWS(vectors) : TILE_MAX_ROWS)
 
+/* A tile this long can fetch its output for next to nothing. Stores that miss the cache would hold up the next tile. */
+#define LONG_SEGMENT 128
+
 static KEEL_INLINE void add_step(vf32 sums[], const float *const left[], int64_t k, const float *panel, int rows,
                                  int vectors) {
     vf32 right[TILE_MAX_VECTORS];
@@ -44,20 +47,23 @@ static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile
     }
 }
 
-static KEEL_INLINE void prefetch_rows(const float *first, int64_t stride, int rows, int vectors) {
-    int64_t offset = 0;
+/* It goes back from the end of each row. If rows do not start on a line, the panel before has fetched their start. */
+static KEEL_INLINE void prefetch_rows(const float *first, const tile_stack *t, int rows, int vectors) {
+    int64_t offset = t->columns - 1;
     KEEL_UNROLL
-    for (int i = 0; i < rows; i++, offset = next_row(offset, stride)) {
+    for (int i = 0; i < rows; i++, offset = next_row(offset, t->sink.stride)) {
         KEEL_UNROLL
         for (size_t byte = 0; byte < vectors * sizeof(vf32); byte += CACHE_LINE_BYTES) {
-            prefetch_l1((const char *)(first + offset) + byte);
+            prefetch_l1(hint_address((uintptr_t)(first + offset) - byte));
         }
     }
 }
 
 static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
                                       int vectors) {
-    if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t->sink.stride, rows, vectors);
+    if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t, rows, vectors);
+    if (t->end - t->begin >= LONG_SEGMENT && t->sink.out != t->sink.addend)
+        prefetch_rows(t->sink.out + first_row * t->sink.stride, t, rows, vectors);
 
     vf32 sums[TILE_MAX_ROWS * TILE_MAX_VECTORS];
     KEEL_UNROLL

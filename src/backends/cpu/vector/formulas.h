@@ -13,7 +13,7 @@ typedef struct formula_activation {
     float constants[FORMULA_MAX_CONSTANTS]; /* in the pattern's order; none is NaN */
 } formula_activation;
 
-/* `apply` takes a formula_activation, and rounds at each step as the program of its pattern would. */
+/* `apply` takes a formula_activation, and computes the steps of its pattern in their order. */
 typedef struct formula {
     void (*apply)(const activation *self, float *block, int64_t rows, int64_t columns, int64_t row_stride);
     uint8_t pattern[FORMULA_MAX_OPCODES]; /* an expression, with each opcode before its operands */

@@ -35,10 +35,11 @@ static KEEL_INLINE vf32 cubic_gelu(vf32 x, constants k) {
     return vf32_mul(x, vf32_sigmoid(vf32_mul(x, vf32_add(vf32_mul(vf32_mul(x, x), k.a), k.b))));
 }
 
-/* The same, as models write it out. */
+/* The same, as models write it out. The sum hides what a tanh from the cheaper sigmoid loses near 0. */
 static KEEL_INLINE vf32 tanh_gelu(vf32 x, constants k) {
     vf32 cubic = vf32_add(x, vf32_mul(vf32_mul(vf32_mul(x, x), x), k.b));
-    return vf32_mul(vf32_mul(x, k.a), vf32_add(vf32_tanh(vf32_mul(cubic, k.c)), k.d));
+    vf32 tanh = vf32_fma(vf32_sigmoid(vf32_mul(cubic, vf32_add(k.c, k.c))), vf32_splat(2.0f), vf32_splat(-1.0f));
+    return vf32_mul(vf32_mul(x, k.a), vf32_add(tanh, k.d));
 }
 
 static KEEL_INLINE vf32 hardswish(vf32 x, constants k) {
