@@ -3,12 +3,14 @@
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from keyword import iskeyword
+from math import inf
 from operator import itemgetter
 from typing import Any
 
-from keel._errors import InputError
+from keel._errors import InputError, UnsupportedError
 
 # One node of the JSON that src/formats/pt2.h defines.
 Tree = dict[str, Any]
@@ -49,14 +51,33 @@ class Fields(dict[Any, Any]):
         raise KeyError(key)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class EnumKey:
+    """Stands in for a key that is a member of an enum, which the file only names. It equals that member."""
+
+    enum: str
+    name: str
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Enum):
+            other = EnumKey(f"{type(other).__module__}:{type(other).__qualname__}", other.name)
+        return isinstance(other, EnumKey) and (self.enum, self.name) == (other.enum, other.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # as Enum does
+
+    def __repr__(self) -> str:
+        return f"{self.enum.partition(':')[2]}.{self.name}"
+
+
 class Signature:
     """Immutable, and safe from any thread."""
 
     def __init__(self, tree: Tree) -> None:
-        positional, keyword = tree["args"]["items"], tree["kwargs"]["items"]
+        positional, keyword = (list(map(_with_python_keys, tree[part]["items"])) for part in ("args", "kwargs"))
         self._parameters: dict[str, Tree] = dict(zip(tree["names"], positional + keyword, strict=True))
         self._positional_count = len(positional)
-        self.build_result = _builder(tree["result"])
+        self.build_result = _builder(_with_python_keys(tree["result"]))
 
         is_flat = not keyword and all(item["type"] == "port" for item in positional)
         self.flat_count = len(positional) if is_flat else None
@@ -105,6 +126,24 @@ class Signature:
 
 def _listed(keys: Sequence[object]) -> str:
     return ", ".join(map(repr, keys)) or "none"
+
+
+def _key(written: object) -> object:
+    if isinstance(written, list):
+        return tuple(map(_key, written))
+    if not isinstance(written, dict):
+        return written
+    if "enum" in written:
+        return EnumKey(written["enum"], written["name"])
+    number = float(written["float"])
+    if 2**63 <= abs(number) < inf:  # it may have been an integer, and rounded
+        raise UnsupportedError(f"a dict has a key of about {number:g}, which is beyond the range of int64")
+    return number
+
+
+def _with_python_keys(tree: Tree) -> Tree:
+    readers = {"keys": _key, "items": _with_python_keys}
+    return tree | {field: list(map(read, tree[field])) for field, read in readers.items() if field in tree}
 
 
 def _constant(tree: Tree) -> object:

@@ -50,15 +50,32 @@ static keel_status read_tensor(example_reader *e, const pickle *value, keel_tens
     return KEEL_OK;
 }
 
+static bool is_same_key(example_reader *e, const json *key, const pickle *stored) {
+    switch (key->kind) {
+    case JSON_NULL: return pickle_is(stored, PICKLE_NONE);
+    case JSON_BOOL:
+    case JSON_INT: return pickle_is(stored, PICKLE_INT) && stored->i == key->i;
+    case JSON_FLOAT: return pickle_is(stored, PICKLE_FLOAT) && stored->f == key->f;
+    case JSON_STRING: return pickle_is(stored, PICKLE_STRING) && strcmp(stored->string, key->string) == 0;
+    case JSON_ARRAY:
+        if (!pickle_is(stored, PICKLE_SEQUENCE) || stored->count != key->count) return false;
+        for (size_t i = 0; i < key->count; i++) {
+            if (e->steps_left == 0) return false;
+            e->steps_left--;
+            if (!is_same_key(e, &key->items[i], stored->items[i])) return false;
+        }
+        return true;
+    default: return false; /* a pickle has an enum member's value, and the tree its name */
+    }
+}
+
 /* Keys are mostly in the tree's order, so the search starts at the item's position. */
 static const pickle *find_key(example_reader *e, const pickle *dict, const json *key, size_t position) {
     size_t pairs = dict ? dict->count / 2 : 0;
-    for (size_t tried = 0; tried < pairs && e->steps_left > 0; tried++, e->steps_left--) {
+    for (size_t tried = 0; tried < pairs && e->steps_left > 0; tried++) {
         const pickle **pair = &dict->items[2 * ((position + tried) % pairs)];
-        bool is_match = key->kind == JSON_STRING
-                            ? pickle_is(pair[0], PICKLE_STRING) && strcmp(pair[0]->string, key->string) == 0
-                            : pickle_is(pair[0], PICKLE_INT) && pair[0]->i == key->i;
-        if (is_match) return pair[1];
+        e->steps_left--;
+        if (is_same_key(e, key, pair[0])) return pair[1];
     }
     return NULL;
 }

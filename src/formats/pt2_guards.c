@@ -26,7 +26,8 @@ static const pytree *find_item(const pytree *tree, const python_step *step) {
     if (is_positional) return (uint64_t)step->index < tree->count ? &tree->items[step->index] : NULL;
     for (size_t i = 0; i < tree->count; i++) {
         const json *key = &tree->items[i].key;
-        if (key->kind == JSON_STRING ? has_name(step, key->string) : !step->name && key->i == step->index) {
+        bool is_index = (key->kind == JSON_INT || key->kind == JSON_BOOL) && !step->name && key->i == step->index;
+        if (is_index || (key->kind == JSON_STRING && has_name(step, key->string))) {
             return &tree->items[i];
         }
     }

@@ -28,10 +28,16 @@ static pytree_kind kind_of(const char *type) {
     return PYTREE_CLASS;
 }
 
-static bool is_list_of_keys(const json *list, size_t count) {
-    if (!json_is(list, JSON_ARRAY) || list->count != count) return false;
-    for (size_t i = 0; i < count; i++) {
-        if (list->items[i].kind == JSON_ARRAY || list->items[i].kind == JSON_OBJECT) return false;
+static bool is_enum_member(const json *key) {
+    return json_string(json_get(key, "fqn")) && json_string(json_get(key, "name"));
+}
+
+/* An array is a tuple. Tuples and enum members are keys only while `depth_left` lasts. */
+static bool are_keys(const json *list, int depth_left) {
+    for (size_t i = 0; i < list->count; i++) {
+        const json *key = &list->items[i];
+        if (key->kind == JSON_ARRAY && (depth_left == 0 || !are_keys(key, depth_left - 1))) return false;
+        if (key->kind == JSON_OBJECT && (depth_left == 0 || !is_enum_member(key))) return false;
     }
     return true;
 }
@@ -51,9 +57,12 @@ static keel_status find_keys(pt2_reader *r, const pytree *tree, const json *cont
     if (json_is(context, JSON_OBJECT)) context = json_get(context, "dict_context");
 
     /* A dataclass lists the fields that it has, and then those that were None. */
-    if (json_is(json_at(context, 0), JSON_ARRAY)) context = json_at(context, 0);
-    if (is_list_of_keys(context, tree->count)) *keys = context;
-    return KEEL_OK;
+    bool is_dict = tree->kind == PYTREE_DICT;
+    if (!is_dict && json_is(json_at(context, 0), JSON_ARRAY)) context = json_at(context, 0);
+    bool has_one_each = json_is(context, JSON_ARRAY) && context->count == tree->count;
+    if (has_one_each && are_keys(context, is_dict ? PT2_MAX_TREE_DEPTH : 0)) *keys = context;
+    if (*keys || !is_dict || tree->count == 0) return KEEL_OK;
+    return pt2_malformed(r, "the keys of a dict among its arguments or results cannot be read");
 }
 
 static keel_status build(pt2_reader *r, const json *spec, int depth, pytree *tree) {
@@ -145,6 +154,27 @@ static void write_scalar(const json *value, text *out) {
     }
 }
 
+static void write_key(const json *key, text *out) {
+    if (key->kind == JSON_ARRAY) {
+        text_printf(out, "[");
+        for (size_t i = 0; i < key->count; i++) {
+            if (i > 0) text_printf(out, ", ");
+            write_key(&key->items[i], out);
+        }
+        text_printf(out, "]");
+    } else if (key->kind == JSON_OBJECT) {
+        text_printf(out, "{\"enum\": ");
+        write_scalar(json_get(key, "fqn"), out);
+        text_printf(out, ", \"name\": ");
+        write_scalar(json_get(key, "name"), out);
+        text_printf(out, "}");
+    } else if (key->kind == JSON_FLOAT) {
+        text_printf(out, "{\"float\": \"%s\"}", number_format(key->f).text);
+    } else {
+        write_scalar(key, out);
+    }
+}
+
 static json json_of(const aten_value *constant) {
     switch (constant->kind) {
     case ATEN_BOOL: return (json){.kind = JSON_BOOL, .i = constant->i};
@@ -188,7 +218,7 @@ void pytree_write(const pytree *tree, text *out) {
         text_printf(out, ", \"keys\": [");
         for (size_t i = 0; i < tree->count; i++) {
             if (i > 0) text_printf(out, ", ");
-            write_scalar(&tree->items[i].key, out);
+            write_key(&tree->items[i].key, out);
         }
         text_printf(out, "]");
     }

@@ -8,9 +8,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
 
 import ml_dtypes
 import numpy as np
@@ -33,6 +34,11 @@ class Prediction:
 
 
 torch.export.register_dataclass(Prediction, serialized_type_name="test_api.Prediction")
+
+
+class Side(Enum):
+    LEFT = 1
+    RIGHT = 2
 
 
 class Double(nn.Module):
@@ -259,6 +265,33 @@ class TestSignatures:
         assert_close([items[0], named["pair"].low], [x + 1, x - 1])
         assert prediction.logits is prediction["logits"] is prediction[0]
         assert not hasattr(prediction, "hidden")
+
+    @pytest.mark.parametrize(
+        "keys",
+        [
+            [(1, 2), (3, 4)],
+            [("a",)],
+            [(), (1, ("b", None, (2.0,))), "c"],
+            [None, 0, -7, True],
+            [2.0, 0.1, float("inf"), "inf"],
+            [Side.RIGHT, (Side.LEFT, 1)],
+        ],
+        ids=str,
+    )
+    def test_keys_of_any_kind(self, keys):
+        def function(given):
+            return {key: given[key] * (i + 2) for i, key in enumerate(keys)}, defaultdict(list, given)
+
+        given = {key: torch.randn(2) for key in keys}
+        results = pickle.loads(pickle.dumps(keel.load(export(function, given))(dict(reversed(given.items())))))
+        for result, expected in zip(results, function(given), strict=True):
+            assert list(result) == keys
+            assert Side.RIGHT in keys or repr(list(result)) == repr(keys)
+            assert_close([result[key] for key in keys], list(expected.values()))
+
+    def test_a_key_that_would_be_rounded_is_refused(self):
+        with pytest.raises(keel.UnsupportedError, match="beyond the range of int64"):
+            keel.load(export(lambda x: {2**64 + 1: x + 1}, torch.ones(2)))
 
     def test_numbers(self):
         model = keel.load(export(lambda x, n: (x + n, n * 2), torch.ones(2), 3, dynamic_shapes=(None, Dim.DYNAMIC)))

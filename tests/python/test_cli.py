@@ -100,6 +100,11 @@ class TestRun:
         assert (scores["name"], scores["shape"]) == ("scores", [3, 2])
         np.testing.assert_allclose(scores["first_values"], scorer[1]["scores"].ravel(), atol=1e-6)
 
+    def test_stored_examples_are_found_under_keys_of_any_kind(self, cli, tmp_path):
+        given = {key: torch.full([1], i) for i, key in enumerate([None, 0, 0.5, (1, 2), (1, (3,))])}
+        (tmp_path / "keys.pt2").write_bytes(export(lambda given: torch.cat(list(given.values())), given))
+        assert "[0, 1, 2, 3, 4]" in cli("run keys.pt2").stdout
+
     @pytest.mark.parametrize(
         "inputs",
         ["-i ids=ids.npy -i x=x.npy", "-i x.npy -i ids.npy", "-i named.npz", "-i a=b.npz", "-i x=named.npz -i ids.npy"],
