@@ -45,7 +45,7 @@ static double difference_at(const keel_tensor *actual, const keel_tensor *expect
 
 /* The largest difference, as a fraction of the largest finite value expected. */
 static double relative_error(const keel_tensor *actual, const keel_tensor *expected) {
-    tensor_shape actual_shape = shape_of(actual), expected_shape = shape_of(expected);
+    tensor_shape actual_shape = tensor_shape_of(actual), expected_shape = tensor_shape_of(expected);
     if (!shape_equal(&actual_shape, &expected_shape)) return INFINITY;
     if (dtype_is_float(actual->dtype) != dtype_is_float(expected->dtype)) return INFINITY;
 

@@ -5,6 +5,7 @@
 
 #include "base/number.h"
 #include "base/pool.h"
+#include "base/text.h"
 
 #define MAX_RUNS 100000000
 
@@ -42,22 +43,19 @@ void options_print_help(const command *c) {
     }
 }
 
-static bool is_named(const char *argument, size_t length, const char *name) {
-    return name && strlen(name) == length && memcmp(argument, name, length) == 0;
-}
-
 static const option *find_option(const command *c, const char *argument, size_t length) {
     for (size_t i = 0; i < COUNT_OF(all_options); i++) {
         const option *o = &all_options[i];
         if (!(c->accepted & o->id)) continue;
-        if (is_named(argument, length, o->long_name) || is_named(argument, length, o->short_name)) return o;
+        if (span_equals(argument, length, o->long_name)) return o;
+        if (o->short_name && span_equals(argument, length, o->short_name)) return o;
     }
     return NULL;
 }
 
-static bool parse_number(const char *text, double *out) {
-    size_t length = strlen(text);
-    return length > 0 && number_parse(text, length, out) == length;
+static bool parse_number(const char *digits, double *out) {
+    size_t length = strlen(digits);
+    return length > 0 && number_parse(digits, length, out) == length;
 }
 
 static keel_status parse_count(const option *o, const char *value, int32_t most, int32_t *out, keel_error *err) {

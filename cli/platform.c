@@ -19,14 +19,9 @@
 #include <shellapi.h>
 #include <sys/stat.h>
 
-/* The caller frees the result. */
-static wchar_t *widen(const char *text) {
-    int length = MultiByteToWideChar(CP_UTF8, 0, text, -1, NULL, 0);
-    wchar_t *wide = calloc((size_t)length + 1, sizeof *wide);
-    if (wide) MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, length);
-    return wide;
-}
+#include "base/windows/win32.h"
 
+/* The caller frees the result. */
 static char *narrow(const wchar_t *wide) {
     int length = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
     char *text = calloc((size_t)length + 1, 1);
@@ -64,7 +59,7 @@ bool platform_is_special(const char *path) { return _stricmp(path, "NUL") == 0 |
 char *platform_resolve(const char *path) { return _strdup(path); }
 
 FILE *platform_create(const char *path, bool must_be_new) {
-    wchar_t *wide = widen(path);
+    wchar_t *wide = win32_widen(path);
     int flags = _O_WRONLY | _O_BINARY | _O_CREAT | (must_be_new ? _O_EXCL : _O_TRUNC);
     int descriptor = wide ? _wopen(wide, flags, _S_IREAD | _S_IWRITE) : -1;
     free(wide);
@@ -72,7 +67,7 @@ FILE *platform_create(const char *path, bool must_be_new) {
 }
 
 bool platform_replace(const char *from, const char *to) {
-    wchar_t *wide_from = widen(from), *wide_to = widen(to);
+    wchar_t *wide_from = win32_widen(from), *wide_to = win32_widen(to);
     bool is_moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING);
     free(wide_from);
     free(wide_to);
@@ -81,7 +76,7 @@ bool platform_replace(const char *from, const char *to) {
 }
 
 void platform_remove(const char *path) {
-    wchar_t *wide = widen(path);
+    wchar_t *wide = win32_widen(path);
     if (wide) DeleteFileW(wide);
     free(wide);
 }

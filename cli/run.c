@@ -82,7 +82,7 @@ static void print_first_values(const keel_tensor *tensor, bool as_json) {
 }
 
 static void print_text(const char *name, const keel_tensor *tensor) {
-    tensor_shape shape = shape_of(tensor);
+    tensor_shape shape = tensor_shape_of(tensor);
     summary s = summarise(tensor);
     printf("%s: %s %s", name, keel_dtype_name(tensor->dtype), shape_format(&shape).text);
     if (count_of(tensor) > 1) printf("  min %.6g  max %.6g  mean %.6g", s.min, s.max, s.mean);
@@ -96,7 +96,7 @@ static void print_json(const job *j) {
     printf("{\"outputs\": [");
     for (size_t i = 0; i < j->output_count; i++) {
         const keel_tensor *tensor = &j->outputs[i];
-        tensor_shape shape = shape_of(tensor);
+        tensor_shape shape = tensor_shape_of(tensor);
         summary s = summarise(tensor);
         print_json_named(i, keel_model_output(j->model, i)->name);
         printf(", \"dtype\": \"%s\", \"shape\": %s", keel_dtype_name(tensor->dtype), shape_format(&shape).text);

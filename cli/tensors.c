@@ -4,14 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-tensor_shape shape_of(const keel_tensor *tensor) {
-    tensor_shape shape = {.rank = tensor->rank};
-    memcpy(shape.dims, tensor->shape, (size_t)tensor->rank * sizeof(int64_t));
-    return shape;
-}
-
 size_t count_of(const keel_tensor *tensor) {
-    tensor_shape shape = shape_of(tensor);
+    tensor_shape shape = tensor_shape_of(tensor);
     return (size_t)shape_count(&shape);
 }
 
@@ -33,7 +27,7 @@ static char *allocate_aligned(region *memory, size_t bytes) {
 }
 
 keel_status copy_dense(const keel_tensor *tensor, region *memory, keel_tensor *out, keel_error *err) {
-    tensor_shape shape = shape_of(tensor);
+    tensor_shape shape = tensor_shape_of(tensor);
     tensor_layout dense = layout_dense(&shape, NULL), given = dense;
     if (tensor->strides) memcpy(given.strides, tensor->strides, (size_t)shape.rank * sizeof(int64_t));
 

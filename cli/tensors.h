@@ -6,7 +6,6 @@
 #include "base/region.h"
 #include "base/shape.h"
 
-tensor_shape shape_of(const keel_tensor *tensor);
 size_t count_of(const keel_tensor *tensor);
 size_t bytes_of(const keel_tensor *tensor);
 

@@ -122,12 +122,6 @@ typedef struct program {
     const program_weight **weight_of_slot; /* likewise; NULL for a slot that holds no weight */
 } program;
 
-static inline tensor_shape tensor_shape_of(const keel_tensor *tensor) {
-    tensor_shape shape = {.rank = tensor->rank};
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = tensor->shape[axis];
-    return shape;
-}
-
 /* Allocates nothing. `memory` must outlive the program. */
 program program_make(heap *memory);
 

@@ -27,6 +27,13 @@ typedef struct axis_order {
     uint8_t axes[KEEL_MAX_RANK];
 } axis_order;
 
+/* The tensor's rank must be in range. */
+static inline tensor_shape tensor_shape_of(const keel_tensor *tensor) {
+    tensor_shape shape = {.rank = tensor->rank};
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = tensor->shape[axis];
+    return shape;
+}
+
 /* Whether the rank and every size are in range, and the elements are within SHAPE_MAX_ELEMENTS. */
 bool shape_is_valid(const tensor_shape *shape);
 

@@ -7,6 +7,16 @@ void ir_graph_free(ir_graph *graph) {
     *graph = ir_graph_make(graph->memory.heap);
 }
 
+scalar ir_identity(ir_combiner combiner, keel_dtype dtype) {
+    switch (combiner) {
+    case IR_PRODUCT: return scalar_cast((scalar){.i = 1}, KEEL_INT64, dtype);
+    case IR_MAX:
+    case IR_LOG_ADD_EXP: return dtype_lowest(dtype);
+    case IR_MIN: return dtype_highest(dtype);
+    default: return (scalar){0};
+    }
+}
+
 bool ir_can_fail(const ir_node *node) {
     switch (node->op) {
     case IR_GATHER:

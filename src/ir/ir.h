@@ -237,6 +237,9 @@ static inline ir_value ir_view_base(ir_value x) {
     return x;
 }
 
+/* The total of no elements. */
+scalar ir_identity(ir_combiner combiner, keel_dtype dtype);
+
 /* Whether some data can make this node fail a run. */
 bool ir_can_fail(const ir_node *node);
 

@@ -46,13 +46,13 @@ static site_case conv_case(uint64_t *seed, const conv_shape *s) {
     }
     site_case c = {
         .op = IR_CONV, .attrs.conv = &s->attrs, .input_count = IR_EPILOGUE_END, .dtype = KEEL_FLOAT32, .shape = y};
-    axis_order order = one_in(seed, 2)   ? order_row_major()
-                       : one_in(seed, 2) ? order_channels_last(x.rank)
-                                         : random_order(seed, x.rank);
+    axis_order order = site_chance(seed, 2)   ? order_row_major()
+                       : site_chance(seed, 2) ? order_channels_last(x.rank)
+                                              : site_random_order(seed, x.rank);
     c.inputs[IR_LEFT] = small_integers(seed, random_operand_dtype(seed), x, NULL);
     c.inputs[IR_RIGHT] = small_integers(seed, random_operand_dtype(seed), weight, &order);
-    c.inputs[IR_RIGHT].packable = !one_in(seed, 4);
-    c.refuse_packing = one_in(seed, 6);
+    c.inputs[IR_RIGHT].packable = !site_chance(seed, 4);
+    c.refuse_packing = site_chance(seed, 6);
     add_random_epilogue(seed, &c, CHANNEL_AXIS);
     return c;
 }
@@ -66,12 +66,12 @@ static conv_shape random_geometry(uint64_t *seed) {
     static const int64_t largest[] = {40, 11, 5};
     conv_shape s = {.axes = (int)site_random(seed, 1, 3), .attrs.groups = 1};
     s.batch = site_random(seed, 1, 2);
-    s.attrs.transposed = one_in(seed, 3);
+    s.attrs.transposed = site_chance(seed, 3);
     for (int axis = 0; axis < s.axes; axis++) {
         s.size[axis] = site_random(seed, 1, largest[s.axes - 1]);
         s.taps[axis] = site_random(seed, 1, s.axes == 1 ? 7 : 3);
-        s.attrs.window.stride[axis] = one_in(seed, 2) ? 1 : site_random(seed, 2, 3);
-        s.attrs.window.dilation[axis] = one_in(seed, 4) ? site_random(seed, 2, 3) : 1;
+        s.attrs.window.stride[axis] = site_chance(seed, 2) ? 1 : site_random(seed, 2, 3);
+        s.attrs.window.dilation[axis] = site_chance(seed, 4) ? site_random(seed, 2, 3) : 1;
         s.attrs.window.padding[axis] = site_random(seed, -1, 3);
     }
     return s;
@@ -97,7 +97,7 @@ static void groups(void **state) {
         conv_shape s = random_geometry(&seed);
         s.attrs.groups = site_random(&seed, 2, 9);
         s.group_inputs = PICK(&seed, widths);
-        s.group_outputs = one_in(&seed, 3) ? PICK(&seed, widths) : s.group_inputs;
+        s.group_outputs = site_chance(&seed, 3) ? PICK(&seed, widths) : s.group_inputs;
         check_shape(&seed, s);
     }
 }
@@ -112,7 +112,7 @@ static void depthwise(void **state) {
             round < 100 ? square_conv(1, 1, site_random(&seed, 1, 26), taps, stride) : random_geometry(&seed);
         s.attrs.groups = PICK(&seed, channels);
         s.group_inputs = 1;
-        s.group_outputs = one_in(&seed, 5) ? site_random(&seed, 2, 10) : 1;
+        s.group_outputs = site_chance(&seed, 5) ? site_random(&seed, 2, 10) : 1;
         check_shape(&seed, s);
     }
 }

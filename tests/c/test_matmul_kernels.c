@@ -28,10 +28,10 @@ static void check_with_epilogue(uint64_t *seed, site_case c) {
 static void check_sizes(uint64_t *seed, int64_t rows, int64_t depth, int64_t columns) {
     site_tensor left = small_integers(seed, random_operand_dtype(seed), SHAPE(rows, depth), NULL);
     keel_dtype dtype = random_operand_dtype(seed);
-    site_tensor right = small_integers(seed, dtype, SHAPE(depth, columns), one_in(seed, 2) ? &transposed : NULL);
-    right.packable = !one_in(seed, 3);
+    site_tensor right = small_integers(seed, dtype, SHAPE(depth, columns), site_chance(seed, 2) ? &transposed : NULL);
+    right.packable = !site_chance(seed, 3);
     site_case c = matmul_of(left, right);
-    c.refuse_packing = one_in(seed, 6);
+    c.refuse_packing = site_chance(seed, 6);
     check_with_epilogue(seed, c);
 }
 
@@ -61,11 +61,11 @@ static site_tensor random_view(uint64_t *seed, tensor_shape shape, bool is_const
     int64_t steps[KEEL_MAX_RANK];
     for (int axis = 0; axis < shape.rank; axis++) {
         bool is_batch = axis < shape.rank - 2;
-        bool repeats = is_batch ? shares_batch || one_in(seed, 4) : one_in(seed, 12);
-        steps[axis] = repeats ? 0 : !is_constant && one_in(seed, 5) ? 2 : 1;
+        bool repeats = is_batch ? shares_batch || site_chance(seed, 4) : site_chance(seed, 12);
+        steps[axis] = repeats ? 0 : !is_constant && site_chance(seed, 5) ? 2 : 1;
         stored.dims[axis] = max_i64(shape.dims[axis] * steps[axis], 1);
     }
-    axis_order order = one_in(seed, 2) ? order_row_major() : random_order(seed, shape.rank);
+    axis_order order = site_chance(seed, 2) ? order_row_major() : site_random_order(seed, shape.rank);
     site_tensor t = small_integers(seed, random_operand_dtype(seed), stored, &order);
     t.layout.shape = shape;
     for (int axis = 0; axis < shape.rank; axis++) t.layout.strides[axis] *= steps[axis];
@@ -80,12 +80,12 @@ static void batches_and_strides(void **state) {
         tensor_shape left = {.rank = (int)site_random(&seed, 2, 5)};
         for (int axis = 0; axis < left.rank - 2; axis++) left.dims[axis] = site_random(&seed, 1, 3);
         tensor_shape right = left;
-        left.dims[left.rank - 2] = site_random(&seed, 1, one_in(&seed, 8) ? 70 : 9);
+        left.dims[left.rank - 2] = site_random(&seed, 1, site_chance(&seed, 8) ? 70 : 9);
         left.dims[left.rank - 1] = right.dims[left.rank - 2] = site_random(&seed, 1, 40);
         right.dims[left.rank - 1] = site_random(&seed, 1, 70);
         site_tensor a = random_view(&seed, left, false, false);
-        bool is_constant = one_in(&seed, 2);
-        check_with_epilogue(&seed, matmul_of(a, random_view(&seed, right, is_constant, one_in(&seed, 2))));
+        bool is_constant = site_chance(&seed, 2);
+        check_with_epilogue(&seed, matmul_of(a, random_view(&seed, right, is_constant, site_chance(&seed, 2))));
     }
 }
 
@@ -100,7 +100,7 @@ static void nan_and_infinity_stay_in_their_rows_and_columns(void **state) {
         site_tensor right = small_integers(&seed, KEEL_FLOAT32, SHAPE(depth, columns), round % 2 ? &transposed : NULL);
         site_set(&left, site_random(&seed, 0, rows * depth - 1), specials[round % 3]);
         site_set(&right, site_random(&seed, 0, depth * columns - 1), specials[round / 3 % 3]);
-        right.packable = one_in(&seed, 2);
+        right.packable = site_chance(&seed, 2);
         check_with_epilogue(&seed, matmul_of(left, right));
     }
 }

@@ -11,6 +11,7 @@ import keel
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("KEEL_BUILD_DIR") or Path(keel.__file__).parents[2])
 DIGITS = ROOT / "examples/digits.pt2"
+TAGGER = ROOT / "tests/fixtures/host/tagger.pt2"
 
 # KEEL_EXIT_REPEATS=200 makes the exit tests a real hunt for races.
 EXIT_REPEATS = int(os.environ.get("KEEL_EXIT_REPEATS", 2))

@@ -11,12 +11,11 @@ import pytest
 
 import workloads
 from device_cases import cases
-from programs import BUILD, ROOT, assert_passes_silently, run, run_python
+from programs import BUILD, ROOT, TAGGER, assert_passes_silently, run, run_python
 from support import export
 
 STAND_INS = BUILD / "stand-ins"
 WHEELS = Path(sysconfig.get_path("platlib"))
-TAGGER = ROOT / "tests/fixtures/host/tagger.pt2"
 
 
 def libraries_in(*folders):

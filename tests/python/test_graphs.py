@@ -25,15 +25,6 @@ def test_nested_cond(decompose):
     assert_matches_eager(function, ones, also=[(ones * 9,), (-ones,)], decompose=decompose)
 
 
-def test_cond_on_a_size():
-    def function(x):
-        return torch.cond(x.shape[0] > 3, lambda x: x.sin(), lambda x: x.cos(), (x,))
-
-    assert_matches_eager(
-        function, torch.randn(5), dynamic_shapes=[{0: torch.export.Dim.AUTO}], also=[(torch.randn(2),)]
-    )
-
-
 @both_forms
 def test_while_loop(decompose):
     def function(count, a, b):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from programs import EXIT_REPEATS as REPEATS, ROOT, assert_passes_silently, run_python
+from programs import EXIT_REPEATS as REPEATS, TAGGER, assert_passes_silently, run_python
 
 # Each child of the fork runs the rest of the script, and ends as a program does. That saves importing torch again.
 REPEATED = """
@@ -30,8 +30,7 @@ ENDINGS = {
     "backward": "y.sum().backward()",
     "daemon in a sync": "z = torch.ones(2000, 2000, device=dev).matrix_power(16); forever(keel.sync)",
     "daemon in a model": (
-        f"import numpy; m = keel.load({str(ROOT / 'tests/fixtures/host/tagger.pt2')!r}); "
-        "ids = numpy.zeros(4096, 'int64'); forever(lambda: m(ids))"
+        f"import numpy; m = keel.load({str(TAGGER)!r}); ids = numpy.zeros(4096, 'int64'); forever(lambda: m(ids))"
     ),
 }
 

@@ -15,11 +15,10 @@ from torch.nn.functional import max_pool2d, max_pool3d
 import keel
 import workloads
 from device_checks import Accumulator, DeviceChecks
-from programs import BUILD, EXIT_REPEATS, ROOT, assert_passes_silently, run
+from programs import BUILD, EXIT_REPEATS, TAGGER, assert_passes_silently, run
 from support import Counts, assert_matches_eager, assert_model_matches, export
 
 WRAPPER = BUILD / "tests/libpjrt_wrapper.so"
-TAGGER = ROOT / "tests/fixtures/host/tagger.pt2"
 
 
 class TestRealPlugin(DeviceChecks):

@@ -7,9 +7,7 @@
 #define FULL_PRECISION "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
 static hlo identity_of(hlo_writer *w, ir_combiner combiner, keel_dtype dtype) {
-    if (combiner == IR_MAX) return hlo_scalar(w, dtype, dtype_lowest(dtype));
-    if (combiner == IR_MIN) return hlo_scalar(w, dtype, dtype_highest(dtype));
-    return hlo_number(w, (hlo){.dtype = dtype}, combiner == IR_PRODUCT);
+    return hlo_scalar(w, dtype, ir_identity(combiner, dtype));
 }
 
 static hlo widened_input(hlo_writer *w, const ir_node *node, int index) {

@@ -43,17 +43,6 @@ keel_dtype random_operand_dtype(uint64_t *seed) {
     return PICK(seed, dtypes);
 }
 
-axis_order random_order(uint64_t *seed, int rank) {
-    axis_order order = order_row_major();
-    for (int i = rank - 1; i > 0; i--) {
-        int64_t j = site_random(seed, 0, i);
-        uint8_t axis = order.axes[i];
-        order.axes[i] = order.axes[j];
-        order.axes[j] = axis;
-    }
-    return order;
-}
-
 site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape, const axis_order *order) {
     site_tensor t = site_tensor_new(dtype, shape, order);
     site_fill_integers(&t, seed, -3, 3);
@@ -62,18 +51,18 @@ site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape,
 
 void add_random_epilogue(uint64_t *seed, site_case *c, int axis) {
     for (int i = IR_EPILOGUE_SCALE; i <= IR_EPILOGUE_BIAS; i++) {
-        if (one_in(seed, 2)) c->inputs[i] = small_integers(seed, KEEL_FLOAT32, SHAPE(c->shape.dims[axis]), NULL);
+        if (site_chance(seed, 2)) c->inputs[i] = small_integers(seed, KEEL_FLOAT32, SHAPE(c->shape.dims[axis]), NULL);
     }
-    if (one_in(seed, 2)) {
-        axis_order order = random_order(seed, c->shape.rank);
+    if (site_chance(seed, 2)) {
+        axis_order order = site_random_order(seed, c->shape.rank);
         c->inputs[IR_EPILOGUE_RESIDUAL] = small_integers(seed, KEEL_FLOAT32, c->shape, &order);
-        c->overwrite = one_in(seed, 2);
+        c->overwrite = site_chance(seed, 2);
     }
     static const map_program programs[] = {
         {relu, COUNT_OF(relu)}, {relu6, COUNT_OF(relu6)}, {shifted_relu, COUNT_OF(shifted_relu)}};
     static const map_program odd_programs[] = {{crossed_clamp, COUNT_OF(crossed_clamp)},
                                                {nan_bound, COUNT_OF(nan_bound)}};
-    if (one_in(seed, 2)) c->program = one_in(seed, 16) ? PICK(seed, odd_programs) : PICK(seed, programs);
+    if (site_chance(seed, 2)) c->program = site_chance(seed, 16) ? PICK(seed, odd_programs) : PICK(seed, programs);
 }
 
 static void apply_affine(const site_case *c, int axis, site_tensor *result) {

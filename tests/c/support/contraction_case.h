@@ -2,16 +2,12 @@
 #ifndef KEEL_TESTS_SUPPORT_CONTRACTION_CASE_H
 #define KEEL_TESTS_SUPPORT_CONTRACTION_CASE_H
 
-#include "support/kernel_site.h"
+#include "support/site_views.h"
 
 #define PICK(seed, array) ((array)[site_random((seed), 0, (int64_t)COUNT_OF(array) - 1)])
 
-static inline bool one_in(uint64_t *seed, int64_t n) { return site_random(seed, 1, n) == 1; }
-
 /* Mostly float32, and sometimes a half type. */
 keel_dtype random_operand_dtype(uint64_t *seed);
-
-axis_order random_order(uint64_t *seed, int rank);
 
 /* `order` may be NULL, for row-major. */
 site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape, const axis_order *order);

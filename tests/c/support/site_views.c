@@ -12,7 +12,7 @@ int64_t site_random_size(uint64_t *seed, int64_t limit) {
     return size <= limit ? size : site_random(seed, 1, limit);
 }
 
-static axis_order random_order(uint64_t *seed, int rank) {
+axis_order site_random_order(uint64_t *seed, int rank) {
     axis_order order = order_row_major();
     for (int i = 1; i < rank; i++) {
         int64_t j = site_random(seed, 0, i);
@@ -24,7 +24,7 @@ static axis_order random_order(uint64_t *seed, int rank) {
 
 tensor_shape site_random_shape(uint64_t *seed, int rank, int64_t limit) {
     tensor_shape shape = {.rank = rank};
-    axis_order order = random_order(seed, rank);
+    axis_order order = site_random_order(seed, rank);
     for (int i = 0; i < rank; i++) {
         shape.dims[order.axes[i]] = site_random_size(seed, limit);
         limit /= shape.dims[order.axes[i]];
@@ -39,7 +39,7 @@ static site_tensor with_layout(keel_dtype dtype, const tensor_layout *layout) {
 }
 
 site_tensor site_random_view(uint64_t *seed, keel_dtype dtype, tensor_shape shape, bool may_broadcast) {
-    axis_order order = site_chance(seed, 2) ? order_row_major() : random_order(seed, shape.rank);
+    axis_order order = site_chance(seed, 2) ? order_row_major() : site_random_order(seed, shape.rank);
     tensor_layout layout = {.shape = shape};
     int64_t stride = site_chance(seed, 8) ? 2 : 1;
     for (int i = shape.rank - 1; i >= 0; i--) {

@@ -7,6 +7,8 @@
 /* Whether a draw with a chance of one in `n` comes up. */
 bool site_chance(uint64_t *seed, int64_t n);
 
+axis_order site_random_order(uint64_t *seed, int rank);
+
 /* Mostly a small size, or one next to a multiple of a vector's width. At most `limit`. */
 int64_t site_random_size(uint64_t *seed, int64_t limit);
 

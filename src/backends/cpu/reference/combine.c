@@ -2,16 +2,6 @@
 
 #include <math.h>
 
-scalar combine_identity(ir_combiner combiner, keel_dtype dtype) {
-    switch (combiner) {
-    case IR_PRODUCT: return scalar_cast((scalar){.i = 1}, KEEL_INT64, dtype);
-    case IR_MAX:
-    case IR_LOG_ADD_EXP: return dtype_lowest(dtype);
-    case IR_MIN: return dtype_highest(dtype);
-    default: return (scalar){0};
-    }
-}
-
 static double log_add_exp(double x, double y) {
     if (x == y && isinf(x)) return x;
     return float_maximum(x, y) + log1p(exp(-fabs(x - y)));

@@ -5,8 +5,6 @@
 #include "backends/cpu/reference/block.h"
 #include "ir/ir.h"
 
-scalar combine_identity(ir_combiner combiner, keel_dtype dtype);
-
 /* Combines each value into the total at the same position. Totals are not rounded to `dtype`. */
 void combine_each(ir_combiner combiner, keel_dtype dtype, scalar *totals, const scalar *values, int64_t count);
 

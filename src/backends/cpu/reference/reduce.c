@@ -5,7 +5,7 @@
 static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
-    scalar identity = combine_identity(p->attrs.combiner, row->dtype);
+    scalar identity = ir_identity(p->attrs.combiner, row->dtype);
     for (int64_t i = first; i < end; i++) {
         scalar total = identity;
         for (int64_t at = 0; at < row->count; at += BLOCK_LENGTH) {
@@ -26,7 +26,7 @@ static bool reduce_row_blocks(const cpu_call *call, int64_t first, int64_t end, 
     scalar *values = scratch + BLOCK_LENGTH;
     for (int64_t start = first * BLOCK_LENGTH; start < end * BLOCK_LENGTH; start += BLOCK_LENGTH) {
         int64_t count = min_i64(BLOCK_LENGTH, p->input.starts.count - start);
-        block_fill(totals, combine_identity(p->attrs.combiner, row->dtype), count);
+        block_fill(totals, ir_identity(p->attrs.combiner, row->dtype), count);
         for (int64_t at = 0; at < row->count; at++) {
             sequence_load(&p->input.starts, sequence_source(row, call->inputs[0], at), start, count, values);
             combine_each(p->attrs.combiner, row->dtype, totals, values, count);
@@ -91,7 +91,7 @@ static bool prepare_arg_reduce(const cpu_site *site, region *memory, cpu_prepare
 static bool scan_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
-    scalar identity = combine_identity(p->attrs.combiner, row->dtype);
+    scalar identity = ir_identity(p->attrs.combiner, row->dtype);
     for (int64_t i = first; i < end; i++) {
         rows_load(&p->input, call->inputs[0], i, values);
         combine_running(p->attrs.combiner, row->dtype, identity, values, row->count);

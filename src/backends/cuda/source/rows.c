@@ -28,12 +28,10 @@ static placement as_rows(const placement *p, uint32_t axes, int64_t *width) {
 }
 
 static void declare_total(kernel *k, ir_combiner combiner, keel_dtype dtype) {
-    scalar identity = scalar_cast((scalar){.i = combiner == IR_PRODUCT}, KEEL_INT64, dtype);
-    if (combiner == IR_MAX || combiner == IR_MIN) identity = (combiner == IR_MAX ? dtype_lowest : dtype_highest)(dtype);
     text_printf(&k->body,
                 "        typedef %s T;\n        auto combine = [](T x, T y) { return %s(x, y); };\n        T total = ",
                 kernel_type(dtype), kernel_combiner(combiner));
-    kernel_constant(k, dtype, identity);
+    kernel_constant(k, dtype, ir_identity(combiner, dtype));
     text_printf(&k->body, ";\n");
 }
 
