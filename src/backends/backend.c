@@ -62,3 +62,5 @@ void device_close(device *d) {
 }
 
 int32_t device_dlpack_type(const device *d) { return d->shared ? d->shared->table->dlpack_type : 0; }
+
+int32_t device_dlpack_index(const device *d) { return d->shared ? d->shared->context->index : 0; }

@@ -122,4 +122,7 @@ void device_close(device *d);
 /* DLPack's device type for the memory that callers may pass, apart from the host's; or 0. */
 int32_t device_dlpack_type(const device *d);
 
+/* Which device of that type it is. */
+int32_t device_dlpack_index(const device *d);
+
 #endif

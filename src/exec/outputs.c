@@ -66,6 +66,10 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
                          "outside the host's memory",
                          name, given->device_type);
     }
+    if (!tensor_is_on_host(given) && given->device_index != device_dlpack_index(&model->device)) {
+        return error_set(err, KEEL_ERROR_USAGE, "output '%s' is on GPU %d, but the model is on GPU %d", name,
+                         given->device_index, device_dlpack_index(&model->device));
+    }
     if (is_callers_buffer(given)) {
         output->data = given->data;
         output->capacity = given->capacity;

@@ -1,7 +1,5 @@
 #include "exec/tensors.h"
 
-#include "aten/replay.h"
-
 static keel_status refuse_count(const program *p, size_t count, keel_error *err) {
     error_set(err, KEEL_ERROR_INPUT, "expected %zu input%s (", p->input_count, p->input_count == 1 ? "" : "s");
     for (size_t i = 0; i < p->input_count; i++) error_append(err, "%s%s", i > 0 ? ", " : "", p->inputs[i].port.name);
@@ -39,6 +37,10 @@ static keel_status check_input(const keel_port *port, const device *d, const kee
     if (!tensor_is_on_host(input) && (input->device_type != device_dlpack_type(d) || port->flags & KEEL_PORT_NUMBER)) {
         return error_set(err, KEEL_ERROR_INPUT, "input '%s' must be in the host's memory, but has device type %d",
                          port->name, input->device_type);
+    }
+    if (!tensor_is_on_host(input) && input->device_index != device_dlpack_index(d)) {
+        return error_set(err, KEEL_ERROR_INPUT, "input '%s' is on GPU %d, but the model is on GPU %d", port->name,
+                         input->device_index, device_dlpack_index(d));
     }
     if (!input->data && shape_count(&shape) > 0 && (needs_data || port->flags & KEEL_PORT_NUMBER)) {
         return error_set(err, KEEL_ERROR_USAGE, "input '%s' has no data", port->name);

@@ -104,6 +104,39 @@ static void a_callers_device_memory_is_used_where_it_is(void **state) {
     keel_model_free(tagger);
 }
 
+static void a_buffer_must_name_the_models_gpu(void **state) {
+    (void)state;
+    keel_model *tagger;
+    keel_error err;
+    assert_int_equal(load_tagger("cuda:1", &tagger, &err), KEEL_OK);
+    _Alignas(16) int64_t ids[2] = {3, 3};
+    _Alignas(16) float scores[16];
+    keel_tensor input = {on_device(ids, 1), KEEL_INT64, 1, {2}, .device_type = DLPACK_CUDA, .device_index = 1};
+    keel_tensor output = {on_device(scores, 1), .capacity = sizeof scores, .device_type = DLPACK_CUDA,
+                          .device_index = 1};
+    assert_int_equal(keel_model_run(tagger, &input, 1, &output, 1, NULL, &err), KEEL_OK);
+    output.device_index = 2;
+    assert_int_equal(keel_model_run(tagger, &input, 1, &output, 1, NULL, &err), KEEL_ERROR_USAGE);
+    assert_non_null(strstr(err.message, "is on GPU 2, but the model is on GPU 1"));
+    input.device_index = 0;
+    assert_int_equal(keel_model_run(tagger, &input, 1, &output, 1, NULL, &err), KEEL_ERROR_INPUT);
+    assert_non_null(strstr(err.message, "is on GPU 0, but the model is on GPU 1"));
+    keel_model_free(tagger);
+}
+
+static void a_gpu_that_cudnn_refuses_is_a_device_error(void **state) {
+    (void)state;
+    keel_model *tagger;
+    keel_error err;
+    stand_in->is_refused_by_cudnn = true;
+    keel_status status = load_tagger("cuda:2:nographs", &tagger, &err);
+    if (status == KEEL_OK) status = tagger_check(&linked_keel, tagger, 1, 0, &err);
+    stand_in->is_refused_by_cudnn = false;
+    assert_int_equal(status, KEEL_ERROR_DEVICE);
+    assert_non_null(strstr(err.message, "cudnnCreate"));
+    keel_model_free(tagger);
+}
+
 static void each_call_may_fail(void **state) {
     (void)state;
     int position = 0;
@@ -156,6 +189,8 @@ int main(void) {
         cmocka_unit_test(graphs_can_be_turned_off),
         cmocka_unit_test(tf32_is_used_only_when_allowed),
         cmocka_unit_test(a_callers_device_memory_is_used_where_it_is),
+        cmocka_unit_test(a_buffer_must_name_the_models_gpu),
+        cmocka_unit_test(a_gpu_that_cudnn_refuses_is_a_device_error),
         cmocka_unit_test(each_call_may_fail),
         cmocka_unit_test(exit_handlers_level_off_over_many_compiles),
     };

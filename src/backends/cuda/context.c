@@ -39,6 +39,8 @@ static keel_status create_lease(cuda_context *context, device_lease **out, keel_
     if (!lease) return error_no_memory(err, "a stream");
     lease->context = context;
     keel_status status = fill_lease(&context->api, lease, err);
+    /* What a library refuses here is the GPU, and not some part of a model. */
+    if (status == KEEL_ERROR_UNSUPPORTED) status = err->status = KEEL_ERROR_DEVICE;
     if (status == KEEL_OK) {
         *out = lease;
     } else {

@@ -2,6 +2,7 @@
 #ifndef KEEL_TESTS_SUPPORT_CUDA_CONTROLS_H
 #define KEEL_TESTS_SUPPORT_CUDA_CONTROLS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct cuda_controls {
@@ -10,6 +11,7 @@ typedef struct cuda_controls {
     _Atomic(int64_t) tf32_choices, real_plans;
     int64_t architecture; /* 0 is 90 */
     const char *failed_call;
+    bool is_refused_by_cudnn;
 } cuda_controls;
 
 #endif

@@ -62,6 +62,7 @@ static cudnnStatus_t set_real(void *d, cudnnBackendAttributeName_t name, cudnnBa
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     MAY_FAIL_IN_CONTEXT(FAILED);
+    if (stand_in.is_refused_by_cudnn) return CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH;
     open_real_library();
     stand_in.handles_made++;
     *handle = stand_in_create(sizeof **handle);
