@@ -85,6 +85,11 @@ static void deliver_to(aten_call *c, int arg) {
                      keel_dtype_name(target->dtype));
         return;
     }
+    /* Given an `out` of another dtype, some of these raise, some compute in that dtype, and some cast their result. */
+    if (c->op->form == ATEN_FORM_OUT && !(c->op->row->flags & ATEN_POINTWISE) && given->dtype != target->dtype) {
+        aten_unsupported(c, "'out' must have the result's dtype, %s", keel_dtype_name(given->dtype));
+        return;
+    }
     bool is_same_shape = shape_equal(&target->layout.shape, &given->layout.shape);
     if (c->op->form == ATEN_FORM_IN_PLACE && given->storage == target->storage) {
         *target = *given;

@@ -81,6 +81,34 @@ def test_writes_through_views_match_the_cpu(dev):
     assert_close([y.cpu() for y in edit_through_views(x.to(dev), keel.sync)], edit_through_views(x, lambda: None))
 
 
+WITH_OUT = {
+    "mm": lambda x, out: torch.mm(x, x, out=out),
+    "cat": lambda x, out: torch.cat([x, x], out=out),
+    "softmax": lambda x, out: torch.ops.aten._softmax.out(x, 1, False, out=out),
+    "sum": lambda x, out: torch.sum(x, 1, out=out),
+    "cumsum": lambda x, out: torch.cumsum(x, 1, out=out),
+    "mean": lambda x, out: torch.mean(x, 1, out=out),
+    "gather": lambda x, out: torch.gather(x, 1, x.long() * 0, out=out),
+    "add": lambda x, out: torch.add(x, x, out=out),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", WITH_OUT)
+def test_out_of_any_dtype_gives_the_cpus_answer_or_an_error(dev, name, dtype):
+    x = torch.tensor([[0.75, 0.75], [2.0**24, 1.0]])
+    out, counts = torch.empty(0, dtype=dtype, device=dev), Counts()
+    try:
+        expected = WITH_OUT[name](x, torch.empty(0, dtype=dtype))
+    except (RuntimeError, TypeError) as error:
+        with pytest.raises((type(error), keel.InputError)):
+            WITH_OUT[name](x.to(dev), out)
+    else:
+        assert WITH_OUT[name](x.to(dev), out) is out
+        assert_close(out.cpu(), expected, rtol=0, atol=0)
+        assert name != "add" or counts.fallbacks == {}
+
+
 def test_steps_with_draws_and_changing_numbers_compile_a_bounded_number_of_times(dev):
     counts, x, seen = Counts(), torch.arange(200.0, device=dev), set()
     for step in range(100):
