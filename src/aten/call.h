@@ -37,6 +37,7 @@ static inline bool aten_is_tensor(const aten_call *c, int arg) { return c->args[
 /* These convert between bool, int and float. A tensor of one element is read through aten_demand. */
 int64_t aten_int(aten_call *c, int arg);
 double aten_float(aten_call *c, int arg);
+double aten_float_value(aten_call *c, const aten_value *value); /* for an item of a list */
 bool aten_bool(aten_call *c, int arg);
 const char *aten_string(aten_call *c, int arg);
 keel_dtype aten_dtype_or(aten_call *c, int arg, keel_dtype fallback);

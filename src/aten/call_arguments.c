@@ -60,7 +60,8 @@ static scalar number_as(aten_call *c, const aten_value *value, keel_dtype dtype)
 }
 
 int64_t aten_int(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_INT64).i; }
-double aten_float(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_FLOAT64).f; }
+double aten_float_value(aten_call *c, const aten_value *value) { return number_as(c, value, KEEL_FLOAT64).f; }
+double aten_float(aten_call *c, int arg) { return aten_float_value(c, &c->args[arg]); }
 bool aten_bool(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_BOOL).i != 0; }
 
 const char *aten_string(aten_call *c, int arg) { return c->args[arg].kind == ATEN_STRING ? c->args[arg].string : ""; }

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import keel
+from archives import graph_of, with_json
 from support import assert_close, assert_matches_eager, export
 
 aten = torch.ops.aten
@@ -242,7 +243,9 @@ def test_attention_dropout_drops_weights_and_rescales_the_rest():
 
     # With the identity for values, the output is the weights.
     arguments = torch.randn(1, 1, 100, 8), torch.randn(1, 1, 100, 8), torch.eye(100).reshape(1, 1, 100, 100)
-    weights = keel.load(export(attention, *arguments)).runner()(*arguments)
+    runner = keel.load(export(attention, *arguments)).runner()
+    runner.seed(0)
+    weights = runner(*arguments)
     kept = weights != 0
     assert kept.float().mean().item() == pytest.approx(0.75, abs=0.02)
     assert_close(weights[kept], attention(*arguments, dropout=0)[kept] / 0.75)
@@ -272,6 +275,18 @@ def test_resizing(options, dtype):
 
     image = torch.randint(256, (2, 3, 13, 22)).to(dtype, memory_format=torch.channels_last)
     assert_matches_eager(resize, image, of_largest=1e-5 if dtype == torch.float32 else 1e-12)
+
+
+def test_a_scale_factor_that_is_a_tensor_is_read_for_its_value():
+    def resize(x, scale):
+        return F.interpolate(x, scale_factor=2.5, mode="linear")
+
+    def scale_by_the_input(document):
+        graph = graph_of(document)
+        graph["nodes"][0]["inputs"][-1]["arg"] = {"as_tensors": [graph["inputs"][1]["as_tensor"]]}
+
+    x, scale = torch.randn(1, 2, 5), torch.tensor(2.5)
+    assert_close(keel.load(with_json(export(resize, x, scale), scale_by_the_input))(x, scale), resize(x, scale))
 
 
 # ---- Backward operators ----

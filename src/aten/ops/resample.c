@@ -22,7 +22,7 @@ static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *a
         return;
     }
     for (int i = 0; i < rank; i++) {
-        axes[i].scale_factor = list->items[i].kind == ATEN_FLOAT ? list->items[i].f : (double)list->items[i].i;
+        axes[i].scale_factor = aten_float_value(c, &list->items[i]);
         double size = (double)axes[i].input_size * axes[i].scale_factor;
         if (aten_require(c, size >= 1 && size <= INT32_MAX, "a scale factor is out of range")) {
             axes[i].output_size = (int64_t)size;
