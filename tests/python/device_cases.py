@@ -18,6 +18,14 @@ def cases():
         "odd values": (lambda x: (x.relu(), x.maximum(-x), x.sigmoid(), x.tanh(), x.exp(), x.abs().log2()), [odd]),
         "casts": (lambda x: (x.int(), x.long(), x.bool(), x.half() * 3, (x.bfloat16() + 1e-3).float()), [odd]),
         "whole quotients": (lambda x: (x // 0.1, x % -3, x.div(3, rounding_mode="trunc")), [torch.arange(-9.0, 99)]),
+        "whole quotients of halves": (
+            lambda x, y: [
+                x.to(dtype).div(y.to(dtype), rounding_mode=mode).float()
+                for dtype in (torch.float16, torch.bfloat16)
+                for mode in ("floor", "trunc")
+            ],
+            [torch.linspace(-900, 900, 500), torch.linspace(0.3, 7, 500)],
+        ),
         "integers": (
             lambda x, y: (x // y, x % y, x * x, x >> 3, x**3, x.sum()),
             [whole, torch.tensor([2, 2, -3, 5, 1])],
@@ -62,6 +70,10 @@ def cases():
                 f.adaptive_avg_pool2d(x, (3, 4)),
             ),
             [holed],
+        ),
+        "a window wholly in the padding": (
+            lambda x: f.max_pool2d(x, 2, 1, 1, dilation=2, return_indices=True),
+            [torch.arange(8.0).view(1, 2, 1, 4)],
         ),
         "attention": (
             lambda q, k, m: (

@@ -58,9 +58,6 @@ static void lower_div_mode(aten_call *c) {
         return_product(c, MAP_DIV_FLOOR, dtype);
     } else if (strcmp(mode, "trunc") != 0) {
         aten_invalid(c, "the rounding mode must be 'trunc' or 'floor', but is '%s'", mode);
-    } else if (dtype_is_half(dtype) && !is_single(c, 1)) {
-        /* The quotient is rounded to the half type before it is truncated. */
-        aten_return(c, ir_map1(c->b, MAP_TRUNC, over(c->b, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype))));
     } else {
         return_product(c, MAP_DIV_TRUNC, dtype);
     }
