@@ -49,11 +49,11 @@ static KEEL_INLINE void add_listed(vf32 sums[PIXELS], const depthwise_line *line
     const int64_t *offsets = line->offsets;
     vi32 members = member_lanes(line, source);
     for (int64_t tap = 0; tap < line->width.taps; tap++, offsets += PIXELS) {
-        vf32 weight = load_lanes(source->weights + tap * line->group_size * line->channels + channel, lanes);
+        vf32 weight = load_part(source->weights + tap * line->group_size * line->channels + channel, lanes);
         KEEL_UNROLL
         for (int i = 0; i < PIXELS; i++) {
             if (offsets[i] < 0) continue;
-            vf32 x = load_lanes(input + offsets[i], lanes);
+            vf32 x = load_part(input + offsets[i], lanes);
             sums[i] = vf32_fma(is_grouped ? vf32_permute(x, members) : x, weight, sums[i]);
         }
     }

@@ -12,7 +12,7 @@ typedef struct depthwise_band {
     int64_t input_pitch; /* between pixels; each is readable up to a whole vector */
     int64_t lines, channels;
     window_axis width;    /* the height has the same taps and stride */
-    const float *weights; /* [taps, taps, sink.stride] */
+    const float *weights; /* [taps, taps, sink.stride]; the sink's scale is applied to these, and not to the sums */
     sink sink;            /* at the first pixel; it has no addend */
 } depthwise_band;
 

@@ -44,19 +44,19 @@ static KEEL_INLINE void take_step(slider *s, bool may_be_outside, bool closes, b
         if (!may_be_outside || (uint64_t)s->column < (uint64_t)s->input_width) add_column(s, phase, shape);
     }
     if (!closes) return;
-    store_lanes(s->out, vf32_clamp(s->sums[open_outputs(shape) - 1], s->low, s->high), s->lanes);
+    store_part(s->out, vf32_clamp(s->sums[open_outputs(shape) - 1], s->low, s->high), s->lanes);
     s->out += s->output_pitch;
 }
 
 static KEEL_INLINE void load_constants(slider *s, const depthwise_band *band, int64_t channel, band_shape shape) {
     const sink *to = &band->sink;
-    vf32 scale = to->scale ? load_lanes(to->scale + channel, s->lanes) : vf32_splat(1.0f);
+    vf32 scale = to->scale ? load_part(to->scale + channel, s->lanes) : vf32_splat(1.0f);
     KEEL_UNROLL
     for (int i = 0; i < shape.taps * shape.taps; i++) {
-        vf32 weight = load_lanes(band->weights + i * to->stride + channel, s->lanes);
+        vf32 weight = load_part(band->weights + i * to->stride + channel, s->lanes);
         s->weights[i / shape.taps][i % shape.taps] = vf32_mul(weight, scale);
     }
-    s->bias = to->bias ? load_lanes(to->bias + channel, s->lanes) : vf32_zero();
+    s->bias = to->bias ? load_part(to->bias + channel, s->lanes) : vf32_zero();
     s->low = vf32_splat(to->program->has_low ? to->program->low : -INFINITY);
     s->high = vf32_splat(to->program->has_high ? to->program->high : INFINITY);
 }

@@ -8,8 +8,6 @@
 /* With more outputs than this for each input, a group fills enough of a vector for the direct kernel. */
 #define MAX_MULTIPLIER 8
 
-#define TASKS_PER_THREAD 4
-
 typedef struct depthwise_params {
     const depthwise_kernels *kernels;
     window window;
@@ -63,7 +61,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     int64_t pixels = window_output_pixels(w), lines = pixels / w->axes[AXIS_WIDTH].output;
     double vectors = (double)(pixels * ceil_div(w->output_channels, params->kernels->lanes));
     int64_t busy = worthwhile_threads(vectors * (double)(window_taps(w) * params->group_size + 2), site->threads);
-    int64_t tasks = busy == 1 || busy < site->threads ? busy : busy * TASKS_PER_THREAD;
+    int64_t tasks = tasks_for(busy, site->threads);
     params->tasks = partition_make(pixels, min_i64(tasks, lines >= busy ? lines : pixels));
 
     size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps * params->group_size);

@@ -19,7 +19,6 @@
 /* Strips that meet both compute the lines that they share. A strip has at least this many lines for each of those. */
 #define LINES_PER_SHARED_LINE 12
 
-#define TASKS_PER_THREAD 4
 #define MAX_DEPTH 1024
 #define MIN_PIXELS 25
 
@@ -58,15 +57,14 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     (void)wishes;
     const cpu_site *producer = site->producer;
     window before = window_of_site(producer), w = window_of_site(site);
-    const window_axis *depth = &w.axes[AXIS_DEPTH], *height = &w.axes[AXIS_HEIGHT], *width = &w.axes[AXIS_WIDTH];
+    const window_axis *height = &w.axes[AXIS_HEIGHT], *width = &w.axes[AXIS_WIDTH];
     panel_format format;
     bool expands = window_is_pointwise(&before) && before.groups == 1 && before.input_channels <= MAX_DEPTH &&
                    producer->inputs[IR_LEFT].dtype == KEEL_FLOAT32 &&
                    panel_format_of(&producer->inputs[IR_RIGHT].packing, &format);
     bool is_depthwise = w.groups == w.input_channels && w.groups == w.output_channels && !w.transposed &&
                         site->inputs[IR_RIGHT].dtype == KEEL_FLOAT32;
-    bool is_plane = depth->input == 1 && depth->output == 1 && depth->taps == 1 && depth->padding == 0 &&
-                    width->padding >= 0 && height->input * width->input >= MIN_PIXELS;
+    bool is_plane = window_is_planar(&w) && width->padding >= 0 && height->input * width->input >= MIN_PIXELS;
     return expands && is_depthwise && is_plane && depthwise_band_supports(height, width) &&
            producer->inputs[IR_EPILOGUE_RESIDUAL].dtype == KEEL_NO_DTYPE &&
            site->inputs[IR_EPILOGUE_RESIDUAL].dtype == KEEL_NO_DTYPE;
@@ -96,7 +94,7 @@ static void plan_tasks(pair_params *p, int threads) {
     int64_t strips = round_up(ceil_div(image_bytes, STRIP_BYTES), ceil_div(busy, w->batch));
     p->strips = partition_make(height->output, min_i64(min_i64(strips, most), height->output));
 
-    int64_t tasks = busy == 1 || busy < threads ? busy : busy * TASKS_PER_THREAD;
+    int64_t tasks = tasks_for(busy, threads);
     int64_t all_strips = w->batch * p->strips.count;
     p->panel_blocks = partition_make(panels, min_i64(panels, ceil_div(tasks, all_strips)));
     int64_t blocks = all_strips * p->panel_blocks.count;

@@ -30,8 +30,6 @@
 
 #define MAX_DOT_COLUMNS 4
 
-static int64_t panel_count(const gemm_plan *plan) { return plan->problem.right.groups.size * plan->group_panels; }
-
 static gemm_method choose_method(const gemm_problem *p) {
     if (p->windows) return GEMM_TILES;
     const panel_format *right = &p->right;
@@ -72,7 +70,7 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
     int64_t pass_segments = partition_largest(&plan->segment_blocks);
     int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
-    if (plan->right_stays_cached && panel_count(plan) > 1 && !copies_panels(plan)) {
+    if (plan->right_stays_cached && panel_count(&plan->problem.right) > 1 && !copies_panels(plan)) {
         most = min_i64(most, SHORT_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
@@ -99,7 +97,7 @@ typedef struct grid {
 
 /* Each block fetches its part of both operands, unless the thread's last block left that in the cache. */
 static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t threads) {
-    int64_t panels = ceil_div(panel_count(plan), g.across);
+    int64_t panels = ceil_div(panel_count(&plan->problem.right), g.across);
     double rows = (double)(ceil_div(tiles, g.down) * partition_largest(&plan->tile_rows));
     double columns = (double)(panels * plan->problem.right.width);
     double rounds = (double)ceil_div(g.down * g.across, threads);
@@ -113,7 +111,7 @@ static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t th
 static grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
     int64_t fewest_down = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
     grid best = {.cost = INFINITY};
-    for (int64_t across = 1; across <= min_i64(panel_count(plan), pieces); across++) {
+    for (int64_t across = 1; across <= min_i64(panel_count(&plan->problem.right), pieces); across++) {
         int64_t down = round_up(fewest_down, ceil_div(pieces, across));
         grid g = {min_i64(down, tiles), across};
         g.cost = grid_cost(plan, tiles, g, threads);
@@ -140,7 +138,7 @@ static void plan_tasks(gemm_plan *plan, int64_t tiles, int threads) {
         tasks *= 2;
     }
     plan->row_blocks = partition_make(tiles, chosen.down);
-    plan->column_blocks = partition_make(panel_count(plan), chosen.across);
+    plan->column_blocks = partition_make(panel_count(&plan->problem.right), chosen.across);
     int64_t blocks = plan->products * chosen.down * chosen.across;
     plan->tasks = partition_make(blocks, min_i64(blocks, tasks));
     plan->shares = partition_make(plan->tasks.count, min_i64(plan->tasks.count, threads));

@@ -1,6 +1,6 @@
 #include "backends/cpu/contraction/panel_copy.h"
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/simd/simd.h"
 
 /* Loads up to a square of a matrix whose depth stride is 1, as one vector for each depth. The rest is zeros. */
 static KEEL_INLINE void load_square(vf32 square[VF32_LANES], const matrix *from, keel_dtype dtype, int64_t depth,
@@ -66,7 +66,7 @@ static void widen(float *to, const matrix *from, int64_t depth, int64_t columns)
 
 static KEEL_INLINE void store_bits(void *to, keel_dtype dtype, int64_t index, vf32 x, int64_t lanes) {
     if (dtype == KEEL_FLOAT32) {
-        store_lanes((float *)to + index, x, lanes);
+        store_part((float *)to + index, x, lanes);
     } else if (lanes == VF32_LANES) {
         vi32_store_u16((uint16_t *)to + index, vi32_shift_right_logical(vf32_bits(x), 16));
     } else {

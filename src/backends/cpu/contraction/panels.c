@@ -13,8 +13,6 @@ typedef struct panel_place {
     int64_t plain, packed, columns;
 } panel_place;
 
-static int64_t panel_count(const panel_format *f) { return f->groups.size * panels_per_group(f); }
-
 static panel_place place_of(const panel_format *f, int64_t panel) {
     int64_t group = panel / panels_per_group(f), column = panel % panels_per_group(f) * f->width;
     return (panel_place){.plain = group * f->groups.stride + column * f->columns.stride,

@@ -33,6 +33,7 @@ static inline int64_t panel_rows(const panel_format *format) { return format->ta
 static inline int64_t panels_per_group(const panel_format *format) {
     return ceil_div(format->columns.size, format->width);
 }
+static inline int64_t panel_count(const panel_format *format) { return format->groups.size * panels_per_group(format); }
 
 /* The panel that starts at `column` of `group`. Its depth stride is its width. */
 static inline matrix panel_at(const panel_format *format, const void *packed, int64_t group, int64_t column) {

@@ -8,19 +8,6 @@
 /* The widest panel that leaves registers for enough rows. */
 #define MAX_VECTORS (VF32_REGISTERS >= 32 ? 4 : 3)
 
-/* Unlike the *_first functions, these are as fast as a plain access for a whole vector on every instruction set. */
-static KEEL_INLINE vf32 load_lanes(const float *p, int64_t lanes) {
-    return lanes == VF32_LANES ? vf32_load(p) : vf32_load_first(p, lanes);
-}
-
-static KEEL_INLINE void store_lanes(float *p, vf32 x, int64_t lanes) {
-    if (lanes == VF32_LANES) {
-        vf32_store(p, x);
-    } else {
-        vf32_store_first(p, x, lanes);
-    }
-}
-
 /* The shape of some sums: row-major, `vectors` to a row. `rows` and `vectors` must be constants. */
 typedef struct sum_shape {
     int rows, vectors;
@@ -36,8 +23,8 @@ static KEEL_INLINE void scale_and_shift(const sink *s, int64_t column, vf32 sums
     KEEL_UNROLL
     for (int v = 0; v < shape.vectors; v++, column += VF32_LANES) {
         /* Adding -0 changes nothing, where adding 0 would change a sum of -0. */
-        vf32 scale = s->scale ? load_lanes(s->scale + column, lanes_of(shape, v)) : vf32_splat(1.0f);
-        vf32 bias = s->bias ? load_lanes(s->bias + column, lanes_of(shape, v)) : vf32_splat(-0.0f);
+        vf32 scale = s->scale ? load_part(s->scale + column, lanes_of(shape, v)) : vf32_splat(1.0f);
+        vf32 bias = s->bias ? load_part(s->bias + column, lanes_of(shape, v)) : vf32_splat(-0.0f);
         KEEL_UNROLL
         for (int i = 0; i < shape.rows; i++)
             sums[i * shape.vectors + v] = vf32_fma(sums[i * shape.vectors + v], scale, bias);
@@ -58,7 +45,7 @@ static KEEL_INLINE void add_rows(const float *addend, int64_t stride, vf32 sums[
         if (i >= shape.stored_rows) continue;
         KEEL_UNROLL
         for (int v = 0; v < shape.vectors; v++) {
-            vf32 x = load_lanes(addend + offset + v * VF32_LANES, lanes_of(shape, v));
+            vf32 x = load_part(addend + offset + v * VF32_LANES, lanes_of(shape, v));
             sums[i * shape.vectors + v] = vf32_add(sums[i * shape.vectors + v], x);
         }
     }
@@ -71,7 +58,7 @@ static KEEL_INLINE void store_rows(float *out, int64_t stride, const vf32 sums[]
         if (i >= shape.stored_rows) continue;
         KEEL_UNROLL
         for (int v = 0; v < shape.vectors; v++)
-            store_lanes(out + offset + v * VF32_LANES, sums[i * shape.vectors + v], lanes_of(shape, v));
+            store_part(out + offset + v * VF32_LANES, sums[i * shape.vectors + v], lanes_of(shape, v));
     }
 }
 

@@ -37,6 +37,13 @@ static inline int64_t worthwhile_threads(double cycles, int threads) {
     return most >= threads ? threads : max_i64((int64_t)most, 1);
 }
 
+#define TASKS_PER_THREAD 4
+
+/* Where the whole team is busy, several tasks for each thread let the others make up for one that falls behind. */
+static inline int64_t tasks_for(int64_t busy, int threads) {
+    return busy == 1 || busy < threads ? busy : busy * TASKS_PER_THREAD;
+}
+
 /* As team_run, without the cost of a call for a single task. */
 static inline void run_tasks(team *workers, int64_t count, team_task task, void *context) {
     if (count == 1) {

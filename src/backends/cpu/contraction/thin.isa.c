@@ -18,14 +18,10 @@ static void store_block(const thin_block *b, block_sums sums) {
         vf32 rows[THIN_MAX_ROWS];
         KEEL_UNROLL
         for (int i = 0; i < THIN_MAX_ROWS; i++) {
-            rows[i] = i < b->rows ? load_lanes(sums[i] + column, lanes) : vf32_zero();
+            rows[i] = i < b->rows ? load_part(sums[i] + column, lanes) : vf32_zero();
         }
         sink_store(&b->sink, column, rows, (sum_shape){THIN_MAX_ROWS, 1, b->rows, lanes});
     }
-}
-
-static KEEL_INLINE vf32 load_lanes_as(keel_dtype dtype, const void *data, int64_t index, int64_t lanes) {
-    return lanes == VF32_LANES ? vf32_load_as(dtype, data, index) : vf32_load_first_as(dtype, data, index, lanes);
 }
 
 /* ---- Along the rows of the right operand ---- */
@@ -56,7 +52,7 @@ static KEEL_INLINE void add_row(vf32 sums[][MAX_VECTORS], const thin_block *b, i
     KEEL_UNROLL
     for (int v = 0; v < shape.vectors; v++) {
         int64_t column = (int64_t)v * VF32_LANES;
-        vf32 right = load_lanes_as(shape.dtype, row, column, v == shape.vectors - 1 ? b->columns - column : VF32_LANES);
+        vf32 right = load_part_as(shape.dtype, row, column, v == shape.vectors - 1 ? b->columns - column : VF32_LANES);
         KEEL_UNROLL
         for (int i = 0; i < shape.rows; i++) {
             sums[i][v] = vf32_fma(vf32_splat(b->left[i * b->left_stride + k]), right, sums[i][v]);
@@ -178,10 +174,10 @@ static KEEL_INLINE void add_products(vf32 sums[][DOT_COLUMNS], const thin_block 
     KEEL_UNROLL
     for (int j = 0; j < count; j++) {
         prefetch_l1(hint_address((uintptr_t)element_at(columns[j], dtype, k) + to_next_columns));
-        vf32 right = load_lanes_as(dtype, columns[j], k, lanes);
+        vf32 right = load_part_as(dtype, columns[j], k, lanes);
         KEEL_UNROLL
         for (int i = 0; i < rows; i++) {
-            sums[i][j] = vf32_fma(load_lanes(b->left + i * b->left_stride + k, lanes), right, sums[i][j]);
+            sums[i][j] = vf32_fma(load_part(b->left + i * b->left_stride + k, lanes), right, sums[i][j]);
         }
     }
 }

@@ -15,9 +15,9 @@ typedef struct tile_segment {
     const float *rows[TILE_MAX_ROWS];
 } tile_segment;
 
-/* Memory that is wanted soon. At each step of the sum whose number has none of the bits of `pause`, a tile asks for the
- * TILE_PREFETCH_BYTES at `address`, and moves on by `step` bytes. The address is an integer because it may pass the end
- * of its buffer. */
+/* Memory that is wanted soon. In each round of its loop whose first step has none of the bits of `pause` in its number,
+ * a tile asks for the TILE_PREFETCH_BYTES at `address`, and moves on by `step` bytes. The address is an integer because
+ * it may pass the end of its buffer. */
 typedef struct tile_prefetch {
     uintptr_t address, step;
     int64_t pause;

@@ -46,6 +46,11 @@ bool window_is_pointwise(const window *w) {
     return true;
 }
 
+bool window_is_planar(const window *w) {
+    const window_axis *depth = &w->axes[AXIS_DEPTH];
+    return depth->input == 1 && depth->output == 1 && depth->taps == 1 && depth->padding == 0;
+}
+
 window_position window_position_of(const window *w, int64_t pixel) {
     window_position position = {0};
     for (int axis = AXIS_WIDTH; axis >= 0 && pixel != 0; axis--) {

@@ -27,6 +27,9 @@ int64_t window_output_pixels(const window *w);
 /* Whether each output pixel reads just the input pixel in the same place. */
 bool window_is_pointwise(const window *w);
 
+/* Whether the depth axis is absent, or might as well be. */
+bool window_is_planar(const window *w);
+
 /* An output pixel. */
 typedef struct window_position {
     int64_t image, at[IR_MAX_SPATIAL];

@@ -121,7 +121,7 @@ static KEEL_INLINE void transform_patch(int size, const float *const *pixels, in
     KEEL_UNROLL
     for (int j = 0; j < side; j++) {
         KEEL_UNROLL
-        for (int i = 0; i < side; i++) line[i] = load_lanes(pixels[i * side + j] + channel, lanes);
+        for (int i = 0; i < side; i++) line[i] = load_part(pixels[i * side + j] + channel, lanes);
         transform_input_line(size, line, result);
         set_column(half, j, result, side);
     }

@@ -57,9 +57,7 @@ typedef struct block {
 } block;
 
 static bool has_winograd_shape(const window *w) {
-    const window_axis *depth = &w->axes[AXIS_DEPTH];
-    if (w->transposed || w->groups != 1) return false;
-    if (depth->input != 1 || depth->output != 1 || depth->taps != 1 || depth->padding != 0) return false;
+    if (w->transposed || w->groups != 1 || !window_is_planar(w)) return false;
     for (int i = AXIS_HEIGHT; i <= AXIS_WIDTH; i++) {
         if (w->axes[i].taps != WINOGRAD_TAPS || w->axes[i].stride != 1 || w->axes[i].dilation != 1) return false;
     }

@@ -104,6 +104,21 @@ static KEEL_INLINE vf32 vf32_load_first_as(keel_dtype dtype, const void *data, i
     return dtype == KEEL_FLOAT16 ? vf32_load_f16_first(halves, n) : vf32_load_bf16_first(halves, n);
 }
 
+/* As the *_first functions, but as fast as a plain access for a whole vector on every instruction set. */
+static KEEL_INLINE vf32 load_part_as(keel_dtype dtype, const void *data, int64_t index, int64_t n) {
+    return n == VF32_LANES ? vf32_load_as(dtype, data, index) : vf32_load_first_as(dtype, data, index, n);
+}
+
+static KEEL_INLINE vf32 load_part(const float *p, int64_t n) { return load_part_as(KEEL_FLOAT32, p, 0, n); }
+
+static KEEL_INLINE void store_part(float *p, vf32 x, int64_t n) {
+    if (n == VF32_LANES) {
+        vf32_store(p, x);
+    } else {
+        vf32_store_first(p, x, n);
+    }
+}
+
 /* The steps in one round of a product's loop. With few registers one step is so short that a core which shares its
  * instruction fetch with another thread cannot keep up. */
 #define PRODUCT_STEPS (VF32_REGISTERS >= 32 ? 1 : 2)

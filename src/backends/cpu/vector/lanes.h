@@ -8,21 +8,6 @@
 #define STRIP_VECTORS 4
 #define STRIP_WIDTH ((int64_t)STRIP_VECTORS * VF32_LANES)
 
-/* The first n elements, from 0 to all the lanes. With a constant n, a whole vector costs no mask. */
-static KEEL_INLINE vf32 load_part_as(keel_dtype dtype, const void *data, int64_t index, int64_t n) {
-    return n == VF32_LANES ? vf32_load_as(dtype, data, index) : vf32_load_first_as(dtype, data, index, n);
-}
-
-static KEEL_INLINE vf32 load_part(const float *p, int64_t n) { return load_part_as(KEEL_FLOAT32, p, 0, n); }
-
-static KEEL_INLINE void store_part(float *p, vf32 x, int64_t n) {
-    if (n == VF32_LANES) {
-        vf32_store(p, x);
-    } else {
-        vf32_store_first(p, x, n);
-    }
-}
-
 /* x in the first n lanes, and `fill` in the others. */
 static KEEL_INLINE vf32 keep_part(vf32 x, int64_t n, float fill) {
     return n == VF32_LANES ? x : vf32_select(vmask_first(n), x, vf32_splat(fill));
