@@ -91,6 +91,18 @@ def test_an_expansion_that_is_needed_otherwise_is_stored(use):
     assert_matches_eager(AlsoExpanded(use).eval(), torch.randn(1, 8, 9, 9), of_largest=1e-5)
 
 
+# ---- Activations ----
+
+
+@pytest.mark.parametrize("shift", [0.0, 1e-6, 1.0])
+def test_what_only_looks_like_gelu_is_accurate_near_zero(shift):
+    def function(x, weight):
+        y = x @ weight
+        return 0.5 * y * (torch.tanh(0.8 * (y + 0.04 * y**3)) + shift)
+
+    assert_matches_eager(function, torch.rand(8, 4) * 1e-7, torch.rand(4, 20), rtol=1e-5, atol=0)
+
+
 # ---- Attention that is written out ----
 
 ATTENTIONS = {

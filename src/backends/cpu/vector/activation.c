@@ -21,7 +21,9 @@ static bool commutes(map_opcode opcode) {
 /* Whether instruction `at` is the next expression of the pattern, which also bounds the recursion. */
 static bool matches(map_program program, int at, match *m) {
     const map_instruction *instruction = &program.code[at];
-    if (instruction->opcode != *m->pattern++) return false;
+    uint8_t wanted = *m->pattern++;
+    bool is_one = instruction->opcode == MAP_CONST && instruction->value.f == 1;
+    if (wanted == FORMULA_ONE ? !is_one : instruction->opcode != wanted) return false;
     if (instruction->dtype == KEEL_BOOL && !map_opcodes[instruction->opcode].gives_bool) return false;
     if (instruction->opcode == MAP_CONST) {
         m->constants[m->constant_count++] = (float)instruction->value.f;

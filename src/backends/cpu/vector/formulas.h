@@ -8,6 +8,9 @@
 #define FORMULA_MAX_CONSTANTS 4
 #define FORMULA_MAX_OPCODES 20
 
+/* In a pattern, MAP_CONST stands for any number, and this for a MAP_CONST that is 1. */
+#define FORMULA_ONE MAP_OPCODE_COUNT
+
 typedef struct formula_activation {
     activation base;
     float constants[FORMULA_MAX_CONSTANTS]; /* in the pattern's order; none is NaN */

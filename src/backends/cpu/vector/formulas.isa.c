@@ -35,7 +35,7 @@ static KEEL_INLINE vf32 cubic_gelu(vf32 x, constants k) {
     return vf32_mul(x, vf32_sigmoid(vf32_mul(x, vf32_add(vf32_mul(vf32_mul(x, x), k.a), k.b))));
 }
 
-/* The same, as models write it out. The sum hides what a tanh from the cheaper sigmoid loses near 0. */
+/* The same, as models write it out. Adding k.d, which is 1, hides what a tanh from the cheaper sigmoid loses near 0. */
 static KEEL_INLINE vf32 tanh_gelu(vf32 x, constants k) {
     vf32 cubic = vf32_add(x, vf32_mul(vf32_mul(vf32_mul(x, x), x), k.b));
     vf32 tanh = vf32_fma(vf32_sigmoid(vf32_mul(cubic, vf32_add(k.c, k.c))), vf32_splat(2.0f), vf32_splat(-1.0f));
@@ -58,7 +58,7 @@ static KEEL_INLINE vf32 leaky_relu(vf32 x, constants k) { return vf32_select(vf3
     F(apply_quick_gelu, quick_gelu, MAP_MUL, X, MAP_SIGMOID, MAP_MUL, X, K)                                         \
     F(apply_cubic_gelu, cubic_gelu, MAP_MUL, X, MAP_SIGMOID, MAP_MUL, X, MAP_ADD, MAP_MUL, MAP_MUL, X, X, K, K)     \
     F(apply_tanh_gelu, tanh_gelu, MAP_MUL, MAP_MUL, X, K, MAP_ADD, MAP_TANH, MAP_MUL, MAP_ADD, X, MAP_MUL, MAP_MUL, \
-      MAP_MUL, X, X, X, K, K, K)                                                                                    \
+      MAP_MUL, X, X, X, K, K, FORMULA_ONE)                                                                          \
     F(apply_hardswish, hardswish, MAP_MUL, X, MAP_MUL, MAP_MIN, MAP_MAX, MAP_ADD, X, K, K, K, K)                    \
     F(apply_leaky_relu, leaky_relu, MAP_WHERE, MAP_GT, X, K, X, MAP_MUL, X, K)
 
