@@ -57,6 +57,21 @@ class Weighted(torch.nn.Module):
         return torch.nn.functional.linear(y, self.table).sum(dtype=torch.float32)
 
 
+class Fused(torch.nn.Module):
+    """Has a pair of convolutions to join, a norm and attention to recognize, and a slice to narrow them to."""
+
+    def __init__(self):
+        super().__init__()
+        self.expansion = torch.nn.Parameter(torch.ones(10, 3, 1, 1))
+        self.filters = torch.nn.Parameter(torch.ones(10, 1, 3, 3))
+
+    def forward(self, x, hidden):
+        y = torch.conv2d(x, self.expansion).relu()
+        y = torch.conv2d(y, self.filters, None, [2, 2], [1, 1], [1, 1], 10).flatten(2).tanh()
+        y = y * (y.pow(2).mean([-1], keepdim=True) + 1e-6).rsqrt()
+        return ((y @ y.transpose(1, 2) / 3).masked_fill(hidden, -9.0).softmax(-1) @ y)[:, 1:3]
+
+
 class Open(torch.nn.Module):
     """Its last operator takes any tensor, so a call that is added before it gets to run."""
 
@@ -130,6 +145,8 @@ def main():
     write("graph", "layers", graph_json(layers))
     weighted = export(Weighted(), (torch.ones(2, 4, 4, 4), torch.tensor([0, 2])), dynamic_shapes=({0: n}, None))
     write("graph", "weighted", graph_json(weighted))
+    fused = export(Fused(), (torch.ones(2, 3, 6, 7), torch.ones(10, dtype=torch.bool)), dynamic_shapes=({0: n}, None))
+    write("graph", "fused", graph_json(fused))
     for name, shape in {"open-matrix": (3, 3), "open-images": (2, 2, 3, 3)}.items():
         others = torch.ones(shape, dtype=torch.int64), torch.ones(shape[0]), torch.ones(3, dtype=torch.int64)
         write("graph", name, graph_json(export(Open(), (torch.ones(shape), *others))))
