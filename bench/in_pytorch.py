@@ -95,12 +95,12 @@ def main() -> None:
     if arguments.child:
         return time_first_call(*arguments.child)
 
+    rows = [(name, False) for name in arguments.inference] + [(name, True) for name in arguments.training]
     print("Median ms, and eager's time as a multiple of each: above 1x, Keel is faster.")
     for threads in arguments.threads:
         torch.set_num_threads(threads)
-        for name in arguments.inference + arguments.training:
+        for name, is_training in rows:
             torch.compiler.reset()
-            is_training = name in arguments.training
             with torch.set_grad_enabled(is_training):
                 calls = (training_calls if is_training else inference_calls)(name)
                 print_row(name, calls, arguments.rounds, compares=not is_training)
