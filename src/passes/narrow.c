@@ -99,12 +99,13 @@ static void find_demands(const rewriter *r, demand *demands) {
         if (!r->facts[id].is_live) continue;
         part *read = &demands[id].read;
         if (r->facts[id].is_constant || !can_narrow(node, *read)) *read = whole;
+        if (node->op == IR_SLICE) {
+            add_reader(&demands[node->inputs[0]->id], part_of_slice(node));
+            continue;
+        }
         for (int i = 0; i < node->input_count; i++) {
             if (!node->inputs[i]) continue;
-            part p = node->op == IR_SLICE ? part_of_slice(node)
-                     : is_whole(*read)    ? whole
-                                          : part_of_input(node, *read, i);
-            add_reader(&demands[node->inputs[i]->id], p);
+            add_reader(&demands[node->inputs[i]->id], is_whole(*read) ? whole : part_of_input(node, *read, i));
         }
     }
 }

@@ -91,7 +91,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     params->packs_weights = is_plain && problem.is_packed;
     if (params->packs_weights) {
         size_t bytes = panel_format_bytes(&problem.right);
-        int64_t panels = panel_count(&problem.right);
+        int64_t panels = panel_count(&params->plan.problem.right);
         params->weights_offset = reserve_scratch(out, bytes);
         params->pack_tasks = partition_make(panels, min_i64(panels, ceil_div((int64_t)bytes, PACK_TASK_BYTES)));
     }
