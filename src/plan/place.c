@@ -1,5 +1,8 @@
-/* Largest block first, each into the tightest gap between the placed blocks that it is alive with. */
+/* Largest block first, each into the tightest gap between the placed blocks that it is alive with. If that
+ * wastes room, the block that ended up on top goes first in another try. */
 #include "plan/place.h"
+
+#include <string.h>
 
 #include "base/region.h"
 #include "plan/sort.h"
@@ -8,6 +11,9 @@
  * than LONG_LIFE steps then get room of their own, which leaves each of the others few neighbours. */
 #define MAX_PAIRS ((size_t)1 << 21)
 #define LONG_LIFE 32
+
+#define MAX_TRIES 4
+#define TOLERATED_WASTE 32 /* as one part in so many */
 
 #define UNPLACED SIZE_MAX
 
@@ -55,7 +61,6 @@ static void set_long_lives_apart(planner *p) {
         }
     }
     p->count = kept;
-    p->top = p->floor;
 }
 
 /* The first round counts each block's neighbours; the second fills each list from its end. */
@@ -99,6 +104,35 @@ static void place_block(planner *p, size_t index) {
     p->top = max_size(p->top, block->offset + room_of(block));
 }
 
+/* Places the blocks in their order, and then moves the first that reached the top to the front of it. */
+static void try_order(planner *p) {
+    p->top = p->floor;
+    for (size_t place = 0; place < p->count; place++) p->blocks[p->order[place].value].offset = UNPLACED;
+    size_t highest = 0;
+    for (size_t place = 0; place < p->count; place++) {
+        size_t top = p->top;
+        place_block(p, p->order[place].value);
+        if (p->top > top) highest = place;
+    }
+    if (highest == 0) return;
+    sort_item promoted = p->order[highest];
+    memmove(p->order + 1, p->order, highest * sizeof *p->order);
+    p->order[0] = promoted;
+}
+
+/* `best` has room for each block's offset. */
+static void keep_best_try(planner *p, size_t block_count, size_t *best, plan_totals *totals) {
+    size_t enough = totals->peak_live_bytes + totals->peak_live_bytes / TOLERATED_WASTE;
+    totals->arena_bytes = SIZE_MAX;
+    for (int tries = 0; tries < MAX_TRIES && totals->arena_bytes > enough; tries++) {
+        try_order(p);
+        if (p->top >= totals->arena_bytes) continue;
+        totals->arena_bytes = p->top;
+        for (size_t i = 0; i < block_count; i++) best[i] = p->blocks[i].offset;
+    }
+    for (size_t i = 0; i < block_count; i++) p->blocks[i].offset = best[i];
+}
+
 /* `order` has every block, by first step. */
 static size_t peak_live_bytes(const planner *p) {
     sort_item *ends = p->nearby;
@@ -118,11 +152,9 @@ static bool place_all(plan_block *blocks, size_t count, region *scratch, plan_to
     p.order = REGION_NEW(scratch, sort_item, count);
     p.nearby = REGION_NEW(scratch, sort_item, count);
     p.first_neighbour = REGION_NEW(scratch, size_t, count + 1);
-    if (!p.order || !p.nearby || !p.first_neighbour) return false;
-    for (size_t i = 0; i < count; i++) {
-        blocks[i].offset = UNPLACED;
-        p.order[i] = (sort_item){blocks[i].first_step, i};
-    }
+    size_t *best = REGION_NEW(scratch, size_t, count);
+    if (!p.order || !p.nearby || !p.first_neighbour || !best) return false;
+    for (size_t i = 0; i < count; i++) p.order[i] = (sort_item){blocks[i].first_step, i};
     sort_items(p.order, count);
     totals->peak_live_bytes = peak_live_bytes(&p);
 
@@ -133,8 +165,7 @@ static bool place_all(plan_block *blocks, size_t count, region *scratch, plan_to
 
     for (size_t place = 0; place < p.count; place++) p.order[place].key = SIZE_MAX - blocks[p.order[place].value].bytes;
     sort_items(p.order, p.count);
-    for (size_t place = 0; place < p.count; place++) place_block(&p, p.order[place].value);
-    totals->arena_bytes = p.top;
+    keep_best_try(&p, count, best, totals);
     return true;
 }
 

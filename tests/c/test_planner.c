@@ -38,6 +38,15 @@ static void a_chain_needs_two_blocks(void **state) {
     assert_int_equal(totals.peak_live_bytes, 2048);
 }
 
+/* By size alone, the smallest would find no gap between its two neighbours. */
+static void a_wasteful_order_is_tried_again(void **state) {
+    (void)state;
+    plan_block blocks[] = {{1024, 0, 1}, {1024, 1, 2}, {512, 2, 3}, {768, 3, 4}};
+    plan_totals totals = place(blocks, COUNT_OF(blocks));
+    assert_disjoint(blocks, COUNT_OF(blocks), totals.arena_bytes);
+    assert_int_equal(totals.arena_bytes, 2048);
+}
+
 static void check_random_blocks(uint64_t seed, size_t count, int64_t longest_life) {
     test_random random = {seed};
     plan_block *blocks = calloc(count, sizeof *blocks);
@@ -101,6 +110,7 @@ static void the_check_finds_a_read_of_what_was_never_written(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_chain_needs_two_blocks),
+        cmocka_unit_test(a_wasteful_order_is_tried_again),
         cmocka_unit_test(blocks_alive_together_share_no_byte),
         cmocka_unit_test(nor_when_there_are_too_many_pairs_to_look_at),
         cmocka_unit_test(a_total_that_overflows_is_an_error),
