@@ -51,7 +51,7 @@ def checked_call(result: Result, workload: workloads.Workload, expected: torch.T
 def count_flops(workload: workloads.Workload) -> float:
     """The operations of a direct evaluation. Winograd's method does fewer, and so can seem to pass the peak."""
     steps = machine.keel_report("bench", workload.pt2(), "--profile", "--runs", 1)["steps"]
-    return float(sum(step["flops"] for step in steps))
+    return float(sum(step["flops"] * step["calls"] for step in steps))
 
 
 def measure(workload: workloads.Workload, threads: int, peers: list[str], rounds: int) -> list[Result]:
