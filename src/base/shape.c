@@ -103,6 +103,14 @@ axis_order layout_order(const tensor_layout *layout) {
     return order;
 }
 
+int64_t layout_distinct_count(const tensor_layout *layout) {
+    int64_t count = 1;
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        if (layout->strides[axis] != 0) count *= layout->shape.dims[axis];
+    }
+    return count;
+}
+
 int64_t layout_span(const tensor_layout *layout) {
     if (shape_count(&layout->shape) == 0) return 0;
     int64_t span = 1;

@@ -64,6 +64,9 @@ bool layout_is_dense(const tensor_layout *layout, const axis_order *order);
 /* The axes by falling stride. Axes of size 1 and of stride 0 have no say, and stay where they are. */
 axis_order layout_order(const tensor_layout *layout);
 
+/* The elements that a tensor has if what it broadcasts is counted once. */
+int64_t layout_distinct_count(const tensor_layout *layout);
+
 /* The elements from the first to one past the last, for strides that are not negative: 0 if empty, -1 on overflow. */
 int64_t layout_span(const tensor_layout *layout);
 

@@ -4,10 +4,10 @@
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
-/* With wider heads, two matmuls are the faster. */
+/* The attention kernel does not cut a head into blocks, as a matmul would its depth. */
 #define MAX_HEAD_SIZE 256
 
-/* ---- Maps of one operation, as the builder makes them. Each function takes NULL, and then gives NULL. ---- */
+/* ---- Maps of one operation, as the builder makes them. Those that give a value take NULL, and then give NULL. ---- */
 
 static const map_instruction *result_of(ir_value map) { return &map->program.code[map->program.count - 1]; }
 

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "backends/cpu/contraction/depthwise_band.h"
-#include "backends/cpu/contraction/direct_conv.h"
 #include "backends/cpu/contraction/kernels.h"
+#include "backends/cpu/contraction/panel_copy.h"
+#include "backends/cpu/contraction/panels.h"
 
 /* The ring shares the first-level cache with a panel and the rows that it multiplies. But a band of lines must have
  * enough pixels to pay for its calls. */
@@ -19,6 +20,7 @@
 /* Strips that meet both compute the lines that they share. A strip has at least this many lines for each of those. */
 #define LINES_PER_SHARED_LINE 12
 
+/* The product takes its whole depth in one pass, and each panel needs some pixels to pay for its calls. */
 #define MAX_DEPTH 1024
 #define MIN_PIXELS 25
 

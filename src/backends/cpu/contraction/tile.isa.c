@@ -6,6 +6,10 @@
 #define FITTING_ROWS(vectors) ((VF32_REGISTERS - 1) / (vectors)-1)
 #define MAX_ROWS(vectors) (FITTING_ROWS(vectors) < TILE_MAX_ROWS ? FITTING_ROWS(vectors) : TILE_MAX_ROWS)
 
+/* The steps in one round of the loop. With few registers one step is so short that a core which shares its
+ * instruction fetch with another thread cannot keep up. */
+#define PRODUCT_STEPS (VF32_REGISTERS >= 32 ? 1 : 2)
+
 /* A tile this long can fetch its output for next to nothing. Stores that miss the cache would hold up the next tile. */
 #define LONG_SEGMENT 128
 

@@ -37,20 +37,12 @@ bool reference_accept(const cpu_site *site, cpu_wishes *wishes) {
     return true;
 }
 
-static int64_t distinct_elements(const tensor_layout *layout) {
-    int64_t count = 1;
-    for (int axis = 0; axis < layout->shape.rank; axis++) {
-        if (layout->strides[axis] != 0) count *= layout->shape.dims[axis];
-    }
-    return count;
-}
-
 bool reference_follow_inputs(const cpu_site *site, cpu_wishes *wishes) {
     int64_t largest = 0;
     for (int i = 0; i < site->input_count; i++) {
         const tensor_layout *layout = &site->inputs[i].layout;
-        if (distinct_elements(layout) <= largest) continue;
-        largest = distinct_elements(layout);
+        if (layout_distinct_count(layout) <= largest) continue;
+        largest = layout_distinct_count(layout);
         wishes->output_order = layout_order(layout);
     }
     return true;

@@ -119,10 +119,6 @@ static KEEL_INLINE void store_part(float *p, vf32 x, int64_t n) {
     }
 }
 
-/* The steps in one round of a product's loop. With few registers one step is so short that a core which shares its
- * instruction fetch with another thread cannot keep up. */
-#define PRODUCT_STEPS (VF32_REGISTERS >= 32 ? 1 : 2)
-
 #define CACHE_LINE_BYTES 64
 
 /* Hints that never fault, whatever the address. */

@@ -15,7 +15,7 @@ static bool choose_along(const cpu_site *site, cpu_wishes *wishes) {
     bool is_contiguous = nest.rank == 0 || loop_innermost(&nest).strides[0] == 1;
 
     /* A copy of a broadcast input could be far larger than it is. */
-    if (!is_contiguous && distinct_elements(x) < shape_count(&x->shape)) return false;
+    if (!is_contiguous && layout_distinct_count(x) < shape_count(&x->shape)) return false;
     wishes->inputs[0].relayout = !is_contiguous;
     wishes->inputs[0].order = wishes->output_order = order;
     wishes->inputs[0].may_overwrite = site->op == IR_SOFTMAX;

@@ -6,19 +6,11 @@ const cpu_kernel *const cpu_vector_kernels[] = {
     &vector_pool_kernel,   &vector_bag_kernel,        &vector_attention_kernel, NULL,
 };
 
-int64_t distinct_elements(const tensor_layout *layout) {
-    int64_t count = 1;
-    for (int a = 0; a < layout->shape.rank; a++) {
-        if (layout->strides[a] != 0) count *= layout->shape.dims[a];
-    }
-    return count;
-}
-
 axis_order dominant_order(const cpu_operand *inputs, int count) {
     axis_order order = order_row_major();
     int64_t best = 0;
     for (int i = 0; i < count; i++) {
-        int64_t weight = 2 * distinct_elements(&inputs[i].layout) + !inputs[i].packable;
+        int64_t weight = 2 * layout_distinct_count(&inputs[i].layout) + !inputs[i].packable;
         if (weight <= best) continue;
         best = weight;
         order = layout_order(&inputs[i].layout);

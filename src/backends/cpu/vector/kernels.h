@@ -8,9 +8,6 @@ extern const cpu_kernel vector_copy_kernel, vector_map_kernel, vector_concat_ker
 extern const cpu_kernel vector_reduce_kernel, vector_arg_reduce_kernel, vector_softmax_kernel, vector_norm_kernel;
 extern const cpu_kernel vector_pool_kernel, vector_bag_kernel, vector_attention_kernel;
 
-/* The elements that a tensor has if what it broadcasts is counted once. */
-int64_t distinct_elements(const tensor_layout *layout);
-
 /* The order of the input that has the most elements of its own, preferring one that is not a constant. An output in
  * this order keeps channels-last tensors so. */
 axis_order dominant_order(const cpu_operand *inputs, int count);
