@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "formats/npy.h"
+#include "platform.h"
 #include "tensors.h"
 
 /* Inputs are filled in as files are read. One that is still to come has no data. */
@@ -56,40 +57,23 @@ static keel_status assign_all(const gathering *g, const npy_array *arrays, size_
     return KEEL_OK;
 }
 
-static keel_status assign_named(const gathering *g, const char *name, const npy_array *arrays, size_t count,
-                                keel_error *err) {
-    for (size_t i = 0; i < count; i++) {
-        if (count == 1 || strcmp(arrays[i].name, name) == 0) return assign(g, name, &arrays[i].tensor, err);
-    }
-    return error_set(err, KEEL_ERROR_INPUT, "none of its %zu arrays is named '%s'", count, name);
-}
-
 static keel_status read_file(const gathering *g, const char *name, const char *path, keel_error *err) {
     source file;
-    KEEL_TRY(source_open(path, &file, err));
+    KEEL_TRY(source_open(path, g->memory->heap, &file, err));
     region scratch = region_make(g->memory->heap);
     npy_array *arrays;
     size_t count;
-    keel_status status = npy_read(&file, &scratch, &arrays, &count, err);
-    if (status == KEEL_OK)
-        status = name ? assign_named(g, name, arrays, count, err) : assign_all(g, arrays, count, err);
+    keel_status status = npy_read(&file, name, &scratch, &arrays, &count, err);
+    if (status == KEEL_OK) status = name ? assign(g, name, &arrays->tensor, err) : assign_all(g, arrays, count, err);
     region_free(&scratch);
     source_close(&file);
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }
 
-static bool is_readable(const char *path) {
-    source file;
-    keel_error ignored;
-    if (source_open(path, &file, &ignored) != KEEL_OK) return false;
-    source_close(&file);
-    return true;
-}
-
 /* NAME=FILE, or FILE, which may itself have an equals sign in it. */
 static keel_status read_argument(const gathering *g, const char *argument, keel_error *err) {
     const char *equals = strchr(argument, '=');
-    if (!equals || is_readable(argument)) return read_file(g, NULL, argument, err);
+    if (!equals || platform_exists(argument)) return read_file(g, NULL, argument, err);
     const char *name = region_string(g->memory, argument, (size_t)(equals - argument));
     return name ? read_file(g, name, equals + 1, err) : error_no_memory(err, "a name");
 }

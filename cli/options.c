@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/number.h"
 #include "base/pool.h"
@@ -68,10 +69,19 @@ static keel_status parse_count(const option *o, const char *value, int32_t most,
                      value);
 }
 
+/* A name with no suffix, such as /dev/stdout, promises no format, and gets a .npz. */
+static keel_status store_output_path(const char *path, options *out, keel_error *err) {
+    const char *suffix = strrchr(path, '.');
+    out->output_path = path;
+    out->saves_npy = suffix && strcasecmp(suffix, ".npy") == 0;
+    if (!suffix || strpbrk(suffix, "/\\") || out->saves_npy || strcasecmp(suffix, ".npz") == 0) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_USAGE, "--output writes a .npz or a .npy, but got '%s'", path);
+}
+
 static keel_status store_value(const option *o, const char *value, options *out, keel_error *err) {
     switch (o->id) {
     case OPTION_INPUT: out->inputs[out->input_count++] = value; break;
-    case OPTION_OUTPUT: out->output_path = value; break;
+    case OPTION_OUTPUT: return store_output_path(value, out, err);
     case OPTION_TRACE: out->trace_path = value; break;
     case OPTION_DEVICE: out->load.device = value; break;
     case OPTION_RUNS: return parse_count(o, value, MAX_RUNS, &out->runs, err);

@@ -28,6 +28,7 @@ typedef struct options {
     const char **inputs; /* the caller's array, with room for every argument */
     size_t input_count;
     const char *output_path, *trace_path;
+    bool saves_npy; /* `output_path` is for a .npy, and not a .npz */
     keel_load_options load;
     int32_t runs;
     double tolerance;

@@ -54,6 +54,13 @@ bool platform_add_package_folders(void) {
     return packages_add_folder(folder.text);
 }
 
+bool platform_exists(const char *path) {
+    wchar_t *wide = win32_full_path(path);
+    bool exists = wide && GetFileAttributesW(wide) != INVALID_FILE_ATTRIBUTES;
+    free(wide);
+    return exists;
+}
+
 bool platform_is_special(const char *path) { return _stricmp(path, "NUL") == 0 || strncmp(path, "\\\\.\\", 4) == 0; }
 
 char *platform_resolve(const char *path) { return _strdup(path); }
@@ -85,6 +92,7 @@ void platform_remove(const char *path) {
 
 #include <glob.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): Windows writes to them. */
 bool platform_utf8_arguments(int *argc, char ***argv) {
@@ -107,6 +115,8 @@ bool platform_add_package_folders(void) {
     globfree(&found);
     return is_whole;
 }
+
+bool platform_exists(const char *path) { return access(path, F_OK) == 0; }
 
 bool platform_is_special(const char *path) {
     struct stat status;

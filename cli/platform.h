@@ -11,6 +11,8 @@ bool platform_utf8_arguments(int *argc, char ***argv);
 /* Has devices looked for in the Python environment that the command is installed in. False if memory runs out. */
 bool platform_add_package_folders(void);
 
+bool platform_exists(const char *path);
+
 /* Whether the path is something other than a regular file, such as /dev/null or a pipe. */
 bool platform_is_special(const char *path);
 

@@ -1,7 +1,6 @@
 /* keel run */
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "commands.h"
 #include "formats/npy.h"
@@ -34,11 +33,6 @@ static keel_status write_npz(FILE *to, void *context, keel_error *err) {
         arrays[i] = (npy_array){keel_model_output(j->model, i)->name, j->outputs[i]};
     }
     return npy_write_archive(arrays, j->output_count, &j->heap, &(npy_sink){write_to_stream, to}, err);
-}
-
-static keel_status save_outputs(job *j, const char *path, keel_error *err) {
-    const char *extension = strrchr(path, '.');
-    return output_file_write(path, extension && strcmp(extension, ".npy") == 0 ? write_npy : write_npz, j, err);
 }
 
 /* ---- Summaries ---- */
@@ -111,7 +105,7 @@ static void print_json(const job *j) {
 
 static keel_status run_once(job *j, const options *o, keel_error *err) {
     KEEL_TRY(job_run(j, NULL, err));
-    if (o->output_path) KEEL_TRY(save_outputs(j, o->output_path, err));
+    if (o->output_path) KEEL_TRY(output_file_write(o->output_path, o->saves_npy ? write_npy : write_npz, j, err));
     if (has_option(o, OPTION_JSON)) {
         print_json(j);
     } else if (!o->output_path) {

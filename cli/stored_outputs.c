@@ -33,7 +33,7 @@ static keel_status decode_tensors(const char *text, size_t length, size_t expect
     npy_array *arrays;
     size_t count;
     KEEL_TRY(decode_base64(text, length, memory, &archive, err));
-    KEEL_TRY(npy_read(&archive, memory, &arrays, &count, err));
+    KEEL_TRY(npy_read(&archive, NULL, memory, &arrays, &count, err));
     if (count != expected_count) {
         return error_set(err, KEEL_ERROR_FORMAT, "expected %zu arrays, but it has %zu", expected_count, count);
     }

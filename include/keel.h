@@ -142,7 +142,7 @@ typedef struct keel_load_options {
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
 } keel_load_options;
 
-/* Reads a .pt2 file whole, so that the file may change afterwards. `options` may be NULL.
+/* Reads a .pt2 file whole, so that the file may change afterwards. A pipe is read to its end. `options` may be NULL.
  * On success the caller owns `*model`; on failure it is NULL. A model with operators that Keel lacks fails with
  * KEEL_ERROR_UNSUPPORTED and a list of them all. */
 KEEL_API keel_status keel_model_load(const char *path, const keel_load_options *options, keel_model **model,

@@ -198,7 +198,7 @@ def load(
     """Loads a model from the path or the bytes of a .pt2 file, or from what torch.export.export returned.
 
     Args:
-        source: A path is read whole, so the file may change afterwards. Bytes are kept, for pickling.
+        source: A path is read whole, so the file may change afterwards. Bytes, or a pipe's, are kept for pickling.
         threads: How many threads one run uses. By default, as many as the process has CPUs.
         device: "cpu", "cuda[:N]" or "pjrt:<plugin>".
         fallback: False makes it an error, instead of work for the CPU, when the device cannot run an operator.
@@ -245,6 +245,14 @@ def _count(name: str, value: int | None, most: int) -> int:
     return value
 
 
+def _pipe_contents(path: str) -> bytes:
+    """A pipe can be read only once, so its bytes are kept for pickling. Ctrl-C ends the wait for them."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as failure:
+        raise FileError(f"cannot read {path!r}: {failure.strerror}") from failure
+
+
 def _path_or_bytes(source: object) -> Path | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
@@ -252,7 +260,7 @@ def _path_or_bytes(source: object) -> Path | bytes:
         path = os.fsdecode(source)
         if "\0" in path:
             raise FileError(f"the path {path!r} holds a NUL character")
-        return Path(path)
+        return _pipe_contents(path) if os.path.exists(path) and Path(path).is_fifo() else Path(path)
 
     export = sys.modules.get("torch.export")
     if export is None or not isinstance(source, export.ExportedProgram):

@@ -30,7 +30,15 @@ static keel_status read_program(keel_model *model, const source *file, bool allo
     return allow_gaps ? KEEL_OK : load_refuse_gaps(&model->program, err);
 }
 
-/* `path` is for messages, and may be NULL. */
+static keel_status read_path(keel_model *model, const char *path, bool allow_gaps, keel_error *err) {
+    source file;
+    KEEL_TRY(source_open(path, &model->heap, &file, err));
+    keel_status status = read_program(model, &file, allow_gaps, err);
+    source_close(&file);
+    return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
+}
+
+/* One of `file` and `path` is NULL. */
 static keel_status load_source(const source *file, const char *path, const keel_load_options *given, bool allow_gaps,
                                keel_model **out, keel_error *err) {
     keel_load_options options;
@@ -38,10 +46,10 @@ static keel_status load_source(const source *file, const char *path, const keel_
     KEEL_TRY(boundary_read_options(given, &options, sizeof options, err));
     KEEL_TRY(model_create(&options, &model, err));
 
-    keel_status status = read_program(model, file, allow_gaps, err);
+    keel_status status = path ? read_path(model, path, allow_gaps, err) : read_program(model, file, allow_gaps, err);
     if (status != KEEL_OK) {
         model_release(model);
-        return path ? error_context(err, "%s", path) : status;
+        return status;
     }
     *out = model;
     return KEEL_OK;
@@ -62,12 +70,7 @@ static keel_status load_path(const char *path, const keel_load_options *options,
     KEEL_TRY(boundary_require(out, "model", err));
     *out = NULL;
     KEEL_TRY(boundary_require(path, "path", err));
-
-    source file;
-    KEEL_TRY(source_open(path, &file, err));
-    keel_status status = load_in_default_mode(&file, path, options, allow_gaps, out, err);
-    source_close(&file);
-    return status;
+    return load_in_default_mode(NULL, path, options, allow_gaps, out, err);
 }
 
 static keel_status load_memory(const void *bytes, size_t size, const keel_load_options *options, keel_model **out,

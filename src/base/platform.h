@@ -46,10 +46,16 @@ bool platform_has_pci_vendor(uint32_t vendor);
 
 /* ---- Files ---- */
 
-/* Opens a regular file for reading. Failures are KEEL_ERROR_FILE. */
+#define PLATFORM_PIPE_SIZE UINT64_MAX
+
+/* Opens a regular file or a pipe for reading. A pipe has the size PLATFORM_PIPE_SIZE, and this waits for its writer.
+ * Failures are KEEL_ERROR_FILE. */
 KEEL_MUST_CHECK keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err);
 
-/* Reads exactly `size` bytes, or fails with KEEL_ERROR_FILE. */
+/* Waits for a pipe's next bytes, and reads at most `size` of them. `*got` is 0 at its end. */
+KEEL_MUST_CHECK keel_status platform_read_pipe(intptr_t file, void *to, size_t size, size_t *got, keel_error *err);
+
+/* Reads exactly `size` bytes of a regular file, or fails with KEEL_ERROR_FILE. */
 KEEL_MUST_CHECK keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err);
 void platform_close(intptr_t file);
 

@@ -1,18 +1,24 @@
-/* Bytes to read at any offset: a file, or the caller's memory. One thread at a time. */
+/* Bytes to read at any offset: a file, all that a pipe gave, or the caller's memory. One thread at a time. */
 #ifndef KEEL_BASE_SOURCE_H
 #define KEEL_BASE_SOURCE_H
 
-#include "base/error.h"
+#include "base/heap.h"
 
 typedef struct source {
     uint64_t size;
-    const unsigned char *bytes; /* NULL for a file */
+    const unsigned char *bytes; /* NULL for a file or a pipe */
     intptr_t file;
     bool is_open; /* `file` must be closed */
+
+    /* A pipe's bytes are kept in chunks of one size, so that they never have to be moved to a larger block. */
+    heap *memory;
+    heap_buffer chunks;
+    size_t chunk_count;
 } source;
 
-/* Opens a regular file by its UTF-8 path. KEEL_ERROR_FILE names the path and the reason. */
-KEEL_MUST_CHECK keel_status source_open(const char *path, source *out, keel_error *err);
+/* Opens a regular file by its UTF-8 path, or reads a pipe to its end into `memory`, which must outlive the source.
+ * KEEL_ERROR_FILE names the path and the reason. */
+KEEL_MUST_CHECK keel_status source_open(const char *path, heap *memory, source *out, keel_error *err);
 
 /* Borrows `bytes` for as long as the source is used. */
 source source_from_memory(const void *bytes, size_t size);

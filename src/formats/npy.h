@@ -12,10 +12,12 @@ typedef struct npy_array {
 
 /* Reads a .npy or a .npz file, told apart by content, in any version, byte order and memory order. The arrays are
  * built in `memory`, aligned and in the host's byte order, with strides if the file is in Fortran order.
- * Unsigned types that Keel lacks are read as int64, and ml_dtypes' two-byte void as bfloat16. Other dtypes, and a
- * uint64 that does not fit, are KEEL_ERROR_UNSUPPORTED; damage is KEEL_ERROR_FORMAT. Nothing in the file is run. */
-KEEL_MUST_CHECK keel_status npy_read(const source *file, region *memory, npy_array **out, size_t *count,
-                                     keel_error *err);
+ * If `name` is not NULL, only the array of that name is read, or the file's only one, and KEEL_ERROR_INPUT says that
+ * there is none. Unsigned types that Keel lacks are read as int64, and ml_dtypes' two-byte void as bfloat16. Other
+ * dtypes, and a uint64 that does not fit, are KEEL_ERROR_UNSUPPORTED; damage is KEEL_ERROR_FORMAT. Nothing in the file
+ * is run. */
+KEEL_MUST_CHECK keel_status npy_read(const source *file, const char *name, region *memory, npy_array **out,
+                                     size_t *count, keel_error *err);
 
 /* Takes each piece of a file in turn. It keeps track of its own failures. */
 typedef struct npy_sink {

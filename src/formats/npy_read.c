@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "base/text.h"
 #include "formats/little_endian.h"
 #include "formats/zip.h"
 
@@ -145,17 +146,17 @@ static const int64_t *fortran_strides(const tensor_shape *shape, region *memory)
 
 static keel_status parse_array(const unsigned char *bytes, size_t size, region *memory, keel_tensor *out,
                                keel_error *err) {
-    cursor text = {(const char *)bytes, (const char *)bytes};
+    cursor dict = {(const char *)bytes, (const char *)bytes};
     header h = {0};
-    KEEL_TRY(find_header(bytes, size, &text, err));
-    KEEL_TRY(parse_header(text, &h, err));
+    KEEL_TRY(find_header(bytes, size, &dict, err));
+    KEEL_TRY(parse_header(dict, &h, err));
     const element_type *type = find_element_type(h.descr);
     if (!type) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected bools, integers or floats, but the dtype is '%s'",
                          h.descr);
     }
 
-    const unsigned char *elements = (const unsigned char *)text.end;
+    const unsigned char *elements = (const unsigned char *)dict.end;
     size_t available = size - (size_t)(elements - bytes);
     if ((uint64_t)shape_count(&h.shape) > available / type->width) {
         return error_set(err, KEEL_ERROR_FORMAT, "the array is cut short: %zu bytes cannot hold '%s' of shape %s",
@@ -183,11 +184,14 @@ static keel_status read_single(const source *file, region *memory, npy_array *ou
     return status;
 }
 
+static size_t name_length(const zip_entry *entry) {
+    size_t length = strlen(entry->name);
+    return length >= 4 && strcmp(entry->name + length - 4, ".npy") == 0 ? length - 4 : length;
+}
+
 static keel_status read_entry(const zip_archive *archive, const zip_entry *entry, region *memory, npy_array *out,
                               keel_error *err) {
-    size_t length = strlen(entry->name);
-    if (length >= 4 && strcmp(entry->name + length - 4, ".npy") == 0) length -= 4;
-    out->name = region_string(memory, entry->name, length);
+    out->name = region_string(memory, entry->name, name_length(entry));
     if (!out->name) return error_no_memory(err, "an array");
 
     char *bytes;
@@ -197,23 +201,39 @@ static keel_status read_entry(const zip_archive *archive, const zip_entry *entry
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", entry->name);
 }
 
-static keel_status read_archive(const source *file, region *memory, npy_array **out, size_t *count, keel_error *err) {
+static keel_status find_entry(const zip_archive *archive, const char *name, const zip_entry **out, keel_error *err) {
+    for (size_t i = 0; i < archive->count; i++) {
+        *out = &archive->entries[i];
+        if (archive->count == 1 || span_equals((*out)->name, name_length(*out), name)) return KEEL_OK;
+    }
+    return error_set(err, KEEL_ERROR_INPUT, "none of its %zu arrays is named '%s'", archive->count, name);
+}
+
+static keel_status read_entries(const zip_archive *archive, const char *name, region *memory, npy_array **out,
+                                size_t *count, keel_error *err) {
+    const zip_entry *first = archive->entries;
+    if (name) KEEL_TRY(find_entry(archive, name, &first, err));
+    *count = name ? 1 : archive->count;
+    *out = REGION_NEW(memory, npy_array, *count);
+    if (!*out) return error_no_memory(err, "an archive");
+    for (size_t i = 0; i < *count; i++) KEEL_TRY(read_entry(archive, &first[i], memory, &(*out)[i], err));
+    return KEEL_OK;
+}
+
+static keel_status read_archive(const source *file, const char *name, region *memory, npy_array **out, size_t *count,
+                                keel_error *err) {
     zip_archive archive;
     KEEL_TRY(zip_open(file, memory->heap, &archive, err));
-    *count = archive.count;
-    *out = REGION_NEW(memory, npy_array, archive.count);
-    keel_status status = *out ? KEEL_OK : error_no_memory(err, "an archive");
-    for (size_t i = 0; *out && status == KEEL_OK && i < archive.count; i++) {
-        status = read_entry(&archive, &archive.entries[i], memory, &(*out)[i], err);
-    }
+    keel_status status = read_entries(&archive, name, memory, out, count, err);
     zip_close(&archive);
     return status;
 }
 
-keel_status npy_read(const source *file, region *memory, npy_array **out, size_t *count, keel_error *err) {
+keel_status npy_read(const source *file, const char *name, region *memory, npy_array **out, size_t *count,
+                     keel_error *err) {
     char start[2] = "";
     if (file->size >= sizeof start) KEEL_TRY(source_read(file, 0, start, sizeof start, err));
-    if (start[0] == 'P' && start[1] == 'K') return read_archive(file, memory, out, count, err);
+    if (start[0] == 'P' && start[1] == 'K') return read_archive(file, name, memory, out, count, err);
 
     *count = 1;
     *out = REGION_NEW(memory, npy_array, 1);

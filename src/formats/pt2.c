@@ -5,22 +5,39 @@
 #include "formats/pt2_reader.h"
 
 /* PyTorch raises the minor version for additions, which a reader may pass over, and the major one for the rest. */
-enum { SCHEMA_MAJOR = 8 };
+enum { SCHEMA_MAJOR = 8, SCHEMA_MINOR_OF_TORCH_2_7 = 7 };
+
+typedef struct schema_version {
+    long long major, minor; /* `major` is negative if the file does not say */
+} schema_version;
+
+/* The earliest files hold a plain number. */
+static schema_version version_of(const pt2_reader *r) {
+    const json *version = json_get(r->root, "schema_version");
+    return (schema_version){json_int_or(json_get(version, "major"), json_int_or(version, -1)),
+                            json_int_or(json_get(version, "minor"), 0)};
+}
+
+static keel_status refuse_version(pt2_reader *r) {
+    schema_version version = version_of(r);
+    const char *torch_version = json_string(json_get(r->root, "torch_version"));
+    error_set(r->err, KEEL_ERROR_UNSUPPORTED, "the file has schema version %lld.%lld", version.major, version.minor);
+    if (torch_version) error_append(r->err, ", from PyTorch %s", torch_version);
+    if (version.major <= SCHEMA_MAJOR) {
+        return error_append(r->err, ", which is too old. Export it again with PyTorch 2.7 or later");
+    }
+    return error_append(r->err, ", and Keel reads major version %d. Use a newer Keel, or export with an older PyTorch",
+                        SCHEMA_MAJOR);
+}
 
 static keel_status check_version(pt2_reader *r) {
     const char *torch_version = json_string(json_get(r->root, "torch_version"));
     r->program->torch_version = pt2_keep_string(r, torch_version ? torch_version : "unknown");
     if (!r->program->torch_version) return pt2_no_memory(r);
 
-    const json *version = json_get(r->root, "schema_version");
-    long long major = json_int_or(json_get(version, "major"), -1), minor = json_int_or(json_get(version, "minor"), 0);
+    long long major = version_of(r).major;
     if (major < 0) return pt2_malformed(r, "it has no schema version");
-    if (major == SCHEMA_MAJOR) return KEEL_OK;
-    return error_set(r->err, KEEL_ERROR_UNSUPPORTED,
-                     "the file has schema version %lld.%lld, from PyTorch %s, and Keel reads major version %d. %s",
-                     major, minor, r->program->torch_version, SCHEMA_MAJOR,
-                     major > SCHEMA_MAJOR ? "Use a newer Keel, or export with an older PyTorch"
-                                          : "Export it again with PyTorch 2.7 or later");
+    return major == SCHEMA_MAJOR ? KEEL_OK : refuse_version(r);
 }
 
 static keel_status read_extra_files(pt2_reader *r) {
@@ -49,8 +66,11 @@ static keel_status read_parts(pt2_reader *r, const source *file) {
     KEEL_TRY(check_version(r));
     r->module = json_get(r->root, "graph_module");
 
+    /* Many files from before PyTorch 2.7 read as later ones do. One that does not is old, and not damaged. */
     pt2_signature signature = {0};
-    KEEL_TRY(pt2_read_program(r, &signature));
+    keel_status status = pt2_read_program(r, &signature);
+    if (status == KEEL_ERROR_FORMAT && version_of(r).minor < SCHEMA_MINOR_OF_TORCH_2_7) return refuse_version(r);
+    KEEL_TRY(status);
     KEEL_TRY(pt2_read_conditions(r, &signature));
     KEEL_TRY(pt2_read_weights(r, &signature));
     KEEL_TRY(read_extra_files(r));

@@ -20,7 +20,7 @@ typedef struct target {
 static void replay_file(const target *t, const char *path) {
     keel_error err;
     source file;
-    assert_int_equal(source_open(path, &file, &err), KEEL_OK);
+    assert_int_equal(source_open(path, NULL, &file, &err), KEEL_OK);
     size_t size = (size_t)file.size;
     uint8_t *bytes = malloc(size + SLACK_BYTES);
     assert_non_null(bytes);

@@ -42,7 +42,7 @@ static keel_status try_read(const file *f, heap *memory, int16_t *last_value) {
     npy_array *arrays;
     size_t count;
     keel_error err;
-    keel_status status = npy_read(&from, &arrays_memory, &arrays, &count, &err);
+    keel_status status = npy_read(&from, NULL, &arrays_memory, &arrays, &count, &err);
     if (status == KEEL_OK && last_value) *last_value = ((const int16_t *)arrays[count - 1].tensor.data)[5];
     region_free(&arrays_memory);
     test_free(exact);

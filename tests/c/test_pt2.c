@@ -11,7 +11,7 @@ static const char *const fixtures[] = {KEEL_SOURCE_DIR "/tests/fixtures/torch-2.
 
 static keel_status read_fixture(const char *path, program *p, keel_error *err) {
     source file;
-    assert_int_equal(source_open(path, &file, err), KEEL_OK);
+    assert_int_equal(source_open(path, NULL, &file, err), KEEL_OK);
     keel_status status = pt2_read(&file, p, err);
     source_close(&file);
     return status;

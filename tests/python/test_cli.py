@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
@@ -114,6 +115,31 @@ class TestRun:
         np.savez("a=b.npz", X, IDS)
         assert not cli(f"run m.pt2 {inputs} -o out.npz").stdout
         assert_saved(scorer[1])
+
+    def test_a_named_array_is_read_whatever_lies_beside_it(self, cli, scorer):
+        others = {"labels": np.array(["cat", "dog"]), "notes": np.array([{}]), "phases": X * 1j}
+        np.savez("all.npz", **others, x=X, ids=IDS)
+        with zipfile.ZipFile("all.npz", "a", zipfile.ZIP_BZIP2) as archive:
+            archive.writestr("README.txt", "not an array")
+        cli("run m.pt2 -i x=all.npz -i ids=all.npz -o out.npz")
+        assert_saved(scorer[1])
+        assert "labels.npy" in cli("run m.pt2 -i all.npz", status=1).stderr
+
+    def test_models_inputs_and_outputs_go_through_pipes(self, keel_command, cli, tmp_path):
+        module, x = nn.Linear(300, 500), torch.randn(400, 300)
+        (tmp_path / "wide.pt2").write_bytes(export(module, x))
+        np.save("x.npy", x.numpy())
+        script = f"cat wide.pt2 | '{keel_command}' run /dev/stdin -i input=<(cat x.npy) -o /dev/stdout"
+        result = subprocess.run(["bash", "-c", script], capture_output=True, check=True)
+        np.testing.assert_allclose(np.load(io.BytesIO(result.stdout))["output"], module(x).detach(), atol=1e-5)
+
+    @pytest.mark.parametrize("name", ["out.csv", "out.json", "out.pt", "out.npy.gz"])
+    def test_a_suffix_of_another_format_is_refused(self, cli, tmp_path, name):
+        assert ".npz or a .npy" in cli(f"run m.pt2 -o {name}", status=2).stderr
+        assert not (tmp_path / name).exists()
+
+    def test_a_suffix_may_be_in_capitals(self, cli):
+        assert "has 2 outputs" in cli("run m.pt2 -o OUT.NPY", status=1).stderr
 
     @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
     def test_versions_byte_orders_and_memory_orders(self, cli, scorer, version):

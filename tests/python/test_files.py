@@ -9,6 +9,7 @@ import subprocess
 import threading
 import warnings
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -201,6 +202,22 @@ def test_other_major_versions(linear, major, advice):
     saved = with_json(linear[2], lambda document: document["schema_version"].update(major=major, minor=1))
     with pytest.raises(keel.UnsupportedError, match=rf"schema version {major}\.1.*{advice}"):
         keel.load(saved)
+
+
+@pytest.mark.parametrize("version", [2, {"major": 5, "minor": 1}, {"major": 8, "minor": 2}])
+def test_an_old_file_is_called_old(version):
+    document = json.dumps({"graph_module": {}, "schema_version": version})
+    with pytest.raises(keel.UnsupportedError, match=r"too old\. Export it again"):
+        keel.load(zipped({"serialized_exported_program.json": document}))
+
+
+def test_a_model_from_a_named_pipe_runs_and_pickles(linear, tmp_path):
+    module, x, saved = linear
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(pipe.write_bytes, saved)
+        model = keel.load(pipe)
+    assert_model_matches(pickle.loads(pickle.dumps(model)), module, x)
 
 
 # ---- Damage ----

@@ -22,20 +22,26 @@ static keel_status fail_to_open(keel_error *err, const char *path, int code) {
     return append_reason(err, code);
 }
 
+static keel_status fail_to_read(keel_error *err, int code) {
+    error_set(err, KEEL_ERROR_FILE, "cannot read the file");
+    return append_reason(err, code);
+}
+
 static keel_status measure(int descriptor, const char *path, uint64_t *size, keel_error *err) {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0) return fail_to_open(err, path, errno);
     if (S_ISDIR(facts.st_mode)) return fail_to_open(err, path, EISDIR);
-    if (!S_ISREG(facts.st_mode)) return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': not a regular file", path);
-    *size = (uint64_t)facts.st_size;
+    if (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode)) {
+        return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': neither a regular file nor a pipe", path);
+    }
+    *size = S_ISFIFO(facts.st_mode) ? PLATFORM_PIPE_SIZE : (uint64_t)facts.st_size;
     return KEEL_OK;
 }
 
 keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err) {
     int descriptor;
     do {
-        /* Without O_NONBLOCK, opening a pipe would wait for a writer. Regular files ignore it. */
-        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     } while (descriptor < 0 && errno == EINTR);
     if (descriptor < 0) return fail_to_open(err, path, errno);
 
@@ -48,6 +54,16 @@ keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel
     return status;
 }
 
+keel_status platform_read_pipe(intptr_t file, void *to, size_t size, size_t *got, keel_error *err) {
+    ssize_t count;
+    do {
+        count = read((int)file, to, min_size(size, LARGEST_READ));
+    } while (count < 0 && errno == EINTR);
+    if (count < 0) return fail_to_read(err, errno);
+    *got = (size_t)count;
+    return KEEL_OK;
+}
+
 keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
         ssize_t got = pread((int)file, (char *)to + done, min_size(size - done, LARGEST_READ), (off_t)(offset + done));
@@ -56,9 +72,7 @@ keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size,
         } else if (got == 0) {
             return error_set(err, KEEL_ERROR_FILE, "the file became shorter while it was being read");
         } else if (errno != EINTR) {
-            int code = errno;
-            error_set(err, KEEL_ERROR_FILE, "cannot read the file");
-            return append_reason(err, code);
+            return fail_to_read(err, errno);
         }
     }
     return KEEL_OK;

@@ -10,12 +10,21 @@ static keel_status fail_to_open(keel_error *err, const char *path, DWORD code) {
     return win32_append_reason(err, code);
 }
 
+static keel_status fail_to_read(keel_error *err, DWORD code) {
+    error_set(err, KEEL_ERROR_FILE, "cannot read the file");
+    return win32_append_reason(err, code);
+}
+
 static keel_status measure(HANDLE handle, const char *path, uint64_t *size, keel_error *err) {
+    if (GetFileType(handle) == FILE_TYPE_PIPE) {
+        *size = PLATFORM_PIPE_SIZE;
+        return KEEL_OK;
+    }
     BY_HANDLE_FILE_INFORMATION facts;
     bool is_on_disk = GetFileType(handle) == FILE_TYPE_DISK;
     if (is_on_disk && !GetFileInformationByHandle(handle, &facts)) return fail_to_open(err, path, GetLastError());
     if (!is_on_disk || facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) {
-        return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': not a regular file", path);
+        return error_set(err, KEEL_ERROR_FILE, "cannot open '%s': neither a regular file nor a pipe", path);
     }
     *size = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
     return KEEL_OK;
@@ -40,15 +49,22 @@ keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel
     return status;
 }
 
+keel_status platform_read_pipe(intptr_t file, void *to, size_t size, size_t *got, keel_error *err) {
+    DWORD count = 0, wanted = (DWORD)min_size(size, LARGEST_READ), code = ERROR_SUCCESS;
+    /* A write of no bytes arrives as a read of none. Only a broken pipe is the end. */
+    while (count == 0 && code == ERROR_SUCCESS) {
+        code = ReadFile((HANDLE)file, to, wanted, &count, NULL) ? ERROR_SUCCESS : GetLastError();
+    }
+    *got = count;
+    return code == ERROR_SUCCESS || code == ERROR_BROKEN_PIPE ? KEEL_OK : fail_to_read(err, code);
+}
+
 keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
         OVERLAPPED place = {.Offset = (DWORD)(offset + done), .OffsetHigh = (DWORD)((offset + done) >> 32)};
         DWORD got = 0, wanted = (DWORD)min_size(size - done, LARGEST_READ);
         DWORD code = ReadFile((HANDLE)file, (char *)to + done, wanted, &got, &place) ? ERROR_SUCCESS : GetLastError();
-        if (code != ERROR_SUCCESS && code != ERROR_HANDLE_EOF) {
-            error_set(err, KEEL_ERROR_FILE, "cannot read the file");
-            return win32_append_reason(err, code);
-        }
+        if (code != ERROR_SUCCESS && code != ERROR_HANDLE_EOF) return fail_to_read(err, code);
         if (got == 0) return error_set(err, KEEL_ERROR_FILE, "the file became shorter while it was being read");
         done += got;
     }

@@ -100,7 +100,7 @@ bool fuzz_npy(const uint8_t *bytes, size_t size) {
     source file = source_from_memory(bytes, size);
     npy_array *arrays;
     size_t count;
-    bool is_valid = npy_read(&file, &r, &arrays, &count, &err) == KEEL_OK;
+    bool is_valid = npy_read(&file, NULL, &r, &arrays, &count, &err) == KEEL_OK;
     for (size_t i = 0; is_valid && i < count; i++) touch_last_element(&arrays[i].tensor);
     end(&r);
     return is_valid;

@@ -61,7 +61,7 @@ static void files_and_memory_read_alike(void **state) {
     const char *path = "\xe6\xa8\xa1 \xf0\x9f\x98\x80.pt2";
     keel_error err;
     write_file(path, "abcdef");
-    assert_int_equal(source_open(path, &s, &err), KEEL_OK);
+    assert_int_equal(source_open(path, NULL, &s, &err), KEEL_OK);
     check_reads(&s);
     write_file(path, "ab");
     assert_int_equal(source_read(&s, 0, (char[6]){0}, 6, &err), KEEL_ERROR_FILE);
@@ -69,15 +69,14 @@ static void files_and_memory_read_alike(void **state) {
     source_close(&s);
 }
 
-static void only_regular_files_open(void **state) {
+static void only_files_and_pipes_open(void **state) {
     (void)state;
-    assert_int_equal(mkfifo("pipe", 0600), 0);
     assert_int_equal(mkdir("folder", 0700), 0);
-    static const char *const paths[] = {"missing", "pipe", "folder"};
+    static const char *const paths[] = {"missing", "/dev/zero", "folder"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         source s;
         keel_error err;
-        assert_int_equal(source_open(paths[i], &s, &err), KEEL_ERROR_FILE);
+        assert_int_equal(source_open(paths[i], NULL, &s, &err), KEEL_ERROR_FILE);
         assert_non_null(strstr(err.message, paths[i]));
     }
 }
@@ -177,7 +176,7 @@ static void only_a_fork_changes_the_epoch(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(files_and_memory_read_alike, enter_new_folder, remove_folder),
-        cmocka_unit_test_setup_teardown(only_regular_files_open, enter_new_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(only_files_and_pipes_open, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(version_2_quotas_are_read, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(version_1_quotas_are_read_in_a_container, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(the_affinity_mask_limits_the_cpus, enter_new_folder, remove_folder),
