@@ -4,12 +4,12 @@
 
 #define FIRST_BYTES_WITHOUT_SLAB ((size_t)128 << 10)
 
-/* Pages that are never touched cost nothing, so a slab can be generous. */
-#define SLAB_BYTES ((size_t)64 << 20)
+/* Each slab is about as large as all that came before it, so that a small model reserves little address space. */
+#define LARGEST_SLAB ((size_t)64 << 20)
 
 typedef struct slab {
     _Alignas(TENSOR_ALIGNMENT) atomic_size_t users; /* its blocks, and its supply while it is current */
-    size_t used;
+    size_t used, bytes;
 } slab;
 
 static void *cut_block(void *context, size_t bytes, size_t alignment) {
@@ -27,11 +27,14 @@ static void drop_user(void *context, void *block) {
 }
 
 static bool make_room(slab_supply *supply, size_t bytes) {
-    if (supply->current && bytes + HEAP_OVERHEAD + TENSOR_ALIGNMENT <= SLAB_BYTES - supply->current->used) return true;
-    slab *fresh = platform_allocator().allocate(NULL, SLAB_BYTES, TENSOR_ALIGNMENT);
+    size_t room = bytes + HEAP_OVERHEAD + TENSOR_ALIGNMENT;
+    if (supply->current && room <= supply->current->bytes - supply->current->used) return true;
+    size_t size = min_size(align_up(max_size(sizeof(slab) + room, supply->supplied), HUGE_PAGE), LARGEST_SLAB);
+    slab *fresh = platform_allocator().allocate(NULL, size, TENSOR_ALIGNMENT);
     if (!fresh) return false;
     atomic_init(&fresh->users, 1);
     fresh->used = sizeof *fresh;
+    fresh->bytes = size;
     slab_supply_free(supply);
     supply->current = fresh;
     return true;
@@ -39,7 +42,7 @@ static bool make_room(slab_supply *supply, size_t bytes) {
 
 void *slab_alloc(heap *memory, slab_supply *supply, size_t bytes) {
     bool may_share = memory->limit == 0 && memory->allocator.allocate == platform_allocator().allocate;
-    if (!may_share || bytes > SLAB_BYTES / 4) return heap_alloc(memory, bytes);
+    if (!may_share || bytes > LARGEST_SLAB / 4) return heap_alloc(memory, bytes);
     supply->supplied += bytes;
     if (supply->supplied <= FIRST_BYTES_WITHOUT_SLAB || !make_room(supply, bytes)) return heap_alloc(memory, bytes);
     return heap_alloc_from(memory, (keel_allocator){cut_block, drop_user, supply->current}, bytes);
