@@ -62,9 +62,11 @@ typedef struct worker {
 /* Static, so that running allocates nothing, and so that the pool belongs to no model's allocator. */
 static struct {
     worker workers[POOL_MAX_THREADS - 1];
-    mutex lock; /* guards `users`, `started` and the taking of leases */
+    mutex lock; /* guards the rest, and the workers' leases */
     size_t users;
     int started;
+    int cpus;       /* as of the last attempt to start a worker */
+    team *teams;    /* those that have asked for workers, the oldest first */
     unsigned epoch; /* changes in a forked child, where earlier leases are void */
     bool survives_fork;
 } pool;
@@ -156,6 +158,7 @@ static void *serve(void *argument) {
 /* A forked child has none of the threads. It starts its own when a run wants them. */
 static void forget_workers(void) {
     pool.started = 0;
+    pool.teams = NULL;
     pool.epoch++;
 }
 
@@ -167,7 +170,8 @@ static void set_up_pool(void) {
 
 static bool start_worker(void) {
     /* More threads than CPUs would only take turns, and pay for each switch. */
-    if (!pool.survives_fork || pool.started + 1 >= min_i64(platform_allowed_cpus(), POOL_MAX_THREADS)) return false;
+    pool.cpus = (int)min_i64(max_i64(platform_allowed_cpus(), pool.started + 1), POOL_MAX_THREADS);
+    if (!pool.survives_fork || pool.started + 1 >= pool.cpus) return false;
     worker *w = &pool.workers[pool.started];
     memset(w, 0, sizeof *w);
     if (!semaphore_init(&w->alarm)) return false;
@@ -204,34 +208,75 @@ void pool_release(void) {
     mutex_unlock(&pool.lock);
 }
 
-/* ---- The caller's side ---- */
+/* ---- Sharing the workers. The static functions need the lock. ---- */
 
-void team_begin(team *t, int threads) { *t = (team){.threads = threads < 1 ? 1 : threads}; }
+/* Each team's caller takes a CPU. The workers that fit on the others are dealt out one at a time, to each team that can
+ * use one more. A team acts on its new quota at its next job. */
+static void deal_quotas(void) {
+    int wanted = 0, callers = 0;
+    for (team *t = pool.teams; t; t = t->next, callers++) {
+        wanted += t->threads - 1;
+        t->dealt = 0;
+    }
+    while (pool.started < wanted && start_worker()) continue;
+    int64_t left = min_i64(wanted, min_i64(pool.started, pool.cpus - callers));
+    for (team *t = pool.teams; left > 0; t = t->next ? t->next : pool.teams) {
+        if (t->dealt + 1 == t->threads) continue;
+        t->dealt++;
+        left--;
+    }
+    for (team *t = pool.teams; t; t = t->next) atomic_store_explicit(&t->quota, t->dealt, memory_order_relaxed);
+}
 
-static bool has_lease(const team *t) { return t->lease_epoch != 0 && t->lease_epoch == pool.epoch; }
+/* Where the pool's list points to `t`. With NULL, that is its end. */
+static team **link_to(const team *t) {
+    team **link = &pool.teams;
+    while (*link != t) link = &(*link)->next;
+    return link;
+}
 
-/* The lowest free workers are taken first, so a lone caller always gets the same ones in the same slots. */
-static void lease_workers(team *t) {
-    *t = (team){.threads = t->threads, .lease_epoch = pool.epoch};
+/* Gives back the workers past `count`, or leases more while any are free. The lowest are taken first, so a lone caller
+ * always gets the same ones in the same slots. */
+static void resize_team(team *t, int count) {
     worker **last = &t->workers;
-    mutex_lock(&pool.lock);
-    for (int i = 0; t->worker_count + 1 < t->threads && (i < pool.started || start_worker()); i++) {
-        worker *w = &pool.workers[i];
-        if (atomic_exchange(&w->is_leased, true)) continue;
+    while (*last && (*last)->slot <= count) last = &(*last)->teammate;
+    for (worker *w = *last; w; w = w->teammate, t->worker_count--) {
+        atomic_store_explicit(&w->is_leased, false, memory_order_relaxed);
+    }
+    for (worker *w = pool.workers; t->worker_count < count && w < pool.workers + pool.started; w++) {
+        if (atomic_exchange_explicit(&w->is_leased, true, memory_order_relaxed)) continue;
         w->slot = ++t->worker_count;
         *last = w;
         last = &w->teammate;
     }
-    mutex_unlock(&pool.lock);
     *last = NULL;
 }
 
+/* ---- The caller's side ---- */
+
+void team_begin(team *t, int threads) { *t = (team){.threads = threads < 1 ? 1 : threads}; }
+
+static bool has_joined(const team *t) { return t->epoch != 0 && t->epoch == pool.epoch; }
+
+static void take_fair_share(team *t) {
+    if (has_joined(t) && t->worker_count == atomic_load_explicit(&t->quota, memory_order_relaxed)) return;
+    mutex_lock(&pool.lock);
+    if (!has_joined(t)) {
+        *t = (team){.threads = t->threads, .epoch = pool.epoch};
+        *link_to(NULL) = t;
+        deal_quotas();
+    }
+    resize_team(t, t->dealt);
+    mutex_unlock(&pool.lock);
+}
+
 void team_end(team *t) {
-    worker *w = has_lease(t) ? t->workers : NULL;
-    while (w) {
-        worker *teammate = w->teammate;
-        atomic_store_explicit(&w->is_leased, false, memory_order_release);
-        w = teammate;
+    if (has_joined(t)) {
+        mutex_lock(&pool.lock);
+        resize_team(t, 0);
+        *link_to(t) = t->next;
+        deal_quotas();
+        mutex_unlock(&pool.lock);
     }
     team_begin(t, t->threads);
 }
@@ -285,7 +330,7 @@ static void run_together(const team *t, int64_t count, team_task task, void *con
 
 void team_run(team *t, int64_t count, team_task task, void *context) {
     bool wants_help = count > 1 && t->threads > 1;
-    if (wants_help && !has_lease(t)) lease_workers(t);
+    if (wants_help) take_fair_share(t);
 
     float_mode host;
     float_mode_enter(&host);

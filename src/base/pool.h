@@ -1,8 +1,11 @@
 /* The process's worker threads. A run leases some as a team, and its kernels split their work over the team.
+ * Runs that overlap share the CPUs evenly: between two jobs, a team gives workers to a newcomer or takes freed ones.
  * The caller works too, and finishes alone if no worker is free or can be started, as in a forked child at first.
  * There are never more workers than CPUs beside the caller's. They block every signal, and use no CPU while idle. */
 #ifndef KEEL_BASE_POOL_H
 #define KEEL_BASE_POOL_H
+
+#include <stdatomic.h>
 
 #include "base/error.h"
 
@@ -17,11 +20,16 @@ typedef struct team {
     int threads; /* as requested, the caller included, however many workers came */
     int worker_count;
     struct worker *workers;
-    unsigned lease_epoch; /* 0 until it has asked for workers */
+    unsigned epoch; /* 0 until it has asked for workers */
+
+    /* Any thread may change these, under the pool's lock. */
+    struct team *next;
+    int dealt;        /* the workers that are its fair share */
+    atomic_int quota; /* the same number, for its caller to read without the lock */
 } team;
 
-/* Between the two calls the caller must be a user of the pool. Workers are leased at the first team_run that has work
- * for them. Neither can fail, and neither allocates. */
+/* Between the two calls the caller must be a user of the pool, and the team must not move. Workers are leased at the
+ * first team_run that has work for them. Neither can fail, and neither allocates. */
 void team_begin(team *t, int threads);
 void team_end(team *t);
 

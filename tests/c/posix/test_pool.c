@@ -191,6 +191,29 @@ static void callers_come_and_go_together(void **state) {
     assert_int_equal(failures, 0);
 }
 
+/* Each team in turn runs a job, twice over: in the first round some give workers back, and in the second others take
+ * them. */
+static void expect_workers(team *teams, int count, const int *expected) {
+    for (int i = 0; i < 2 * count; i++) assert_true(runs_each_once(&teams[i % count], MOST_TASKS));
+    for (int i = 0; i < count; i++) assert_int_equal(teams[i].worker_count, expected[i]);
+}
+
+static void overlapping_runs_share_the_cpus_evenly(void **state) {
+    (void)state;
+    team teams[THREADS + 1];
+    for (int i = 0; i <= THREADS; i++) team_begin(&teams[i], i == 2 ? 2 : THREADS);
+    expect_workers(teams, 1, (int[]){7});
+    expect_workers(teams, 2, (int[]){3, 3});
+    expect_workers(teams, 3, (int[]){2, 2, 1});
+    expect_workers(teams, THREADS + 1, (int[THREADS + 1]){0});
+    for (int i = 3; i <= THREADS; i++) team_end(&teams[i]);
+    team_end(&teams[0]);
+    expect_workers(teams + 1, 2, (int[]){5, 1});
+    team_end(&teams[2]);
+    assert_true(all_take_part(&teams[1]));
+    team_end(&teams[1]);
+}
+
 static pthread_key_t exit_key;
 static atomic_int exits;
 
@@ -342,6 +365,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(no_worker_starts_without_a_cpu, retain, release),
         cmocka_unit_test_setup_teardown(eight_threads_share_one_cpu, retain, release),
         cmocka_unit_test_setup_teardown(callers_come_and_go_together, retain, release),
+        cmocka_unit_test_setup_teardown(overlapping_runs_share_the_cpus_evenly, retain, release),
         cmocka_unit_test_setup_teardown(the_last_release_joins_the_workers, retain, release),
         cmocka_unit_test_setup_teardown(idle_workers_sleep_and_wake, retain, release),
         cmocka_unit_test_setup_teardown(a_child_inherits_a_team_but_not_its_workers, retain, release),
