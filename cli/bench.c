@@ -66,7 +66,7 @@ static keel_status measure(benchmark *b, const options *o, keel_error *err) {
         if (!samples_add(&b->latencies, &j->memory, run.end - run.begin)) return error_no_memory(err, "the timings");
     }
     samples_sort(&b->latencies);
-    return model_prepare(j->model, j->inputs, j->input_count, NULL, 0, &b->summary, err);
+    return method_prepare(method_of(j->method), j->inputs, j->input_count, NULL, 0, &b->summary, err);
 }
 
 /* Watching steps takes time, so these runs are apart from those that give the latency. */
@@ -92,9 +92,9 @@ static void print_text(const benchmark *b, const profile *p) {
         printf("  %s %s", percentiles[i].name, format_duration(latency).text);
     }
     printf("  (%zu run%s)\n", b->latencies.count, plural(b->latencies.count));
-    printf("memory   weights %s  arena %s  total %s  peak %s\n",
-           format_bytes(describe_weight_bytes(&model->program)).text, format_bytes(b->summary.plan.arena_bytes).text,
-           format_bytes(atomic_load(&model->heap.used)).text, format_bytes(atomic_load(&model->heap.peak)).text);
+    printf("memory   weights %s  arena %s  total %s  peak %s\n", format_bytes(module_weight_bytes(&model->module)).text,
+           format_bytes(b->summary.plan.arena_bytes).text, format_bytes(atomic_load(&model->heap.used)).text,
+           format_bytes(atomic_load(&model->heap.peak)).text);
     if (p) profile_print_text(p);
 }
 
@@ -113,7 +113,7 @@ static void print_json(const benchmark *b, const profile *p) {
         printf("%s\"%s\": %s", i > 0 ? ", " : "", percentiles[i].name, json_milliseconds(latency).text);
     }
     printf("}, \"memory_bytes\": {\"weights\": %zu, \"arena\": %zu, \"total\": %zu, \"peak\": %zu}",
-           describe_weight_bytes(&model->program), b->summary.plan.arena_bytes, atomic_load(&model->heap.used),
+           module_weight_bytes(&model->module), b->summary.plan.arena_bytes, atomic_load(&model->heap.used),
            atomic_load(&model->heap.peak));
     if (p) {
         printf(", \"steps\": ");

@@ -131,7 +131,7 @@ static void print_json(const report *r) {
 static keel_status check(job *j, const options *o, keel_error *err) {
     report r = {.items = REGION_NEW(&j->memory, comparison, 2 * j->output_count + j->input_count),
                 .float_tolerance =
-                    has_option(o, OPTION_TOLERANCE) ? o->tolerance : default_tolerance(&j->model->program)};
+                    has_option(o, OPTION_TOLERANCE) ? o->tolerance : default_tolerance(method_of(j->method)->program)};
     if (!r.items) return error_no_memory(err, "the report");
 
     keel_tensor *first_inputs;

@@ -49,10 +49,10 @@ static void print_conditions(const program *p) {
     for (size_t i = 0; conditions_describe(p, i); i++) printf("  %s\n", conditions_describe(p, i));
 }
 
-static void print_state(const program *p) {
+static void print_state(const aten_module *p) {
     bool is_first = true;
     for (size_t i = 0; i < p->storage_count; i++) {
-        const program_storage *storage = &p->storages[i];
+        const module_storage *storage = &p->storages[i];
         if (!storage->is_state) continue;
         if (is_first) printf("State, of which each runner has a copy:\n");
         is_first = false;
@@ -61,7 +61,7 @@ static void print_state(const program *p) {
     }
 }
 
-static void print_extra_files(const program *p) {
+static void print_extra_files(const aten_module *p) {
     if (p->extra_file_count > 0) printf("Extra files:\n");
     for (size_t i = 0; i < p->extra_file_count; i++) {
         printf("  %s  %s\n", p->extra_files[i].name, format_bytes(p->extra_files[i].size).text);
@@ -71,7 +71,7 @@ static void print_extra_files(const program *p) {
 static void print_gaps(const program *p) {
     printf("Unsupported:%s\n", p->gap_count == 0 ? " nothing" : "");
     for (size_t i = 0; i < p->gap_count; i++) {
-        printf("  %s  %zu use%s\n", p->gaps[i].name, p->gaps[i].uses, plural(p->gaps[i].uses));
+        printf("  %s  %zu use%s\n", p->gaps[i].name, p->gaps[i].count, plural(p->gaps[i].count));
     }
 }
 
@@ -87,15 +87,15 @@ static void print_device(const keel_model *model, const executable *plan) {
 
 /* `no_plan` says why `summary` is NULL. */
 static void print_text(const keel_model *model, const plan_summary *summary, const char *no_plan) {
-    const program *p = &model->program;
-    if (p->torch_version && p->torch_version[0]) printf("Exported by PyTorch %s\n", p->torch_version);
+    const program *p = model->methods->program;
+    printf("Exported by PyTorch %s\n", p->module->torch_version);
     print_ports(model, "Inputs:", keel_model_input);
     print_conditions(p);
     print_ports(model, "Outputs:", keel_model_output);
-    printf("Weights: %s in %zu tensor%s\n", format_bytes(describe_weight_bytes(p)).text, p->weight_count,
+    printf("Weights: %s in %zu tensor%s\n", format_bytes(module_weight_bytes(p->module)).text, p->weight_count,
            plural(p->weight_count));
-    print_state(p);
-    print_extra_files(p);
+    print_state(p->module);
+    print_extra_files(p->module);
     if (summary) {
         printf("Plan: %zu step%s in an arena of %s%s\n", summary->plan.step_count, plural(summary->plan.step_count),
                format_bytes(summary->plan.arena_bytes).text,
@@ -120,7 +120,7 @@ static keel_status print_and_free(text *t, keel_error *err) {
 
 static keel_status gather_runnable(const keel_model *model, const options *o, region *memory, keel_tensor **inputs,
                                    keel_error *err) {
-    KEEL_TRY(load_refuse_gaps(&model->program, err));
+    KEEL_TRY(method_check_support(model->methods, err));
     return inputs_gather(model, o, memory, inputs, err);
 }
 
@@ -129,7 +129,7 @@ static keel_status show_ir(keel_model *model, const options *o, region *memory, 
     KEEL_TRY(gather_runnable(model, o, memory, &inputs, err));
     text ir = text_make(memory->heap);
     listing wanted = {has_option(o, OPTION_STABLEHLO) ? LISTING_STABLEHLO : LISTING_IR, &ir};
-    keel_status status = model_print_ir(model, inputs, model->program.input_count, wanted, err);
+    keel_status status = method_print_ir(model->methods, inputs, keel_model_input_count(model), wanted, err);
     if (status == KEEL_OK) return print_and_free(&ir, err);
     text_free(&ir);
     return status;
@@ -139,7 +139,8 @@ static keel_status show_description(keel_model *model, const options *o, region 
     keel_tensor *inputs;
     plan_summary summary;
     keel_status status = gather_runnable(model, o, memory, &inputs, err);
-    if (status == KEEL_OK) status = model_prepare(model, inputs, model->program.input_count, NULL, 0, &summary, err);
+    if (status == KEEL_OK)
+        status = method_prepare(model->methods, inputs, keel_model_input_count(model), NULL, 0, &summary, err);
 
     /* The rest is worth showing without a plan, unless the user named inputs to plan for. */
     if (status != KEEL_OK && o->input_count > 0) return status;

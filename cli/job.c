@@ -9,6 +9,7 @@ static keel_status job_open(job *j, const options *o, keel_error *err) {
     KEEL_TRY(keel_model_load(o->model_path, &o->load, &j->model, err));
     j->load_nanoseconds = system_nanoseconds() - begin;
 
+    KEEL_TRY(keel_model_find_method(j->model, NULL, &j->method, err));
     j->input_count = keel_model_input_count(j->model);
     j->output_count = keel_model_output_count(j->model);
     j->outputs = REGION_NEW(&j->memory, keel_tensor, j->output_count);
@@ -30,7 +31,8 @@ keel_status job_perform(const options *o, job_action action, keel_error *err) {
 }
 
 keel_status job_run(job *j, const step_observer *observer, keel_error *err) {
-    run_request request = {.inputs = j->inputs,
+    run_request request = {.method = method_of(j->method),
+                           .inputs = j->inputs,
                            .input_count = j->input_count,
                            .outputs = j->outputs,
                            .output_count = j->output_count,

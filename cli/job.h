@@ -9,6 +9,7 @@ typedef struct job {
     heap heap; /* the command's own, so that the model's counts only the model */
     region memory;
     keel_model *model;
+    const keel_method *method;
     keel_runner *runner;
     keel_tensor *inputs, *outputs; /* dense; the outputs are the runner's, from the last run */
     size_t input_count, output_count;

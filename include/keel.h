@@ -171,6 +171,45 @@ typedef struct keel_port {
     uint32_t flags;                   /* keel_port_flags */
 } keel_port;
 
+/* A name, and how often it occurs. */
+typedef struct keel_tally {
+    const char *name;
+    size_t count;
+} keel_tally;
+
+enum keel_method_flags {
+    KEEL_METHOD_USES_STATE = 1,    /* it reads or writes state, so it runs only through a runner */
+    KEEL_METHOD_TRAINING_MODE = 2, /* a dropout or a batch norm was exported without .eval() */
+    KEEL_METHOD_USES_FLOAT16 = 4,  /* some value in it has that dtype, which limits the precision of its outputs */
+    KEEL_METHOD_USES_BFLOAT16 = 8
+};
+
+/* One of the programs over a model's weights and state. Its model owns it and all that it points to, and later versions
+ * may add fields at the end. Pass functions the address that Keel gave, and never that of a copy. */
+typedef struct keel_method {
+    const char *name;
+    const keel_port *const *inputs; /* without the arguments that the export fixed to a constant */
+    size_t input_count;
+    const keel_port *const *outputs; /* nested results are flattened, and None is left out */
+    size_t output_count;
+    const char *const *conditions; /* on the inputs, beyond their ports' ranges: "mask.shape[0] == ids.shape[0]" */
+    size_t condition_count;
+    const keel_tally *unsupported; /* the operators and features that Keel lacks to run it */
+    size_t unsupported_count;
+    uint32_t flags; /* keel_method_flags */
+} keel_method;
+
+/* A model's methods in the file's order, for as long as it lives. NULL past the last; there is at least one. */
+KEEL_API const keel_method *keel_model_method(const keel_model *model, size_t index);
+
+/* Finds a method. A NULL `name` finds the default one, and so does "forward" if no method has that name. The default is
+ * an archive's program "model", or else its program "forward", or its only one. A method that is not there is
+ * KEEL_ERROR_INPUT, with a list of those that are, and `*method` is then NULL.
+ *
+ * A function that takes no method acts on the default one. A model without one has no ports, and fails to run. */
+KEEL_API keel_status keel_model_find_method(const keel_model *model, const char *name, const keel_method **method,
+                                            keel_error *error);
+
 /* The number of inputs that a run takes. Arguments that the export fixed to a constant are not among them. */
 KEEL_API size_t keel_model_input_count(const keel_model *model);
 
@@ -195,6 +234,10 @@ KEEL_API keel_status keel_model_find_output(const keel_model *model, const char 
 KEEL_API keel_status keel_model_example_inputs(const keel_model *model, keel_tensor *inputs, size_t count,
                                                keel_error *error);
 
+/* As keel_model_example_inputs, for any method. */
+KEEL_API keel_status keel_method_example_inputs(const keel_method *method, keel_tensor *inputs, size_t count,
+                                                keel_error *error);
+
 /* The name of a file passed to torch.export.save as `extra_files`, or NULL past the last. The model owns the text. */
 KEEL_API const char *keel_model_extra_file_name(const keel_model *model, size_t index);
 
@@ -202,8 +245,12 @@ KEEL_API const char *keel_model_extra_file_name(const keel_model *model, size_t 
  * The model owns them. `size` may be NULL. */
 KEEL_API const void *keel_model_extra_file(const keel_model *model, const char *name, size_t *size);
 
-/* Nonzero if the model may write to its own buffers, as with a KV cache. Such a model runs only through a runner. */
+/* Nonzero if any method may write to the model's own buffers, as with a KV cache. Those buffers are its state. */
 KEEL_API int keel_model_has_state(const keel_model *model);
+
+/* Describes a tensor of the state, whose shape is fixed, for as long as the model lives. NULL past the last. Where an
+ * archive's programs each have their own state, a name starts with the method's: "decode.cache". */
+KEEL_API const keel_port *keel_model_state(const keel_model *model, size_t index);
 
 /* Plans for the dtypes and shapes of `inputs`, so that the first run at them starts at once. Only the data of
  * KEEL_PORT_NUMBER inputs is read. If `outputs` is not NULL, each gets its dtype, rank and shape, and in `capacity` the
@@ -211,6 +258,10 @@ KEEL_API int keel_model_has_state(const keel_model *model);
  * shapes or branches depend on the values in its tensors. */
 KEEL_API keel_status keel_model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count,
                                         keel_tensor *outputs, size_t output_count, keel_error *error);
+
+/* As keel_model_prepare, for any method. */
+KEEL_API keel_status keel_method_prepare(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                         keel_tensor *outputs, size_t output_count, keel_error *error);
 
 /* ---- Running ---- */
 
@@ -221,7 +272,7 @@ typedef struct keel_run_options {
     void *interrupt_context;
 } keel_run_options;
 
-/* Runs the model, from any thread. `options` may be NULL. A model with state fails with KEEL_ERROR_USAGE.
+/* Runs the model, from any thread. `options` may be NULL. A method that uses state fails with KEEL_ERROR_USAGE.
  *
  * Each output is written dense and row-major, gets its dtype, rank and shape, and shares no byte with another output,
  * an input or the model. Where it goes depends on the struct passed in:
@@ -235,7 +286,12 @@ KEEL_API keel_status keel_model_run(keel_model *model, const keel_tensor *inputs
                                     keel_tensor *outputs, size_t output_count, const keel_run_options *options,
                                     keel_error *error);
 
-/* One caller's working memory, managed outputs, random generator and copy of the model's state. */
+/* As keel_model_run, for any method. */
+KEEL_API keel_status keel_method_run(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                     keel_tensor *outputs, size_t output_count, const keel_run_options *options,
+                                     keel_error *error);
+
+/* One caller's working memory, managed outputs, random generator and copy of the state, for all the methods. */
 typedef struct keel_runner keel_runner;
 
 /* Makes a runner with the state stored in the file. It keeps the model alive.
@@ -254,11 +310,27 @@ KEEL_API void keel_runner_seed(keel_runner *runner, uint64_t seed);
 
 /* As keel_model_run, with the runner's state, and with one difference: an output whose `data` is NULL, or that is
  * marked KEEL_TENSOR_MANAGED from an earlier run, goes into the runner's memory. It is valid until the runner's next
- * run ends, so it may be an input of that run. To own an output instead, pass NULL `data` and KEEL_TENSOR_OWNED.
- * Once the runner has seen a set of shapes, a run at them allocates nothing but owned outputs. */
+ * run of the same method ends, so it may be an input of that run. To own an output instead, pass NULL `data` and
+ * KEEL_TENSOR_OWNED. Once the runner has seen a set of shapes, a run at them allocates nothing but owned outputs. */
 KEEL_API keel_status keel_runner_run(keel_runner *runner, const keel_tensor *inputs, size_t input_count,
                                      keel_tensor *outputs, size_t output_count, const keel_run_options *options,
                                      keel_error *error);
+
+/* As keel_runner_run, for any method of the runner's model. */
+KEEL_API keel_status keel_runner_run_method(keel_runner *runner, const keel_method *method, const keel_tensor *inputs,
+                                            size_t input_count, keel_tensor *outputs, size_t output_count,
+                                            const keel_run_options *options, keel_error *error);
+
+/* Copies a tensor of the state into `value`, as keel_model_run does an output: to new memory, marked KEEL_TENSOR_OWNED,
+ * if `data` is NULL, and otherwise to the caller's `capacity` bytes in the host's memory. An unknown name is
+ * KEEL_ERROR_INPUT. */
+KEEL_API keel_status keel_runner_get_state(keel_runner *runner, const char *name, keel_tensor *value,
+                                           keel_error *error);
+
+/* Copies each of `count` values, from the host's memory, into the tensor of the state that has its name. The rest of
+ * the state stays. A wrong name, dtype or shape is KEEL_ERROR_INPUT, and none of the values is then copied. */
+KEEL_API keel_status keel_runner_set_state(keel_runner *runner, const char *const *names, const keel_tensor *values,
+                                           size_t count, keel_error *error);
 
 /* Frees a runner and its managed outputs. NULL is ignored. */
 KEEL_API void keel_runner_free(keel_runner *runner);

@@ -61,7 +61,8 @@ static PyObject *model_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *model_signature(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return decode_text(model_of(self)->program.signature);
+    const aten_module *m = &model_of(self)->module;
+    return decode_text((m->forward ? m->forward : m->programs)->signature);
 }
 
 static PyObject *model_extra_file(PyObject *self, PyObject *args) {

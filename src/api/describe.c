@@ -51,17 +51,11 @@ static void write_conditions(text *out, const program *p) {
     text_printf(out, "]");
 }
 
-size_t describe_weight_bytes(const program *p) {
-    size_t bytes = 0;
-    for (size_t i = 0; i < p->storage_count; i++) bytes += p->storages[i].constant.bytes;
-    return bytes;
-}
-
-static void write_state(text *out, const program *p) {
+static void write_state(text *out, const aten_module *p) {
     text_printf(out, ", \"state\": [");
     bool is_first = true;
     for (size_t i = 0; i < p->storage_count; i++) {
-        const program_storage *storage = &p->storages[i];
+        const module_storage *storage = &p->storages[i];
         if (!storage->is_state) continue;
         begin_named(out, is_first, storage->name);
         text_printf(out, ", \"dtype\": \"%s\", \"bytes\": %zu}", keel_dtype_name(storage->dtype),
@@ -71,7 +65,7 @@ static void write_state(text *out, const program *p) {
     text_printf(out, "]");
 }
 
-static void write_extra_files(text *out, const program *p) {
+static void write_extra_files(text *out, const aten_module *p) {
     text_printf(out, ", \"extra_files\": [");
     for (size_t i = 0; i < p->extra_file_count; i++) {
         begin_named(out, i == 0, p->extra_files[i].name);
@@ -84,7 +78,7 @@ static void write_gaps(text *out, const program *p) {
     text_printf(out, ", \"unsupported\": [");
     for (size_t i = 0; i < p->gap_count; i++) {
         begin_named(out, i == 0, p->gaps[i].name);
-        text_printf(out, ", \"uses\": %zu}", p->gaps[i].uses);
+        text_printf(out, ", \"uses\": %zu}", p->gaps[i].count);
     }
     text_printf(out, "]");
 }
@@ -106,16 +100,17 @@ static void write_plan(text *out, const plan_summary *summary) {
 }
 
 void describe_model(const keel_model *model, const plan_summary *plan, text *out) {
-    const program *p = &model->program;
+    const program *p = model->module.forward ? model->module.forward : model->module.programs;
     text_printf(out, "{");
     write_ports(out, p);
     write_conditions(out, p);
-    text_printf(out, ", \"weights\": {\"tensors\": %zu, \"bytes\": %zu}", p->weight_count, describe_weight_bytes(p));
-    write_state(out, p);
-    write_extra_files(out, p);
+    text_printf(out, ", \"weights\": {\"tensors\": %zu, \"bytes\": %zu}", p->weight_count,
+                module_weight_bytes(p->module));
+    write_state(out, p->module);
+    write_extra_files(out, p->module);
     write_gaps(out, p);
     write_plan(out, plan);
     text_printf(out, ", \"training_mode\": %s, \"torch_version\": ", json_bool(p->in_training_mode));
-    text_json_string(out, p->torch_version ? p->torch_version : "");
+    text_json_string(out, p->module->torch_version);
     text_printf(out, "}");
 }

@@ -5,9 +5,6 @@
 
 #include "exec/model.h"
 
-/* The bytes of the model's own tensors, with shared storage counted once. State is included. */
-size_t describe_weight_bytes(const program *p);
-
 /* Appends one JSON object. `plan` may be NULL. */
 void describe_model(const keel_model *model, const plan_summary *plan, text *out);
 

@@ -1,39 +1,28 @@
 #include "api/load.h"
 
-#include <string.h>
-
 #include "api/boundary.h"
 #include "base/system.h"
 #include "formats/pt2.h"
 
-/* What a list of gaps leaves free in a message, for the path before it and the advice after it. */
-#define MESSAGE_RESERVE 400
-
-keel_status load_refuse_gaps(const program *p, keel_error *err) {
-    if (p->gap_count == 0) return KEEL_OK;
-    error_set(err, KEEL_ERROR_UNSUPPORTED, "the model needs what Keel %s lacks:", keel_version());
-    for (size_t i = 0; i < p->gap_count; i++) {
-        const program_gap *gap = &p->gaps[i];
-        if (i > 0 && strlen(err->message) + strlen(gap->name) + MESSAGE_RESERVE > sizeof err->message) {
-            error_append(err, " and %zu more, which `keel info` lists", p->gap_count - i);
-            break;
-        }
-        error_append(err, "%s %s", i > 0 ? "," : "", gap->name);
-        if (gap->uses > 1) error_append(err, " (%zu uses)", gap->uses);
+/* A file may hold other programs beside the default one. They need not be runnable until they are called. */
+static keel_status check_support(const keel_model *model, keel_error *err) {
+    const aten_module *m = &model->module;
+    for (size_t i = 0; i < m->program_count; i++) {
+        if (!m->forward || m->forward == &m->programs[i]) KEEL_TRY(method_check_support(&model->methods[i], err));
     }
-    return error_append(err, ". Calling run_decompositions() before saving replaces many operators with simpler ones");
+    return KEEL_OK;
 }
 
-static keel_status read_program(keel_model *model, const source *file, bool allow_gaps, keel_error *err) {
-    KEEL_TRY(pt2_read(file, &model->program, err));
-    if (model->program.gap_count == 0) model_start(model);
-    return allow_gaps ? KEEL_OK : load_refuse_gaps(&model->program, err);
+static keel_status read_module(keel_model *model, const source *file, bool allow_gaps, keel_error *err) {
+    KEEL_TRY(pt2_read(file, &model->module, err));
+    KEEL_TRY(model_start(model, err));
+    return allow_gaps ? KEEL_OK : check_support(model, err);
 }
 
 static keel_status read_path(keel_model *model, const char *path, bool allow_gaps, keel_error *err) {
     source file;
     KEEL_TRY(source_open(path, &model->heap, &file, err));
-    keel_status status = read_program(model, &file, allow_gaps, err);
+    keel_status status = read_module(model, &file, allow_gaps, err);
     source_close(&file);
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }
@@ -46,7 +35,7 @@ static keel_status load_source(const source *file, const char *path, const keel_
     KEEL_TRY(boundary_read_options(given, &options, sizeof options, err));
     KEEL_TRY(model_create(&options, &model, err));
 
-    keel_status status = path ? read_path(model, path, allow_gaps, err) : read_program(model, file, allow_gaps, err);
+    keel_status status = path ? read_path(model, path, allow_gaps, err) : read_module(model, file, allow_gaps, err);
     if (status != KEEL_OK) {
         model_release(model);
         return status;

@@ -8,7 +8,4 @@
 KEEL_MUST_CHECK keel_status load_with_gaps(const char *path, const keel_load_options *options, keel_model **out,
                                            keel_error *err);
 
-/* Fails with KEEL_ERROR_UNSUPPORTED, and a list of the program's gaps, if it has any. */
-KEEL_MUST_CHECK keel_status load_refuse_gaps(const program *p, keel_error *err);
-
 #endif

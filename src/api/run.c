@@ -1,41 +1,87 @@
 /* The public functions that run a model, and the life of runners and owned outputs. */
 #include "api/boundary.h"
-#include "exec/runner.h"
+#include "exec/runner_state.h"
+#include "exec/state.h"
 
-static keel_status complete_request(run_request *request, const keel_run_options *options, keel_error *err) {
-    KEEL_TRY(boundary_require_array(request->inputs, request->input_count, "inputs", err));
-    KEEL_TRY(boundary_require_array(request->outputs, request->output_count, "outputs", err));
-    return boundary_read_options(options, &request->options, sizeof request->options, err);
+keel_status keel_method_prepare(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                keel_tensor *outputs, size_t output_count, keel_error *error) {
+    keel_error err;
+    keel_status status = boundary_require(method, "method", &err);
+    if (status == KEEL_OK) status = boundary_require_array(inputs, input_count, "inputs", &err);
+    if (status == KEEL_OK)
+        status = method_prepare(method_of(method), inputs, input_count, outputs, output_count, NULL, &err);
+    return boundary_report(status, &err, error);
 }
 
 keel_status keel_model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
                                size_t output_count, keel_error *error) {
+    const keel_method *forward;
+    KEEL_TRY(keel_model_find_method(model, NULL, &forward, error));
+    return keel_method_prepare(forward, inputs, input_count, outputs, output_count, error);
+}
+
+/* Runs on one of the model's spares if `runner` is NULL. */
+static keel_status check_and_run(keel_runner *runner, run_request *request, const keel_run_options *options,
+                                 keel_error *err) {
+    KEEL_TRY(boundary_require(request->method, "method", err));
+    KEEL_TRY(boundary_require_array(request->inputs, request->input_count, "inputs", err));
+    KEEL_TRY(boundary_require_array(request->outputs, request->output_count, "outputs", err));
+    KEEL_TRY(boundary_read_options(options, &request->options, sizeof request->options, err));
+    if (!runner) return model_run(request, err);
+    if (request->method->model == runner->model) return runner_run(runner, request, err);
+    return error_set(err, KEEL_ERROR_USAGE, "the method '%s' is not of the runner's model",
+                     request->method->description.name);
+}
+
+keel_status keel_method_run(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                            keel_tensor *outputs, size_t output_count, const keel_run_options *options,
+                            keel_error *error) {
     keel_error err;
-    keel_status status = boundary_require(model, "model", &err);
-    if (status == KEEL_OK) status = boundary_require_array(inputs, input_count, "inputs", &err);
-    if (status == KEEL_OK) status = model_prepare(model, inputs, input_count, outputs, output_count, NULL, &err);
-    return boundary_report(status, &err, error);
+    run_request request = {method_of(method), inputs, input_count, outputs, output_count};
+    return boundary_report(check_and_run(NULL, &request, options, &err), &err, error);
 }
 
 keel_status keel_model_run(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
                            size_t output_count, const keel_run_options *options, keel_error *error) {
+    const keel_method *forward;
+    KEEL_TRY(keel_model_find_method(model, NULL, &forward, error));
+    return keel_method_run(forward, inputs, input_count, outputs, output_count, options, error);
+}
+
+keel_status keel_runner_run_method(keel_runner *runner, const keel_method *method, const keel_tensor *inputs,
+                                   size_t input_count, keel_tensor *outputs, size_t output_count,
+                                   const keel_run_options *options, keel_error *error) {
     keel_error err;
-    run_request request = {
-        .inputs = inputs, .input_count = input_count, .outputs = outputs, .output_count = output_count};
-    keel_status status = boundary_require(model, "model", &err);
-    if (status == KEEL_OK) status = complete_request(&request, options, &err);
-    if (status == KEEL_OK) status = model_run(model, &request, &err);
+    run_request request = {method_of(method), inputs, input_count, outputs, output_count};
+    keel_status status = boundary_require(runner, "runner", &err);
+    if (status == KEEL_OK) status = check_and_run(runner, &request, options, &err);
     return boundary_report(status, &err, error);
 }
 
 keel_status keel_runner_run(keel_runner *runner, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
                             size_t output_count, const keel_run_options *options, keel_error *error) {
+    const keel_method *forward = NULL;
+    if (runner) KEEL_TRY(keel_model_find_method(runner->model, NULL, &forward, error));
+    return keel_runner_run_method(runner, forward, inputs, input_count, outputs, output_count, options, error);
+}
+
+keel_status keel_runner_get_state(keel_runner *runner, const char *name, keel_tensor *value, keel_error *error) {
     keel_error err;
-    run_request request = {
-        .inputs = inputs, .input_count = input_count, .outputs = outputs, .output_count = output_count};
     keel_status status = boundary_require(runner, "runner", &err);
-    if (status == KEEL_OK) status = complete_request(&request, options, &err);
-    if (status == KEEL_OK) status = runner_run(runner, &request, &err);
+    if (status == KEEL_OK) status = boundary_require(name, "name", &err);
+    if (status == KEEL_OK) status = boundary_require(value, "value", &err);
+    if (status == KEEL_OK) status = state_get(runner, name, value, &err);
+    return boundary_report(status, &err, error);
+}
+
+keel_status keel_runner_set_state(keel_runner *runner, const char *const *names, const keel_tensor *values,
+                                  size_t count, keel_error *error) {
+    keel_error err;
+    keel_status status = boundary_require(runner, "runner", &err);
+    if (status == KEEL_OK) status = boundary_require_array(names, count, "names", &err);
+    if (status == KEEL_OK) status = boundary_require_array(values, count, "values", &err);
+    for (size_t i = 0; status == KEEL_OK && i < count; i++) status = boundary_require(names[i], "names[i]", &err);
+    if (status == KEEL_OK) status = state_set(runner, names, values, count, &err);
     return boundary_report(status, &err, error);
 }
 
@@ -58,7 +104,7 @@ keel_status keel_runner_clone(const keel_runner *source, keel_runner **runner, k
 }
 
 void keel_runner_reset(keel_runner *runner) {
-    if (runner) runner_reset(runner);
+    if (runner) state_reset(runner);
 }
 
 void keel_runner_seed(keel_runner *runner, uint64_t seed) {

@@ -1,17 +1,7 @@
-/* A program's life, and what is worked out from its instructions once it is read. */
+/* What is worked out from a program's instructions once it is read. */
 #include "aten/program.h"
 
 #include <string.h>
-
-program program_make(heap *memory) { return (program){.memory = region_make(memory)}; }
-
-void program_free(program *p) {
-    heap *memory = p->memory.heap;
-    for (size_t i = 0; p->storages && i < p->storage_count; i++) heap_free(memory, p->storages[i].constant.data);
-    slab_supply_free(&p->slabs);
-    region_free(&p->memory);
-    *p = program_make(memory);
-}
 
 /* The slots that an argument names: itself, or its items. Those that are not ATEN_SLOT are to be skipped. */
 static const aten_value *items_of(const aten_value *value, size_t *count) {
@@ -100,8 +90,7 @@ static keel_status follow_writes(program *p, keel_error *err) {
         }
     }
     for (size_t i = 0; i < p->weight_count; i++) {
-        const program_weight *weight = &p->weights[i];
-        p->storages[weight->storage].is_state |= root_of(aliases, (size_t)weight->slot)->is_written;
+        p->weights[i].is_written = root_of(aliases, (size_t)p->weights[i].slot)->is_written;
     }
     for (size_t i = 0; i < p->input_count; i++) {
         if (root_of(aliases, (size_t)p->inputs[i].slot)->is_written) p->inputs[i].port.flags |= KEEL_PORT_WRITTEN;

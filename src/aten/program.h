@@ -1,6 +1,6 @@
-/* A model as a flat list of ATen calls over numbered slots, valid for any input shapes in its ranges. Subgraphs are
- * inlined, with jumps for their control flow. Once finished it is immutable and safe from any thread, apart from its
- * weights' layout (see ir/constant.h). */
+/* A method as a flat list of ATen calls over numbered slots, valid for any input shapes in its ranges. Subgraphs are
+ * inlined, with jumps for their control flow. Its module (aten/module.h) owns it. Once finished it is immutable and
+ * safe from any thread. */
 #ifndef KEEL_ATEN_PROGRAM_H
 #define KEEL_ATEN_PROGRAM_H
 
@@ -40,21 +40,15 @@ static inline bool program_jumps_back(const program_instruction *instruction, si
     return instruction->opcode >= PROGRAM_JUMP && instruction->target <= position;
 }
 
-/* The bytes behind one or more of the model's own tensors. */
-typedef struct program_storage {
-    ir_constant constant; /* `data` is from the program's heap; `is_weight` is set, and `key` is unique */
-    const char *name;     /* of one tensor that uses it */
-    keel_dtype dtype;     /* of that tensor; `constant.bytes` is a multiple of its size */
-    bool is_state;        /* set by program_finish: some call may write to it */
-} program_storage;
-
-/* A parameter, a buffer or a constant tensor. It lies within its storage. */
+/* A parameter, a buffer or a constant tensor. It lies within one of the module's storages. */
 typedef struct program_weight {
+    const char *name;
     int32_t slot;
     size_t storage;
     keel_dtype dtype;
     tensor_layout layout;
     int64_t offset;
+    bool is_written; /* set by program_finish: some call of this program may write to it */
 } program_weight;
 
 typedef struct program_input {
@@ -67,21 +61,10 @@ typedef struct program_output {
     aten_value value; /* a slot, or a literal number */
 } program_output;
 
-typedef struct program_file {
-    const char *name;
-    const void *bytes; /* followed by a NUL */
-    size_t size;
-} program_file;
-
-/* An operator or a feature that Keel lacks, and how many nodes need it. */
-typedef struct program_gap {
-    const char *name;
-    size_t uses;
-} program_gap;
-
 typedef struct program {
-    region memory;     /* owns all that the program points to, but its storages' data */
-    slab_supply slabs; /* for that data */
+    region memory; /* owns all that the program points to, but its module */
+    struct aten_module *module;
+    const char *name; /* of its method */
 
     program_slot *slots;
     size_t slot_count;
@@ -90,8 +73,6 @@ typedef struct program {
     program_instruction *instructions;
     size_t instruction_count;
 
-    program_storage *storages;
-    size_t storage_count;
     program_weight *weights;
     size_t weight_count;
     program_input *inputs;
@@ -99,21 +80,18 @@ typedef struct program {
     program_output *outputs;
     size_t output_count;
 
-    /* A program with gaps can be described, but not run. */
-    program_gap *gaps;
+    /* The operators and features that Keel lacks. A program with gaps can be described, but not run. */
+    keel_tally *gaps;
     size_t gap_count;
 
     struct program_conditions *conditions; /* see aten/conditions.h */
 
     /* forward()'s parameters and the structure of its arguments and results, as JSON: see formats/pt2.h. */
     const char *signature;
-    const char *torch_version;
     bool in_training_mode; /* a dropout or a batch norm was exported without .eval() */
 
     const keel_tensor *examples;  /* one for each input, or NULL */
     const char *examples_problem; /* why there are none */
-    program_file *extra_files;
-    size_t extra_file_count;
 
     /* Set by program_finish: for each slot, the instructions between which it may hold a value that is read later. */
     struct program_lifetime {
@@ -122,14 +100,8 @@ typedef struct program {
     const program_weight **weight_of_slot; /* likewise; NULL for a slot that holds no weight */
 } program;
 
-/* Allocates nothing. `memory` must outlive the program. */
-program program_make(heap *memory);
-
-/* Frees a program, however much of it was filled in. */
-void program_free(program *p);
-
-/* Follows writes to find the state and the written inputs, and works out lifetimes. Slot numbers and targets must be in
- * range. Fails only if memory runs out. */
+/* Follows writes to find the written weights and inputs, and works out lifetimes. Slot numbers and targets must be in
+ * range, but the weights need no storages yet. Fails only if memory runs out. */
 KEEL_MUST_CHECK keel_status program_finish(program *p, keel_error *err);
 
 #endif

@@ -8,7 +8,7 @@
 
 typedef enum replay_source_kind {
     REPLAY_INPUT,      /* the program's input */
-    REPLAY_WEIGHT,     /* the program's storage: the runner's copy of it, if it is state */
+    REPLAY_WEIGHT,     /* the module's storage: the runner's copy of it, if it is state */
     REPLAY_CARRIED,    /* the storage with this index in the frame that the stage began from */
     REPLAY_OUTPUT,     /* an output of the stage */
     REPLAY_RANDOM_KEY, /* two int64 that differ for each run of a stage */

@@ -1,6 +1,7 @@
 /* How tensors enter and leave a stage. */
 #include <string.h>
 
+#include "aten/module.h"
 #include "aten/replay_state.h"
 
 /* ---- Beginning ---- */
@@ -40,7 +41,7 @@ static ir_value make_random_key(void *context) {
 
 static aten_storage *weight_storage(replay_state *state, size_t index) {
     if (state->weights[index]) return state->weights[index];
-    program_storage *stored = &state->program->storages[index];
+    module_storage *stored = &state->program->module->storages[index];
     tensor_shape shape = SHAPE((int64_t)(stored->constant.bytes / keel_dtype_size(stored->dtype)));
     ir_value value = stored->is_state
                          ? next_input(state, stored->dtype, shape)
@@ -127,7 +128,7 @@ void replay_begin(replay_state *state, const replay_entry *entry) {
     state->recorder.make_random_key = make_random_key;
     state->recorder.context = state;
     state->slots = ir_alloc(b, state->program->slot_count, sizeof *state->slots);
-    state->weights = ir_alloc(b, state->program->storage_count, sizeof(aten_storage *));
+    state->weights = ir_alloc(b, state->program->module->storage_count, sizeof(aten_storage *));
     if (ir_failed(b)) return;
     if (entry->frame) {
         begin_at_frame(state, entry->frame, entry->answer);
@@ -279,7 +280,7 @@ static void write_back(replay_state *state, region *memory, replay_stage *stage)
             if (is_written) ir_add_result(b, storage_read(b, &home->whole), home->input);
         } else if (is_written) {
             ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the model writes to '%s' in a way that Keel cannot follow at load",
-                    state->program->storages[home->source.index].name);
+                    state->program->module->storages[home->source.index].name);
         }
     }
     stage->inputs = inputs;

@@ -18,7 +18,7 @@ typedef struct replay_state {
     recorder recorder;
     size_t position;
     aten_value *slots;      /* ATEN_NONE until set */
-    aten_storage **weights; /* for each of the program's storages; NULL until it is read */
+    aten_storage **weights; /* for each of the module's storages; NULL until it is read */
     replay_home *homes;
     size_t home_count, home_capacity;
 } replay_state;

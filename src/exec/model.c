@@ -13,12 +13,12 @@ keel_status model_create(const keel_load_options *options, keel_model **out, kee
         device_close(&resolved.device);
         return error_no_memory(err, "a model");
     }
-    model->program = program_make(&model->heap);
+    model->module = module_make(&model->heap);
     model->device = resolved.device;
     model->threads = resolved.threads;
     model->flags = resolved.flags;
     atomic_init(&model->users, 1);
-    stage_cache_init(&model->stages, &model->program, &model->device, model->threads, model->flags,
+    stage_cache_init(&model->stages, &model->heap, &model->device, model->threads, model->flags,
                      resolved.plan_cache_limit);
     mutex_init(&model->spares_lock);
     pool_retain();
@@ -26,8 +26,15 @@ keel_status model_create(const keel_load_options *options, keel_model **out, kee
     return KEEL_OK;
 }
 
-void model_start(keel_model *model) {
-    for (size_t i = 0; i < model->program.storage_count; i++) model->has_state |= model->program.storages[i].is_state;
+keel_status model_start(keel_model *model, keel_error *err) {
+    aten_module *module = &model->module;
+    model->methods = REGION_NEW(&module->memory, model_method, module->program_count);
+    bool has_room = model->methods != NULL;
+    for (size_t i = 0; has_room && i < module->program_count; i++) {
+        model->methods[i] = (model_method){.model = model, .program = &module->programs[i], .index = i};
+        has_room = method_describe(&model->methods[i], &module->memory);
+    }
+    return has_room ? KEEL_OK : error_no_memory(err, "the methods");
 }
 
 void model_retain(keel_model *model) { atomic_fetch_add(&model->users, 1); }
@@ -42,7 +49,7 @@ void model_release(keel_model *model) {
     mutex_destroy(&model->spares_lock);
     stage_cache_destroy(&model->stages);
     device_close(&model->device);
-    program_free(&model->program);
+    module_free(&model->module);
     heap_free(&model->heap, model);
     pool_release();
 }
@@ -62,40 +69,42 @@ static keel_status describe_outputs(const replay_stage *replayed, keel_tensor *o
     return KEEL_OK;
 }
 
-keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
-                          size_t output_count, plan_summary *summary, keel_error *err) {
-    KEEL_TRY(tensors_check_inputs(&model->program, &model->device, inputs, input_count, false, err));
-    if (outputs) KEEL_TRY(tensors_check_output_count(&model->program, outputs, output_count, err));
+keel_status method_prepare(const model_method *m, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
+                           size_t output_count, plan_summary *summary, keel_error *err) {
+    keel_model *model = m->model;
+    KEEL_TRY(method_check_support(m, err));
+    KEEL_TRY(tensors_check_inputs(m->program, &model->device, inputs, input_count, false, err));
+    if (outputs) KEEL_TRY(tensors_check_output_count(m->program, outputs, output_count, err));
     replay_entry entry = {.inputs = inputs};
     stage *first;
-    KEEL_TRY(stage_cache_get(&model->stages, replay_key(&model->program, &entry), &entry, &first, err));
+    KEEL_TRY(stage_cache_get(&model->stages, m->program, stage_key(m->program, &entry), &entry, &first, err));
     if (summary) *summary = (plan_summary){*first->plan, !first->replay.next};
     keel_status status = outputs ? describe_outputs(&first->replay, outputs, err) : KEEL_OK;
     stage_release(&model->stages, first);
     return status;
 }
 
-keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count, listing wanted,
-                           keel_error *err) {
-    KEEL_TRY(tensors_check_inputs(&model->program, &model->device, inputs, input_count, false, err));
-    return stage_cache_print(&model->stages, &(replay_entry){.inputs = inputs}, wanted, err);
+keel_status method_print_ir(const model_method *m, const keel_tensor *inputs, size_t input_count, listing wanted,
+                            keel_error *err) {
+    KEEL_TRY(method_check_support(m, err));
+    KEEL_TRY(tensors_check_inputs(m->program, &m->model->device, inputs, input_count, false, err));
+    return stage_cache_print(&m->model->stages, m->program, &(replay_entry){.inputs = inputs}, wanted, err);
 }
 
 /* ---- Running on a spare ---- */
 
 static keel_status refuse_state(const program *p, keel_error *err) {
-    size_t first = 0;
-    while (!p->storages[first].is_state) first++;
     error_set(err, KEEL_ERROR_USAGE,
               "this model has state (it writes to '%s'), so each caller needs a runner of its own: "
               "model.runner() in Python, keel_runner_create in C",
-              p->storages[first].name);
+              module_state_used_by(p)->name);
     if (!p->in_training_mode) return KEEL_ERROR_USAGE;
     return error_append(err, ". It was exported in training mode: call .eval() before exporting, unless that is meant");
 }
 
-keel_status model_run(keel_model *model, const run_request *request, keel_error *err) {
-    if (model->has_state) return refuse_state(&model->program, err);
+keel_status model_run(const run_request *request, keel_error *err) {
+    keel_model *model = request->method->model;
+    if (request->method->description.flags & KEEL_METHOD_USES_STATE) return refuse_state(request->method->program, err);
     mutex_lock(&model->spares_lock);
     keel_runner *runner = model->spares;
     if (runner) model->spares = runner->next_spare;

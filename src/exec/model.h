@@ -1,18 +1,18 @@
-/* A loaded program with its device, its plans and its spare runners. Safe from any thread once started. */
+/* A loaded module with its methods, its device, its plans and its spare runners. Safe from any thread once started. */
 #ifndef KEEL_EXEC_MODEL_H
 #define KEEL_EXEC_MODEL_H
 
-#include "aten/program.h"
 #include "backends/backend.h"
+#include "exec/method.h"
 #include "exec/stage_cache.h"
 
 struct keel_model {
     heap heap;
-    program program;
+    aten_module module;
+    model_method *methods; /* one for each of the module's programs */
     device device;
     int threads;
     uint32_t flags; /* keel_load_flags */
-    bool has_state;
 
     atomic_size_t users; /* the caller's handle, and each runner that is not a spare */
     stage_cache stages;
@@ -20,12 +20,12 @@ struct keel_model {
     keel_runner *spares;
 };
 
-/* Makes a model with an empty program and one user, for a reader to fill in. `options` is whole and not NULL.
+/* Makes a model with an empty module and one user, for a reader to fill in. `options` is whole and not NULL.
  * Fails on a bad option, a device that does not open, or memory. */
 KEEL_MUST_CHECK keel_status model_create(const keel_load_options *options, keel_model **out, keel_error *err);
 
-/* Readies a model whose program has been read, and has no gaps, to run. */
-void model_start(keel_model *model);
+/* Makes the methods of a model whose module has been read. Fails only if memory runs out. */
+KEEL_MUST_CHECK keel_status model_start(keel_model *model, keel_error *err);
 
 void model_retain(keel_model *model);
 
@@ -39,13 +39,13 @@ typedef struct plan_summary {
     bool is_whole; /* false if later stages depend on data */
 } plan_summary;
 
-/* As keel_model_prepare. `summary` may be NULL. */
-KEEL_MUST_CHECK keel_status model_prepare(keel_model *model, const keel_tensor *inputs, size_t input_count,
-                                          keel_tensor *outputs, size_t output_count, plan_summary *summary,
-                                          keel_error *err);
+/* As keel_method_prepare. `summary` may be NULL. */
+KEEL_MUST_CHECK keel_status method_prepare(const model_method *m, const keel_tensor *inputs, size_t input_count,
+                                           keel_tensor *outputs, size_t output_count, plan_summary *summary,
+                                           keel_error *err);
 
 /* Appends the IR of the first stage for these inputs, as the back end's passes leave it. */
-KEEL_MUST_CHECK keel_status model_print_ir(keel_model *model, const keel_tensor *inputs, size_t input_count,
-                                           listing wanted, keel_error *err);
+KEEL_MUST_CHECK keel_status method_print_ir(const model_method *m, const keel_tensor *inputs, size_t input_count,
+                                            listing wanted, keel_error *err);
 
 #endif

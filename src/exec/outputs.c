@@ -56,8 +56,8 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
                                keel_error *err) {
     keel_model *model = runner->model;
     const keel_tensor *given = &request->outputs[index];
-    const char *name = model->program.outputs[index].port.name;
-    runner_output *output = &runner->outputs[index];
+    const char *name = request->method->program->outputs[index].port.name;
+    runner_output *output = &runner_method_of(runner, request)->outputs[index];
     size_t bytes = replay_output_bytes(&last->outputs[index]);
     if (!tensor_is_on_host(given) &&
         (!is_callers_buffer(given) || given->device_type != device_dlpack_type(&model->device))) {
@@ -73,7 +73,7 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
     if (is_callers_buffer(given)) {
         output->data = given->data;
         output->capacity = given->capacity;
-        return check_callers_buffer(&model->program, request, last, index, err);
+        return check_callers_buffer(request->method->program, request, last, index, err);
     }
     if (given->data && given->flags & KEEL_TENSOR_OWNED) {
         return error_set(err, KEEL_ERROR_USAGE,
@@ -96,7 +96,7 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
         /* Feeding this output back will need the second block, and a run at known shapes must not allocate. */
         heap_buffer *second = &output->managed[1];
         if (has_room && second->capacity < bytes && !holds_an_input(second, request) &&
-            could_be_an_input(&model->program, last->outputs[index].dtype)) {
+            could_be_an_input(request->method->program, last->outputs[index].dtype)) {
             has_room = heap_buffer_reserve(&model->heap, second, bytes, 0);
         }
         output->data = has_room ? block->data : NULL;
@@ -109,14 +109,14 @@ keel_status outputs_bind(keel_runner *runner, const run_request *request, const 
                          keel_error *err) {
     for (size_t i = 0; i < last->output_count; i++) {
         KEEL_TRY(bind_output(runner, request, last, i, err));
-        pointers[i] = runner->outputs[i].data;
+        pointers[i] = runner_method_of(runner, request)->outputs[i].data;
     }
     return KEEL_OK;
 }
 
 void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last) {
     for (size_t i = 0; i < last->output_count; i++) {
-        runner_output *output = &runner->outputs[i];
+        runner_output *output = &runner_method_of(runner, request)->outputs[i];
         keel_tensor *given = &request->outputs[i];
         if (output->flags == KEEL_TENSOR_OWNED) heap_detach(&runner->model->heap, output->data);
         tensor_describe(given, last->outputs[i].dtype, &last->outputs[i].shape);
@@ -128,9 +128,9 @@ void outputs_publish(keel_runner *runner, const run_request *request, const repl
     }
 }
 
-void outputs_discard(keel_runner *runner) {
-    for (size_t i = 0; i < runner->model->program.output_count; i++) {
-        runner_output *output = &runner->outputs[i];
+void outputs_discard(keel_runner *runner, const run_request *request) {
+    for (size_t i = 0; i < request->output_count; i++) {
+        runner_output *output = &runner_method_of(runner, request)->outputs[i];
         if (output->flags == KEEL_TENSOR_OWNED) heap_free(&runner->model->heap, output->data);
         output->flags = 0;
     }

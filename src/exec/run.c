@@ -11,6 +11,7 @@
 
 typedef struct run {
     keel_runner *runner;
+    runner_method *method;
     heap *heap;
     const program *program;
     const run_request *request;
@@ -45,7 +46,7 @@ static keel_status reserve(run *r, heap_buffer *buffer, size_t bytes, const char
 
 static keel_status bind_program_input(run *r, size_t index, bool is_written) {
     const keel_tensor *given = &r->request->inputs[index];
-    runner_input *input = &r->runner->inputs[index];
+    runner_input *input = &r->method->inputs[index];
     if (is_written && !input->is_written) {
         KEEL_TRY(tensors_check_writable(r->program, r->request->inputs, index, r->err));
         input->is_written = true;
@@ -66,7 +67,7 @@ static keel_status bind_program_input(run *r, size_t index, bool is_written) {
 static void write_back_staged_inputs(const run *r) {
     for (size_t i = 0; i < r->program->input_count; i++) {
         const keel_tensor *given = &r->request->inputs[i];
-        const runner_input *input = &r->runner->inputs[i];
+        const runner_input *input = &r->method->inputs[i];
         if (!input->is_written || input->data == given->data || !given->data) continue;
         tensor_layout layout = tensor_layout_of(given), dense = layout_dense(&layout.shape, NULL);
         layout_copy(given->data, &layout, input->data, &dense, keel_dtype_size(given->dtype));
@@ -80,7 +81,7 @@ static keel_status bind_inputs(run *r, const replay_stage *replayed, void **poin
         switch (replayed->inputs[i].source.kind) {
         case REPLAY_INPUT:
             KEEL_TRY(bind_program_input(r, index, replayed->inputs[i].is_written));
-            pointers[i] = runner->inputs[index].data;
+            pointers[i] = r->method->inputs[index].data;
             break;
         case REPLAY_WEIGHT: pointers[i] = runner->state[index]; break;
         case REPLAY_RANDOM_KEY:
@@ -162,26 +163,26 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
 }
 
 static keel_status find_first_stage(run *r) {
-    keel_runner *runner = r->runner;
+    stage_cache *cache = &r->runner->model->stages;
     replay_entry entry = {.inputs = r->request->inputs};
-    hash128 key = replay_key(r->program, &entry);
-    if (runner->first_stage && hash_equal(runner->first_stage->cached.key, key)) return KEEL_OK;
+    hash128 key = stage_key(r->program, &entry);
+    if (r->method->first_stage && hash_equal(r->method->first_stage->cached.key, key)) return KEEL_OK;
     stage *found;
-    KEEL_TRY(stage_cache_get(&runner->model->stages, key, &entry, &found, r->err));
-    stage_release(&runner->model->stages, runner->first_stage);
-    runner->first_stage = found;
+    KEEL_TRY(stage_cache_get(cache, r->program, key, &entry, &found, r->err));
+    stage_release(cache, r->method->first_stage);
+    r->method->first_stage = found;
     return KEEL_OK;
 }
 
 static keel_status run_stages(run *r) {
     KEEL_TRY(find_first_stage(r));
     stage_cache *cache = &r->runner->model->stages;
-    stage *current = r->runner->first_stage, *held = NULL;
+    stage *current = r->method->first_stage, *held = NULL;
     replay_entry entry = {0};
     keel_status status = run_stage(r, current, &entry.answer);
     while (status == KEEL_OK && current->replay.next) {
         entry.frame = current->replay.next;
-        status = stage_cache_get(cache, replay_key(r->program, &entry), &entry, &current, r->err);
+        status = stage_cache_get(cache, r->program, stage_key(r->program, &entry), &entry, &current, r->err);
         stage_release(cache, held);
         held = current;
         if (status == KEEL_OK) status = run_stage(r, current, &entry.answer);
@@ -192,12 +193,18 @@ static keel_status run_stages(run *r) {
 
 keel_status runner_run(keel_runner *runner, const run_request *request, keel_error *err) {
     keel_model *model = runner->model;
-    run r = {.runner = runner, .heap = &model->heap, .program = &model->program, .request = request, .err = err};
+    run r = {.runner = runner,
+             .method = runner_method_of(runner, request),
+             .heap = &model->heap,
+             .program = request->method->program,
+             .request = request,
+             .err = err};
+    KEEL_TRY(method_check_support(request->method, err));
     KEEL_TRY(tensors_check_inputs(r.program, &model->device, request->inputs, request->input_count, true, err));
     KEEL_TRY(tensors_check_output_count(r.program, request->outputs, request->output_count, err));
     for (size_t i = 0; i < request->input_count; i++) {
-        runner->inputs[i].data = NULL;
-        runner->inputs[i].is_written = false;
+        r.method->inputs[i].data = NULL;
+        r.method->inputs[i].is_written = false;
     }
     carrier_clear(&runner->carrier);
     int64_t draws_before = runner->random_key[1];
@@ -215,7 +222,7 @@ keel_status runner_run(keel_runner *runner, const run_request *request, keel_err
     } else {
         journal_roll_back(&runner->journal);
         runner->random_key[1] = draws_before;
-        outputs_discard(runner);
+        outputs_discard(runner, request);
     }
     return status;
 }

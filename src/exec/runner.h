@@ -5,6 +5,7 @@
 #include "exec/model.h"
 
 typedef struct run_request {
+    const model_method *method; /* of the runner's model */
     const keel_tensor *inputs;
     size_t input_count;
     keel_tensor *outputs;
@@ -15,14 +16,13 @@ typedef struct run_request {
 
 KEEL_MUST_CHECK keel_status runner_create(keel_model *model, keel_runner **out, keel_error *err);
 KEEL_MUST_CHECK keel_status runner_clone(const keel_runner *original, keel_runner **out, keel_error *err);
-void runner_reset(keel_runner *runner);
 void runner_seed(keel_runner *runner, uint64_t seed);
 void runner_free(keel_runner *runner);
 
 /* Checks every tensor in the request. An owned output's data is a detached heap block. */
 KEEL_MUST_CHECK keel_status runner_run(keel_runner *runner, const run_request *request, keel_error *err);
 
-/* As keel_model_run: runs on a spare runner, from any thread. */
-KEEL_MUST_CHECK keel_status model_run(keel_model *model, const run_request *request, keel_error *err);
+/* As keel_method_run: runs on a spare runner, from any thread. */
+KEEL_MUST_CHECK keel_status model_run(const run_request *request, keel_error *err);
 
 #endif

@@ -18,22 +18,31 @@ typedef struct runner_output {
     uint32_t flags;
 } runner_output;
 
+/* Each method has outputs of its own, so that an encoder's last through all the steps of a decoder. */
+typedef struct runner_method {
+    runner_input *inputs;
+    runner_output *outputs;
+    stage *first_stage; /* of its last run, which the next may reuse with no lock */
+} runner_method;
+
 struct keel_runner {
     keel_model *model;
     keel_runner *next_spare;
-    bool is_spare; /* the model owns it, and it gives no managed outputs */
+    bool is_spare; /* the model owns it, and it has no state and gives no managed outputs */
 
-    void **state; /* for each of the program's storages that is state: its bytes, or on an accelerator a resident */
+    void **state; /* for each of the module's storages that is state: its bytes, or on an accelerator a resident */
     int64_t random_key[2];
 
-    runner_input *inputs;
-    runner_output *outputs;
+    runner_method *methods; /* one for each of the model's */
     heap_buffer arena, pointers;
     journal journal;
     device_staging staging;
-    stage *first_stage; /* of the last run, which the next may reuse with no lock */
     carrier carrier;
 };
+
+static inline runner_method *runner_method_of(const keel_runner *runner, const run_request *request) {
+    return &runner->methods[request->method->index];
+}
 
 /* A runner for model_run, which does not keep the model alive. */
 KEEL_MUST_CHECK keel_status runner_create_spare(keel_model *model, keel_runner **out, keel_error *err);
@@ -47,6 +56,6 @@ KEEL_MUST_CHECK keel_status outputs_bind(keel_runner *runner, const run_request 
 void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last);
 
 /* Frees what was allocated for the caller to own. */
-void outputs_discard(keel_runner *runner);
+void outputs_discard(keel_runner *runner, const run_request *request);
 
 #endif

@@ -4,9 +4,8 @@
 #include "backends/stablehlo/emit.h"
 #include "base/system.h"
 
-void stage_cache_init(stage_cache *cache, const program *p, const device *d, int threads, uint32_t flags,
-                      size_t limit) {
-    *cache = (stage_cache){.program = p, .device = d, .constants = {.heap = p->memory.heap}, .limit = limit};
+void stage_cache_init(stage_cache *cache, heap *memory, const device *d, int threads, uint32_t flags, size_t limit) {
+    *cache = (stage_cache){.device = d, .constants = {.heap = memory}, .limit = limit};
     cache->options = (compile_options){threads, flags, &cache->constants};
     mutex_init(&cache->planning_lock);
     mutex_init(&cache->lookup_lock);
@@ -30,9 +29,9 @@ static keel_status compile(stage_cache *cache, ir_graph *graph, const listing *w
 }
 
 /* With a listing, the stage is good only for freeing. */
-static keel_status make_stage(stage_cache *cache, const replay_entry *entry, const listing *wanted, stage **out,
-                              keel_error *err) {
-    if (!entry->frame) KEEL_TRY(conditions_check(cache->program, entry->inputs, err));
+static keel_status make_stage(stage_cache *cache, const program *p, const replay_entry *entry, const listing *wanted,
+                              stage **out, keel_error *err) {
+    if (!entry->frame) KEEL_TRY(conditions_check(p, entry->inputs, err));
     region memory = region_make(cache->constants.heap);
     stage *s = REGION_NEW(&memory, stage, 1);
     if (!s) return error_no_memory(err, "a plan");
@@ -41,7 +40,7 @@ static keel_status make_stage(stage_cache *cache, const replay_entry *entry, con
     float_mode host_mode;
     float_mode_enter(&host_mode);
     ir_graph graph = ir_graph_make(memory.heap);
-    keel_status status = replay(cache->program, entry, &graph, &s->memory, &s->replay, err);
+    keel_status status = replay(p, entry, &graph, &s->memory, &s->replay, err);
     if (status == KEEL_OK) status = compile(cache, &graph, wanted, s, err);
     ir_graph_free(&graph);
     float_mode_leave(&host_mode);
@@ -77,10 +76,10 @@ static bool insert(stage_cache *cache, stage *s) {
     return is_inserted;
 }
 
-static keel_status make_and_insert(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out,
-                                   keel_error *err) {
+static keel_status make_and_insert(stage_cache *cache, const program *p, hash128 key, const replay_entry *entry,
+                                   stage **out, keel_error *err) {
     stage *s = NULL;
-    keel_status status = make_stage(cache, entry, NULL, &s, err);
+    keel_status status = make_stage(cache, p, entry, NULL, &s, err);
     if (!s) return status;
     s->cached = (lru_entry){.key = key, .bytes = s->memory.bytes + s->plan->held_bytes};
     atomic_init(&s->users, 2); /* the cache and the caller */
@@ -92,13 +91,14 @@ static keel_status make_and_insert(stage_cache *cache, hash128 key, const replay
     return KEEL_OK;
 }
 
-keel_status stage_cache_get(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out, keel_error *err) {
+keel_status stage_cache_get(stage_cache *cache, const program *p, hash128 key, const replay_entry *entry, stage **out,
+                            keel_error *err) {
     *out = find(cache, key);
     if (*out) return KEEL_OK;
     mutex_lock(&cache->planning_lock);
     /* Another thread may have made it while this one waited. */
     *out = find(cache, key);
-    keel_status status = *out ? KEEL_OK : make_and_insert(cache, key, entry, out, err);
+    keel_status status = *out ? KEEL_OK : make_and_insert(cache, p, key, entry, out, err);
     mutex_unlock(&cache->planning_lock);
     return status;
 }
@@ -110,10 +110,11 @@ void stage_release(stage_cache *cache, stage *s) {
     mutex_unlock(&cache->planning_lock);
 }
 
-keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, listing wanted, keel_error *err) {
+keel_status stage_cache_print(stage_cache *cache, const program *p, const replay_entry *entry, listing wanted,
+                              keel_error *err) {
     stage *s = NULL;
     mutex_lock(&cache->planning_lock);
-    keel_status status = make_stage(cache, entry, &wanted, &s, err);
+    keel_status status = make_stage(cache, p, entry, &wanted, &s, err);
     if (s) free_stage(cache, s);
     mutex_unlock(&cache->planning_lock);
     return status == KEEL_OK && wanted.out->failed ? error_no_memory(err, "the IR's text") : status;

@@ -1,4 +1,5 @@
-/* A model's compiled stages, kept by key until they pass a limit in bytes. Safe from any thread. */
+/* The compiled stages of all a model's methods, kept by key until they pass one limit in bytes. Safe from any thread.
+ */
 #ifndef KEEL_EXEC_STAGE_CACHE_H
 #define KEEL_EXEC_STAGE_CACHE_H
 
@@ -24,7 +25,6 @@ typedef struct listing {
 } listing;
 
 typedef struct stage_cache {
-    const program *program;
     const device *device;
     compile_options options;
 
@@ -36,22 +36,27 @@ typedef struct stage_cache {
     size_t limit;
 } stage_cache;
 
-/* The program and the device must outlive the cache, which must not move. Allocates nothing. */
-void stage_cache_init(stage_cache *cache, const program *p, const device *d, int threads, uint32_t flags, size_t limit);
+/* The heap and the device must outlive the cache, which must not move. Allocates nothing. */
+void stage_cache_init(stage_cache *cache, heap *memory, const device *d, int threads, uint32_t flags, size_t limit);
 
 /* Every stage that was got must have been released. */
 void stage_cache_destroy(stage_cache *cache);
 
-/* Finds the stage that begins at `entry`, or checks the inputs and makes it. `key` is replay_key's. The caller is then
+/* Stands for the stage of `p` that begins at `entry`. It is cheap, and allocates nothing. */
+static inline hash128 stage_key(const program *p, const replay_entry *entry) {
+    return hash_word(replay_key(p, entry), (uintptr_t)p);
+}
+
+/* Finds the stage that begins at `entry`, or checks the inputs and makes it. `key` is stage_key's. The caller is then
  * one of its users, and it stays valid, evicted or not, until stage_release. Finding allocates nothing. */
-KEEL_MUST_CHECK keel_status stage_cache_get(stage_cache *cache, hash128 key, const replay_entry *entry, stage **out,
-                                            keel_error *err);
+KEEL_MUST_CHECK keel_status stage_cache_get(stage_cache *cache, const program *p, hash128 key,
+                                            const replay_entry *entry, stage **out, keel_error *err);
 
 /* NULL is ignored. */
 void stage_release(stage_cache *cache, stage *s);
 
 /* Appends the IR of the stage that begins at `entry`, as the back end's passes leave it. */
-KEEL_MUST_CHECK keel_status stage_cache_print(stage_cache *cache, const replay_entry *entry, listing wanted,
-                                              keel_error *err);
+KEEL_MUST_CHECK keel_status stage_cache_print(stage_cache *cache, const program *p, const replay_entry *entry,
+                                              listing wanted, keel_error *err);
 
 #endif

@@ -30,39 +30,23 @@ static keel_status refuse_version(pt2_reader *r) {
                         SCHEMA_MAJOR);
 }
 
+/* keel.export adds an extra file of this name to an archive whose programs are the methods of one module. */
+#define SHARED_STATE_MARKER "keel_methods_share_state"
+
 static keel_status check_version(pt2_reader *r) {
     const char *torch_version = json_string(json_get(r->root, "torch_version"));
-    r->program->torch_version = pt2_keep_string(r, torch_version ? torch_version : "unknown");
-    if (!r->program->torch_version) return pt2_no_memory(r);
+    if (!torch_version) torch_version = "unknown";
+    aten_module *m = r->program->module;
+    if (!m->torch_version) m->torch_version = pt2_keep_string(r, torch_version);
+    if (!m->torch_version) return pt2_no_memory(r);
 
     long long major = version_of(r).major;
     if (major < 0) return pt2_malformed(r, "it has no schema version");
     return major == SCHEMA_MAJOR ? KEEL_OK : refuse_version(r);
 }
 
-static keel_status read_extra_files(pt2_reader *r) {
-    program *p = r->program;
-    const char *folder = region_printf(&r->scratch, "%s%s", r->layout.folder, r->layout.extra_folder);
-    if (!folder) return pt2_no_memory(r);
-
-    size_t capacity = 0, folder_length = strlen(folder);
-    for (size_t i = 0; i < r->archive.count; i++) {
-        const zip_entry *entry = &r->archive.entries[i];
-        if (strncmp(entry->name, folder, folder_length) != 0) continue;
-        program_file *files = region_grow(&p->memory, p->extra_files, p->extra_file_count, &capacity, sizeof *files);
-        const char *name = pt2_keep_string(r, entry->name + folder_length);
-        void *bytes = region_alloc(&p->memory, entry->size + 1, 1);
-        if (!files || !name || !bytes) return error_no_memory(r->err, entry->name);
-        KEEL_TRY(zip_read(&r->archive, entry, bytes, r->err));
-        files[p->extra_file_count++] = (program_file){name, bytes, entry->size};
-        p->extra_files = files;
-    }
-    return KEEL_OK;
-}
-
-static keel_status read_parts(pt2_reader *r, const source *file) {
-    KEEL_TRY(pt2_open_archive(r, file));
-    KEEL_TRY(pt2_read_json(r, r->layout.graph, &r->root));
+static keel_status read_parts(pt2_reader *r) {
+    KEEL_TRY(pt2_read_json(r, r->layout->graph, &r->root));
     KEEL_TRY(check_version(r));
     r->module = json_get(r->root, "graph_module");
 
@@ -73,21 +57,72 @@ static keel_status read_parts(pt2_reader *r, const source *file) {
     KEEL_TRY(status);
     KEEL_TRY(pt2_read_conditions(r, &signature));
     KEEL_TRY(pt2_read_weights(r, &signature));
-    KEEL_TRY(read_extra_files(r));
     pt2_read_examples(r, &signature);
     return KEEL_OK;
 }
 
-keel_status pt2_read(const source *file, program *p, keel_error *err) {
+static keel_status read_program(pt2_archive *a, const pt2_layout *layout, program *p, keel_error *err) {
     heap *memory = p->memory.heap;
-    pt2_reader r = {.program = p, .err = err, .scratch = region_make(memory), .module_path = ""};
-    keel_status status = read_parts(&r, file);
+    pt2_reader r = {
+        .program = p, .err = err, .scratch = region_make(memory), .archive = a, .layout = layout, .module_path = ""};
+    keel_status status = read_parts(&r);
 
-    zip_close(&r.archive);
     heap_buffer_free(memory, &r.slots);
     heap_buffer_free(memory, &r.instructions);
     heap_buffer_free(memory, &r.facts);
     hash_table_free(memory, &r.tables);
     region_free(&r.scratch);
-    return status == KEEL_OK ? program_finish(p, err) : status;
+    return status == KEEL_OK || a->program_count == 1 ? status : error_context(err, "program '%s'", layout->name);
+}
+
+static keel_status read_extra_files(const pt2_archive *a, aten_module *m, keel_error *err) {
+    const char *folder = region_printf(&m->memory, "%s%s", a->folder, a->extra_folder);
+    if (!folder) return error_no_memory(err, "the extra files");
+
+    size_t capacity = 0, folder_length = strlen(folder);
+    for (size_t i = 0; i < a->zip.count; i++) {
+        const zip_entry *entry = &a->zip.entries[i];
+        if (strncmp(entry->name, folder, folder_length) != 0) continue;
+        module_file *files = region_grow(&m->memory, m->extra_files, m->extra_file_count, &capacity, sizeof *files);
+        const char *name = region_printf(&m->memory, "%s", entry->name + folder_length);
+        void *bytes = region_alloc(&m->memory, entry->size + 1, 1);
+        if (!files || !name || !bytes) return error_no_memory(err, entry->name);
+        KEEL_TRY(zip_read(&a->zip, entry, bytes, err));
+        files[m->extra_file_count++] = (module_file){name, bytes, entry->size};
+        m->extra_files = files;
+        m->shares_state |= strcmp(name, SHARED_STATE_MARKER) == 0;
+    }
+    return KEEL_OK;
+}
+
+/* torch.export.save calls its program "model". That is the method "forward", unless another program has that name. */
+static keel_status name_programs(const pt2_archive *a, aten_module *m, keel_error *err) {
+    program *model = NULL, *forward = NULL;
+    for (size_t i = 0; i < m->program_count; i++) {
+        program *p = &m->programs[i];
+        p->name = region_printf(&m->memory, "%s", a->programs[i].name);
+        if (!p->name) return error_no_memory(err, "a method's name");
+        if (strcmp(p->name, "model") == 0) model = p;
+        if (strcmp(p->name, "forward") == 0) forward = p;
+    }
+    if (model && !forward) model->name = "forward";
+    m->forward = model ? model : forward;
+    if (m->program_count == 1) m->forward = m->programs;
+    return KEEL_OK;
+}
+
+static keel_status read_module(pt2_archive *a, aten_module *m, keel_error *err) {
+    if (!module_add_programs(m, a->program_count)) return error_no_memory(err, "the programs");
+    KEEL_TRY(name_programs(a, m, err));
+    KEEL_TRY(read_extra_files(a, m, err));
+    for (size_t i = 0; i < m->program_count; i++) KEEL_TRY(read_program(a, &a->programs[i], &m->programs[i], err));
+    return module_finish(m, err);
+}
+
+keel_status pt2_read(const source *file, aten_module *m, keel_error *err) {
+    pt2_archive archive;
+    keel_status status = pt2_archive_open(file, m->memory.heap, &archive, err);
+    if (status == KEEL_OK) status = read_module(&archive, m, err);
+    pt2_archive_close(&archive);
+    return status;
 }

@@ -26,13 +26,13 @@
 #ifndef KEEL_FORMATS_PT2_H
 #define KEEL_FORMATS_PT2_H
 
-#include "aten/program.h"
+#include "aten/module.h"
 #include "base/source.h"
 
-/* Fills in and finishes an empty program, which keeps no pointer into `file`. After a failure the caller must still
- * call program_free. Operators, dtypes and features that Keel lacks do not fail it: they are all listed in `gaps`.
- * A file of another kind is KEEL_ERROR_FORMAT, with what it is and what to do next. A newer major version, or a file
- * past a limit, is KEEL_ERROR_UNSUPPORTED. Safe from any thread, given a source and a program of its own. */
-KEEL_MUST_CHECK keel_status pt2_read(const source *file, program *p, keel_error *err);
+/* Fills in and finishes an empty module, which keeps no pointer into `file`. After a failure the caller must still
+ * call module_free. Operators, dtypes and features that Keel lacks do not fail it: they are all listed in its programs'
+ * `gaps`. A file of another kind is KEEL_ERROR_FORMAT, with what it is and what to do next. A newer major version, or a
+ * file past a limit, is KEEL_ERROR_UNSUPPORTED. Safe from any thread, given a source and a module of its own. */
+KEEL_MUST_CHECK keel_status pt2_read(const source *file, aten_module *m, keel_error *err);
 
 #endif

@@ -9,7 +9,7 @@ typedef struct example_reader {
     program *program;
     torch_save saved;
     keel_tensor *examples;
-    size_t bytes_left;
+    pt2_archive *archive;
     size_t steps_left; /* a crafted pickle must not make the search for keys slow */
     keel_error problem;
 } example_reader;
@@ -29,10 +29,10 @@ static keel_status read_number(example_reader *e, const pickle *value, keel_tens
 static keel_status read_tensor(example_reader *e, const pickle *value, keel_tensor *example) {
     stored_tensor tensor;
     KEEL_TRY(torch_save_tensor(&e->saved, value, &tensor, &e->problem));
-    if (tensor.entry->size > e->bytes_left) {
+    if (tensor.entry->size > ((size_t)PT2_MAX_EXAMPLE_MIB << 20) - e->archive->example_bytes) {
         return error_set(&e->problem, KEEL_ERROR_UNSUPPORTED, "they take more than %d MiB", PT2_MAX_EXAMPLE_MIB);
     }
-    e->bytes_left -= tensor.entry->size;
+    e->archive->example_bytes += tensor.entry->size;
 
     region *memory = &e->program->memory;
     const tensor_layout *layout = &tensor.layout;
@@ -106,16 +106,16 @@ static keel_status read_examples(example_reader *e, const pt2_reader *r, const p
     e->examples = REGION_NEW(&e->program->memory, keel_tensor, e->program->input_count);
     if (!e->examples) return error_no_memory(&e->problem, "them");
     if (e->program->input_count == 0) return KEEL_OK;
-    if (!r->layout.examples || r->layout.examples->size == 0) {
+    if (!r->layout->examples || r->layout->examples->size == 0) {
         return error_set(&e->problem, KEEL_ERROR_FORMAT, "it was saved without them");
     }
-    KEEL_TRY(torch_save_open(&r->archive, r->layout.examples, &e->saved, &e->problem));
+    KEEL_TRY(torch_save_open(&r->archive->zip, r->layout->examples, &e->saved, &e->problem));
     KEEL_TRY(read_tree(e, signature->args, pickle_at(e->saved.root, 0)));
     return read_tree(e, signature->kwargs, pickle_at(e->saved.root, 1));
 }
 
 void pt2_read_examples(pt2_reader *r, const pt2_signature *signature) {
-    example_reader e = {.program = r->program, .bytes_left = (size_t)PT2_MAX_EXAMPLE_MIB << 20, .steps_left = 1 << 24};
+    example_reader e = {.program = r->program, .archive = r->archive, .steps_left = 1 << 24};
     if (read_examples(&e, r, signature) == KEEL_OK) {
         r->program->examples = e.examples;
     } else {

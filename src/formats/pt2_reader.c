@@ -15,16 +15,16 @@ static keel_status count_gap(pt2_reader *r, const char *name) {
     hash128 key = pt2_key(PT2_GAPS, name);
     size_t *index = pt2_find(r, key);
     if (!index) {
-        program_gap *gaps = region_grow(&p->memory, p->gaps, p->gap_count, &r->gap_capacity, sizeof *gaps);
+        keel_tally *gaps = region_grow(&p->memory, p->gaps, p->gap_count, &r->gap_capacity, sizeof *gaps);
         if (!gaps) return pt2_no_memory(r);
         p->gaps = gaps;
         index = region_copy(&r->scratch, &p->gap_count, sizeof *index);
         const char *kept = pt2_keep_string(r, name);
         if (!index || !kept) return pt2_no_memory(r);
-        gaps[p->gap_count++] = (program_gap){.name = kept};
+        gaps[p->gap_count++] = (keel_tally){.name = kept};
         KEEL_TRY(pt2_put(r, key, index));
     }
-    p->gaps[*index].uses++;
+    p->gaps[*index].count++;
     return KEEL_OK;
 }
 
@@ -58,7 +58,7 @@ keel_status pt2_read_json(pt2_reader *r, const zip_entry *entry, const json **ou
     }
     char *code = region_alloc(&r->scratch, entry->size + 1, 1);
     if (!code) return pt2_no_memory(r);
-    KEEL_TRY(zip_read(&r->archive, entry, code, r->err));
+    KEEL_TRY(zip_read(&r->archive->zip, entry, code, r->err));
     if (json_parse(code, entry->size, &r->scratch, out, r->err) == KEEL_OK) return KEEL_OK;
     return error_context(r->err, "entry %s", entry->name);
 }

@@ -1,13 +1,13 @@
-/* What the parts of the .pt2 reader share. A reader lives for one call of pt2_read, on one thread.
+/* What the parts of the .pt2 reader share. A reader reads one program, on one thread.
  *
  * Where Keel lacks something, a part records a gap and goes on, so that every gap is listed at once. */
 #ifndef KEEL_FORMATS_PT2_READER_H
 #define KEEL_FORMATS_PT2_READER_H
 
-#include "aten/program.h"
-#include "base/hash.h"
+#include "aten/module.h"
 #include "formats/json.h"
-#include "formats/zip.h"
+#include "formats/pt2_archive.h"
+#include "formats/stored_tensor.h"
 
 /* docs/files.md states these. */
 enum {
@@ -19,18 +19,6 @@ enum {
     PT2_MAX_JSON_MIB = 2048,
     PT2_MAX_EXAMPLE_MIB = 256
 };
-
-/* Where an archive keeps its parts. */
-typedef struct pt2_layout {
-    const char *folder; /* at the top: "" or "name/" */
-    const char *extra_folder;
-    const zip_entry *graph;
-    const zip_entry *examples; /* or NULL */
-
-    /* Either may be NULL. Each is a JSON index from PyTorch 2.9 on, and a torch.save archive before. */
-    const zip_entry *weights, *constants;
-    bool has_pickled_weights;
-} pt2_layout;
 
 /* The reader's lookup tables share one hash table, in which these keep their keys apart. */
 typedef enum pt2_table {
@@ -63,8 +51,8 @@ typedef struct pt2_reader {
     region scratch;
     hash_table tables;
 
-    zip_archive archive;
-    pt2_layout layout;
+    pt2_archive *archive;
+    const pt2_layout *layout;
     const json *root, *module; /* the exported program, and its `graph_module` */
 
     /* These grow in the heap, and move into the program when the graph is whole. */
@@ -110,9 +98,6 @@ static inline pt2_slot_facts *pt2_facts(const pt2_reader *r, int64_t slot) {
 
 /* ---- The other parts, in the order that they run ---- */
 
-/* Opens the archive and fills in the layout, or says what kind of file it is instead. */
-KEEL_MUST_CHECK keel_status pt2_open_archive(pt2_reader *r, const source *file);
-
 /* The structure of forward()'s arguments and of its result. */
 typedef struct pt2_signature {
     struct pytree *args, *kwargs, *result;
@@ -132,8 +117,11 @@ KEEL_MUST_CHECK keel_status pt2_read_program(pt2_reader *r, pt2_signature *out);
 /* Fills in the ports' shapes and the conditions. */
 KEEL_MUST_CHECK keel_status pt2_read_conditions(pt2_reader *r, const pt2_signature *signature);
 
-/* Reads the weights that the program uses. */
+/* Finishes the program, and gives each weight that it uses a storage in the module. */
 KEEL_MUST_CHECK keel_status pt2_read_weights(pt2_reader *r, const pt2_signature *signature);
+
+/* The last step of that. `tensors` says where the archive has each of the finished program's weights. */
+KEEL_MUST_CHECK keel_status pt2_load_storages(pt2_reader *r, const stored_tensor *tensors);
 
 /* Sets either `examples` or `examples_problem`. */
 void pt2_read_examples(pt2_reader *r, const pt2_signature *signature);

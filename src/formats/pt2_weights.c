@@ -1,4 +1,4 @@
-/* Parameters, buffers and constants. Each storage that the program uses is read once, straight into its own block. */
+/* Finds a program's parameters, buffers and constants in the archive. */
 #include <string.h>
 
 #include "formats/pt2_types.h"
@@ -24,7 +24,7 @@ static keel_status index_raw(pt2_reader *r, const zip_entry *entry, tensor_store
 }
 
 static keel_status index_pickled(pt2_reader *r, const zip_entry *entry, tensor_store *store) {
-    if (torch_save_open(&r->archive, entry, &store->saved, r->err) != KEEL_OK) {
+    if (torch_save_open(&r->archive->zip, entry, &store->saved, r->err) != KEEL_OK) {
         return error_context(r->err, "entry %s", entry->name);
     }
     const pickle *dict = store->saved.root;
@@ -38,7 +38,7 @@ static keel_status index_pickled(pt2_reader *r, const zip_entry *entry, tensor_s
 
 static keel_status index_store(pt2_reader *r, const zip_entry *entry, tensor_store *store) {
     if (!entry || entry->size == 0) return KEEL_OK;
-    return r->layout.has_pickled_weights ? index_pickled(r, entry, store) : index_raw(r, entry, store);
+    return r->layout->has_pickled_weights ? index_pickled(r, entry, store) : index_raw(r, entry, store);
 }
 
 /* Fails as torch_save_tensor does. */
@@ -49,8 +49,8 @@ static keel_status describe_raw(pt2_reader *r, const tensor_store *store, const 
 
     const char *path = json_string(json_get(payload, "path_name"));
     *out = (stored_tensor){
-        .archive = &r->archive,
-        .entry = path ? zip_find(&r->archive, store->folder, path) : NULL,
+        .archive = &r->archive->zip,
+        .entry = path ? zip_find(&r->archive->zip, store->folder, path) : NULL,
         .dtype = recorded.dtype,
         .layout.shape.rank = recorded.rank,
         .offset = pt2_example_size(json_get(meta, "storage_offset"), -1),
@@ -70,8 +70,8 @@ static keel_status describe(pt2_reader *r, const tensor_store stores[2], const c
     for (size_t i = 0; i < 2; i++) {
         const void *found = pt2_find(r, pt2_key(stores[i].table, name));
         if (!found) continue;
-        return r->layout.has_pickled_weights ? torch_save_tensor(&stores[i].saved, found, out, r->err)
-                                             : describe_raw(r, &stores[i], found, out);
+        return r->layout->has_pickled_weights ? torch_save_tensor(&stores[i].saved, found, out, r->err)
+                                              : describe_raw(r, &stores[i], found, out);
     }
     error_set(r->err, KEEL_ERROR_FORMAT, "the archive does not hold it");
     return KEEL_ERROR_FORMAT;
@@ -87,68 +87,48 @@ static bool is_as_recorded(const stored_tensor *tensor, const json *meta) {
     return true;
 }
 
-static keel_status load_storage(pt2_reader *r, const stored_tensor *tensor, const char *name, size_t *index) {
-    program *p = r->program;
-    hash128 key = hash_word(pt2_key(PT2_STORAGES, ""), (uintptr_t)tensor->entry);
-    program_storage *storage = pt2_find(r, key);
-    if (storage) {
-        *index = (size_t)(storage - p->storages);
-        return KEEL_OK;
-    }
-
-    size_t size = tensor->entry->size, bytes = align_up(size, keel_dtype_size(tensor->dtype));
-    *index = p->storage_count;
-    storage = &p->storages[*index];
-    *storage = (program_storage){.name = pt2_keep_string(r, name), .dtype = tensor->dtype};
-    char *data = storage->name && bytes >= size ? slab_alloc(p->memory.heap, &p->slabs, bytes) : NULL;
-    if (!data) return error_set(r->err, KEEL_ERROR_MEMORY, "out of memory for its %zu bytes", size);
-    storage->constant = (ir_constant){
-        .data = data, .bytes = bytes, .key = hash_word(pt2_key(PT2_STORAGES, name), *index), .is_weight = true};
-    p->storage_count++;
-    memset(data + size, 0, bytes - size);
-    KEEL_TRY(stored_tensor_read_storage(tensor, data, r->err));
-    return pt2_put(r, key, storage);
-}
-
-static keel_status load_weight(pt2_reader *r, const tensor_store stores[2], const struct pt2_pending_weight *pending) {
+/* `out` is the place for the next of the program's weights. */
+static keel_status add_weight(pt2_reader *r, const tensor_store stores[2], const struct pt2_pending_weight *pending,
+                              stored_tensor *out) {
     program *p = r->program;
     const json *meta = pt2_facts(r, pending->slot)->meta;
     KEEL_TRY(pt2_check_tensor(r, meta));
     if (meta && pt2_slot_of(meta).dtype == KEEL_NO_DTYPE) return KEEL_OK;
 
-    stored_tensor tensor;
-    keel_status status = describe(r, stores, pending->name, &tensor);
+    keel_status status = describe(r, stores, pending->name, out);
     if (status == KEEL_ERROR_UNSUPPORTED) return pt2_gap(r, "weights that are tensor subclasses or Python objects");
     KEEL_TRY(status);
-    if (!is_as_recorded(&tensor, meta)) {
+    if (!is_as_recorded(out, meta)) {
         return error_set(r->err, KEEL_ERROR_FORMAT,
                          "it is stored as %s %s, which is not what the graph was traced with",
-                         keel_dtype_name(tensor.dtype), shape_format(&tensor.layout.shape).text);
+                         keel_dtype_name(out->dtype), shape_format(&out->layout.shape).text);
     }
 
     /* An empty tensor may name any offset. */
-    program_weight *weight = &p->weights[p->weight_count];
-    *weight = (program_weight){.slot = pending->slot, .dtype = tensor.dtype, .layout = tensor.layout};
-    weight->offset = shape_count(&tensor.layout.shape) > 0 ? tensor.offset : 0;
-    KEEL_TRY(load_storage(r, &tensor, pending->name, &weight->storage));
-    p->weight_count++;
-    return KEEL_OK;
+    program_weight *weight = &p->weights[p->weight_count++];
+    *weight = (program_weight){
+        .name = pt2_keep_string(r, pending->name), .slot = pending->slot, .dtype = out->dtype, .layout = out->layout};
+    weight->offset = shape_count(&out->layout.shape) > 0 ? out->offset : 0;
+    return weight->name ? KEEL_OK : pt2_no_memory(r);
 }
 
 static keel_status load_weights(pt2_reader *r, const pt2_signature *signature, tensor_store stores[2]) {
     program *p = r->program;
-    KEEL_TRY(index_store(r, r->layout.weights, &stores[0]));
-    KEEL_TRY(index_store(r, r->layout.constants, &stores[1]));
-    p->storages = REGION_NEW(&p->memory, program_storage, signature->weight_count);
+    KEEL_TRY(index_store(r, r->layout->weights, &stores[0]));
+    KEEL_TRY(index_store(r, r->layout->constants, &stores[1]));
+    stored_tensor *tensors = REGION_NEW(&r->scratch, stored_tensor, signature->weight_count);
     p->weights = REGION_NEW(&p->memory, program_weight, signature->weight_count);
-    if (!p->storages || !p->weights) return pt2_no_memory(r);
+    if (!tensors || !p->weights) return pt2_no_memory(r);
 
     for (size_t i = 0; i < signature->weight_count; i++) {
         const struct pt2_pending_weight *pending = &signature->weights[i];
         if (!pt2_facts(r, pending->slot)->is_read) continue;
-        if (load_weight(r, stores, pending) != KEEL_OK) return error_context(r->err, "weight '%s'", pending->name);
+        if (add_weight(r, stores, pending, &tensors[p->weight_count]) == KEEL_OK) continue;
+        return error_context(r->err, "weight '%s'", pending->name);
     }
-    return KEEL_OK;
+    /* What the program writes decides which storages it can share with others. */
+    KEEL_TRY(program_finish(p, r->err));
+    return pt2_load_storages(r, tensors);
 }
 
 keel_status pt2_read_weights(pt2_reader *r, const pt2_signature *signature) {

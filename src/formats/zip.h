@@ -51,6 +51,14 @@ KEEL_MUST_CHECK keel_status zip_locate(const zip_archive *archive, const zip_ent
 /* Reads an entry into `entry->size` bytes at `to`, whose contents are unspecified after a failure. */
 KEEL_MUST_CHECK keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err);
 
+/* An entry's CRC: the directory's, or that of its bytes where the archive was written without any. */
+KEEL_MUST_CHECK keel_status zip_checksum(const zip_archive *archive, const zip_entry *entry, uint32_t *crc,
+                                         keel_error *err);
+
+/* Finds whether an entry equals the `entry->size` bytes at `bytes`, while holding only a small piece of it. */
+KEEL_MUST_CHECK keel_status zip_compare(const zip_archive *archive, const zip_entry *entry, const void *bytes,
+                                        bool *is_equal, keel_error *err);
+
 /* Reads an entry into a new block, followed by a NUL. The caller frees `*out` through the archive's heap.
  * It is NULL after a failure. */
 KEEL_MUST_CHECK keel_status zip_read_new(const zip_archive *archive, const zip_entry *entry, char **out,

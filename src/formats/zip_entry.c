@@ -28,13 +28,29 @@ keel_status zip_locate(const zip_archive *archive, const zip_entry *entry, uint6
     return KEEL_OK;
 }
 
-static keel_status read_stored(const source *file, uint64_t offset, unsigned char *to, size_t size, uint32_t *crc,
-                               keel_error *err) {
-    for (size_t done = 0; done < size;) {
-        size_t piece = min_size(size - done, PIECE_BYTES);
-        KEEL_TRY(source_read(file, offset + done, to + done, piece, err));
-        *crc = crc32_extend(*crc, to + done, piece);
-        done += piece;
+/* Where an entry's bytes go, a piece at a time. */
+typedef struct destination {
+    unsigned char *to;
+    bool keeps_all;                /* otherwise each piece replaces the last */
+    const unsigned char *expected; /* may be NULL */
+    bool differs;
+    size_t done;
+    uint32_t crc;
+} destination;
+
+static unsigned char *next_piece(const destination *d) { return d->keeps_all ? d->to + d->done : d->to; }
+
+static void accept_piece(destination *d, size_t size) {
+    d->crc = crc32_extend(d->crc, next_piece(d), size);
+    d->differs |= d->expected && memcmp(next_piece(d), d->expected + d->done, size) != 0;
+    d->done += size;
+}
+
+static keel_status read_stored(const source *file, uint64_t offset, size_t size, destination *d, keel_error *err) {
+    while (d->done < size) {
+        size_t piece = min_size(size - d->done, PIECE_BYTES);
+        KEEL_TRY(source_read(file, offset + d->done, next_piece(d), piece, err));
+        accept_piece(d, piece);
     }
     return KEEL_OK;
 }
@@ -62,26 +78,23 @@ static keel_status refill(inflater *z, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status inflate_all(inflater *z, unsigned char *to, size_t size, uint32_t *crc, keel_error *err) {
-    size_t done = 0;
+static keel_status inflate_all(inflater *z, size_t size, destination *d, keel_error *err) {
     int result = Z_OK;
     while (result == Z_OK) {
         if (z->stream.avail_in == 0 && z->unread > 0) KEEL_TRY(refill(z, err));
-        size_t room = min_size(size - done, PIECE_BYTES);
-        z->stream.next_out = to + done;
+        size_t room = min_size(size - d->done, PIECE_BYTES);
+        z->stream.next_out = next_piece(d);
         z->stream.avail_out = (unsigned)room;
         result = inflate(&z->stream, Z_NO_FLUSH);
-        size_t produced = room - z->stream.avail_out;
-        *crc = crc32_extend(*crc, to + done, produced);
-        done += produced;
+        accept_piece(d, room - z->stream.avail_out);
     }
     if (result == Z_MEM_ERROR) return error_no_memory(err, "decompression");
-    if (result != Z_STREAM_END || done != size) return damaged(err, "it does not decompress to its stated size");
+    if (result != Z_STREAM_END || d->done != size) return damaged(err, "it does not decompress to its stated size");
     return KEEL_OK;
 }
 
-static keel_status read_deflated(const zip_archive *archive, const zip_entry *entry, uint64_t offset, unsigned char *to,
-                                 uint32_t *crc, keel_error *err) {
+static keel_status read_deflated(const zip_archive *archive, const zip_entry *entry, uint64_t offset, destination *d,
+                                 keel_error *err) {
     heap *memory = archive->memory.heap;
     inflater z = {
         .stream = {.zalloc = allocate_for_zlib, .zfree = free_for_zlib, .opaque = memory},
@@ -94,13 +107,13 @@ static keel_status read_deflated(const zip_archive *archive, const zip_entry *en
         heap_free(memory, z.piece);
         return error_no_memory(err, "decompression");
     }
-    keel_status status = inflate_all(&z, to, entry->size, crc, err);
+    keel_status status = inflate_all(&z, entry->size, d, err);
     inflateEnd(&z.stream);
     heap_free(memory, z.piece);
     return status;
 }
 
-static keel_status read_entry(const zip_archive *archive, const zip_entry *entry, unsigned char *to, keel_error *err) {
+static keel_status read_entry(const zip_archive *archive, const zip_entry *entry, destination *d, keel_error *err) {
     if (entry->is_encrypted) return error_set(err, KEEL_ERROR_UNSUPPORTED, "it is encrypted");
     if (entry->method != ZIP_STORED && entry->method != ZIP_DEFLATED) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED,
@@ -109,15 +122,42 @@ static keel_status read_entry(const zip_archive *archive, const zip_entry *entry
     if (entry->size == 0) return KEEL_OK;
 
     uint64_t offset = 0;
-    uint32_t crc = 0;
     KEEL_TRY(zip_locate(archive, entry, &offset, err));
-    KEEL_TRY(entry->method == ZIP_STORED ? read_stored(&archive->file, offset, to, entry->size, &crc, err)
-                                         : read_deflated(archive, entry, offset, to, &crc, err));
-    return crc == entry->crc || !archive->has_crcs ? KEEL_OK : damaged(err, "its bytes do not match its CRC");
+    KEEL_TRY(entry->method == ZIP_STORED ? read_stored(&archive->file, offset, entry->size, d, err)
+                                         : read_deflated(archive, entry, offset, d, err));
+    return d->crc == entry->crc || !archive->has_crcs ? KEEL_OK : damaged(err, "its bytes do not match its CRC");
+}
+
+static keel_status read_named(const zip_archive *archive, const zip_entry *entry, destination *d, keel_error *err) {
+    return read_entry(archive, entry, d, err) == KEEL_OK ? KEEL_OK : error_context(err, "entry %s", entry->name);
 }
 
 keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *to, keel_error *err) {
-    return read_entry(archive, entry, to, err) == KEEL_OK ? KEEL_OK : error_context(err, "entry %s", entry->name);
+    return read_named(archive, entry, &(destination){.to = to, .keeps_all = true}, err);
+}
+
+static keel_status read_in_passing(const zip_archive *archive, const zip_entry *entry, destination *d,
+                                   keel_error *err) {
+    d->to = heap_alloc(archive->memory.heap, min_size(entry->size, PIECE_BYTES));
+    if (!d->to) return error_no_memory(err, entry->name);
+    keel_status status = read_named(archive, entry, d, err);
+    heap_free(archive->memory.heap, d->to);
+    return status;
+}
+
+keel_status zip_checksum(const zip_archive *archive, const zip_entry *entry, uint32_t *crc, keel_error *err) {
+    destination d = {0};
+    if (!archive->has_crcs) KEEL_TRY(read_in_passing(archive, entry, &d, err));
+    *crc = archive->has_crcs ? entry->crc : d.crc;
+    return KEEL_OK;
+}
+
+keel_status zip_compare(const zip_archive *archive, const zip_entry *entry, const void *bytes, bool *is_equal,
+                        keel_error *err) {
+    destination d = {.expected = bytes};
+    KEEL_TRY(read_in_passing(archive, entry, &d, err));
+    *is_equal = !d.differs;
+    return KEEL_OK;
 }
 
 keel_status zip_read_new(const zip_archive *archive, const zip_entry *entry, char **out, keel_error *err) {

@@ -50,6 +50,10 @@ CONSTANT(KEEL_LOAD_POISON, 8);
 CONSTANT(KEEL_LOAD_NO_FALLBACK, 16);
 CONSTANT(KEEL_PORT_WRITTEN, 1);
 CONSTANT(KEEL_PORT_NUMBER, 2);
+CONSTANT(KEEL_METHOD_USES_STATE, 1);
+CONSTANT(KEEL_METHOD_TRAINING_MODE, 2);
+CONSTANT(KEEL_METHOD_USES_FLOAT16, 4);
+CONSTANT(KEEL_METHOD_USES_BFLOAT16, 8);
 
 SIZE(keel_error, 2048);
 FIELD(keel_error, status, 0, keel_status);
@@ -86,6 +90,21 @@ FIELD(keel_port, min_shape, 16, int64_t[16]);
 FIELD(keel_port, max_shape, 144, int64_t[16]);
 FIELD(keel_port, flags, 272, uint32_t);
 
+SIZE(keel_tally, 16);
+FIELD(keel_tally, name, 0, const char *);
+FIELD(keel_tally, count, 8, size_t);
+
+FIELD(keel_method, name, 0, const char *);
+FIELD(keel_method, inputs, 8, const keel_port *const *);
+FIELD(keel_method, input_count, 16, size_t);
+FIELD(keel_method, outputs, 24, const keel_port *const *);
+FIELD(keel_method, output_count, 32, size_t);
+FIELD(keel_method, conditions, 40, const char *const *);
+FIELD(keel_method, condition_count, 48, size_t);
+FIELD(keel_method, unsupported, 56, const keel_tally *);
+FIELD(keel_method, unsupported_count, 64, size_t);
+FIELD(keel_method, flags, 72, uint32_t);
+
 FIELD(keel_run_options, size, 0, size_t);
 FIELD(keel_run_options, timeout_seconds, 8, double);
 FIELD(keel_run_options, interrupt, 16, int (*)(void *));
@@ -120,3 +139,16 @@ FUNCTION(keel_runner_seed, void, keel_runner *, uint64_t);
 FUNCTION(keel_runner_run, keel_status, keel_runner *, const keel_tensor *, size_t, keel_tensor *, size_t,
          const keel_run_options *, keel_error *);
 FUNCTION(keel_runner_free, void, keel_runner *);
+FUNCTION(keel_model_method, const keel_method *, const keel_model *, size_t);
+FUNCTION(keel_model_find_method, keel_status, const keel_model *, const char *, const keel_method **, keel_error *);
+FUNCTION(keel_model_state, const keel_port *, const keel_model *, size_t);
+FUNCTION(keel_method_example_inputs, keel_status, const keel_method *, keel_tensor *, size_t, keel_error *);
+FUNCTION(keel_method_prepare, keel_status, const keel_method *, const keel_tensor *, size_t, keel_tensor *, size_t,
+         keel_error *);
+FUNCTION(keel_method_run, keel_status, const keel_method *, const keel_tensor *, size_t, keel_tensor *, size_t,
+         const keel_run_options *, keel_error *);
+FUNCTION(keel_runner_run_method, keel_status, keel_runner *, const keel_method *, const keel_tensor *, size_t,
+         keel_tensor *, size_t, const keel_run_options *, keel_error *);
+FUNCTION(keel_runner_get_state, keel_status, keel_runner *, const char *, keel_tensor *, keel_error *);
+FUNCTION(keel_runner_set_state, keel_status, keel_runner *, const char *const *, const keel_tensor *, size_t,
+         keel_error *);

@@ -1,0 +1,77 @@
+/* What a file holds: weights, state, and one program over them for each method. State is whatever any program may
+ * write, so a program that only reads it never takes it for a constant. Once finished a module is immutable and safe
+ * from any thread, apart from its weights' layout (see ir/constant.h). It must not move. */
+#ifndef KEEL_ATEN_MODULE_H
+#define KEEL_ATEN_MODULE_H
+
+#include "aten/program.h"
+
+/* The bytes behind one or more of the programs' weights. */
+typedef struct module_storage {
+    ir_constant constant; /* `data` is from the module's heap; `is_weight` is set, and `key` is unique */
+    const char *name;     /* of one tensor that uses it */
+    keel_dtype dtype;     /* of that tensor; `constant.bytes` is a multiple of its size */
+    bool is_state;        /* some program may write to it; `constant` then holds what a runner starts from */
+} module_storage;
+
+/* A tensor that lies in state, as callers list, read and set it. */
+typedef struct module_state_tensor {
+    keel_port port;
+    const program_weight *view;
+} module_state_tensor;
+
+typedef struct module_file {
+    const char *name;
+    const void *bytes; /* followed by a NUL */
+    size_t size;
+} module_file;
+
+typedef struct aten_module {
+    region memory;     /* owns all that the module points to, but its storages' data and its programs' contents */
+    slab_supply slabs; /* for that data */
+
+    program *programs; /* no two have one name */
+    size_t program_count;
+    const program *forward; /* what a call with no method's name runs, or NULL */
+    bool shares_state;      /* the programs are methods of one object, so a weight's name means the same in each */
+
+    module_storage *storages;
+    size_t storage_count, storage_capacity;
+
+    module_file *extra_files;
+    size_t extra_file_count;
+    const char *torch_version;
+
+    /* Set by module_finish. Tensors that are the same view of one storage count once, and no two have one name. */
+    size_t tensor_count;
+    module_state_tensor *state;
+    size_t state_count;
+    hash_table state_by_name;
+} aten_module;
+
+/* Allocates nothing. `memory` must outlive the module. */
+aten_module module_make(heap *memory);
+
+/* Frees a module, however much of it was filled in. */
+void module_free(aten_module *m);
+
+/* Gives a module that has none `count` empty programs. False if memory runs out. */
+KEEL_MUST_CHECK bool module_add_programs(aten_module *m, size_t count);
+
+/* Adds a storage of at least `size` bytes, for the caller to fill, as the last of `storages`, which may move. `name` is
+ * copied. NULL if memory runs out. */
+KEEL_MUST_CHECK module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size);
+
+/* Lists the state, once every program is finished and each weight has its storage. Fails only if memory runs out. */
+KEEL_MUST_CHECK keel_status module_finish(aten_module *m, keel_error *err);
+
+/* NULL if there is none of that name. */
+const module_state_tensor *module_find_state(const aten_module *m, const char *name);
+
+/* One of the program's weights that lies in state, or NULL if it neither reads nor writes any. */
+const program_weight *module_state_used_by(const program *p);
+
+/* The bytes of all the storages, state included. */
+size_t module_weight_bytes(const aten_module *m);
+
+#endif

@@ -1,0 +1,62 @@
+#include "exec/method.h"
+
+#include <string.h>
+
+#include "aten/conditions.h"
+
+/* What a list of gaps leaves free in a message, for the path before it and the advice after it. */
+#define MESSAGE_RESERVE 400
+
+static uint32_t flags_of(const program *p) {
+    uint32_t flags =
+        (module_state_used_by(p) ? KEEL_METHOD_USES_STATE : 0) | (p->in_training_mode ? KEEL_METHOD_TRAINING_MODE : 0);
+    for (size_t i = 0; i < p->slot_count; i++) {
+        if (p->slots[i].dtype == KEEL_FLOAT16) flags |= KEEL_METHOD_USES_FLOAT16;
+        if (p->slots[i].dtype == KEEL_BFLOAT16) flags |= KEEL_METHOD_USES_BFLOAT16;
+    }
+    return flags;
+}
+
+bool method_describe(model_method *m, region *memory) {
+    const program *p = m->program;
+    size_t condition_count = 0;
+    while (conditions_describe(p, condition_count)) condition_count++;
+    const keel_port **inputs = REGION_NEW(memory, const keel_port *, p->input_count);
+    const keel_port **outputs = REGION_NEW(memory, const keel_port *, p->output_count);
+    const char **conditions = REGION_NEW(memory, const char *, condition_count);
+    if (!inputs || !outputs || !conditions) return false;
+
+    for (size_t i = 0; i < p->input_count; i++) inputs[i] = &p->inputs[i].port;
+    for (size_t i = 0; i < p->output_count; i++) outputs[i] = &p->outputs[i].port;
+    for (size_t i = 0; i < condition_count; i++) conditions[i] = conditions_describe(p, i);
+    m->description = (keel_method){
+        .name = p->name,
+        .inputs = inputs,
+        .input_count = p->input_count,
+        .outputs = outputs,
+        .output_count = p->output_count,
+        .conditions = conditions,
+        .condition_count = condition_count,
+        .unsupported = p->gaps,
+        .unsupported_count = p->gap_count,
+        .flags = flags_of(p),
+    };
+    return true;
+}
+
+keel_status method_check_support(const model_method *m, keel_error *err) {
+    const program *p = m->program;
+    if (p->gap_count == 0) return KEEL_OK;
+    error_set(err, KEEL_ERROR_UNSUPPORTED, "the model needs what Keel %s lacks:", keel_version());
+    if (p->module->program_count > 1) error_context(err, "method '%s'", p->name);
+    for (size_t i = 0; i < p->gap_count; i++) {
+        const keel_tally *gap = &p->gaps[i];
+        if (i > 0 && strlen(err->message) + strlen(gap->name) + MESSAGE_RESERVE > sizeof err->message) {
+            error_append(err, " and %zu more, which `keel info` lists", p->gap_count - i);
+            break;
+        }
+        error_append(err, "%s %s", i > 0 ? "," : "", gap->name);
+        if (gap->count > 1) error_append(err, " (%zu uses)", gap->count);
+    }
+    return error_append(err, ". Calling run_decompositions() before saving replaces many operators with simpler ones");
+}

@@ -1,0 +1,22 @@
+/* A runner's one copy of the state, which all its methods read and write. One thread at a time. */
+#ifndef KEEL_EXEC_STATE_H
+#define KEEL_EXEC_STATE_H
+
+#include "base/error.h"
+
+/* Gives a runner room for the state, with no contents yet. False if memory runs out; state_free is due either way. */
+KEEL_MUST_CHECK bool state_allocate(keel_runner *runner);
+
+/* These two do nothing to a runner that was never given room. */
+void state_free(keel_runner *runner);
+void state_reset(keel_runner *runner);
+
+/* From a runner of the same model. */
+KEEL_MUST_CHECK keel_status state_copy(keel_runner *runner, const keel_runner *original, keel_error *err);
+
+/* As keel_runner_get_state and keel_runner_set_state, with no pointer NULL. */
+KEEL_MUST_CHECK keel_status state_get(keel_runner *runner, const char *name, keel_tensor *out, keel_error *err);
+KEEL_MUST_CHECK keel_status state_set(keel_runner *runner, const char *const *names, const keel_tensor *values,
+                                      size_t count, keel_error *err);
+
+#endif
