@@ -74,7 +74,7 @@ ir_value ir_matmul(ir_builder *b, ir_value x, ir_value y) {
     return ir_add(b, &(ir_node){.op = IR_MATMUL,
                                 .dtype = dtype_compute(x->dtype),
                                 .shape = shape,
-                                IR_INPUTS(left, right, NULL, NULL, NULL)});
+                                IR_INPUTS(left, right, [IR_EPILOGUE_END - 1] = NULL)});
 }
 
 /* x's shape with other channels and spatial sizes. A rank that is out of range is left for the node's check. */
@@ -92,7 +92,7 @@ ir_value ir_conv(ir_builder *b, ir_value x, ir_value weight, const ir_conv_attrs
     return ir_add(b, &(ir_node){.op = IR_CONV,
                                 .dtype = dtype_compute(x->dtype),
                                 .shape = image_shape(x, channels, spatial),
-                                IR_INPUTS(x, weight, NULL, NULL, NULL),
+                                IR_INPUTS(x, weight, [IR_EPILOGUE_END - 1] = NULL),
                                 IR_ATTRS(*attrs)});
 }
 

@@ -75,10 +75,19 @@ typedef enum ir_op {
     IR_OP_COUNT
 } ir_op;
 
-/* The inputs of IR_MATMUL and IR_CONV. Only the fusion pass sets the last three and the node's `program`, on float32
- * results, for a back end that asks. Together they give program(result * scale + bias + residual), where scale and bias
- * have one element per column of a matmul or channel of a convolution. Each part may be absent. */
-enum { IR_LEFT, IR_RIGHT, IR_EPILOGUE_SCALE, IR_EPILOGUE_BIAS, IR_EPILOGUE_RESIDUAL, IR_EPILOGUE_END };
+/* The inputs of IR_MATMUL and IR_CONV. Only the fusion pass sets the last four and the node's `program`, on float32
+ * results, for a back end that asks. Together they give program((result + bias) * scale + shift + residual), where each
+ * step rounds as a map would. Bias, scale and shift have one element per column of a matmul or channel of a
+ * convolution. Each part may be absent. */
+enum {
+    IR_LEFT,
+    IR_RIGHT,
+    IR_EPILOGUE_BIAS,
+    IR_EPILOGUE_SCALE,
+    IR_EPILOGUE_SHIFT,
+    IR_EPILOGUE_RESIDUAL,
+    IR_EPILOGUE_END
+};
 
 /* MAX and MIN propagate NaN. REPLACE is for IR_SCATTER alone, and LOG_ADD_EXP for IR_SCAN on floats. */
 typedef enum ir_combiner { IR_SUM, IR_PRODUCT, IR_MAX, IR_MIN, IR_REPLACE, IR_LOG_ADD_EXP } ir_combiner;

@@ -305,7 +305,7 @@ static keel_status check_contraction(const ir_node *node, int64_t channels, keel
     REQUIRE(node->dtype != KEEL_BOOL, "cannot multiply and add bool tensors");
     KEEL_TRY(expect_widens(node->inputs[IR_LEFT], node, err));
     KEEL_TRY(expect_widens(node->inputs[IR_RIGHT], node, err));
-    for (int i = IR_EPILOGUE_SCALE; i < node->input_count; i++) {
+    for (int i = IR_EPILOGUE_BIAS; i < node->input_count; i++) {
         if (!node->inputs[i]) continue;
         KEEL_TRY(expect_dtype(node, KEEL_FLOAT32, err));
         KEEL_TRY(

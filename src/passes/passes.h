@@ -18,8 +18,8 @@ KEEL_MUST_CHECK keel_status pass_simplify(ir_graph *graph, keel_error *err);
 /* Computes only the rows of a product or of attention that a later slice keeps. It goes before the fusions. */
 KEEL_MUST_CHECK keel_status pass_narrow(ir_graph *graph, keel_error *err);
 
-/* Moves the per-channel scale and bias and the residual that follow a float32 matmul or convolution into its epilogue.
- * It sees only maps of one operation, so it goes before pass_fuse_maps. */
+/* Moves the per-channel bias, scale and shift and the residual that follow a float32 matmul or convolution into its
+ * epilogue, as far as they come in that order. It sees only maps of one operation, so it goes before pass_fuse_maps. */
 KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);
 
 /* Joins each map with the maps that only it uses. Work on constants is kept apart, for pass_fold_constants. */

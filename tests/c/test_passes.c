@@ -102,7 +102,7 @@ static void bias_residual_and_activation_join_a_matmul(void **state) {
                     "%2: float32[5] = input 2\n"
                     "%3: float32[2, 3, 5] = input 3\n"
                     "%4: float32[6, 5] = reshape(%3)\n"
-                    "%5: float32[6, 5] = matmul(%0, %1, _, %2, %4) {maximum(x0, 0.0)}\n"
+                    "%5: float32[6, 5] = matmul(%0, %1, %2, _, _, %4) {maximum(x0, 0.0)}\n"
                     "%6: float32[2, 3, 5] = reshape(%5)\n"
                     "output %6\n");
 }
@@ -135,7 +135,7 @@ static void only_the_rows_that_a_slice_keeps_are_multiplied(void **state) {
                     "%3: float32[2, 3, 4] = reshape(%0)\n"
                     "%4: float32[2, 1, 4] = slice(%3) starts=[0, 2, 0] steps=[1, 1, 1]\n"
                     "%5: float32[2, 4] = reshape(%4)\n"
-                    "%6: float32[2, 5] = matmul(%5, %1, _, %2)\n"
+                    "%6: float32[2, 5] = matmul(%5, %1, %2)\n"
                     "%7: float32[2, 1, 5] = reshape(%6)\n"
                     "output %7\n");
 }

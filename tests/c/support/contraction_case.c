@@ -50,7 +50,7 @@ site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape,
 }
 
 void add_random_epilogue(uint64_t *seed, site_case *c, int axis) {
-    for (int i = IR_EPILOGUE_SCALE; i <= IR_EPILOGUE_BIAS; i++) {
+    for (int i = IR_EPILOGUE_BIAS; i <= IR_EPILOGUE_SHIFT; i++) {
         if (site_chance(seed, 2)) c->inputs[i] = small_integers(seed, KEEL_FLOAT32, SHAPE(c->shape.dims[axis]), NULL);
     }
     if (site_chance(seed, 2)) {
@@ -67,15 +67,16 @@ void add_random_epilogue(uint64_t *seed, site_case *c, int axis) {
 
 static void apply_affine(const site_case *c, int axis, site_tensor *result) {
     const site_tensor *scale = &c->inputs[IR_EPILOGUE_SCALE], *bias = &c->inputs[IR_EPILOGUE_BIAS];
-    const site_tensor *given = &c->inputs[IR_EPILOGUE_RESIDUAL];
+    const site_tensor *shift = &c->inputs[IR_EPILOGUE_SHIFT], *given = &c->inputs[IR_EPILOGUE_RESIDUAL];
     site_tensor residual = site_tensor_new(KEEL_FLOAT32, c->shape, NULL);
     if (given->data) layout_copy(residual.data, &residual.layout, given->data, &given->layout, sizeof(float));
     float *values = result->data;
     int64_t count = shape_count(&c->shape);
     for (int64_t i = 0; i < count; i++) {
         int64_t channel = i / result->layout.strides[axis] % c->shape.dims[axis];
-        if (scale->data) values[i] *= ((const float *)scale->data)[channel];
         if (bias->data) values[i] += ((const float *)bias->data)[channel];
+        if (scale->data) values[i] *= ((const float *)scale->data)[channel];
+        if (shift->data) values[i] += ((const float *)shift->data)[channel];
         values[i] += ((const float *)residual.data)[i];
     }
     site_tensor_free(&residual);
@@ -84,7 +85,7 @@ static void apply_affine(const site_case *c, int axis, site_tensor *result) {
 site_result contraction_expected(const site_case *c, int axis) {
     site_case bare = *c;
     bare.program = (map_program){0};
-    for (int i = IR_EPILOGUE_SCALE; i < IR_EPILOGUE_END; i++) bare.inputs[i] = (site_tensor){0};
+    for (int i = IR_EPILOGUE_BIAS; i < IR_EPILOGUE_END; i++) bare.inputs[i] = (site_tensor){0};
     site_result result = site_run_reference(&bare);
     apply_affine(c, axis, &result.output);
     if (c->program.count == 0) return result;

@@ -12,7 +12,8 @@ keel_dtype random_operand_dtype(uint64_t *seed);
 /* `order` may be NULL, for row-major. */
 site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape, const axis_order *order);
 
-/* Gives a case any of a scale, a bias, a residual and a program. Its channels lie along `axis` of the result. */
+/* Gives a case any of a bias, a scale, a shift, a residual and a program. Its channels lie along `axis` of the result.
+ */
 void add_random_epilogue(uint64_t *seed, site_case *c, int axis);
 
 /* What the reference kernel gives, with the epilogue applied afterwards. */

@@ -1,6 +1,7 @@
 #include "backends/cpu/contraction/depthwise.h"
 
 #include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/vector/lanes.h"
 
 #define PIXELS DEPTHWISE_PIXELS
 #define MAX_UNROLLED_TAPS 7
@@ -44,11 +45,12 @@ static void list_offsets(const stretch *s) {
 }
 
 static KEEL_INLINE void add_listed(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *source,
-                                   int64_t channel, int64_t lanes, bool is_grouped) {
+                                   int64_t first_tap, int64_t end_tap, int64_t channel, int64_t lanes,
+                                   bool is_grouped) {
     const float *input = source->input + channel;
-    const int64_t *offsets = line->offsets;
+    const int64_t *offsets = line->offsets + first_tap * PIXELS;
     vi32 members = member_lanes(line, source);
-    for (int64_t tap = 0; tap < line->width.taps; tap++, offsets += PIXELS) {
+    for (int64_t tap = first_tap; tap < end_tap; tap++, offsets += PIXELS) {
         vf32 weight = load_part(source->weights + tap * line->group_size * line->channels + channel, lanes);
         KEEL_UNROLL
         for (int i = 0; i < PIXELS; i++) {
@@ -66,14 +68,40 @@ static KEEL_INLINE void convolve_listed(const stretch *s, int64_t lanes, bool is
         vf32 sums[PIXELS];
         clear(sums);
         for (int64_t row = 0; row < line->source_count; row++)
-            add_listed(sums, line, &line->sources[row], channel, lanes, is_grouped);
+            add_listed(sums, line, &line->sources[row], 0, line->width.taps, channel, lanes, is_grouped);
+        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
+    }
+}
+
+static bool is_deep(const depthwise_line *line) { return line->source_count * line->width.taps > SUM_DEPTH; }
+
+/* Sums short runs of taps in floats, and those in doubles. */
+static void convolve_deep(const stretch *s) {
+    const depthwise_line *line = s->line;
+    int64_t lanes = min_i64(line->channels, VF32_LANES), taps = line->width.taps;
+    for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
+        int64_t channel = vector_start(line, next, lanes);
+        double totals[PIXELS][VF32_LANES] = {0};
+        vf32 sums[PIXELS];
+        for (int64_t row = 0; row < line->source_count; row++) {
+            for (int64_t tap = 0; tap < taps; tap += SUM_DEPTH) {
+                clear(sums);
+                add_listed(sums, line, &line->sources[row], tap, min_i64(tap + SUM_DEPTH, taps), channel, lanes, true);
+                KEEL_UNROLL
+                for (int i = 0; i < PIXELS; i++) add_to_doubles(totals[i], sums[i]);
+            }
+        }
+        KEEL_UNROLL
+        for (int i = 0; i < PIXELS; i++) sums[i] = load_doubles(totals[i]);
         sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
     }
 }
 
 static void convolve_any(const stretch *s) {
     list_offsets(s);
-    if (s->line->channels < VF32_LANES) {
+    if (is_deep(s->line)) {
+        convolve_deep(s);
+    } else if (s->line->channels < VF32_LANES) {
         convolve_listed(s, s->line->channels, true);
     } else if (s->line->group_size > 1) {
         convolve_listed(s, VF32_LANES, true);
@@ -157,7 +185,7 @@ static KEEL_INLINE bool convolve_taps(const stretch *s, int taps, bool is_groupe
 /* False, with nothing done, if the geometry is not a common one. */
 static bool convolve_common(const stretch *s) {
     const depthwise_line *line = s->line;
-    if (line->transposed || line->width.dilation != 1 || line->channels < VF32_LANES) return false;
+    if (line->transposed || line->width.dilation != 1 || line->channels < VF32_LANES || is_deep(line)) return false;
     if (line->group_size > 1) return line->width.taps == 3 && convolve_taps(s, 3, true);
     switch (line->width.taps) {
     case 3: return convolve_taps(s, 3, false);

@@ -13,9 +13,10 @@ typedef struct band_shape {
 
 /* One vector of channels. */
 typedef struct slider {
-    vf32 weights[MAX_TAPS][MAX_TAPS]; /* times the scale */
-    vf32 bias, low, high;
-    vf32 sums[MAX_TAPS]; /* of the open outputs, the newest first */
+    vf32 weights[MAX_TAPS][MAX_TAPS];
+    vf32 bias, scale, shift, low, high;
+    bool has_bias, is_scaled; /* the second covers the shift too */
+    vf32 sums[MAX_TAPS];      /* of the open outputs, the newest first */
     const float *lines[MAX_TAPS];
     int64_t input_pitch, output_pitch, input_width, lanes;
     int64_t column, offset; /* of the next input */
@@ -38,25 +39,30 @@ static KEEL_INLINE void add_column(slider *s, int phase, band_shape shape) {
 
 static KEEL_INLINE void take_step(slider *s, bool may_be_outside, bool closes, band_shape shape) {
     KEEL_UNROLL
-    for (int age = open_outputs(shape) - 1; age >= 0; age--) s->sums[age] = age > 0 ? s->sums[age - 1] : s->bias;
+    for (int age = open_outputs(shape) - 1; age >= 0; age--) s->sums[age] = age > 0 ? s->sums[age - 1] : vf32_zero();
     KEEL_UNROLL
     for (int phase = 0; phase < shape.stride; phase++, s->column++, s->offset += s->input_pitch) {
         if (!may_be_outside || (uint64_t)s->column < (uint64_t)s->input_width) add_column(s, phase, shape);
     }
     if (!closes) return;
-    store_part(s->out, vf32_clamp(s->sums[open_outputs(shape) - 1], s->low, s->high), s->lanes);
+    vf32 sum = s->sums[open_outputs(shape) - 1];
+    if (s->has_bias) sum = vf32_add(sum, s->bias);
+    if (s->is_scaled) sum = vf32_add(vf32_mul(sum, s->scale), s->shift);
+    store_part(s->out, vf32_clamp(sum, s->low, s->high), s->lanes);
     s->out += s->output_pitch;
 }
 
 static KEEL_INLINE void load_constants(slider *s, const depthwise_band *band, int64_t channel, band_shape shape) {
     const sink *to = &band->sink;
-    vf32 scale = to->scale ? load_part(to->scale + channel, s->lanes) : vf32_splat(1.0f);
     KEEL_UNROLL
-    for (int i = 0; i < shape.taps * shape.taps; i++) {
-        vf32 weight = load_part(band->weights + i * to->stride + channel, s->lanes);
-        s->weights[i / shape.taps][i % shape.taps] = vf32_mul(weight, scale);
-    }
+    for (int i = 0; i < shape.taps * shape.taps; i++)
+        s->weights[i / shape.taps][i % shape.taps] = load_part(band->weights + i * to->stride + channel, s->lanes);
+    s->has_bias = to->bias;
+    s->is_scaled = to->scale || to->shift;
     s->bias = to->bias ? load_part(to->bias + channel, s->lanes) : vf32_zero();
+    s->scale = to->scale ? load_part(to->scale + channel, s->lanes) : vf32_splat(1.0f);
+    /* Adding -0 changes nothing, where adding 0 would change a product of -0. */
+    s->shift = to->shift ? load_part(to->shift + channel, s->lanes) : vf32_splat(-0.0f);
     s->low = vf32_splat(to->program->has_low ? to->program->low : -INFINITY);
     s->high = vf32_splat(to->program->has_high ? to->program->high : INFINITY);
 }

@@ -37,8 +37,7 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     window w = window_of_site(site);
     if (site->output.dtype != KEEL_FLOAT32 || !has_narrow_groups(&w, ISA_SELECT(depthwise_table, site->isa)->lanes))
         return false;
-    conv_wish_channels_last(site, wishes);
-    wishes->inputs[IR_EPILOGUE_RESIDUAL].may_overwrite = false;
+    conv_wish_channels_last(site, false, wishes);
 
     /* [taps..., inputs of a group, output channels] */
     int rank = site->output.layout.shape.rank;

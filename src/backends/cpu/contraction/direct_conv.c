@@ -14,10 +14,10 @@ typedef struct conv_params {
     partition pack_tasks; /* of the panels */
 } conv_params;
 
-void conv_wish_channels_last(const cpu_site *site, cpu_wishes *wishes) {
+void conv_wish_channels_last(const cpu_site *site, bool stores_once, cpu_wishes *wishes) {
     axis_order order = order_channels_last(site->output.layout.shape.rank);
     wishes->inputs[IR_LEFT] = (cpu_input_wish){.relayout = true, .order = order};
-    epilogue_wish(site, order, wishes);
+    epilogue_wish(site, order, stores_once, wishes);
 }
 
 bool conv_weight_format(const cpu_site *site, panel_format *out) {
@@ -68,7 +68,8 @@ bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     if (site->output.dtype != KEEL_FLOAT32) return false;
-    conv_wish_channels_last(site, wishes);
+    window w = window_of_site(site);
+    conv_wish_channels_last(site, !gemm_takes_passes(window_taps(&w), w.input_channels / w.groups), wishes);
     panel_format format;
     if (!conv_weight_format(site, &format)) {
         wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};

@@ -4,8 +4,8 @@
 
 #include "backends/cpu/contraction/gemm.h"
 
-/* Asks for a channels-last input, output and residual. */
-void conv_wish_channels_last(const cpu_site *site, cpu_wishes *wishes);
+/* Asks for a channels-last input, output and residual. `stores_once` is as for epilogue_wish. */
+void conv_wish_channels_last(const cpu_site *site, bool stores_once, cpu_wishes *wishes);
 
 /* False if the weight's spatial axes do not merge into one. */
 bool conv_weight_format(const cpu_site *site, panel_format *out);

@@ -143,10 +143,11 @@ static void expand_until(passage *at, int64_t end) {
 }
 
 /* Its first product also fetches the next panel. */
-static tile_stack product_for_panel(const pair_job *job, int64_t column, float *spare_panel) {
+static tile_stack product_for_panel(const pair_job *job, int64_t column, float *scratch) {
     const pair_params *p = job->params;
     const void *const *inputs = job->call->inputs + IR_EPILOGUE_END;
-    const float *scale = inputs[IR_EPILOGUE_SCALE], *bias = inputs[IR_EPILOGUE_BIAS];
+    float *spare_panel = scratch + (p->ring_lines + 1) * p->line_floats;
+    sink ring = sink_of_inputs(inputs, &p->expansion, scratch, p->format.width);
     matrix panel = panel_at(&p->format, inputs[IR_RIGHT], 0, column);
     int64_t depth = p->format.depth.size, columns = panel.depth_stride;
     int64_t bytes = depth * columns * float_bytes(panel.dtype);
@@ -157,10 +158,7 @@ static tile_stack product_for_panel(const pair_job *job, int64_t column, float *
                         .row_pitch = depth,
                         .panel = panel_as_floats(p->copy, &panel, depth, columns, spare_panel),
                         .prefetch = tile_prefetch_evenly((const char *)panel.data + bytes, bytes, depth, tiles),
-                        .sink = {.stride = p->format.width,
-                                 .scale = scale ? scale + column : NULL,
-                                 .bias = bias ? bias + column : NULL,
-                                 .program = &p->expansion}};
+                        .sink = sink_for_columns(&ring, column)};
 }
 
 static void convolve_strip(const pair_job *job, int64_t image, int64_t strip, int64_t column, float *scratch) {
@@ -172,7 +170,7 @@ static void convolve_strip(const pair_job *job, int64_t image, int64_t strip, in
     passage at = {.params = p,
                   .input = input + image * height->input * width->input * p->format.depth.size,
                   .ring = scratch,
-                  .product = product_for_panel(job, column, scratch + (p->ring_lines + 1) * p->line_floats)};
+                  .product = product_for_panel(job, column, scratch)};
     at.first_line = at.next_line = max_i64(begin * height->stride - height->padding, 0);
 
     const float *lines[MAX_RING_LINES];

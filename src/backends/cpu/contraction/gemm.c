@@ -33,7 +33,8 @@ typedef struct block {
 typedef struct pass {
     int64_t first_segment, segment_count;
     int64_t begin, end; /* within each segment */
-    bool is_first, is_last;
+    bool resumes;       /* it adds to what the pass before it stored */
+    bool is_last;
 } pass;
 
 typedef struct panel {
@@ -76,7 +77,7 @@ static pass pass_of(const gemm_plan *plan, int64_t index) {
                   .segment_count = partition_size(&plan->segment_blocks, segments),
                   .begin = partition_start(&plan->depth_blocks, depth),
                   .end = partition_start(&plan->depth_blocks, depth + 1),
-                  .is_first = index == 0,
+                  .resumes = index % GEMM_FLOAT_PASSES != 0 || (index > 0 && index == gemm_pass_count(plan) - 1),
                   .is_last = index == gemm_pass_count(plan) - 1};
 }
 
@@ -145,15 +146,10 @@ static tile_prefetch prefetch_panel(const panel *next, int64_t next_steps, int64
     return rows;
 }
 
-/* Later passes add to what the first one stored, and only the last runs the program. */
+/* Only the last pass has the whole sum, and so the epilogue. */
 static sink sink_for_pass(const block *b, const pass *p, int64_t column) {
     sink s = sink_at(&b->sink, 0, column);
-    if (!p->is_first) {
-        s.addend = s.out;
-        s.bias = NULL;
-    }
-    if (!p->is_last) s.program = NULL;
-    return s;
+    return p->is_last ? s : (sink){.out = s.out, .stride = s.stride};
 }
 
 static void multiply_panel(const block *b, const pass *p, const panel *part, tile_prefetch prefetch) {
@@ -168,7 +164,8 @@ static void multiply_panel(const block *b, const pass *p, const panel *part, til
                     .end = part->group * plan->depth + p->end,
                     .row_pitch = plan->problem.left_stride,
                     .panel = panel_as_floats(plan->copy, &part->values, pass_steps(p), part->columns, spare_panel),
-                    .prefetch = prefetch};
+                    .prefetch = prefetch,
+                    .resumes = p->resumes};
     for (int64_t i = 0; i < b->stack_count; i++, t.segments += p->segment_count) {
         t.count = spans[i].tiles;
         t.rows = spans[i].height;
@@ -207,10 +204,29 @@ static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t
     return prefetch_panel(&part, pass_steps(&next_pass), steps, b->tile_count);
 }
 
+/* Adds the sums that the block has stored to its totals in double precision, and stores those in their place. */
+static void settle_sums(const block *b, bool is_first) {
+    const row_span *spans = (const row_span *)b->scratch;
+    double *total = (double *)(b->scratch + b->plan->totals_offset);
+    panel last = panel_of(b, b->end_panel - 1);
+    int64_t begin = panel_of(b, b->first_panel).output_column, end = last.output_column + last.columns;
+    for (const row_span *span = spans; span < spans + b->stack_count; span++) {
+        for (int64_t row = 0; row < span->tiles * span->height; row++) {
+            float *sums = b->sink.out + (span->first + row * b->plan->row_step) * b->sink.stride;
+            for (int64_t column = begin; column < end; column++, total++) {
+                *total = is_first ? sums[column] : *total + sums[column];
+                sums[column] = (float)*total;
+            }
+        }
+    }
+}
+
 static void multiply_tiles(block *b) {
     for (int64_t index = 0; index < gemm_pass_count(b->plan); index++) {
         pass p = pass_of(b->plan, index);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
+        bool ends_run = p.is_last ? index > GEMM_FLOAT_PASSES : index > 0 && !p.resumes;
+        if (ends_run) settle_sums(b, index == GEMM_FLOAT_PASSES);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
             panel part = panel_for_pass(b, i, &p);
             multiply_panel(b, &p, &part, prefetch_after(b, i, index, &p));
@@ -234,6 +250,7 @@ static thin_block thin_block_of(const block *b, row_span span, int64_t panel_ind
 static int64_t multiply_streams(const block *b, row_span span) {
     const panel_format *format = &b->plan->problem.right;
     if (!b->plan->problem.is_packed || span.height > 1 || format->groups.size > 1) return b->first_panel;
+    if (b->plan->depth > THIN_MAX_STREAMED_DEPTH) return b->first_panel;
     int64_t whole_panels = min_i64(b->end_panel, format->columns.size / format->width) - b->first_panel;
     int64_t length = whole_panels / THIN_STREAMS;
     if (length == 0) return b->first_panel;

@@ -33,6 +33,10 @@ typedef struct row_span {
     int height; /* may be 0 */
 } row_span;
 
+/* A float that takes many terms drifts, and stalls at 2^24 of them. So a pass sums at most SUM_DEPTH terms in
+ * registers, this many passes add up in the output, and such runs of passes add up in doubles. */
+#define GEMM_FLOAT_PASSES 32
+
 typedef enum gemm_method { GEMM_TILES, GEMM_STREAM_ROWS, GEMM_DOT_COLUMNS } gemm_method;
 
 /* Immutable once made. */
@@ -61,11 +65,14 @@ typedef struct gemm_plan {
     partition tasks;                        /* of products * column blocks * row blocks */
     partition shares;                       /* of the tasks, as team_run gives them to its slots */
 
-    size_t segments_offset, patches_offset, panel_offset, slot_bytes; /* one thread's scratch memory */
+    size_t segments_offset, patches_offset, panel_offset, totals_offset, slot_bytes; /* one thread's scratch memory */
     size_t scratch_bytes;
 } gemm_plan;
 
 gemm_plan gemm_plan_make(const gemm_problem *problem, int threads);
+
+/* Whether tiles may keep partial sums in the output, which then cannot take the residual's memory. */
+bool gemm_takes_passes(int64_t taps, int64_t depth);
 
 static inline int64_t gemm_pass_count(const gemm_plan *plan) {
     return plan->segment_blocks.count * plan->depth_blocks.count;

@@ -3,9 +3,8 @@
 
 #include "backends/cpu/contraction/gemm.h"
 
-/* The most of a sum that one pass takes. Two such pieces of a panel, one in use and one arriving, share the
- * second-level cache with a block of left rows. That cache has 1 MB or more where there is AVX-512. */
-#define PASS_DEPTH 768
+/* Two pieces of a panel of SUM_DEPTH rows, one in use and one arriving, share the second-level cache with a block of
+ * left rows. That cache has 1 MB or more where there is AVX-512. */
 #define LEFT_BLOCK_BYTES_AVX512 (400 * 1024)
 #define LEFT_BLOCK_BYTES (192 * 1024)
 
@@ -56,10 +55,12 @@ static int64_t plan_tiles(gemm_plan *plan) {
 }
 
 static void plan_passes(gemm_plan *plan) {
-    int64_t depth = plan->method == GEMM_TILES ? PASS_DEPTH : plan->depth;
+    int64_t depth = plan->method == GEMM_TILES ? SUM_DEPTH : plan->depth;
     plan->depth_blocks = partition_by_size(plan->depth, depth);
     plan->segment_blocks = partition_by_size(plan->segments, min_i64(depth / plan->depth, MAX_PASS_SEGMENTS));
 }
+
+bool gemm_takes_passes(int64_t taps, int64_t depth) { return taps * depth > SUM_DEPTH || taps > MAX_PASS_SEGMENTS; }
 
 static bool copies_panels(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
@@ -169,11 +170,14 @@ static void plan_scratch(gemm_plan *plan, int threads) {
     bool has_patches = p->windows && p->windows->joins_width;
     size_t patch_floats = has_patches ? tiles * segments * TILE_MAX_ROWS * (size_t)plan->depth : 0;
     size_t panel_floats = segments * (size_t)(partition_largest(&plan->depth_blocks) * p->right.width);
+    size_t columns = (size_t)(partition_largest(&plan->column_blocks) * p->right.width);
+    size_t totals = gemm_pass_count(plan) > GEMM_FLOAT_PASSES ? tiles * TILE_MAX_ROWS * columns : 0;
 
     plan->segments_offset = align_up(tiles * sizeof(row_span), TENSOR_ALIGNMENT);
     plan->patches_offset = plan->segments_offset + tiles * segments * sizeof(tile_segment);
     plan->panel_offset = align_up(plan->patches_offset + patch_floats * sizeof(float), TENSOR_ALIGNMENT);
-    plan->slot_bytes = align_up(plan->panel_offset + panel_floats * sizeof(float), TENSOR_ALIGNMENT);
+    plan->totals_offset = align_up(plan->panel_offset + panel_floats * sizeof(float), TENSOR_ALIGNMENT);
+    plan->slot_bytes = align_up(plan->totals_offset + totals * sizeof(double), TENSOR_ALIGNMENT);
     plan->scratch_bytes = plan->slot_bytes * (size_t)(plan->tasks.count == 1 ? 1 : threads);
 }
 

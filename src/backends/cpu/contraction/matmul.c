@@ -69,7 +69,7 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     } else if (!is_contiguous(format.columns) && !is_contiguous(format.depth)) {
         wishes->inputs[IR_RIGHT] = row_major;
     }
-    epilogue_wish(site, order_row_major(), wishes);
+    epilogue_wish(site, order_row_major(), !gemm_takes_passes(1, format.depth.size), wishes);
     return true;
 }
 

@@ -19,15 +19,14 @@ static KEEL_INLINE int64_t lanes_of(sum_shape shape, int vector) {
     return vector == shape.vectors - 1 ? shape.last_lanes : VF32_LANES;
 }
 
-static KEEL_INLINE void scale_and_shift(const sink *s, int64_t column, vf32 sums[], sum_shape shape) {
+static KEEL_INLINE void combine_columns(vf32 (*combine)(vf32, vf32), const float *operands, vf32 sums[],
+                                        sum_shape shape) {
     KEEL_UNROLL
-    for (int v = 0; v < shape.vectors; v++, column += VF32_LANES) {
-        /* Adding -0 changes nothing, where adding 0 would change a sum of -0. */
-        vf32 scale = s->scale ? load_part(s->scale + column, lanes_of(shape, v)) : vf32_splat(1.0f);
-        vf32 bias = s->bias ? load_part(s->bias + column, lanes_of(shape, v)) : vf32_splat(-0.0f);
+    for (int v = 0; v < shape.vectors; v++) {
+        vf32 operand = load_part(operands + v * VF32_LANES, lanes_of(shape, v));
         KEEL_UNROLL
         for (int i = 0; i < shape.rows; i++)
-            sums[i * shape.vectors + v] = vf32_fma(sums[i * shape.vectors + v], scale, bias);
+            sums[i * shape.vectors + v] = combine(sums[i * shape.vectors + v], operand);
     }
 }
 
@@ -75,7 +74,9 @@ static KEEL_INLINE void clamp_all(const epilogue *program, vf32 sums[], int coun
 
 /* Finishes the sums and stores them from `column` on. This leaves sink_activate to the caller. */
 static KEEL_INLINE void sink_store(const sink *s, int64_t column, vf32 sums[], sum_shape shape) {
-    if (s->scale || s->bias) scale_and_shift(s, column, sums, shape);
+    if (s->bias) combine_columns(vf32_add, s->bias + column, sums, shape);
+    if (s->scale) combine_columns(vf32_mul, s->scale + column, sums, shape);
+    if (s->shift) combine_columns(vf32_add, s->shift + column, sums, shape);
     if (s->addend) add_rows(s->addend + column, s->stride, sums, shape);
     if (s->program) clamp_all(s->program, sums, shape.rows * shape.vectors);
     store_rows(s->out + column, s->stride, sums, shape);

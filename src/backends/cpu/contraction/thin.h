@@ -10,6 +10,9 @@
 /* Memory delivers more when it is read in this many places at once than in one. */
 #define THIN_STREAMS 4
 
+/* stream_panels adds up its parts of SUM_DEPTH in floats, so it takes only so many. */
+#define THIN_MAX_STREAMED_DEPTH (32 * SUM_DEPTH)
+
 /* At most THIN_MAX_ROWS rows and one panel's columns. */
 typedef struct thin_block {
     const float *left;

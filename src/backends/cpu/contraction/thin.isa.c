@@ -1,6 +1,7 @@
 #include "backends/cpu/contraction/thin.h"
 
 #include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/vector/lanes.h"
 
 #define MAX_COLUMNS ((int64_t)MAX_VECTORS * VF32_LANES)
 #define DOT_COLUMNS (VF32_REGISTERS / 8)
@@ -133,26 +134,43 @@ static KEEL_INLINE void add_panel_rows(vf32 sums[][MAX_VECTORS], float left, con
     }
 }
 
+static KEEL_INLINE void sum_panel_rows(vf32 sums[][MAX_VECTORS], const float *left, const char *row, int64_t depth,
+                                       int64_t spacing, stream_shape shape) {
+    clear(sums);
+    int64_t k = 0;
+    for (; 2 * row_bytes(shape) <= CACHE_LINE_BYTES && k + 1 < depth; k += 2, row += 2 * row_bytes(shape)) {
+        add_panel_rows(sums, left[k], row, spacing, true, shape);
+        add_panel_rows(sums, left[k + 1], row + row_bytes(shape), spacing, false, shape);
+    }
+    for (; k < depth; k++, row += row_bytes(shape)) add_panel_rows(sums, left[k], row, spacing, true, shape);
+}
+
 /* Each stream is `length` packed panels. */
 static KEEL_INLINE void stream_runs(const thin_block *b, int64_t length, stream_shape shape) {
     int64_t width = (int64_t)shape.vectors * VF32_LANES, depth = b->depth, spacing = length * width * depth;
+    sum_shape one_row = {1, shape.vectors, 1, VF32_LANES};
     for (int64_t column = 0; column < length * width; column += width) {
-        const char *row = element_at(b->right.data, shape.dtype, column * depth);
+        const char *panel = element_at(b->right.data, shape.dtype, column * depth);
         vf32 sums[THIN_STREAMS][MAX_VECTORS];
+        _Alignas(TENSOR_ALIGNMENT) block_sums earlier;
         clear(sums);
-        int64_t k = 0;
-        for (; 2 * row_bytes(shape) <= CACHE_LINE_BYTES && k + 1 < depth; k += 2, row += 2 * row_bytes(shape)) {
-            add_panel_rows(sums, b->left[k], row, spacing, true, shape);
-            add_panel_rows(sums, b->left[k + 1], row + row_bytes(shape), spacing, false, shape);
+        for (int64_t k = 0; k < depth; k += SUM_DEPTH) {
+            sum_panel_rows(sums, b->left + k, panel + k * row_bytes(shape), min_i64(SUM_DEPTH, depth - k), spacing,
+                           shape);
+            if (depth <= SUM_DEPTH) break;
+            KEEL_UNROLL
+            for (int s = 0; s < THIN_STREAMS; s++) {
+                if (k > 0) add_rows(earlier[s], 0, sums[s], one_row);
+                store_rows(earlier[s], 0, sums[s], one_row);
+            }
         }
-        for (; k < depth; k++, row += row_bytes(shape)) add_panel_rows(sums, b->left[k], row, spacing, true, shape);
         KEEL_UNROLL
         for (int s = 0; s < THIN_STREAMS; s++) {
             KEEL_UNROLL
             for (int v = 0; v + 1 < shape.vectors; v += 2) {
                 if (is_in_pair(v, shape)) restore_order(&sums[s][v]);
             }
-            sink_store(&b->sink, s * length * width + column, sums[s], (sum_shape){1, shape.vectors, 1, VF32_LANES});
+            sink_store(&b->sink, s * length * width + column, sums[s], one_row);
         }
     }
 }
@@ -228,12 +246,39 @@ static KEEL_INLINE void compute_dtype(bool by_dots, const thin_block *b, block_s
     }
 }
 
-static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
-    _Alignas(TENSOR_ALIGNMENT) block_sums sums;
+static KEEL_INLINE void compute_part(bool by_dots, const thin_block *b, block_sums sums) {
     switch (b->right.dtype) {
     case KEEL_FLOAT16: compute_dtype(by_dots, b, sums, KEEL_FLOAT16); break;
     case KEEL_BFLOAT16: compute_dtype(by_dots, b, sums, KEEL_BFLOAT16); break;
     default: compute_dtype(by_dots, b, sums, KEEL_FLOAT32); break;
+    }
+}
+
+/* Adds the sums of one part of the depth to their totals, and leaves those in `sums`. */
+static void settle_sums(const thin_block *b, block_sums sums, double totals[][MAX_COLUMNS], bool is_first) {
+    for (int64_t row = 0; row < b->rows; row++) {
+        for (int64_t column = 0; column < b->columns; column += VF32_LANES) {
+            double *total = &totals[row][column];
+            float *sum = &sums[row][column];
+            if (is_first) memset(total, 0, VF32_LANES * sizeof *total);
+            add_to_doubles(total, load_part(sum, min_i64(VF32_LANES, b->columns - column)));
+            vf32_store(sum, load_doubles(total));
+        }
+    }
+}
+
+static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
+    _Alignas(TENSOR_ALIGNMENT) block_sums sums;
+    double totals[THIN_MAX_ROWS][MAX_COLUMNS];
+    /* Dot products, and the streams of a single row, already share the terms among several floats. */
+    int64_t most = by_dots || b->rows == 1 ? THIN_STREAMS * SUM_DEPTH : SUM_DEPTH;
+    thin_block part = *b;
+    for (int64_t k = 0; k < b->depth; k += most) {
+        part.left = b->left + k;
+        part.right = matrix_at(&b->right, k, 0);
+        part.depth = min_i64(most, b->depth - k);
+        compute_part(by_dots, &part, sums);
+        if (b->depth > most) settle_sums(b, sums, totals, k == 0);
     }
     store_block(b, sums);
 }

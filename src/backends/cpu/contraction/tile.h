@@ -9,6 +9,9 @@
 #define TILE_MAX_ROWS 8
 #define TILE_MAX_VECTORS 4
 
+/* The most terms that a product adds up in one float. A deeper one is summed in parts. */
+#define SUM_DEPTH 768
+
 /* A stretch of each left row that is contiguous in memory. A matmul has one, and a convolution one for each tap.
  * If rows[0] is NULL, it is all zeros and is skipped. */
 typedef struct tile_segment {
@@ -41,6 +44,7 @@ typedef struct tile_stack {
     const float *panel;
     tile_prefetch prefetch;
     sink sink;
+    bool resumes; /* the sink's output holds the sums of earlier passes, which come before its epilogue */
 } tile_stack;
 
 typedef struct tile_kernels {

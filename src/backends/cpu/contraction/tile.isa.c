@@ -66,7 +66,7 @@ static KEEL_INLINE void prefetch_rows(const float *first, const tile_stack *t, i
 static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
                                       int vectors) {
     if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t, rows, vectors);
-    if (t->end - t->begin >= LONG_SEGMENT && t->sink.out != t->sink.addend)
+    if ((t->resumes || t->end - t->begin >= LONG_SEGMENT) && t->sink.out != t->sink.addend)
         prefetch_rows(t->sink.out + first_row * t->sink.stride, t, rows, vectors);
 
     vf32 sums[TILE_MAX_ROWS * TILE_MAX_VECTORS];
@@ -80,7 +80,9 @@ static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, ui
     }
 
     sink part = sink_at(&t->sink, first_row, 0);
-    sink_store(&part, 0, sums, (sum_shape){rows, vectors, rows, t->columns - (vectors - 1) * VF32_LANES});
+    sum_shape shape = {rows, vectors, rows, t->columns - (vectors - 1) * VF32_LANES};
+    if (t->resumes) add_rows(part.out, part.stride, sums, shape);
+    sink_store(&part, 0, sums, shape);
     sink_activate(&part, rows, t->columns);
 }
 

@@ -97,9 +97,8 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     winograd_format format;
     if (!site->allow_winograd || site->output.dtype != KEEL_FLOAT32) return false;
     if (!conv_weight_is_packable(site) || !choose_format(site, &format)) return false;
-    conv_wish_channels_last(site, wishes);
+    conv_wish_channels_last(site, false, wishes);
     wishes->inputs[IR_RIGHT].packing = winograd_packing(&format);
-    wishes->inputs[IR_EPILOGUE_RESIDUAL].may_overwrite = false; /* the fallback reads it again */
     return true;
 }
 

@@ -70,7 +70,7 @@ void product_plan(product *p) {
 
 bool product_choose(const cpu_site *site, cpu_wishes *wishes) {
     (void)wishes;
-    for (int input = IR_EPILOGUE_SCALE; input < IR_EPILOGUE_END; input++) {
+    for (int input = IR_EPILOGUE_BIAS; input < IR_EPILOGUE_END; input++) {
         if (reference_has_input(site, input)) return false;
     }
     return site->program.count == 0;

@@ -65,4 +65,11 @@ static KEEL_INLINE void add_to_doubles(double *totals, vf32 x) {
     for (int i = 0; i < VF32_LANES; i++) totals[i] += lanes[i];
 }
 
+/* Rounds a double for each lane. */
+static KEEL_INLINE vf32 load_doubles(const double *totals) {
+    float lanes[VF32_LANES];
+    for (int i = 0; i < VF32_LANES; i++) lanes[i] = (float)totals[i];
+    return vf32_load(lanes);
+}
+
 #endif
