@@ -148,6 +148,7 @@ static site_case winograd_case(uint64_t *seed, const conv_shape *s) {
     site_tensor *weight = &c.inputs[IR_RIGHT];
     weight->layout = layout_dense(&weight->layout.shape, NULL);
     weight->packable = c.allow_winograd = true;
+    site_fill_uniform(weight, seed, -3, 3); /* the guard turns whole numbers away */
     return c;
 }
 
@@ -195,8 +196,25 @@ static void winograd_does_not_spread_nan_or_infinity(void **state) {
         site_case c = winograd_case(&seed, &s);
         site_tensor *t = &c.inputs[round % 4 == 0 ? IR_RIGHT : IR_LEFT];
         site_set(t, site_random(&seed, 0, shape_count(&t->layout.shape) - 1), specials[round % 3]);
-        check_contraction(&c, CHANNEL_AXIS, 0);
+        check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
     }
+}
+
+static void winograd_keeps_whole_numbers_and_zeros_exact(void **state) {
+    (void)state;
+    uint64_t seed = 8;
+    conv_shape s = square_conv(32, 40, 18, 3, 1);
+    site_case c = winograd_case(&seed, &s);
+    site_fill_integers(&c.inputs[IR_RIGHT], &seed, -3, 3);
+    check_contraction(&c, CHANNEL_AXIS, 0);
+
+    /* One channel has a 1 in every seventh pixel each way, so each square has a window of zeros, and each output sums
+     * one exact term. */
+    c = winograd_case(&seed, &s);
+    site_tensor *x = &c.inputs[IR_LEFT];
+    for (int64_t i = 0; i < shape_count(&x->layout.shape); i++)
+        site_set(x, i, i < 18 * 18 && i % 18 % 7 == 0 && i / 18 % 7 == 0);
+    check_contraction(&c, CHANNEL_AXIS, 0);
 }
 
 int main(void) {
@@ -208,6 +226,7 @@ int main(void) {
         cmocka_unit_test(winograd_is_used_only_when_allowed),
         cmocka_unit_test(winograd_at_any_size),
         cmocka_unit_test(winograd_does_not_spread_nan_or_infinity),
+        cmocka_unit_test(winograd_keeps_whole_numbers_and_zeros_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,7 @@
 #include "backends/cpu/contraction/gemm.h"
 
+#include <string.h>
+
 typedef struct gemm_job {
     const gemm_plan *plan;
     const gemm_operands *operands;
@@ -20,6 +22,7 @@ typedef struct block {
     const float *left;
     const void *right;
     sink sink;
+    const bool *wanted_rows;
     int64_t first_tile, tile_count;
     int64_t first_panel, end_panel;
     int64_t following_panel; /* where this thread probably goes next, or -1 */
@@ -94,7 +97,8 @@ static panel panel_for_pass(const block *b, int64_t index, const pass *p) {
 static row_span stack_from(const block *b, int64_t index) {
     const gemm_plan *plan = b->plan;
     row_span span = rows_of_tile(plan, index);
-    if (plan->row_step != 1) return span;
+    if (b->wanted_rows && !memchr(b->wanted_rows + span.first, true, (size_t)span.height)) span.height = 0;
+    if (plan->row_step != 1 || b->wanted_rows) return span;
     int64_t end = b->first_tile + b->tile_count;
     span.tiles = (index < plan->tile_rows.larger ? min_i64(end, plan->tile_rows.larger) : end) - index;
     if (plan->problem.windows) {
@@ -225,6 +229,7 @@ static void multiply_tiles(block *b) {
     for (int64_t index = 0; index < gemm_pass_count(b->plan); index++) {
         pass p = pass_of(b->plan, index);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
+        if (b->stack_count == 0) return;
         bool ends_run = p.is_last ? index > GEMM_FLOAT_PASSES : index > 0 && !p.resumes;
         if (ends_run) settle_sums(b, index == GEMM_FLOAT_PASSES);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
@@ -325,7 +330,7 @@ static void select_block(block *b, const gemm_operands *operands, block_number a
 static void run_task(void *context, int64_t task, int slot) {
     const gemm_job *job = context;
     const gemm_plan *plan = job->plan;
-    block b = {.plan = plan};
+    block b = {.plan = plan, .wanted_rows = job->operands->wanted_rows};
     block_number at = block_number_of(plan, partition_start(&plan->tasks, task));
     int64_t count = partition_size(&plan->tasks, task);
     bool ends_share = task + 1 == partition_start(&plan->shares, slot + 1);

@@ -82,6 +82,10 @@ typedef struct gemm_operands {
     const float *left;
     const void *right;
     sink sink;
+
+    /* May be NULL, for all. Otherwise the product is one of windows that are not transposed, and a tile with no wanted
+     * row is left out. */
+    const bool *wanted_rows;
 } gemm_operands;
 
 /* Uses the call's team, and the start of its scratch memory. */

@@ -30,9 +30,8 @@ typedef struct winograd_kernels {
     /* `pixels` has the patch in row-major order. */
     void (*transform_input)(int size, const float *const *pixels, int64_t channels, float *to, int64_t point_stride);
 
-    /* Runs the whole epilogue. False if a sum was not finite: a NaN or an infinity spreads over its square, so the
-     * stored values are then wrong. */
-    bool (*transform_output)(int size, const float *from, int64_t point_stride, const winograd_square *square);
+    /* Runs the whole epilogue. */
+    void (*transform_output)(int size, const float *from, int64_t point_stride, const winograd_square *square);
 } winograd_kernels;
 
 ISA_DECLARE(winograd_kernels, winograd_table);

@@ -149,14 +149,12 @@ static void transform_input(int size, const float *const *pixels, int64_t channe
     }
 }
 
-static KEEL_INLINE bool transform_square(int size, const float *from, int64_t point_stride,
+static KEEL_INLINE void transform_square(int size, const float *from, int64_t point_stride,
                                          const winograd_square *square) {
     int side = winograd_side(size);
     sink lines[SIDE];
     for (int64_t i = 0; i < square->height; i++) lines[i] = sink_at(&square->sink, i * square->line_stride, 0);
 
-    /* Zero times a sum is NaN only if the sum is not finite. */
-    vf32 probe = vf32_zero();
     for (int64_t channel = 0; channel < square->channels; channel += VF32_LANES) {
         int64_t lanes = min_i64(VF32_LANES, square->channels - channel);
         vf32 half[SIDE][SIDE], line[SIDE], result[SIDE];
@@ -169,20 +167,18 @@ static KEEL_INLINE bool transform_square(int size, const float *from, int64_t po
         }
         for (int64_t i = 0; i < square->height; i++) {
             transform_output_line(size, half[i], result);
-            vf32 total = result[0];
-            KEEL_UNROLL
-            for (int j = 1; j < size; j++) total = vf32_add(total, result[j]);
-            probe = vf32_fma(total, vf32_zero(), probe);
             sink_store(&lines[i], channel, result, (sum_shape){size, 1, square->width, lanes});
         }
     }
     for (int64_t i = 0; i < square->height; i++) sink_activate(&lines[i], square->width, square->channels);
-    return !vmask_any(vf32_is_nan(probe));
 }
 
-static bool transform_output(int size, const float *from, int64_t point_stride, const winograd_square *square) {
-    return size == 2 ? transform_square(2, from, point_stride, square)
-                     : transform_square(4, from, point_stride, square);
+static void transform_output(int size, const float *from, int64_t point_stride, const winograd_square *square) {
+    if (size == 2) {
+        transform_square(2, from, point_stride, square);
+    } else {
+        transform_square(4, from, point_stride, square);
+    }
 }
 
 const winograd_kernels ISA_NAME(winograd_table) = {

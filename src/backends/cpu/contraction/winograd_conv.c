@@ -1,15 +1,17 @@
 /* IR_CONV by Winograd's method, for constant 3x3 weights at stride 1, where that should beat the direct method.
  *
  * A task takes some squares and some output channels. It transforms their patches, does one small matrix product for
- * each point, and transforms the results back, all in its own scratch memory. */
+ * each point, and transforms the results back, all in its own scratch memory. The squares that the guard turns
+ * away are left out, and the direct method then fills them in. */
 #include <math.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "backends/cpu/contraction/direct_conv.h"
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/widen.h"
-#include "backends/cpu/contraction/winograd.h"
 #include "backends/cpu/contraction/winograd_filters.h"
+#include "backends/cpu/contraction/winograd_guard.h"
 
 /* The cost model, in cycles. Weights are taken to come from memory, since a whole model's seldom fit in a cache. */
 #define WEIGHT_BYTES_PER_CYCLE 5.0
@@ -20,6 +22,11 @@
 #define WORTHWHILE_SHARE 0.8
 #define MIN_SQUARES 12
 
+/* With fewer input channels, the guard would turn away much of ordinary data. With more, a sum is too deep for a float.
+ */
+#define MIN_CHANNELS 16
+#define MAX_CHANNELS (4 * SUM_DEPTH)
+
 /* A block's patches and sums should stay in the second-level cache. But each block reads all of the filters, and needs
  * enough squares to hide that: more of them if the filters come from memory. */
 #define BLOCK_BYTES (512 * 1024)
@@ -29,6 +36,7 @@
 
 typedef struct winograd_params {
     const winograd_kernels *kernels;
+    const winograd_guard *guard;
     window window;
     winograd_format format;
     epilogue epilogue;
@@ -39,19 +47,29 @@ typedef struct winograd_params {
     partition square_blocks, panel_blocks;
 
     /* Scratch memory holds [point, square, channel] of the patches and then of the sums. These count floats. */
-    int64_t patch_stride, patch_point_stride, sum_stride, sum_point_stride, slot_floats;
+    int64_t patch_stride, patch_point_stride, sum_stride, sum_point_stride;
+    size_t corners_offset, slot_bytes;
+    size_t direct_pixels_offset; /* beyond what the threads and the direct method use */
 } winograd_params;
 
 typedef struct winograd_job {
     const winograd_params *params;
-    const float *input, *filters;
+    const float *input;
+    winograd_weights weights;
     sink sink;
-    float *scratch;
-    atomic_bool met_non_finite;
+    char *scratch;
+    bool *direct_pixels; /* for each output pixel, whether it is left to the direct method */
+    atomic_bool has_direct_pixels;
 } winograd_job;
 
+/* The first output pixel of a square. */
+typedef struct corner {
+    int64_t image, y, x;
+} corner;
+
 typedef struct block {
-    int64_t first_square, squares;
+    corner *corners; /* of the squares that the guard accepted */
+    int64_t squares;
     int64_t first_column, end_column;
     float *patches, *sums;
 } block;
@@ -90,7 +108,8 @@ static bool choose_format(const cpu_site *site, winograd_format *out) {
     double direct = product_cycles(&w, lanes, WINOGRAD_TAPS * WINOGRAD_TAPS, window_output_pixels(&w));
     double small = winograd_cycles(&w, lanes, 2), large = winograd_cycles(&w, lanes, 4);
     out->size = large < small ? 4 : 2;
-    return w.input_channels >= lanes && fmin(small, large) < WORTHWHILE_SHARE * direct;
+    return w.input_channels >= MIN_CHANNELS && w.input_channels <= MAX_CHANNELS &&
+           fmin(small, large) < WORTHWHILE_SHARE * direct;
 }
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
@@ -130,7 +149,9 @@ static void plan_scratch(winograd_params *p, int lanes) {
     p->sum_stride = partition_largest(&p->panel_blocks) * p->format.direct.width;
     p->patch_point_stride = spread_stride(squares * p->patch_stride);
     p->sum_point_stride = spread_stride(squares * p->sum_stride);
-    p->slot_floats = winograd_points((int)p->format.size) * (p->patch_point_stride + p->sum_point_stride);
+    int64_t floats = winograd_points((int)p->format.size) * (p->patch_point_stride + p->sum_point_stride);
+    p->corners_offset = (size_t)floats * sizeof(float);
+    p->slot_bytes = align_up(p->corners_offset + (size_t)squares * sizeof(corner), TENSOR_ALIGNMENT);
 }
 
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
@@ -138,6 +159,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     if (!p || !epilogue_prepare(site, memory, &p->epilogue) || !direct_conv_plan(site, memory, &p->fallback))
         return false;
     p->kernels = ISA_SELECT(winograd_table, site->isa);
+    p->guard = ISA_SELECT(winograd_guard_table, site->isa);
     p->window = window_of_site(site);
     p->zeros = p->fallback.problem.windows->zeros;
     choose_format(site, &p->format);
@@ -146,18 +168,13 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     plan_blocks(p, p->fallback.tiles, site->threads);
     plan_scratch(p, p->fallback.tiles->lanes);
 
-    size_t own_bytes = (size_t)(p->slot_floats * site->threads) * sizeof(float);
-    reserve_scratch(out, max_size(own_bytes, p->fallback.scratch_bytes));
+    reserve_scratch(out, max_size(p->slot_bytes * (size_t)site->threads, p->fallback.scratch_bytes));
+    p->direct_pixels_offset = reserve_scratch(out, (size_t)window_output_pixels(&p->window) * sizeof(bool));
     p->input = widening_prepare(site, IR_LEFT, out);
     out->params = p;
     out->name = p->format.size == 2 ? "conv_winograd_2x2" : "conv_winograd_4x4";
     return true;
 }
-
-/* The first output pixel of a square. */
-typedef struct corner {
-    int64_t image, y, x;
-} corner;
 
 static corner corner_of(const winograd_params *p, int64_t square) {
     int64_t line = square / p->squares_across;
@@ -165,29 +182,57 @@ static corner corner_of(const winograd_params *p, int64_t square) {
                     square % p->squares_across * p->format.size};
 }
 
-static void transform_patches(const winograd_job *job, const block *b) {
+static int64_t pixel_of(const winograd_params *p, corner at) {
+    return (at.image * p->window.axes[AXIS_HEIGHT].output + at.y) * p->window.axes[AXIS_WIDTH].output + at.x;
+}
+
+/* How many of a square's outputs exist along an axis, from this position on. */
+static int64_t square_extent(const winograd_params *p, int axis, int64_t position) {
+    return min_i64(p->format.size, p->window.axes[axis].output - position);
+}
+
+static void list_pixels(const winograd_job *job, corner at, const float **pixels) {
     const winograd_params *p = job->params;
     const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
-    int size = (int)p->format.size, side = winograd_side(size);
-    int64_t channels = p->window.input_channels;
-    for (int64_t s = 0; s < b->squares; s++) {
-        corner at = corner_of(p, b->first_square + s);
-        const float *pixels[WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE], **next = pixels;
-        for (int64_t y = at.y - height->padding; y < at.y - height->padding + side; y++) {
-            bool line_exists = y >= 0 && y < height->input;
-            const float *line =
-                line_exists ? job->input + (at.image * height->input + y) * width->input * channels : NULL;
-            for (int64_t x = at.x - width->padding; x < at.x - width->padding + side; x++) {
-                *next++ = line && x >= 0 && x < width->input ? line + x * channels : p->zeros;
-            }
+    int64_t side = winograd_side((int)p->format.size), channels = p->window.input_channels;
+    for (int64_t y = at.y - height->padding; y < at.y - height->padding + side; y++) {
+        bool line_exists = y >= 0 && y < height->input;
+        const float *line = line_exists ? job->input + (at.image * height->input + y) * width->input * channels : NULL;
+        for (int64_t x = at.x - width->padding; x < at.x - width->padding + side; x++) {
+            *pixels++ = line && x >= 0 && x < width->input ? line + x * channels : p->zeros;
         }
-        p->kernels->transform_input(size, pixels, channels, b->patches + s * p->patch_stride, p->patch_point_stride);
+    }
+}
+
+static void leave_to_direct_method(winograd_job *job, corner at) {
+    const winograd_params *p = job->params;
+    bool *line = job->direct_pixels + pixel_of(p, at);
+    for (int64_t y = 0; y < square_extent(p, AXIS_HEIGHT, at.y); y++, line += p->window.axes[AXIS_WIDTH].output) {
+        for (int64_t x = 0; x < square_extent(p, AXIS_WIDTH, at.x); x++) line[x] = true;
+    }
+    atomic_store(&job->has_direct_pixels, true);
+}
+
+/* Adds a square to the block, if the guard accepts it. Of the blocks that share it, the first reports a refusal. */
+static void transform_patch(winograd_job *job, block *b, corner at) {
+    const winograd_params *p = job->params;
+    int size = (int)p->format.size;
+    int64_t channels = p->window.input_channels;
+    const float *pixels[WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE];
+    list_pixels(job, at, pixels);
+    if (p->guard->accepts_patch(size, pixels, job->weights.strengths, channels, square_extent(p, AXIS_HEIGHT, at.y),
+                                square_extent(p, AXIS_WIDTH, at.x))) {
+        p->kernels->transform_input(size, pixels, channels, b->patches + b->squares * p->patch_stride,
+                                    p->patch_point_stride);
+        b->corners[b->squares++] = at;
+    } else if (b->first_column == 0) {
+        leave_to_direct_method(job, at);
     }
 }
 
 static const float *filter_panel(const winograd_job *job, int64_t point, int64_t column) {
     const winograd_format *format = &job->params->format;
-    return job->filters + (point * winograd_padded_columns(format) + column) * format->direct.depth.size;
+    return job->weights.filters + (point * winograd_padded_columns(format) + column) * format->direct.depth.size;
 }
 
 static void multiply_panel(const winograd_job *job, const block *b, const partition *tile_rows, int64_t point,
@@ -218,22 +263,17 @@ static void multiply_points(const winograd_job *job, const block *b) {
     }
 }
 
-static bool transform_sums(const winograd_job *job, const block *b) {
+static void transform_sums(const winograd_job *job, const block *b) {
     const winograd_params *p = job->params;
-    int64_t height = p->window.axes[AXIS_HEIGHT].output, width = p->window.axes[AXIS_WIDTH].output;
-    int size = (int)p->format.size;
     for (int64_t s = 0; s < b->squares; s++) {
-        corner at = corner_of(p, b->first_square + s);
-        winograd_square square = {.sink =
-                                      sink_at(&job->sink, (at.image * height + at.y) * width + at.x, b->first_column),
-                                  .line_stride = width,
-                                  .height = min_i64(size, height - at.y),
-                                  .width = min_i64(size, width - at.x),
+        corner at = b->corners[s];
+        winograd_square square = {.sink = sink_at(&job->sink, pixel_of(p, at), b->first_column),
+                                  .line_stride = p->window.axes[AXIS_WIDTH].output,
+                                  .height = square_extent(p, AXIS_HEIGHT, at.y),
+                                  .width = square_extent(p, AXIS_WIDTH, at.x),
                                   .channels = min_i64(b->end_column, p->window.output_channels) - b->first_column};
-        if (!p->kernels->transform_output(size, b->sums + s * p->sum_stride, p->sum_point_stride, &square))
-            return false;
+        p->kernels->transform_output((int)p->format.size, b->sums + s * p->sum_stride, p->sum_point_stride, &square);
     }
-    return true;
 }
 
 static void run_task(void *context, int64_t index, int slot) {
@@ -241,30 +281,34 @@ static void run_task(void *context, int64_t index, int slot) {
     const winograd_params *p = job->params;
     int64_t down = index % p->square_blocks.count, across = index / p->square_blocks.count;
     int64_t width = p->format.direct.width;
-    block b = {.first_square = partition_start(&p->square_blocks, down),
-               .squares = partition_size(&p->square_blocks, down),
+    char *scratch = job->scratch + (size_t)slot * p->slot_bytes;
+    block b = {.corners = (corner *)(scratch + p->corners_offset),
                .first_column = partition_start(&p->panel_blocks, across) * width,
                .end_column =
                    min_i64(partition_start(&p->panel_blocks, across + 1) * width, winograd_padded_columns(&p->format)),
-               .patches = job->scratch + slot * p->slot_floats};
+               .patches = (float *)scratch};
     b.sums = b.patches + winograd_points((int)p->format.size) * p->patch_point_stride;
-    transform_patches(job, &b);
+    int64_t end = partition_start(&p->square_blocks, down + 1);
+    for (int64_t s = partition_start(&p->square_blocks, down); s < end; s++) transform_patch(job, &b, corner_of(p, s));
+    if (b.squares == 0) return;
     multiply_points(job, &b);
-    if (!transform_sums(job, &b)) atomic_store(&job->met_non_finite, true);
+    transform_sums(job, &b);
 }
 
 static keel_status run(const cpu_call *call) {
     const winograd_params *p = call->params;
     winograd_job job = {.params = p,
                         .input = widened_input(&p->input, call),
-                        .filters = call->inputs[IR_RIGHT],
+                        .weights = winograd_weights_in(&p->format, call->inputs[IR_RIGHT]),
                         .sink = sink_of_call(call, &p->epilogue, p->window.output_channels),
                         .scratch = call->scratch};
-    run_tasks(call->team, p->square_blocks.count * p->panel_blocks.count, run_task, &job);
-    if (atomic_load(&job.met_non_finite)) {
-        const char *panels = (const char *)job.filters + winograd_filter_bytes(&p->format);
-        gemm_run(&p->fallback, &(gemm_operands){job.input, panels, job.sink}, call);
+    if (job.weights.filters) {
+        job.direct_pixels = (bool *)(job.scratch + p->direct_pixels_offset);
+        memset(job.direct_pixels, 0, (size_t)window_output_pixels(&p->window) * sizeof(bool));
+        run_tasks(call->team, p->square_blocks.count * p->panel_blocks.count, run_task, &job);
+        if (!atomic_load(&job.has_direct_pixels)) return KEEL_OK;
     }
+    gemm_run(&p->fallback, &(gemm_operands){job.input, job.weights.panels, job.sink, job.direct_pixels}, call);
     return KEEL_OK;
 }
 

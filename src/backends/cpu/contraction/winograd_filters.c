@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backends/cpu/contraction/tile.h"
-#include "backends/cpu/contraction/winograd.h"
+#include "backends/cpu/contraction/winograd_guard.h"
 
 _Static_assert(sizeof(winograd_format) <= sizeof((ir_packing){0}.params), "a format must fit in a packing");
 
@@ -22,9 +22,28 @@ size_t winograd_filter_bytes(const winograd_format *format) {
     return (size_t)floats * sizeof(float);
 }
 
+typedef struct verdict {
+    int32_t is_accepted;
+    float strengths[];
+} verdict;
+
+static size_t verdict_bytes(const winograd_format *format) {
+    return align_up(sizeof(verdict) + (size_t)format->direct.depth.size * sizeof(float), TENSOR_ALIGNMENT);
+}
+
+static size_t panels_offset(const winograd_format *format) {
+    return winograd_filter_bytes(format) + verdict_bytes(format);
+}
+
+winograd_weights winograd_weights_in(const winograd_format *format, const void *packed) {
+    const verdict *found = (const verdict *)((const char *)packed + winograd_filter_bytes(format));
+    return (winograd_weights){found->is_accepted ? packed : NULL, found->strengths,
+                              (const char *)packed + panels_offset(format)};
+}
+
 static size_t packed_bytes(const ir_packing *packing) {
     winograd_format format = format_in(packing);
-    return winograd_filter_bytes(&format) + panel_format_bytes(&format.direct);
+    return panels_offset(&format) + panel_format_bytes(&format.direct);
 }
 
 static void pack(const ir_packing *packing, const void *plain, void *packed) {
@@ -32,7 +51,7 @@ static void pack(const ir_packing *packing, const void *plain, void *packed) {
     const panel_format *direct = &format.direct;
     const winograd_kernels *kernels = ISA_SELECT(winograd_table, direct->isa);
     float *filters = packed;
-    char *panels = (char *)packed + winograd_filter_bytes(&format);
+    char *panels = (char *)packed + panels_offset(&format);
     int64_t depth = direct->depth.size, point_stride = winograd_padded_columns(&format) * depth;
     for (int64_t index = 0; index < panels_per_group(direct); index++) {
         panel_pack(direct, plain, panels, index);
@@ -40,6 +59,9 @@ static void pack(const ir_packing *packing, const void *plain, void *packed) {
         matrix panel = panel_at(direct, panels, 0, column);
         kernels->transform_filters((int)format.size, &panel, depth, filters + column * depth, point_stride);
     }
+    verdict *found = memset((char *)packed + winograd_filter_bytes(&format), 0, verdict_bytes(&format));
+    found->is_accepted =
+        ISA_SELECT(winograd_guard_table, direct->isa)->accepts_filters(direct, panels, found->strengths);
 }
 
 static const ir_packer winograd_packer = {.name = "winograd", .packed_bytes = packed_bytes, .pack = pack};

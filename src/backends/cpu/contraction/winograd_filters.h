@@ -1,6 +1,6 @@
 /* The resident form of 3x3 weights for Winograd's method. First come the transformed filters: float32 panels for each
- * point in turn, padded to whole vectors. After them come the panels of the direct method, which a run falls back on.
- */
+ * point in turn, padded to whole vectors. Then comes what the guard found, and last the panels of the direct method,
+ * which takes what the guard turns away. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_FILTERS_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_FILTERS_H
 
@@ -18,5 +18,14 @@ int64_t winograd_padded_columns(const winograd_format *format);
 
 /* Of the transformed filters alone. */
 size_t winograd_filter_bytes(const winograd_format *format);
+
+/* The parts of the resident form. */
+typedef struct winograd_weights {
+    const float *filters;   /* NULL if the guard turned them away */
+    const float *strengths; /* of the input channels, for the guard */
+    const void *panels;
+} winograd_weights;
+
+winograd_weights winograd_weights_in(const winograd_format *format, const void *packed);
 
 #endif

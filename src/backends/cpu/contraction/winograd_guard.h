@@ -1,0 +1,27 @@
+/* Where Winograd's method is as accurate as the direct one.
+ *
+ * A direct convolution rounds each output in proportion to the terms that it sums. Winograd's transforms mix a whole
+ * patch and a whole filter, so every output of a square is rounded in proportion to all of those. The two are alike
+ * only if each window holds a fair share of its patch, and each filter spreads its weight over its taps and channels.
+ * That is so in trained networks, and not around a masked region or an outlier, or for a sparse or a hand-made filter.
+ *
+ * Channels may have any units, so both tests weigh each input channel by how strongly the filters read it. */
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_GUARD_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_GUARD_H
+
+#include "backends/cpu/contraction/panels.h"
+#include "backends/cpu/contraction/winograd.h"
+
+typedef struct winograd_guard {
+    /* Whether every filter in the packed panels suits the method. If so, `strengths` has each input channel's. */
+    bool (*accepts_filters)(const panel_format *format, const void *panels, float *strengths);
+
+    /* Whether a patch suits it, for the first `height` by `width` outputs of its square. An accepted patch is finite,
+     * and gives finite sums with accepted filters. */
+    bool (*accepts_patch)(int size, const float *const *pixels, const float *strengths, int64_t channels,
+                          int64_t height, int64_t width);
+} winograd_guard;
+
+ISA_DECLARE(winograd_guard, winograd_guard_table);
+
+#endif
