@@ -1,5 +1,7 @@
 /* IR_SOFTMAX, IR_NORM and IR_ATTENTION, a row at a time. */
 #include "backends/cpu/reference/combine.h"
+#include "backends/cpu/reference/compensated.h"
+#include "backends/cpu/reference/moments.h"
 #include "backends/cpu/reference/rows.h"
 
 static double largest_of(const scalar *values, int64_t count) {
@@ -10,14 +12,14 @@ static double largest_of(const scalar *values, int64_t count) {
 
 static void softmax(scalar *values, int64_t count, bool logarithm) {
     double largest = largest_of(values, count);
-    double sum = 0;
+    compensated total = {0};
     for (int64_t i = 0; i < count; i++) {
         double shifted = values[i].f - largest;
         double power = exp(shifted);
         values[i].f = logarithm ? shifted : power;
-        sum += power;
+        compensated_add(&total, power);
     }
-    double log_sum = log(sum);
+    double sum = compensated_value(total), log_sum = log(sum);
     for (int64_t i = 0; i < count; i++) values[i].f = logarithm ? values[i].f - log_sum : values[i].f / sum;
 }
 
@@ -50,15 +52,8 @@ typedef struct norm_params {
 } norm_params;
 
 static void normalize(scalar *values, int64_t count, const ir_norm_attrs *attrs) {
-    double sum = 0;
-    for (int64_t i = 0; attrs->centered && i < count; i++) sum += values[i].f;
-    double mean = sum / (double)count;
-    double squares = 0;
-    for (int64_t i = 0; i < count; i++) {
-        values[i].f -= mean;
-        squares += values[i].f * values[i].f;
-    }
-    double scale = 1 / sqrt(squares / (double)count + attrs->epsilon);
+    if (attrs->centered) subtract_mean(values, count);
+    double scale = 1 / sqrt(mean_square(values, count) + attrs->epsilon);
     for (int64_t i = 0; i < count; i++) values[i].f *= scale;
 }
 
@@ -104,9 +99,9 @@ typedef struct attention_params {
 } attention_params;
 
 static double dot(const scalar *x, const scalar *y, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += x[i].f * y[i].f;
-    return sum;
+    compensated sum = {0};
+    for (int64_t i = 0; i < count; i++) compensated_add(&sum, x[i].f * y[i].f);
+    return compensated_value(sum);
 }
 
 /* The sums are rounded as PyTorch's are: a mask of -1e9 on a whole row swallows the scores, and evens it out. */
@@ -138,12 +133,14 @@ static void attend(const cpu_call *call, int64_t row, scalar *scratch) {
     if (largest_of(scores, visible) == -INFINITY) visible = 0;
     softmax(scores, visible, false);
 
-    block_fill(vector, (scalar){.f = 0}, p->output.row.count);
+    compensated *totals = (compensated *)(scratch + 3 * p->longest_row);
+    for (int64_t i = 0; i < p->output.row.count; i++) totals[i] = (compensated){0};
     for (int64_t key = 0; key < visible; key++) {
         rows_load(&p->inputs[VALUE], call->inputs[VALUE], first_key + key, loaded);
         double weight = scores[key].f;
-        for (int64_t i = 0; i < p->output.row.count; i++) vector[i].f += weight * loaded[i].f;
+        for (int64_t i = 0; i < p->output.row.count; i++) compensated_add(&totals[i], weight * loaded[i].f);
     }
+    for (int64_t i = 0; i < p->output.row.count; i++) vector[i].f = compensated_value(totals[i]);
     rows_store(&p->output, call->output, row, vector);
 }
 
@@ -165,7 +162,7 @@ static bool prepare_attention(const cpu_site *site, region *memory, cpu_prepared
         if (reference_has_input(site, i)) p.inputs[i] = rows_along(&site->inputs[i], one_axis(3));
     }
     double cost = (double)p.keys * (double)(query[3] + value[3]);
-    p.work = (workload){attend_rows, rows_to_fill(&p.output), cost, 3 * p.longest_row};
+    p.work = (workload){attend_rows, rows_to_fill(&p.output), cost, 3 * p.longest_row + 2 * value[3]};
     return workload_keep(site, memory, &p, sizeof p, out);
 }
 

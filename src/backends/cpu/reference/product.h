@@ -1,5 +1,5 @@
 /* A batch of matrix products, tile by tile: the common part of IR_MATMUL and IR_CONV. Each element of the result is
- * summed in the order of depth, so neither the tiles nor the threads show in it. */
+ * summed in the order of depth, so the threads do not show in it. */
 #ifndef KEEL_BACKENDS_CPU_REFERENCE_PRODUCT_H
 #define KEEL_BACKENDS_CPU_REFERENCE_PRODUCT_H
 

@@ -1,6 +1,11 @@
 /* IR_REDUCE, IR_ARG_REDUCE, IR_SCAN and IR_ASSERT. One thread takes each row from its start to its end. */
 #include "backends/cpu/reference/combine.h"
+#include "backends/cpu/reference/compensated.h"
 #include "backends/cpu/reference/rows.h"
+
+static bool sums_floats(const row_params *p) {
+    return p->attrs.combiner == IR_SUM && dtype_is_float(p->input.row.dtype);
+}
 
 static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
     const row_params *p = call->params;
@@ -8,11 +13,17 @@ static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar
     scalar identity = ir_identity(p->attrs.combiner, row->dtype);
     for (int64_t i = first; i < end; i++) {
         scalar total = identity;
+        compensated sum = {0};
         for (int64_t at = 0; at < row->count; at += BLOCK_LENGTH) {
             int64_t count = min_i64(BLOCK_LENGTH, row->count - at);
             sequence_load(row, sequence_source(&p->input.starts, call->inputs[0], i), at, count, values);
-            total = combine_running(p->attrs.combiner, row->dtype, total, values, count);
+            if (sums_floats(p)) {
+                for (int64_t k = 0; k < count; k++) compensated_add(&sum, values[k].f);
+            } else {
+                total = combine_running(p->attrs.combiner, row->dtype, total, values, count);
+            }
         }
+        if (sums_floats(p)) total.f = compensated_value(sum);
         rows_store(&p->output, call->output, i, &total);
     }
     return true;
@@ -27,10 +38,16 @@ static bool reduce_row_blocks(const cpu_call *call, int64_t first, int64_t end, 
     for (int64_t start = first * BLOCK_LENGTH; start < end * BLOCK_LENGTH; start += BLOCK_LENGTH) {
         int64_t count = min_i64(BLOCK_LENGTH, p->input.starts.count - start);
         block_fill(totals, ir_identity(p->attrs.combiner, row->dtype), count);
+        compensated sums[BLOCK_LENGTH] = {0};
         for (int64_t at = 0; at < row->count; at++) {
             sequence_load(&p->input.starts, sequence_source(row, call->inputs[0], at), start, count, values);
-            combine_each(p->attrs.combiner, row->dtype, totals, values, count);
+            if (sums_floats(p)) {
+                for (int64_t k = 0; k < count; k++) compensated_add(&sums[k], values[k].f);
+            } else {
+                combine_each(p->attrs.combiner, row->dtype, totals, values, count);
+            }
         }
+        for (int64_t k = 0; sums_floats(p) && k < count; k++) totals[k].f = compensated_value(sums[k]);
         sequence_store(&p->output.starts, call->output, start, count, totals);
     }
     return true;

@@ -3,8 +3,12 @@
 #include "backends/cpu/reference/kernels.h"
 #include "backends/cpu/vector/kernels.h"
 
+/* A score is summed in one float. */
+#define MAX_KEY_SIZE 4096
+
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->output.dtype != KEEL_FLOAT32) return false;
+    if (site->output.dtype != KEEL_FLOAT32 || site->inputs[ATTENTION_KEY].layout.shape.dims[3] > MAX_KEY_SIZE)
+        return false;
 
     /* Causal masking compares positions in 32-bit lanes. */
     if (site->output.layout.shape.dims[2] > INT32_MAX) return false;

@@ -3,8 +3,7 @@
  * products. */
 #include "backends/cpu/vector/attention.h"
 
-#include "backends/cpu/vector/attention_mask.h"
-#include "backends/cpu/vector/attention_product.h"
+#include "backends/cpu/vector/attention_totals.h"
 #include "backends/cpu/vector/elementary.h"
 
 #define FEW_ROWS (VF32_LANES / 4)
@@ -16,38 +15,24 @@
 #define LOWEST_BIAS (-3e38f)
 #define LOWEST_REAL_SCORE (-1e30f)
 
-/* The state of a block of rows. The arrays after it in scratch memory are `queries`, `totals` and `packed`. */
-typedef struct block {
-    _Alignas(TENSOR_ALIGNMENT) float scores[ATTENTION_KEYS * ATTENTION_ROWS];
-    float largest[ATTENTION_ROWS], sums[ATTENTION_ROWS]; /* of each row's scores so far, and of their weights */
-    float carry[ATTENTION_ROWS];                         /* by how much a row's earlier weights have just shrunk */
-    int32_t positions[ATTENTION_ROWS];
-    int64_t query_offsets[ATTENTION_ROWS], mask_offsets[ATTENTION_ROWS], output_offsets[ATTENTION_ROWS];
-
-    const attention_params *p;
-    int64_t rows;
-    int64_t width; /* the rows, padded to whole vectors */
-    int64_t key_offset, value_offset;
-    int64_t end; /* of the keys that any row attends to */
-    mask_rows mask;
-    upcoming_rows upcoming[UPCOMING_TENSORS];
-    float *queries; /* scaled. [key_size, width], or with few rows, [rows, padded key_size] */
-    float *totals;  /* the weighted sums of values, [rows, padded value_size] */
-    float *packed;  /* a block of keys or values */
-} block;
-
-static KEEL_INLINE int64_t padded(int64_t count) { return (count + VF32_LANES - 1) & -VF32_LANES; }
+/* Weights are scaled up by this power of two, so that all those that a float softmax keeps are far from denormal. */
+#define WEIGHT_GAIN 50.0f
 
 static size_t scratch_bytes(const attention_params *p) {
     int64_t keys = padded(p->key_size), values = padded(p->value_size);
-    return sizeof(block) +
+    return sizeof(block) + (size_t)(ATTENTION_ROWS * values) * sizeof(double) +
            (size_t)(ATTENTION_ROWS * (keys + values) + ATTENTION_KEYS * max_i64(keys, values)) * sizeof(float);
 }
 
-/* The weight of a score, relative to that of the largest. Those below about 1e-30 are 0. */
+/* The weight of a score, where that of the largest is 2^WEIGHT_GAIN. */
 static KEEL_INLINE vf32 weight_of(vf32 score, vf32 largest) {
     vf32 exponent = vf32_mul(vf32_sub(score, largest), vf32_splat(LOG2_E));
-    return vf32_exp2_quick(vf32_at_least(exponent, vf32_splat(EXP2_QUICK_FLOOR)));
+    return vf32_exp2_gained(vf32_at_least(exponent, vf32_splat(EXP2_QUICK_FLOOR - WEIGHT_GAIN)), WEIGHT_GAIN);
+}
+
+/* By how much weights shrink when the largest score grows. */
+static KEEL_INLINE vf32 carry_of(vf32 previous, vf32 largest) {
+    return vf32_mul(weight_of(previous, largest), vf32_splat(exp2f(-WEIGHT_GAIN)));
 }
 
 /* A row that has only met -inf is measured from 0 instead, so that its weights are 0 rather than NaN. */
@@ -94,8 +79,6 @@ static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row
     vf32 query = is_plain ? vf32_load((const float *)data + index) : load_any_part(dtype, data, index, lanes);
     return vf32_mul(query, vf32_splat(p->scale));
 }
-
-static KEEL_INLINE bool mask_replaces(const block *b) { return b->p->is_literal && b->mask.dtype == KEEL_BOOL; }
 
 static KEEL_INLINE vf32 masked(const block *b, bool replaces, vf32 scores, vf32 biases) {
     if (!replaces) return vf32_add(scores, biases);
@@ -178,7 +161,7 @@ static KEEL_INLINE void weigh_tile(block *b, int64_t row, int64_t count, int vec
     KEEL_UNROLL
     for (int v = 0; v < vectors; v++) {
         int64_t i = row + v * VF32_LANES;
-        vf32 carry = weight_of(vf32_load(b->largest + i), origins[v]);
+        vf32 carry = carry_of(vf32_load(b->largest + i), origins[v]);
         vf32_store(b->carry + i, carry);
         vf32_store(b->largest + i, largest[v]);
         vf32_store(b->sums + i, vf32_fma(vf32_load(b->sums + i), carry, sums[v]));
@@ -264,7 +247,7 @@ static void weigh_row(block *b, int64_t row, matrix keys, int64_t first, int64_t
         sums = vf32_add(sums, weights);
     }
     float carry[VF32_LANES];
-    vf32_store(carry, weight_of(previous, origin));
+    vf32_store(carry, carry_of(previous, origin));
     b->carry[row] = carry[0];
     b->sums[row] = b->sums[row] * carry[0] + vf32_reduce_sum(sums);
 }
@@ -360,22 +343,6 @@ static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t c
                                     .upcoming = b->upcoming});
 }
 
-static void finish_block(const block *b, float *output) {
-    int64_t size = b->p->value_size;
-    for (int64_t row = 0; row < b->rows; row++) {
-        float *y = output + b->output_offsets[row];
-        if (b->sums[row] == 0 && !b->p->is_literal) {
-            memset(y, 0, (size_t)size * sizeof(float));
-            continue;
-        }
-        const float *totals = b->totals + row * padded(size);
-        vf32 share = vf32_splat(1 / b->sums[row]);
-        int64_t i = 0;
-        for (; i + VF32_LANES <= size; i += VF32_LANES) vf32_store(y + i, vf32_mul(vf32_load(totals + i), share));
-        if (i < size) vf32_store_first(y + i, vf32_mul(vf32_load(totals + i), share), size - i);
-    }
-}
-
 static void attend_block(const cpu_call *call, block *b) {
     const attention_params *p = b->p;
     if (b->rows <= FEW_ROWS) {
@@ -387,15 +354,21 @@ static void attend_block(const cpu_call *call, block *b) {
     if (b->mask.data && !p->is_literal) end = mask_trim(&b->mask, end);
     b->end = end;
 
-    bool is_first = true;
+    int64_t blocks = 0;
     for (int64_t first = 0; first < end; first += ATTENTION_KEYS) {
         int64_t count = min_i64(ATTENTION_KEYS, end - first);
         float bias = b->mask.data ? mask_common_bias(&b->mask, first, count) : 0.0f;
         if (has_no_weight(b, bias)) continue;
-        attend_keys(call, b, first, count, bias != 0, is_first);
-        is_first = false;
+        bool starts_run = blocks % FLOAT_SUM_TERMS == 0;
+        if (starts_run && blocks > 0) settle_totals(b, blocks == FLOAT_SUM_TERMS);
+        attend_keys(call, b, first, count, bias != 0, starts_run);
+        blocks++;
     }
-    finish_block(b, call->output);
+    if (blocks > FLOAT_SUM_TERMS) {
+        settle_totals(b, false);
+        restore_totals(b);
+    }
+    finish_block(call, b);
 }
 
 static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
@@ -406,6 +379,7 @@ static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scrat
     b->queries = (float *)(b + 1);
     b->totals = b->queries + ATTENTION_ROWS * padded(p->key_size);
     b->packed = b->totals + ATTENTION_ROWS * padded(p->value_size);
+    b->settled = (double *)(b->packed + ATTENTION_KEYS * max_i64(padded(p->key_size), padded(p->value_size)));
     b->mask = (mask_rows){.dtype = mask->dtype, .key_stride = mask->inner, .offsets = b->mask_offsets};
     if (mask->dtype != KEEL_NO_DTYPE) {
         b->mask.data = call->inputs[ATTENTION_MASK];

@@ -67,9 +67,10 @@ static KEEL_INLINE vf32 vf32_exp2(vf32 x) {
 
 #define EXP2_QUICK_FLOOR (-100.0f)
 
-/* 2^x for x from EXP2_QUICK_FLOOR to 0, to 3 ulp, and exact for whole x. Within 1/2 of the floor it is 0. So no result
- * is small enough to make denormal products, which are slow on Intel. */
-static KEEL_INLINE vf32 vf32_exp2_quick(vf32 x) {
+/* 2^(x + gain), for a whole gain, and x + gain from EXP2_QUICK_FLOOR to 100. It is good to 3 ulp, and exact for whole
+ * x. Within 1/2 of the floor it is 0. So no result is small enough to make denormal products, which are slow on Intel.
+ */
+static KEEL_INLINE vf32 vf32_exp2_gained(vf32 x, float gain) {
     /* 2^(r + 27), because the power's exponent is lowered by 27, to reach 0 at the floor. */
     static const float terms[] = {0x1p27f,
                                   0x1p27f * 0.693147004f,
@@ -77,11 +78,13 @@ static KEEL_INLINE vf32 vf32_exp2_quick(vf32 x) {
                                   0x1p27f * 0.0555071123f,
                                   0x1p27f * 0.00967129413f,
                                   0x1p27f * 0.0013269406f};
-    vf32 bias = vf32_splat(ROUNDING_BIAS - 27.0f);
+    vf32 bias = vf32_splat(ROUNDING_BIAS - 27.0f + gain);
     vf32 biased = vf32_add(x, bias);
     vf32 r = vf32_sub(x, vf32_sub(biased, bias));
     return vf32_mul(polynomial(r, terms, COUNT_OF(terms)), power_from_biased(biased));
 }
+
+static KEEL_INLINE vf32 vf32_exp2_quick(vf32 x) { return vf32_exp2_gained(x, 0.0f); }
 
 /* 2.5 ulp. */
 static KEEL_INLINE vf32 vf32_expm1(vf32 x) {

@@ -1,30 +1,32 @@
-/* One pass sums the elements and their squares. That cancels if the mean is larger than the deviation, so then a second
- * pass does the same with the mean taken off first. */
+/* One pass sums the elements and their squares in floats. That cancels if the mean is larger than the deviation, and
+ * squares can leave a float's range. Then a second pass finds the moments in doubles. */
 #include "backends/cpu/vector/norm.h"
 
 #include "backends/cpu/vector/lanes.h"
+#include "backends/cpu/vector/moments_simd.h"
 
 _Static_assert(VF32_LANES <= NORM_SPARE_CHANNELS, "scratch memory would be too small");
-
-/* Of the elements less a shift. */
-typedef struct moments {
-    double sum, squares;
-} moments;
 
 /* A normalised element is (x - shift) * scale + offset. */
 typedef struct standard_form {
     float shift, scale, offset;
 } standard_form;
 
-static KEEL_INLINE bool cancels(const norm_params *p, moments m) {
-    return p->attrs.centered && !(2 * m.sum * m.sum <= m.squares * (double)p->count && m.squares < INFINITY);
+/* With a smaller mean, squares may have underflowed. */
+#define MIN_MEAN_SQUARE 0x1p-100
+
+/* An RMS norm overflows and underflows as PyTorch's does. */
+static KEEL_INLINE bool needs_doubles(const norm_params *p, power_sums s) {
+    double count = (double)p->count;
+    return p->attrs.centered &&
+           !(2 * s.sum * s.sum <= s.squares * count && s.squares < INFINITY && s.squares >= MIN_MEAN_SQUARE * count);
 }
 
-static KEEL_INLINE standard_form standardize(const norm_params *p, moments m, float shift) {
-    double mean = p->attrs.centered ? m.sum * p->share : 0;
-    double variance = m.squares * p->share - mean * mean;
-    float scale = 1 / sqrtf((float)((variance < 0 ? 0 : variance) + p->attrs.epsilon));
-    return (standard_form){shift, scale, p->attrs.centered ? (float)-mean * scale : -0.0f};
+static KEEL_INLINE standard_form standardize(const norm_params *p, power_sums s, float origin) {
+    moments m = p->attrs.centered ? moments_of(s, origin, p->share) : (moments){0, s.squares * p->share};
+    double scale = 1 / sqrt(m.variance + p->attrs.epsilon);
+    float shift = (float)m.mean;
+    return (standard_form){shift, (float)scale, p->attrs.centered ? (float)((shift - m.mean) * scale) : -0.0f};
 }
 
 static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
@@ -56,9 +58,8 @@ static KEEL_INLINE float factor_element(const factor *f, int64_t i) {
 
 /* ---- Rows ---- */
 
-static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shift) {
-    moments m = {0, 0};
-    vf32 shifts = vf32_splat(shift);
+static KEEL_INLINE power_sums row_sums(const float *x, int64_t count) {
+    power_sums m = {0, 0};
     for (int64_t i = 0; i < count;) {
         int64_t end = min_i64(i + 2 * FLOAT_SUM_RUN, count);
         vf32 sums[STRIP_VECTORS], squares[STRIP_VECTORS];
@@ -67,14 +68,11 @@ static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shif
         for (; i + STRIP_WIDTH <= end; i += STRIP_WIDTH) {
             KEEL_UNROLL
             for (int v = 0; v < STRIP_VECTORS; v++) {
-                accumulate(vf32_sub(vf32_load(x + i + v * VF32_LANES), shifts), &sums[v], &squares[v]);
+                accumulate(vf32_load(x + i + v * VF32_LANES), &sums[v], &squares[v]);
             }
         }
-        for (; i + VF32_LANES <= end; i += VF32_LANES) accumulate(vf32_sub(vf32_load(x + i), shifts), sums, squares);
-        if (i < end) {
-            vf32 rest = vf32_sub(vf32_load_first(x + i, end - i), shifts);
-            accumulate(keep_part(rest, end - i, 0.0f), &sums[1], &squares[1]);
-        }
+        for (; i + VF32_LANES <= end; i += VF32_LANES) accumulate(vf32_load(x + i), sums, squares);
+        if (i < end) accumulate(vf32_load_first(x + i, end - i), &sums[1], &squares[1]);
         m.sum += vf32_reduce_sum(vf32_add(vf32_add(sums[0], sums[1]), vf32_add(sums[2], sums[3])));
         m.squares += vf32_reduce_sum(vf32_add(vf32_add(squares[0], squares[1]), vf32_add(squares[2], squares[3])));
         i = end;
@@ -83,10 +81,10 @@ static KEEL_INLINE moments row_moments(const float *x, int64_t count, float shif
 }
 
 static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) {
-    moments m = row_moments(x, p->count, 0.0f);
-    if (!cancels(p, m)) return standardize(p, m, 0.0f);
-    float mean = (float)(m.sum * p->share);
-    return standardize(p, row_moments(x, p->count, mean), mean);
+    power_sums sums = row_sums(x, p->count);
+    if (!needs_doubles(p, sums)) return standardize(p, sums, 0.0f);
+    float origin = origin_near(x[0]);
+    return standardize(p, run_power_sums(x, p->count, origin), origin);
 }
 
 static KEEL_INLINE void apply_vector(float *y, const float *x, int64_t lanes, standard_form form, vf32 weight,
@@ -210,8 +208,7 @@ static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const 
         KEEL_UNROLL
         for (int v = 0; v < vectors; v++) {
             int64_t i = channel + v * VF32_LANES;
-            accumulate(vf32_sub(load_part(x + pixel * stride + i, lanes), vf32_load(s->shifts + i)), &sums[v],
-                       &squares[v]);
+            accumulate(load_part(x + pixel * stride + i, lanes), &sums[v], &squares[v]);
         }
     }
     KEEL_UNROLL
@@ -221,9 +218,13 @@ static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const 
     }
 }
 
+static void clear_sums(const channel_state *s) {
+    memset(s->sums, 0, 2 * (size_t)(s->count + NORM_SPARE_CHANNELS) * sizeof(double));
+}
+
 static void sum_channels(const channel_state *s, const float *x, const loop_axis *pixels) {
     int64_t stride = pixels->strides[NORM_X];
-    memset(s->sums, 0, 2 * (size_t)(s->count + NORM_SPARE_CHANNELS) * sizeof(double));
+    clear_sums(s);
     for (int64_t pixel = 0; pixel < pixels->size; pixel += FLOAT_SUM_TERMS / 2) {
         int64_t count = min_i64(FLOAT_SUM_TERMS / 2, pixels->size - pixel), i = 0;
         const float *top = x + pixel * stride;
@@ -234,8 +235,8 @@ static void sum_channels(const channel_state *s, const float *x, const loop_axis
     }
 }
 
-static moments group_moments(const channel_state *s, int64_t first, int64_t count) {
-    moments m = {0, 0};
+static power_sums group_sums(const channel_state *s, int64_t first, int64_t count) {
+    power_sums m = {0, 0};
     for (int64_t i = first; i < first + count; i++) {
         m.sum += s->sums[i];
         m.squares += s->squares[i];
@@ -243,16 +244,23 @@ static moments group_moments(const channel_state *s, int64_t first, int64_t coun
     return m;
 }
 
-/* Shifts each group whose moments cancel by its mean, and returns whether there was one. */
-static bool shift_groups(const norm_params *p, const channel_state *s) {
-    bool shifted = false;
+static bool any_group_needs_doubles(const norm_params *p, const channel_state *s) {
     for (int64_t first = 0; first < s->count; first += p->run.size) {
-        moments m = group_moments(s, first, p->run.size);
-        if (!cancels(p, m)) continue;
-        for (int64_t i = 0; i < p->run.size; i++) s->shifts[first + i] = (float)(m.sum * p->share);
-        shifted = true;
+        if (needs_doubles(p, group_sums(s, first, p->run.size))) return true;
     }
-    return shifted;
+    return false;
+}
+
+/* Leaves each group's origin in `shifts`. */
+static void sum_channels_in_doubles(const norm_params *p, const channel_state *s, const float *x) {
+    clear_sums(s);
+    for (int64_t i = 0; i < s->count; i++) s->shifts[i] = origin_near(x[i - i % p->run.size]);
+    for (int64_t pixel = 0; pixel < p->pixels.size; pixel++, x += p->pixels.strides[NORM_X]) {
+        for (int64_t i = 0; i < s->count; i += VF32_LANES) {
+            vf32 values = load_part(x + i, min_i64(VF32_LANES, s->count - i));
+            add_powers(s->sums + i, s->squares + i, values, vf32_load(s->shifts + i));
+        }
+    }
 }
 
 static void fold_factors(const cpu_call *call, const loop_cursor *at, const channel_state *s) {
@@ -260,8 +268,9 @@ static void fold_factors(const cpu_call *call, const loop_cursor *at, const chan
     factor weight = factor_at(call, NORM_WEIGHT, at->offsets[NORM_WEIGHT]);
     factor bias = factor_at(call, NORM_BIAS, at->offsets[NORM_BIAS]);
     for (int64_t first = 0; first < s->count; first += p->run.size) {
-        standard_form form = standardize(p, group_moments(s, first, p->run.size), s->shifts[first]);
+        standard_form form = standardize(p, group_sums(s, first, p->run.size), s->shifts[first]);
         for (int64_t i = 0; i < p->run.size; i++) {
+            s->shifts[first + i] = form.shift;
             s->scales[first + i] = form.scale * factor_element(&weight, i);
             s->offsets[first + i] = form.offset * factor_element(&weight, i) + factor_element(&bias, i);
         }
@@ -284,7 +293,7 @@ static bool norm_channels(const cpu_call *call, int64_t begin, int64_t end, void
         channel_state s = channel_state_in(scratch, groups * p->run.size);
         const float *top = (const float *)call->inputs[NORM_X] + at.offsets[NORM_X];
         sum_channels(&s, top, &p->pixels);
-        if (shift_groups(p, &s)) sum_channels(&s, top, &p->pixels);
+        if (any_group_needs_doubles(p, &s)) sum_channels_in_doubles(p, &s, top);
         fold_factors(call, &at, &s);
 
         for (int64_t pixel = 0; pixel < p->pixels.size; pixel++) {

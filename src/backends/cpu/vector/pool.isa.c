@@ -29,8 +29,24 @@ static KEEL_INLINE void combine_tile(bool is_max, float *y, const float *x, stac
     }
 }
 
+static void sum_deep_runs(float *y, const float *x, int64_t length, stack s, float divisor) {
+    for (int64_t i = 0; i < length; i += VF32_LANES) {
+        int64_t lanes = min_i64(VF32_LANES, length - i);
+        double totals[VF32_LANES] = {0};
+        for (int64_t plane = 0; plane < s.planes; plane++) {
+            for (int64_t run = 0; run < s.count; run++)
+                add_to_doubles(totals, load_part(x + i + plane * s.plane_step + run * s.step, lanes));
+        }
+        for (int64_t lane = 0; lane < lanes; lane++) y[i + lane] = (float)(totals[lane] / divisor);
+    }
+}
+
 /* The stack is not empty. */
 static KEEL_INLINE void combine_runs(bool is_max, float *y, const float *x, int64_t length, stack s, float divisor) {
+    if (!is_max && s.planes * s.count > FLOAT_SUM_TERMS) {
+        sum_deep_runs(y, x, length, s, divisor);
+        return;
+    }
     int64_t i = 0;
     for (; i + STRIP_WIDTH <= length; i += STRIP_WIDTH) {
         combine_tile(is_max, y + i, x + i, s, divisor, STRIP_VECTORS, VF32_LANES);

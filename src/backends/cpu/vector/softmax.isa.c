@@ -91,15 +91,15 @@ static KEEL_INLINE void softmax_vector(float *y, const float *x, const loop_axis
     vf32 largest = vf32_splat(-INFINITY);
     for (int64_t i = 0; i < count; i++) largest = vf32_at_least(largest, load_part(x + i * x_stride, lanes));
 
-    vf32 total = vf32_zero();
+    double totals[VF32_LANES] = {0};
     for (int64_t i = 0; i < count;) {
         vf32 sum = vf32_zero();
         for (int64_t end = min_i64(i + FLOAT_SUM_TERMS, count); i < end; i++) {
             store_part(y + i * y_stride, exponentiate(x + i * x_stride, lanes, largest, logarithm, &sum), lanes);
         }
-        total = vf32_add(total, sum);
+        add_to_doubles(totals, sum);
     }
-    vf32 normalizer = normalizer_of(total, logarithm);
+    vf32 normalizer = normalizer_of(load_doubles(totals), logarithm);
     for (int64_t i = 0; i < count; i++) {
         store_part(y + i * y_stride, normalize(load_part(y + i * y_stride, lanes), normalizer, logarithm), lanes);
     }
