@@ -14,16 +14,15 @@ typedef struct depthwise_params {
     int32_t group_size; /* in input channels */
     epilogue epilogue;
     widening input, weights;
-    size_t repeated_offset;          /* of the input with each channel repeated, if a group has several outputs */
-    size_t offset_bytes, slot_bytes; /* a thread's scratch memory has a line's offsets, and then its sources */
-    partition tasks;                 /* of the output pixels */
+    size_t repeated_offset; /* of the input with each channel repeated, if a group has several outputs */
+    size_t offset_bytes;    /* a thread's scratch memory has a line's offsets, and then its sources */
+    work work;              /* of the output pixels */
 } depthwise_params;
 
 typedef struct depthwise_job {
     const depthwise_params *params;
     const float *input, *weights;
     sink sink;
-    char *scratch;
 } depthwise_job;
 
 static bool has_narrow_groups(const window *w, int lanes) {
@@ -46,35 +45,6 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     taps_first.axes[rank - 2] = w.transposed ? 0 : 1;
     taps_first.axes[rank - 1] = w.transposed ? 1 : 0;
     wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = taps_first};
-    return true;
-}
-
-static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
-    depthwise_params *params = REGION_NEW(memory, depthwise_params, 1);
-    if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
-    params->kernels = ISA_SELECT(depthwise_table, site->isa);
-    params->window = window_of_site(site);
-    const window *w = &params->window;
-    params->group_size = (int32_t)(w->input_channels / w->groups);
-
-    int64_t pixels = window_output_pixels(w), lines = pixels / w->axes[AXIS_WIDTH].output;
-    double vectors = (double)(pixels * ceil_div(w->output_channels, params->kernels->lanes));
-    int64_t busy = worthwhile_threads(vectors * (double)(window_taps(w) * params->group_size + 2), site->threads);
-    int64_t tasks = tasks_for(busy, site->threads);
-    params->tasks = partition_make(pixels, min_i64(tasks, lines >= busy ? lines : pixels));
-
-    size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps * params->group_size);
-    params->offset_bytes = (size_t)w->axes[AXIS_WIDTH].taps * DEPTHWISE_PIXELS * sizeof(int64_t);
-    params->slot_bytes = align_up(params->offset_bytes + sources * sizeof(depthwise_source), TENSOR_ALIGNMENT);
-    reserve_scratch(out, params->slot_bytes * (size_t)site->threads);
-    params->input = widening_prepare(site, IR_LEFT, out);
-    params->weights = widening_prepare(site, IR_RIGHT, out);
-    if (w->output_channels != w->input_channels) {
-        size_t floats = (size_t)(window_input_pixels(w) * w->output_channels);
-        params->repeated_offset = reserve_scratch(out, floats * sizeof(float));
-    }
-    out->params = params;
-    if (params->group_size > 1) out->name = "conv_narrow_groups";
     return true;
 }
 
@@ -101,20 +71,18 @@ static int64_t list_sources(const depthwise_job *job, const window_position *pos
     return count;
 }
 
-static void run_task(void *context, int64_t index, int slot) {
-    const depthwise_job *job = context;
+static bool convolve_pixels(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    const depthwise_job *job = call->params;
     const depthwise_params *params = job->params;
     const window *w = &params->window;
-    char *scratch = job->scratch + (size_t)slot * params->slot_bytes;
-    depthwise_source *sources = (depthwise_source *)(scratch + params->offset_bytes);
+    depthwise_source *sources = (depthwise_source *)((char *)scratch + params->offset_bytes);
     depthwise_line line = {.sources = sources,
                            .width = w->axes[AXIS_WIDTH],
                            .transposed = w->transposed,
                            .channels = w->output_channels,
                            .group_size = params->group_size,
-                           .offsets = (int64_t *)scratch};
-    int64_t end = partition_start(&params->tasks, index + 1);
-    for (int64_t pixel = partition_start(&params->tasks, index); pixel < end; pixel += line.end - line.begin) {
+                           .offsets = scratch};
+    for (int64_t pixel = begin; pixel < end; pixel += line.end - line.begin) {
         window_position position = window_position_of(w, pixel);
         line.source_count = list_sources(job, &position, sources);
         line.begin = position.at[AXIS_WIDTH];
@@ -122,6 +90,36 @@ static void run_task(void *context, int64_t index, int slot) {
         line.sink = sink_at(&job->sink, pixel - line.begin, 0);
         params->kernels->convolve_line(&line);
     }
+    return true;
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    depthwise_params *params = REGION_NEW(memory, depthwise_params, 1);
+    if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
+    params->kernels = ISA_SELECT(depthwise_table, site->isa);
+    params->window = window_of_site(site);
+    const window *w = &params->window;
+    params->group_size = (int32_t)(w->input_channels / w->groups);
+
+    int64_t pixels = window_output_pixels(w), lines = pixels / w->axes[AXIS_WIDTH].output;
+    double vectors = (double)(pixels * ceil_div(w->output_channels, params->kernels->lanes));
+    int64_t tasks = worthwhile_tasks(vectors * (double)(window_taps(w) * params->group_size + 2), site->threads);
+    if (lines >= site->threads) tasks = min_i64(tasks, lines);
+
+    size_t sources = (size_t)(w->axes[AXIS_DEPTH].taps * w->axes[AXIS_HEIGHT].taps * params->group_size);
+    params->offset_bytes = (size_t)w->axes[AXIS_WIDTH].taps * DEPTHWISE_PIXELS * sizeof(int64_t);
+    size_t task_bytes = params->offset_bytes + sources * sizeof(depthwise_source);
+    params->work = work_in_tasks(convolve_pixels, pixels, tasks, task_bytes, site->threads);
+    reserve_scratch(out, params->work.scratch_bytes);
+    params->input = widening_prepare(site, IR_LEFT, out);
+    params->weights = widening_prepare(site, IR_RIGHT, out);
+    if (w->output_channels != w->input_channels) {
+        size_t floats = (size_t)(window_input_pixels(w) * w->output_channels);
+        params->repeated_offset = reserve_scratch(out, floats * sizeof(float));
+    }
+    out->params = params;
+    if (params->group_size > 1) out->name = "conv_narrow_groups";
+    return true;
 }
 
 static const float *repeat_channels(const depthwise_params *params, const float *input, char *scratch) {
@@ -139,11 +137,10 @@ static const float *repeat_channels(const depthwise_params *params, const float 
 static keel_status run(const cpu_call *call) {
     const depthwise_params *params = call->params;
     depthwise_job job = {.params = params,
-                         .sink = sink_of_call(call, &params->epilogue, params->window.output_channels),
-                         .scratch = call->scratch};
+                         .sink = sink_of_call(call, &params->epilogue, params->window.output_channels)};
     job.input = repeat_channels(params, widened_input(&params->input, call), call->scratch);
     job.weights = widened_input(&params->weights, call);
-    run_tasks(call->team, params->tasks.count, run_task, &job);
+    work_share(&params->work, call, &job);
     return KEEL_OK;
 }
 

@@ -3,15 +3,13 @@
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/widen.h"
 
-#define PACK_TASK_BYTES 65536
-
 typedef struct conv_params {
     gemm_plan plan;
     epilogue epilogue;
     widening input;
     bool packs_weights; /* on each run, into scratch memory */
     size_t weights_offset;
-    partition pack_tasks; /* of the panels */
+    work packing; /* of the panels */
 } conv_params;
 
 void conv_wish_channels_last(const cpu_site *site, bool stores_once, cpu_wishes *wishes) {
@@ -79,6 +77,14 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     return true;
 }
 
+static bool pack_panels(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const conv_params *params = call->params;
+    void *packed = (char *)call->scratch + params->weights_offset;
+    for (int64_t i = begin; i < end; i++) panel_pack(&params->plan.problem.right, call->inputs[IR_RIGHT], packed, i);
+    return true;
+}
+
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     conv_params *params = REGION_NEW(memory, conv_params, 1);
     gemm_problem problem;
@@ -87,40 +93,24 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     bool is_plain = site->inputs[IR_RIGHT].packing.packer == NULL;
     problem.is_packed = !(is_plain && is_matrix(&problem.right));
     params->plan = gemm_plan_make(&problem, site->threads);
-    reserve_scratch(out, params->plan.scratch_bytes);
+    reserve_scratch(out, params->plan.work.scratch_bytes);
     params->input = widening_prepare(site, IR_LEFT, out);
     params->packs_weights = is_plain && problem.is_packed;
     if (params->packs_weights) {
         size_t bytes = panel_format_bytes(&problem.right);
         int64_t panels = panel_count(&params->plan.problem.right);
         params->weights_offset = reserve_scratch(out, bytes);
-        params->pack_tasks = partition_make(panels, min_i64(panels, ceil_div((int64_t)bytes, PACK_TASK_BYTES)));
+        params->packing = work_make(pack_panels, panels, (double)bytes / sizeof(float), 0, site->threads);
     }
     out->params = params;
     if (!problem.windows) out->name = "conv_pointwise";
     return true;
 }
 
-typedef struct pack_job {
-    const conv_params *params;
-    const void *plain;
-    void *packed;
-} pack_job;
-
-static void pack_task(void *context, int64_t index, int slot) {
-    (void)slot;
-    const pack_job *job = context;
-    const partition *tasks = &job->params->pack_tasks;
-    for (int64_t panel = partition_start(tasks, index); panel < partition_start(tasks, index + 1); panel++) {
-        panel_pack(&job->params->plan.problem.right, job->plain, job->packed, panel);
-    }
-}
-
 static const void *readable_weights(const conv_params *params, const cpu_call *call) {
     if (!params->packs_weights) return call->inputs[IR_RIGHT];
-    pack_job job = {params, call->inputs[IR_RIGHT], (char *)call->scratch + params->weights_offset};
-    run_tasks(call->team, params->pack_tasks.count, pack_task, &job);
-    return job.packed;
+    work_share(&params->packing, call, params);
+    return (const char *)call->scratch + params->weights_offset;
 }
 
 static keel_status run(const cpu_call *call) {

@@ -25,6 +25,7 @@
 #define MIN_PIXELS 25
 
 typedef struct pair_params {
+    work work; /* of images * strips * panel blocks. Its scratch memory has the ring, a line of zeros and a panel */
     const tile_kernels *tiles;
     const panel_copy_kernels *copy;
     band_convolver convolve;
@@ -34,14 +35,7 @@ typedef struct pair_params {
     int64_t band_lines, ring_lines; /* of the output, and of the input under them */
     int64_t line_floats;
     partition strips, panel_blocks; /* of one image's output lines, and of the panels */
-    partition tasks;                /* of images * strips * panel blocks */
-    int64_t slot_floats;            /* a thread's scratch memory has the ring, a line of zeros and a panel */
 } pair_params;
-
-typedef struct pair_job {
-    const pair_params *params;
-    const cpu_call *call;
-} pair_job;
 
 /* One panel of one image on its way through the ring. */
 typedef struct passage {
@@ -52,6 +46,91 @@ typedef struct passage {
     int64_t next_line;  /* the first that is not in the ring yet */
     int64_t first_line; /* the one that is in its first place, in the first round */
 } passage;
+
+/* ---- Running ---- */
+
+static float *line_in_ring(const passage *at, int64_t line) {
+    return at->ring + (line - at->first_line) % at->params->ring_lines * at->params->line_floats;
+}
+
+/* Brings the lines before `end` into the ring, with one product for as many as lie together there. */
+static void expand_until(passage *at, int64_t end) {
+    const pair_params *p = at->params;
+    int64_t width = p->window.axes[AXIS_WIDTH].input;
+    while (at->next_line < end) {
+        int64_t room = p->ring_lines - (at->next_line - at->first_line) % p->ring_lines;
+        int64_t count = min_i64(end - at->next_line, room);
+        partition tile_rows = partition_by_size(count * width, tile_max_rows(p->tiles, p->format.width));
+        at->product.sink.out = line_in_ring(at, at->next_line);
+        tile_multiply_rows(p->tiles, &at->product, at->input + at->next_line * width * at->product.row_pitch,
+                           &tile_rows);
+        at->product.prefetch = TILE_NO_PREFETCH;
+        at->next_line += count;
+    }
+}
+
+/* Its first product also fetches the next panel. */
+static tile_stack product_for_panel(const cpu_call *call, int64_t column, float *scratch) {
+    const pair_params *p = call->params;
+    const void *const *inputs = call->inputs + IR_EPILOGUE_END;
+    float *spare_panel = scratch + (p->ring_lines + 1) * p->line_floats;
+    sink ring = sink_of_inputs(inputs, &p->expansion, scratch, p->format.width);
+    matrix panel = panel_at(&p->format, inputs[IR_RIGHT], 0, column);
+    int64_t depth = p->format.depth.size, columns = panel.depth_stride;
+    int64_t bytes = depth * columns * float_bytes(panel.dtype);
+    int64_t pixels = min_i64(p->ring_lines, p->window.axes[AXIS_HEIGHT].input) * p->window.axes[AXIS_WIDTH].input;
+    int64_t tiles = ceil_div(pixels, TILE_MAX_ROWS);
+    return (tile_stack){.columns = columns,
+                        .end = depth,
+                        .row_pitch = depth,
+                        .panel = panel_as_floats(p->copy, &panel, depth, columns, spare_panel),
+                        .prefetch = tile_prefetch_evenly((const char *)panel.data + bytes, bytes, depth, tiles),
+                        .sink = sink_for_columns(&ring, column)};
+}
+
+static void convolve_strip(const cpu_call *call, int64_t image, int64_t strip, int64_t column, float *scratch) {
+    const pair_params *p = call->params;
+    const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
+    int64_t begin = partition_start(&p->strips, strip), end = partition_start(&p->strips, strip + 1);
+    const float *zeros = scratch + p->ring_lines * p->line_floats, *input = call->inputs[IR_EPILOGUE_END + IR_LEFT];
+    passage at = {.params = p,
+                  .input = input + image * height->input * width->input * p->format.depth.size,
+                  .ring = scratch,
+                  .product = product_for_panel(call, column, scratch)};
+    at.first_line = at.next_line = max_i64(begin * height->stride - height->padding, 0);
+
+    const float *lines[MAX_RING_LINES];
+    sink output = sink_of_call(call, &p->depthwise, p->window.output_channels);
+    depthwise_band band = {.inputs = lines,
+                           .input_pitch = p->format.width,
+                           .channels = at.product.columns,
+                           .width = *width,
+                           .weights = (const float *)call->inputs[IR_RIGHT] + column};
+    for (int64_t first = begin; first < end; first += band.lines) {
+        band.lines = min_i64(p->band_lines, end - first);
+        int64_t top = first * height->stride - height->padding,
+                count = (band.lines - 1) * height->stride + height->taps;
+        expand_until(&at, min_i64(top + count, height->input));
+        for (int64_t i = 0; i < count; i++)
+            lines[i] = top + i >= 0 && top + i < height->input ? line_in_ring(&at, top + i) : zeros;
+        band.sink = sink_at(&output, (image * height->output + first) * width->output, column);
+        p->convolve(&band);
+    }
+}
+
+static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    const pair_params *p = call->params;
+
+    /* The ring too, for the lanes past a last, narrow panel: garbage there could be denormal, and so slow. */
+    memset(scratch, 0, (size_t)((p->ring_lines + 1) * p->line_floats) * sizeof(float));
+    for (int64_t i = begin; i < end; i++) {
+        int64_t block = i % p->panel_blocks.count, strip = i / p->panel_blocks.count;
+        int64_t first = partition_start(&p->panel_blocks, block), count = partition_size(&p->panel_blocks, block);
+        for (int64_t panel = first; panel < first + count; panel++)
+            convolve_strip(call, strip / p->strips.count, strip % p->strips.count, panel * p->format.width, scratch);
+    }
+    return true;
+}
 
 /* ---- Planning ---- */
 
@@ -79,8 +158,6 @@ static void plan_ring(pair_params *p) {
     int64_t fewest = ceil_div(MIN_BAND_PIXELS, p->window.axes[AXIS_WIDTH].input * height->stride);
     p->band_lines = min_i64(max_i64((fitting - height->taps) / height->stride + 1, fewest), MAX_BAND_LINES);
     p->ring_lines = (p->band_lines - 1) * height->stride + height->taps;
-    p->slot_floats = (p->ring_lines + 1) * p->line_floats + p->format.depth.size * p->format.width;
-    p->slot_floats = round_up(p->slot_floats, TENSOR_ALIGNMENT / sizeof(float));
 }
 
 /* Threads share the lines where there are enough, as the steps before and after do, and otherwise the panels. */
@@ -89,18 +166,20 @@ static void plan_tasks(pair_params *p, int threads) {
     const window_axis *height = &w->axes[AXIS_HEIGHT];
     int64_t depth = p->format.depth.size, panels = panels_per_group(&p->format);
     double vectors = (double)(window_input_pixels(w) * ceil_div(w->input_channels, p->tiles->lanes));
-    int64_t busy = worthwhile_threads(vectors * ((double)depth / 2 + 4), threads);
+    double cycles = vectors * ((double)depth / 2 + 4);
+    int64_t busy = worthwhile_threads(cycles, threads);
 
     int64_t most = max_i64(height->input / (LINES_PER_SHARED_LINE * (height->taps - height->stride)), 1);
     int64_t image_bytes = height->input * w->axes[AXIS_WIDTH].input * depth * (int64_t)sizeof(float);
     int64_t strips = round_up(ceil_div(image_bytes, STRIP_BYTES), ceil_div(busy, w->batch));
     p->strips = partition_make(height->output, min_i64(min_i64(strips, most), height->output));
 
-    int64_t tasks = tasks_for(busy, threads);
+    int64_t tasks = worthwhile_tasks(cycles, threads);
     int64_t all_strips = w->batch * p->strips.count;
     p->panel_blocks = partition_make(panels, min_i64(panels, ceil_div(tasks, all_strips)));
-    int64_t blocks = all_strips * p->panel_blocks.count;
-    p->tasks = partition_make(blocks, min_i64(blocks, tasks));
+    size_t floats = (size_t)((p->ring_lines + 1) * p->line_floats + depth * p->format.width);
+    p->work =
+        work_in_tasks(convolve_blocks, all_strips * p->panel_blocks.count, tasks, floats * sizeof(float), threads);
 }
 
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
@@ -115,102 +194,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     panel_format_of(&site->producer->inputs[IR_RIGHT].packing, &p->format);
     plan_ring(p);
     plan_tasks(p, site->threads);
-    reserve_scratch(out, (size_t)(p->slot_floats * site->threads) * sizeof(float));
-    out->params = p;
-    return true;
+    return work_publish(&p->work, out);
 }
 
-/* ---- Running ---- */
-
-static float *line_in_ring(const passage *at, int64_t line) {
-    return at->ring + (line - at->first_line) % at->params->ring_lines * at->params->line_floats;
-}
-
-/* Brings the lines before `end` into the ring, with one product for as many as lie together there. */
-static void expand_until(passage *at, int64_t end) {
-    const pair_params *p = at->params;
-    int64_t width = p->window.axes[AXIS_WIDTH].input;
-    while (at->next_line < end) {
-        int64_t room = p->ring_lines - (at->next_line - at->first_line) % p->ring_lines;
-        int64_t count = min_i64(end - at->next_line, room);
-        partition tile_rows = partition_by_size(count * width, tile_max_rows(p->tiles, p->format.width));
-        at->product.sink.out = line_in_ring(at, at->next_line);
-        tile_multiply_rows(p->tiles, &at->product, at->input + at->next_line * width * at->product.row_pitch,
-                           &tile_rows);
-        at->product.prefetch = TILE_NO_PREFETCH;
-        at->next_line += count;
-    }
-}
-
-/* Its first product also fetches the next panel. */
-static tile_stack product_for_panel(const pair_job *job, int64_t column, float *scratch) {
-    const pair_params *p = job->params;
-    const void *const *inputs = job->call->inputs + IR_EPILOGUE_END;
-    float *spare_panel = scratch + (p->ring_lines + 1) * p->line_floats;
-    sink ring = sink_of_inputs(inputs, &p->expansion, scratch, p->format.width);
-    matrix panel = panel_at(&p->format, inputs[IR_RIGHT], 0, column);
-    int64_t depth = p->format.depth.size, columns = panel.depth_stride;
-    int64_t bytes = depth * columns * float_bytes(panel.dtype);
-    int64_t pixels = min_i64(p->ring_lines, p->window.axes[AXIS_HEIGHT].input) * p->window.axes[AXIS_WIDTH].input;
-    int64_t tiles = ceil_div(pixels, TILE_MAX_ROWS);
-    return (tile_stack){.columns = columns,
-                        .end = depth,
-                        .row_pitch = depth,
-                        .panel = panel_as_floats(p->copy, &panel, depth, columns, spare_panel),
-                        .prefetch = tile_prefetch_evenly((const char *)panel.data + bytes, bytes, depth, tiles),
-                        .sink = sink_for_columns(&ring, column)};
-}
-
-static void convolve_strip(const pair_job *job, int64_t image, int64_t strip, int64_t column, float *scratch) {
-    const pair_params *p = job->params;
-    const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
-    int64_t begin = partition_start(&p->strips, strip), end = partition_start(&p->strips, strip + 1);
-    const float *zeros = scratch + p->ring_lines * p->line_floats,
-                *input = job->call->inputs[IR_EPILOGUE_END + IR_LEFT];
-    passage at = {.params = p,
-                  .input = input + image * height->input * width->input * p->format.depth.size,
-                  .ring = scratch,
-                  .product = product_for_panel(job, column, scratch)};
-    at.first_line = at.next_line = max_i64(begin * height->stride - height->padding, 0);
-
-    const float *lines[MAX_RING_LINES];
-    sink output = sink_of_call(job->call, &p->depthwise, p->window.output_channels);
-    depthwise_band band = {.inputs = lines,
-                           .input_pitch = p->format.width,
-                           .channels = at.product.columns,
-                           .width = *width,
-                           .weights = (const float *)job->call->inputs[IR_RIGHT] + column};
-    for (int64_t first = begin; first < end; first += band.lines) {
-        band.lines = min_i64(p->band_lines, end - first);
-        int64_t top = first * height->stride - height->padding,
-                count = (band.lines - 1) * height->stride + height->taps;
-        expand_until(&at, min_i64(top + count, height->input));
-        for (int64_t i = 0; i < count; i++)
-            lines[i] = top + i >= 0 && top + i < height->input ? line_in_ring(&at, top + i) : zeros;
-        band.sink = sink_at(&output, (image * height->output + first) * width->output, column);
-        p->convolve(&band);
-    }
-}
-
-static void run_task(void *context, int64_t task, int slot) {
-    const pair_job *job = context;
-    const pair_params *p = job->params;
-    float *scratch = (float *)job->call->scratch + slot * p->slot_floats;
-
-    /* The ring too, for the lanes past a last, narrow panel: garbage there could be denormal, and so slow. */
-    memset(scratch, 0, (size_t)((p->ring_lines + 1) * p->line_floats) * sizeof(float));
-    for (int64_t i = partition_start(&p->tasks, task); i < partition_start(&p->tasks, task + 1); i++) {
-        int64_t block = i % p->panel_blocks.count, strip = i / p->panel_blocks.count;
-        int64_t first = partition_start(&p->panel_blocks, block), end = partition_start(&p->panel_blocks, block + 1);
-        for (int64_t panel = first; panel < end; panel++)
-            convolve_strip(job, strip / p->strips.count, strip % p->strips.count, panel * p->format.width, scratch);
-    }
-}
-
-static keel_status run(const cpu_call *call) {
-    pair_job job = {call->params, call};
-    run_tasks(call->team, job.params->tasks.count, run_task, &job);
-    return KEEL_OK;
-}
-
-const cpu_kernel expanded_depthwise_kernel = {"conv_pointwise_depthwise", IR_CONV, choose, prepare, run, NULL};
+const cpu_kernel expanded_depthwise_kernel = {"conv_pointwise_depthwise", IR_CONV, choose, prepare, work_run, NULL};

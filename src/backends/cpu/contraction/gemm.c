@@ -5,7 +5,6 @@
 typedef struct gemm_job {
     const gemm_plan *plan;
     const gemm_operands *operands;
-    const cpu_call *call;
 } gemm_job;
 
 /* The most of the next step's weights that is fetched ahead: about one panel. */
@@ -292,11 +291,15 @@ static void select_product(block *b, const gemm_operands *operands, int64_t prod
     }
 }
 
-/* Large weights are shared out by columns, so each slot will start on its own fraction of them. */
-static byte_range upcoming_share(const cpu_call *call, int slot) {
-    if (!call->upcoming_weights) return (byte_range){0};
-    int64_t share = (int64_t)call->upcoming_bytes / call->team->threads;
-    return (byte_range){(const char *)call->upcoming_weights + slot * share, min_i64(share, MAX_UPCOMING_BYTES)};
+/* Large weights are shared out by columns, so each thread will start on its own fraction of them. It fetches that
+ * during the last block of its share here, the one before `end`. */
+static byte_range upcoming_share(const cpu_call *call, const gemm_plan *plan, int64_t end) {
+    int64_t bytes = call->upcoming_weights ? (int64_t)call->upcoming_bytes / call->team->threads : 0;
+    for (int64_t share = 0; bytes > 0 && share < plan->shares.count; share++) {
+        if (end != partition_start(&plan->work.tasks, partition_start(&plan->shares, share + 1))) continue;
+        return (byte_range){(const char *)call->upcoming_weights + share * bytes, min_i64(bytes, MAX_UPCOMING_BYTES)};
+    }
+    return (byte_range){0};
 }
 
 /* Blocks are numbered down the rows first, then across the columns, and then through the batch. */
@@ -327,27 +330,24 @@ static void select_block(block *b, const gemm_operands *operands, block_number a
     b->following_panel = next.product == at.product ? partition_start(across, next.column) : -1;
 }
 
-static void run_task(void *context, int64_t task, int slot) {
-    const gemm_job *job = context;
+bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    const gemm_job *job = call->params;
     const gemm_plan *plan = job->plan;
-    block b = {.plan = plan, .wanted_rows = job->operands->wanted_rows};
-    block_number at = block_number_of(plan, partition_start(&plan->tasks, task));
-    int64_t count = partition_size(&plan->tasks, task);
-    bool ends_share = task + 1 == partition_start(&plan->shares, slot + 1);
-    for (int64_t i = 0; i < count; i++, at = block_after(plan, at)) {
+    block b = {.plan = plan, .wanted_rows = job->operands->wanted_rows, .scratch = scratch};
+    block_number at = block_number_of(plan, begin);
+    for (int64_t i = begin; i < end; i++, at = block_after(plan, at)) {
         select_block(&b, job->operands, at);
         if (plan->method != GEMM_TILES) {
             multiply_thin(&b);
             continue;
         }
-        b.scratch = (char *)job->call->scratch + (size_t)slot * plan->slot_bytes;
-        b.right_is_cached = plan->right_stays_cached && i > 0 && at.row > 0;
-        if (ends_share && i + 1 == count) b.upcoming = upcoming_share(job->call, slot);
+        b.right_is_cached = plan->right_stays_cached && i > begin && at.row > 0;
+        if (i + 1 == end) b.upcoming = upcoming_share(call, plan, end);
         multiply_tiles(&b);
     }
+    return true;
 }
 
 void gemm_run(const gemm_plan *plan, const gemm_operands *operands, const cpu_call *call) {
-    gemm_job job = {plan, operands, call};
-    run_tasks(call->team, plan->tasks.count, run_task, &job);
+    work_share(&plan->work, call, &(gemm_job){plan, operands});
 }

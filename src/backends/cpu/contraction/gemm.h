@@ -8,9 +8,9 @@
 
 #include "backends/cpu/contraction/panel_copy.h"
 #include "backends/cpu/contraction/panels.h"
-#include "backends/cpu/contraction/tasks.h"
 #include "backends/cpu/contraction/thin.h"
 #include "backends/cpu/contraction/window.h"
+#include "backends/cpu/work.h"
 
 typedef struct gemm_batch_axis {
     int64_t size, left_stride, right_stride;
@@ -62,11 +62,10 @@ typedef struct gemm_plan {
     partition row_blocks;                   /* of the tiles */
     partition column_blocks;                /* of the panels of all groups */
     partition segment_blocks, depth_blocks; /* the passes over the sum */
-    partition tasks;                        /* of products * column blocks * row blocks */
-    partition shares;                       /* of the tasks, as team_run gives them to its slots */
+    work work;                              /* of products * column blocks * row blocks */
+    partition shares;                       /* of its tasks, as team_run deals them to the threads */
 
-    size_t segments_offset, patches_offset, panel_offset, totals_offset, slot_bytes; /* one thread's scratch memory */
-    size_t scratch_bytes;
+    size_t segments_offset, patches_offset, panel_offset, totals_offset; /* in one thread's scratch memory */
 } gemm_plan;
 
 gemm_plan gemm_plan_make(const gemm_problem *problem, int threads);
@@ -87,6 +86,9 @@ typedef struct gemm_operands {
      * row is left out. */
     const bool *wanted_rows;
 } gemm_operands;
+
+/* The task of a plan's work. */
+bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch);
 
 /* Uses the call's team, and the start of its scratch memory. */
 void gemm_run(const gemm_plan *plan, const gemm_operands *operands, const cpu_call *call);

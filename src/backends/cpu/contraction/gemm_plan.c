@@ -122,8 +122,8 @@ static grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int6
 }
 
 /* Several tasks for each thread let the others make up for one that starts late or runs slowly. So they are cut finer
- * for as long as that costs next to nothing. */
-static void plan_tasks(gemm_plan *plan, int64_t tiles, int threads) {
+ * for as long as that costs next to nothing. Returns the number of tasks. */
+static int64_t plan_blocks(gemm_plan *plan, int64_t tiles, int threads) {
     double cycles = product_cycles(plan) * (double)plan->products;
     int64_t busy = worthwhile_threads(cycles, threads), threads_each = ceil_div(busy, plan->products);
     int64_t tasks = busy;
@@ -140,9 +140,7 @@ static void plan_tasks(gemm_plan *plan, int64_t tiles, int threads) {
     }
     plan->row_blocks = partition_make(tiles, chosen.down);
     plan->column_blocks = partition_make(panel_count(&plan->problem.right), chosen.across);
-    int64_t blocks = plan->products * chosen.down * chosen.across;
-    plan->tasks = partition_make(blocks, min_i64(blocks, tasks));
-    plan->shares = partition_make(plan->tasks.count, min_i64(plan->tasks.count, threads));
+    return tasks;
 }
 
 static void plan_left_prefetch(gemm_plan *plan) {
@@ -162,8 +160,9 @@ static void plan_left_prefetch(gemm_plan *plan) {
     if (row_bytes * p->rows > CACHED_LEFT_BYTES) plan->left_row_bytes = row_bytes;
 }
 
-static void plan_scratch(gemm_plan *plan, int threads) {
-    if (plan->method != GEMM_TILES) return;
+/* Returns the bytes that a thread needs. */
+static size_t plan_scratch(gemm_plan *plan) {
+    if (plan->method != GEMM_TILES) return 0;
     const gemm_problem *p = &plan->problem;
     size_t tiles = (size_t)partition_largest(&plan->row_blocks);
     size_t segments = (size_t)partition_largest(&plan->segment_blocks);
@@ -177,8 +176,7 @@ static void plan_scratch(gemm_plan *plan, int threads) {
     plan->patches_offset = plan->segments_offset + tiles * segments * sizeof(tile_segment);
     plan->panel_offset = align_up(plan->patches_offset + patch_floats * sizeof(float), TENSOR_ALIGNMENT);
     plan->totals_offset = align_up(plan->panel_offset + panel_floats * sizeof(float), TENSOR_ALIGNMENT);
-    plan->slot_bytes = align_up(plan->totals_offset + totals * sizeof(double), TENSOR_ALIGNMENT);
-    plan->scratch_bytes = plan->slot_bytes * (size_t)(plan->tasks.count == 1 ? 1 : threads);
+    return plan->totals_offset + totals * sizeof(double);
 }
 
 gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
@@ -195,8 +193,10 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
     for (int i = 0; i < problem->batch_rank; i++) plan.products *= problem->batch[i].size;
     int64_t tiles = plan_tiles(&plan);
     plan_passes(&plan);
-    plan_tasks(&plan, tiles, threads);
+    int64_t tasks = plan_blocks(&plan, tiles, threads);
+    int64_t blocks = plan.products * plan.row_blocks.count * plan.column_blocks.count;
+    plan.work = work_in_tasks(gemm_multiply_blocks, blocks, tasks, plan_scratch(&plan), threads);
+    plan.shares = partition_make(plan.work.tasks.count, min_i64(plan.work.tasks.count, threads));
     plan_left_prefetch(&plan);
-    plan_scratch(&plan, threads);
     return plan;
 }

@@ -100,7 +100,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     gemm_problem problem = {.right = right_format(site), .is_packed = site->inputs[IR_RIGHT].packing.packer != NULL};
     describe_batch(site, &problem);
     params->plan = gemm_plan_make(&problem, site->threads);
-    reserve_scratch(out, params->plan.scratch_bytes);
+    reserve_scratch(out, params->plan.work.scratch_bytes);
     params->left = widening_prepare(site, IR_LEFT, out);
     out->params = params;
     if (params->plan.method != GEMM_TILES) {

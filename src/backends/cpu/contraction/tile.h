@@ -3,8 +3,8 @@
 #define KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 
 #include "backends/cpu/contraction/epilogue.h"
-#include "backends/cpu/contraction/tasks.h"
 #include "backends/cpu/simd/isa_table.h"
+#include "backends/cpu/work.h"
 
 #define TILE_MAX_ROWS 8
 #define TILE_MAX_VECTORS 4

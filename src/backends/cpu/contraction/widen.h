@@ -2,13 +2,14 @@
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/work.h"
 
 typedef struct widening {
     int input;
     keel_dtype dtype;
     isa_level isa;
     int64_t count;
+    work work;
     size_t offset; /* in the scratch memory */
 } widening;
 

@@ -45,10 +45,11 @@ typedef struct winograd_params {
     const float *zeros; /* one pixel */
     int64_t squares_down, squares_across;
     partition square_blocks, panel_blocks;
+    work work; /* of those blocks */
 
     /* Scratch memory holds [point, square, channel] of the patches and then of the sums. These count floats. */
     int64_t patch_stride, patch_point_stride, sum_stride, sum_point_stride;
-    size_t corners_offset, slot_bytes;
+    size_t corners_offset;
     size_t direct_pixels_offset; /* beyond what the threads and the direct method use */
 } winograd_params;
 
@@ -57,9 +58,7 @@ typedef struct winograd_job {
     const float *input;
     winograd_weights weights;
     sink sink;
-    char *scratch;
     bool *direct_pixels; /* for each output pixel, whether it is left to the direct method */
-    atomic_bool has_direct_pixels;
 } winograd_job;
 
 /* The first output pixel of a square. */
@@ -143,7 +142,8 @@ static int64_t spread_stride(int64_t floats) {
     return (ceil_div(floats, line) | 1) * line;
 }
 
-static void plan_scratch(winograd_params *p, int lanes) {
+/* Returns the bytes that a thread needs. */
+static size_t plan_scratch(winograd_params *p, int lanes) {
     int64_t squares = partition_largest(&p->square_blocks);
     p->patch_stride = round_up(p->window.input_channels, lanes);
     p->sum_stride = partition_largest(&p->panel_blocks) * p->format.direct.width;
@@ -151,29 +151,7 @@ static void plan_scratch(winograd_params *p, int lanes) {
     p->sum_point_stride = spread_stride(squares * p->sum_stride);
     int64_t floats = winograd_points((int)p->format.size) * (p->patch_point_stride + p->sum_point_stride);
     p->corners_offset = (size_t)floats * sizeof(float);
-    p->slot_bytes = align_up(p->corners_offset + (size_t)squares * sizeof(corner), TENSOR_ALIGNMENT);
-}
-
-static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
-    winograd_params *p = REGION_NEW(memory, winograd_params, 1);
-    if (!p || !epilogue_prepare(site, memory, &p->epilogue) || !direct_conv_plan(site, memory, &p->fallback))
-        return false;
-    p->kernels = ISA_SELECT(winograd_table, site->isa);
-    p->guard = ISA_SELECT(winograd_guard_table, site->isa);
-    p->window = window_of_site(site);
-    p->zeros = p->fallback.problem.windows->zeros;
-    choose_format(site, &p->format);
-    p->squares_down = ceil_div(p->window.axes[AXIS_HEIGHT].output, p->format.size);
-    p->squares_across = ceil_div(p->window.axes[AXIS_WIDTH].output, p->format.size);
-    plan_blocks(p, p->fallback.tiles, site->threads);
-    plan_scratch(p, p->fallback.tiles->lanes);
-
-    reserve_scratch(out, max_size(p->slot_bytes * (size_t)site->threads, p->fallback.scratch_bytes));
-    p->direct_pixels_offset = reserve_scratch(out, (size_t)window_output_pixels(&p->window) * sizeof(bool));
-    p->input = widening_prepare(site, IR_LEFT, out);
-    out->params = p;
-    out->name = p->format.size == 2 ? "conv_winograd_2x2" : "conv_winograd_4x4";
-    return true;
+    return p->corners_offset + (size_t)squares * sizeof(corner);
 }
 
 static corner corner_of(const winograd_params *p, int64_t square) {
@@ -204,17 +182,16 @@ static void list_pixels(const winograd_job *job, corner at, const float **pixels
     }
 }
 
-static void leave_to_direct_method(winograd_job *job, corner at) {
+static void leave_to_direct_method(const winograd_job *job, corner at) {
     const winograd_params *p = job->params;
     bool *line = job->direct_pixels + pixel_of(p, at);
     for (int64_t y = 0; y < square_extent(p, AXIS_HEIGHT, at.y); y++, line += p->window.axes[AXIS_WIDTH].output) {
         for (int64_t x = 0; x < square_extent(p, AXIS_WIDTH, at.x); x++) line[x] = true;
     }
-    atomic_store(&job->has_direct_pixels, true);
 }
 
 /* Adds a square to the block, if the guard accepts it. Of the blocks that share it, the first reports a refusal. */
-static void transform_patch(winograd_job *job, block *b, corner at) {
+static void transform_patch(const winograd_job *job, block *b, corner at) {
     const winograd_params *p = job->params;
     int size = (int)p->format.size;
     int64_t channels = p->window.input_channels;
@@ -276,12 +253,11 @@ static void transform_sums(const winograd_job *job, const block *b) {
     }
 }
 
-static void run_task(void *context, int64_t index, int slot) {
-    winograd_job *job = context;
+/* False if it leaves any square to the direct method. */
+static bool convolve_block(const winograd_job *job, int64_t index, char *scratch) {
     const winograd_params *p = job->params;
     int64_t down = index % p->square_blocks.count, across = index / p->square_blocks.count;
     int64_t width = p->format.direct.width;
-    char *scratch = job->scratch + (size_t)slot * p->slot_bytes;
     block b = {.corners = (corner *)(scratch + p->corners_offset),
                .first_column = partition_start(&p->panel_blocks, across) * width,
                .end_column =
@@ -290,9 +266,39 @@ static void run_task(void *context, int64_t index, int slot) {
     b.sums = b.patches + winograd_points((int)p->format.size) * p->patch_point_stride;
     int64_t end = partition_start(&p->square_blocks, down + 1);
     for (int64_t s = partition_start(&p->square_blocks, down); s < end; s++) transform_patch(job, &b, corner_of(p, s));
-    if (b.squares == 0) return;
+    if (b.squares == 0) return false;
     multiply_points(job, &b);
     transform_sums(job, &b);
+    return b.squares == partition_size(&p->square_blocks, down);
+}
+
+static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    bool is_complete = true;
+    for (int64_t i = begin; i < end; i++) is_complete &= convolve_block(call->params, i, scratch);
+    return is_complete;
+}
+
+static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
+    winograd_params *p = REGION_NEW(memory, winograd_params, 1);
+    if (!p || !epilogue_prepare(site, memory, &p->epilogue) || !direct_conv_plan(site, memory, &p->fallback))
+        return false;
+    p->kernels = ISA_SELECT(winograd_table, site->isa);
+    p->guard = ISA_SELECT(winograd_guard_table, site->isa);
+    p->window = window_of_site(site);
+    p->zeros = p->fallback.problem.windows->zeros;
+    choose_format(site, &p->format);
+    p->squares_down = ceil_div(p->window.axes[AXIS_HEIGHT].output, p->format.size);
+    p->squares_across = ceil_div(p->window.axes[AXIS_WIDTH].output, p->format.size);
+    plan_blocks(p, p->fallback.tiles, site->threads);
+    int64_t blocks = p->square_blocks.count * p->panel_blocks.count;
+    p->work = work_in_tasks(convolve_blocks, blocks, blocks, plan_scratch(p, p->fallback.tiles->lanes), site->threads);
+
+    reserve_scratch(out, max_size(p->work.scratch_bytes, p->fallback.work.scratch_bytes));
+    p->direct_pixels_offset = reserve_scratch(out, (size_t)window_output_pixels(&p->window) * sizeof(bool));
+    p->input = widening_prepare(site, IR_LEFT, out);
+    out->params = p;
+    out->name = p->format.size == 2 ? "conv_winograd_2x2" : "conv_winograd_4x4";
+    return true;
 }
 
 static keel_status run(const cpu_call *call) {
@@ -300,13 +306,11 @@ static keel_status run(const cpu_call *call) {
     winograd_job job = {.params = p,
                         .input = widened_input(&p->input, call),
                         .weights = winograd_weights_in(&p->format, call->inputs[IR_RIGHT]),
-                        .sink = sink_of_call(call, &p->epilogue, p->window.output_channels),
-                        .scratch = call->scratch};
+                        .sink = sink_of_call(call, &p->epilogue, p->window.output_channels)};
     if (job.weights.filters) {
-        job.direct_pixels = (bool *)(job.scratch + p->direct_pixels_offset);
+        job.direct_pixels = (bool *)((char *)call->scratch + p->direct_pixels_offset);
         memset(job.direct_pixels, 0, (size_t)window_output_pixels(&p->window) * sizeof(bool));
-        run_tasks(call->team, p->square_blocks.count * p->panel_blocks.count, run_task, &job);
-        if (!atomic_load(&job.has_direct_pixels)) return KEEL_OK;
+        if (work_share(&p->work, call, &job)) return KEEL_OK;
     }
     gemm_run(&p->fallback, &(gemm_operands){job.input, job.weights.panels, job.sink, job.direct_pixels}, call);
     return KEEL_OK;

@@ -6,7 +6,7 @@
 enum { TABLE, INDICES, BOUNDS, WEIGHTS };
 
 typedef struct bag_params {
-    workload work; /* of bags */
+    work work; /* of bags */
     ir_bag_attrs attrs;
     rows table, output;
     sequence indices, bounds, weights;
@@ -73,7 +73,7 @@ static void fill_bag(const cpu_call *call, int64_t bag, scalar *scratch) {
     rows_store(&p->output, call->output, bag, p->attrs.mode == IR_BAG_ARGMAX ? winners : totals);
 }
 
-static bool fill_bags(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool fill_bags(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     for (int64_t bag = first; bag < end; bag++) fill_bag(call, bag, scratch);
     return true;
 }
@@ -86,13 +86,13 @@ static bool prepare_bag(const cpu_site *site, region *memory, cpu_prepared *out)
                     .bounds = sequence_of(&site->inputs[BOUNDS], EVERY_AXIS)};
     if (reference_has_input(site, WEIGHTS)) p.weights = sequence_of(&site->inputs[WEIGHTS], EVERY_AXIS);
     double cost = (double)p.table.row.count * (1 + (double)p.indices.count / (double)p.bounds.count);
-    p.work = (workload){fill_bags, rows_to_fill(&p.output), cost, 3 * p.table.row.count};
-    return workload_keep(site, memory, &p, sizeof p, out);
+    p.work = reference_work(site, fill_bags, rows_to_fill(&p.output), cost, 3 * p.table.row.count);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
 static keel_status run_bag(const cpu_call *call) {
     KEEL_TRY(check_bags(call));
-    return workload_run(call);
+    return work_run(call);
 }
 
 const cpu_kernel reference_embedding_bag_kernel = {

@@ -124,8 +124,8 @@ static bool prepare_conv(const cpu_site *site, region *memory, cpu_prepared *out
                           .load_left = load_weights,
                           .load_right = load_patches,
                           .store = store};
-    product_plan(&p.product);
-    return workload_keep(site, memory, &p, sizeof p, out);
+    product_plan(site, &p.product);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_conv_kernel = {"reference conv", IR_CONV, product_choose, prepare_conv, workload_run, NULL};
+const cpu_kernel reference_conv_kernel = {"reference conv", IR_CONV, product_choose, prepare_conv, work_run, NULL};

@@ -2,7 +2,7 @@
 #include "backends/cpu/reference/kernels.h"
 #include "base/philox.h"
 
-static bool count_up(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool count_up(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
     int64_t *output = call->output;
     for (int64_t i = first; i < end; i++) output[i] = i;
@@ -10,15 +10,14 @@ static bool count_up(const cpu_call *call, int64_t first, int64_t end, scalar *s
 }
 
 static bool prepare_iota(const cpu_site *site, region *memory, cpu_prepared *out) {
-    workload work = {count_up, shape_count(&site->output.layout.shape), 1, 0};
-    return workload_keep(site, memory, &work, sizeof work, out);
+    work all = reference_work(site, count_up, shape_count(&site->output.layout.shape), 1, 0);
+    return reference_keep_work(memory, &all, sizeof all, out);
 }
 
-const cpu_kernel reference_iota_kernel = {"reference iota", IR_IOTA,      reference_accept,
-                                          prepare_iota,     workload_run, NULL};
+const cpu_kernel reference_iota_kernel = {"reference iota", IR_IOTA, reference_accept, prepare_iota, work_run, NULL};
 
 typedef struct random_params {
-    workload work; /* of Philox's blocks */
+    work work; /* of Philox's blocks */
     sequence key;
     keel_dtype dtype;
     int64_t count, stream;
@@ -47,7 +46,7 @@ static KEEL_INLINE bits128 philox(uint64_t key, bits128 counter) {
 }
 
 /* A float takes only as many bits as its dtype has digits, so that it cannot round up to 1. */
-static bool draw(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool draw(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
     const random_params *p = call->params;
     scalar key[2];
@@ -76,9 +75,9 @@ static bool prepare_random(const cpu_site *site, region *memory, cpu_prepared *o
                        .dtype = site->output.dtype,
                        .count = shape_count(&site->output.layout.shape),
                        .stream = *site->attrs.index};
-    p.work = (workload){draw, p.dtype == KEEL_FLOAT32 ? ceil_div(p.count, 4) : p.count, 8, 0};
-    return workload_keep(site, memory, &p, sizeof p, out);
+    p.work = reference_work(site, draw, p.dtype == KEEL_FLOAT32 ? ceil_div(p.count, 4) : p.count, 8, 0);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_random_kernel = {"reference random", IR_RANDOM,    reference_accept,
-                                            prepare_random,     workload_run, NULL};
+const cpu_kernel reference_random_kernel = {"reference random", IR_RANDOM, reference_accept,
+                                            prepare_random,     work_run,  NULL};

@@ -13,7 +13,7 @@ typedef struct indexed_axis {
 
 /* Scratch memory holds a byte offset into the indexed tensor for each pick. */
 typedef struct index_params {
-    workload work; /* of rows, for a gather */
+    work work; /* of rows, for a gather */
     ir_axis_attrs attrs;
     const indexed_axis *axes;
     int axis_count, first_index_input;
@@ -91,7 +91,7 @@ static KEEL_INLINE void move_elements(char *to, const char *from, const int64_t 
 
 /* ---- Gather. Its output is row-major. ---- */
 
-static bool gather_rows(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool gather_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
     const index_params *p = call->params;
     int64_t length = p->inner.count;
@@ -115,14 +115,15 @@ static bool gather_rows(const cpu_call *call, int64_t first, int64_t end, scalar
 static bool prepare_gather(const cpu_site *site, region *memory, cpu_prepared *out) {
     index_params p = {.rows = sequence_of(&site->output, EVERY_AXIS)};
     if (!plan_indices(site, &site->inputs[0], 1, memory, &p)) return false;
-    p.work = (workload){gather_rows, p.rows.count > 0 ? p.outer.count * p.picks : 0, (double)p.inner.count, 0};
+    p.work =
+        reference_work(site, gather_rows, p.rows.count > 0 ? p.outer.count * p.picks : 0, (double)p.inner.count, 0);
     out->scratch_bytes = (size_t)p.picks * sizeof(int64_t);
     return reference_keep(memory, &p, sizeof p, out);
 }
 
 static keel_status run_gather(const cpu_call *call) {
     KEEL_TRY(resolve_indices(call));
-    return workload_run(call);
+    return work_run(call);
 }
 
 const cpu_kernel reference_gather_kernel = {"reference gather", IR_GATHER,  reference_accept,

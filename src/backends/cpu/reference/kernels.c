@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-/* The elements that make a task worth another thread's while. */
-#define TASK_COST 16384.0
+#define CYCLES_PER_ELEMENT 2
 
 const cpu_kernel *cpu_reference_kernel(ir_op op) {
     static const cpu_kernel *const kernels[IR_OP_COUNT] = {
@@ -53,41 +52,12 @@ bool reference_keep(region *memory, const void *params, size_t bytes, cpu_prepar
     return out->params != NULL;
 }
 
-static size_t slot_bytes(const workload *work) {
-    return align_up((size_t)work->scratch_scalars * sizeof(scalar), TENSOR_ALIGNMENT);
+work reference_work(const cpu_site *site, range_task task, int64_t units, double elements, int64_t scratch_scalars) {
+    double cycles = CYCLES_PER_ELEMENT * (double)units * fmax(elements, 1);
+    return work_make(task, units, cycles, (size_t)scratch_scalars * sizeof(scalar), site->threads);
 }
 
-static int64_t items_per_task(const workload *work) { return (int64_t)ceil(TASK_COST / fmax(work->item_cost, 1)); }
-static int64_t task_count(const workload *work) { return ceil_div(work->items, items_per_task(work)); }
-
-bool workload_keep(const cpu_site *site, region *memory, const void *params, size_t bytes, cpu_prepared *out) {
-    const workload *work = params;
-    int64_t tasks = task_count(work);
-    out->scratch_bytes = slot_bytes(work) * (size_t)(tasks > 1 ? site->threads : tasks);
+bool reference_keep_work(region *memory, const void *params, size_t bytes, cpu_prepared *out) {
+    out->scratch_bytes = ((const work *)params)->scratch_bytes;
     return reference_keep(memory, params, bytes, out);
-}
-
-typedef struct workload_progress {
-    const cpu_call *call;
-    int64_t items_per_task;
-    atomic_bool failed;
-} workload_progress;
-
-static void run_task(void *context, int64_t index, int slot) {
-    workload_progress *progress = context;
-    const cpu_call *call = progress->call;
-    const workload *work = call->params;
-    int64_t first = index * progress->items_per_task;
-    int64_t end = min_i64(first + progress->items_per_task, work->items);
-    void *scratch = work->scratch_scalars > 0 ? (char *)call->scratch + (size_t)slot * slot_bytes(work) : NULL;
-    if (!work->task(call, first, end, scratch)) atomic_store(&progress->failed, true);
-}
-
-keel_status workload_run(const cpu_call *call) {
-    const workload *work = call->params;
-    workload_progress progress = {.call = call, .items_per_task = items_per_task(work)};
-    int64_t tasks = task_count(work);
-    if (tasks == 1) run_task(&progress, 0, 0);
-    if (tasks > 1) team_run(call->team, tasks, run_task, &progress);
-    return atomic_load(&progress.failed) ? KEEL_ERROR_VALUE : KEEL_OK;
 }

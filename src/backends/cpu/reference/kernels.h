@@ -5,6 +5,7 @@
 #define KEEL_BACKENDS_CPU_REFERENCE_KERNELS_H
 
 #include "backends/cpu/reference/sequence.h"
+#include "backends/cpu/work.h"
 
 extern const cpu_kernel reference_bitcast_kernel;
 extern const cpu_kernel reference_map_kernel;
@@ -40,23 +41,10 @@ bool reference_follow_inputs(const cpu_site *site, cpu_wishes *wishes);
 /* Copies a kernel's parameters into the plan. False if memory runs out. */
 KEEL_MUST_CHECK bool reference_keep(region *memory, const void *params, size_t bytes, cpu_prepared *out);
 
-/* Does the items in [first, end) of a workload. False if the data is bad. */
-typedef bool (*workload_task)(const cpu_call *call, int64_t first, int64_t end, scalar *scratch);
+/* The work of `units`, each of which touches about `elements`, with room for so many scalars on each thread. */
+work reference_work(const cpu_site *site, range_task task, int64_t units, double elements, int64_t scratch_scalars);
 
-/* Independent items, such as rows, that are shared out over a team. */
-typedef struct workload {
-    workload_task task;
-    int64_t items;
-    double item_cost;        /* roughly, the elements that an item touches */
-    int64_t scratch_scalars; /* for each thread */
-} workload;
-
-/* For parameters that start with a workload: keeps them, and reserves the scratch memory. */
-KEEL_MUST_CHECK bool workload_keep(const cpu_site *site, region *memory, const void *params, size_t bytes,
-                                   cpu_prepared *out);
-
-/* Does every item of the workload that starts the call's parameters. If a task fails it returns KEEL_ERROR_VALUE, and
- * leaves the message to its caller. Otherwise it is a kernel's whole `run`. */
-keel_status workload_run(const cpu_call *call);
+/* As reference_keep, for parameters that start with their work. It reserves the scratch memory too. */
+KEEL_MUST_CHECK bool reference_keep_work(region *memory, const void *params, size_t bytes, cpu_prepared *out);
 
 #endif

@@ -4,7 +4,7 @@
 
 /* The sequences all follow the output's order in memory. */
 typedef struct map_params {
-    workload work; /* of blocks */
+    work work; /* of blocks */
     map_program program;
     const sequence *inputs;
     sequence output;
@@ -34,7 +34,7 @@ static bool map_block(const cpu_call *call, int64_t first, int64_t count, scalar
     return true;
 }
 
-static bool map_blocks(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool map_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     const map_params *p = call->params;
     for (int64_t at = first * BLOCK_LENGTH; at < end * BLOCK_LENGTH; at += BLOCK_LENGTH) {
         if (!map_block(call, at, min_i64(BLOCK_LENGTH, p->output.count - at), scratch)) return false;
@@ -43,7 +43,7 @@ static bool map_blocks(const cpu_call *call, int64_t first, int64_t end, scalar 
 }
 
 /* A copy moves bits, so that it keeps the payload of a NaN. */
-static bool copy_blocks(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool copy_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
     const map_params *p = call->params;
     int64_t input = p->program.code[0].value.i;
@@ -65,16 +65,16 @@ static bool prepare_map(const cpu_site *site, region *memory, cpu_prepared *out)
     int64_t blocks = ceil_div(p.output.count, BLOCK_LENGTH);
     int64_t values = (int64_t)p.program.count * BLOCK_LENGTH;
     if (p.program.count == 1 && p.program.code[0].opcode == MAP_INPUT) {
-        p.work = (workload){copy_blocks, blocks, BLOCK_LENGTH, 0};
+        p.work = reference_work(site, copy_blocks, blocks, BLOCK_LENGTH, 0);
         out->name = "reference copy";
     } else {
-        p.work = (workload){map_blocks, blocks, (double)values, values};
+        p.work = reference_work(site, map_blocks, blocks, (double)values, values);
     }
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
 static keel_status run_map(const cpu_call *call) {
-    return workload_run(call) == KEEL_OK ? KEEL_OK : evaluate_error(call->err);
+    return work_run(call) == KEEL_OK ? KEEL_OK : evaluate_error(call->err);
 }
 
 const cpu_kernel reference_map_kernel = {"reference map", IR_MAP, choose_map, prepare_map, run_map, NULL};

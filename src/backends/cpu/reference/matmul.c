@@ -60,9 +60,9 @@ static bool prepare_matmul(const cpu_site *site, region *memory, cpu_prepared *o
                           .load_left = load_left,
                           .load_right = load_right,
                           .store = store};
-    product_plan(&p.product);
-    return workload_keep(site, memory, &p, sizeof p, out);
+    product_plan(site, &p.product);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_matmul_kernel = {"reference matmul", IR_MATMUL,    product_choose,
-                                            prepare_matmul,     workload_run, NULL};
+const cpu_kernel reference_matmul_kernel = {"reference matmul", IR_MATMUL, product_choose,
+                                            prepare_matmul,     work_run,  NULL};

@@ -23,7 +23,8 @@ static void softmax(scalar *values, int64_t count, bool logarithm) {
     for (int64_t i = 0; i < count; i++) values[i].f = logarithm ? values[i].f - log_sum : values[i].f / sum;
 }
 
-static bool softmax_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool softmax_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const row_params *p = call->params;
     for (int64_t row = first; row < end; row++) {
         rows_load(&p->input, call->inputs[0], row, values);
@@ -35,18 +36,18 @@ static bool softmax_rows(const cpu_call *call, int64_t first, int64_t end, scala
 
 static bool prepare_softmax(const cpu_site *site, region *memory, cpu_prepared *out) {
     row_params p = row_params_make(site, softmax_rows, 1);
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_softmax_kernel = {"reference softmax", IR_SOFTMAX,   reference_accept,
-                                             prepare_softmax,     workload_run, NULL};
+const cpu_kernel reference_softmax_kernel = {"reference softmax", IR_SOFTMAX, reference_accept,
+                                             prepare_softmax,     work_run,   NULL};
 
 /* ---- Norm ---- */
 
 enum { NORM_X, NORM_WEIGHT, NORM_BIAS, NORM_INPUTS };
 
 typedef struct norm_params {
-    workload work; /* of rows */
+    work work; /* of rows */
     ir_norm_attrs attrs;
     rows inputs[NORM_INPUTS], output;
 } norm_params;
@@ -57,7 +58,8 @@ static void normalize(scalar *values, int64_t count, const ir_norm_attrs *attrs)
     for (int64_t i = 0; i < count; i++) values[i].f *= scale;
 }
 
-static bool norm_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool norm_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const norm_params *p = call->params;
     int64_t count = p->output.row.count;
     for (int64_t row = first; row < end; row++) {
@@ -79,19 +81,19 @@ static bool prepare_norm(const cpu_site *site, region *memory, cpu_prepared *out
     for (int i = 0; i < NORM_INPUTS; i++) {
         if (reference_has_input(site, i)) p.inputs[i] = rows_along(&site->inputs[i], axes);
     }
-    p.work = (workload){norm_rows, rows_to_fill(&p.output), (double)p.output.row.count, 2 * p.output.row.count};
-    return workload_keep(site, memory, &p, sizeof p, out);
+    p.work =
+        reference_work(site, norm_rows, rows_to_fill(&p.output), (double)p.output.row.count, 2 * p.output.row.count);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_norm_kernel = {"reference norm", IR_NORM,      reference_accept,
-                                          prepare_norm,     workload_run, NULL};
+const cpu_kernel reference_norm_kernel = {"reference norm", IR_NORM, reference_accept, prepare_norm, work_run, NULL};
 
 /* ---- Attention ---- */
 
 enum { QUERY, KEY, VALUE, MASK, ATTENTION_INPUTS };
 
 typedef struct attention_params {
-    workload work; /* of queries, over all batches and heads */
+    work work; /* of queries, over all batches and heads */
     ir_attention_attrs attrs;
     rows inputs[ATTENTION_INPUTS], output;
     int64_t queries, keys, heads_per_group;
@@ -144,7 +146,7 @@ static void attend(const cpu_call *call, int64_t row, scalar *scratch) {
     rows_store(&p->output, call->output, row, vector);
 }
 
-static bool attend_rows(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool attend_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     for (int64_t row = first; row < end; row++) attend(call, row, scratch);
     return true;
 }
@@ -162,9 +164,9 @@ static bool prepare_attention(const cpu_site *site, region *memory, cpu_prepared
         if (reference_has_input(site, i)) p.inputs[i] = rows_along(&site->inputs[i], one_axis(3));
     }
     double cost = (double)p.keys * (double)(query[3] + value[3]);
-    p.work = (workload){attend_rows, rows_to_fill(&p.output), cost, 3 * p.longest_row + 2 * value[3]};
-    return workload_keep(site, memory, &p, sizeof p, out);
+    p.work = reference_work(site, attend_rows, rows_to_fill(&p.output), cost, 3 * p.longest_row + 2 * value[3]);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
 const cpu_kernel reference_attention_kernel = {"reference attention", IR_ATTENTION, reference_accept,
-                                               prepare_attention,     workload_run, NULL};
+                                               prepare_attention,     work_run,     NULL};

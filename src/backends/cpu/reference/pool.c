@@ -3,7 +3,7 @@
 #include "backends/cpu/reference/spatial.h"
 
 typedef struct pool_params {
-    workload work; /* of planes */
+    work work; /* of planes */
     ir_pool_kind kind;
     bool adaptive;
     spatial_axis axes[IR_MAX_SPATIAL];
@@ -72,7 +72,8 @@ static void pool_plane(const pool_params *p, const scalar *plane, scalar *out) {
     }
 }
 
-static bool pool_planes(const cpu_call *call, int64_t first, int64_t end, scalar *plane) {
+static bool pool_planes(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *plane = scratch;
     const pool_params *p = call->params;
     scalar *pooled = plane + p->input.row.count;
     for (int64_t i = first; i < end; i++) {
@@ -91,9 +92,9 @@ static bool prepare_pool(const cpu_site *site, region *memory, cpu_prepared *out
                      .output = rows_along(&site->output, axes_from(2))};
     spatial_axes(site, &attrs->window, attrs->size, p.axes);
     int64_t elements = p.input.row.count + p.output.row.count;
-    p.work = (workload){pool_planes, rows_to_fill(&p.output), (double)elements, elements};
-    return workload_keep(site, memory, &p, sizeof p, out);
+    p.work = reference_work(site, pool_planes, rows_to_fill(&p.output), (double)elements, elements);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_pool_kernel = {"reference pool", IR_POOL,      reference_follow_inputs,
-                                          prepare_pool,     workload_run, NULL};
+const cpu_kernel reference_pool_kernel = {"reference pool", IR_POOL,  reference_follow_inputs,
+                                          prepare_pool,     work_run, NULL};

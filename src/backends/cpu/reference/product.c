@@ -60,7 +60,7 @@ static void compute_tile(const cpu_call *call, tile t, scalar *scratch) {
     p->store(call, &t, sums);
 }
 
-static bool compute_tiles(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool compute_tiles(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     const product *p = call->params;
     int64_t down = ceil_div(p->rows, TILE_SIZE);
     int64_t across = ceil_div(p->columns, TILE_SIZE);
@@ -73,10 +73,10 @@ static bool compute_tiles(const cpu_call *call, int64_t first, int64_t end, scal
     return true;
 }
 
-void product_plan(product *p) {
+void product_plan(const cpu_site *site, product *p) {
     int64_t tiles = p->batches * ceil_div(p->rows, TILE_SIZE) * ceil_div(p->columns, TILE_SIZE);
     double cost = (double)(min_i64(p->rows, TILE_SIZE) * min_i64(p->columns, TILE_SIZE)) * (double)(p->depth + 1);
-    p->work = (workload){compute_tiles, tiles, cost, 5 * TILE_AREA};
+    p->work = reference_work(site, compute_tiles, tiles, cost, 5 * TILE_AREA);
 }
 
 bool product_choose(const cpu_site *site, cpu_wishes *wishes) {

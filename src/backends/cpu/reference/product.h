@@ -19,7 +19,7 @@ typedef struct tile {
 
 /* It starts a kernel's parameters. Each function moves one tile, whose lines are TILE_SIZE scalars apart. */
 typedef struct product {
-    workload work; /* of tiles of the result */
+    work work; /* of tiles of the result */
     int64_t batches, rows, columns, depth;
     bool is_float;
     void (*load_left)(const cpu_call *call, const tile *t, scalar *out);       /* [rows, depth] */
@@ -28,7 +28,7 @@ typedef struct product {
 } product;
 
 /* Sets `work` from the rest. */
-void product_plan(product *p);
+void product_plan(const cpu_site *site, product *p);
 
 /* The `choose` of both kernels: it declines only an epilogue. */
 bool product_choose(const cpu_site *site, cpu_wishes *wishes);

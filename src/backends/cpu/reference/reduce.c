@@ -7,7 +7,8 @@ static bool sums_floats(const row_params *p) {
     return p->attrs.combiner == IR_SUM && dtype_is_float(p->input.row.dtype);
 }
 
-static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
     scalar identity = ir_identity(p->attrs.combiner, row->dtype);
@@ -30,11 +31,11 @@ static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar
 }
 
 /* The same totals, for a block of rows at a time. */
-static bool reduce_row_blocks(const cpu_call *call, int64_t first, int64_t end, scalar *scratch) {
+static bool reduce_row_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
     scalar *totals = scratch;
-    scalar *values = scratch + BLOCK_LENGTH;
+    scalar *values = totals + BLOCK_LENGTH;
     for (int64_t start = first * BLOCK_LENGTH; start < end * BLOCK_LENGTH; start += BLOCK_LENGTH) {
         int64_t count = min_i64(BLOCK_LENGTH, p->input.starts.count - start);
         block_fill(totals, ir_identity(p->attrs.combiner, row->dtype), count);
@@ -67,11 +68,12 @@ static bool prepare_reduce(const cpu_site *site, region *memory, cpu_prepared *o
     double length = (double)p.input.row.count;
     if (suits_row_blocks(&p.input)) {
         int64_t blocks = ceil_div(p.input.starts.count, BLOCK_LENGTH);
-        p.work = (workload){reduce_row_blocks, blocks, (length + 1) * BLOCK_LENGTH, (int64_t)2 * BLOCK_LENGTH};
+        p.work =
+            reference_work(site, reduce_row_blocks, blocks, (length + 1) * BLOCK_LENGTH, (int64_t)2 * BLOCK_LENGTH);
     } else {
-        p.work = (workload){reduce_rows, p.input.starts.count, length, BLOCK_LENGTH};
+        p.work = reference_work(site, reduce_rows, p.input.starts.count, length, BLOCK_LENGTH);
     }
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
 static int64_t position_of_extreme(const scalar *values, int64_t count, keel_dtype dtype, bool largest) {
@@ -89,7 +91,8 @@ static int64_t position_of_extreme(const scalar *values, int64_t count, keel_dty
     return best;
 }
 
-static bool arg_reduce_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool arg_reduce_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
     for (int64_t i = first; i < end; i++) {
@@ -102,10 +105,11 @@ static bool arg_reduce_rows(const cpu_call *call, int64_t first, int64_t end, sc
 
 static bool prepare_arg_reduce(const cpu_site *site, region *memory, cpu_prepared *out) {
     row_params p = row_params_make(site, arg_reduce_rows, 1);
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-static bool scan_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool scan_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
     scalar identity = ir_identity(p->attrs.combiner, row->dtype);
@@ -119,7 +123,7 @@ static bool scan_rows(const cpu_call *call, int64_t first, int64_t end, scalar *
 
 static bool prepare_scan(const cpu_site *site, region *memory, cpu_prepared *out) {
     row_params p = row_params_make(site, scan_rows, 1);
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
 typedef struct assert_params {
@@ -145,11 +149,10 @@ static keel_status run_assert(const cpu_call *call) {
     return KEEL_OK;
 }
 
-const cpu_kernel reference_reduce_kernel = {"reference reduce", IR_REDUCE,    reference_accept,
-                                            prepare_reduce,     workload_run, NULL};
+const cpu_kernel reference_reduce_kernel = {"reference reduce", IR_REDUCE, reference_accept,
+                                            prepare_reduce,     work_run,  NULL};
 const cpu_kernel reference_arg_reduce_kernel = {"reference arg reduce", IR_ARG_REDUCE, reference_accept,
-                                                prepare_arg_reduce,     workload_run,  NULL};
-const cpu_kernel reference_scan_kernel = {"reference scan", IR_SCAN,      reference_accept,
-                                          prepare_scan,     workload_run, NULL};
+                                                prepare_arg_reduce,     work_run,      NULL};
+const cpu_kernel reference_scan_kernel = {"reference scan", IR_SCAN, reference_accept, prepare_scan, work_run, NULL};
 const cpu_kernel reference_assert_kernel = {"reference assert", IR_ASSERT,  reference_accept,
                                             prepare_assert,     run_assert, NULL};

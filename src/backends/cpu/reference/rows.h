@@ -25,18 +25,19 @@ static inline void rows_store(const rows *r, void *data, int64_t row, const scal
 static inline int64_t rows_to_fill(const rows *r) { return r->row.count > 0 ? r->starts.count : 0; }
 
 typedef struct row_params {
-    workload work; /* of rows */
+    work work; /* of rows */
     ir_axis_attrs attrs;
     rows input, output;
 } row_params;
 
 /* The parameters of a primitive with one input and one axis. */
-static inline row_params row_params_make(const cpu_site *site, workload_task task, int scratch_rows) {
+static inline row_params row_params_make(const cpu_site *site, range_task task, int scratch_rows) {
     uint32_t axis = one_axis(site->attrs.along->axis);
     row_params p = {.attrs = *site->attrs.along,
                     .input = rows_along(&site->inputs[0], axis),
                     .output = rows_along(&site->output, axis)};
-    p.work = (workload){task, rows_to_fill(&p.output), (double)p.input.row.count, scratch_rows * p.input.row.count};
+    p.work = reference_work(site, task, rows_to_fill(&p.output), (double)p.input.row.count,
+                            scratch_rows * p.input.row.count);
     return p;
 }
 

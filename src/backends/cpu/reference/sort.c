@@ -71,7 +71,8 @@ static const entry *merge_sort(entry *items, entry *spare, int64_t count) {
     return items;
 }
 
-static bool sort_rows(const cpu_call *call, int64_t first, int64_t end, scalar *values) {
+static bool sort_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
+    scalar *values = scratch;
     const row_params *p = call->params;
     int64_t count = p->input.row.count;
     int64_t kept = p->output.row.count;
@@ -94,8 +95,8 @@ static bool sort_rows(const cpu_call *call, int64_t first, int64_t end, scalar *
 static bool prepare_argsort(const cpu_site *site, region *memory, cpu_prepared *out) {
     /* The row's values, and two arrays of entries. */
     row_params p = row_params_make(site, sort_rows, (int)(1 + 2 * sizeof(entry) / sizeof(scalar)));
-    return workload_keep(site, memory, &p, sizeof p, out);
+    return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-const cpu_kernel reference_argsort_kernel = {"reference argsort", IR_ARGSORT,   reference_accept,
-                                             prepare_argsort,     workload_run, NULL};
+const cpu_kernel reference_argsort_kernel = {"reference argsort", IR_ARGSORT, reference_accept,
+                                             prepare_argsort,     work_run,   NULL};

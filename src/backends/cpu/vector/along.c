@@ -46,9 +46,9 @@ static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks
     loop_push_chunks(&p->units, &p->across, p->chunk);
     double cost = element_cost * (double)shape_count(&layouts[ALONG_INPUT]->shape);
     size_t totals_bytes = site->op == IR_REDUCE && !by_rows ? (size_t)p->chunk * sizeof(double) : 0;
-    p->work =
-        work_make(by_rows ? tasks->rows : tasks->columns, loop_count(&p->units), cost, totals_bytes, site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(by_rows ? tasks->rows : tasks->columns, loop_count(&p->units), CYCLES_PER_ADDITION * cost,
+                        totals_bytes, site->threads);
+    return work_publish(&p->work, out);
 }
 
 static bool choose_reduce(const cpu_site *site, cpu_wishes *wishes) {

@@ -66,8 +66,9 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     /* A lone query still has to read every key and value. */
     double products = (double)all_groups * (double)(p->rows + 4) * (double)p->keys;
     double cost = products * (double)(p->key_size + p->value_size + 16) / 4;
-    p->work = work_make(library->attend, all_groups * p->blocks, cost, library->scratch_bytes(p), site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(library->attend, all_groups * p->blocks, CYCLES_PER_ADDITION * cost, library->scratch_bytes(p),
+                        site->threads);
+    return work_publish(&p->work, out);
 }
 
 const cpu_kernel vector_attention_kernel = {"attention", IR_ATTENTION, choose, prepare, work_run, NULL};

@@ -30,14 +30,15 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
 
     /* Rows mostly come from beyond the caches. */
     double cost = 2 * (double)p->index_count * (double)(p->width + 16);
-    p->work = work_make(*ISA_SELECT(bag_task, site->isa), site->output.layout.shape.dims[0], cost, 0, site->threads);
+    p->work = work_make(*ISA_SELECT(bag_task, site->isa), site->output.layout.shape.dims[0], CYCLES_PER_ADDITION * cost,
+                        0, site->threads);
     out->params = p;
     out->scratch_bytes = reference.scratch_bytes;
     return true;
 }
 
 static keel_status run(const cpu_call *call) {
-    if (work_try(call)) return KEEL_OK;
+    if (work_run(call) == KEEL_OK) return KEEL_OK;
     cpu_call again = *call;
     again.params = ((const bag_params *)call->params)->reference_params;
     return reference_embedding_bag_kernel.run(&again);

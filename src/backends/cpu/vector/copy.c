@@ -100,8 +100,9 @@ static bool publish_parts(const cpu_site *site, const part *parts, int count, re
     int64_t planes = 0;
     for (int i = 0; i < count; i++) planes += parts[i].plan.plane_count;
     p->parts = parts;
-    p->work = work_make(copy_parts, planes, (double)shape_count(&site->output.layout.shape), 0, site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(copy_parts, planes, CYCLES_PER_ADDITION * (double)shape_count(&site->output.layout.shape), 0,
+                        site->threads);
+    return work_publish(&p->work, out);
 }
 
 static const map_instruction *result_of(const cpu_site *site) { return &site->program.code[site->program.count - 1]; }

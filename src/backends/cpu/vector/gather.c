@@ -129,7 +129,7 @@ static keel_status explain_failure(const cpu_call *call) {
     return error_set(call->err, KEEL_ERROR_VALUE, "an index changed while it was being read");
 }
 
-static keel_status run(const cpu_call *call) { return work_try(call) ? KEEL_OK : explain_failure(call); }
+static keel_status run(const cpu_call *call) { return work_run(call) == KEEL_OK ? KEEL_OK : explain_failure(call); }
 
 /* ---- Planning ---- */
 
@@ -220,8 +220,8 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     p->line_chunk = min_i64(min_i64(p->line.size, LINE_PICKS), max_i64(LINE_BYTES / p->pick_bytes, 4 * PICKS_AHEAD));
     loop_push_chunks(&p->lines, &p->line, p->line_chunk);
     size_t scratch_bytes = (size_t)p->line_chunk * sizeof(int64_t);
-    p->work = work_make(gather_lines, loop_count(&p->lines), cost, scratch_bytes, site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(gather_lines, loop_count(&p->lines), CYCLES_PER_ADDITION * cost, scratch_bytes, site->threads);
+    return work_publish(&p->work, out);
 }
 
 const cpu_kernel vector_gather_kernel = {"gather", IR_GATHER, choose, prepare, run, reads_packing};

@@ -2,12 +2,6 @@
 
 #include <string.h>
 
-/* Less work than this, about two microseconds, is not worth handing to another thread. */
-#define SMALLEST_SHARE 16384.0
-
-/* More shares than threads, so that one that starts late or is interrupted is helped by the others. */
-#define SHARES_PER_THREAD 4
-
 void loop_push(loop_nest *nest, const loop_axis *axis) {
     if (axis->size == 1) return;
     int64_t size = axis->size;
@@ -70,43 +64,4 @@ void loop_seek(const loop_nest *nest, int64_t position, loop_cursor *cursor) {
         position /= axis->size;
         for (int i = 0; i < nest->operands; i++) cursor->offsets[i] += cursor->index[a] * axis->strides[i];
     }
-}
-
-work work_make(range_task task, int64_t units, double cost, size_t scratch_bytes, int threads) {
-    int64_t shares = threads > 1 ? min_i64(units, (int64_t)threads * SHARES_PER_THREAD) : 1;
-    if (cost < SMALLEST_SHARE * (double)shares) shares = max_i64((int64_t)(cost / SMALLEST_SHARE), 1);
-    if (shares > threads && shares < units) shares -= shares % threads;
-    return (work){task, units, shares, align_up(scratch_bytes, TENSOR_ALIGNMENT)};
-}
-
-bool work_publish(const work *w, int threads, cpu_prepared *out) {
-    out->params = w;
-    out->scratch_bytes = w->scratch_bytes * (w->shares > 1 ? (size_t)threads : 1);
-    return true;
-}
-
-typedef struct shared_work {
-    const cpu_call *call;
-    atomic_bool failed;
-} shared_work;
-
-static void run_share(void *context, int64_t index, int slot) {
-    shared_work *shared = context;
-    const work *w = shared->call->params;
-    void *scratch = w->scratch_bytes ? (char *)shared->call->scratch + (size_t)slot * w->scratch_bytes : NULL;
-    int64_t begin = w->units * index / w->shares, end = w->units * (index + 1) / w->shares;
-    if (!w->task(shared->call, begin, end, scratch)) atomic_store(&shared->failed, true);
-}
-
-bool work_try(const cpu_call *call) {
-    const work *w = call->params;
-    if (w->shares == 1) return w->task(call, 0, w->units, call->scratch);
-    shared_work shared = {.call = call};
-    team_run(call->team, w->shares, run_share, &shared);
-    return !atomic_load(&shared.failed);
-}
-
-keel_status work_run(const cpu_call *call) {
-    (void)work_try(call);
-    return KEEL_OK;
 }

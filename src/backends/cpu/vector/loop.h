@@ -1,8 +1,8 @@
-/* Loop nests over several tensors of one shape, and the sharing of a kernel's work among a team. */
+/* Loop nests over several tensors of one shape. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_LOOP_H
 #define KEEL_BACKENDS_CPU_VECTOR_LOOP_H
 
-#include "backends/cpu/kernel.h"
+#include "backends/cpu/work.h"
 
 #define LOOP_MAX_OPERANDS (MAP_MAX_INPUTS + 2)
 #define LOOP_ALL_AXES UINT32_MAX
@@ -62,26 +62,7 @@ static inline int64_t loop_chunk_size(const loop_nest *nest, const loop_cursor *
     return min_i64(chunk, size - cursor->index[nest->rank - 1] * chunk);
 }
 
-/* Does the units of work in [begin, end) of a call, with scratch memory of its own. False if the data is bad. */
-typedef bool (*range_task)(const cpu_call *call, int64_t begin, int64_t end, void *scratch);
-
-/* A kernel's parameters start with one of these, so that work_run can serve as its `run`. */
-typedef struct work {
-    range_task task;
-    int64_t units, shares;
-    size_t scratch_bytes; /* for each thread */
-} work;
-
-/* `cost` estimates all the units together, in the time that it takes to add one pair of floats in cache. */
-work work_make(range_task task, int64_t units, double cost, size_t scratch_bytes, int threads);
-
-/* Fills in what `prepare` returns, for the parameters that start with `w`. Always true. */
-bool work_publish(const work *w, int threads, cpu_prepared *out);
-
-/* Whether every task succeeded. */
-bool work_try(const cpu_call *call);
-
-/* For tasks that cannot fail. */
-keel_status work_run(const cpu_call *call);
+/* These kernels estimate their work in additions of two floats in cache. */
+#define CYCLES_PER_ADDITION 0.375
 
 #endif

@@ -81,7 +81,7 @@ static bool map_blocks(const cpu_call *call, int64_t begin, int64_t end, void *s
     return true;
 }
 
-static keel_status run(const cpu_call *call) { return work_try(call) ? KEEL_OK : evaluate_error(call->err); }
+static keel_status run(const cpu_call *call) { return work_run(call) == KEEL_OK ? KEEL_OK : evaluate_error(call->err); }
 
 /* ---- Planning ---- */
 
@@ -191,8 +191,8 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     size_t value_size = any_wide ? sizeof(scalar) : sizeof(float);
     p->buffer_bytes = align_up((size_t)(p->block_length + MAX_LANES) * value_size, TENSOR_ALIGNMENT);
     size_t scratch_bytes = (size_t)(p->input_count + 1) * p->buffer_bytes + CHAIN_REGISTER_BYTES;
-    p->work = work_make(map_blocks, loop_count(&p->blocks), cost, scratch_bytes, site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(map_blocks, loop_count(&p->blocks), CYCLES_PER_ADDITION * cost, scratch_bytes, site->threads);
+    return work_publish(&p->work, out);
 }
 
 const cpu_kernel vector_map_kernel = {"map", IR_MAP, choose, prepare, run, NULL};

@@ -82,8 +82,8 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     if (arrange(site, &site->inputs[NORM_X].layout, &site->output.layout, p) == ROWS) {
         p->chunk = max_i64(min_i64(ELEMENTS_AT_ONCE / p->count, NORM_MOST_ROWS), 1);
         loop_push_chunks(&p->units, &p->across, p->chunk);
-        p->work = work_make(tasks->rows, loop_count(&p->units), cost, 0, site->threads);
-        return work_publish(&p->work, site->threads, out);
+        p->work = work_make(tasks->rows, loop_count(&p->units), CYCLES_PER_ADDITION * cost, 0, site->threads);
+        return work_publish(&p->work, out);
     }
 
     int64_t channels = p->across.size * p->run.size;
@@ -91,9 +91,10 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     p->chunk = ceil_div(p->across.size, max_i64(for_threads, ceil_div(channels, MOST_CHANNELS)));
     loop_push_chunks(&p->units, &p->across, p->chunk);
     size_t scratch_bytes = (size_t)(p->chunk * p->run.size + NORM_SPARE_CHANNELS) * NORM_BYTES_PER_CHANNEL;
-    p->work = work_make(tasks->channels, loop_count(&p->units), cost, scratch_bytes, site->threads);
+    p->work =
+        work_make(tasks->channels, loop_count(&p->units), CYCLES_PER_ADDITION * cost, scratch_bytes, site->threads);
     out->name = "norm, channels last";
-    return work_publish(&p->work, site->threads, out);
+    return work_publish(&p->work, out);
 }
 
 const cpu_kernel vector_norm_kernel = {"norm", IR_NORM, choose, prepare, work_run, NULL};

@@ -36,9 +36,9 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     int64_t lines = x->shape.dims[0] * p->axes[0].output_size * p->axes[1].output_size;
     bool has_one_line = p->axes[0].input_size * p->axes[1].input_size == 1;
     size_t line_bytes = has_one_line ? 0 : (size_t)(p->axes[2].input_size * p->channels) * sizeof(float);
-    p->work =
-        work_make(p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum, lines, cost / 2, line_bytes, site->threads);
-    return work_publish(&p->work, site->threads, out);
+    p->work = work_make(p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum, lines, CYCLES_PER_ADDITION * cost / 2,
+                        line_bytes, site->threads);
+    return work_publish(&p->work, out);
 }
 
 const cpu_kernel vector_pool_kernel = {"pool", IR_POOL, choose, prepare, work_run, NULL};
