@@ -72,7 +72,8 @@ typedef struct accelerator {
     keel_status (*open)(const char *argument, device_context **out, keel_error *err);
     void (*close)(device_context *context);
 
-    /* Sees nodes before any fusion, views included, but never IR_INPUT, IR_CONSTANT, IR_ASSERT or an empty tensor.
+    /* Sees nodes before any fusion, views included, but never IR_INPUT, IR_CONSTANT, IR_ASSERT, an empty tensor or a
+     * primitive with several results. It must refuse any primitive that it does not know.
      * The checks need IR_MAP, IR_CONCAT, views, and IR_REDUCE by IR_MIN and IR_MAX, on int64 and bool. */
     bool (*supports)(const device_context *context, const ir_node *node);
 

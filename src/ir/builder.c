@@ -3,7 +3,7 @@
 
 #include "ir/builder_support.h"
 
-/* Well above any real model, an unrolled RNN included, and low enough to refuse a runaway one within seconds. */
+/* Well above any real model, and low enough to refuse a runaway one within seconds. */
 #define MAX_NODES 4000000
 
 const ir_node ir_placeholder = {
@@ -97,14 +97,24 @@ ir_value ir_add(ir_builder *b, const ir_node *node) {
     return copy;
 }
 
-void ir_add_result(ir_builder *b, ir_value value, int overwrites) {
-    if (!ir_usable(b, value)) return;
+ir_value ir_pick(ir_builder *b, ir_value node, int64_t index) {
+    if (!ir_usable(b, node)) return &ir_placeholder;
+    ir_type type;
+    if (!ir_has_several_results(node->op) || !ir_primitives[node->op].result_type(node, index, &type)) {
+        return ir_fail(b, KEEL_ERROR_INTERNAL, "%s has no such result", ir_op_name(node->op));
+    }
+    return ir_add(
+        b, &(ir_node){.op = IR_RESULT, .dtype = type.dtype, .shape = type.shape, IR_INPUTS(node), IR_ATTRS(index)});
+}
+
+void ir_deliver(ir_builder *b, ir_result result) {
+    if (!ir_usable(b, result.value)) return;
     ir_graph *graph = b->graph;
     ir_result *results = checked_memory(
         b, region_grow(&graph->memory, graph->results, graph->result_count, &graph->result_capacity, sizeof *results));
     if (!results) return;
     graph->results = results;
-    results[graph->result_count++] = (ir_result){value, overwrites};
+    results[graph->result_count++] = result;
 }
 
 ir_value ir_input(ir_builder *b, int index, keel_dtype dtype, tensor_shape shape) {

@@ -30,7 +30,14 @@ void *ir_alloc(ir_builder *b, size_t count, size_t item_size);
 /* Adds a copy of any node, with its inputs, attributes and program. The functions below are all built on this. */
 ir_value ir_add(ir_builder *b, const ir_node *node);
 
-void ir_add_result(ir_builder *b, ir_value value, int overwrites);
+/* One result of a node that has several. Ask for each at most once. */
+ir_value ir_pick(ir_builder *b, ir_value node, int64_t index);
+
+/* Adds to what the graph delivers. */
+void ir_deliver(ir_builder *b, ir_result result);
+static inline void ir_add_result(ir_builder *b, ir_value value, int overwrites) {
+    ir_deliver(b, (ir_result){.value = value, .overwrites = overwrites});
+}
 
 /* ---- Sources ---- */
 
@@ -132,6 +139,17 @@ ir_value ir_norm(ir_builder *b, ir_value x, ir_value weight, ir_value bias, ir_n
 ir_value ir_attention(ir_builder *b, ir_value q, ir_value k, ir_value v, ir_value mask, ir_attention_attrs attrs);
 ir_value ir_embedding_bag(ir_builder *b, ir_value table, ir_value indices, ir_value bounds, ir_value weights,
                           ir_bag_attrs attrs);
+
+/* A node with several results. `inputs` has IR_DIRECTION_INPUTS for each of two directions. */
+ir_value ir_recurrent(ir_builder *b, ir_cell cell, const ir_value *inputs);
+
+typedef struct ir_cell_state {
+    ir_value hidden;
+    ir_value cell; /* NULL but for an LSTM */
+} ir_cell_state;
+
+/* One step of such a layer in maps, without the projection, from the two shares of its gates. */
+ir_cell_state ir_cell_step(ir_builder *b, ir_cell cell, ir_value from_input, ir_value from_hidden, ir_cell_state state);
 
 /* Fails the run with KEEL_ERROR_VALUE and `message`, which is copied, unless every element of `condition` is true. */
 void ir_assert(ir_builder *b, ir_value condition, const char *message);

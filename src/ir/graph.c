@@ -17,15 +17,7 @@ scalar ir_identity(ir_combiner combiner, keel_dtype dtype) {
     }
 }
 
-bool ir_can_fail(const ir_node *node) {
-    switch (node->op) {
-    case IR_GATHER:
-    case IR_SCATTER:
-    case IR_EMBEDDING_BAG:
-    case IR_ASSERT: return true;
-    default: return map_can_fail(node->program);
-    }
-}
+bool ir_can_fail(const ir_node *node) { return ir_has_trait(node->op, IR_CAN_FAIL) || map_can_fail(node->program); }
 
 hash128 ir_hash(const ir_node *node, const hash128 *earlier) {
     uint64_t header = (uint64_t)node->op | (uint64_t)node->dtype << 8 | (uint64_t)node->shape.rank << 16 |
@@ -74,8 +66,9 @@ keel_status ir_verify(const ir_graph *graph, keel_error *err) {
     }
     for (size_t i = 0; i < graph->result_count; i++) {
         const ir_result *result = &graph->results[i];
-        if (!is_in_graph(graph, result->value, graph->node_count) || result->overwrites >= graph->input_count) {
-            return error_set(err, KEEL_ERROR_INTERNAL, "IR result %zu is not part of its graph", i);
+        if (!is_in_graph(graph, result->value, graph->node_count) || result->overwrites >= graph->input_count ||
+            ir_has_several_results(result->value->op)) {
+            return error_set(err, KEEL_ERROR_INTERNAL, "IR result %zu is not a value of its graph", i);
         }
     }
     return KEEL_OK;

@@ -1,5 +1,6 @@
 /* The IR: a functional graph of a few primitives over tensors of concrete shape. A value has no layout; that is the
- * back end's choice. Each node has one result, and is that value. A graph is used by one thread at a time.
+ * back end's choice. A node with one result is that value. A node with several is an empty bool, and only IR_RESULT
+ * nodes read it. A graph is used by one thread at a time.
  *
  * Where a primitive "widens", its floating inputs may be float16 or bfloat16, each on its own, under a float32 result.
  * Otherwise they have the result's dtype, which is never a half type. */
@@ -69,7 +70,13 @@ typedef enum ir_op {
     /* (table [R, D], int64 indices [n], int64 bounds [bags + 1], weights [n] or NULL) -> [bags, D]. Bag i holds
      * indices[bounds[i]:bounds[i + 1]], and an empty one gives zeros. A bad index or bound fails the run. Widens. */
     IR_EMBEDDING_BAG,
+    /* One recurrent layer, with the inputs that are listed below, over T >= 1 steps and in D directions ->
+     * the hidden state after each step [T, B, D * P], the last ones [D, B, P] and, for an LSTM, the last cell states
+     * [D, B, H]. float32 or float64; only the two weights widen. */
+    IR_RECURRENT,
 
+    /* (a node with several results) -> one of them. A graph has at most one such node for each. */
+    IR_RESULT,
     /* (bool x) -> bool [0]. Fails the run unless every element is true. It is never dead. */
     IR_ASSERT,
     IR_OP_COUNT
@@ -88,6 +95,22 @@ enum {
     IR_EPILOGUE_RESIDUAL,
     IR_EPILOGUE_END
 };
+
+/* The inputs of one direction of IR_RECURRENT, for a cell of G gates and width H. Those of a second direction follow,
+ * and it runs from the last step to the first. They are all absent, or have the shapes of the first one's. */
+enum {
+    IR_FROM_INPUT,    /* [T, B, G * H]: the input's share of the gates, in PyTorch's order */
+    IR_HIDDEN,        /* [B, P]: the state before the first step. P is H unless there is a projection */
+    IR_HIDDEN_WEIGHT, /* [P, G * H] */
+    IR_HIDDEN_BIAS,   /* [G * H], or absent */
+    IR_CELL_STATE,    /* [B, H], for an LSTM alone */
+    IR_PROJECTION,    /* [H, P], or absent; for an LSTM alone */
+    IR_DIRECTION_INPUTS
+};
+
+typedef enum ir_cell { IR_CELL_TANH, IR_CELL_RELU, IR_CELL_GRU, IR_CELL_LSTM } ir_cell;
+
+static inline int ir_gate_count(ir_cell cell) { return cell == IR_CELL_LSTM ? 4 : cell == IR_CELL_GRU ? 3 : 1; }
 
 /* MAX and MIN propagate NaN. REPLACE is for IR_SCATTER alone, and LOG_ADD_EXP for IR_SCAN on floats. */
 typedef enum ir_combiner { IR_SUM, IR_PRODUCT, IR_MAX, IR_MIN, IR_REPLACE, IR_LOG_ADD_EXP } ir_combiner;
@@ -170,7 +193,7 @@ typedef struct ir_bag_attrs {
 
 typedef union ir_attrs {
     const void *bytes;
-    const int64_t *index;                /* IR_INPUT: its number. IR_RANDOM: the stream */
+    const int64_t *index;                /* IR_INPUT: its number. IR_RANDOM: the stream. IR_RESULT: which */
     ir_constant *const *constant;        /* IR_CONSTANT */
     const axis_order *order;             /* IR_PERMUTE */
     const ir_slice_attrs *slice;         /* IR_SLICE, IR_UPDATE */
@@ -181,6 +204,7 @@ typedef union ir_attrs {
     const ir_norm_attrs *norm;           /* IR_NORM */
     const ir_attention_attrs *attention; /* IR_ATTENTION */
     const ir_bag_attrs *bag;             /* IR_EMBEDDING_BAG */
+    const ir_cell *cell;                 /* IR_RECURRENT */
     const char *message;                 /* IR_ASSERT */
 } ir_attrs;
 
@@ -206,12 +230,44 @@ typedef struct ir_node {
     const ir_origin *origin; /* may be NULL */
 } ir_node;
 
+typedef struct ir_type {
+    keel_dtype dtype;
+    tensor_shape shape;
+} ir_type;
+
+/* What a pass or a back end may know of a primitive without knowing which it is. */
+typedef enum ir_trait {
+    IR_IS_VIEW = 1 << 0,         /* it only picks elements of its one input */
+    IR_UPDATES = 1 << 1,         /* it is its first input with some elements changed, so it can work in place */
+    IR_CAN_FAIL = 1 << 2,        /* some data makes it fail a run */
+    IR_HAS_EFFECT = 1 << 3,      /* it is never dead, and never folded */
+    IR_RUNS_WHEN_EMPTY = 1 << 4, /* it has work to do even if it has no elements */
+} ir_trait;
+
+#define IR_ANY_INPUTS INT32_MAX
+
+typedef struct ir_primitive {
+    const char *name;
+    int required_inputs; /* these come first, and are never NULL */
+    int inputs;          /* with the optional ones; or IR_ANY_INPUTS, and then none is optional */
+
+    /* The rule for shapes and dtypes. It sees a node whose own dtype, shape and number of inputs are valid. */
+    keel_status (*check)(const ir_node *node, keel_error *err);
+    unsigned traits;
+
+    /* Set for a primitive with several results. Describes one of a checked node's, or returns false past the last. */
+    bool (*result_type)(const ir_node *node, int64_t index, ir_type *out);
+} ir_primitive;
+
+extern const ir_primitive ir_primitives[IR_OP_COUNT];
+
 #define IR_NO_INPUT (-1)
 
 /* A value that a run delivers, dense and row-major: into the next output buffer, or over one of its inputs. */
 typedef struct ir_result {
     ir_value value;
-    int overwrites; /* the number of an input with the same dtype and shape, or IR_NO_INPUT */
+    int overwrites;  /* the number of an input with the same dtype and shape, or IR_NO_INPUT */
+    bool is_scratch; /* that input is dropped if the run fails, so its old contents need not be saved */
 } ir_result;
 
 typedef struct ir_graph {
@@ -227,8 +283,10 @@ typedef struct ir_graph {
 ir_graph ir_graph_make(heap *memory);
 void ir_graph_free(ir_graph *graph);
 
-const char *ir_op_name(ir_op op);
-static inline bool ir_is_view(ir_op op) { return op >= IR_RESHAPE && op <= IR_STRIDED; }
+static inline const char *ir_op_name(ir_op op) { return ir_primitives[op].name; }
+static inline bool ir_has_trait(ir_op op, ir_trait trait) { return ir_primitives[op].traits & trait; }
+static inline bool ir_is_view(ir_op op) { return ir_has_trait(op, IR_IS_VIEW); }
+static inline bool ir_has_several_results(ir_op op) { return ir_primitives[op].result_type != NULL; }
 
 static inline int ir_rank(ir_value x) { return x->shape.rank; }
 static inline int64_t ir_count(ir_value x) { return shape_count(&x->shape); }
@@ -239,6 +297,8 @@ static inline int64_t ir_dim(ir_value x, int axis) {
     if (axis < 0) axis += x->shape.rank;
     return axis >= 0 && axis < x->shape.rank ? x->shape.dims[axis] : 1;
 }
+
+static inline int ir_direction_count(ir_value recurrent) { return recurrent->inputs[IR_DIRECTION_INPUTS] ? 2 : 1; }
 
 /* The value behind any chain of views. */
 static inline ir_value ir_view_base(ir_value x) {

@@ -1,4 +1,5 @@
-/* The rules of each primitive. Lowerings leave many of their checks to these, so the messages are for users. */
+/* The descriptor and the rules of each primitive. Lowerings leave many of their checks to these, so the messages are
+ * for users. */
 #include <inttypes.h>
 
 #include "ir/ir.h"
@@ -426,35 +427,83 @@ static keel_status check_assert(const ir_node *node, keel_error *err) {
     return expect(node, KEEL_BOOL, &SHAPE(0), err);
 }
 
+/* ---- Primitives with several results ---- */
+
+static keel_status check_direction(ir_cell cell, const ir_value *inputs, keel_error *err) {
+    ir_value gates = inputs[IR_FROM_INPUT], projection = inputs[IR_PROJECTION];
+    KEEL_TRY(expect_rank(gates, 3, err));
+    KEEL_TRY(expect_float(gates, err));
+    REQUIRE(ir_dim(gates, 0) >= 1, "the sequence is empty");
+    int64_t batch = ir_dim(gates, 1), columns = ir_dim(gates, 2), width = columns / ir_gate_count(cell);
+    int64_t hidden_width = projection ? ir_dim(projection, 1) : width;
+    REQUIRE(columns == width * ir_gate_count(cell), "the weights do not divide into gates");
+    REQUIRE(cell == IR_CELL_LSTM ? inputs[IR_CELL_STATE] != NULL : !inputs[IR_CELL_STATE] && !projection,
+            "an LSTM has a cell state, and no other layer has one or a projection");
+    const tensor_shape shapes[IR_DIRECTION_INPUTS] = {
+        [IR_HIDDEN] = SHAPE(batch, hidden_width),
+        [IR_HIDDEN_WEIGHT] = SHAPE(hidden_width, columns),
+        [IR_HIDDEN_BIAS] = SHAPE(columns),
+        [IR_CELL_STATE] = SHAPE(batch, width),
+        [IR_PROJECTION] = SHAPE(width, hidden_width),
+    };
+    for (int i = IR_HIDDEN; i < IR_DIRECTION_INPUTS; i++) {
+        if (!inputs[i]) continue;
+        bool is_weight = i == IR_HIDDEN_WEIGHT || i == IR_PROJECTION;
+        KEEL_TRY(is_weight ? expect_widens(inputs[i], gates, err) : expect_dtype(inputs[i], gates->dtype, err));
+        KEEL_TRY(expect_shape(inputs[i], &shapes[i], err));
+    }
+    return KEEL_OK;
+}
+
+static keel_status check_recurrent(const ir_node *node, keel_error *err) {
+    const ir_value *first = node->inputs, *second = first + IR_DIRECTION_INPUTS;
+    KEEL_TRY(check_direction(*node->attrs.cell, first, err));
+    for (int i = 0; i < IR_DIRECTION_INPUTS; i++) {
+        ir_value model = ir_direction_count(node) == 2 ? first[i] : NULL;
+        REQUIRE(!model == !second[i], "the two directions have different parameters");
+        if (model) KEEL_TRY(expect_shape(second[i], &model->shape, err));
+    }
+    if (ir_direction_count(node) == 1) return KEEL_OK;
+    KEEL_TRY(expect_dtype(second[IR_FROM_INPUT], first[IR_FROM_INPUT]->dtype, err));
+    return check_direction(*node->attrs.cell, second, err);
+}
+
+static bool recurrent_result(const ir_node *node, int64_t index, ir_type *out) {
+    ir_value gates = node->inputs[IR_FROM_INPUT];
+    ir_value state = index < 0 || index > 2 ? NULL : node->inputs[index == 2 ? IR_CELL_STATE : IR_HIDDEN];
+    if (!state) return false;
+    int64_t directions = ir_direction_count(node), batch = ir_dim(state, 0), width = ir_dim(state, 1);
+    out->dtype = gates->dtype;
+    out->shape = index == 0 ? SHAPE(ir_dim(gates, 0), batch, directions * width) : SHAPE(directions, batch, width);
+    return true;
+}
+
+static keel_status check_result(const ir_node *node, keel_error *err) {
+    ir_value source = node->inputs[0];
+    ir_type type;
+    REQUIRE(ir_primitives[source->op].result_type(source, *node->attrs.index, &type), "%s has no result %" PRId64,
+            ir_op_name(source->op), *node->attrs.index);
+    return expect(node, type.dtype, &type.shape, err);
+}
+
 /* ---- The table ---- */
 
-#define ANY_INPUTS INT32_MAX
-
-typedef struct ir_primitive {
-    const char *name;
-    int required_inputs; /* these come first, and are never NULL */
-    int inputs;          /* with the optional ones; or ANY_INPUTS, and then none is optional */
-
-    /* Sees a node whose dtype, shape and number of inputs are valid. */
-    keel_status (*check)(const ir_node *node, keel_error *err);
-} ir_primitive;
-
-static const ir_primitive primitives[IR_OP_COUNT] = {
+const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_INPUT] = {"input", 0, 0, check_input},
     [IR_CONSTANT] = {"constant", 0, 0, check_constant},
-    [IR_RESHAPE] = {"reshape", 1, 1, check_reshape},
-    [IR_PERMUTE] = {"permute", 1, 1, check_permute},
-    [IR_SLICE] = {"slice", 1, 1, check_slice},
-    [IR_BROADCAST] = {"broadcast", 1, 1, check_broadcast},
-    [IR_STRIDED] = {"strided", 1, 1, check_strided},
+    [IR_RESHAPE] = {"reshape", 1, 1, check_reshape, IR_IS_VIEW},
+    [IR_PERMUTE] = {"permute", 1, 1, check_permute, IR_IS_VIEW},
+    [IR_SLICE] = {"slice", 1, 1, check_slice, IR_IS_VIEW},
+    [IR_BROADCAST] = {"broadcast", 1, 1, check_broadcast, IR_IS_VIEW},
+    [IR_STRIDED] = {"strided", 1, 1, check_strided, IR_IS_VIEW},
     [IR_BITCAST] = {"bitcast", 1, 1, check_bitcast},
-    [IR_MAP] = {"map", 0, ANY_INPUTS, check_map},
+    [IR_MAP] = {"map", 0, IR_ANY_INPUTS, check_map},
     [IR_IOTA] = {"iota", 0, 0, check_iota},
     [IR_RANDOM] = {"random", 1, 1, check_random},
-    [IR_CONCAT] = {"concat", 1, ANY_INPUTS, check_concat},
-    [IR_UPDATE] = {"update", 2, 2, check_update},
-    [IR_GATHER] = {"gather", 2, ANY_INPUTS, check_gather},
-    [IR_SCATTER] = {"scatter", 3, ANY_INPUTS, check_scatter},
+    [IR_CONCAT] = {"concat", 1, IR_ANY_INPUTS, check_concat},
+    [IR_UPDATE] = {"update", 2, 2, check_update, IR_UPDATES},
+    [IR_GATHER] = {"gather", 2, IR_ANY_INPUTS, check_gather, IR_CAN_FAIL},
+    [IR_SCATTER] = {"scatter", 3, IR_ANY_INPUTS, check_scatter, IR_UPDATES | IR_CAN_FAIL},
     [IR_REDUCE] = {"reduce", 1, 1, check_reduce},
     [IR_ARG_REDUCE] = {"arg_reduce", 1, 1, check_arg_reduce},
     [IR_SCAN] = {"scan", 1, 1, check_scan},
@@ -465,21 +514,26 @@ static const ir_primitive primitives[IR_OP_COUNT] = {
     [IR_SOFTMAX] = {"softmax", 1, 1, check_softmax},
     [IR_NORM] = {"norm", 1, 3, check_norm},
     [IR_ATTENTION] = {"attention", 3, 4, check_attention},
-    [IR_EMBEDDING_BAG] = {"embedding_bag", 3, 4, check_embedding_bag},
-    [IR_ASSERT] = {"assert", 1, 1, check_assert},
+    [IR_EMBEDDING_BAG] = {"embedding_bag", 3, 4, check_embedding_bag, IR_CAN_FAIL | IR_RUNS_WHEN_EMPTY},
+    [IR_RECURRENT] = {"recurrent", 3, 2 * IR_DIRECTION_INPUTS, check_recurrent, IR_RUNS_WHEN_EMPTY, recurrent_result},
+    [IR_RESULT] = {"result", 1, 1, check_result},
+    [IR_ASSERT] = {"assert", 1, 1, check_assert, IR_CAN_FAIL | IR_HAS_EFFECT | IR_RUNS_WHEN_EMPTY},
 };
 
-const char *ir_op_name(ir_op op) { return primitives[op].name; }
-
 keel_status ir_check_node(const ir_node *node, keel_error *err) {
-    const ir_primitive *primitive = &primitives[node->op];
+    const ir_primitive *primitive = &ir_primitives[node->op];
     REQUIRE(dtype_is_valid(node->dtype), "%s has no dtype", primitive->name);
     REQUIRE(shape_is_valid(&node->shape), "shape %s is negative or too large", SHAPE_OF(node));
-    bool is_variadic = primitive->inputs == ANY_INPUTS;
+    bool is_variadic = primitive->inputs == IR_ANY_INPUTS;
     REQUIRE(is_variadic ? node->input_count >= primitive->required_inputs : node->input_count == primitive->inputs,
             "%s has %d inputs", primitive->name, node->input_count);
     for (int i = 0; i < (is_variadic ? node->input_count : primitive->required_inputs); i++) {
         REQUIRE(node->inputs[i], "%s expected a tensor, but got None", primitive->name);
     }
+    for (int i = 0; i < node->input_count; i++) {
+        REQUIRE(!node->inputs[i] || ir_has_several_results(node->inputs[i]->op) == (node->op == IR_RESULT),
+                "%s cannot read %s", primitive->name, ir_op_name(node->inputs[i]->op));
+    }
+    if (primitive->result_type) KEEL_TRY(expect(node, KEEL_BOOL, &SHAPE(0), err));
     return primitive->check(node, err);
 }

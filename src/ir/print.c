@@ -6,6 +6,7 @@
 static const char *const combiner_names[] = {"sum", "product", "max", "min", "replace", "log_add_exp"};
 static const char *const pool_names[] = {"max", "argmax", "sum", "mean", "mean_padded"};
 static const char *const bag_names[] = {"sum", "mean", "max", "argmax"};
+static const char *const cell_names[] = {"tanh", "relu", "gru", "lstm"};
 
 static void print_list(text *out, const char *name, const int64_t *items, int count) {
     text_printf(out, " %s=[", name);
@@ -46,6 +47,7 @@ static void print_attrs(text *out, const ir_node *node) {
     int rank = ir_rank(node);
     switch (node->op) {
     case IR_INPUT:
+    case IR_RESULT:
     case IR_RANDOM: text_printf(out, " %" PRId64, *attrs.index); break;
     case IR_CONSTANT: text_printf(out, (*attrs.constant)->is_weight ? " weight" : " folded"); break;
     case IR_PERMUTE: {
@@ -87,12 +89,20 @@ static void print_attrs(text *out, const ir_node *node) {
     case IR_EMBEDDING_BAG:
         text_printf(out, " %s padding_row=%" PRId64, bag_names[attrs.bag->mode], attrs.bag->padding_row);
         break;
+    case IR_RECURRENT: text_printf(out, " %s", cell_names[*attrs.cell]); break;
     case IR_ASSERT:
         text_printf(out, " ");
         text_json_string(out, attrs.message);
         break;
-    default:
-        if (node->attrs_size > 0) print_along(out, node);
+    case IR_CONCAT:
+    case IR_GATHER:
+    case IR_SCATTER:
+    case IR_REDUCE:
+    case IR_ARG_REDUCE:
+    case IR_SCAN:
+    case IR_ARGSORT:
+    case IR_SOFTMAX: print_along(out, node); break;
+    default: break;
     }
 }
 
@@ -132,8 +142,11 @@ static void print_program(text *out, map_program program) {
 }
 
 static void print_node(text *out, const ir_node *node) {
-    text_printf(out, "%%%d: %s%s = %s", node->id, keel_dtype_name(node->dtype), shape_format(&node->shape).text,
-                ir_op_name(node->op));
+    text_printf(out, "%%%d", node->id);
+    if (!ir_has_several_results(node->op)) {
+        text_printf(out, ": %s%s", keel_dtype_name(node->dtype), shape_format(&node->shape).text);
+    }
+    text_printf(out, " = %s", ir_op_name(node->op));
     int count = node->input_count;
     while (count > 0 && !node->inputs[count - 1]) count--;
     for (int i = 0; i < count; i++) {

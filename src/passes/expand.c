@@ -43,7 +43,14 @@ static ir_value scan(ir_builder *b, ir_value x, ir_combiner combiner, int axis) 
     return x;
 }
 
-static ir_value softmax(ir_builder *b, ir_value x, int axis, bool log) {
+static ir_value expand_scan(ir_builder *b, const ir_node *node) {
+    return scan(b, node->inputs[0], node->attrs.along->combiner, node->attrs.along->axis);
+}
+
+static ir_value expand_softmax(ir_builder *b, const ir_node *node) {
+    ir_value x = node->inputs[0];
+    int axis = node->attrs.along->axis;
+    bool log = node->attrs.along->log;
     ir_value shifted = ir_map2(b, MAP_SUB, x, ir_reduce(b, x, IR_MAX, 1u << axis));
     ir_value powers = ir_map1(b, MAP_EXP, shifted);
     ir_value total = ir_reduce(b, powers, IR_SUM, 1u << axis);
@@ -71,13 +78,13 @@ static ir_value mask_scores(ir_builder *b, const ir_node *node, ir_value scores)
 }
 
 /* The heads that share a key head become more rows of one product. */
-static ir_value expand_attention(ir_builder *b, const ir_node *node, uint32_t ops) {
+static ir_value expand_attention(ir_builder *b, const ir_node *node) {
     ir_value q = node->inputs[0], k = node->inputs[1], v = node->inputs[2];
     int64_t batch = ir_dim(q, 0), groups = ir_dim(k, 1), keys = ir_dim(k, 2);
     ir_value scores = ir_matmul(b, ir_reshape(b, q, SHAPE(batch, groups, -1, ir_dim(q, 3))), ir_transpose(b, k, 2, 3));
     scores = ir_reshape(b, scores, SHAPE(batch, ir_dim(q, 1), ir_dim(q, 2), keys));
     scores = mask_scores(b, node, ir_map_with(b, MAP_MUL, scores, node->attrs.attention->scale));
-    ir_value weights = ops & EXPAND_BIT(IR_SOFTMAX) ? softmax(b, scores, 3, false) : ir_softmax(b, scores, 3, false);
+    ir_value weights = ir_softmax(b, scores, 3, false);
     ir_value is_shut_out = ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1u << 3), -INFINITY);
     weights = ir_where(b, is_shut_out, ir_float(b, node->dtype, 0), weights);
     return ir_reshape(b, ir_matmul(b, ir_reshape(b, weights, SHAPE(batch, groups, -1, keys)), v), node->shape);
@@ -109,30 +116,53 @@ static ir_value expand_bag(ir_builder *b, const ir_node *node) {
     return ir_map2(b, MAP_DIV, sums, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), node->dtype));
 }
 
+static const struct {
+    ir_value (*to_value)(ir_builder *b, const ir_node *node);
+    const ir_value *(*to_results)(ir_builder *b, const ir_node *node);
+} expansions[IR_OP_COUNT] = {
+    [IR_STRIDED] = {expand_strided},
+    [IR_RANDOM] = {expand_random},
+    [IR_ARG_REDUCE] = {expand_arg_reduce},
+    [IR_SCAN] = {expand_scan},
+    [IR_POOL] = {expand_pool},
+    [IR_SOFTMAX] = {expand_softmax},
+    [IR_NORM] = {expand_norm},
+    [IR_ATTENTION] = {expand_attention},
+    [IR_EMBEDDING_BAG] = {expand_bag},
+    [IR_RECURRENT] = {.to_results = expand_recurrent},
+};
+
+bool can_expand(ir_value node) { return expansions[node->op].to_value || expansions[node->op].to_results; }
+
+typedef struct expander {
+    expand_filter wanted;
+    const ir_value **results; /* by old id, for the expanded nodes that had several */
+    bool made_softmax;
+} expander;
+
 static ir_value expand_node(rewriter *r, ir_value old, void *context) {
-    uint32_t ops = *(const uint32_t *)context & EXPAND_ALL;
-    if (!(ops & EXPAND_BIT(old->op))) return rewriter_copy(r, old);
+    expander *e = context;
+    if (old->op == IR_RESULT && e->results[old->inputs[0]->id])
+        return e->results[old->inputs[0]->id][*old->attrs.index];
+    if (!can_expand(old) || !e->wanted(old)) return rewriter_copy(r, old);
     ir_builder *b = &r->builder;
     ir_value *inputs = ir_alloc(b, (size_t)old->input_count, sizeof(ir_value));
     if (!inputs) return NULL;
     for (int i = 0; i < old->input_count; i++) inputs[i] = rewritten(r, old->inputs[i]);
     ir_node node = *old;
     node.inputs = inputs;
-    switch (node.op) {
-    case IR_STRIDED: return expand_strided(b, &node);
-    case IR_RANDOM: return expand_random(b, &node);
-    case IR_ARG_REDUCE: return expand_arg_reduce(b, &node);
-    case IR_SCAN: return scan(b, inputs[0], node.attrs.along->combiner, node.attrs.along->axis);
-    case IR_POOL: return expand_pool(b, &node);
-    case IR_SOFTMAX: return softmax(b, inputs[0], node.attrs.along->axis, node.attrs.along->log);
-    case IR_NORM: return expand_norm(b, &node);
-    case IR_ATTENTION: return expand_attention(b, &node, ops);
-    default: return expand_bag(b, &node);
-    }
+    e->made_softmax |= node.op == IR_ATTENTION;
+    if (expansions[node.op].to_value) return expansions[node.op].to_value(b, &node);
+    e->results[old->id] = expansions[node.op].to_results(b, &node);
+    return NULL;
 }
 
-keel_status pass_expand(ir_graph *graph, uint32_t ops, keel_error *err) {
+keel_status pass_expand(ir_graph *graph, expand_filter wanted, keel_error *err) {
+    expander e = {wanted};
     rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, expand_node, &ops);
-    return rewriter_finish(&r, graph);
+    if (rewriter_begin(&r, graph, err)) e.results = rewriter_table(&r, sizeof *e.results);
+    rewriter_visit(&r, expand_node, &e);
+    KEEL_TRY(rewriter_finish(&r, graph));
+    /* That may be unwanted too. */
+    return e.made_softmax ? pass_expand(graph, wanted, err) : KEEL_OK;
 }

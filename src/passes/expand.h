@@ -4,22 +4,23 @@
 
 #include "ir/builder.h"
 
-#define EXPAND_BIT(op) ((uint32_t)1 << (op))
+/* Says whether a back end wants to be rid of a node. */
+typedef bool (*expand_filter)(ir_value node);
 
-/* All that can be expanded. A pool stays if it is a maximum or a sum over regular windows, and an embedding bag if it
- * takes a maximum. */
-#define EXPAND_ALL                                                                                      \
-    (EXPAND_BIT(IR_STRIDED) | EXPAND_BIT(IR_RANDOM) | EXPAND_BIT(IR_ARG_REDUCE) | EXPAND_BIT(IR_SCAN) | \
-     EXPAND_BIT(IR_POOL) | EXPAND_BIT(IR_SOFTMAX) | EXPAND_BIT(IR_NORM) | EXPAND_BIT(IR_ATTENTION) |    \
-     EXPAND_BIT(IR_EMBEDDING_BAG))
+/* Whether pass_expand knows the primitive. It still keeps a pool that is a maximum or a sum over regular windows, and
+ * an embedding bag that takes a maximum. */
+bool can_expand(ir_value node);
 
-/* `ops` has an EXPAND_BIT for each primitive to be rid of. No node may be empty. The new gathers and scatters may be
- * given bad indices where the old node would have ignored them, so this is for a device, whose checks are made first.
- * As for any pass, the graph is still valid after a failure. */
-KEEL_MUST_CHECK keel_status pass_expand(ir_graph *graph, uint32_t ops, keel_error *err);
+/* Expands the nodes that it can and that are `wanted`. None but a recurrent layer may be empty, and that one is
+ * unrolled. The new gathers and scatters may be given bad indices where the old node would have ignored them, so this
+ * is for a device, whose checks are made first. As for any pass, the graph is still valid after a failure. */
+KEEL_MUST_CHECK keel_status pass_expand(ir_graph *graph, expand_filter wanted, keel_error *err);
 
 /* The parts of the pass that have files of their own. `node` need not be in the graph, but its inputs are. */
 ir_value expand_pool(ir_builder *b, const ir_node *node);
 ir_value expand_random(ir_builder *b, const ir_node *node);
+
+/* Gives the node's results, in the graph's memory, or NULL after a failure. */
+const ir_value *expand_recurrent(ir_builder *b, const ir_node *node);
 
 #endif

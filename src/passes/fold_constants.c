@@ -18,7 +18,7 @@ typedef struct folding {
 
 static void classify(const rewriter *r, folding *nodes, hash128 *hashes, ir_value node) {
     folding *f = &nodes[node->id];
-    if (!r->facts[node->id].is_constant || node->op == IR_ASSERT) return;
+    if (!r->facts[node->id].is_constant || ir_has_trait(node->op, IR_HAS_EFFECT)) return;
     f->is_foldable = true;
     f->is_of_shape = node->op == IR_IOTA || node->op == IR_SLICE || node->op == IR_BROADCAST || node->op == IR_STRIDED;
     f->weight_bytes = node->op == IR_CONSTANT ? ir_bytes(node) : 0;
@@ -34,13 +34,18 @@ static void classify(const rewriter *r, folding *nodes, hash128 *hashes, ir_valu
     if (f->is_foldable) hashes[node->id] = ir_hash(node, hashes);
 }
 
+/* A view or a node with several results has no bytes of its own to keep. */
+static bool becomes_constant(const folding *nodes, ir_value node) {
+    return nodes[node->id].is_foldable && !ir_is_view(node->op) && !ir_has_several_results(node->op);
+}
+
 static void find_what_is_read(const rewriter *r, folding *nodes) {
     const ir_graph *graph = r->old;
     for (size_t i = 0; i < graph->result_count; i++) nodes[graph->results[i].value->id].is_read = true;
     for (size_t id = graph->node_count; id-- > 0;) {
         ir_value node = graph->nodes[id];
-        nodes[id].is_read |= node->op == IR_ASSERT;
-        if (!nodes[id].is_read || (nodes[id].is_foldable && !ir_is_view(node->op))) continue;
+        nodes[id].is_read |= ir_has_trait(node->op, IR_HAS_EFFECT);
+        if (!nodes[id].is_read || becomes_constant(nodes, node)) continue;
         for (int i = 0; i < node->input_count; i++) {
             if (node->inputs[i]) nodes[node->inputs[i]->id].is_read = true;
         }
@@ -53,7 +58,7 @@ static size_t hold_constants(rewriter *r, folding *nodes, const hash128 *hashes,
     for (size_t id = 0; id < r->old->node_count; id++) {
         ir_value node = r->old->nodes[id];
         folding *f = &nodes[id];
-        if (!f->is_foldable || !f->is_read || ir_is_view(node->op) || node->op == IR_CONSTANT) continue;
+        if (!f->is_read || !becomes_constant(nodes, node) || node->op == IR_CONSTANT) continue;
         f->constant = constant_find(folder->holds->store, hashes[id]);
         f->is_missing = !f->constant;
         if (f->is_missing) f->constant = constant_add(folder->holds->store, hashes[id], ir_bytes(node), false);

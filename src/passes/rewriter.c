@@ -14,7 +14,7 @@ static void find_facts(const ir_graph *graph, node_facts *facts) {
     for (size_t i = 0; i < graph->result_count; i++) facts[graph->results[i].value->id].uses++;
     for (size_t id = graph->node_count; id-- > 0;) {
         ir_value node = graph->nodes[id];
-        facts[id].is_live = facts[id].uses > 0 || node->op == IR_ASSERT;
+        facts[id].is_live = facts[id].uses > 0 || ir_has_trait(node->op, IR_HAS_EFFECT);
         for (int i = 0; facts[id].is_live && i < node->input_count; i++) {
             if (node->inputs[i]) facts[node->inputs[i]->id].uses++;
         }
@@ -65,7 +65,9 @@ void rewriter_free(rewriter *r) {
 
 keel_status rewriter_finish(rewriter *r, ir_graph *graph) {
     for (size_t i = 0; i < graph->result_count && !ir_failed(&r->builder); i++) {
-        ir_add_result(&r->builder, rewritten(r, graph->results[i].value), graph->results[i].overwrites);
+        ir_result result = graph->results[i];
+        result.value = rewritten(r, result.value);
+        ir_deliver(&r->builder, result);
     }
     keel_status status = r->builder.status;
     if (status == KEEL_OK) {

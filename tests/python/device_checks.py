@@ -69,6 +69,13 @@ class DeviceChecks:
         with pytest.raises(keel.UnsupportedError, match=r"aten\.gcd.*fallback"):
             keel.load(export(function, x), device=device, fallback=False)(x)
 
+    def test_a_short_recurrent_layer_is_unrolled_and_a_long_one_falls_back(self, device):
+        layer = torch.nn.LSTM(3, 4, bidirectional=True, proj_size=2)
+        assert_matches_eager(layer, torch.randn(3, 2, 3), device=device, fallback=False)
+        layer, counts = torch.nn.RNN(3, 4), Counts()
+        assert_matches_eager(layer, torch.randn(257, 2, 3), device=device, runs=1)
+        assert counts.fallbacks == {"aten.rnn_tanh.input": 1}
+
     def test_sizes_that_depend_on_data(self, device):
         x = torch.tensor([1.0, -2, 3, 0])
         assert_matches_eager(lambda x: x[x > 0] * 2, x, also=[(-x.abs(),)], device=device)

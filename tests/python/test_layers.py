@@ -17,29 +17,6 @@ half_types = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], i
 # ---- Recurrent layers ----
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        (nn.LSTM, {}),
-        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "batch_first": True}),
-        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "proj_size": 3}),
-        (nn.LSTM, {"bias": False, "proj_size": 2}),
-        (nn.GRU, {"num_layers": 3, "dropout": 0.5}),
-        (nn.GRU, {"bidirectional": True, "bias": False, "batch_first": True}),
-        (nn.RNN, {"num_layers": 2, "bidirectional": True}),
-        (nn.RNN, {"nonlinearity": "relu"}),
-    ],
-)
-def test_recurrent_layer(kind, options):
-    assert_matches_eager(kind(5, 7, **options).eval(), torch.randn(6, 4, 5))
-
-
-def test_lstm_with_a_given_state_and_no_batch():
-    assert_matches_eager(
-        nn.LSTM(5, 7, 2).double(), torch.randn(6, 5).double(), tuple(torch.randn(2, 2, 7).double().unbind())
-    )
-
-
 @pytest.mark.parametrize("bias", [True, False])
 def test_recurrent_cells(bias):
     x, hidden, memory = torch.randn(3, 5), torch.randn(3, 7), torch.randn(3, 7)

@@ -15,6 +15,11 @@ static double count_flops(ir_value node) {
     }
     case IR_ATTENTION: return 2 * (results + (double)ir_count(first)) * (double)ir_dim(node->inputs[1], 2);
     case IR_EMBEDDING_BAG: return (double)ir_count(node->inputs[1]) * (double)ir_dim(node, 1);
+    case IR_RECURRENT: {
+        ir_value projection = node->inputs[IR_PROJECTION];
+        int64_t weights = ir_count(node->inputs[IR_HIDDEN_WEIGHT]) + (projection ? ir_count(projection) : 0);
+        return 2.0 * ir_direction_count(node) * (double)shape_count_range(&first->shape, 0, 2) * (double)weights;
+    }
     case IR_MAP: {
         int operations = 0;
         for (int i = 0; i < node->program.count; i++) operations += node->program.code[i].opcode > MAP_CAST;
@@ -48,15 +53,20 @@ static cpu_address address_of(const placement *place) {
     }
 }
 
-static cpu_step finish_step(const draft_step *draft, cpu_address *inputs) {
-    for (int i = 0; i < draft->input_count; i++) inputs[i] = address_of(&draft->inputs[i]);
+static cpu_step finish_step(const draft_step *draft, cpu_address *operands) {
+    int count = 0;
+    for (int i = 0; i < draft->input_count; i++) operands[count++] = address_of(&draft->inputs[i]);
+    for (int i = 0; i < draft->later_output_count; i++) operands[count++] = address_of(&draft->later_outputs[i]);
+    const buffer *written = draft->output.buffer->host;
+    bool is_journaled = written->kind == BUFFER_INPUT && !written->is_scratch;
     return (cpu_step){
         .run = draft->kernel->run,
         .params = draft->prepared.params,
-        .inputs = inputs,
+        .operands = operands,
         .input_count = draft->input_count,
-        .writes_input = draft->output.buffer->host->kind == BUFFER_INPUT,
-        .commit_bytes = draft->is_commit ? draft->output.buffer->bytes : 0,
+        .operand_count = count,
+        .is_journaled = is_journaled,
+        .commit_bytes = draft->is_commit && is_journaled ? draft->output.buffer->bytes : 0,
         .output = address_of(&draft->output),
         .scratch_offset = draft->scratch ? draft->scratch->index : 0,
     };
@@ -77,22 +87,23 @@ static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
     step_info *infos = REGION_NEW(&plan->memory, step_info, s->step_count);
     if (!steps || !infos) return error_no_memory(s->err, "a plan");
     executable *head = &plan->head;
-    size_t most_inputs = 0;
+    size_t most_operands = 0;
     for (const draft_step *draft = s->first; draft; draft = draft->next) {
-        cpu_address *inputs = REGION_NEW(&plan->memory, cpu_address, (size_t)draft->input_count);
-        if (!inputs) return error_no_memory(s->err, "a plan");
+        size_t operand_count = (size_t)draft->input_count + (size_t)draft->later_output_count;
+        cpu_address *operands = REGION_NEW(&plan->memory, cpu_address, operand_count);
+        if (!operands) return error_no_memory(s->err, "a plan");
         infos[head->step_count] = describe_step(draft);
         cpu_step *step = &steps[head->step_count++];
-        *step = finish_step(draft, inputs);
-        if (step->writes_input) head->journal_room += draft->prepared.journal_room;
-        if (draft->is_commit) head->overwrite_room += journal_room(1, step->commit_bytes);
-        most_inputs = max_size(most_inputs, (size_t)draft->input_count);
+        *step = finish_step(draft, operands);
+        if (step->is_journaled) head->journal_room += draft->prepared.journal_room;
+        if (step->commit_bytes > 0) head->overwrite_room += journal_room(1, step->commit_bytes);
+        most_operands = max_size(most_operands, operand_count);
     }
     note_upcoming_weights(s, steps);
     plan->steps = steps;
     plan->infos = infos;
     plan->pointers_offset = head->arena_bytes;
-    head->arena_bytes += most_inputs * sizeof(void *);
+    head->arena_bytes += most_operands * sizeof(void *);
     head->held_bytes += plan->memory.bytes;
     return KEEL_OK;
 }

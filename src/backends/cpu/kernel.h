@@ -33,7 +33,7 @@ typedef struct cpu_site {
     map_program program;
     const cpu_operand *inputs;
     int input_count;
-    cpu_operand output; /* in `choose`, only the dtype and the shape are set */
+    cpu_operand output; /* the first, of several. In `choose`, only the dtype and the shape are set */
     isa_level isa;
     int threads;
     bool allow_winograd;
@@ -74,10 +74,16 @@ typedef struct cpu_call {
     const void *params;
     const void *const *inputs; /* NULL where absent */
     void *output;
-    void *scratch; /* aligned to TENSOR_ALIGNMENT */
-    team *team;    /* of the site's `threads` */
+    void *const *later_outputs; /* of a primitive with several results: dense and row-major, from the second on */
+    void *scratch;              /* aligned to TENSOR_ALIGNMENT */
+    team *team;                 /* of the site's `threads` */
     journal *journal;
     keel_error *err;
+
+    /* A kernel whose work has no natural bound calls this now and then, outside its tasks, and returns its failure. May
+     * be NULL. */
+    keel_status (*poll)(void *context, keel_error *err);
+    void *poll_context;
 
     /* The constant right operand of the next matmul or convolution, which a kernel may start to prefetch. May be NULL.
      */
@@ -95,19 +101,20 @@ typedef struct cpu_kernel {
     /* `out` is zeroed. Parameters go in `memory`, which lasts as long as the plan. False if memory runs out. */
     bool (*prepare)(const cpu_site *site, region *memory, cpu_prepared *out);
 
-    /* Fails only on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
+    /* Fails only by `poll`, or on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
     keel_status (*run)(const cpu_call *call);
 
     /* Whether it can read a packable input that another kernel had packed. May be NULL, for never. */
     bool (*reads_packing)(const cpu_site *site, int input, const ir_packing *packing);
 } cpu_kernel;
 
-/* The reference kernel of each primitive from IR_BITCAST on. It accepts every site, apart from those with an epilogue
- * and literal attention. A copy between layouts is an IR_MAP whose program is one MAP_INPUT. */
+/* The reference kernel of each primitive that has work to do, or NULL. It accepts every site, apart from those with an
+ * epilogue and literal attention. A copy between layouts is an IR_MAP whose program is one MAP_INPUT. */
 const cpu_kernel *cpu_reference_kernel(ir_op op);
 
-/* The tuned kernels, the most specific first; each list ends with NULL. The first has IR_MATMUL and IR_CONV, and
- * accepts every float32 site, with any epilogue whose program is all float32 and bool. The second has the rest. */
+/* The tuned kernels, the most specific first; each list ends with NULL. The first has IR_MATMUL, IR_CONV and
+ * IR_RECURRENT, and accepts every float32 site, with any epilogue whose program is all float32 and bool. The second has
+ * the rest. */
 extern const cpu_kernel *const cpu_contraction_kernels[];
 extern const cpu_kernel *const cpu_vector_kernels[];
 

@@ -5,7 +5,8 @@
 
 typedef struct value_state {
     placement place;
-    const placement *copy; /* the latest that a kernel asked for, which the next may want too */
+    const placement *later_results; /* of a node with several, whose `place` is that of the first */
+    const placement *copy;          /* the latest that a kernel asked for, which the next may want too */
 
     /* Times count two for each node, so that an update takes its target before it reads anything else. */
     size_t last_use;    /* of it or of a view of it */
@@ -29,7 +30,7 @@ static bool is_dense_in_some_order(const tensor_layout *layout) {
     return layout_is_dense(layout, &order);
 }
 
-static bool is_update(ir_value node) { return node->op == IR_UPDATE || node->op == IR_SCATTER; }
+static bool is_update(ir_value node) { return ir_has_trait(node->op, IR_UPDATES); }
 
 static bool fills_buffer(const placement *place) {
     return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes;
@@ -82,14 +83,14 @@ static axis_order choose_kernel(schedule *s, draft_step *step) {
     cpu_wishes wishes = {step->wishes, order_row_major()};
     cpu_site site;
     if (!schedule_site(s, step, &site)) return wishes.output_order;
-    bool is_contraction = site.op == IR_MATMUL || site.op == IR_CONV;
     if (!(s->options->flags & KEEL_LOAD_REFERENCE) && !has_empty_operand(&site)) {
-        step->kernel = first_to_accept(is_contraction ? cpu_contraction_kernels : cpu_vector_kernels, &site, &wishes);
+        step->kernel = first_to_accept(cpu_contraction_kernels, &site, &wishes);
+        if (!step->kernel) step->kernel = first_to_accept(cpu_vector_kernels, &site, &wishes);
     }
     if (!step->kernel)
         step->kernel = first_to_accept((const cpu_kernel *[]){cpu_reference_kernel(site.op), NULL}, &site, &wishes);
     if (!step->kernel)
-        s->status = error_set(s->err, KEEL_ERROR_INTERNAL, "no kernel accepts this %s", ir_op_name(site.op));
+        s->status = error_set(s->err, KEEL_ERROR_UNSUPPORTED, "the CPU has no kernel for this %s", ir_op_name(site.op));
     return wishes.output_order;
 }
 
@@ -213,13 +214,36 @@ static void place_update(layout_pass *pass, draft_step *step, draft_step **previ
     if (step->output.buffer) step->output.buffer->host = x->buffer->host;
 }
 
+static placement in_new_buffer(schedule *s, const ir_type *type, const axis_order *order) {
+    placement place = dense_in(NULL, type->dtype, &type->shape, order);
+    place.buffer = schedule_add_buffer(s, BUFFER_ARENA, operand_bytes(&place.operand));
+    return place;
+}
+
+static void place_later_outputs(layout_pass *pass, draft_step *step) {
+    const ir_primitive *primitive = &ir_primitives[step->node->op];
+    ir_type type;
+    int count = 0;
+    while (primitive->result_type(step->node, count + 1, &type)) count++;
+    placement *places = schedule_alloc(pass->s, (size_t)count, sizeof *places);
+    for (int i = 0; places && primitive->result_type(step->node, i + 1, &type); i++) {
+        places[step->later_output_count++] = in_new_buffer(pass->s, &type, NULL);
+    }
+    pass->values[step->node->id].later_results = step->later_outputs = places;
+}
+
 static placement place_step(layout_pass *pass, ir_value node) {
     schedule *s = pass->s;
     draft_step *previous = s->last, *step = schedule_add_step(s, previous, node->input_count);
     if (!step) return (placement){0};
     step->node = node;
     step->origin = node->origin;
-    step->output = dense_in(NULL, node->dtype, &node->shape, NULL);
+    ir_type first = {node->dtype, node->shape};
+    if (ir_has_several_results(node->op)) {
+        ir_primitives[node->op].result_type(node, 0, &first);
+        place_later_outputs(pass, step);
+    }
+    step->output = dense_in(NULL, first.dtype, &first.shape, NULL);
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i]) set_input(step, i, &pass->values[node->inputs[i]->id].place);
     }
@@ -231,21 +255,23 @@ static placement place_step(layout_pass *pass, ir_value node) {
     if (is_update(node)) {
         place_update(pass, step, &previous);
     } else {
-        step->output =
-            dense_in(schedule_add_buffer(s, BUFFER_ARENA, ir_bytes(node)), node->dtype, &node->shape, &order);
+        step->output = in_new_buffer(s, &first, &order);
     }
     return step->output;
 }
 
-/* Even with nothing to compute, these have something to check. */
-static bool runs_when_empty(ir_value node) { return node->op == IR_ASSERT || node->op == IR_EMBEDDING_BAG; }
+static placement place_result(const layout_pass *pass, ir_value node) {
+    const value_state *source = &pass->values[node->inputs[0]->id];
+    return *node->attrs.index == 0 ? source->place : source->later_results[*node->attrs.index - 1];
+}
 
 static placement place_node(layout_pass *pass, ir_value node) {
     buffer *where = pass->nothing;
     if (node->op == IR_INPUT) {
         where = pass->inputs[*node->attrs.index];
         where->bytes = ir_bytes(node);
-    } else if (ir_count(node) > 0 || runs_when_empty(node)) {
+    } else if (ir_count(node) > 0 || ir_has_trait(node->op, IR_RUNS_WHEN_EMPTY)) {
+        if (node->op == IR_RESULT) return place_result(pass, node);
         if (ir_is_view(node->op)) return place_view(pass, node);
         if (node->op != IR_CONSTANT) return place_step(pass, node);
         where = schedule_constant_buffer(pass->s, *node->attrs.constant);
@@ -341,8 +367,10 @@ void schedule_lay_out(schedule *s) {
         pass.inputs[i]->index = (size_t)i;
     }
     for (size_t i = 0; i < graph->result_count; i++) {
-        if (graph->results[i].overwrites != IR_NO_INPUT)
-            pass.inputs[graph->results[i].overwrites]->is_overwritten = true;
+        const ir_result *result = &graph->results[i];
+        if (result->overwrites == IR_NO_INPUT) continue;
+        pass.inputs[result->overwrites]->is_overwritten = true;
+        pass.inputs[result->overwrites]->is_scratch = result->is_scratch;
     }
     find_last_uses(graph, pass.values);
     for (size_t id = 0; id < graph->node_count && s->status == KEEL_OK; id++) {

@@ -10,6 +10,9 @@ static void find_lifetimes(schedule *s) {
             if (step->inputs[i].buffer) step->inputs[i].buffer->last_step = index;
         }
         step->output.buffer->first_step = step->output.buffer->last_step = index;
+        for (int i = 0; i < step->later_output_count; i++) {
+            step->later_outputs[i].buffer->first_step = step->later_outputs[i].buffer->last_step = index;
+        }
         if (step->scratch) step->scratch->first_step = step->scratch->last_step = index;
     }
 }
@@ -94,14 +97,19 @@ static void trace_step(trace *t, const draft_step *step) {
     bool is_in_place = output->host != output && !step->is_commit;
     trace_whole(t, step->scratch, true);
     if (!is_in_place) trace_whole(t, output, true);
+    for (int i = 0; i < step->later_output_count; i++) trace_whole(t, step->later_outputs[i].buffer, true);
     for (int i = 0; i < step->input_count; i++) trace_read(t, &step->inputs[i]);
     if (is_in_place) trace_whole(t, output, true);
+    for (int i = 0; i < step->later_output_count; i++) trace_whole(t, step->later_outputs[i].buffer, false);
+    trace_whole(t, output, false);
     trace_whole(t, step->scratch, false);
 }
 
 static void check_placement(schedule *s, size_t arena_bytes) {
     size_t capacity = s->buffer_count;
-    for (const draft_step *step = s->first; step; step = step->next) capacity += (size_t)step->input_count + 3;
+    for (const draft_step *step = s->first; step; step = step->next) {
+        capacity += (size_t)step->input_count + 2 * (size_t)step->later_output_count + 4;
+    }
     trace t = {.accesses = schedule_alloc(s, capacity, sizeof *t.accesses)};
     t.addresses = schedule_alloc(s, s->buffer_count, sizeof *t.addresses);
     if (!t.accesses || !t.addresses) return;

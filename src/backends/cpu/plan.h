@@ -14,10 +14,10 @@ typedef struct cpu_address {
 typedef struct cpu_step {
     keel_status (*run)(const cpu_call *call);
     const void *params;
-    const cpu_address *inputs;
-    int input_count;
-    bool writes_input;
-    size_t commit_bytes; /* of the input that it replaces whole; 0 if it does not */
+    const cpu_address *operands; /* the inputs, and then the outputs after the first */
+    int input_count, operand_count;
+    bool is_journaled;
+    size_t commit_bytes; /* of the journaled input that it replaces whole; 0 if there is none */
     cpu_address output;
     size_t scratch_offset;
     const ir_constant *upcoming_weights; /* may be NULL */
@@ -29,7 +29,7 @@ typedef struct cpu_plan {
     constant_holds holds;
     const cpu_step *steps;
     const step_info *infos;
-    size_t pointers_offset; /* where in the arena a step's input pointers are gathered */
+    size_t pointers_offset; /* where in the arena the addresses of a step's operands are gathered */
 } cpu_plan;
 
 /* The three functions of the back end's table. */

@@ -9,16 +9,19 @@ static void *resolve(const cpu_address *address, const run_args *args) {
     }
 }
 
-static keel_status run_step(const cpu_step *step, const run_args *args, const void **pointers, keel_error *err) {
-    for (int i = 0; i < step->input_count; i++) pointers[i] = resolve(&step->inputs[i], args);
+static keel_status run_step(const cpu_step *step, const run_args *args, void **pointers, keel_error *err) {
+    for (int i = 0; i < step->operand_count; i++) pointers[i] = resolve(&step->operands[i], args);
     cpu_call call = {
         .params = step->params,
-        .inputs = pointers,
+        .inputs = (const void *const *)pointers,
         .output = resolve(&step->output, args),
+        .later_outputs = pointers + step->input_count,
         .scratch = (char *)args->arena + step->scratch_offset,
         .team = args->team,
-        .journal = step->writes_input ? args->journal : NULL,
+        .journal = step->is_journaled ? args->journal : NULL,
         .err = err,
+        .poll = args->poll,
+        .poll_context = args->poll_context,
         .upcoming_weights = step->upcoming_weights ? step->upcoming_weights->data : NULL,
         .upcoming_bytes = step->upcoming_weights ? step->upcoming_weights->bytes : 0,
     };
@@ -28,7 +31,7 @@ static keel_status run_step(const cpu_step *step, const run_args *args, const vo
 
 keel_status cpu_run(const executable *plan, const run_args *args, keel_error *err) {
     const cpu_plan *whole = (const cpu_plan *)plan;
-    const void **pointers = (void *)((char *)args->arena + whole->pointers_offset);
+    void **pointers = (void *)((char *)args->arena + whole->pointers_offset);
     const step_observer *observer = args->observer;
     for (size_t i = 0; i < plan->step_count; i++) {
         const cpu_step *step = &whole->steps[i];

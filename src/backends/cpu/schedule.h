@@ -15,6 +15,7 @@ typedef struct buffer {
     size_t index;          /* BUFFER_INPUT, BUFFER_OUTPUT: which. BUFFER_ARENA: its offset, once placed */
     ir_constant *constant; /* BUFFER_CONSTANT */
     struct buffer *host;   /* whose memory it is in: itself, or the first of the values that it overwrites in turn */
+    bool is_scratch;       /* BUFFER_INPUT: writes to it are not journaled */
     bool is_overwritten;   /* BUFFER_INPUT: a result replaces it */
     size_t first_step, last_step;
 
@@ -38,6 +39,8 @@ typedef struct draft_step {
     placement *inputs;
     cpu_input_wish *wishes;
     placement output;
+    placement *later_outputs; /* of a node with several results */
+    int later_output_count;
     const struct draft_step *producer; /* a step that was joined into this one, whose inputs are the last here */
     bool is_commit;                    /* it replaces a whole input, after the last step that can fail */
 

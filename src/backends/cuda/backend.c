@@ -8,7 +8,10 @@
 #include "passes/passes.h"
 
 #define DLPACK_CUDA 2
-#define EXPANDED (EXPAND_BIT(IR_ARG_REDUCE) | EXPAND_BIT(IR_SCAN) | EXPAND_BIT(IR_POOL) | EXPAND_BIT(IR_ATTENTION))
+
+static bool is_expanded(ir_value node) {
+    return node->op == IR_ARG_REDUCE || node->op == IR_SCAN || node->op == IR_POOL || node->op == IR_ATTENTION;
+}
 
 static bool supports(const device_context *context, const ir_node *node) {
     (void)context;
@@ -16,13 +19,13 @@ static bool supports(const device_context *context, const ir_node *node) {
     for (int i = 0; i < node->program.count; i++) {
         if (!kernel_has_opcode(node->program.code[i].opcode)) return false;
     }
-    return node->op != IR_ARGSORT;
+    return is_expanded(node) || cuda_can_lower(node->op);
 }
 
 /* Expanding this early lets the parts that are constant, such as a pool's divisors, be folded. */
 static keel_status rewrite(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err) {
     (void)context;
-    KEEL_TRY(pass_expand(graph, EXPANDED, err));
+    KEEL_TRY(pass_expand(graph, is_expanded, err));
     return flags & KEEL_LOAD_NO_PASSES ? KEEL_OK : pass_simplify(graph, err);
 }
 
@@ -101,7 +104,7 @@ static void release_program(device_context *head, device_program *compiled) {
 }
 
 static keel_status compile(device_context *context, const device_graph *part, device_program **out, keel_error *err) {
-    KEEL_TRY(pass_expand(part->graph, EXPANDED, err));
+    KEEL_TRY(pass_expand(part->graph, is_expanded, err));
     KEEL_TRY((part->flags & KEEL_LOAD_NO_PASSES ? pass_remove_dead : pass_fuse_maps)(part->graph, err));
     region memory = region_make(part->heap);
     cuda_program *program = REGION_NEW(&memory, cuda_program, 1);

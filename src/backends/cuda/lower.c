@@ -196,12 +196,22 @@ static placement lower_product(lowering *l, ir_value node, const placement *inpu
 
 /* ---- The graph ---- */
 
+static void (*const writers[IR_OP_COUNT])(kernel *, const ir_node *, const placement *, const placement *) = {
+    [IR_MAP] = kernel_map,          [IR_IOTA] = kernel_iota,       [IR_RANDOM] = kernel_random,
+    [IR_GATHER] = kernel_gather,    [IR_SCATTER] = kernel_scatter, [IR_REDUCE] = kernel_reduce,
+    [IR_SOFTMAX] = kernel_softmax,  [IR_NORM] = kernel_norm,       [IR_POOL] = kernel_pool,
+    [IR_EMBEDDING_BAG] = kernel_bag};
+
+bool cuda_can_lower(ir_op op) {
+    return writers[op] || ir_is_view(op) || op == IR_INPUT || op == IR_BITCAST || op == IR_CONCAT || op == IR_UPDATE ||
+           op == IR_MATMUL || op == IR_CONV;
+}
+
 static placement lower_node(lowering *l, ir_value node) {
-    static void (*const writers[IR_OP_COUNT])(kernel *, const ir_node *, const placement *, const placement *) = {
-        [IR_MAP] = kernel_map,          [IR_IOTA] = kernel_iota,       [IR_RANDOM] = kernel_random,
-        [IR_GATHER] = kernel_gather,    [IR_SCATTER] = kernel_scatter, [IR_REDUCE] = kernel_reduce,
-        [IR_SOFTMAX] = kernel_softmax,  [IR_NORM] = kernel_norm,       [IR_POOL] = kernel_pool,
-        [IR_EMBEDDING_BAG] = kernel_bag};
+    if (!cuda_can_lower(node->op)) {
+        l->status = error_set(l->err, KEEL_ERROR_UNSUPPORTED, "CUDA has no kernel for %s", ir_op_name(node->op));
+        return (placement){0};
+    }
     if (node->op == IR_INPUT) return dense_in((int)*node->attrs.index, node->dtype, &node->shape);
     if (node->op == IR_CONCAT) return lower_concat(l, node);
     placement inputs[KERNEL_MAX_OPERANDS] = {0};
@@ -210,15 +220,12 @@ static placement lower_node(lowering *l, ir_value node) {
     }
     if (ir_is_view(node->op) || node->op == IR_BITCAST) return lower_view(l, node, inputs[0]);
     if (node->op == IR_MATMUL || node->op == IR_CONV) return lower_product(l, node, inputs);
-    bool is_edit = node->op == IR_UPDATE || node->op == IR_SCATTER;
-    placement out = is_edit ? edited_copy(l, node, &inputs[0]) : result_of(l, node);
+    placement out = ir_has_trait(node->op, IR_UPDATES) ? edited_copy(l, node, &inputs[0]) : result_of(l, node);
     if (node->op == IR_UPDATE) {
         copy_to(l, slice_of(out, node->attrs.slice, &node->inputs[1]->shape), &inputs[1]);
-    } else if (writers[node->op]) {
+    } else {
         writers[node->op](l->kernel, node, &out, inputs);
         add_kernel(l);
-    } else {
-        l->status = error_set(l->err, KEEL_ERROR_UNSUPPORTED, "CUDA has no kernel for %s", ir_op_name(node->op));
     }
     return out;
 }

@@ -57,4 +57,7 @@ keel_status cuda_run(device_lease *lease, const device_program *head, device_buf
 /* With `is_current` unset, only the host's memory is freed. */
 void cuda_free_recordings(const cuda_api *api, cuda_program *program, bool is_current);
 
+/* Whether cuda_lower knows the primitive. */
+bool cuda_can_lower(ir_op op);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "passes/rewriter.h"
 
+/* A node with several results is empty, so it and its readers stay on the CPU. */
 bool device_takes(const shared_device *d, ir_value node) {
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i] && ir_count(node->inputs[i]) == 0) return false;
@@ -154,12 +155,12 @@ static ir_value check_node(rewriter *r, ir_value node, void *context) {
         if (ir_count(condition) > 0)
             check_condition(r, c, rewritten(r, condition), node->attrs.message, is_constant(r, condition));
     }
-    if (ir_count(node) == 0) {
+    if (ir_count(node) == 0 && !ir_has_several_results(node->op)) {
         if (node->op == IR_EMBEDDING_BAG) check_bags(r, c, node);
         return ir_broadcast(b, ir_int(b, node->dtype, 0), node->shape);
     }
     if (node->op == IR_CONCAT) return concat_without_empty_parts(r, node);
-    if ((node->op == IR_UPDATE || node->op == IR_SCATTER) && ir_count(node->inputs[1]) == 0) {
+    if (ir_has_trait(node->op, IR_UPDATES) && ir_count(node->inputs[1]) == 0) {
         return rewritten(r, node->inputs[0]);
     }
     if (ir_can_fail(node) && device_takes(c->device, node)) {
@@ -167,7 +168,8 @@ static ir_value check_node(rewriter *r, ir_value node, void *context) {
         case IR_GATHER: check_indices(r, c, node, 1); break;
         case IR_SCATTER: check_indices(r, c, node, 2); break;
         case IR_EMBEDDING_BAG: check_bags(r, c, node); break;
-        default: check_divisors(r, c, node);
+        case IR_MAP: check_divisors(r, c, node); break;
+        default: ir_fail(b, KEEL_ERROR_INTERNAL, "a device took %s, which has no check", ir_op_name(node->op));
         }
     }
     return rewriter_copy(r, node);

@@ -5,8 +5,12 @@
 #include "backends/offload/checks.h"
 #include "backends/offload/partition.h"
 #include "backends/offload/refusals.h"
+#include "passes/expand.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
+
+/* No device has a recurrent layer, and the time to compile an unrolled one grows with its steps. */
+#define MAX_UNROLLED_STEPS 256
 
 typedef struct compilation {
     offload_plan *plan;
@@ -116,7 +120,9 @@ static void release_parts(offload_plan *plan) {
 
 /* ---- Fallbacks ---- */
 
-static bool is_fallback(const compilation *c, ir_value node) { return c->is_on_cpu[node->id] && !is_verdict(node); }
+static bool is_fallback(const compilation *c, ir_value node) {
+    return c->is_on_cpu[node->id] && !is_verdict(node) && node->op != IR_RESULT;
+}
 
 static keel_status forbid_fallback(const compilation *c) {
     for (size_t id = 0; id < c->graph->node_count; id++) {
@@ -222,8 +228,16 @@ static keel_status try_partition(compilation *c, bool *is_done) {
     return finish(c, &p);
 }
 
+static bool is_recurrent(ir_value node) { return node->op == IR_RECURRENT; }
+
+static bool is_short_recurrent(ir_value node) {
+    return is_recurrent(node) && ir_dim(node->inputs[IR_FROM_INPUT], 0) <= MAX_UNROLLED_STEPS;
+}
+
 static keel_status build_plan(compilation *c) {
     shared_device *d = c->plan->device;
+    bool may_fall_back = !(c->options->flags & KEEL_LOAD_NO_FALLBACK);
+    KEEL_TRY(pass_expand(c->graph, may_fall_back ? is_short_recurrent : is_recurrent, c->err));
     KEEL_TRY(pass_add_checks(d, c->graph, c->err));
     if (!(c->options->flags & KEEL_LOAD_NO_PASSES)) {
         KEEL_TRY(pass_simplify(c->graph, c->err));
@@ -234,7 +248,8 @@ static keel_status build_plan(compilation *c) {
     if (!c->is_on_cpu) return error_no_memory(c->err, "a plan");
     for (size_t id = 0; id < c->graph->node_count; id++) {
         ir_value node = c->graph->nodes[id];
-        bool needs_no_work = node->op == IR_INPUT || node->op == IR_CONSTANT || ir_count(node) == 0;
+        bool needs_no_work = node->op == IR_INPUT || node->op == IR_CONSTANT ||
+                             (ir_count(node) == 0 && !ir_has_several_results(node->op));
         c->is_on_cpu[id] = is_verdict(node) || (!needs_no_work && !device_takes(d, node));
     }
     for (bool is_done = false; !is_done;) {

@@ -4,35 +4,38 @@
 #include "passes/expand.h"
 #include "passes/passes.h"
 
+static hlo write_view(hlo_writer *w, const ir_node *node) {
+    hlo x = hlo_of(w, node->inputs[0]);
+    switch (node->op) {
+    case IR_PERMUTE: return hlo_transpose(w, x, node->attrs.order);
+    case IR_SLICE: return hlo_slice(w, x, node->attrs.slice->starts, node->attrs.slice->steps, node->shape);
+    case IR_BROADCAST: return hlo_broadcast(w, x, node->shape);
+    default: return hlo_reshape(w, x, node->shape);
+    }
+}
+
+static hlo write_iota(hlo_writer *w, const ir_node *node) { return hlo_iota(w, node->shape, 0); }
+
+static hlo (*const writers[IR_OP_COUNT])(hlo_writer *w, const ir_node *node) = {
+    [IR_RESHAPE] = write_view,   [IR_PERMUTE] = write_view,  [IR_SLICE] = write_view,
+    [IR_BROADCAST] = write_view, [IR_MAP] = hlo_map,         [IR_BITCAST] = hlo_node_bitcast,
+    [IR_IOTA] = write_iota,      [IR_CONCAT] = hlo_concat,   [IR_UPDATE] = hlo_update,
+    [IR_GATHER] = hlo_gather,    [IR_SCATTER] = hlo_scatter, [IR_REDUCE] = hlo_reduce,
+    [IR_ARGSORT] = hlo_argsort,  [IR_MATMUL] = hlo_matmul,   [IR_CONV] = hlo_conv,
+    [IR_POOL] = hlo_pool,
+};
+
 bool stablehlo_supports(const ir_node *node) {
     if (node->op == IR_MAP) return hlo_supports_map(node);
     if (node->op == IR_EMBEDDING_BAG)
         return node->attrs.bag->mode == IR_BAG_SUM || node->attrs.bag->mode == IR_BAG_MEAN;
-    return true;
+    return writers[node->op] || can_expand(node);
 }
 
 /* `parameters` has one for each of the graph's inputs. */
 static hlo write_node(hlo_writer *w, const ir_node *node, const hlo *parameters) {
-    hlo x = node->input_count > 0 ? hlo_of(w, node->inputs[0]) : (hlo){0};
-    switch (node->op) {
-    case IR_INPUT: return hlo_reshape(w, parameters[*node->attrs.index], node->shape);
-    case IR_RESHAPE: return hlo_reshape(w, x, node->shape);
-    case IR_PERMUTE: return hlo_transpose(w, x, node->attrs.order);
-    case IR_SLICE: return hlo_slice(w, x, node->attrs.slice->starts, node->attrs.slice->steps, node->shape);
-    case IR_BROADCAST: return hlo_broadcast(w, x, node->shape);
-    case IR_BITCAST: return hlo_node_bitcast(w, node);
-    case IR_IOTA: return hlo_iota(w, node->shape, 0);
-    case IR_CONCAT: return hlo_concat(w, node);
-    case IR_UPDATE: return hlo_update(w, node);
-    case IR_GATHER: return hlo_gather(w, node);
-    case IR_SCATTER: return hlo_scatter(w, node);
-    case IR_REDUCE: return hlo_reduce(w, node);
-    case IR_ARGSORT: return hlo_argsort(w, node);
-    case IR_MATMUL: return hlo_matmul(w, node);
-    case IR_CONV: return hlo_conv(w, node);
-    case IR_POOL: return hlo_pool(w, node);
-    default: return hlo_map(w, node);
-    }
+    if (node->op == IR_INPUT) return hlo_reshape(w, parameters[*node->attrs.index], node->shape);
+    return writers[node->op](w, node);
 }
 
 static hlo flat_type(ir_value x) { return (hlo){0, x->dtype, SHAPE(ir_count(x))}; }
@@ -74,8 +77,13 @@ static void write_module(hlo_writer *w, const ir_graph *graph, hlo *parameters, 
 }
 
 keel_status stablehlo_emit(ir_graph *graph, text *out, keel_error *err) {
-    KEEL_TRY(pass_expand(graph, EXPAND_ALL, err));
+    KEEL_TRY(pass_expand(graph, can_expand, err));
     KEEL_TRY(pass_remove_dead(graph, err));
+    for (size_t id = 0; id < graph->node_count; id++) {
+        ir_op op = graph->nodes[id]->op;
+        if (op == IR_INPUT || writers[op]) continue;
+        return error_set(err, KEEL_ERROR_UNSUPPORTED, "StableHLO has no form of %s", ir_op_name(op));
+    }
     hlo_writer w = {out, 0, REGION_NEW(&graph->memory, int, graph->node_count)};
     hlo *parameters = REGION_NEW(&graph->memory, hlo, (size_t)graph->input_count);
     hlo *results = REGION_NEW(&graph->memory, hlo, graph->result_count);
