@@ -83,7 +83,8 @@ static keel_status measure_steps(const benchmark *b, profile *p, keel_error *err
 /* `p` may be NULL, here and below. */
 static void print_text(const benchmark *b, const profile *p) {
     keel_model *model = b->job->model;
-    printf("device   %s, %d thread%s\n", model->device.description, model->threads, plural((size_t)model->threads));
+    printf("device   %s, %d thread%s\n", model_device(model)->description, model->executor.options.threads,
+           plural((size_t)model->executor.options.threads));
     printf("start    load %s  first run %s\n", format_duration((double)b->job->load_nanoseconds).text,
            format_duration((double)b->first_run).text);
     printf("latency");
@@ -103,8 +104,8 @@ static short_text json_milliseconds(double nanoseconds) { return format_json_num
 static void print_json(const benchmark *b, const profile *p) {
     keel_model *model = b->job->model;
     printf("{\"device\": ");
-    print_json_string(stdout, model->device.description);
-    printf(", \"threads\": %d, \"runs\": %zu", model->threads, b->latencies.count);
+    print_json_string(stdout, model_device(model)->description);
+    printf(", \"threads\": %d, \"runs\": %zu", model->executor.options.threads, b->latencies.count);
     printf(", \"load_ms\": %s, \"first_run_ms\": %s", json_milliseconds((double)b->job->load_nanoseconds).text,
            json_milliseconds((double)b->first_run).text);
     printf(", \"latency_ms\": {");

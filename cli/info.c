@@ -76,7 +76,7 @@ static void print_gaps(const program *p) {
 }
 
 static void print_device(const keel_model *model, const executable *plan) {
-    printf("Device: %s, with %zu program%s\n", model->device.description, plan->device_programs,
+    printf("Device: %s, with %zu program%s\n", model_device(model)->description, plan->device_programs,
            plural(plan->device_programs));
     printf("Falls back to the CPU:%s\n", plan->fallback_count == 0 ? " nothing" : "");
     for (size_t i = 0; i < plan->fallback_count; i++) {
@@ -100,7 +100,7 @@ static void print_text(const keel_model *model, const plan_summary *summary, con
         printf("Plan: %zu step%s in an arena of %s%s\n", summary->plan.step_count, plural(summary->plan.step_count),
                format_bytes(summary->plan.arena_bytes).text,
                summary->is_whole ? "" : ", up to the first size or branch that depends on data");
-        if (model->device.shared) print_device(model, &summary->plan);
+        if (model_device(model)->shared) print_device(model, &summary->plan);
     } else if (p->gap_count == 0) {
         printf("Plan: none, because %s\n", no_plan);
     }

@@ -2,6 +2,7 @@
 
 #include "api/boundary.h"
 #include "base/system.h"
+#include "exec/settle.h"
 #include "formats/pt2.h"
 
 /* A file may hold other programs beside the default one. They need not be runnable until they are called. */
@@ -16,7 +17,10 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
 static keel_status read_module(keel_model *model, const source *file, bool allow_gaps, keel_error *err) {
     KEEL_TRY(pt2_read(file, &model->module, err));
     KEEL_TRY(model_start(model, err));
-    return allow_gaps ? KEEL_OK : check_support(model, err);
+    if (!allow_gaps) KEEL_TRY(check_support(model, err));
+    model->executor.constants.is_dry = allow_gaps;
+    settle_weights(&model->executor, &model->module);
+    return KEEL_OK;
 }
 
 static keel_status read_path(keel_model *model, const char *path, bool allow_gaps, keel_error *err) {

@@ -54,6 +54,7 @@ typedef struct program_weight {
 typedef struct program_input {
     keel_port port; /* program_finish adds KEEL_PORT_WRITTEN */
     int32_t slot;
+    int64_t traced_sizes[KEEL_MAX_RANK]; /* what the exporter saw, or a guess; for an integer, its value comes first */
 } program_input;
 
 typedef struct program_output {

@@ -3,6 +3,7 @@
 #define KEEL_BACKENDS_BACKEND_H
 
 #include "backends/journal.h"
+#include "base/cancellation.h"
 #include "base/pool.h"
 #include "ir/ir.h"
 
@@ -26,6 +27,9 @@ typedef struct compile_options {
     int threads;
     uint32_t flags; /* keel_load_flags */
     constant_store *constants;
+    bool is_frugal; /* memory is short, so the plan may use no second copy of a weight that only gains speed */
+    int growth;     /* when settling: how many times larger than the graph's a later plan's inputs may be */
+    cancellation cancel;
 } compile_options;
 
 /* An operator that a device leaves to the CPU, and the number of its primitives that do so in one run. */
@@ -45,6 +49,7 @@ typedef struct executable {
 
     /* For an accelerator. The figures above are then of the host's share. */
     size_t device_programs, device_arena_bytes;
+    bool writes_on_device; /* it overwrites inputs, and a run that fails may not be able to undo that */
     const fallback *fallbacks;
     size_t fallback_count;
 } executable;
@@ -79,9 +84,7 @@ typedef struct run_args {
     journal *journal;
     bool is_final;
 
-    /* Called between steps. May be NULL. A status other than KEEL_OK ends the run. */
-    keel_status (*poll)(void *context, keel_error *err);
-    void *poll_context;
+    cancellation cancel;           /* checked between steps */
     const step_observer *observer; /* may be NULL */
 } run_args;
 
@@ -92,8 +95,9 @@ typedef struct device {
     struct shared_device *shared; /* NULL for the CPU */
 } device;
 
+/* Safe from any thread. */
 typedef struct backend {
-    /* These two need the lock that guards the constants. `compile` may rewrite the graph, which stays the caller's. */
+    /* `compile` may rewrite the graph, which stays the caller's. */
     keel_status (*compile)(const device *d, ir_graph *graph, const compile_options *options, executable **out,
                            keel_error *err);
     void (*release)(executable *plan);

@@ -14,6 +14,9 @@ _Static_assert(sizeof(block_header) == HEAP_OVERHEAD, "the header is all the ove
 
 #define LARGEST_BLOCK ((size_t)PTRDIFF_MAX / 2)
 
+/* Less than this is not worth a system call. */
+#define SMALLEST_DISCARD ((size_t)256 << 10)
+
 static block_header *header_of(void *block) { return (block_header *)block - 1; }
 
 void heap_init(heap *memory, const keel_allocator *allocator, size_t limit) {
@@ -21,6 +24,7 @@ void heap_init(heap *memory, const keel_allocator *allocator, size_t limit) {
     memory->limit = limit;
     atomic_init(&memory->used, 0);
     atomic_init(&memory->peak, 0);
+    atomic_init(&memory->last_refused, 0);
 }
 
 void *heap_create_holder(const keel_allocator *allocator, size_t limit, size_t bytes) {
@@ -49,18 +53,27 @@ static void raise_peak(heap *memory, size_t used) {
     while (peak < used && !atomic_compare_exchange_weak(&memory->peak, &peak, used)) continue;
 }
 
+bool heap_has_room(const heap *memory, size_t bytes) {
+    return memory->limit == 0 || bytes <= memory->limit - atomic_load(&memory->used);
+}
+
+static void *refuse(heap *memory, size_t bytes) {
+    atomic_store(&memory->last_refused, bytes);
+    return NULL;
+}
+
 void *heap_alloc(heap *memory, size_t bytes) { return heap_alloc_from(memory, memory->allocator, bytes); }
 
 void *heap_alloc_from(heap *memory, keel_allocator allocator, size_t bytes) {
-    if (bytes > LARGEST_BLOCK) return NULL;
+    if (bytes > LARGEST_BLOCK) return refuse(memory, bytes);
     size_t total = bytes + sizeof(block_header);
     size_t used = charge(memory, total);
-    if (used == 0) return NULL;
+    if (used == 0) return refuse(memory, bytes);
 
     block_header *header = allocator.allocate(allocator.context, total, TENSOR_ALIGNMENT);
     if (!header) {
         atomic_fetch_sub(&memory->used, total);
-        return NULL;
+        return refuse(memory, bytes);
     }
     raise_peak(memory, used);
     header->allocator = allocator;
@@ -97,7 +110,11 @@ size_t heap_fill_huge_pages(const heap *memory, size_t bytes) {
 }
 
 bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep) {
-    if (buffer->data && bytes <= buffer->capacity) return true;
+    if (buffer->data && bytes <= buffer->capacity) {
+        buffer->largest = max_size(buffer->largest, bytes);
+        if (bytes + bytes / 8 + HEAP_BUFFER_SLACK >= buffer->largest) buffer->age = 0;
+        return true;
+    }
     /* With nothing to keep, the old block goes first, so that the two are never held together. */
     if (keep == 0) heap_buffer_free(memory, buffer);
 
@@ -105,12 +122,16 @@ bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t
     void *data = heap_alloc(memory, capacity);
     if (!data) return false;
     if (buffer->data) memcpy(data, buffer->data, min_size(keep, buffer->capacity));
-    heap_free(memory, buffer->data);
-    *buffer = (heap_buffer){data, capacity};
+    heap_buffer_free(memory, buffer);
+    *buffer = (heap_buffer){data, capacity, bytes};
     return true;
 }
 
 void heap_buffer_free(heap *memory, heap_buffer *buffer) {
+    /* The C library may keep a freed block resident for good, as glibc does in the arena of a thread that has ended. */
+    if (buffer->capacity >= SMALLEST_DISCARD && memory->allocator.allocate == platform_allocator().allocate) {
+        platform_discard_pages(buffer->data, buffer->capacity);
+    }
     heap_free(memory, buffer->data);
     *buffer = (heap_buffer){0};
 }

@@ -11,6 +11,7 @@ typedef struct heap {
     size_t limit; /* 0 is none */
     atomic_size_t used;
     atomic_size_t peak;
+    atomic_size_t last_refused; /* the size of the latest request that failed */
 } heap;
 
 /* `allocator` is copied. NULL is the C library's, which asks for huge pages for large blocks. */
@@ -27,6 +28,9 @@ KEEL_MUST_CHECK void *heap_alloc(heap *memory, size_t bytes);
 #define HEAP_OVERHEAD TENSOR_ALIGNMENT
 KEEL_MUST_CHECK void *heap_alloc_from(heap *memory, keel_allocator allocator, size_t bytes);
 
+/* Whether the limit would allow this many more bytes at the moment. */
+bool heap_has_room(const heap *memory, size_t bytes);
+
 /* What to ask for so that a busy block of `bytes` lies wholly on huge pages. Unchanged if small, or under a limit. */
 size_t heap_fill_huge_pages(const heap *memory, size_t bytes);
 
@@ -40,15 +44,24 @@ void heap_free(heap *memory, void *block);
 void heap_detach(heap *memory, void *block);
 void heap_free_detached(void *block);
 
-/* Memory that is kept and reused, and only ever grows. Zero is empty. One thread at a time. */
+/* Memory that is kept and reused. Zero is empty. One thread at a time. */
 typedef struct heap_buffer {
     void *data;
     size_t capacity;
+    size_t largest; /* request since `data` was allocated */
+    unsigned age;   /* calls of heap_buffer_age since the last request of about that size */
 } heap_buffer;
 
 /* Makes room for `bytes` and keeps the first `keep` of them. `data` is then never NULL. Growth that keeps anything is
  * geometric. False if memory runs out: the buffer is then unchanged, or empty if `keep` was 0. */
 KEEL_MUST_CHECK bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep);
 void heap_buffer_free(heap *memory, heap_buffer *buffer);
+
+/* For working memory, before each run. Frees a buffer that has been megabytes too large for this many runs in a row. */
+#define HEAP_BUFFER_MAX_AGE 32
+#define HEAP_BUFFER_SLACK ((size_t)2 << 20)
+static inline void heap_buffer_age(heap *memory, heap_buffer *buffer) {
+    if (buffer->largest > HEAP_BUFFER_SLACK && ++buffer->age > HEAP_BUFFER_MAX_AGE) heap_buffer_free(memory, buffer);
+}
 
 #endif

@@ -34,6 +34,9 @@ typedef pthread_once_t once_control;
 /* The C library's allocator, with huge pages for large blocks. */
 keel_allocator platform_allocator(void);
 
+/* Gives the system the whole pages within some memory from that allocator, whose contents are then unspecified. */
+void platform_discard_pages(void *start, size_t bytes);
+
 /* The CPUs that the calling thread, and any that it starts, may run on. At least 1. */
 int platform_allowed_cpus(void);
 

@@ -9,6 +9,19 @@ typedef struct block {
     bool is_taken;
 } block;
 
+void carrier_begin(heap *memory, carrier *c) {
+    block *blocks = c->blocks.data;
+    for (size_t i = 0; i < c->block_count; i++) heap_buffer_age(memory, &blocks[i].memory);
+    c->carried_count = 0;
+}
+
+size_t carrier_bytes(const carrier *c) {
+    const block *blocks = c->blocks.data;
+    size_t bytes = 0;
+    for (size_t i = 0; i < c->block_count; i++) bytes += blocks[i].memory.capacity;
+    return bytes;
+}
+
 void *carrier_find(const carrier *c, size_t storage) {
     const block *blocks = c->blocks.data;
     return blocks[((const size_t *)c->carried.data)[storage]].memory.data;
@@ -63,4 +76,5 @@ void carrier_free(heap *memory, carrier *c) {
     heap_buffer_free(memory, &c->blocks);
     heap_buffer_free(memory, &c->carried);
     heap_buffer_free(memory, &c->chosen);
+    *c = (carrier){0};
 }

@@ -14,8 +14,11 @@ typedef struct carrier {
     heap_buffer chosen; /* room to work out the next `carried` */
 } carrier;
 
-/* Begins a run. */
-static inline void carrier_clear(carrier *c) { c->carried_count = 0; }
+/* Begins a run, and ages the blocks as heap_buffer_age does. */
+void carrier_begin(heap *memory, carrier *c);
+
+/* The capacity of its blocks. */
+size_t carrier_bytes(const carrier *c);
 
 /* The data of a storage of the frame that the stage begins from. */
 void *carrier_find(const carrier *c, size_t storage);
@@ -25,6 +28,7 @@ void *carrier_find(const carrier *c, size_t storage);
 KEEL_MUST_CHECK keel_status carrier_bind(heap *memory, carrier *c, const replay_stage *stage, void **outputs,
                                          keel_error *err);
 
+/* It can be used again. */
 void carrier_free(heap *memory, carrier *c);
 
 #endif

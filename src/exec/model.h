@@ -2,23 +2,23 @@
 #ifndef KEEL_EXEC_MODEL_H
 #define KEEL_EXEC_MODEL_H
 
-#include "backends/backend.h"
+#include "exec/budget.h"
 #include "exec/method.h"
-#include "exec/stage_cache.h"
+#include "exec/stage.h"
 
 struct keel_model {
     heap heap;
     aten_module module;
     model_method *methods; /* one for each of the module's programs */
-    device device;
-    int threads;
-    uint32_t flags; /* keel_load_flags */
-
+    executor executor;
     atomic_size_t users; /* the caller's handle, and each runner that is not a spare */
-    stage_cache stages;
-    mutex spares_lock;
-    keel_runner *spares;
+
+    mutex spares_lock;   /* guards the rest */
+    keel_runner *spares; /* the most recently used first */
+    size_t spares_lent;
 };
+
+static inline const device *model_device(const keel_model *model) { return &model->executor.options.device; }
 
 /* Makes a model with an empty module and one user, for a reader to fill in. `options` is whole and not NULL.
  * Fails on a bad option, a device that does not open, or memory. */
@@ -32,8 +32,11 @@ void model_retain(keel_model *model);
 /* Frees the model with its last user, whether or not it was started. */
 void model_release(keel_model *model);
 
+/* As budget_give_way, and the spare runners go too. */
+bool model_give_way(keel_model *model, keel_status status, retreat *steps);
+
 /* The plan for some inputs, or for the first stage of their run. `plan.fallbacks` lasts only until the model next makes
- * a plan, on any thread. */
+ * a plan or lacks memory, on any thread. */
 typedef struct plan_summary {
     executable plan;
     bool is_whole; /* false if later stages depend on data */

@@ -45,6 +45,15 @@ static bool holds_an_input(const heap_buffer *block, const run_request *request)
     return false;
 }
 
+void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent) {
+    runner_output *outputs = runner_method_of(runner, request)->outputs;
+    for (size_t i = 0; !runner->is_spare && i < 2 * request->output_count; i++) {
+        heap_buffer *block = &outputs[i / 2].managed[i % 2];
+        if ((!is_urgent && block->largest <= HEAP_BUFFER_SLACK) || holds_an_input(block, request)) continue;
+        (is_urgent ? heap_buffer_free : heap_buffer_age)(&runner->model->heap, block);
+    }
+}
+
 static bool could_be_an_input(const program *p, keel_dtype dtype) {
     for (size_t i = 0; i < p->input_count; i++) {
         if (p->inputs[i].port.dtype == dtype) return true;
@@ -60,15 +69,15 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
     runner_output *output = &runner_method_of(runner, request)->outputs[index];
     size_t bytes = replay_output_bytes(&last->outputs[index]);
     if (!tensor_is_on_host(given) &&
-        (!is_callers_buffer(given) || given->device_type != device_dlpack_type(&model->device))) {
+        (!is_callers_buffer(given) || given->device_type != device_dlpack_type(model_device(model)))) {
         return error_set(err, KEEL_ERROR_USAGE,
                          "output '%s' has device type %d, but only a caller's buffer on the model's own device can lie "
                          "outside the host's memory",
                          name, given->device_type);
     }
-    if (!tensor_is_on_host(given) && given->device_index != device_dlpack_index(&model->device)) {
+    if (!tensor_is_on_host(given) && given->device_index != device_dlpack_index(model_device(model))) {
         return error_set(err, KEEL_ERROR_USAGE, "output '%s' is on GPU %d, but the model is on GPU %d", name,
-                         given->device_index, device_dlpack_index(&model->device));
+                         given->device_index, device_dlpack_index(model_device(model)));
     }
     if (is_callers_buffer(given)) {
         output->data = given->data;
@@ -95,7 +104,7 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
 
         /* Feeding this output back will need the second block, and a run at known shapes must not allocate. */
         heap_buffer *second = &output->managed[1];
-        if (has_room && second->capacity < bytes && !holds_an_input(second, request) &&
+        if (has_room && !holds_an_input(second, request) &&
             could_be_an_input(request->method->program, last->outputs[index].dtype)) {
             has_room = heap_buffer_reserve(&model->heap, second, bytes, 0);
         }

@@ -6,17 +6,14 @@
 #include "exec/runner_state.h"
 #include "exec/tensors.h"
 
-/* All bits set is NaN in every floating dtype. */
-#define POISON_BYTE 0xFF
-
 typedef struct run {
     keel_runner *runner;
     runner_method *method;
-    heap *heap;
+    executor *executor;
     const program *program;
     const run_request *request;
     int64_t start;
-    team team;
+    retreat steps;
     keel_error *err;
 } run;
 
@@ -37,11 +34,6 @@ static keel_status poll(void *context, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status reserve(run *r, heap_buffer *buffer, size_t bytes, const char *what) {
-    if (heap_buffer_reserve(r->heap, buffer, bytes, 0)) return KEEL_OK;
-    return error_set(r->err, KEEL_ERROR_MEMORY, "out of memory for the %zu bytes of %s", bytes, what);
-}
-
 /* ---- Inputs ---- */
 
 static keel_status bind_program_input(run *r, size_t index, bool is_written) {
@@ -58,7 +50,8 @@ static keel_status bind_program_input(run *r, size_t index, bool is_written) {
     }
     tensor_layout layout = tensor_layout_of(given), dense = layout_dense(&layout.shape, NULL);
     size_t element_size = keel_dtype_size(given->dtype), count = (size_t)shape_count(&layout.shape);
-    KEEL_TRY(reserve(r, &input->staging, count * element_size, "a dense copy of an input"));
+    workspace *w = &r->runner->workspace;
+    KEEL_TRY(workspace_reserve(w, &input->staging, count * element_size, "a dense copy of an input", r->err));
     input->data = input->staging.data;
     if (count > 0) layout_copy(input->data, &dense, given->data, &layout, element_size);
     return KEEL_OK;
@@ -98,59 +91,39 @@ static memory_place place_of(const keel_tensor *given) {
     return tensor_is_on_host(given) ? IN_HOST_MEMORY : IN_DEVICE_MEMORY;
 }
 
-/* For the inputs, and then the outputs. */
-static void list_places(const run *r, const replay_stage *replayed, uint8_t *places) {
+static void list_places(const run *r, const replay_stage *replayed, const plan_operands *operands) {
     for (size_t i = 0; i < replayed->input_count; i++) {
         replay_source source = replayed->inputs[i].source;
-        places[i] = source.kind == REPLAY_WEIGHT ? IN_RESIDENT : IN_HOST_MEMORY;
-        if (source.kind == REPLAY_INPUT) places[i] = place_of(&r->request->inputs[source.index]);
+        if (source.kind == REPLAY_WEIGHT) operands->input_places[i] = IN_RESIDENT;
+        if (source.kind == REPLAY_INPUT) operands->input_places[i] = place_of(&r->request->inputs[source.index]);
     }
-    for (size_t i = 0; i < replayed->output_count; i++) {
-        places[replayed->input_count + i] = replayed->next ? IN_HOST_MEMORY : place_of(&r->request->outputs[i]);
+    for (size_t i = 0; !replayed->next && i < replayed->output_count; i++) {
+        operands->output_places[i] = place_of(&r->request->outputs[i]);
     }
 }
 
 /* ---- Stages ---- */
 
+static void poison_outputs(const replay_stage *replayed, const plan_operands *operands) {
+    for (size_t i = 0; i < replayed->output_count; i++) {
+        if (operands->output_places && operands->output_places[i] != IN_HOST_MEMORY) continue;
+        memset(operands->outputs[i], POISON_BYTE, replay_output_bytes(&replayed->outputs[i]));
+    }
+}
+
 static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     keel_runner *runner = r->runner;
     const replay_stage *replayed = &s->replay;
-    const executable *plan = s->plan;
     const frame *next = replayed->next;
-    size_t pointer_count = replayed->input_count + replayed->output_count;
-    KEEL_TRY(reserve(r, &runner->pointers, pointer_count * (sizeof(void *) + 1), "a run's addresses"));
-    void **inputs = runner->pointers.data, **outputs = inputs + replayed->input_count;
-    KEEL_TRY(bind_inputs(r, replayed, inputs));
-    KEEL_TRY(next ? carrier_bind(r->heap, &runner->carrier, replayed, outputs, r->err)
+    plan_operands operands;
+    KEEL_TRY(workspace_operands(&runner->workspace, &s->bound, replayed->output_count, &operands, r->err));
+    void **outputs = operands.outputs;
+    KEEL_TRY(bind_inputs(r, replayed, operands.inputs));
+    KEEL_TRY(next ? carrier_bind(r->executor->heap, &runner->carrier, replayed, outputs, r->err)
                   : outputs_bind(runner, r->request, replayed, outputs, r->err));
-    KEEL_TRY(reserve(r, &runner->arena, heap_fill_huge_pages(r->heap, plan->arena_bytes), "the arena"));
-    if (!journal_reserve(r->heap, &runner->journal, plan->journal_room + (next ? plan->overwrite_room : 0))) {
-        return error_no_memory(r->err, "saving what the run overwrites");
-    }
-    uint8_t *places = runner->model->device.shared ? (uint8_t *)(inputs + pointer_count) : NULL;
-    if (places) list_places(r, replayed, places);
-    if (runner->model->flags & KEEL_LOAD_POISON) {
-        memset(runner->arena.data, POISON_BYTE, runner->arena.capacity);
-        for (size_t i = 0; i < replayed->output_count; i++) {
-            if (places && places[replayed->input_count + i] != IN_HOST_MEMORY) continue;
-            memset(outputs[i], POISON_BYTE, replay_output_bytes(&replayed->outputs[i]));
-        }
-    }
-    run_args args = {
-        .inputs = inputs,
-        .outputs = outputs,
-        .arena = runner->arena.data,
-        .team = &r->team,
-        .input_places = places,
-        .output_places = places ? places + replayed->input_count : NULL,
-        .staging = &runner->staging,
-        .journal = &runner->journal,
-        .is_final = !next,
-        .poll = can_be_cancelled(r) ? poll : NULL,
-        .poll_context = r,
-        .observer = r->request->observer,
-    };
-    KEEL_TRY(runner->model->device.backend->run(plan, &args, r->err));
+    if (operands.input_places) list_places(r, replayed, &operands);
+    if (r->executor->options.flags & KEEL_LOAD_POISON) poison_outputs(replayed, &operands);
+    KEEL_TRY(workspace_run(&runner->workspace, s->bound.code, &operands, !next, r->err));
     if (!next) {
         write_back_staged_inputs(r);
         outputs_publish(runner, r->request, replayed);
@@ -162,32 +135,69 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     return poll(r, r->err);
 }
 
-static keel_status find_first_stage(run *r) {
-    stage_cache *cache = &r->runner->model->stages;
-    replay_entry entry = {.inputs = r->request->inputs};
-    hash128 key = stage_key(r->program, &entry);
-    if (r->method->first_stage && hash_equal(r->method->first_stage->cached.key, key)) return KEEL_OK;
+static keel_status find_first_stage(run *r, const stage_request *request) {
+    hash128 key = stage_key(request);
+    if (r->method->first_stage && hash_equal(r->method->first_stage->head.listed.key, key)) return KEEL_OK;
     stage *found;
-    KEEL_TRY(stage_cache_get(cache, r->program, key, &entry, &found, r->err));
-    stage_release(cache, r->method->first_stage);
+    KEEL_TRY(stage_get(r->executor, request, key, &found, r->err));
+    stage_release(r->executor, r->method->first_stage);
     r->method->first_stage = found;
     return KEEL_OK;
 }
 
 static keel_status run_stages(run *r) {
-    KEEL_TRY(find_first_stage(r));
-    stage_cache *cache = &r->runner->model->stages;
+    executor *e = r->executor;
+    stage_request request = {r->program, {.inputs = r->request->inputs}};
+    request.options = executor_compile_options(e, r->runner->workspace.cancel);
+    KEEL_TRY(find_first_stage(r, &request));
     stage *current = r->method->first_stage, *held = NULL;
-    replay_entry entry = {0};
-    keel_status status = run_stage(r, current, &entry.answer);
+    request.entry = (replay_entry){0};
+    keel_status status = run_stage(r, current, &request.entry.answer);
     while (status == KEEL_OK && current->replay.next) {
-        entry.frame = current->replay.next;
-        status = stage_cache_get(cache, r->program, stage_key(r->program, &entry), &entry, &current, r->err);
-        stage_release(cache, held);
+        if (r->steps.step == RETREAT_OWN_PLANS) plan_cache_clear(&e->plans);
+        request.entry.frame = current->replay.next;
+        status = stage_get(e, &request, stage_key(&request), &current, r->err);
+        stage_release(e, held);
         held = current;
-        if (status == KEEL_OK) status = run_stage(r, current, &entry.answer);
+        if (status == KEEL_OK) status = run_stage(r, current, &request.entry.answer);
     }
-    stage_release(cache, held);
+    stage_release(e, held);
+    return status;
+}
+
+/* ---- The whole ---- */
+
+static void begin_attempt(run *r) {
+    keel_runner *runner = r->runner;
+    workspace_begin(&runner->workspace, (cancellation){can_be_cancelled(r) ? poll : NULL, r}, r->request->observer);
+    for (size_t i = 0; i < r->request->input_count; i++) {
+        runner_input *input = &r->method->inputs[i];
+        heap_buffer_age(r->executor->heap, &input->staging);
+        input->data = NULL;
+        input->is_written = false;
+    }
+    carrier_begin(r->executor->heap, &runner->carrier);
+    outputs_age(runner, r->request, r->steps.step != RETREAT_NONE);
+}
+
+static size_t working_bytes(const run *r) {
+    const workspace *w = &r->runner->workspace;
+    size_t bytes = w->arena.capacity + w->journal.buffer.capacity + carrier_bytes(&r->runner->carrier);
+    for (size_t i = 0; i < r->request->input_count; i++) bytes += r->method->inputs[i].staging.capacity;
+    return bytes;
+}
+
+static keel_status attempt(run *r) {
+    keel_runner *runner = r->runner;
+    int64_t draws_before = runner->random_key[1];
+    begin_attempt(r);
+    keel_status status = run_stages(r);
+    runner->working_bytes = working_bytes(r);
+    workspace_end(&runner->workspace, status);
+    if (status != KEEL_OK) {
+        runner->random_key[1] = draws_before;
+        outputs_discard(runner, r->request);
+    }
     return status;
 }
 
@@ -195,34 +205,23 @@ keel_status runner_run(keel_runner *runner, const run_request *request, keel_err
     keel_model *model = runner->model;
     run r = {.runner = runner,
              .method = runner_method_of(runner, request),
-             .heap = &model->heap,
+             .executor = &model->executor,
              .program = request->method->program,
              .request = request,
              .err = err};
+    if (r.executor->constants.is_dry)
+        return error_set(err, KEEL_ERROR_USAGE, "this model was loaded only to be described");
     KEEL_TRY(method_check_support(request->method, err));
-    KEEL_TRY(tensors_check_inputs(r.program, &model->device, request->inputs, request->input_count, true, err));
+    KEEL_TRY(tensors_check_inputs(r.program, model_device(model), request->inputs, request->input_count, true, err));
     KEEL_TRY(tensors_check_output_count(r.program, request->outputs, request->output_count, err));
-    for (size_t i = 0; i < request->input_count; i++) {
-        r.method->inputs[i].data = NULL;
-        r.method->inputs[i].is_written = false;
-    }
-    carrier_clear(&runner->carrier);
-    int64_t draws_before = runner->random_key[1];
 
     float_mode host_mode;
     float_mode_enter(&host_mode);
     if (request->options.timeout_seconds > 0) r.start = system_nanoseconds();
-    team_begin(&r.team, model->threads);
-    keel_status status = run_stages(&r);
-    team_end(&r.team);
+    budget_count_run(r.executor);
+    keel_status status;
+    do status = attempt(&r);
+    while (!runner->workspace.may_have_written && model_give_way(model, status, &r.steps));
     float_mode_leave(&host_mode);
-
-    if (status == KEEL_OK) {
-        journal_commit(&runner->journal);
-    } else {
-        journal_roll_back(&runner->journal);
-        runner->random_key[1] = draws_before;
-        outputs_discard(runner, request);
-    }
     return status;
 }

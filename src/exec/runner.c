@@ -18,27 +18,41 @@ static bool allocate_methods(keel_runner *runner) {
     return runner->methods != NULL;
 }
 
-static void free_method(keel_model *model, const program *p, runner_method *own) {
-    heap *memory = &model->heap;
-    for (size_t i = 0; own->inputs && i < p->input_count; i++) heap_buffer_free(memory, &own->inputs[i].staging);
+/* A managed output is still the caller's to read, so it stays. */
+static void shed_more(workspace *w) {
+    keel_runner *runner = (keel_runner *)w;
+    keel_model *model = runner->model;
+    carrier_free(&model->heap, &runner->carrier);
+    for (size_t i = 0; runner->methods && i < model->module.program_count; i++) {
+        runner_method *own = &runner->methods[i];
+        size_t input_count = own->inputs ? model->module.programs[i].input_count : 0;
+        for (size_t input = 0; input < input_count; input++)
+            heap_buffer_free(&model->heap, &own->inputs[input].staging);
+        stage_release(&model->executor, own->first_stage);
+        own->first_stage = NULL;
+    }
+}
+
+static void free_method(heap *memory, const program *p, runner_method *own) {
     for (size_t i = 0; own->outputs && i < p->output_count; i++) {
         heap_buffer_free(memory, &own->outputs[i].managed[0]);
         heap_buffer_free(memory, &own->outputs[i].managed[1]);
     }
     heap_free(memory, own->inputs);
     heap_free(memory, own->outputs);
-    stage_release(&model->stages, own->first_stage);
 }
 
-static keel_status create(keel_model *model, const keel_runner *original, bool is_spare, keel_runner **out,
-                          keel_error *err) {
+static keel_status try_create(keel_model *model, const keel_runner *original, bool is_spare, keel_runner **out,
+                              keel_error *err) {
     *out = NULL;
     keel_runner *runner = heap_alloc_zeroed(&model->heap, 1, sizeof *runner);
     if (!runner) return error_no_memory(err, "a runner");
     runner->model = model;
     runner->is_spare = is_spare;
     if (!is_spare) model_retain(model);
-    if (!allocate_methods(runner) || (!is_spare && !state_allocate(runner))) {
+    bool has_methods = allocate_methods(runner);
+    workspace_init(&runner->workspace, &model->executor, shed_more);
+    if (!has_methods || (!is_spare && !state_allocate(runner))) {
         runner_free(runner);
         return error_no_memory(err, "a runner's state");
     }
@@ -54,6 +68,15 @@ static keel_status create(keel_model *model, const keel_runner *original, bool i
     }
     *out = runner;
     return KEEL_OK;
+}
+
+static keel_status create(keel_model *model, const keel_runner *original, bool is_spare, keel_runner **out,
+                          keel_error *err) {
+    retreat steps = {0};
+    keel_status status;
+    do status = try_create(model, original, is_spare, out, err);
+    while (model_give_way(model, status, &steps));
+    return status;
 }
 
 keel_status runner_create(keel_model *model, keel_runner **out, keel_error *err) {
@@ -77,16 +100,12 @@ void runner_free(keel_runner *runner) {
     if (!runner) return;
     keel_model *model = runner->model;
     heap *memory = &model->heap;
+    workspace_destroy(&runner->workspace);
     state_free(runner);
     for (size_t i = 0; runner->methods && i < model->module.program_count; i++) {
-        free_method(model, &model->module.programs[i], &runner->methods[i]);
+        free_method(memory, &model->module.programs[i], &runner->methods[i]);
     }
     heap_free(memory, runner->methods);
-    heap_buffer_free(memory, &runner->arena);
-    heap_buffer_free(memory, &runner->pointers);
-    heap_buffer_free(memory, &runner->journal.buffer);
-    device_staging_free(memory, &runner->staging);
-    carrier_free(memory, &runner->carrier);
     bool holds_model = !runner->is_spare;
     heap_free(memory, runner);
     if (holds_model) model_release(model);

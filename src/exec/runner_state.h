@@ -4,6 +4,7 @@
 
 #include "exec/carrier.h"
 #include "exec/runner.h"
+#include "exec/workspace.h"
 
 typedef struct runner_input {
     heap_buffer staging; /* a plain copy, for an input that is strided or unaligned */
@@ -26,6 +27,7 @@ typedef struct runner_method {
 } runner_method;
 
 struct keel_runner {
+    workspace workspace; /* first, so that its callback can find the runner */
     keel_model *model;
     keel_runner *next_spare;
     bool is_spare; /* the model owns it, and it has no state and gives no managed outputs */
@@ -34,10 +36,8 @@ struct keel_runner {
     int64_t random_key[2];
 
     runner_method *methods; /* one for each of the model's */
-    heap_buffer arena, pointers;
-    journal journal;
-    device_staging staging;
     carrier carrier;
+    size_t working_bytes; /* that it held at the end of its last run */
 };
 
 static inline runner_method *runner_method_of(const keel_runner *runner, const run_request *request) {
@@ -46,6 +46,13 @@ static inline runner_method *runner_method_of(const keel_runner *runner, const r
 
 /* A runner for model_run, which does not keep the model alive. */
 KEEL_MUST_CHECK keel_status runner_create_spare(keel_model *model, keel_runner **out, keel_error *err);
+
+/* Frees the spare runners that no caller is using. */
+void spares_free(keel_model *model);
+
+/* Before a run, ages the method's managed outputs as heap_buffer_age does, or with `is_urgent` frees them at once. It
+ * leaves those that are inputs of the run. */
+void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent);
 
 /* Finds memory for each of the last stage's outputs, and puts its address in `pointers`. Changes nothing that the
  * caller sees. After it, failed or not, one of the next two is due. */

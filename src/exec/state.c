@@ -7,7 +7,7 @@
 #include "exec/runner_state.h"
 #include "exec/tensors.h"
 
-static bool is_resident(const keel_runner *runner) { return runner->model->device.shared != NULL; }
+static bool is_resident(const keel_runner *runner) { return model_device(runner->model)->shared != NULL; }
 
 bool state_allocate(keel_runner *runner) {
     keel_model *model = runner->model;
@@ -15,7 +15,7 @@ bool state_allocate(keel_runner *runner) {
     runner->state = heap_alloc_zeroed(&model->heap, m->storage_count, sizeof *runner->state);
     for (size_t i = 0; runner->state && i < m->storage_count; i++) {
         if (!m->storages[i].is_state) continue;
-        resident kept = {model->device.shared, &model->heap, m->storages[i].constant.bytes};
+        resident kept = {model_device(model)->shared, &model->heap, m->storages[i].constant.bytes};
         runner->state[i] = heap_alloc(&model->heap, kept.device ? sizeof kept : kept.bytes);
         if (!runner->state[i]) return false;
         if (kept.device) *(resident *)runner->state[i] = kept;
@@ -100,7 +100,7 @@ keel_status state_get(keel_runner *runner, const char *name, keel_tensor *out, k
         contents = kept->at.host;
     }
     if (!out->data) {
-        void *data = heap_alloc(&model->heap, bytes);
+        void *data = budget_alloc(&model->executor, bytes);
         if (!data) return error_no_memory(err, "a copy of the state");
         heap_detach(&model->heap, data);
         *out = (keel_tensor){.data = data, .capacity = bytes, .flags = KEEL_TENSOR_OWNED};

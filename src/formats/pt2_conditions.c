@@ -122,6 +122,7 @@ static size_range *set_port_range(condition_reader *c, keel_port *port, int axis
 
 static keel_status describe_input(condition_reader *c, size_t input) {
     keel_port *port = &c->reader->program->inputs[input].port;
+    int64_t *traced_sizes = c->reader->program->inputs[input].traced_sizes;
     for (size_t i = c->sizes.first_dimension[input]; i < c->sizes.first_dimension[input + 1]; i++) {
         const pt2_dimension *dimension = &c->sizes.dimensions[i];
         const char *code = pt2_size_code(dimension->recorded);
@@ -134,6 +135,9 @@ static keel_status describe_input(condition_reader *c, size_t input) {
             size_range *range = set_port_range(c, port, axis, dimension->recorded, dimension->size);
             if (range) range->is_on_a_port = true;
         }
+        int64_t guess =
+            axis == EXPRESSION_NO_AXIS ? 2 : max_i64(port->min_shape[axis], min_i64(port->max_shape[axis], 2));
+        traced_sizes[axis == EXPRESSION_NO_AXIS ? 0 : axis] = pt2_example_size(dimension->recorded, guess);
         KEEL_TRY(add_condition(c, dimension->test));
     }
     return KEEL_OK;

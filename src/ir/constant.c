@@ -1,15 +1,93 @@
 #include "ir/constant.h"
 
-ir_constant *constant_find(constant_store *store, hash128 key) {
+#include <string.h>
+
+bool packings_equal(const ir_packing *a, const ir_packing *b) { return memcmp(a, b, sizeof *a) == 0; }
+
+hash128 packing_hash(hash128 seed, const ir_packing *packing) {
+    const char *name = packing->packer->name;
+    return hash_bytes(hash_bytes(seed, name, strlen(name)), packing->params, sizeof packing->params);
+}
+
+/* ---- The store ---- */
+
+void constant_store_init(constant_store *store, heap *memory) {
+    *store = (constant_store){.heap = memory};
+    mutex_init(&store->lock);
+}
+
+static void release(constant_store *store, ir_constant *constant) {
+    mutex_lock(&store->lock);
+    bool was_last = --constant->users == 0;
+    if (was_last && constant->is_published) hash_table_remove(&store->by_key, constant->key);
+    if (store->by_key.count == 0) hash_table_free(store->heap, &store->by_key);
+    mutex_unlock(&store->lock);
+    if (!was_last) return;
+    heap_free(store->heap, constant->data);
+    heap_free(store->heap, constant);
+}
+
+static bool is_transform(const ir_constant *constant) {
+    return constant->packing.packer && !constant->packing.packer->unpack;
+}
+
+bool constant_store_has_transforms(const constant_store *store) {
+    const ir_constant *resident = store->residents;
+    while (resident && !is_transform(resident)) resident = resident->next_resident;
+    return resident != NULL;
+}
+
+/* Returns the bytes of the constants. */
+static size_t release_chain(constant_store *store, ir_constant *next) {
+    size_t bytes = 0;
+    while (next) {
+        ir_constant *resident = next;
+        next = resident->next_resident;
+        bytes += resident->bytes;
+        release(store, resident);
+    }
+    return bytes;
+}
+
+size_t constant_store_drop_transforms(constant_store *store) {
+    ir_constant *dropped = NULL;
+    mutex_lock(&store->lock);
+    for (ir_constant **link = &store->residents; *link;) {
+        ir_constant *resident = *link;
+        if (is_transform(resident)) {
+            *link = resident->next_resident;
+            resident->next_resident = dropped;
+            dropped = resident;
+        } else {
+            link = &resident->next_resident;
+        }
+    }
+    mutex_unlock(&store->lock);
+    return release_chain(store, dropped);
+}
+
+void constant_store_destroy(constant_store *store) {
+    release_chain(store, store->residents);
+    hash_table_free(store->heap, &store->on_devices);
+    slab_supply_free(&store->slabs);
+    mutex_destroy(&store->lock);
+}
+
+/* ---- Holds ---- */
+
+static ir_constant *hold_published(constant_store *store, hash128 key) {
+    mutex_lock(&store->lock);
     ir_constant *constant = hash_table_find(&store->by_key, key);
     if (constant) constant->users++;
+    mutex_unlock(&store->lock);
     return constant;
 }
 
-ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes, bool is_lasting) {
-    ir_constant *constant = heap_alloc_zeroed(store->heap, 1, sizeof *constant);
-    void *data = is_lasting ? slab_alloc(store->heap, &store->slabs, bytes) : heap_alloc(store->heap, bytes);
-    if (!constant || !data || !hash_table_put(store->heap, &store->by_key, key, constant)) {
+static ir_constant *hold_new(constant_holds *holds, hash128 key, size_t bytes) {
+    constant_store *store = holds->store;
+    ir_constant *constant = heap_alloc(store->heap, sizeof *constant);
+    void *data = store->is_settling ? slab_alloc(store->heap, &store->slabs, bytes) : heap_alloc(store->heap, bytes);
+    if (!constant || !data || !hash_table_put(store->heap, &holds->unpublished, key, constant)) {
         heap_free(store->heap, data);
         heap_free(store->heap, constant);
         return NULL;
@@ -18,32 +96,38 @@ ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes, bool
     return constant;
 }
 
-void constant_release(constant_store *store, ir_constant *constant) {
-    if (--constant->users > 0) return;
-    hash_table_remove(&store->by_key, constant->key);
-    heap_free(store->heap, constant->data);
-    heap_free(store->heap, constant);
-}
-
-void constant_store_free(constant_store *store) {
-    hash_table_free(store->heap, &store->by_key);
-    hash_table_free(store->heap, &store->on_devices);
-    slab_supply_free(&store->slabs);
-}
-
-bool constant_hold(constant_holds *holds, ir_constant *constant) {
+ir_constant *constant_hold(constant_holds *holds, hash128 key, size_t bytes, bool *is_new) {
+    *is_new = false;
+    ir_constant *constant = hash_table_find(&holds->unpublished, key);
+    if (constant) return constant;
     size_t used = holds->count * sizeof(ir_constant *);
-    if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(ir_constant *), used)) {
-        constant_release(holds->store, constant);
-        return false;
+    if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(ir_constant *), used)) return NULL;
+    constant = hold_published(holds->store, key);
+    *is_new = !constant;
+    if (*is_new) constant = hold_new(holds, key, bytes);
+    if (constant) ((ir_constant **)holds->list.data)[holds->count++] = constant;
+    return constant;
+}
+
+void constant_holds_publish(constant_holds *holds) {
+    constant_store *store = holds->store;
+    mutex_lock(&store->lock);
+    for (size_t i = 0; i < holds->count; i++) {
+        ir_constant *constant = ((ir_constant **)holds->list.data)[i];
+        if (hash_table_find(&store->by_key, constant->key)) continue;
+        constant->is_published = hash_table_put(store->heap, &store->by_key, constant->key, constant);
+        if (!constant->is_published || !store->is_settling) continue;
+        constant->users++;
+        constant->next_resident = store->residents;
+        store->residents = constant;
     }
-    ((ir_constant **)holds->list.data)[holds->count++] = constant;
-    return true;
+    mutex_unlock(&store->lock);
+    hash_table_free(store->heap, &holds->unpublished);
 }
 
 void constant_holds_free(constant_holds *holds) {
-    ir_constant **constants = holds->list.data;
-    for (size_t i = 0; i < holds->count; i++) constant_release(holds->store, constants[i]);
+    for (size_t i = 0; i < holds->count; i++) release(holds->store, ((ir_constant **)holds->list.data)[i]);
     heap_buffer_free(holds->store->heap, &holds->list);
+    hash_table_free(holds->store->heap, &holds->unpublished);
     holds->count = 0;
 }

@@ -1,9 +1,13 @@
 /* Weights, and the values computed from weights alone, each held once and shared by all of a model's plans.
- * A store and its constants change only under their owner's planning lock. Running plans read `data` without it. */
+ *
+ * A weight may be rearranged only while its store is settling, which one thread does at load. Any other constant may be
+ * rearranged until the compilation that made it publishes it. After that neither changes, so plans read them with no
+ * lock, and forked processes share their pages. */
 #ifndef KEEL_IR_CONSTANT_H
 #define KEEL_IR_CONSTANT_H
 
 #include "base/hash.h"
+#include "base/mutex.h"
 #include "base/slab.h"
 
 struct ir_packer;
@@ -16,7 +20,7 @@ typedef struct ir_packing {
 } ir_packing;
 
 typedef struct ir_packer {
-    const char *name;
+    const char *name; /* unique, and stands for the packer in keys and files */
     size_t (*packed_bytes)(const ir_packing *packing);
 
     /* `packed` and `plain` are separate buffers. */
@@ -28,47 +32,71 @@ typedef struct ir_packer {
     void (*pack_in_place)(const ir_packing *packing, void *data, void *scratch);
 } ir_packer;
 
+bool packings_equal(const ir_packing *a, const ir_packing *b);
+
+/* The hash of what `seed` covers, followed by a packing that has a packer. It is the same in every process. */
+hash128 packing_hash(hash128 seed, const ir_packing *packing);
+
 typedef struct ir_constant {
     void *data;
     size_t bytes;
-    hash128 key;        /* stands for the contents: the weight's identity, or the expression that gave them */
-    ir_packing packing; /* how `data` is arranged */
-    bool layout_fixed;  /* a plan reads `data`, so it can no longer be rearranged */
-    bool is_weight;     /* its program owns it; otherwise a store does, and counts `users` */
-    size_t users;
+    hash128 key;          /* stands for the contents: the weight's identity, or the expression that gave them */
+    ir_packing packing;   /* how `data` is arranged */
+    ir_packing transform; /* the one form of a second copy that kernels may ask for, if it has a packer */
+    bool layout_fixed;    /* a reader has chosen `packing`, or wants it plain */
+    bool is_weight;       /* its module owns it; otherwise a store does */
+    bool is_published;
+
+    size_t users; /* under the store's lock */
+    struct ir_constant *next_resident;
 } ir_constant;
 
+/* Safe from any thread, unless it is settling. */
 typedef struct constant_store {
     heap *heap;
-    hash_table by_key;
+    bool is_settling;
+    bool is_dry; /* its plans are only described, so constants are neither computed nor rearranged in fact */
     slab_supply slabs;
-    hash_table on_devices; /* the copies that an accelerator's plans share */
+
+    mutex lock; /* guards the rest */
+    hash_table by_key;
+    ir_constant *residents; /* made while settling, and kept whether or not a plan uses them */
+    hash_table on_devices;  /* the copies that an accelerator's plans share */
 } constant_store;
 
-/* Returns the constant with this key, with one more user, or NULL. */
-ir_constant *constant_find(constant_store *store, hash128 key);
+/* `memory` must outlive the store, which must not move. Allocates nothing. */
+void constant_store_init(constant_store *store, heap *memory);
 
-/* Adds an uninitialised constant with one user. The key must be new. `is_lasting` says that plans for all shapes are
- * likely to share it. NULL if memory runs out. */
-KEEL_MUST_CHECK ir_constant *constant_add(constant_store *store, hash128 key, size_t bytes, bool is_lasting);
+/* Whether any resident is a transformed copy of another constant. Only while settling. */
+bool constant_store_has_transforms(const constant_store *store);
 
-/* Drops one user, and frees the constant with its last. */
-void constant_release(constant_store *store, ir_constant *constant);
+/* Lets go of those residents, so that each lasts only as long as the plans that use it. Returns their bytes. */
+size_t constant_store_drop_transforms(constant_store *store);
 
-/* Every constant must have been released. */
-void constant_store_free(constant_store *store);
+/* Every hold must have been freed. */
+void constant_store_destroy(constant_store *store);
 
-/* The constants of a store that one plan uses. With only `store` set it is empty. */
+static inline bool constant_may_change(const constant_store *store, const ir_constant *constant) {
+    return store->is_settling || !(constant->is_weight || constant->is_published);
+}
+
+/* The constants of a store that one plan uses. With only `store` set it is empty. One thread at a time. */
 typedef struct constant_holds {
     constant_store *store;
     heap_buffer list;
     size_t count;
+    hash_table unpublished;
 } constant_holds;
 
-/* Takes over one use of `constant`. If memory runs out, it drops that use and returns false. */
-KEEL_MUST_CHECK bool constant_hold(constant_holds *holds, ir_constant *constant);
+/* Holds the constant with this key. If there is none yet, it sets `*is_new` and makes one of `bytes`, which the caller
+ * must fill and no other compilation sees. NULL if memory runs out. */
+KEEL_MUST_CHECK ir_constant *constant_hold(constant_holds *holds, hash128 key, size_t bytes, bool *is_new);
 
-/* Drops every use. */
+/* Offers the new constants, all filled, to later compilations. One that another compilation has published meanwhile, or
+ * that the store has no room to list, stays with these holds alone. */
+void constant_holds_publish(constant_holds *holds);
+
+/* Drops every use. A constant is freed with its last. */
 void constant_holds_free(constant_holds *holds);
 
 #endif

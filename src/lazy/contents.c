@@ -1,17 +1,18 @@
 #include "lazy/contents.h"
 
 #include "backends/offload/resident.h"
+#include "exec/budget.h"
 
-static shared_device *accelerator_of(const lazy_plans *plans) { return plans->options.device.shared; }
+static shared_device *accelerator_of(const lazy_plans *plans) { return plans->executor.options.device.shared; }
 
-void *contents_create(const lazy_plans *plans, size_t bytes) {
-    if (!accelerator_of(plans)) return heap_alloc(plans->heap, bytes);
-    resident *r = heap_alloc(plans->heap, sizeof *r);
-    if (r) *r = (resident){accelerator_of(plans), plans->heap, bytes};
+void *contents_create(lazy_plans *plans, size_t bytes) {
+    if (!accelerator_of(plans)) return budget_alloc(&plans->executor, bytes);
+    resident *r = heap_alloc(plans->executor.heap, sizeof *r);
+    if (r) *r = (resident){accelerator_of(plans), plans->executor.heap, bytes};
     return r;
 }
 
-void *contents_create_on_host(const lazy_plans *plans, size_t bytes, void **host) {
+void *contents_create_on_host(lazy_plans *plans, size_t bytes, void **host) {
     void *contents = contents_create(plans, bytes);
     *host = contents && accelerator_of(plans) ? resident_replace(contents) : contents;
     if (*host) return contents;
@@ -29,5 +30,5 @@ keel_status contents_read(const lazy_plans *plans, void *contents, const void **
 
 void contents_free(const lazy_plans *plans, void *contents) {
     if (contents && accelerator_of(plans)) resident_clear(contents);
-    heap_free(plans->heap, contents);
+    heap_free(plans->executor.heap, contents);
 }

@@ -6,10 +6,10 @@
 #include "lazy/plans.h"
 
 /* Room for a run's output. NULL if memory runs out. */
-KEEL_MUST_CHECK void *contents_create(const lazy_plans *plans, size_t bytes);
+KEEL_MUST_CHECK void *contents_create(lazy_plans *plans, size_t bytes);
 
 /* As contents_create, with host memory at `*host` for the caller to fill. */
-KEEL_MUST_CHECK void *contents_create_on_host(const lazy_plans *plans, size_t bytes, void **host);
+KEEL_MUST_CHECK void *contents_create_on_host(lazy_plans *plans, size_t bytes, void **host);
 
 /* Gives the bytes in host memory, until the contents are next written. */
 KEEL_MUST_CHECK keel_status contents_read(const lazy_plans *plans, void *contents, const void **host, keel_error *err);

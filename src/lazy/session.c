@@ -17,7 +17,6 @@ keel_status lazy_session_create(const keel_load_options *options, lazy_session *
     s->graph = ir_graph_make(&s->heap);
     lazy_plans_init(&s->plans, &s->heap, &resolved, &s->controls);
     session_clear_pending(s);
-    pool_retain();
     *out = s;
     return KEEL_OK;
 }
@@ -31,13 +30,12 @@ void lazy_session_free(lazy_session *s) {
     heap_buffer_free(&s->heap, &s->results);
     heap_buffer_free(&s->heap, &s->answers);
     heap_free(&s->heap, s);
-    pool_release();
 }
 
 lazy_controls *lazy_session_controls(lazy_session *s) { return &s->controls; }
 
 void lazy_session_set_threads(lazy_session *s, int threads) {
-    s->plans.options.threads = (int)min_i64(max_i64(threads, 1), POOL_MAX_THREADS);
+    s->plans.executor.options.threads = (int)min_i64(max_i64(threads, 1), POOL_MAX_THREADS);
 }
 
 size_t lazy_session_bytes(lazy_session *s) {

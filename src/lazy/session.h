@@ -1,7 +1,7 @@
 /* The engine behind the lazy device. Calls are recorded and not run; a sync runs all that is pending as one graph.
  *
- * A session, with its buffers, is used by one thread at a time; only lazy_buffer_release is safe from any. It holds no
- * lock, so a forked child can go on with one that was not in use. A failed call leaves the session usable. */
+ * A session, with its buffers, is used by one thread at a time; only lazy_buffer_release is safe from any. A forked
+ * child can go on with one that was not in use. A failed call leaves the session usable. */
 #ifndef KEEL_LAZY_SESSION_H
 #define KEEL_LAZY_SESSION_H
 

@@ -55,12 +55,13 @@ static keel_status run_results(sync_job *job, ir_result *results, size_t count, 
     for (size_t id = 0; id < pending->node_count; id++) assertion_count += pending->nodes[id]->op == IR_ASSERT;
     ir_value *assertions = REGION_NEW(&job->scratch, ir_value, assertion_count);
     if (!assertions) return error_no_memory(job->err, "a sync");
-    lazy_work work = {pending, results, count, assertions, 0, job->inputs, outputs};
+    graph_work work = {pending, results, count, assertions};
     for (size_t id = 0; id < first_skipped && assertion_count > 0; id++) {
         if (pending->nodes[id]->op == IR_ASSERT && !job->is_spoiled[id])
             assertions[work.assertion_count++] = pending->nodes[id];
     }
-    return count + work.assertion_count == 0 ? KEEL_OK : lazy_plans_run(&job->s->plans, &work, job->err);
+    if (count + work.assertion_count == 0) return KEEL_OK;
+    return lazy_plans_run(&job->s->plans, &work, job->inputs, outputs, job->err);
 }
 
 static keel_status run_deliveries(sync_job *job) {

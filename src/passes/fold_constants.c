@@ -6,6 +6,12 @@
 /* A value up to this size is always worth keeping. */
 #define SMALL_BYTES ((size_t)1 << 20)
 
+/* The work that one graph's folding may take, in elementwise operations: some tens of milliseconds, and a few passes
+ * over each weight. A load wants only what comes from weights. */
+#define BASE_WORK 67108864.0
+#define BASE_WORK_AT_LOAD 4194304.0
+#define WORK_PER_WEIGHT_BYTE 4.0
+
 typedef struct folding {
     bool is_foldable;
     bool is_read;        /* by something that runs, perhaps through views */
@@ -16,9 +22,8 @@ typedef struct folding {
     ir_constant *constant;
 } folding;
 
-static void classify(const rewriter *r, folding *nodes, hash128 *hashes, ir_value node) {
+static void classify(folding *nodes, ir_value node) {
     folding *f = &nodes[node->id];
-    if (!r->facts[node->id].is_constant || ir_has_trait(node->op, IR_HAS_EFFECT)) return;
     f->is_foldable = true;
     f->is_of_shape = node->op == IR_IOTA || node->op == IR_SLICE || node->op == IR_BROADCAST || node->op == IR_STRIDED;
     f->weight_bytes = node->op == IR_CONSTANT ? ir_bytes(node) : 0;
@@ -31,7 +36,25 @@ static void classify(const rewriter *r, folding *nodes, hash128 *hashes, ir_valu
     }
     /* Twice, so that a half-precision weight can be widened. */
     f->is_foldable &= ir_is_view(node->op) || ir_bytes(node) <= max_size(SMALL_BYTES, 2 * f->weight_bytes);
-    if (f->is_foldable) hashes[node->id] = ir_hash(node, hashes);
+}
+
+/* The choice ignores what the store holds already, so that a plan does not depend on the plans before it. */
+static void choose_what_to_fold(const rewriter *r, folding *nodes, hash128 *hashes, const constant_folder *folder) {
+    double work_left = folder->holds->store->is_settling ? BASE_WORK_AT_LOAD : BASE_WORK;
+    for (size_t id = 0; id < r->old->node_count; id++) {
+        ir_value node = r->old->nodes[id];
+        if (!r->facts[id].is_live || !r->facts[id].is_constant || ir_has_trait(node->op, IR_HAS_EFFECT)) continue;
+        classify(nodes, node);
+        if (node->op == IR_CONSTANT) {
+            work_left += WORK_PER_WEIGHT_BYTE * (double)ir_bytes(node);
+        } else if (nodes[id].is_foldable && !ir_is_view(node->op)) {
+            /* No node takes more than half, so that a costly one leaves enough for the cheap ones after it. */
+            double work = folder->estimate_work(node);
+            nodes[id].is_foldable = work <= work_left / 2;
+            if (nodes[id].is_foldable) work_left -= work;
+        }
+        if (nodes[id].is_foldable) hashes[id] = ir_hash(node, hashes);
+    }
 }
 
 /* A view or a node with several results has no bytes of its own to keep. */
@@ -59,17 +82,15 @@ static size_t hold_constants(rewriter *r, folding *nodes, const hash128 *hashes,
         ir_value node = r->old->nodes[id];
         folding *f = &nodes[id];
         if (!f->is_read || !becomes_constant(nodes, node) || node->op == IR_CONSTANT) continue;
-        f->constant = constant_find(folder->holds->store, hashes[id]);
-        f->is_missing = !f->constant;
-        if (f->is_missing) f->constant = constant_add(folder->holds->store, hashes[id], ir_bytes(node), false);
-        if (!f->constant || !constant_hold(folder->holds, f->constant)) {
+        f->constant = constant_hold(folder->holds, hashes[id], ir_bytes(node), &f->is_missing);
+        if (!f->constant) {
             r->builder.status = error_no_memory(r->builder.err, "a folded constant");
             return 0;
         }
         missing += f->is_missing;
         if (f->is_of_shape) folder->private_bytes += ir_bytes(node);
     }
-    return missing;
+    return folder->holds->store->is_dry ? 0 : missing;
 }
 
 static ir_value copy_if_needed(rewriter *r, ir_value node, void *context) {
@@ -101,15 +122,21 @@ static keel_status compute_missing(const ir_graph *graph, folding *nodes, const 
     return status;
 }
 
-static bool always_holds(const folding *nodes, ir_value assertion) {
-    const ir_constant *condition = nodes[ir_view_base(assertion->inputs[0])->id].constant;
-    return condition && !memchr(condition->data, 0, condition->bytes);
+typedef struct replacement {
+    const folding *nodes;
+    bool is_dry;
+} replacement;
+
+static bool always_holds(const replacement *all, ir_value assertion) {
+    const ir_constant *condition = all->nodes[ir_view_base(assertion->inputs[0])->id].constant;
+    return condition && (all->is_dry || !memchr(condition->data, 0, condition->bytes));
 }
 
 static ir_value replace_node(rewriter *r, ir_value node, void *context) {
-    const folding *nodes = context, *f = &nodes[node->id];
+    const replacement *all = context;
+    const folding *f = &all->nodes[node->id];
     if (f->constant) return ir_constant_value(&r->builder, f->constant, node->dtype, node->shape);
-    if (node->op == IR_ASSERT && always_holds(nodes, node)) return NULL;
+    if (node->op == IR_ASSERT && always_holds(all, node)) return NULL;
     return f->is_read ? rewriter_copy(r, node) : NULL;
 }
 
@@ -119,13 +146,11 @@ keel_status pass_fold_constants(ir_graph *graph, constant_folder *folder, keel_e
     folding *nodes = rewriter_table(&r, sizeof *nodes);
     hash128 *hashes = rewriter_table(&r, sizeof *hashes);
     if (has_begun && nodes && hashes) {
-        for (size_t id = 0; id < graph->node_count; id++) {
-            if (r.facts[id].is_live) classify(&r, nodes, hashes, graph->nodes[id]);
-        }
+        choose_what_to_fold(&r, nodes, hashes, folder);
         find_what_is_read(&r, nodes);
         if (hold_constants(&r, nodes, hashes, folder) > 0)
             r.builder.status = compute_missing(graph, nodes, folder, err);
-        rewriter_visit(&r, replace_node, nodes);
+        rewriter_visit(&r, replace_node, &(replacement){nodes, folder->holds->store->is_dry});
     }
     return rewriter_finish(&r, graph);
 }

@@ -35,13 +35,16 @@ typedef struct constant_folder {
     keel_status (*evaluate)(void *context, const ir_graph *graph, void *const *results, keel_error *err);
     void *context;
 
+    /* What evaluating one node costs, as a number of elementwise operations. */
+    double (*estimate_work)(ir_value node);
+
     /* Grows by the size of those constants that another input shape is unlikely to share. */
     size_t private_bytes;
 } constant_folder;
 
 /* Replaces what depends on no input by constants, and computes those that the store lacks. Large values that do not
- * come from weights, such as masks, are left to each run. Needs the lock that guards the store. After a failure the
- * holds must be freed before that lock is, since their constants may not have been computed. */
+ * come from weights, such as masks, are left to each run, and so is work past a budget that grows with the weights.
+ * After a failure the holds must not be published, since their constants may not have been computed. */
 KEEL_MUST_CHECK keel_status pass_fold_constants(ir_graph *graph, constant_folder *folder, keel_error *err);
 
 #endif

@@ -1,4 +1,6 @@
 /* From a graph to a CPU plan: the passes, the phases of a schedule, and the final list of steps. */
+#include <math.h>
+
 #include "backends/cpu/backend.h"
 #include "backends/cpu/plan.h"
 #include "passes/passes.h"
@@ -27,6 +29,23 @@ static double count_flops(ir_value node) {
     }
     default: return 0;
     }
+}
+
+/* In a tuned float32 contraction, this many flops take as long as one elementwise operation does in folding. */
+#define TUNED_FLOPS_PER_OPERATION 32
+
+static double estimate_work(ir_value node) {
+    double elements = (double)ir_count(node), flops = count_flops(node);
+    bool reads_all = node->op != IR_MAP && node->op != IR_GATHER && node->op != IR_EMBEDDING_BAG;
+    for (int i = 0; reads_all && i < node->input_count; i++) {
+        if (node->inputs[i]) elements += (double)ir_count(node->inputs[i]);
+    }
+    if (node->op == IR_ARGSORT) return elements * log2(2 + (double)ir_dim(node->inputs[0], node->attrs.along->axis));
+    if (node->op == IR_POOL) {
+        for (int i = 0; i < IR_MAX_SPATIAL; i++) elements *= (double)max_i64(node->attrs.pool->size[i], 1);
+    }
+    bool is_tuned = (node->op == IR_MATMUL || node->op == IR_CONV) && node->dtype == KEEL_FLOAT32;
+    return fmax(elements, is_tuned ? flops / TUNED_FLOPS_PER_OPERATION : flops);
 }
 
 static step_info describe_step(const draft_step *step) {
@@ -122,10 +141,13 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     s.scratch = region_make(memory);
     schedule_lay_out(&s);
     schedule_settle_constants(&s);
-    schedule_join_steps(&s);
-    schedule_prepare(&s, &plan->memory);
-    schedule_place(&s, &plan->head);
-    if (s.status == KEEL_OK) s.status = emit_steps(&s, plan);
+    /* Settling wants only the effect on the constants. */
+    if (is_transient || !c->options->constants->is_settling) {
+        schedule_join_steps(&s);
+        schedule_prepare(&s, &plan->memory);
+        schedule_place(&s, &plan->head);
+        if (s.status == KEEL_OK) s.status = emit_steps(&s, plan);
+    }
     hash_table_free(memory, &s.constant_buffers);
     heap_buffer_free(memory, &s.site_operands);
     region_free(&s.scratch);
@@ -146,12 +168,13 @@ void cpu_release(executable *plan) {
     region_free(&memory);
 }
 
-static keel_status run_once(const cpu_plan *plan, void *const *results, keel_error *err) {
+static keel_status run_once(const cpu_plan *plan, void *const *results, cancellation cancel, keel_error *err) {
     void *arena = heap_alloc(plan->memory.heap, plan->head.arena_bytes);
     if (!arena) return error_no_memory(err, "folding constants");
     team alone;
     team_begin(&alone, 1);
-    keel_status status = cpu_run(&plan->head, &(run_args){.outputs = results, .arena = arena, .team = &alone}, err);
+    run_args args = {.outputs = results, .arena = arena, .team = &alone, .cancel = cancel};
+    keel_status status = cpu_run(&plan->head, &args, err);
     team_end(&alone);
     heap_free(plan->memory.heap, arena);
     return status;
@@ -164,18 +187,22 @@ static keel_status evaluate_constants(void *context, const ir_graph *graph, void
     cpu_plan *plan = create_plan(options.constants);
     if (!plan) return error_no_memory(err, "folding constants");
     keel_status status = build_plan(&(compilation){outer->isa, &options}, graph, true, plan, err);
-    if (status == KEEL_OK) status = run_once(plan, results, err);
+    if (status == KEEL_OK) status = run_once(plan, results, options.cancel, err);
     cpu_release(&plan->head);
     return status;
 }
 
-keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options, constant_holds *holds,
-                               size_t *private_bytes, keel_error *err) {
-    compilation c = {(isa_level)d->variant, options};
-    constant_folder folder = {.holds = holds, .evaluate = evaluate_constants, .context = &c};
+static keel_status fold(compilation *c, ir_graph *graph, constant_holds *holds, size_t *private_bytes,
+                        keel_error *err) {
+    constant_folder folder = {holds, evaluate_constants, c, estimate_work};
     KEEL_TRY(pass_fold_constants(graph, &folder, err));
     *private_bytes += folder.private_bytes;
     return KEEL_OK;
+}
+
+keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options, constant_holds *holds,
+                               size_t *private_bytes, keel_error *err) {
+    return fold(&(compilation){(isa_level)d->variant, options}, graph, holds, private_bytes, err);
 }
 
 static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {
@@ -187,10 +214,7 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
     if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_activations(graph, err));
-    constant_folder folder = {.holds = &plan->holds, .evaluate = evaluate_constants, .context = c};
-    KEEL_TRY(pass_fold_constants(graph, &folder, err));
-    plan->head.held_bytes = folder.private_bytes;
-    return KEEL_OK;
+    return fold(c, graph, &plan->holds, &plan->head.held_bytes, err);
 }
 
 keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
@@ -201,6 +225,7 @@ keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options 
     keel_status status = optimise(&c, graph, plan, err);
     if (status == KEEL_OK) status = build_plan(&c, graph, false, plan, err);
     if (status == KEEL_OK) {
+        constant_holds_publish(&plan->holds);
         *out = &plan->head;
     } else {
         cpu_release(&plan->head);

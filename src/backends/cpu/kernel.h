@@ -11,6 +11,7 @@
 #define KEEL_BACKENDS_CPU_KERNEL_H
 
 #include "backends/journal.h"
+#include "base/cancellation.h"
 #include "base/pool.h"
 #include "base/system.h"
 #include "ir/ir.h"
@@ -24,6 +25,9 @@ typedef struct cpu_operand {
 
     /* In `prepare`, how that buffer is arranged. `layout` still describes the plain form. */
     ir_packing packing;
+
+    /* Unless it is NULL, the only packing with no `unpack` that a kernel may wish for: none, if it has no packer. */
+    const ir_packing *transform;
 } cpu_operand;
 
 /* A site is valid only during the call, but what `attrs` and `program` point to lasts as long as the plan. */
@@ -37,6 +41,7 @@ typedef struct cpu_site {
     isa_level isa;
     int threads;
     bool allow_winograd;
+    int growth; /* above 1 if the wishes settle weights for inputs that may be this many times larger */
     const struct cpu_site *producer; /* of input 0, for the kernel of a cpu_pairing; otherwise NULL */
 } cpu_site;
 
@@ -82,8 +87,7 @@ typedef struct cpu_call {
 
     /* A kernel whose work has no natural bound calls this now and then, outside its tasks, and returns its failure. May
      * be NULL. */
-    keel_status (*poll)(void *context, keel_error *err);
-    void *poll_context;
+    cancellation cancel;
 
     /* The constant right operand of the next matmul or convolution, which a kernel may start to prefetch. May be NULL.
      */
@@ -101,7 +105,7 @@ typedef struct cpu_kernel {
     /* `out` is zeroed. Parameters go in `memory`, which lasts as long as the plan. False if memory runs out. */
     bool (*prepare)(const cpu_site *site, region *memory, cpu_prepared *out);
 
-    /* Fails only by `poll`, or on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
+    /* Fails only by `cancel`, or on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
     keel_status (*run)(const cpu_call *call);
 
     /* Whether it can read a packable input that another kernel had packed. May be NULL, for never. */

@@ -59,9 +59,11 @@ static bool is_packable(const placement *place) {
     return fills_buffer(&distinct) && is_dense_in_some_order(&distinct.operand.layout);
 }
 
-static void set_input(draft_step *step, int index, const placement *place) {
+static void set_input(const schedule *s, draft_step *step, int index, const placement *place) {
     step->inputs[index] = *place;
-    step->inputs[index].operand.packable = is_packable(place);
+    cpu_operand *operand = &step->inputs[index].operand;
+    operand->packable = is_packable(place);
+    operand->transform = operand->packable ? schedule_settled_transform(s, place->buffer->constant) : NULL;
 }
 
 /* ---- Kernels ---- */
@@ -184,7 +186,7 @@ static void grant_relayout(layout_pass *pass, draft_step *step, int index, draft
         value->copy = copy;
     }
     placement granted = repeated_to(*value->copy, &value->place.operand.layout.shape);
-    if (s->status == KEEL_OK) set_input(step, index, &granted);
+    if (s->status == KEEL_OK) set_input(s, step, index, &granted);
 }
 
 /* Whether the step's first input is in memory that nothing will read again, and that the run may change. */
@@ -245,7 +247,7 @@ static placement place_step(layout_pass *pass, ir_value node) {
     }
     step->output = dense_in(NULL, first.dtype, &first.shape, NULL);
     for (int i = 0; i < node->input_count; i++) {
-        if (node->inputs[i]) set_input(step, i, &pass->values[node->inputs[i]->id].place);
+        if (node->inputs[i]) set_input(s, step, i, &pass->values[node->inputs[i]->id].place);
     }
     axis_order order = choose_kernel(s, step);
     for (int i = 0; i < node->input_count && s->status == KEEL_OK; i++) {

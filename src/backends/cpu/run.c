@@ -20,8 +20,7 @@ static keel_status run_step(const cpu_step *step, const run_args *args, void **p
         .team = args->team,
         .journal = step->is_journaled ? args->journal : NULL,
         .err = err,
-        .poll = args->poll,
-        .poll_context = args->poll_context,
+        .cancel = args->cancel,
         .upcoming_weights = step->upcoming_weights ? step->upcoming_weights->data : NULL,
         .upcoming_bytes = step->upcoming_weights ? step->upcoming_weights->bytes : 0,
     };
@@ -35,7 +34,7 @@ keel_status cpu_run(const executable *plan, const run_args *args, keel_error *er
     const step_observer *observer = args->observer;
     for (size_t i = 0; i < plan->step_count; i++) {
         const cpu_step *step = &whole->steps[i];
-        if (args->poll && step->commit_bytes == 0) KEEL_TRY(args->poll(args->poll_context, err));
+        if (step->commit_bytes == 0) KEEL_TRY(cancellation_check(args->cancel, err));
         int64_t begin = observer ? system_nanoseconds() : 0;
         if (run_step(step, args, pointers, err) != KEEL_OK) return ir_blame(whole->infos[i].origin, err);
         if (observer) observer->on_step(observer->context, &whole->infos[i], begin, system_nanoseconds());

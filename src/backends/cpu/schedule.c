@@ -74,7 +74,8 @@ static cpu_site site_of(const schedule *s, const draft_step *step, const cpu_ope
         .output = step->output.operand,
         .isa = s->isa,
         .threads = s->options->threads,
-        .allow_winograd = !s->is_transient && !(s->options->flags & KEEL_LOAD_NO_WINOGRAD),
+        .allow_winograd = !s->is_transient && !s->options->is_frugal && !(s->options->flags & KEEL_LOAD_NO_WINOGRAD),
+        .growth = s->options->growth,
     };
 }
 

@@ -52,7 +52,7 @@ typedef struct schedule {
     const ir_graph *graph;
     const compile_options *options;
     isa_level isa;
-    bool is_transient; /* the plan runs once, under the lock, so it neither rearranges nor adds constants */
+    bool is_transient; /* the plan runs once, so it neither rearranges nor adds constants */
     constant_holds *holds;
 
     region scratch;
@@ -97,6 +97,9 @@ bool schedule_site(schedule *s, const draft_step *step, cpu_site *site);
 
 /* A constant that holds the elements of `from`, which is in a constant, in the dense layout `to`. */
 buffer *schedule_relaid_constant(schedule *s, const placement *from, const tensor_layout *to);
+
+/* For a constant's cpu_operand. */
+const ir_packing *schedule_settled_transform(const schedule *s, const ir_constant *constant);
 
 /* Whether each element has the same offset in both. */
 bool placements_lie_alike(const placement *a, const placement *b);

@@ -1,10 +1,6 @@
-/* Decides how constants lie in memory. The first plan that reads a constant fixes that for good, so that it is held
- * once and never changes under a running plan. */
-#include <string.h>
-
+/* Decides how constants lie in memory. The first reader of a constant that may still change fixes its layout for good,
+ * so that it is held once. For a weight, that happens at load: see exec/settle.h. */
 #include "backends/cpu/schedule.h"
-
-static bool is_same_packing(const ir_packing *a, const ir_packing *b) { return memcmp(a, b, sizeof *a) == 0; }
 
 static bool replaces_plain_form(const ir_packing *packing) { return packing->packer && packing->packer->unpack; }
 
@@ -42,18 +38,12 @@ static bool compute(heap *memory, const derivation *d, void *result) {
 }
 
 static buffer *derive(schedule *s, const derivation *d) {
-    constant_store *store = s->holds->store;
-    ir_constant *constant = constant_find(store, d->key);
-    if (!constant) {
-        constant = constant_add(store, d->key, d->bytes, d->packing && d->source->is_weight);
-        if (!constant) return no_memory(s);
-        if (!compute(store->heap, d, constant->data)) {
-            constant_release(store, constant);
-            return no_memory(s);
-        }
-        if (d->packing) constant->packing = *d->packing;
-    }
-    return constant_hold(s->holds, constant) ? schedule_constant_buffer(s, constant) : no_memory(s);
+    const constant_store *store = s->holds->store;
+    bool is_new;
+    ir_constant *constant = constant_hold(s->holds, d->key, d->bytes, &is_new);
+    if (!constant || (is_new && !store->is_dry && !compute(store->heap, d, constant->data))) return no_memory(s);
+    if (is_new && d->packing) constant->packing = *d->packing;
+    return schedule_constant_buffer(s, constant);
 }
 
 buffer *schedule_relaid_constant(schedule *s, const placement *from, const tensor_layout *to) {
@@ -68,9 +58,23 @@ buffer *schedule_relaid_constant(schedule *s, const placement *from, const tenso
 
 static void grant_second_copy(schedule *s, placement *input, const ir_packing *packing) {
     const ir_constant *source = input->buffer->constant;
-    hash128 key = hash_bytes(source->key, packing, sizeof *packing);
+    hash128 key = packing_hash(source->key, packing);
     input->buffer = derive(s, &(derivation){source, key, packing->packer->packed_bytes(packing), .packing = packing});
     input->operand.packing = *packing;
+}
+
+/* The first form that is asked for becomes the constant's only one. Sites of the same plan may disagree, since they all
+ * chose before any was granted, but such a plan is not kept if it was made only to settle. */
+static void grant_transform(schedule *s, placement *input, const ir_packing *packing) {
+    const constant_store *store = s->holds->store;
+    ir_constant *source = input->buffer->constant;
+    if (!source->transform.packer && constant_may_change(store, source)) source->transform = *packing;
+    grant_second_copy(s, input, store->is_settling ? &source->transform : packing);
+}
+
+const ir_packing *schedule_settled_transform(const schedule *s, const ir_constant *constant) {
+    bool is_closed = constant->layout_fixed && !constant_may_change(s->holds->store, constant);
+    return constant->transform.packer || is_closed ? &constant->transform : NULL;
 }
 
 /* ---- Unpacking at run time, for the rare reader that came too late to have a say ---- */
@@ -114,10 +118,17 @@ static placement *unsettled_input(draft_step *step, int index) {
 
 static bool can_read(schedule *s, const draft_step *step, int index, const ir_packing *packing) {
     if (!step->inputs[index].operand.packable) return false;
-    if (is_same_packing(&step->wishes[index].packing, packing)) return true;
+    if (packings_equal(&step->wishes[index].packing, packing)) return true;
     cpu_site site;
     return step->kernel->reads_packing && schedule_site(s, step, &site) &&
            step->kernel->reads_packing(&site, index, packing);
+}
+
+/* It is too late to rearrange a weight that settling did not reach, as behind a rare branch or beside an accelerator.
+ */
+static bool needs_packed_copy(const schedule *s, const ir_constant *constant) {
+    bool was_missed = !constant->layout_fixed && !constant_may_change(s->holds->store, constant);
+    return was_missed && !s->is_transient && !s->options->is_frugal;
 }
 
 static void gather_wishes(schedule *s) {
@@ -127,6 +138,8 @@ static void gather_wishes(schedule *s) {
             const ir_packing *wish = &step->wishes[i].packing;
             if (!input || !input->operand.packable || !wish->packer) continue;
             if (!replaces_plain_form(wish)) {
+                grant_transform(s, input, wish);
+            } else if (needs_packed_copy(s, input->buffer->constant)) {
                 grant_second_copy(s, input, wish);
             } else if (!input->buffer->wanted.packer) {
                 input->buffer->wanted = *wish;
@@ -147,14 +160,15 @@ static void gather_objections(schedule *s) {
 
 static void fix_layout(schedule *s, const buffer *holder, heap_buffer *scratch) {
     ir_constant *constant = holder->constant;
-    if (constant->layout_fixed || s->is_transient) return;
+    const constant_store *store = s->holds->store;
+    if (constant->layout_fixed || s->is_transient || !constant_may_change(store, constant)) return;
     const ir_packer *packer = holder->wanted.packer;
     if (packer && !holder->has_plain_reader) {
         if (!heap_buffer_reserve(s->scratch.heap, scratch, packer->in_place_scratch_bytes(&holder->wanted), 0)) {
             no_memory(s);
             return;
         }
-        packer->pack_in_place(&holder->wanted, constant->data, scratch->data);
+        if (!store->is_dry) packer->pack_in_place(&holder->wanted, constant->data, scratch->data);
         constant->packing = holder->wanted;
     }
     constant->layout_fixed = true;

@@ -188,6 +188,7 @@ static keel_status finish(compilation *c, const partition *p) {
 
     executable *head = &plan->head;
     head->held_bytes = plan->memory.bytes + c->private_bytes;
+    head->writes_on_device = p->write_count > 0;
     for (size_t i = 0; i < plan->part_count; i++) {
         const plan_part *part = &plan->parts[i];
         head->step_count += part->is_on_cpu ? part->cpu_plan->step_count : 1;
@@ -286,6 +287,7 @@ static keel_status offload_compile(const device *d, ir_graph *graph, const compi
     }
     region_free(&c.scratch);
     if (status == KEEL_OK) {
+        constant_holds_publish(&plan->constants);
         *out = &plan->head;
     } else {
         offload_release(&plan->head);

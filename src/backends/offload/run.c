@@ -191,7 +191,7 @@ static keel_status launch(execution *e, const plan_part *part) {
 
 static keel_status run_on_device(execution *e, const plan_part *part) {
     const step_observer *observer = e->args->observer;
-    if (e->args->poll) KEEL_TRY(e->args->poll(e->args->poll_context, e->err));
+    KEEL_TRY(cancellation_check(e->args->cancel, e->err));
     int64_t begin = observer ? system_nanoseconds() : 0;
     KEEL_TRY(retype_inputs(e, part));
     keel_status status = visit_end(&e->visit, launch(e, part), e->err);

@@ -24,21 +24,25 @@ static void free_weight(const weight_holds *holds, weight *w) {
     heap_free(holds->store->heap, w);
 }
 
+/* Holds the weight with this key. If there is none, `offered` becomes it, unless that is NULL or memory runs out. */
+static weight *hold_listed(constant_store *store, hash128 key, weight *offered) {
+    mutex_lock(&store->lock);
+    weight *w = hash_table_find(&store->on_devices, key);
+    if (!w && offered && hash_table_put(store->heap, &store->on_devices, key, offered)) w = offered;
+    if (w) w->users++;
+    mutex_unlock(&store->lock);
+    return w;
+}
+
+/* No lock is held during the upload, so another compilation may finish the same one first. */
 static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, weight **out, keel_error *err) {
-    constant_store *store = holds->store;
-    weight *w = heap_alloc_zeroed(store->heap, 1, sizeof *w);
+    weight *w = heap_alloc_zeroed(holds->store->heap, 1, sizeof *w);
     if (!w) return error_no_memory(err, "a weight");
     w->key = key;
     keel_status status = upload(holds, node, &w->buffer, err);
-    if (status == KEEL_OK && !hash_table_put(store->heap, &store->on_devices, key, w)) {
-        status = error_no_memory(err, "a weight");
-    }
-    if (status == KEEL_OK) {
-        *out = w;
-    } else {
-        free_weight(holds, w);
-    }
-    return status;
+    if (status == KEEL_OK) *out = hold_listed(holds->store, key, w);
+    if (*out != w) free_weight(holds, w);
+    return status == KEEL_OK && !*out ? error_no_memory(err, "a weight") : status;
 }
 
 keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **out, keel_error *err) {
@@ -47,10 +51,9 @@ keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **
         return error_no_memory(err, "a weight");
     }
     hash128 key = hash_word(hash_word((*constant->attrs.constant)->key, constant->dtype), (uintptr_t)holds->device);
-    weight *w = hash_table_find(&holds->store->on_devices, key);
+    weight *w = hold_listed(holds->store, key, NULL);
     keel_status status = w ? KEEL_OK : add_weight(holds, constant, key, &w, err);
     if (!w) return status;
-    w->users++;
     ((weight **)holds->list.data)[holds->count++] = w;
     *out = &w->buffer;
     return KEEL_OK;
@@ -59,9 +62,11 @@ keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **
 void weight_holds_free(weight_holds *holds) {
     weight **weights = holds->list.data;
     for (size_t i = 0; i < holds->count; i++) {
-        if (--weights[i]->users > 0) continue;
-        hash_table_remove(&holds->store->on_devices, weights[i]->key);
-        free_weight(holds, weights[i]);
+        mutex_lock(&holds->store->lock);
+        bool was_last = --weights[i]->users == 0;
+        if (was_last) hash_table_remove(&holds->store->on_devices, weights[i]->key);
+        mutex_unlock(&holds->store->lock);
+        if (was_last) free_weight(holds, weights[i]);
     }
     heap_buffer_free(holds->store->heap, &holds->list);
     holds->count = 0;

@@ -1,5 +1,5 @@
-/* Constants on a device: each is uploaded once, and shared by all of a model's plans. Everything here needs the lock
- * that guards the constants. */
+/* Constants on a device: each is uploaded once, and shared by all of a model's plans. One thread at a time for
+ * a plan's holds. */
 #ifndef KEEL_BACKENDS_OFFLOAD_WEIGHTS_H
 #define KEEL_BACKENDS_OFFLOAD_WEIGHTS_H
 

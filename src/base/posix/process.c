@@ -30,6 +30,11 @@ static void release(void *context, void *memory) {
 
 keel_allocator platform_allocator(void) { return (keel_allocator){allocate, release, NULL}; }
 
+void platform_discard_pages(void *start, size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = align_up((uintptr_t)start, page) - (uintptr_t)start;
+    if (bytes > skipped) madvise((char *)start + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
 int platform_allowed_cpus(void) {
 #ifdef CPU_COUNT_S
     cpu_set_t allowed[8]; /* room for the 8,192 CPUs that Linux can have */

@@ -23,6 +23,9 @@ static void release(void *context, void *memory) {
 
 keel_allocator platform_allocator(void) { return (keel_allocator){allocate, release, NULL}; }
 
+/* The heap itself gives large blocks back as they are freed. */
+void platform_discard_pages(void *start, size_t bytes) { (void)start, (void)bytes; }
+
 /* A process that spans several groups of processors has no mask. */
 int platform_allowed_cpus(void) {
     DWORD_PTR allowed, all;

@@ -99,13 +99,21 @@ static double winograd_cycles(const window *w, int lanes, int size) {
     return product_cycles(w, lanes, winograd_points(size), squares) + transforms;
 }
 
+static bool is_allowed(const cpu_site *site, const panel_format *direct, int size) {
+    const ir_packing *settled = site->inputs[IR_RIGHT].transform,
+                     own = winograd_packing(&(winograd_format){*direct, size});
+    return !settled || packings_equal(settled, &own);
+}
+
 /* False if the direct method is the better. */
 static bool choose_format(const cpu_site *site, winograd_format *out) {
     window w = window_of_site(site);
     if (!has_winograd_shape(&w) || !conv_weight_format(site, &out->direct)) return false;
     int lanes = ISA_SELECT(tile_table, site->isa)->lanes;
+    w.batch *= max_i64(site->growth, 1);
     double direct = product_cycles(&w, lanes, WINOGRAD_TAPS * WINOGRAD_TAPS, window_output_pixels(&w));
-    double small = winograd_cycles(&w, lanes, 2), large = winograd_cycles(&w, lanes, 4);
+    double small = is_allowed(site, &out->direct, 2) ? winograd_cycles(&w, lanes, 2) : INFINITY;
+    double large = is_allowed(site, &out->direct, 4) ? winograd_cycles(&w, lanes, 4) : INFINITY;
     out->size = large < small ? 4 : 2;
     return w.input_channels >= MIN_CHANNELS && w.input_channels <= MAX_CHANNELS &&
            fmin(small, large) < WORTHWHILE_SHARE * direct;

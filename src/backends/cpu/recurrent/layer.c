@@ -166,7 +166,7 @@ static keel_status run(const cpu_call *call) {
         }
     }
     for (step_range r = {call}; r.first_step < l->steps; r.first_step = r.end_step) {
-        if (call->poll && r.first_step > 0) KEEL_TRY(call->poll(call->poll_context, call->err));
+        if (r.first_step > 0) KEEL_TRY(cancellation_check(call->cancel, call->err));
         r.end_step = min_i64(r.first_step + l->round_steps, l->steps);
         if (l->shares_products) {
             for (int64_t i = 0; i < chain_count(l); i++) follow_chain(&r, i, call->scratch);

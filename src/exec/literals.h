@@ -1,7 +1,7 @@
 /* The numbers in a graph that may change from one step to the next while all else stays: the constants of maps, and the
  * starts of slices. They are counted node by node, in order. */
-#ifndef KEEL_LAZY_LITERALS_H
-#define KEEL_LAZY_LITERALS_H
+#ifndef KEEL_EXEC_LITERALS_H
+#define KEEL_EXEC_LITERALS_H
 
 #include "ir/builder.h"
 

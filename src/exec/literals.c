@@ -1,4 +1,4 @@
-#include "lazy/literals.h"
+#include "exec/literals.h"
 
 #include <string.h>
 

@@ -1,0 +1,90 @@
+#include "exec/stage.h"
+
+#include "aten/conditions.h"
+#include "backends/stablehlo/emit.h"
+#include "base/system.h"
+#include "exec/lifting.h"
+
+/* A constant can be folded and fused where an input cannot. So a number that takes only a few values, as a mode or a
+ * scale does, gets a plan for each. */
+#define PLANS_BEFORE_LIFTING 8
+
+/* Whether stages with the same shapes can differ in their literals. */
+static bool depends_on_numbers(const stage_request *request) {
+    const program *p = request->program;
+    for (size_t i = 0; i < p->input_count; i++) {
+        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER) return true;
+    }
+    const frame *from = request->entry.frame;
+    if (!from) return false;
+    for (size_t i = 0; i < from->slot_count; i++) {
+        if (from->slots[i].value.kind == ATEN_INT || from->slots[i].value.kind == ATEN_FLOAT) return true;
+    }
+    return from->answer_count > 0 || (from->demand != KEEL_NO_DTYPE && from->demand != KEEL_BOOL);
+}
+
+static keel_status share_family_plan(executor *e, const compile_options *options, ir_graph *graph, stage *s,
+                                     keel_error *err) {
+    graph_work work = {graph, graph->results, graph->result_count, .is_whole = true, .patience = PLANS_BEFORE_LIFTING};
+    lifted_plan lifted;
+    KEEL_TRY(lifting_plan(e, &work, options, &graph->memory, &lifted, err));
+    s->head.lender = lifted.family;
+    s->head.code = lifted.family->code;
+    s->bound = lifted.bound;
+    s->bound.literals = region_copy(&s->head.memory, s->bound.literals, s->bound.literal_count * sizeof(scalar));
+    return s->bound.literals ? KEEL_OK : error_no_memory(err, "a plan");
+}
+
+static keel_status compile(executor *e, const stage_request *request, ir_graph *graph, const listing *wanted, stage *s,
+                           keel_error *err) {
+    const compile_options *options = &request->options;
+    if (wanted && wanted->form == LISTING_STABLEHLO) {
+        return stablehlo_print(&e->options.device, graph, options, wanted->out, err);
+    }
+    if (!wanted && depends_on_numbers(request)) return share_family_plan(e, options, graph, s, err);
+    KEEL_TRY(executor_compile(e, graph, options, &s->head, err));
+    s->bound = (bound_code){s->head.code, s->replay.input_count};
+    if (wanted) ir_print(graph, wanted->out);
+    return KEEL_OK;
+}
+
+/* With a listing, the stage is good only for releasing. */
+static keel_status make_stage(executor *e, const stage_request *request, const listing *wanted, stage **out,
+                              keel_error *err) {
+    const replay_entry *entry = &request->entry;
+    if (!entry->frame) KEEL_TRY(conditions_check(request->program, entry->inputs, err));
+    stage *s = plan_create(&e->plans, sizeof *s);
+    if (!s) return error_no_memory(err, "a plan");
+
+    float_mode host_mode;
+    float_mode_enter(&host_mode);
+    ir_graph graph = ir_graph_make(e->heap);
+    keel_status status = replay(request->program, entry, &graph, &s->head.memory, &s->replay, err);
+    if (status == KEEL_OK) status = compile(e, request, &graph, wanted, s, err);
+    ir_graph_free(&graph);
+    float_mode_leave(&host_mode);
+    if (status == KEEL_OK) {
+        *out = s;
+    } else {
+        stage_release(e, s);
+    }
+    return status;
+}
+
+keel_status stage_get(executor *e, const stage_request *request, hash128 key, stage **out, keel_error *err) {
+    plan_claim claim = {key};
+    cached_plan *found;
+    keel_status status = plan_cache_find(&e->plans, &claim, request->options.cancel, &found, err);
+    *out = (stage *)found;
+    if (status != KEEL_OK || found) return status;
+    status = make_stage(e, request, NULL, out, err);
+    plan_cache_fulfil(&e->plans, &claim, (cached_plan *)*out);
+    return status;
+}
+
+keel_status stage_print(executor *e, const stage_request *request, listing wanted, keel_error *err) {
+    stage *s = NULL;
+    KEEL_TRY(make_stage(e, request, &wanted, &s, err));
+    stage_release(e, s);
+    return wanted.out->failed ? error_no_memory(err, "the IR's text") : KEEL_OK;
+}

@@ -1,0 +1,44 @@
+/* The plan for one stage of a program, and what replay says of it. Safe from any thread. */
+#ifndef KEEL_EXEC_STAGE_H
+#define KEEL_EXEC_STAGE_H
+
+#include "aten/replay.h"
+#include "exec/executor.h"
+
+typedef struct stage {
+    cached_plan head;
+    replay_stage replay;
+    bound_code bound;
+} stage;
+
+/* Where a stage begins, and how it is to be compiled. */
+typedef struct stage_request {
+    const program *program;
+    replay_entry entry;
+    compile_options options;
+} stage_request;
+
+/* Stands for the stage. It is cheap, and allocates nothing. */
+static inline hash128 stage_key(const stage_request *request) {
+    uintptr_t variant = (uintptr_t)request->program + request->options.is_frugal;
+    return hash_word(replay_key(request->program, &request->entry), variant);
+}
+
+/* Finds the stage, or checks the inputs and makes it. `key` is stage_key's. The caller is then one of its users, and it
+ * stays valid, evicted or not, until stage_release. `*out` is NULL after a failure. Finding allocates nothing. */
+KEEL_MUST_CHECK keel_status stage_get(executor *e, const stage_request *request, hash128 key, stage **out,
+                                      keel_error *err);
+
+/* NULL is ignored. */
+static inline void stage_release(const executor *e, stage *s) { plan_release(&e->plans, (cached_plan *)s); }
+
+/* A graph as text, and where to append it. */
+typedef struct listing {
+    enum { LISTING_IR, LISTING_STABLEHLO } form;
+    text *out;
+} listing;
+
+/* Appends the IR of the stage, as the back end's passes leave it. */
+KEEL_MUST_CHECK keel_status stage_print(executor *e, const stage_request *request, listing wanted, keel_error *err);
+
+#endif

@@ -1,0 +1,62 @@
+/* The memory and the workers with which one caller runs plans. Between runs it keeps its memory, so that a warm run
+ * allocates nothing, but gives back what recent runs have not needed, and all of it when another call lacks memory.
+ * It belongs to one thread at a time, and must not move. */
+#ifndef KEEL_EXEC_WORKSPACE_H
+#define KEEL_EXEC_WORKSPACE_H
+
+#include "exec/executor.h"
+
+typedef struct workspace {
+    executor *executor;
+    heap_buffer arena, operands;
+    journal journal;
+    device_staging staging;
+    bool may_have_written; /* the last run failed on an accelerator, which cannot always undo its writes */
+
+    /* Frees whatever else its owner keeps only for later runs. It is called between runs, perhaps on another thread,
+     * and must not take the executor's lock. May be NULL. */
+    void (*shed_more)(struct workspace *w);
+
+    atomic_bool is_taken; /* by a run, or by a thread that sheds its memory */
+    struct workspace *next, **link;
+
+    /* During a run. */
+    team team;
+    cancellation cancel;
+    const step_observer *observer;
+} workspace;
+
+/* Neither allocates. The executor must outlive the workspace. */
+void workspace_init(workspace *w, executor *e, void (*shed_more)(workspace *w));
+void workspace_destroy(workspace *w);
+
+/* They bracket a run of any number of plans. Unless it ends with KEEL_OK, its writes to inputs are undone. */
+void workspace_begin(workspace *w, cancellation cancel, const step_observer *observer);
+void workspace_end(workspace *w, keel_status outcome);
+
+/* What one plan runs on, as in run_args. It lasts until the workspace's next operands. */
+typedef struct plan_operands {
+    void **inputs, **outputs;
+    uint8_t *input_places, *output_places; /* NULL on the CPU */
+} plan_operands;
+
+/* Makes room for a plan's operands, all in host memory at first. The caller fills in its own inputs, and the outputs.
+ */
+KEEL_MUST_CHECK keel_status workspace_operands(workspace *w, const bound_code *bound, size_t output_count,
+                                               plan_operands *out, keel_error *err);
+
+/* `is_final` says that the run ends with this plan, and cannot fail after it. */
+KEEL_MUST_CHECK keel_status workspace_run(workspace *w, const executable *code, const plan_operands *operands,
+                                          bool is_final, keel_error *err);
+
+/* As heap_buffer_reserve with nothing kept, and with a message that names `what`. */
+KEEL_MUST_CHECK keel_status workspace_reserve(const workspace *w, heap_buffer *buffer, size_t bytes, const char *what,
+                                              keel_error *err);
+
+/* Frees the memory of each of an executor's workspaces that is between runs. Safe from any thread. */
+void workspaces_shed(executor *e);
+
+/* All bits set is NaN in every floating dtype. KEEL_LOAD_POISON fills memory with it. */
+#define POISON_BYTE 0xFF
+
+#endif
