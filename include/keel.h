@@ -169,6 +169,10 @@ typedef struct keel_port {
     int64_t min_shape[KEEL_MAX_RANK]; /* a size is fixed where the two are equal */
     int64_t max_shape[KEEL_MAX_RANK]; /* INT64_MAX is unbounded */
     uint32_t flags;                   /* keel_port_flags */
+
+    /* Each size that varies, as a formula in the inputs' sizes: "ids.shape[0]", "2 * x.shape[1]". Two sizes of a method
+     * that have the same text are equal in every run. NULL for a size that is fixed, or that depends on data. */
+    const char *symbolic_shape[KEEL_MAX_RANK];
 } keel_port;
 
 /* A name, and how often it occurs. */

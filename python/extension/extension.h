@@ -44,6 +44,13 @@ PyObject *model_load(PyObject *module, PyObject *args);
 /* Takes over `runner`, even when it fails. */
 PyObject *runner_wrap(const module_state *state, keel_model *model, keel_runner *runner);
 
+/* In describe.c. They give what the methods of Model with those names do. */
+PyObject *describe_methods(const keel_model *model);
+PyObject *describe_state(const keel_model *model);
+PyObject *describe_extra_files(const keel_model *model);
+
+size_t count_state(const keel_model *model);
+
 /* Runs `runner`, or `model` if that is NULL, with the GIL released. The arguments are those of Model.run. */
 PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
                    Py_ssize_t arg_count);

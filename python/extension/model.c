@@ -1,8 +1,6 @@
 /* keel._keel.Model, and the function that loads one. */
 #include "extension.h"
 
-#include "api/describe.h"
-
 typedef struct model_object {
     PyObject header;
     keel_model *model;
@@ -50,28 +48,16 @@ static PyObject *model_make_runner(PyObject *self, PyObject *Py_UNUSED(unused)) 
     return runner_wrap(state_of(self), model_of(self), runner);
 }
 
-static PyObject *model_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    heap memory;
-    heap_init(&memory, NULL, 0);
-    text json = text_make(&memory);
-    describe_model(model_of(self), NULL, &json);
-    PyObject *description = json.failed ? PyErr_NoMemory() : decode_text(text_string(&json));
-    text_free(&json);
-    return description;
+static PyObject *model_list_methods(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return describe_methods(model_of(self));
 }
 
-static PyObject *model_signature(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    const aten_module *m = &model_of(self)->module;
-    return decode_text((m->forward ? m->forward : m->programs)->signature);
+static PyObject *model_list_state(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return describe_state(model_of(self));
 }
 
-static PyObject *model_extra_file(PyObject *self, PyObject *args) {
-    Py_ssize_t index;
-    if (!PyArg_ParseTuple(args, "n", &index)) return NULL;
-    const char *name = keel_model_extra_file_name(model_of(self), (size_t)index);
-    size_t size;
-    const char *bytes = keel_model_extra_file(model_of(self), name, &size);
-    return Py_BuildValue("y#", bytes, (Py_ssize_t)size);
+static PyObject *model_list_extra_files(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return describe_extra_files(model_of(self));
 }
 
 static void model_dealloc(PyObject *self) {
@@ -81,9 +67,9 @@ static void model_dealloc(PyObject *self) {
 
 static PyMethodDef model_methods[] = {{"run", FAST_METHOD(model_call), NULL},
                                       {"runner", model_make_runner, METH_NOARGS, NULL},
-                                      {"describe", model_describe, METH_NOARGS, NULL},
-                                      {"signature", model_signature, METH_NOARGS, NULL},
-                                      {"extra_file", model_extra_file, METH_VARARGS, NULL},
+                                      {"methods", model_list_methods, METH_NOARGS, NULL},
+                                      {"state", model_list_state, METH_NOARGS, NULL},
+                                      {"extra_files", model_list_extra_files, METH_NOARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
 
 static PyType_Slot model_slots[] = {{Py_tp_methods, model_methods}, {Py_tp_dealloc, (void *)model_dealloc}, {0, NULL}};

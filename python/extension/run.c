@@ -34,8 +34,9 @@ static int check_signals(void *context) {
 
 typedef struct call {
     const module_state *state;
-    keel_model *model;
-    keel_runner *runner;
+    const keel_method *method;
+    keel_runner *runner; /* may be NULL */
+    double timeout_seconds;
     size_t input_count, output_count;
     keel_tensor *inputs, *outputs;
     array_hold *holds;
@@ -44,13 +45,15 @@ typedef struct call {
 
 static keel_status run_without_gil(const call *c, keel_error *err) {
     released_gil gil = {0};
-    keel_run_options options = {.size = sizeof options, .interrupt_context = &gil};
+    keel_run_options options = {
+        .size = sizeof options, .timeout_seconds = c->timeout_seconds, .interrupt_context = &gil};
     if (PyThread_get_thread_ident() == c->state->main_thread) options.interrupt = check_signals;
 
     gil.thread = PyEval_SaveThread();
     keel_status status =
-        c->runner ? keel_runner_run(c->runner, c->inputs, c->input_count, c->outputs, c->output_count, &options, err)
-                  : keel_model_run(c->model, c->inputs, c->input_count, c->outputs, c->output_count, &options, err);
+        c->runner ? keel_runner_run_method(c->runner, c->method, c->inputs, c->input_count, c->outputs, c->output_count,
+                                           &options, err)
+                  : keel_method_run(c->method, c->inputs, c->input_count, c->outputs, c->output_count, &options, err);
     PyEval_RestoreThread(gil.thread);
     return status;
 }
@@ -105,7 +108,7 @@ static bool make_output(const call *c, size_t index, PyObject *made) {
 static PyObject *run_into_made_outputs(const call *c) {
     keel_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    keel_status status = keel_model_prepare(c->model, c->inputs, c->input_count, c->outputs, c->output_count, &err);
+    keel_status status = keel_method_prepare(c->method, c->inputs, c->input_count, c->outputs, c->output_count, &err);
     PyEval_RestoreThread(thread);
     if (status != KEEL_OK) return status == KEEL_ERROR_UNSUPPORTED ? run_borrowed(c) : raise_error(c->state, &err);
     PyObject *made = PyTuple_New((Py_ssize_t)c->output_count);
@@ -135,15 +138,19 @@ static PyObject *borrow_and_run(const call *c, PyObject *arguments) {
 
 PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
                    Py_ssize_t arg_count) {
-    if (arg_count < 1 || arg_count > 2) return PyErr_Format(PyExc_TypeError, "run() takes one or two arguments");
-    PyObject *arguments = args[0];
-    size_t output_count = keel_model_output_count(model);
+    if (arg_count < 3 || arg_count > 4) return PyErr_Format(PyExc_TypeError, "run() takes three or four arguments");
+    const keel_method *method = keel_model_method(model, PyLong_AsSize_t(args[0]));
+    double timeout_seconds = method ? PyFloat_AsDouble(args[1]) : 0;
+    if (PyErr_Occurred()) return NULL;
+    if (!method) return PyErr_Format(PyExc_IndexError, "the model has no such method");
+    PyObject *arguments = args[2];
+    size_t output_count = method->output_count;
     Py_ssize_t count = PyTuple_Size(arguments);
     if (count < 0) return NULL;
     keel_tensor inputs[FEW_TENSORS], outputs[FEW_TENSORS];
     array_hold holds[FEW_TENSORS];
-    call c = {
-        state, model, runner, (size_t)count, output_count, inputs, outputs, holds, arg_count == 2 ? args[1] : NULL};
+    call c = {state,        method, runner,  timeout_seconds, (size_t)count,
+              output_count, inputs, outputs, holds,           arg_count == 4 ? args[3] : NULL};
     if (c.input_count <= FEW_TENSORS && output_count <= FEW_TENSORS) return borrow_and_run(&c, arguments);
 
     c.inputs = PyMem_Calloc(c.input_count, sizeof *c.inputs);

@@ -1,5 +1,5 @@
 /* keel._keel.Runner. C leaves it to the caller to keep a runner on one thread at a time; here that is checked. */
-#include "extension.h"
+#include "arrays.h"
 
 #include "base/error.h"
 
@@ -65,6 +65,99 @@ static PyObject *runner_set_seed(PyObject *object, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* Copying a large state takes a while, so other threads go on meanwhile. */
+static PyThreadState *begin_work(runner_object *self) {
+    self->is_busy = true;
+    return PyEval_SaveThread();
+}
+
+static void end_work(runner_object *self, PyThreadState *thread) {
+    PyEval_RestoreThread(thread);
+    self->is_busy = false;
+}
+
+/* It is all copied before any Python code can run, so that no call on another thread comes in between. */
+static PyObject *copy_state(runner_object *self, keel_tensor *copies, size_t count) {
+    keel_error err;
+    keel_status status = KEEL_OK;
+    PyThreadState *thread = begin_work(self);
+    for (size_t i = 0; status == KEEL_OK && i < count; i++) {
+        status = keel_runner_get_state(self->runner, keel_model_state(self->model, i)->name, &copies[i], &err);
+    }
+    end_work(self, thread);
+
+    const module_state *state = state_of(&self->header);
+    PyObject *arrays = status == KEEL_OK ? PyTuple_New((Py_ssize_t)count) : raise_error(state, &err);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *array = arrays ? array_adopt(state, &copies[i]) : NULL;
+        if (!array || PyTuple_SetItem(arrays, (Py_ssize_t)i, array) != 0) Py_CLEAR(arrays);
+        keel_tensor_free(&copies[i]);
+    }
+    return arrays;
+}
+
+static PyObject *runner_get_state(PyObject *object, PyObject *Py_UNUSED(unused)) {
+    runner_object *self = idle_runner(object);
+    if (!self) return NULL;
+    size_t count = count_state(self->model);
+    keel_tensor *copies = PyMem_Calloc(count, sizeof *copies);
+    PyObject *arrays = copies ? copy_state(self, copies, count) : PyErr_NoMemory();
+    PyMem_Free(copies);
+    return arrays;
+}
+
+typedef struct new_state {
+    const char **names;
+    keel_tensor *values;
+    array_hold *holds;
+    size_t count; /* of those that are held */
+} new_state;
+
+static bool borrow_value(const runner_object *self, PyObject *pair, new_state *given) {
+    Py_ssize_t index;
+    PyObject *value;
+    if (!PyArg_ParseTuple(pair, "nO", &index, &value)) return false;
+    const module_state *state = state_of((PyObject *)&self->header);
+    const keel_port *port = keel_model_state(self->model, (size_t)index);
+    if (port && array_borrow(state, value, &given->values[given->count], &given->holds[given->count])) {
+        given->names[given->count++] = port->name;
+        return true;
+    }
+    keel_error err;
+    error_set(&err, KEEL_ERROR_INPUT, "the new value of state '%s' has too many dimensions, or no data of its own",
+              port ? port->name : "");
+    raise_error(state, &err);
+    return false;
+}
+
+static PyObject *write_state(PyObject *object, PyObject *pairs, new_state *given) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(pairs); i++) {
+        if (!borrow_value((runner_object *)object, PyTuple_GetItem(pairs, i), given)) return NULL;
+    }
+    runner_object *self = idle_runner(object);
+    if (!self) return NULL;
+    keel_error err;
+    PyThreadState *thread = begin_work(self);
+    keel_status status = keel_runner_set_state(self->runner, given->names, given->values, given->count, &err);
+    end_work(self, thread);
+    return status == KEEL_OK ? Py_NewRef(Py_None) : raise_error(state_of(object), &err);
+}
+
+static PyObject *runner_set_state(PyObject *object, PyObject *pairs) {
+    Py_ssize_t count = PyTuple_Size(pairs);
+    if (count < 0) return NULL;
+    new_state given = {PyMem_Calloc((size_t)count, sizeof *given.names),
+                       PyMem_Calloc((size_t)count, sizeof *given.values),
+                       PyMem_Calloc((size_t)count, sizeof *given.holds)};
+    PyObject *result =
+        given.names && given.values && given.holds ? write_state(object, pairs, &given) : PyErr_NoMemory();
+    while (given.count > 0) array_release(&given.holds[--given.count]);
+    PyMem_Free(given.names);
+    PyMem_Free(given.values);
+    PyMem_Free(given.holds);
+    return result;
+}
+
 static void runner_dealloc(PyObject *object) {
     keel_runner_free(((runner_object *)object)->runner);
     instance_free(object);
@@ -74,6 +167,8 @@ static PyMethodDef runner_methods[] = {{"run", FAST_METHOD(runner_call), NULL},
                                        {"clone", runner_make_clone, METH_NOARGS, NULL},
                                        {"reset", runner_reset_state, METH_NOARGS, NULL},
                                        {"seed", runner_set_seed, METH_VARARGS, NULL},
+                                       {"state", runner_get_state, METH_NOARGS, NULL},
+                                       {"set_state", runner_set_state, METH_O, NULL},
                                        {NULL, NULL, 0, NULL}};
 
 static PyType_Slot runner_slots[] = {

@@ -5,6 +5,7 @@
 """
 
 from keel._errors import (
+    CancelledError,
     DataError,
     DeviceError,
     Error,
@@ -19,17 +20,21 @@ from keel._export import convert, export
 from keel._keel import version as __version__
 from keel._launch import launch
 from keel._lazy import device, is_available, sync
+from keel._method import Method
 from keel._metrics import metrics, report
-from keel._model import Model, Runner, backends, load
+from keel._model import Model, backends, load
+from keel._runner import Runner
 from keel._signature import Port
 
 __all__ = [
+    "CancelledError",
     "DataError",
     "DeviceError",
     "Error",
     "FileError",
     "FormatError",
     "InputError",
+    "Method",
     "Model",
     "OutOfMemoryError",
     "Port",

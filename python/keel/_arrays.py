@@ -24,7 +24,7 @@ _NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
 
 def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
     """Runs on any values that suit the inputs, and gives results of the same kind."""
-    arguments = tuple(_adapt(value, port) for value, port in zip(values, inputs, strict=True))
+    arguments = tuple(adapt(value, port) for value, port in zip(values, inputs, strict=True))
     gpus = [value.device for value in values if is_tensor(value) and value.is_cuda]
     results = _run_on_gpu(run, arguments, outputs, gpus[0]) if gpus else run(arguments)
     if results is None:
@@ -69,7 +69,8 @@ def _wrong(port: Port, expected: str, came: object) -> InputError:
     return InputError(f"input {port.name!r} must be {expected}, but is {came}")
 
 
-def _adapt(value: Any, port: Port) -> object:
+def adapt(value: Any, port: Port) -> object:
+    """The value in a form that the extension can read in place."""
     if port.is_number:
         return _adapt_number(value, port)
     if is_tensor(value):
@@ -149,6 +150,10 @@ def _finish_result(result: Any, port: Port, values: Sequence[Any]) -> object:
         return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
     for value in filter(_is_numpy_bfloat16, values):
         return result.view(value.dtype)
-    widened = result.view(np.uint16).astype(np.uint32)
+    return widen_bfloat16(result)
+
+
+def widen_bfloat16(array: NDArray[Any]) -> NDArray[np.float32]:
+    widened = array.view(np.uint16).astype(np.uint32)
     widened <<= 16
     return widened.view(np.float32)

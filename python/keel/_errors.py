@@ -33,6 +33,10 @@ class OutOfMemoryError(Error):
     """An allocation failed, or would pass the memory limit."""
 
 
+class CancelledError(Error):
+    """A call ran past its model's `timeout`."""
+
+
 class DeviceError(Error):
     """A device could not be opened, or failed."""
 
@@ -45,6 +49,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     5: InputError,
     6: DataError,
     7: OutOfMemoryError,
+    9: CancelledError,
     10: DeviceError,
 }
 

@@ -9,28 +9,38 @@ _MakeOutput: TypeAlias = Callable[[int, tuple[int, ...]], tuple[Any, object]]
 
 @final
 class Model:
-    def run(self, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /) -> tuple[Any, ...] | None:
+    def run(
+        self, method: int, timeout: float, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /
+    ) -> tuple[Any, ...] | None:
         """Gives tensors if any argument is one, and otherwise arrays. None if an argument cannot be read in place.
 
+        `method` is a position in `methods()`, and a `timeout` of 0 is none.
         An argument may be a DLPack capsule of a device's memory. `make_output(index, shape)` gives a result and its
         memory, and those pairs are then returned, unless shapes depend on data.
         """
 
     def runner(self) -> Runner: ...
-    def describe(self) -> str:
-        """The JSON of `keel info --json`."""
+    def methods(self) -> tuple[dict[str, Any], ...]:
+        """Each has a name, is_default, inputs, outputs, conditions, and the signature of src/formats/pt2.h."""
 
-    def signature(self) -> str:
-        """The JSON that src/formats/pt2.h defines."""
+    def state(self) -> tuple[dict[str, Any], ...]:
+        """The fields of a Port for each tensor."""
 
-    def extra_file(self, index: int, /) -> bytes: ...
+    def extra_files(self) -> tuple[tuple[str, bytes], ...]: ...
 
 @final
 class Runner:
-    def run(self, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /) -> tuple[Any, ...] | None: ...
+    def run(
+        self, method: int, timeout: float, arguments: tuple[object, ...], make_output: _MakeOutput = ..., /
+    ) -> tuple[Any, ...] | None: ...
     def clone(self) -> Runner: ...
     def reset(self) -> None: ...
     def seed(self, seed: int, /) -> None: ...
+    def state(self) -> tuple[Any, ...]:
+        """An array for each of `Model.state()`."""
+
+    def set_state(self, values: tuple[tuple[int, object], ...], /) -> None:
+        """Each value comes after its position in `Model.state()`."""
 
 @final
 class Memory: ...

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import pickle
 import sys
@@ -11,11 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from keel import _arrays, _keel
+from keel import _keel, _method
 from keel._errors import FileError, UsageError
-from keel._signature import Port, Signature
+from keel._runner import Runner
+from keel._signature import Port
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -56,119 +56,60 @@ class _File:
         return contents
 
 
-class _Interface:
-    """What a model and its runners know about their arguments and results."""
+class _Origin(NamedTuple):
+    """All that a model is made from. It is pickled as that model."""
 
-    def __init__(self, native: _keel.Model, description: Mapping[str, Any]) -> None:
-        self.signature = Signature(json.loads(native.signature()))
-        self.inputs = tuple(map(self._port, description["inputs"]))
-        self.outputs = tuple(map(self._port, description["outputs"]))
+    source: bytes | _File
+    options: _Options
+    timeout: float
 
-        # Without these, the extension needs no help before or after a run on ordinary arrays.
-        self.is_plain = not any(
-            port.is_number or port.is_written or port.dtype == "bfloat16" for port in self.inputs + self.outputs
-        )
-
-    @staticmethod
-    def _port(fields: dict[str, Any]) -> Port:
-        fields["min_shape"], fields["max_shape"] = tuple(fields["min_shape"]), tuple(fields["max_shape"])
-        return Port(**fields)
+    def __reduce__(self) -> tuple[object, ...]:
+        contents = self.source.read_unchanged() if isinstance(self.source, _File) else self.source
+        return Model, (contents, tuple(self.options), self.timeout)
 
 
-class _Callable:
-    def __init__(self, interface: _Interface, run: _arrays.Run) -> None:
-        self._interface = interface
-        self._run = run
-        self._flat_count = interface.signature.flat_count
-        self._is_plain = interface.is_plain
-        self._build_result = interface.signature.build_result
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the model on forward()'s arguments, and returns its result, which belongs to the caller.
-
-        The result holds torch tensors if any argument does, and NumPy arrays otherwise.
-        """
-        if kwargs or len(args) != self._flat_count:
-            args = tuple(self._interface.signature.flatten(args, kwargs))
-        results = self._run(args) if self._is_plain else None
-        if results is None:
-            results = _arrays.run_adapted(self._run, args, self._interface.inputs, self._interface.outputs)
-        return self._build_result(results)
-
-
-class Runner(_Callable):
-    """One caller's working memory, random generator and copy of the model's state. Made by `Model.runner`.
-
-    It can move between threads. A call while another is in progress raises `UsageError`.
-    """
-
-    def __init__(self, interface: _Interface, native: _keel.Runner) -> None:
-        super().__init__(interface, native.run)
-        self._native = native
-
-    def reset(self) -> None:
-        """Puts the state back to what the file stores."""
-        self._native.reset()
-
-    def seed(self, seed: int) -> None:
-        """Makes the random operators of later runs repeatable. The draws differ from PyTorch's."""
-        self._native.seed(seed)
-
-    def clone(self) -> Runner:
-        """An independent runner with a copy of this one's state and random generator."""
-        return Runner(self._interface, self._native.clone())
-
-    def __copy__(self) -> Runner:
-        return self.clone()
-
-    def __deepcopy__(self, memo: object) -> Runner:
-        return self.clone()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a runner cannot be pickled; pickle its model instead")
-
-
-class Model(_Callable):
+class Model(_method.Callable):
     """A loaded model, made by `load`. It is immutable, and can be called from any number of threads at once."""
 
-    def __init__(self, source: bytes | Path, options: _Options) -> None:
-        self._options = options
+    def __init__(self, source: bytes | Path, options: _Options, timeout: float = 0) -> None:
         if isinstance(source, Path):
-            self._source: bytes | _File = _File(source.absolute(), _File.stamp_of(source))
+            self._origin = _Origin(_File(source.absolute(), _File.stamp_of(source)), options, timeout)
             self._native = _keel.load(os.fsencode(source), True, *options)
         else:
-            self._source = source
+            self._origin = _Origin(source, options, timeout)
             self._native = _keel.load(source, False, *options)
-        self._description = json.loads(self._native.describe())
-        super().__init__(_Interface(self._native, self._description), self._native.run)
+        interfaces = [_method.Interface(index, each, timeout) for index, each in enumerate(self._native.methods())]
+        super().__init__(self._native, interfaces, _method.default_of(interfaces))
+        self._state_ports = {fields["name"]: Port(**fields) for fields in self._native.state()}
 
-    @property
-    def inputs(self) -> tuple[Port, ...]:
-        """The arrays and numbers among the arguments. Those that the export fixed to a constant are left out."""
-        return self._interface.inputs
-
-    @property
-    def outputs(self) -> tuple[Port, ...]:
-        """The arrays and numbers in the result."""
-        return self._interface.outputs
+    @cached_property
+    def methods(self) -> Mapping[str, _method.Method]:
+        """The programs in the file, by name. Calling the model itself calls "forward"."""
+        return _method.bind(self._native, self._interfaces, self._origin)
 
     @property
     def has_state(self) -> bool:
-        """Whether it writes to its own buffers, as with a KV cache. Such a model runs only through a runner."""
-        return bool(self._description["state"])
+        """Whether it writes to its own buffers, as with a KV cache. A method that uses them needs a runner."""
+        return bool(self._state_ports)
+
+    @property
+    def state_ports(self) -> tuple[Port, ...]:
+        """The name, dtype and shape of each tensor in a runner's `state()`."""
+        return tuple(self._state_ports.values())
 
     @cached_property
     def extra_files(self) -> Mapping[str, bytes]:
         """The files that were passed to torch.export.save as `extra_files`."""
-        files = enumerate(self._description["extra_files"])
-        return MappingProxyType({file["name"]: self._native.extra_file(index) for index, file in files})
+        return MappingProxyType(dict(self._native.extra_files()))
 
     def runner(self) -> Runner:
         """A new runner, with the state that the file stores."""
-        return Runner(self._interface, self._native.runner())
+        return Runner(self._native.runner(), self._interfaces, self._state_ports)
 
     def __repr__(self) -> str:
-        return f"<keel.Model {self._interface.signature} -> ({', '.join(port.name for port in self.outputs)})>"
+        if len(self._interfaces) == 1:
+            return f"<keel.Model {self._interface}>"
+        return f"<keel.Model {'; '.join(f'{each.name}{each}' for each in self._interfaces)}>"
 
     def __copy__(self) -> Self:
         return self
@@ -177,8 +118,7 @@ class Model(_Callable):
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        contents = self._source.read_unchanged() if isinstance(self._source, _File) else self._source
-        return Model, (contents, tuple(self._options))
+        return self._origin.__reduce__()
 
 
 def load(
@@ -188,6 +128,7 @@ def load(
     threads: int | None = None,
     device: str = "cpu",
     fallback: bool = True,
+    timeout: float | None = None,
     memory_limit: int | None = None,
     plan_cache_limit: int | None = None,
     passes: bool = True,
@@ -202,6 +143,7 @@ def load(
         threads: How many threads one run uses. By default, as many as the process has CPUs.
         device: "cpu", "cuda[:N]" or "pjrt:<plugin>".
         fallback: False makes it an error, instead of work for the CPU, when the device cannot run an operator.
+        timeout: The seconds that each call may take. Past them it raises `CancelledError`, and has changed nothing.
         memory_limit: The most bytes that the model and all its runners may hold.
         plan_cache_limit: The most bytes of plans to keep for input shapes seen before. 64 MiB by default.
         passes: False runs the graph as recorded, with no folding or fusion.
@@ -209,6 +151,8 @@ def load(
         reference: True uses only the plain reference kernels: slow, for checking answers.
         poison: True fills working memory with NaN before each run, to expose reads of stale data.
     """
+    if timeout is not None and not timeout > 0:
+        raise UsageError(f"timeout must be a positive number of seconds or None, but is {timeout}")
     chosen = {
         _NO_PASSES: not passes,
         _NO_WINOGRAD: not winograd,
@@ -223,7 +167,7 @@ def load(
         memory_limit=_count("memory_limit", memory_limit, sys.maxsize),
         plan_cache_limit=_count("plan_cache_limit", plan_cache_limit, sys.maxsize),
     )
-    return Model(_path_or_bytes(source), options)
+    return Model(_path_or_bytes(source), options, float(timeout or 0))
 
 
 def backends() -> list[str]:

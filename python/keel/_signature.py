@@ -18,7 +18,7 @@ Tree = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Port:
-    """One input or output of a model, after nested values are flattened."""
+    """One input or output of a method, after nested values are flattened, or one tensor of the state."""
 
     name: str
     dtype: str
@@ -26,6 +26,8 @@ class Port:
     min_shape: tuple[int, ...]
     max_shape: tuple[int | None, ...]
     """None is unbounded."""
+    symbolic_shape: tuple[str | None, ...]
+    """Each size that varies, as a formula in the inputs' sizes. None where it is fixed, or depends on data."""
     is_written: bool
     """Whether the model may write to this input."""
     is_number: bool

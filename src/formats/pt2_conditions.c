@@ -45,14 +45,20 @@ static hash128 key_of(const expression *test, const char *description) {
     return first.low < second.low ? hash_join(first, second) : hash_join(second, first);
 }
 
+/* In the program's memory. NULL if that runs out. */
+static const char *keep_printed(pt2_reader *r, const expression *e) {
+    text printed = text_make(r->scratch.heap);
+    expression_print(e, &printed);
+    const char *kept = printed.failed ? NULL : pt2_keep_string(r, text_string(&printed));
+    text_free(&printed);
+    return kept;
+}
+
 /* NULL is ignored. */
 static keel_status add_condition(condition_reader *c, const expression *test) {
     pt2_reader *r = c->reader;
     if (!test || follows_from_ports(r->program, test)) return KEEL_OK;
-    text printed = text_make(r->scratch.heap);
-    expression_print(test, &printed);
-    const char *description = printed.failed ? NULL : pt2_keep_string(r, text_string(&printed));
-    text_free(&printed);
+    const char *description = keep_printed(r, test);
     if (!description) return pt2_no_memory(r);
     hash128 key = key_of(test, description);
     if (pt2_find(r, key)) return KEEL_OK;
@@ -120,6 +126,18 @@ static size_range *set_port_range(condition_reader *c, keel_port *port, int axis
     return range;
 }
 
+/* Sizes that the file writes alike share the text of the first. */
+static keel_status set_port_formula(pt2_reader *r, keel_port *port, int axis, const char *code,
+                                    const expression *size) {
+    if (!code || !size || port->min_shape[axis] == port->max_shape[axis]) return KEEL_OK;
+    hash128 key = pt2_key(PT2_FORMULAS, code);
+    const char **formula = &port->symbolic_shape[axis];
+    *formula = pt2_find(r, key);
+    if (*formula) return KEEL_OK;
+    *formula = keep_printed(r, size);
+    return *formula ? pt2_put(r, key, *formula) : pt2_no_memory(r);
+}
+
 static keel_status describe_input(condition_reader *c, size_t input) {
     keel_port *port = &c->reader->program->inputs[input].port;
     int64_t *traced_sizes = c->reader->program->inputs[input].traced_sizes;
@@ -134,6 +152,7 @@ static keel_status describe_input(condition_reader *c, size_t input) {
             }
             size_range *range = set_port_range(c, port, axis, dimension->recorded, dimension->size);
             if (range) range->is_on_a_port = true;
+            KEEL_TRY(set_port_formula(c->reader, port, axis, code, dimension->size));
         }
         int64_t guess =
             axis == EXPRESSION_NO_AXIS ? 2 : max_i64(port->min_shape[axis], min_i64(port->max_shape[axis], 2));
@@ -143,13 +162,15 @@ static keel_status describe_input(condition_reader *c, size_t input) {
     return KEEL_OK;
 }
 
-static void describe_output(condition_reader *c, program_output *output) {
+static keel_status describe_output(condition_reader *c, program_output *output) {
     for (int axis = 0; axis < output->port.rank; axis++) {
         const json *recorded = json_at(json_get(pt2_facts(c->reader, output->value.i)->meta, "sizes"), (size_t)axis);
         const char *code = pt2_size_code(recorded);
-        set_port_range(c, &output->port, axis, recorded,
-                       code ? pt2_parse_size(&c->sizes, code, &c->sizes.scratch) : NULL);
+        const expression *size = code ? pt2_parse_size(&c->sizes, code, &c->sizes.scratch) : NULL;
+        set_port_range(c, &output->port, axis, recorded, size);
+        KEEL_TRY(set_port_formula(c->reader, &output->port, axis, code, size));
     }
+    return KEEL_OK;
 }
 
 static keel_status add_bound(condition_reader *c, const expression *size, expression_op op, int64_t bound) {
@@ -189,7 +210,7 @@ keel_status pt2_read_conditions(pt2_reader *r, const pt2_signature *signature) {
     KEEL_TRY(pt2_solve_sizes(r, &c.sizes));
     KEEL_TRY(read_ranges(&c));
     for (size_t i = 0; i < p->input_count; i++) KEEL_TRY(describe_input(&c, i));
-    for (size_t i = 0; i < p->output_count; i++) describe_output(&c, &p->outputs[i]);
+    for (size_t i = 0; i < p->output_count; i++) KEEL_TRY(describe_output(&c, &p->outputs[i]));
     KEEL_TRY(add_other_ranges(&c));
     KEEL_TRY(add_guards(&c, signature));
     return c.sizes.kept.out_of_memory || c.sizes.scratch.out_of_memory ? pt2_no_memory(r) : KEEL_OK;

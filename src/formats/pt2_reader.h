@@ -35,6 +35,7 @@ typedef enum pt2_table {
     PT2_TENSOR_SIZES,
     PT2_BASE_SIZES,
     PT2_DESCRIPTIONS,
+    PT2_FORMULAS,
     PT2_FIRST_SCOPE /* each graph and subgraph has one more, for its values */
 } pt2_table;
 

@@ -89,6 +89,7 @@ FIELD(keel_port, rank, 12, int32_t);
 FIELD(keel_port, min_shape, 16, int64_t[16]);
 FIELD(keel_port, max_shape, 144, int64_t[16]);
 FIELD(keel_port, flags, 272, uint32_t);
+FIELD(keel_port, symbolic_shape, 280, const char *[16]);
 
 SIZE(keel_tally, 16);
 FIELD(keel_tally, name, 0, const char *);

@@ -56,6 +56,20 @@ class DeviceChecks:
             runner(torch.tensor([1, 10, 3]))
         torch.testing.assert_close(runner(ids), 2 * once)
 
+    def test_state_moves_between_the_device_and_the_cpu(self, device):
+        module, ids = Accumulator(), torch.tensor([1, 2, 3])
+        saved = export(module, ids)
+        here, there = (keel.load(saved, device=name).runner() for name in ("cpu", device))
+        once = here(ids)
+        assert not there.state()["total"].any()
+        for turn in (1, 3):
+            there.set_state(here.state())
+            torch.testing.assert_close(there(ids), (turn + 1) * once)
+            with pytest.raises(keel.InputError):
+                there.set_state({"total": torch.zeros(255)})
+            here.set_state(there.state())
+            torch.testing.assert_close(here(ids), (turn + 2) * once)
+
     def test_a_division_by_zero_raises(self, device):
         model = keel.load(export(torch.floor_divide, torch.tensor([4, 2]), torch.tensor([2, 1])), device=device)
         with pytest.raises(keel.DataError, match="division by zero"):

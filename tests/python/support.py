@@ -8,6 +8,7 @@ import platform
 from collections import Counter
 
 import torch
+from torch.export.pt2_archive._package import package_pt2
 from torch.utils import _pytree as pytree
 
 import keel
@@ -49,6 +50,14 @@ def export(model, *args, kwargs=None, dynamic_shapes=None, decompose=False, stri
         program = program.run_decompositions()
     saved = io.BytesIO()
     torch.export.save(program, saved, extra_files=extra_files)
+    return saved.getvalue()
+
+
+def package(programs):
+    """The bytes of an archive of several programs. Each name has a module or a function, and then its arguments."""
+    exported = {name: torch.export.export(as_module(model), tuple(args)) for name, (model, *args) in programs.items()}
+    saved = io.BytesIO()
+    package_pt2(saved, exported_programs=exported)
     return saved.getvalue()
 
 

@@ -122,6 +122,17 @@ class TestLoading:
         assert repr(double) == "<keel.Model (x) -> (output)>"
         assert "cpu" in keel.backends()
 
+    @pytest.mark.parametrize("rows", [torch.export.Dim("rows"), torch.export.Dim.AUTO])
+    def test_sizes_that_are_tied_have_one_formula(self, rows):
+        def function(x, y):
+            return x + y[:, :1], torch.cat([y, y]), x.nonzero()
+
+        shapes = {0: rows}, {0: rows, 1: torch.export.Dim.AUTO}
+        model = keel.load(export(function, torch.ones(3, 4), torch.ones(3, 5), dynamic_shapes=shapes))
+        batch, width = "args_0.shape[0]", "args_1.shape[1]"
+        assert [port.symbolic_shape for port in model.inputs] == [(batch, None), (batch, width)]
+        assert [port.symbolic_shape for port in model.outputs] == [(batch, None), (f"2 * {batch}", width), (None, None)]
+
     def test_bad_options(self, double_bytes):
         with pytest.raises(keel.UsageError, match="threads"):
             keel.load(double_bytes, threads=-1)

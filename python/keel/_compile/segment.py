@@ -6,6 +6,7 @@ import operator
 import re
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ class _Program:
         except IndexError:
             runner = self._model.runner()
         runner.seed(int(torch.randint(2**62, (), device="cpu")))
-        results = runner.run(inputs)
+        results = runner.run(0, 0, inputs)
         self._spare_runners.append(runner)
         return results
 
@@ -89,7 +90,7 @@ class _Program:
             inputs[port] = np.array(inputs[port])
         for port, order in self._input_orders.items():
             inputs[port] = inputs[port].permute(order)
-        run = self._run_seeded if self._draws else self._model.run
+        run = self._run_seeded if self._draws else partial(self._model.run, 0, 0)
         results = run(tuple(inputs))
         if results is None:  # a negated view, or one of autograd's zeros, which have no memory
             results = run(tuple(x.clone() if isinstance(x, torch.Tensor) else x for x in inputs))
