@@ -1,15 +1,14 @@
 /* keel backends */
-#include "backends/backend.h"
 #include "commands.h"
 #include "print.h"
 
 keel_status command_backends(const options *o, keel_error *err) {
     bool as_json = has_option(o, OPTION_JSON);
     if (as_json) printf("{\"backends\": [");
-    for (size_t i = 0; device_known(i); i++) {
-        const known_device *known = device_known(i);
+    for (size_t i = 0; keel_known_device(i); i++) {
+        const keel_device *known = keel_known_device(i);
         char description[512];
-        bool is_available = device_probe(known->name, description, sizeof description, err) == KEEL_OK;
+        bool is_available = keel_device_probe(known->name, description, sizeof description, err) == KEEL_OK;
         const char *detail = is_available ? description : err->message;
         if (as_json) {
             print_json_named(i, known->name);

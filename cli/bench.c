@@ -1,15 +1,14 @@
 /* keel bench */
 #include <string.h>
 
-#include "api/describe.h"
-#include "base/system.h"
+#include "arrays/elements.h"
 #include "commands.h"
 #include "job.h"
 #include "output_file.h"
+#include "platform.h"
 #include "print.h"
 #include "profile.h"
 #include "samples.h"
-#include "tensors.h"
 
 #define DEFAULT_NANOSECONDS 1000000000
 #define MIN_DEFAULT_RUNS 5
@@ -26,7 +25,8 @@ typedef struct benchmark {
     keel_tensor *first_inputs; /* as they were before the model wrote to any */
     int64_t first_run;
     samples latencies;
-    plan_summary summary;
+    size_t arena_bytes;
+    keel_statistics statistics;
 } benchmark;
 
 typedef struct interval {
@@ -34,16 +34,16 @@ typedef struct interval {
 } interval;
 
 /* Every run starts from the same state and inputs, or a decoder would walk off the end of its cache. */
-static keel_status time_run(const benchmark *b, const step_observer *observer, interval *out, keel_error *err) {
+static keel_status time_run(const benchmark *b, const keel_run_options *run_options, interval *out, keel_error *err) {
     job *j = b->job;
     keel_runner_reset(j->runner);
-    for (size_t i = 0; i < j->input_count; i++) {
-        if (!(keel_model_input(j->model, i)->flags & KEEL_PORT_WRITTEN)) continue;
-        memcpy(j->inputs[i].data, b->first_inputs[i].data, bytes_of(&j->inputs[i]));
+    for (size_t i = 0; i < j->method->input_count; i++) {
+        if (!(j->method->inputs[i]->flags & KEEL_PORT_WRITTEN)) continue;
+        memcpy(j->inputs[i].data, b->first_inputs[i].data, array_bytes(&j->inputs[i]));
     }
-    out->begin = system_nanoseconds();
-    keel_status status = job_run(j, observer, err);
-    out->end = system_nanoseconds();
+    out->begin = platform_clock();
+    keel_status status = job_run(j, run_options, err);
+    out->end = platform_clock();
     return status;
 }
 
@@ -55,67 +55,72 @@ static bool has_enough_runs(const benchmark *b, const options *o, int64_t elapse
 static keel_status measure(benchmark *b, const options *o, keel_error *err) {
     job *j = b->job;
     interval run;
-    KEEL_TRY(job_copy(j, j->inputs, j->input_count, &b->first_inputs, err));
-    KEEL_TRY(time_run(b, NULL, &run, err));
+    b->first_inputs = job_copy_inputs(j);
+    TRY(time_run(b, NULL, &run, err));
     b->first_run = run.end - run.begin;
-    for (int i = 0; i < WARM_UP_RUNS; i++) KEEL_TRY(time_run(b, NULL, &run, err));
+    for (int i = 0; i < WARM_UP_RUNS; i++) TRY(time_run(b, NULL, &run, err));
 
     int64_t start = run.end;
     while (!has_enough_runs(b, o, run.end - start)) {
-        KEEL_TRY(time_run(b, NULL, &run, err));
-        if (!samples_add(&b->latencies, &j->memory, run.end - run.begin)) return error_no_memory(err, "the timings");
+        TRY(time_run(b, NULL, &run, err));
+        samples_add(&b->latencies, run.end - run.begin);
     }
     samples_sort(&b->latencies);
-    return method_prepare(method_of(j->method), j->inputs, j->input_count, NULL, 0, &b->summary, err);
+
+    keel_plan *plan;
+    TRY(keel_model_statistics(j->model, &b->statistics, err));
+    TRY(keel_method_plan(j->method, j->inputs, j->method->input_count, &plan, err));
+    b->arena_bytes = plan->arena_bytes;
+    keel_free(plan);
+    return KEEL_OK;
 }
 
 /* Watching steps takes time, so these runs are apart from those that give the latency. */
 static keel_status measure_steps(const benchmark *b, profile *p, keel_error *err) {
-    step_observer observer = profile_observer(p);
-    while (p->runs < min_size(b->latencies.count, MAX_PROFILED_RUNS)) {
+    keel_run_options watching = {.size = sizeof watching, .on_step = profile_add_step, .step_context = p};
+    while (p->runs < b->latencies.count && p->runs < MAX_PROFILED_RUNS) {
         interval run;
-        KEEL_TRY(time_run(b, &observer, &run, err));
+        TRY(time_run(b, &watching, &run, err));
         profile_add_run(p, run.begin, run.end);
     }
-    return profile_finish(p, err);
+    profile_finish(p);
+    return KEEL_OK;
 }
 
 /* `p` may be NULL, here and below. */
 static void print_text(const benchmark *b, const profile *p) {
-    keel_model *model = b->job->model;
-    printf("device   %s, %d thread%s\n", model_device(model)->description, model->executor.options.threads,
-           plural((size_t)model->executor.options.threads));
+    const keel_statistics *model = &b->statistics;
+    printf("device   %s, %d thread%s\n", model->device, model->threads, plural((size_t)model->threads));
     printf("start    load %s  first run %s\n", format_duration((double)b->job->load_nanoseconds).text,
            format_duration((double)b->first_run).text);
     printf("latency");
-    for (size_t i = 0; i < COUNT_OF(percentiles); i++) {
+    for (size_t i = 0; i < LENGTH_OF(percentiles); i++) {
         double latency = samples_percentile(&b->latencies, percentiles[i].percent);
         printf("  %s %s", percentiles[i].name, format_duration(latency).text);
     }
     printf("  (%zu run%s)\n", b->latencies.count, plural(b->latencies.count));
-    printf("memory   weights %s  arena %s  total %s  peak %s\n", format_bytes(module_weight_bytes(&model->module)).text,
-           format_bytes(b->summary.plan.arena_bytes).text, format_bytes(atomic_load(&model->heap.used)).text,
-           format_bytes(atomic_load(&model->heap.peak)).text);
+    printf("memory   weights %s  arena %s  total %s  peak %s\n", format_bytes(model->weight_bytes).text,
+           format_bytes(b->arena_bytes).text, format_bytes(model->memory_bytes).text,
+           format_bytes(model->peak_memory_bytes).text);
     if (p) profile_print_text(p);
 }
 
 static short_text json_milliseconds(double nanoseconds) { return format_json_number(nanoseconds / 1e6); }
 
 static void print_json(const benchmark *b, const profile *p) {
-    keel_model *model = b->job->model;
+    const keel_statistics *model = &b->statistics;
     printf("{\"device\": ");
-    print_json_string(stdout, model_device(model)->description);
-    printf(", \"threads\": %d, \"runs\": %zu", model->executor.options.threads, b->latencies.count);
+    print_json_string(stdout, model->device);
+    printf(", \"threads\": %d, \"runs\": %zu", model->threads, b->latencies.count);
     printf(", \"load_ms\": %s, \"first_run_ms\": %s", json_milliseconds((double)b->job->load_nanoseconds).text,
            json_milliseconds((double)b->first_run).text);
     printf(", \"latency_ms\": {");
-    for (size_t i = 0; i < COUNT_OF(percentiles); i++) {
+    for (size_t i = 0; i < LENGTH_OF(percentiles); i++) {
         double latency = samples_percentile(&b->latencies, percentiles[i].percent);
         printf("%s\"%s\": %s", i > 0 ? ", " : "", percentiles[i].name, json_milliseconds(latency).text);
     }
     printf("}, \"memory_bytes\": {\"weights\": %zu, \"arena\": %zu, \"total\": %zu, \"peak\": %zu}",
-           module_weight_bytes(&model->module), b->summary.plan.arena_bytes, atomic_load(&model->heap.used),
-           atomic_load(&model->heap.peak));
+           model->weight_bytes, b->arena_bytes, model->memory_bytes, model->peak_memory_bytes);
     if (p) {
         printf(", \"steps\": ");
         profile_print_json(p);
@@ -124,11 +129,11 @@ static void print_json(const benchmark *b, const profile *p) {
 }
 
 static keel_status measure_and_report(job *j, const options *o, profile *p, keel_error *err) {
-    benchmark b = {.job = j};
+    benchmark b = {.job = j, .statistics.size = sizeof b.statistics};
     bool shows_steps = has_option(o, OPTION_PROFILE);
-    KEEL_TRY(measure(&b, o, err));
-    if (shows_steps || o->trace_path) KEEL_TRY(measure_steps(&b, p, err));
-    if (o->trace_path) KEEL_TRY(output_file_write(o->trace_path, profile_write_trace, p, err));
+    TRY(measure(&b, o, err));
+    if (shows_steps || o->trace_path) TRY(measure_steps(&b, p, err));
+    if (o->trace_path) TRY(output_file_write(o->trace_path, profile_write_trace, p, err));
     if (has_option(o, OPTION_JSON)) {
         print_json(&b, shows_steps ? p : NULL);
     } else {
@@ -138,7 +143,7 @@ static keel_status measure_and_report(job *j, const options *o, profile *p, keel
 }
 
 static keel_status bench(job *j, const options *o, keel_error *err) {
-    profile p = profile_make(&j->heap);
+    profile p = {0};
     keel_status status = measure_and_report(j, o, &p, err);
     profile_free(&p);
     return status;

@@ -1,11 +1,11 @@
 /* keel check */
 #include <math.h>
 
+#include "arrays/elements.h"
 #include "commands.h"
 #include "job.h"
 #include "print.h"
 #include "stored_outputs.h"
-#include "tensors.h"
 
 /* Both paths get it, so that a model with random operators draws the same numbers on each. */
 #define SEED 0
@@ -24,20 +24,18 @@ typedef struct report {
 /* ---- Measuring differences ---- */
 
 /* The least precise dtype anywhere in the model sets the error, whatever the dtype of the outputs. */
-static double default_tolerance(const program *p) {
-    double tolerance = 2e-4;
-    for (size_t i = 0; i < p->slot_count; i++) {
-        if (p->slots[i].dtype == KEEL_FLOAT16) tolerance = fmax(tolerance, 1e-2);
-        if (p->slots[i].dtype == KEEL_BFLOAT16) tolerance = fmax(tolerance, 5e-2);
-    }
-    return tolerance;
+static double default_tolerance(const keel_method *method) {
+    if (method->flags & KEEL_METHOD_USES_BFLOAT16) return 5e-2;
+    return method->flags & KEEL_METHOD_USES_FLOAT16 ? 1e-2 : 2e-4;
 }
 
+static bool has_floats(const keel_tensor *tensor) { return array_kind_of(tensor->dtype) == ARRAY_OF_FLOATS; }
+
 static double difference_at(const keel_tensor *actual, const keel_tensor *expected, size_t index) {
-    double a = value_at(actual, index), b = value_at(expected, index);
-    if (!dtype_is_float(actual->dtype)) {
+    double a = array_value_at(actual, index), b = array_value_at(expected, index);
+    if (!has_floats(actual)) {
         /* Integers that differ may round to one double. */
-        return element_at(actual, index).i == element_at(expected, index).i ? 0 : fmax(fabs(a - b), 1);
+        return array_integer_at(actual, index) == array_integer_at(expected, index) ? 0 : fmax(fabs(a - b), 1);
     }
     if (a == b || (isnan(a) && isnan(b))) return 0;
     return isfinite(a) && isfinite(b) ? fabs(a - b) : INFINITY;
@@ -45,13 +43,12 @@ static double difference_at(const keel_tensor *actual, const keel_tensor *expect
 
 /* The largest difference, as a fraction of the largest finite value expected. */
 static double relative_error(const keel_tensor *actual, const keel_tensor *expected) {
-    tensor_shape actual_shape = tensor_shape_of(actual), expected_shape = tensor_shape_of(expected);
-    if (!shape_equal(&actual_shape, &expected_shape)) return INFINITY;
-    if (dtype_is_float(actual->dtype) != dtype_is_float(expected->dtype)) return INFINITY;
+    if (actual->rank != expected->rank || has_floats(actual) != has_floats(expected)) return INFINITY;
+    if (memcmp(actual->shape, expected->shape, (size_t)actual->rank * sizeof *actual->shape) != 0) return INFINITY;
 
     double difference = 0, largest = 0;
-    for (size_t i = 0, count = count_of(actual); i < count; i++) {
-        double value = value_at(expected, i);
+    for (size_t i = 0, count = array_count(actual); i < count; i++) {
+        double value = array_value_at(expected, i);
         if (isfinite(value)) largest = fmax(largest, fabs(value));
         difference = fmax(difference, difference_at(actual, expected, i));
     }
@@ -63,46 +60,38 @@ static bool passes(const comparison *c) { return c->error <= c->tolerance; }
 static void compare(report *r, const char *name, const char *against, const keel_tensor *actual,
                     const keel_tensor *expected) {
     comparison *c = &r->items[r->count++];
-    *c = (comparison){name, against, relative_error(actual, expected),
-                      dtype_is_float(actual->dtype) ? r->float_tolerance : 0};
+    *c = (comparison){name, against, relative_error(actual, expected), has_floats(actual) ? r->float_tolerance : 0};
     r->failures += !passes(c);
 }
 
 /* ---- The two oracles ---- */
 
 static void compare_outputs(report *r, const job *j, const char *against, const keel_tensor *expected) {
-    for (size_t i = 0; i < j->output_count; i++) {
-        compare(r, keel_model_output(j->model, i)->name, against, &j->outputs[i], &expected[i]);
+    for (size_t i = 0; i < j->method->output_count; i++) {
+        compare(r, j->method->outputs[i]->name, against, &j->outputs[i], &expected[i]);
     }
 }
 
-/* `inputs` are as the job's were before its run. */
-static keel_status compare_with_reference(report *r, job *j, const options *o, keel_tensor *inputs, keel_error *err) {
-    keel_tensor *outputs = REGION_NEW(&j->memory, keel_tensor, j->output_count);
-    if (!outputs) return error_no_memory(err, "the outputs");
-    keel_load_options plain = {
-        .size = sizeof plain, .threads = o->load.threads, .flags = KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_PASSES};
-    keel_model *model;
-    keel_runner *runner;
-    KEEL_TRY(keel_model_load(o->model_path, &plain, &model, err));
-    keel_status status = keel_runner_create(model, &runner, err);
-    keel_model_free(model);
-    KEEL_TRY(status);
+/* `plain` has the inputs that `j` had before its run. */
+static keel_status compare_with_reference(report *r, const job *j, job *plain, const options *o, keel_error *err) {
+    keel_load_options load = {
+        .size = sizeof load, .threads = o->load.threads, .flags = KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_PASSES};
+    TRY(job_load(plain, o, &load, err));
+    keel_runner_seed(plain->runner, SEED);
+    if (job_run(plain, NULL, err) != KEEL_OK)
+        return fail(err, err->status, "with the reference kernels: %s", err->message);
 
-    keel_runner_seed(runner, SEED);
-    status = keel_runner_run(runner, inputs, j->input_count, outputs, j->output_count, NULL, err);
-    if (status == KEEL_OK) compare_outputs(r, j, "reference", outputs);
-    for (size_t i = 0; status == KEEL_OK && i < j->input_count; i++) {
-        const keel_port *port = keel_model_input(j->model, i);
-        if (port->flags & KEEL_PORT_WRITTEN) compare(r, port->name, "reference", &j->inputs[i], &inputs[i]);
+    compare_outputs(r, j, "reference", plain->outputs);
+    for (size_t i = 0; i < j->method->input_count; i++) {
+        const keel_port *port = j->method->inputs[i];
+        if (port->flags & KEEL_PORT_WRITTEN) compare(r, port->name, "reference", &j->inputs[i], &plain->inputs[i]);
     }
-    keel_runner_free(runner);
-    return status == KEEL_OK ? KEEL_OK : error_context(err, "with the reference kernels");
+    return KEEL_OK;
 }
 
-static keel_status compare_with_pytorch(report *r, job *j, keel_error *err) {
+static keel_status compare_with_pytorch(report *r, const job *j, keel_error *err) {
     keel_tensor *stored;
-    KEEL_TRY(stored_outputs_read(j->model, &j->memory, &stored, err));
+    TRY(stored_outputs_read(j->model, j->method, &stored, err));
     if (stored) compare_outputs(r, j, "pytorch", stored);
     return KEEL_OK;
 }
@@ -129,17 +118,15 @@ static void print_json(const report *r) {
 }
 
 static keel_status check(job *j, const options *o, keel_error *err) {
-    report r = {.items = REGION_NEW(&j->memory, comparison, 2 * j->output_count + j->input_count),
-                .float_tolerance =
-                    has_option(o, OPTION_TOLERANCE) ? o->tolerance : default_tolerance(method_of(j->method)->program)};
-    if (!r.items) return error_no_memory(err, "the report");
-
-    keel_tensor *first_inputs;
-    KEEL_TRY(job_copy(j, j->inputs, j->input_count, &first_inputs, err));
+    report r = {.items = ALLOCATE(comparison, 2 * j->method->output_count + j->method->input_count),
+                .float_tolerance = has_option(o, OPTION_TOLERANCE) ? o->tolerance : default_tolerance(j->method)};
+    job plain = {.inputs = job_copy_inputs(j)};
     keel_runner_seed(j->runner, SEED);
-    KEEL_TRY(job_run(j, NULL, err));
-    KEEL_TRY(compare_with_reference(&r, j, o, first_inputs, err));
-    if (o->input_count == 0) KEEL_TRY(compare_with_pytorch(&r, j, err));
+    TRY(job_run(j, NULL, err));
+    keel_status status = compare_with_reference(&r, j, &plain, o, err);
+    job_close(&plain);
+    TRY(status);
+    if (o->input_count == 0) TRY(compare_with_pytorch(&r, j, err));
 
     if (has_option(o, OPTION_JSON)) {
         print_json(&r);
@@ -147,7 +134,7 @@ static keel_status check(job *j, const options *o, keel_error *err) {
         print_text(&r);
     }
     if (r.failures == 0) return KEEL_OK;
-    return error_set(err, KEEL_ERROR_VALUE, "%zu of %zu comparisons failed", r.failures, r.count);
+    return fail(err, KEEL_ERROR_VALUE, "%zu of %zu comparisons failed", r.failures, r.count);
 }
 
 keel_status command_check(const options *o, keel_error *err) { return job_perform(o, check, err); }

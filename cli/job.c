@@ -1,48 +1,40 @@
 #include "job.h"
 
-#include "base/system.h"
 #include "inputs.h"
-#include "tensors.h"
+#include "platform.h"
 
-static keel_status job_open(job *j, const options *o, keel_error *err) {
-    int64_t begin = system_nanoseconds();
-    KEEL_TRY(keel_model_load(o->model_path, &o->load, &j->model, err));
-    j->load_nanoseconds = system_nanoseconds() - begin;
+keel_status job_load(job *j, const options *o, const keel_load_options *load, keel_error *err) {
+    int64_t begin = platform_clock();
+    TRY(keel_model_load(o->model_path, load, &j->model, err));
+    j->load_nanoseconds = platform_clock() - begin;
 
-    KEEL_TRY(keel_model_find_method(j->model, NULL, &j->method, err));
-    j->input_count = keel_model_input_count(j->model);
-    j->output_count = keel_model_output_count(j->model);
-    j->outputs = REGION_NEW(&j->memory, keel_tensor, j->output_count);
-    if (!j->outputs) return error_no_memory(err, "the outputs");
-    KEEL_TRY(inputs_gather(j->model, o, &j->memory, &j->inputs, err));
+    TRY(inputs_choose_method(j->model, o, &j->method, err));
+    j->outputs = ALLOCATE(keel_tensor, j->method->output_count);
     return keel_runner_create(j->model, &j->runner, err);
+}
+
+void job_close(job *j) {
+    keel_runner_free(j->runner);
+    keel_model_free(j->model);
 }
 
 keel_status job_perform(const options *o, job_action action, keel_error *err) {
     job j = {0};
-    heap_init(&j.heap, NULL, 0);
-    j.memory = region_make(&j.heap);
-    keel_status status = job_open(&j, o, err);
+    keel_status status = job_load(&j, o, &o->load, err);
+    if (status == KEEL_OK) status = inputs_gather(j.method, o, &j.inputs, err);
     if (status == KEEL_OK) status = action(&j, o, err);
-    keel_runner_free(j.runner);
-    keel_model_free(j.model);
-    region_free(&j.memory);
+    job_close(&j);
     return status;
 }
 
-keel_status job_run(job *j, const step_observer *observer, keel_error *err) {
-    run_request request = {.method = method_of(j->method),
-                           .inputs = j->inputs,
-                           .input_count = j->input_count,
-                           .outputs = j->outputs,
-                           .output_count = j->output_count,
-                           .observer = observer};
-    return runner_run(j->runner, &request, err);
+keel_status job_run(job *j, const keel_run_options *run_options, keel_error *err) {
+    const keel_method *m = j->method;
+    return keel_runner_run_method(j->runner, m, j->inputs, m->input_count, j->outputs, m->output_count, run_options,
+                                  err);
 }
 
-keel_status job_copy(job *j, const keel_tensor *tensors, size_t count, keel_tensor **out, keel_error *err) {
-    *out = REGION_NEW(&j->memory, keel_tensor, count);
-    if (!*out) return error_no_memory(err, "a copy of some tensors");
-    for (size_t i = 0; i < count; i++) KEEL_TRY(copy_dense(&tensors[i], &j->memory, &(*out)[i], err));
-    return KEEL_OK;
+keel_tensor *job_copy_inputs(const job *j) {
+    keel_tensor *copies = ALLOCATE(keel_tensor, j->method->input_count);
+    for (size_t i = 0; i < j->method->input_count; i++) copies[i] = allocate_copy(&j->inputs[i]);
+    return copies;
 }

@@ -9,9 +9,9 @@
 #define EXIT_USAGE 2
 
 #define COMMON_OPTIONS (OPTION_JSON | OPTION_HELP)
-#define MODEL_OPTIONS                                                                                         \
-    (COMMON_OPTIONS | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_FALLBACK | OPTION_NO_PASSES | \
-     OPTION_NO_WINOGRAD)
+#define MODEL_OPTIONS                                                                                      \
+    (COMMON_OPTIONS | OPTION_METHOD | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_FALLBACK | \
+     OPTION_NO_PASSES | OPTION_NO_WINOGRAD)
 
 static const command commands[] = {
     {"run", "run a model, and show or save its outputs",
@@ -19,8 +19,8 @@ static const command commands[] = {
      "With no -o, it prints a summary of each output.",
      true, MODEL_OPTIONS | OPTION_OUTPUT, command_run},
     {"info", "describe a model, and list what Keel lacks to run it",
-     "Shows a model's inputs, outputs, conditions, weights, state and working memory,\n"
-     "and every operator in it that Keel lacks.",
+     "Shows a model's weights and state. For each method it shows the inputs, outputs,\n"
+     "conditions and working memory, and every operator in it that Keel lacks.",
      true, MODEL_OPTIONS | OPTION_IR | OPTION_STABLEHLO, command_info},
     {"bench", "measure a model's latency and memory",
      "Times warm runs of a model. With no -i, it uses the example inputs stored in the file.", true,
@@ -35,7 +35,7 @@ static const command commands[] = {
 
 static void print_overview(FILE *to) {
     fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export, without PyTorch.\n\ncommands:\n", to);
-    for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    for (size_t i = 0; i < LENGTH_OF(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
     fputs("\n`keel COMMAND --help` lists a command's options, and `keel --version` prints the version.\n"
           "The exit status is 0 on success, 1 on failure and 2 for a mistake in the arguments.\n",
           to);
@@ -62,7 +62,7 @@ static int dispatch(int argc, char **argv, options *o) {
         print_overview(stderr);
         return EXIT_USAGE;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    for (size_t i = 0; i < LENGTH_OF(commands); i++) {
         if (strcmp(argv[1], commands[i].name) == 0) return execute(&commands[i], argc - 2, argv + 2, o);
     }
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
@@ -79,14 +79,10 @@ static int dispatch(int argc, char **argv, options *o) {
 
 int main(int argc, char **argv) {
     options o = {0};
-    if (platform_utf8_arguments(&argc, &argv)) o.inputs = calloc((size_t)argc + 1, sizeof *o.inputs);
-    if (!o.inputs || !platform_add_package_folders()) {
-        free(o.inputs);
-        fputs("keel: out of memory\n", stderr);
-        return EXIT_FAILURE;
-    }
+    platform_utf8_arguments(&argc, &argv);
+    platform_add_package_folders();
     int status = dispatch(argc, argv, &o);
-    free(o.inputs);
+    release_all();
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fputs("keel: cannot write to standard output\n", stderr);
         return EXIT_FAILURE;

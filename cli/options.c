@@ -1,12 +1,9 @@
 #include "options.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-#include "base/number.h"
-#include "base/pool.h"
-#include "base/text.h"
 
 #define MAX_RUNS 100000000
 
@@ -17,6 +14,7 @@ typedef struct option {
 } option;
 
 static const option all_options[] = {
+    {OPTION_METHOD, NULL, "--method", "NAME", "one that `keel info` lists (default: forward)"},
     {OPTION_INPUT, "-i", "--input", "[NAME=]FILE", "a .npy for one input, or a .npz for several; may be repeated"},
     {OPTION_OUTPUT, "-o", "--output", "FILE", "save the outputs as a .npz, or a single output as a .npy"},
     {OPTION_IR, NULL, "--ir", NULL, "print the graph that is run for the inputs, and nothing else"},
@@ -35,7 +33,7 @@ static const option all_options[] = {
 
 void options_print_help(const command *c) {
     printf("usage: keel %s%s [options]\n\n%s\n\noptions:\n", c->name, c->takes_model ? " MODEL.pt2" : "", c->details);
-    for (size_t i = 0; i < COUNT_OF(all_options); i++) {
+    for (size_t i = 0; i < LENGTH_OF(all_options); i++) {
         const option *o = &all_options[i];
         if (!(c->accepted & o->id)) continue;
         int width = printf("  %s%s %s %s", o->short_name ? o->short_name : "  ", o->short_name ? "," : " ",
@@ -44,19 +42,24 @@ void options_print_help(const command *c) {
     }
 }
 
+static bool is_named(const char *argument, size_t length, const char *name) {
+    return strncmp(argument, name, length) == 0 && name[length] == '\0';
+}
+
 static const option *find_option(const command *c, const char *argument, size_t length) {
-    for (size_t i = 0; i < COUNT_OF(all_options); i++) {
+    for (size_t i = 0; i < LENGTH_OF(all_options); i++) {
         const option *o = &all_options[i];
         if (!(c->accepted & o->id)) continue;
-        if (span_equals(argument, length, o->long_name)) return o;
-        if (o->short_name && span_equals(argument, length, o->short_name)) return o;
+        if (is_named(argument, length, o->long_name)) return o;
+        if (o->short_name && is_named(argument, length, o->short_name)) return o;
     }
     return NULL;
 }
 
 static bool parse_number(const char *digits, double *out) {
-    size_t length = strlen(digits);
-    return length > 0 && number_parse(digits, length, out) == length;
+    char *end;
+    *out = strtod(digits, &end);
+    return end != digits && *end == '\0';
 }
 
 static keel_status parse_count(const option *o, const char *value, int32_t most, int32_t *out, keel_error *err) {
@@ -65,8 +68,7 @@ static keel_status parse_count(const option *o, const char *value, int32_t most,
         *out = (int32_t)number;
         return KEEL_OK;
     }
-    return error_set(err, KEEL_ERROR_USAGE, "%s takes a whole number from 1 to %d, but got '%s'", o->long_name, most,
-                     value);
+    return fail(err, KEEL_ERROR_USAGE, "%s takes a whole number from 1 to %d, but got '%s'", o->long_name, most, value);
 }
 
 /* A name with no suffix, such as /dev/stdout, promises no format, and gets a .npz. */
@@ -75,21 +77,22 @@ static keel_status store_output_path(const char *path, options *out, keel_error 
     out->output_path = path;
     out->saves_npy = suffix && strcasecmp(suffix, ".npy") == 0;
     if (!suffix || strpbrk(suffix, "/\\") || out->saves_npy || strcasecmp(suffix, ".npz") == 0) return KEEL_OK;
-    return error_set(err, KEEL_ERROR_USAGE, "--output writes a .npz or a .npy, but got '%s'", path);
+    return fail(err, KEEL_ERROR_USAGE, "--output writes a .npz or a .npy, but got '%s'", path);
 }
 
 static keel_status store_value(const option *o, const char *value, options *out, keel_error *err) {
     switch (o->id) {
     case OPTION_INPUT: out->inputs[out->input_count++] = value; break;
     case OPTION_OUTPUT: return store_output_path(value, out, err);
+    case OPTION_METHOD: out->method = value; break;
     case OPTION_TRACE: out->trace_path = value; break;
     case OPTION_DEVICE: out->load.device = value; break;
     case OPTION_RUNS: return parse_count(o, value, MAX_RUNS, &out->runs, err);
-    case OPTION_THREADS: return parse_count(o, value, POOL_MAX_THREADS, &out->load.threads, err);
+    case OPTION_THREADS: return parse_count(o, value, KEEL_MAX_THREADS, &out->load.threads, err);
     case OPTION_TOLERANCE:
         if (parse_number(value, &out->tolerance) && out->tolerance >= 0) break;
-        return error_set(err, KEEL_ERROR_USAGE, "--tolerance takes a number such as 1e-3, but got '%s'", value);
-    default: return error_set(err, KEEL_ERROR_USAGE, "%s takes no value", o->long_name);
+        return fail(err, KEEL_ERROR_USAGE, "--tolerance takes a number such as 1e-3, but got '%s'", value);
+    default: return fail(err, KEEL_ERROR_USAGE, "%s takes no value", o->long_name);
     }
     return KEEL_OK;
 }
@@ -100,34 +103,35 @@ static keel_status parse_option(const command *c, int count, char **arguments, i
     const char *argument = arguments[*index];
     size_t length = strcspn(argument, "=");
     const option *o = find_option(c, argument, length);
-    if (!o) return error_set(err, KEEL_ERROR_USAGE, "unknown option '%s'", argument);
+    if (!o) return fail(err, KEEL_ERROR_USAGE, "unknown option '%s'", argument);
     out->given |= o->id;
     if (argument[length] == '=') return store_value(o, argument + length + 1, out, err);
     if (!o->value_name) return KEEL_OK;
-    if (++*index == count) return error_set(err, KEEL_ERROR_USAGE, "%s needs a value", argument);
+    if (++*index == count) return fail(err, KEEL_ERROR_USAGE, "%s needs a value", argument);
     return store_value(o, arguments[*index], out, err);
 }
 
 keel_status options_parse(const command *c, int count, char **arguments, options *out, keel_error *err) {
+    out->inputs = ALLOCATE(const char *, (size_t)count);
     bool reads_options = true;
     for (int i = 0; i < count && !has_option(out, OPTION_HELP); i++) {
         if (reads_options && strcmp(arguments[i], "--") == 0) {
             reads_options = false;
         } else if (reads_options && arguments[i][0] == '-') {
-            KEEL_TRY(parse_option(c, count, arguments, &i, out, err));
+            TRY(parse_option(c, count, arguments, &i, out, err));
         } else if (c->takes_model && !out->model_path) {
             out->model_path = arguments[i];
         } else {
-            return error_set(err, KEEL_ERROR_USAGE, "unexpected argument '%s'", arguments[i]);
+            return fail(err, KEEL_ERROR_USAGE, "unexpected argument '%s'", arguments[i]);
         }
     }
     if (has_option(out, OPTION_HELP)) return KEEL_OK;
-    if (c->takes_model && !out->model_path) return error_set(err, KEEL_ERROR_USAGE, "expected a .pt2 file");
+    if (c->takes_model && !out->model_path) return fail(err, KEEL_ERROR_USAGE, "expected a .pt2 file");
     if (has_option(out, OPTION_IR) && has_option(out, OPTION_JSON)) {
-        return error_set(err, KEEL_ERROR_USAGE, "--ir has no JSON form");
+        return fail(err, KEEL_ERROR_USAGE, "--ir has no JSON form");
     }
     if (has_option(out, OPTION_STABLEHLO) && has_option(out, OPTION_IR | OPTION_JSON)) {
-        return error_set(err, KEEL_ERROR_USAGE, "--stablehlo goes with neither --ir nor --json");
+        return fail(err, KEEL_ERROR_USAGE, "--stablehlo goes with neither --ir nor --json");
     }
     if (has_option(out, OPTION_NO_FALLBACK)) out->load.flags |= KEEL_LOAD_NO_FALLBACK;
     out->load.size = sizeof out->load;

@@ -2,7 +2,7 @@
 #ifndef KEEL_CLI_OPTIONS_H
 #define KEEL_CLI_OPTIONS_H
 
-#include "base/error.h"
+#include "support.h"
 
 enum option_id {
     OPTION_INPUT = 1 << 0,
@@ -19,13 +19,14 @@ enum option_id {
     OPTION_NO_WINOGRAD = 1 << 11,
     OPTION_NO_FALLBACK = 1 << 12,
     OPTION_STABLEHLO = 1 << 13,
-    OPTION_HELP = 1 << 14
+    OPTION_METHOD = 1 << 14,
+    OPTION_HELP = 1 << 15
 };
 
 /* The strings are argv's. Zero and NULL are the defaults. */
 typedef struct options {
-    const char *model_path;
-    const char **inputs; /* the caller's array, with room for every argument */
+    const char *model_path, *method;
+    const char **inputs;
     size_t input_count;
     const char *output_path, *trace_path;
     bool saves_npy; /* `output_path` is for a .npy, and not a .npz */
@@ -47,7 +48,7 @@ typedef struct command {
 } command;
 
 /* Reads the arguments that follow the command's name. Any failure is a mistake in them. */
-KEEL_MUST_CHECK keel_status options_parse(const command *c, int count, char **arguments, options *out, keel_error *err);
+keel_status options_parse(const command *c, int count, char **arguments, options *out, keel_error *err);
 
 void options_print_help(const command *c);
 

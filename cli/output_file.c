@@ -2,16 +2,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/system.h"
 #include "platform.h"
 
-#define SUFFIX_ROOM 32
-
 static keel_status cannot_write(const char *path, keel_error *err) {
-    return error_set(err, KEEL_ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
+    return fail(err, KEEL_ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
 }
 
 /* `file` is NULL if it could not be opened. */
@@ -26,19 +22,11 @@ static keel_status fill_and_close(FILE *file, const char *path, file_writer writ
 keel_status output_file_write(const char *path, file_writer write, void *context, keel_error *err) {
     if (platform_is_special(path)) return fill_and_close(platform_create(path, false), path, write, context, err);
 
-    char *target = platform_resolve(path);
-    size_t size = target ? strlen(target) + SUFFIX_ROOM : 0;
-    char *draft = target ? malloc(size) : NULL;
-    if (!draft) {
-        free(target);
-        return error_no_memory(err, "a path");
-    }
-    snprintf(draft, size, "%s.%016" PRIx64 ".tmp", target, system_random_seed());
-
+    const char *target = platform_resolve(path);
+    const char *draft =
+        allocate_text("%s.%lx-%" PRIx64 ".tmp", target, platform_process_id(), (uint64_t)platform_clock());
     keel_status status = fill_and_close(platform_create(draft, true), path, write, context, err);
     if (status == KEEL_OK && !platform_replace(draft, target)) status = cannot_write(path, err);
     if (status != KEEL_OK) platform_remove(draft);
-    free(draft);
-    free(target);
     return status;
 }

@@ -4,11 +4,11 @@
 
 #include <stdio.h>
 
-#include "base/error.h"
+#include "support.h"
 
 /* It need not check its writes: the stream's error flag is read afterwards. */
 typedef keel_status (*file_writer)(FILE *to, void *context, keel_error *err);
 
-KEEL_MUST_CHECK keel_status output_file_write(const char *path, file_writer write, void *context, keel_error *err);
+keel_status output_file_write(const char *path, file_writer write, void *context, keel_error *err);
 
 #endif

@@ -8,7 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/packages.h"
+#include "support.h"
+
+#define PACKAGE_PATH "KEEL_PACKAGE_PATH"
+
+/* The library's list of folders, with one more at its end. */
+static const char *with_package_folder(const char *folder, const char *separator) {
+    const char *list = getenv(PACKAGE_PATH);
+    return list ? allocate_text("%s%s%s", list, separator, folder) : folder;
+}
 
 #ifdef _WIN32
 
@@ -19,102 +27,94 @@
 #include <shellapi.h>
 #include <sys/stat.h>
 
-#include "base/windows/win32.h"
-
-/* The caller frees the result. */
 static char *narrow(const wchar_t *wide) {
     int length = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
-    char *text = calloc((size_t)length + 1, 1);
-    if (text) WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, length, NULL, NULL);
+    char *text = ALLOCATE(char, (size_t)length + 1);
+    WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, length, NULL, NULL);
     return text;
 }
 
-bool platform_utf8_arguments(int *argc, char ***argv) {
-    wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), argc);
-    *argv = wide ? calloc((size_t)*argc + 1, sizeof **argv) : NULL;
-    bool is_whole = *argv != NULL;
-    for (int i = 0; is_whole && i < *argc; i++) {
-        (*argv)[i] = narrow(wide[i]);
-        is_whole = (*argv)[i] != NULL;
-    }
-    LocalFree(wide);
-    return is_whole;
+static wchar_t *widen(const char *text) {
+    int length = MultiByteToWideChar(CP_UTF8, 0, text, -1, NULL, 0);
+    wchar_t *wide = ALLOCATE(wchar_t, (size_t)length + 1);
+    MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, length);
+    return wide;
 }
 
-bool platform_add_package_folders(void) {
+void platform_utf8_arguments(int *argc, char ***argv) {
+    wchar_t **wide = or_exit(CommandLineToArgvW(GetCommandLineW(), argc));
+    *argv = ALLOCATE(char *, (size_t)*argc + 1);
+    for (int i = 0; i < *argc; i++) (*argv)[i] = narrow(wide[i]);
+    LocalFree(wide);
+}
+
+void platform_add_package_folders(void) {
     wchar_t wide[MAX_PATH];
     DWORD length = GetModuleFileNameW(NULL, wide, MAX_PATH);
-    if (length == 0 || length == MAX_PATH) return true;
-    char *command = narrow(wide);
-    if (!command) return false;
-    const char *name = strrchr(command, '\\');
-    package_path folder;
-    snprintf(folder.text, sizeof folder.text, "%.*s/../Lib/site-packages", name ? (int)(name - command) : 0, command);
-    free(command);
-    return packages_add_folder(folder.text);
+    if (length == 0 || length == MAX_PATH) return;
+    const char *command = narrow(wide), *name = strrchr(command, '\\');
+    const char *folder = allocate_text("%.*s/../Lib/site-packages", name ? (int)(name - command) : 0, command);
+    _putenv_s(PACKAGE_PATH, with_package_folder(folder, ";"));
 }
 
-bool platform_exists(const char *path) {
-    wchar_t *wide = win32_full_path(path);
-    bool exists = wide && GetFileAttributesW(wide) != INVALID_FILE_ATTRIBUTES;
-    free(wide);
-    return exists;
+int64_t platform_clock(void) {
+    LARGE_INTEGER ticks, frequency;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&frequency);
+    return (int64_t)((double)ticks.QuadPart * 1e9 / (double)frequency.QuadPart);
 }
+
+unsigned long platform_process_id(void) { return GetCurrentProcessId(); }
+
+bool platform_exists(const char *path) { return GetFileAttributesW(widen(path)) != INVALID_FILE_ATTRIBUTES; }
 
 bool platform_is_special(const char *path) { return _stricmp(path, "NUL") == 0 || strncmp(path, "\\\\.\\", 4) == 0; }
 
-char *platform_resolve(const char *path) { return _strdup(path); }
+const char *platform_resolve(const char *path) { return path; }
 
 FILE *platform_create(const char *path, bool must_be_new) {
-    wchar_t *wide = win32_widen(path);
     int flags = _O_WRONLY | _O_BINARY | _O_CREAT | (must_be_new ? _O_EXCL : _O_TRUNC);
-    int descriptor = wide ? _wopen(wide, flags, _S_IREAD | _S_IWRITE) : -1;
-    free(wide);
+    int descriptor = _wopen(widen(path), flags, _S_IREAD | _S_IWRITE);
     return descriptor < 0 ? NULL : _fdopen(descriptor, "wb");
 }
 
 bool platform_replace(const char *from, const char *to) {
-    wchar_t *wide_from = win32_widen(from), *wide_to = win32_widen(to);
-    bool is_moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING);
-    free(wide_from);
-    free(wide_to);
+    bool is_moved = MoveFileExW(widen(from), widen(to), MOVEFILE_REPLACE_EXISTING);
     if (!is_moved) errno = EACCES;
     return is_moved;
 }
 
-void platform_remove(const char *path) {
-    wchar_t *wide = win32_widen(path);
-    if (wide) DeleteFileW(wide);
-    free(wide);
-}
+void platform_remove(const char *path) { DeleteFileW(widen(path)); }
 
 #else
 
 #include <glob.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): Windows writes to them. */
-bool platform_utf8_arguments(int *argc, char ***argv) {
+void platform_utf8_arguments(int *argc, char ***argv) {
     (void)argc;
     (void)argv;
-    return true;
 }
 
-bool platform_add_package_folders(void) {
-    char *command = realpath("/proc/self/exe", NULL);
-    const char *name = command ? strrchr(command, '/') : NULL;
-    package_path pattern = {""};
-    if (name)
-        snprintf(pattern.text, sizeof pattern.text, "%.*s/../lib/python3.*/*-packages", (int)(name - command), command);
-    free(command);
+void platform_add_package_folders(void) {
+    const char *command = platform_resolve("/proc/self/exe");
+    int folder_length = (int)(strrchr(command, '/') - command);
     glob_t found;
-    if (glob(pattern.text, 0, NULL, &found) != 0) return true;
-    bool is_whole = true;
-    for (size_t i = 0; is_whole && i < found.gl_pathc; i++) is_whole = packages_add_folder(found.gl_pathv[i]);
+    if (glob(allocate_text("%.*s/../lib/python3.*/*-packages", folder_length, command), 0, NULL, &found) != 0) return;
+    for (size_t i = 0; i < found.gl_pathc; i++) setenv(PACKAGE_PATH, with_package_folder(found.gl_pathv[i], ":"), 1);
     globfree(&found);
-    return is_whole;
 }
+
+int64_t platform_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+unsigned long platform_process_id(void) { return (unsigned long)getpid(); }
 
 bool platform_exists(const char *path) { return access(path, F_OK) == 0; }
 
@@ -123,9 +123,11 @@ bool platform_is_special(const char *path) {
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
-char *platform_resolve(const char *path) {
+const char *platform_resolve(const char *path) {
     char *resolved = realpath(path, NULL);
-    return resolved ? resolved : strdup(path);
+    const char *kept = resolved ? allocate_text("%s", resolved) : path;
+    free(resolved);
+    return kept;
 }
 
 FILE *platform_create(const char *path, bool must_be_new) { return fopen(path, must_be_new ? "wbx" : "wb"); }

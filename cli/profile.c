@@ -1,16 +1,13 @@
 #include "profile.h"
 
+#include <search.h>
 #include <string.h>
 
 #include "print.h"
 #include "samples.h"
 
-/* A plan can leave the cache before the profile is printed, so a step has its own copies of the names. */
 typedef struct profile_step {
-    const char *kernel, *module, *node, *operator_name;
-    keel_dtype dtype;
-    tensor_shape shape;
-    double flops, bytes; /* of one call */
+    keel_step info; /* first, because the tree compares it with the steps that come */
     samples durations;
     double calls, nanoseconds; /* in one run: the mean count, times the median duration */
 } profile_step;
@@ -20,82 +17,65 @@ typedef struct profile_event {
     int64_t begin, end;
 } profile_event;
 
-profile profile_make(heap *memory) { return (profile){.memory = region_make(memory)}; }
-
-void profile_free(profile *p) {
-    hash_table_free(p->memory.heap, &p->by_identity);
-    region_free(&p->memory);
-}
-
 /* ---- Recording ---- */
 
-static const char *keep_name(profile *p, const char *name) {
-    const char *copy = region_printf(&p->memory, "%s", name ? name : "");
-    p->failed |= !copy;
-    return copy;
+static int compare_steps(const void *left, const void *right) {
+    const keel_step *a = left, *b = right;
+    int order = strcmp(a->node, b->node);
+    if (order == 0) order = strcmp(a->module, b->module);
+    if (order == 0) order = strcmp(a->kernel, b->kernel);
+    if (order == 0) order = (a->bytes > b->bytes) - (a->bytes < b->bytes);
+    return order != 0 ? order : memcmp(a->shape, b->shape, sizeof a->shape);
 }
 
-static hash128 identify(const step_info *info) {
-    hash128 identity = hash_bytes((hash128){0, 0}, info->kernel, strlen(info->kernel));
-    identity = hash_word(hash_word(identity, (uintptr_t)info->origin), info->bytes);
-    return hash_bytes(identity, info->shape.dims, (size_t)info->shape.rank * sizeof(int64_t));
+void profile_free(profile *p) {
+    for (size_t i = 0; i < p->step_count; i++) tdelete(p->steps[i], &p->by_identity, compare_steps);
 }
 
-static profile_step *find_or_add_step(profile *p, const step_info *info) {
-    hash128 identity = identify(info);
-    profile_step *step = hash_table_find(&p->by_identity, identity);
-    if (step) return step;
+static profile_step *find_or_add_step(profile *p, const keel_step *info) {
+    profile_step **found = tfind(info, &p->by_identity, compare_steps);
+    if (found) return *found;
 
-    step = REGION_NEW(&p->memory, profile_step, 1);
-    profile_step **steps = region_grow(&p->memory, p->steps, p->step_count, &p->step_capacity, sizeof(profile_step *));
-    if (!step || !steps || !hash_table_put(p->memory.heap, &p->by_identity, identity, step)) return NULL;
-    ir_origin origin = info->origin ? *info->origin : (ir_origin){0};
-    *step = (profile_step){.kernel = keep_name(p, info->kernel),
-                           .module = keep_name(p, origin.module_path),
-                           .node = keep_name(p, origin.node_name),
-                           .operator_name = keep_name(p, origin.operator_name),
-                           .dtype = info->dtype,
-                           .shape = info->shape,
-                           .flops = info->flops,
-                           .bytes = (double)info->bytes};
-    p->steps = steps;
-    p->steps[p->step_count++] = step;
-    return step;
+    profile_step *step = ALLOCATE(profile_step, 1);
+    step->info = *info;
+    step->info.kernel = allocate_text("%s", info->kernel);
+    step->info.module = allocate_text("%s", info->module);
+    step->info.node = allocate_text("%s", info->node);
+    step->info.operator_name = allocate_text("%s", info->operator_name);
+    or_exit(tsearch(step, &p->by_identity, compare_steps));
+    p->steps = make_room(p->steps, p->step_count, sizeof(profile_step *));
+    return p->steps[p->step_count++] = step;
 }
 
-static bool add_event(profile *p, profile_event event) {
-    profile_event *events = region_grow(&p->memory, p->events, p->event_count, &p->event_capacity, sizeof *events);
-    if (!events) return false;
-    p->events = events;
+static void add_event(profile *p, profile_event event) {
+    p->events = make_room(p->events, p->event_count, sizeof *p->events);
     p->events[p->event_count++] = event;
-    return true;
 }
 
-static void record_step(void *context, const step_info *info, int64_t begin, int64_t end) {
-    profile *p = context;
-    if (p->failed) return;
-    profile_step *step = find_or_add_step(p, info);
-    bool is_recorded = step && samples_add(&step->durations, &p->memory, end - begin) &&
-                       add_event(p, (profile_event){step, begin, end});
-    p->failed |= !is_recorded;
+void profile_add_step(void *context, const keel_step *step) {
+    profile_step *known = find_or_add_step(context, step);
+    samples_add(&known->durations, step->end_nanoseconds - step->begin_nanoseconds);
+    add_event(context, (profile_event){known, step->begin_nanoseconds, step->end_nanoseconds});
 }
-
-step_observer profile_observer(profile *p) { return (step_observer){record_step, p}; }
 
 void profile_add_run(profile *p, int64_t begin, int64_t end) {
+    /* A step's times count from the start of its run. */
+    for (size_t i = p->placed_count; i < p->event_count; i++) {
+        p->events[i].begin += begin;
+        p->events[i].end += begin;
+    }
+    add_event(p, (profile_event){NULL, begin, end});
+    p->placed_count = p->event_count;
     p->runs++;
-    if (!p->failed) p->failed = !add_event(p, (profile_event){NULL, begin, end});
 }
 
-keel_status profile_finish(profile *p, keel_error *err) {
-    if (p->failed) return error_no_memory(err, "the profile");
+void profile_finish(profile *p) {
     for (size_t i = 0; i < p->step_count; i++) {
         profile_step *step = p->steps[i];
         samples_sort(&step->durations);
         step->calls = (double)step->durations.count / (double)p->runs;
         step->nanoseconds = step->calls * samples_percentile(&step->durations, 50);
     }
-    return KEEL_OK;
 }
 
 /* ---- Text ---- */
@@ -106,14 +86,15 @@ typedef struct cost {
 } cost;
 
 static cost cost_of(const profile_step *step) {
-    return (cost){step->calls, step->nanoseconds, step->calls * step->flops, step->calls * step->bytes};
+    return (cost){step->calls, step->nanoseconds, step->calls * step->info.flops,
+                  step->calls * (double)step->info.bytes};
 }
 
 /* Of all the steps that use `kernel`, or of all steps if it is NULL. */
 static cost total_cost(const profile *p, const char *kernel) {
     cost total = {0};
     for (size_t i = 0; i < p->step_count; i++) {
-        if (kernel && strcmp(p->steps[i]->kernel, kernel) != 0) continue;
+        if (kernel && strcmp(p->steps[i]->info.kernel, kernel) != 0) continue;
         cost c = cost_of(p->steps[i]);
         total = (cost){total.calls + c.calls, total.nanoseconds + c.nanoseconds, total.flops + c.flops,
                        total.bytes + c.bytes};
@@ -139,27 +120,28 @@ static void print_cost(cost part, cost whole) {
     printf(" %6.0f  ", part.calls);
 }
 
+static long_text shape_of(const profile_step *step) { return format_shape(step->info.rank, step->info.shape); }
+
 static void print_steps(const profile *p, cost whole) {
-    size_t kernel_width = strlen("kernel"), shape_width = strlen("result");
+    int kernel_width = widest(0, "kernel"), shape_width = widest(0, "result");
     for (size_t i = 0; i < p->step_count; i++) {
-        kernel_width = max_size(kernel_width, strlen(p->steps[i]->kernel));
-        shape_width = max_size(shape_width, strlen(shape_format(&p->steps[i]->shape).text));
+        kernel_width = widest(kernel_width, p->steps[i]->info.kernel);
+        shape_width = widest(shape_width, shape_of(p->steps[i]).text);
     }
     print_heading();
-    printf("%-*s  %-*s  module (node)\n", (int)kernel_width, "kernel", (int)shape_width, "result");
+    printf("%-*s  %-*s  module (node)\n", kernel_width, "kernel", shape_width, "result");
     for (size_t i = 0; i < p->step_count; i++) {
         const profile_step *step = p->steps[i];
         print_cost(cost_of(step), whole);
-        printf("%-*s  %-*s  %s", (int)kernel_width, step->kernel, (int)shape_width, shape_format(&step->shape).text,
-               step->module);
-        if (step->node[0]) printf("%s(%s)", step->module[0] ? " " : "", step->node);
+        printf("%-*s  %-*s  %s", kernel_width, step->info.kernel, shape_width, shape_of(step).text, step->info.module);
+        if (step->info.node[0]) printf("%s(%s)", step->info.module[0] ? " " : "", step->info.node);
         printf("\n");
     }
 }
 
 static bool is_first_use_of_kernel(const profile *p, size_t index) {
     for (size_t i = 0; i < index; i++) {
-        if (strcmp(p->steps[i]->kernel, p->steps[index]->kernel) == 0) return false;
+        if (strcmp(p->steps[i]->info.kernel, p->steps[index]->info.kernel) == 0) return false;
     }
     return true;
 }
@@ -171,8 +153,8 @@ void profile_print_text(const profile *p) {
     printf("kernel\n");
     for (size_t i = 0; i < p->step_count; i++) {
         if (!is_first_use_of_kernel(p, i)) continue;
-        print_cost(total_cost(p, p->steps[i]->kernel), whole);
-        printf("%s\n", p->steps[i]->kernel);
+        print_cost(total_cost(p, p->steps[i]->info.kernel), whole);
+        printf("%s\n", p->steps[i]->info.kernel);
     }
     print_cost(whole, whole);
     printf("in all, from each step's median over %zu run%s\n", p->runs, plural(p->runs));
@@ -181,15 +163,17 @@ void profile_print_text(const profile *p) {
 /* ---- JSON ---- */
 
 static void print_step_fields(FILE *to, const profile_step *step) {
-    const char *const fields[][2] = {
-        {"kernel", step->kernel}, {"module", step->module}, {"node", step->node}, {"operator", step->operator_name}};
-    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+    const char *const fields[][2] = {{"kernel", step->info.kernel},
+                                     {"module", step->info.module},
+                                     {"node", step->info.node},
+                                     {"operator", step->info.operator_name}};
+    for (size_t i = 0; i < LENGTH_OF(fields); i++) {
         fprintf(to, "\"%s\": ", fields[i][0]);
         print_json_string(to, fields[i][1]);
         fprintf(to, ", ");
     }
-    fprintf(to, "\"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f", keel_dtype_name(step->dtype),
-            shape_format(&step->shape).text, step->flops, step->bytes);
+    fprintf(to, "\"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f", keel_dtype_name(step->info.dtype),
+            shape_of(step).text, step->info.flops, (double)step->info.bytes);
 }
 
 void profile_print_json(const profile *p) {
@@ -209,7 +193,9 @@ keel_status profile_write_trace(FILE *to, void *context, keel_error *err) {
     (void)err;
     const profile *p = context;
     int64_t start = INT64_MAX;
-    for (size_t i = 0; i < p->event_count; i++) start = min_i64(start, p->events[i].begin);
+    for (size_t i = 0; i < p->event_count; i++) {
+        if (p->events[i].begin < start) start = p->events[i].begin;
+    }
 
     fprintf(to, "{\"traceEvents\": [");
     for (size_t i = 0; i < p->event_count; i++) {
@@ -222,7 +208,7 @@ keel_status profile_write_trace(FILE *to, void *context, keel_error *err) {
             fprintf(to, "\"run\"}");
             continue;
         }
-        print_json_string(to, step->module[0] ? step->module : step->kernel);
+        print_json_string(to, step->info.module[0] ? step->info.module : step->info.kernel);
         fprintf(to, ", \"args\": {");
         print_step_fields(to, step);
         fprintf(to, "}}");

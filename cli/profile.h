@@ -4,30 +4,28 @@
 
 #include <stdio.h>
 
-#include "backends/backend.h"
-#include "base/hash.h"
+#include "support.h"
 
+/* Zero is empty. The model must outlive it. */
 typedef struct profile {
-    region memory;
-    hash_table by_identity;
+    void *by_identity;           /* a tree for tsearch */
     struct profile_step **steps; /* in the order they first ran; a loop's steps appear once */
-    size_t step_count, step_capacity;
+    size_t step_count;
     struct profile_event *events;
-    size_t event_count, event_capacity;
+    size_t event_count, placed_count; /* the first `placed_count` belong to runs that have ended */
     size_t runs;
-    bool failed; /* memory ran out */
 } profile;
 
-profile profile_make(heap *memory);
 void profile_free(profile *p);
 
-step_observer profile_observer(profile *p);
+/* For keel_run_options.on_step, with the profile as its context. */
+void profile_add_step(void *context, const keel_step *step);
 
-/* Counts a whole run, after the observer has seen its steps. */
+/* Counts a whole run, after its steps. */
 void profile_add_run(profile *p, int64_t begin, int64_t end);
 
 /* Call it once, after at least one run, and before any of the functions below. */
-KEEL_MUST_CHECK keel_status profile_finish(profile *p, keel_error *err);
+void profile_finish(profile *p);
 
 void profile_print_text(const profile *p);
 

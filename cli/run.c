@@ -2,12 +2,12 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "arrays/elements.h"
+#include "arrays/npy.h"
 #include "commands.h"
-#include "formats/npy.h"
 #include "job.h"
 #include "output_file.h"
 #include "print.h"
-#include "tensors.h"
 
 #define VALUES_SHOWN 10
 
@@ -17,22 +17,21 @@ static void write_to_stream(void *stream, const void *bytes, size_t size) { (voi
 
 static keel_status write_npy(FILE *to, void *context, keel_error *err) {
     const job *j = context;
-    if (j->output_count != 1) {
-        return error_set(err, KEEL_ERROR_USAGE, "a .npy holds one array, but the model has %zu outputs: save a .npz",
-                         j->output_count);
+    if (j->method->output_count != 1) {
+        return fail(err, KEEL_ERROR_USAGE, "a .npy holds one array, but the model has %zu outputs: save a .npz",
+                    j->method->output_count);
     }
     npy_write(&j->outputs[0], &(npy_sink){write_to_stream, to});
     return KEEL_OK;
 }
 
 static keel_status write_npz(FILE *to, void *context, keel_error *err) {
-    job *j = context;
-    npy_array *arrays = REGION_NEW(&j->memory, npy_array, j->output_count);
-    if (!arrays) return error_no_memory(err, "the outputs");
-    for (size_t i = 0; i < j->output_count; i++) {
-        arrays[i] = (npy_array){keel_model_output(j->model, i)->name, j->outputs[i]};
+    const job *j = context;
+    npy_array *arrays = ALLOCATE(npy_array, j->method->output_count);
+    for (size_t i = 0; i < j->method->output_count; i++) {
+        arrays[i] = (npy_array){j->method->outputs[i]->name, j->outputs[i]};
     }
-    return npy_write_archive(arrays, j->output_count, &j->heap, &(npy_sink){write_to_stream, to}, err);
+    return npy_write_archive(arrays, j->method->output_count, NULL, &(npy_sink){write_to_stream, to}, err);
 }
 
 /* ---- Summaries ---- */
@@ -45,10 +44,10 @@ typedef struct summary {
 
 static summary summarise(const keel_tensor *tensor) {
     summary s = {.min = NAN, .max = NAN};
-    size_t count = count_of(tensor);
+    size_t count = array_count(tensor);
     double total = 0;
     for (size_t i = 0; i < count; i++) {
-        double value = value_at(tensor, i);
+        double value = array_value_at(tensor, i);
         s.min = fmin(s.min, value);
         s.max = fmax(s.max, value);
         s.nan_count += isnan(value) != 0;
@@ -59,41 +58,38 @@ static summary summarise(const keel_tensor *tensor) {
 }
 
 static void print_first_values(const keel_tensor *tensor, bool as_json) {
-    size_t shown = min_size(count_of(tensor), VALUES_SHOWN);
-    for (size_t i = 0; i < shown; i++) {
-        scalar element = element_at(tensor, i);
+    for (size_t i = 0; i < array_count(tensor) && i < VALUES_SHOWN; i++) {
         if (i > 0) printf(", ");
         if (tensor->dtype == KEEL_BOOL) {
-            printf("%s", json_bool_text(element.i));
-        } else if (!dtype_is_float(tensor->dtype)) {
-            printf("%" PRId64, element.i);
+            printf("%s", json_bool_text(array_integer_at(tensor, i)));
+        } else if (array_kind_of(tensor->dtype) == ARRAY_OF_INTEGERS) {
+            printf("%" PRId64, array_integer_at(tensor, i));
         } else if (as_json) {
-            printf("%s", format_json_number(element.f).text);
+            printf("%s", format_json_number(array_value_at(tensor, i)).text);
         } else {
-            printf("%.6g", element.f);
+            printf("%.6g", array_value_at(tensor, i));
         }
     }
 }
 
 static void print_text(const char *name, const keel_tensor *tensor) {
-    tensor_shape shape = tensor_shape_of(tensor);
     summary s = summarise(tensor);
-    printf("%s: %s %s", name, keel_dtype_name(tensor->dtype), shape_format(&shape).text);
-    if (count_of(tensor) > 1) printf("  min %.6g  max %.6g  mean %.6g", s.min, s.max, s.mean);
+    printf("%s: %s %s", name, keel_dtype_name(tensor->dtype), format_shape(tensor->rank, tensor->shape).text);
+    if (array_count(tensor) > 1) printf("  min %.6g  max %.6g  mean %.6g", s.min, s.max, s.mean);
     if (s.nan_count > 0) printf("  %zu NaN", s.nan_count);
     printf("\n  [");
     print_first_values(tensor, false);
-    printf("%s]\n", count_of(tensor) > VALUES_SHOWN ? ", ..." : "");
+    printf("%s]\n", array_count(tensor) > VALUES_SHOWN ? ", ..." : "");
 }
 
 static void print_json(const job *j) {
     printf("{\"outputs\": [");
-    for (size_t i = 0; i < j->output_count; i++) {
+    for (size_t i = 0; i < j->method->output_count; i++) {
         const keel_tensor *tensor = &j->outputs[i];
-        tensor_shape shape = tensor_shape_of(tensor);
         summary s = summarise(tensor);
-        print_json_named(i, keel_model_output(j->model, i)->name);
-        printf(", \"dtype\": \"%s\", \"shape\": %s", keel_dtype_name(tensor->dtype), shape_format(&shape).text);
+        print_json_named(i, j->method->outputs[i]->name);
+        printf(", \"dtype\": \"%s\", \"shape\": %s", keel_dtype_name(tensor->dtype),
+               format_shape(tensor->rank, tensor->shape).text);
         printf(", \"min\": %s, \"max\": %s, \"mean\": %s", format_json_number(s.min).text,
                format_json_number(s.max).text, format_json_number(s.mean).text);
         printf(", \"nan_count\": %zu, \"first_values\": [", s.nan_count);
@@ -104,12 +100,12 @@ static void print_json(const job *j) {
 }
 
 static keel_status run_once(job *j, const options *o, keel_error *err) {
-    KEEL_TRY(job_run(j, NULL, err));
-    if (o->output_path) KEEL_TRY(output_file_write(o->output_path, o->saves_npy ? write_npy : write_npz, j, err));
+    TRY(job_run(j, NULL, err));
+    if (o->output_path) TRY(output_file_write(o->output_path, o->saves_npy ? write_npy : write_npz, j, err));
     if (has_option(o, OPTION_JSON)) {
         print_json(j);
     } else if (!o->output_path) {
-        for (size_t i = 0; i < j->output_count; i++) print_text(keel_model_output(j->model, i)->name, &j->outputs[i]);
+        for (size_t i = 0; i < j->method->output_count; i++) print_text(j->method->outputs[i]->name, &j->outputs[i]);
     }
     return KEEL_OK;
 }

@@ -2,12 +2,9 @@
 
 #include <stdlib.h>
 
-bool samples_add(samples *s, region *memory, int64_t nanoseconds) {
-    int64_t *items = region_grow(memory, s->items, s->count, &s->capacity, sizeof *items);
-    if (!items) return false;
-    s->items = items;
+void samples_add(samples *s, int64_t nanoseconds) {
+    s->items = make_room(s->items, s->count, sizeof *s->items);
     s->items[s->count++] = nanoseconds;
-    return true;
 }
 
 static int compare_durations(const void *left, const void *right) {
@@ -18,6 +15,6 @@ static int compare_durations(const void *left, const void *right) {
 void samples_sort(samples *s) { qsort(s->items, s->count, sizeof *s->items, compare_durations); }
 
 double samples_percentile(const samples *s, int percent) {
-    int64_t rank = ceil_div((int64_t)s->count * percent, 100);
-    return (double)s->items[max_i64(rank, 1) - 1];
+    size_t rank = (s->count * (size_t)percent + 99) / 100;
+    return (double)s->items[rank > 0 ? rank - 1 : 0];
 }

@@ -2,15 +2,14 @@
 #ifndef KEEL_CLI_SAMPLES_H
 #define KEEL_CLI_SAMPLES_H
 
-#include "base/region.h"
+#include "support.h"
 
 typedef struct samples {
     int64_t *items;
-    size_t count, capacity;
+    size_t count;
 } samples;
 
-/* False if memory runs out. */
-KEEL_MUST_CHECK bool samples_add(samples *s, region *memory, int64_t nanoseconds);
+void samples_add(samples *s, int64_t nanoseconds);
 
 void samples_sort(samples *s);
 

@@ -2,53 +2,47 @@
 
 #include <string.h>
 
-#include "formats/npy.h"
-#include "tensors.h"
+#include "arrays/npy.h"
 
-#define FILE_NAME "keel_outputs.npz.base64"
-
-static keel_status decode_base64(const char *text, size_t length, region *memory, source *out, keel_error *err) {
+/* `bytes` has room for `length`. */
+static keel_status decode_base64(const char *text, size_t length, unsigned char *bytes, size_t *size, keel_error *err) {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    unsigned char *bytes = region_alloc(memory, length, 1);
-    if (!bytes) return error_no_memory(err, "the stored outputs");
-
-    size_t size = 0;
+    *size = 0;
     unsigned pending = 0, pending_bits = 0;
     for (size_t i = 0; i < length && text[i] != '='; i++) {
         const char *digit = memchr(digits, text[i], sizeof digits - 1);
-        if (!digit) return error_set(err, KEEL_ERROR_FORMAT, "expected base64 at byte %zu", i);
+        if (!digit) return fail(err, KEEL_ERROR_FORMAT, "expected base64 at byte %zu", i);
         pending = pending << 6 | (unsigned)(digit - digits);
         pending_bits += 6;
         if (pending_bits < 8) continue;
         pending_bits -= 8;
-        bytes[size++] = (unsigned char)(pending >> pending_bits);
+        bytes[(*size)++] = (unsigned char)(pending >> pending_bits);
     }
-    *out = source_from_memory(bytes, size);
     return KEEL_OK;
 }
 
-static keel_status decode_tensors(const char *text, size_t length, size_t expected_count, region *memory,
-                                  keel_tensor **out, keel_error *err) {
-    source archive;
-    npy_array *arrays;
-    size_t count;
-    KEEL_TRY(decode_base64(text, length, memory, &archive, err));
-    KEEL_TRY(npy_read(&archive, NULL, memory, &arrays, &count, err));
-    if (count != expected_count) {
-        return error_set(err, KEEL_ERROR_FORMAT, "expected %zu arrays, but it has %zu", expected_count, count);
-    }
-    *out = REGION_NEW(memory, keel_tensor, count);
-    if (!*out) return error_no_memory(err, "the stored outputs");
-    for (size_t i = 0; i < count; i++) KEEL_TRY(copy_dense(&arrays[i].tensor, memory, &(*out)[i], err));
-    return KEEL_OK;
+static keel_status decode_tensors(const char *text, size_t length, size_t expected_count, keel_tensor **out,
+                                  keel_error *err) {
+    unsigned char *archive = ALLOCATE(unsigned char, length);
+    size_t size;
+    npy_file *file;
+    TRY(decode_base64(text, length, archive, &size, err));
+    TRY(npy_read(archive, size, NULL, NULL, &file, err));
+    size_t count = file->count;
+    *out = ALLOCATE(keel_tensor, count);
+    for (size_t i = 0; i < count; i++) (*out)[i] = allocate_copy(&file->arrays[i].tensor);
+    npy_free(file);
+    if (count == expected_count) return KEEL_OK;
+    return fail(err, KEEL_ERROR_FORMAT, "expected %zu arrays, but it has %zu", expected_count, count);
 }
 
-keel_status stored_outputs_read(const keel_model *model, region *memory, keel_tensor **out, keel_error *err) {
+keel_status stored_outputs_read(const keel_model *model, const keel_method *method, keel_tensor **out,
+                                keel_error *err) {
     *out = NULL;
+    const char *name = strcmp(method->name, "forward") == 0 ? "keel_outputs.npz.base64"
+                                                            : allocate_text("keel_outputs.%s.npz.base64", method->name);
     size_t length;
-    const char *text = keel_model_extra_file(model, FILE_NAME, &length);
-    if (!text || decode_tensors(text, length, keel_model_output_count(model), memory, out, err) == KEEL_OK) {
-        return KEEL_OK;
-    }
-    return error_context(err, "the extra file " FILE_NAME);
+    const char *text = keel_model_extra_file(model, name, &length);
+    if (!text || decode_tensors(text, length, method->output_count, out, err) == KEEL_OK) return KEEL_OK;
+    return fail(err, err->status, "the extra file %s: %s", name, err->message);
 }

@@ -117,7 +117,8 @@ KEEL_API void keel_tensor_free(keel_tensor *tensor);
 typedef struct keel_model keel_model;
 
 /* Supplies all the memory of a model and its runners. Both functions must be safe from any thread, and must stay valid
- * until the model, its runners and its owned outputs are freed. `allocate` returns NULL on failure. */
+ * until the model, its runners and all that they gave the caller to own are freed. `allocate` returns NULL on failure.
+ */
 typedef struct keel_allocator {
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*release)(void *context, void *memory);
@@ -125,12 +126,15 @@ typedef struct keel_allocator {
 } keel_allocator;
 
 enum keel_load_flags {
-    KEEL_LOAD_NO_PASSES = 1,   /* run the graph as recorded, with no folding or fusion */
-    KEEL_LOAD_REFERENCE = 2,   /* use only the plain reference kernels: slow, for checking answers */
-    KEEL_LOAD_NO_WINOGRAD = 4, /* keep no transformed copies of convolution weights: less memory, less speed */
-    KEEL_LOAD_POISON = 8,      /* fill working memory with NaN before each run, to expose reads of stale data */
-    KEEL_LOAD_NO_FALLBACK = 16 /* what the device cannot run is KEEL_ERROR_UNSUPPORTED, instead of work for the CPU */
+    KEEL_LOAD_NO_PASSES = 1,    /* run the graph as recorded, with no folding or fusion */
+    KEEL_LOAD_REFERENCE = 2,    /* use only the plain reference kernels: slow, for checking answers */
+    KEEL_LOAD_NO_WINOGRAD = 4,  /* keep no transformed copies of convolution weights: less memory, less speed */
+    KEEL_LOAD_POISON = 8,       /* fill working memory with NaN before each run, to expose reads of stale data */
+    KEEL_LOAD_NO_FALLBACK = 16, /* what the device cannot run is KEEL_ERROR_UNSUPPORTED, instead of work for the CPU */
+    KEEL_LOAD_INSPECT = 32      /* to describe and plan, but never run, even a model that needs what Keel lacks */
 };
+
+#define KEEL_MAX_THREADS 256
 
 typedef struct keel_load_options {
     size_t size;
@@ -144,7 +148,7 @@ typedef struct keel_load_options {
 
 /* Reads a .pt2 file whole, so that the file may change afterwards. A pipe is read to its end. `options` may be NULL.
  * On success the caller owns `*model`; on failure it is NULL. A model with operators that Keel lacks fails with
- * KEEL_ERROR_UNSUPPORTED and a list of them all. */
+ * KEEL_ERROR_UNSUPPORTED and a list of them all. Where there is a default method, the others fail only when called. */
 KEEL_API keel_status keel_model_load(const char *path, const keel_load_options *options, keel_model **model,
                                      keel_error *error);
 
@@ -207,10 +211,11 @@ typedef struct keel_method {
 KEEL_API const keel_method *keel_model_method(const keel_model *model, size_t index);
 
 /* Finds a method. A NULL `name` finds the default one, and so does "forward" if no method has that name. The default is
- * an archive's program "model", or else its program "forward", or its only one. A method that is not there is
- * KEEL_ERROR_INPUT, with a list of those that are, and `*method` is then NULL.
+ * an archive's program "model", or else its program "forward", or its only one. An unknown name is
+ * KEEL_ERROR_INPUT, with a list of the known ones. `*method` is NULL after a failure.
  *
- * A function that takes no method acts on the default one. A model without one has no ports, and fails to run. */
+ * A function that takes no method acts on the default one. A model without one has no ports, and asking for that method
+ * or running it is KEEL_ERROR_USAGE. */
 KEEL_API keel_status keel_model_find_method(const keel_model *model, const char *name, const keel_method **method,
                                             keel_error *error);
 
@@ -232,6 +237,12 @@ KEEL_API keel_status keel_model_find_input(const keel_model *model, const char *
 /* Finds the index of an output. An unknown name is KEEL_ERROR_INPUT, with a list of the known ones. */
 KEEL_API keel_status keel_model_find_output(const keel_model *model, const char *name, size_t *index,
                                             keel_error *error);
+
+/* As the last two, for any method. */
+KEEL_API keel_status keel_method_find_input(const keel_method *method, const char *name, size_t *index,
+                                            keel_error *error);
+KEEL_API keel_status keel_method_find_output(const keel_method *method, const char *name, size_t *index,
+                                             keel_error *error);
 
 /* Fills `inputs` with read-only views of the example inputs stored in the file, which last as long as the model.
  * `count` must be the model's input count. Fails if the file has none that Keel can read. */
@@ -269,11 +280,26 @@ KEEL_API keel_status keel_method_prepare(const keel_method *method, const keel_t
 
 /* ---- Running ---- */
 
+/* One call of a kernel, or of a program on a device. It lasts, with its text, only while `on_step` runs, and later
+ * versions may add fields at the end. */
+typedef struct keel_step {
+    const char *kernel;
+    const char *module, *node, *operator_name; /* "encoder.dense", "linear_3", "aten.linear.default"; "" if unknown */
+    keel_dtype dtype;                          /* these three are of its result */
+    int32_t rank;
+    int64_t shape[KEEL_MAX_RANK];
+    double flops;                               /* of a direct evaluation; 0 for a step that only moves data */
+    size_t bytes;                               /* of its inputs and its result */
+    int64_t begin_nanoseconds, end_nanoseconds; /* since the run began */
+} keel_step;
+
 typedef struct keel_run_options {
     size_t size;
     double timeout_seconds;          /* the run fails with KEEL_ERROR_CANCELLED at the first step after this long */
     int (*interrupt)(void *context); /* called between steps, on the caller's thread: nonzero cancels the run */
     void *interrupt_context;
+    void (*on_step)(void *context, const keel_step *step); /* called after each step, on the caller's thread */
+    void *step_context;
 } keel_run_options;
 
 /* Runs the model, from any thread. `options` may be NULL. A method that uses state fails with KEEL_ERROR_USAGE.
@@ -338,6 +364,64 @@ KEEL_API keel_status keel_runner_set_state(keel_runner *runner, const char *cons
 
 /* Frees a runner and its managed outputs. NULL is ignored. */
 KEEL_API void keel_runner_free(keel_runner *runner);
+
+/* ---- Looking inside ---- */
+
+/* The text lasts as long as the model. */
+typedef struct keel_statistics {
+    size_t size;
+    const char *torch_version; /* that saved the file */
+    const char *device;        /* a description, with the CPU's instruction set */
+    int32_t threads;
+    size_t weight_count;      /* tied tensors count once */
+    size_t weight_bytes;      /* with the file's copy of the state; shared bytes count once */
+    size_t memory_bytes;      /* all that the model and its runners hold now, as `memory_limit` counts it */
+    size_t peak_memory_bytes; /* the most that they have held */
+} keel_statistics;
+
+/* Fills in the struct, whose `size` the caller sets. Fields that this version lacks become zero. */
+KEEL_API keel_status keel_model_statistics(const keel_model *model, keel_statistics *statistics, keel_error *error);
+
+/* How a method runs at some input shapes. Later versions may add fields at the end. */
+typedef struct keel_plan {
+    size_t step_count;
+    size_t arena_bytes;          /* a run's working memory on the host */
+    size_t peak_live_bytes;      /* the least that any arena could need */
+    size_t device_program_count; /* the parts that run on an accelerator */
+    const keel_tally *fallbacks; /* the operators that it leaves to the CPU, with their numbers of primitives */
+    size_t fallback_count;
+    int32_t is_whole; /* 0 if all this is only up to the first size or branch that depends on data */
+} keel_plan;
+
+/* Plans as keel_method_prepare does, and describes the plan. On success the caller passes `*plan` to keel_free; on
+ * failure it is NULL. */
+KEEL_API keel_status keel_method_plan(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                      keel_plan **plan, keel_error *error);
+
+typedef enum keel_listing {
+    KEEL_LISTING_IR = 0,       /* Keel's primitives, after its passes. It is for people, and may change */
+    KEEL_LISTING_STABLEHLO = 1 /* what a PJRT plugin is given */
+} keel_listing;
+
+/* Gives the text of the graph that keel_method_plan describes. `*result` is owned as `*plan` is. */
+KEEL_API keel_status keel_method_listing(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                         keel_listing form, char **result, keel_error *error);
+
+/* Frees a plan's description or a listing, which may have outlived its model. NULL is ignored. */
+KEEL_API void keel_free(void *memory);
+
+/* Static. Later versions may add fields at the end. */
+typedef struct keel_device {
+    const char *name;  /* for keel_load_options */
+    int32_t is_tested; /* on its real hardware */
+} keel_device;
+
+/* The devices that Keel has back ends for, whether or not they are here, with "cpu" first. NULL past the last. */
+KEEL_API const keel_device *keel_known_device(size_t index);
+
+/* Describes a device that is here in at most `size` bytes, the NUL included, or says why it is not. It looks for a PJRT
+ * plugin, but loads none. */
+KEEL_API keel_status keel_device_probe(const char *name, char *description, size_t size, keel_error *error);
 
 #ifdef __cplusplus
 }

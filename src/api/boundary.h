@@ -21,6 +21,10 @@ static inline keel_status boundary_require_array(const void *items, size_t count
  * Fields that an older caller lacks become zero. Fields of a newer caller that this version lacks must be zero. */
 KEEL_MUST_CHECK keel_status boundary_read_options(const void *given, void *whole, size_t size, keel_error *err);
 
+/* The reverse, for a struct that Keel fills in: a newer caller's further fields become zero. `name` is for errors. */
+KEEL_MUST_CHECK keel_status boundary_write_sized(void *given, const void *whole, size_t size, const char *name,
+                                                 keel_error *err);
+
 /* Returns `status`, and after a failure copies `err` to the caller's record, which may be NULL. Inner layers work on a
  * record of our own because they may write to it and then recover. */
 static inline keel_status boundary_report(keel_status status, const keel_error *err, keel_error *callers) {

@@ -1,7 +1,7 @@
-#include "api/load.h"
-
+/* The public functions that load and free a model. */
 #include "api/boundary.h"
 #include "base/system.h"
+#include "exec/model.h"
 #include "exec/settle.h"
 #include "formats/pt2.h"
 
@@ -14,32 +14,33 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status read_module(keel_model *model, const source *file, bool allow_gaps, keel_error *err) {
+static keel_status read_module(keel_model *model, const source *file, keel_error *err) {
     KEEL_TRY(pt2_read(file, &model->module, err));
     KEEL_TRY(model_start(model, err));
-    if (!allow_gaps) KEEL_TRY(check_support(model, err));
-    model->executor.constants.is_dry = allow_gaps;
+    bool only_inspects = model->executor.options.flags & KEEL_LOAD_INSPECT;
+    if (!only_inspects) KEEL_TRY(check_support(model, err));
+    model->executor.constants.is_dry = only_inspects;
     settle_weights(&model->executor, &model->module);
     return KEEL_OK;
 }
 
-static keel_status read_path(keel_model *model, const char *path, bool allow_gaps, keel_error *err) {
+static keel_status read_path(keel_model *model, const char *path, keel_error *err) {
     source file;
     KEEL_TRY(source_open(path, &model->heap, &file, err));
-    keel_status status = read_module(model, &file, allow_gaps, err);
+    keel_status status = read_module(model, &file, err);
     source_close(&file);
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }
 
 /* One of `file` and `path` is NULL. */
-static keel_status load_source(const source *file, const char *path, const keel_load_options *given, bool allow_gaps,
-                               keel_model **out, keel_error *err) {
+static keel_status load_source(const source *file, const char *path, const keel_load_options *given, keel_model **out,
+                               keel_error *err) {
     keel_load_options options;
     keel_model *model;
     KEEL_TRY(boundary_read_options(given, &options, sizeof options, err));
     KEEL_TRY(model_create(&options, &model, err));
 
-    keel_status status = path ? read_path(model, path, allow_gaps, err) : read_module(model, file, allow_gaps, err);
+    keel_status status = path ? read_path(model, path, err) : read_module(model, file, err);
     if (status != KEEL_OK) {
         model_release(model);
         return status;
@@ -50,20 +51,19 @@ static keel_status load_source(const source *file, const char *path, const keel_
 
 /* Numbers in the file must parse the same way whatever rounding and traps the host has chosen. */
 static keel_status load_in_default_mode(const source *file, const char *path, const keel_load_options *options,
-                                        bool allow_gaps, keel_model **out, keel_error *err) {
+                                        keel_model **out, keel_error *err) {
     float_mode hosts;
     float_mode_enter(&hosts);
-    keel_status status = load_source(file, path, options, allow_gaps, out, err);
+    keel_status status = load_source(file, path, options, out, err);
     float_mode_leave(&hosts);
     return status;
 }
 
-static keel_status load_path(const char *path, const keel_load_options *options, bool allow_gaps, keel_model **out,
-                             keel_error *err) {
+static keel_status load_path(const char *path, const keel_load_options *options, keel_model **out, keel_error *err) {
     KEEL_TRY(boundary_require(out, "model", err));
     *out = NULL;
     KEEL_TRY(boundary_require(path, "path", err));
-    return load_in_default_mode(NULL, path, options, allow_gaps, out, err);
+    return load_in_default_mode(NULL, path, options, out, err);
 }
 
 static keel_status load_memory(const void *bytes, size_t size, const keel_load_options *options, keel_model **out,
@@ -73,16 +73,12 @@ static keel_status load_memory(const void *bytes, size_t size, const keel_load_o
     KEEL_TRY(boundary_require_array(bytes, size, "bytes", err));
 
     source file = source_from_memory(bytes ? bytes : "", size);
-    return load_in_default_mode(&file, NULL, options, false, out, err);
-}
-
-keel_status load_with_gaps(const char *path, const keel_load_options *options, keel_model **out, keel_error *err) {
-    return load_path(path, options, true, out, err);
+    return load_in_default_mode(&file, NULL, options, out, err);
 }
 
 keel_status keel_model_load(const char *path, const keel_load_options *options, keel_model **model, keel_error *error) {
     keel_error err;
-    return boundary_report(load_path(path, options, false, model, &err), &err, error);
+    return boundary_report(load_path(path, options, model, &err), &err, error);
 }
 
 keel_status keel_model_load_memory(const void *bytes, size_t size, const keel_load_options *options, keel_model **model,

@@ -23,11 +23,12 @@ static keel_status find_method(const keel_model *model, const char *name, const 
     if (!*out && (!name || strcmp(name, "forward") == 0)) *out = default_method(model);
     if (*out) return KEEL_OK;
 
-    error_set(err, KEEL_ERROR_INPUT, "the model has no method named '%s'; choose one of", name ? name : "forward");
+    error_set(err, name ? KEEL_ERROR_INPUT : KEEL_ERROR_USAGE, "the model has no method named '%s'; choose one of",
+              name ? name : "forward");
     for (size_t i = 0; i < model->module.program_count; i++) {
         error_append(err, "%s '%s'", i > 0 ? "," : "", keel_model_method(model, i)->name);
     }
-    return KEEL_ERROR_INPUT;
+    return err->status;
 }
 
 keel_status keel_model_find_method(const keel_model *model, const char *name, const keel_method **method,
@@ -58,33 +59,45 @@ const keel_port *keel_model_state(const keel_model *model, size_t index) {
     return model && index < model->module.state_count ? &model->module.state[index].port : NULL;
 }
 
-typedef const keel_port *(*port_getter)(const keel_model *model, size_t index);
-
-static keel_status find_port(const keel_model *model, port_getter port_at, const char *kind, const char *name,
-                             size_t *index, keel_error *err) {
-    KEEL_TRY(boundary_require(model, "model", err));
+static keel_status find_port(const keel_method *method, bool is_input, const char *name, size_t *index,
+                             keel_error *err) {
+    KEEL_TRY(boundary_require(method, "method", err));
     KEEL_TRY(boundary_require(name, "name", err));
     KEEL_TRY(boundary_require(index, "index", err));
-    for (size_t i = 0; port_at(model, i); i++) {
-        if (strcmp(port_at(model, i)->name, name) != 0) continue;
+    const keel_port *const *ports = is_input ? method->inputs : method->outputs;
+    size_t count = is_input ? method->input_count : method->output_count;
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(ports[i]->name, name) != 0) continue;
         *index = i;
         return KEEL_OK;
     }
 
-    error_set(err, KEEL_ERROR_INPUT, "the model has no %s named '%s'; it has", kind, name);
-    if (!port_at(model, 0)) error_append(err, " none");
-    for (size_t i = 0; port_at(model, i); i++) error_append(err, "%s '%s'", i > 0 ? "," : "", port_at(model, i)->name);
+    error_set(err, KEEL_ERROR_INPUT, "the model has no %s named '%s'; it has", is_input ? "input" : "output", name);
+    if (count == 0) error_append(err, " none");
+    for (size_t i = 0; i < count; i++) error_append(err, "%s '%s'", i > 0 ? "," : "", ports[i]->name);
     return KEEL_ERROR_INPUT;
 }
 
-keel_status keel_model_find_input(const keel_model *model, const char *name, size_t *index, keel_error *error) {
+keel_status keel_method_find_input(const keel_method *method, const char *name, size_t *index, keel_error *error) {
     keel_error err;
-    return boundary_report(find_port(model, keel_model_input, "input", name, index, &err), &err, error);
+    return boundary_report(find_port(method, true, name, index, &err), &err, error);
+}
+
+keel_status keel_model_find_input(const keel_model *model, const char *name, size_t *index, keel_error *error) {
+    const keel_method *forward;
+    KEEL_TRY(keel_model_find_method(model, NULL, &forward, error));
+    return keel_method_find_input(forward, name, index, error);
+}
+
+keel_status keel_method_find_output(const keel_method *method, const char *name, size_t *index, keel_error *error) {
+    keel_error err;
+    return boundary_report(find_port(method, false, name, index, &err), &err, error);
 }
 
 keel_status keel_model_find_output(const keel_model *model, const char *name, size_t *index, keel_error *error) {
-    keel_error err;
-    return boundary_report(find_port(model, keel_model_output, "output", name, index, &err), &err, error);
+    const keel_method *forward;
+    KEEL_TRY(keel_model_find_method(model, NULL, &forward, error));
+    return keel_method_find_output(forward, name, index, error);
 }
 
 static keel_status copy_examples(const keel_method *m, keel_tensor *inputs, size_t count, keel_error *err) {

@@ -1,5 +1,8 @@
 /* The public functions that run a model, and the life of runners and owned outputs. */
+#include <string.h>
+
 #include "api/boundary.h"
+#include "base/system.h"
 #include "exec/runner_state.h"
 #include "exec/state.h"
 
@@ -20,17 +23,52 @@ keel_status keel_model_prepare(keel_model *model, const keel_tensor *inputs, siz
     return keel_method_prepare(forward, inputs, input_count, outputs, output_count, error);
 }
 
+static keel_status require_runnable(const keel_model *model, keel_error *err) {
+    if (!(model->executor.options.flags & KEEL_LOAD_INSPECT)) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_USAGE, "the model was loaded with KEEL_LOAD_INSPECT, so it cannot run");
+}
+
+typedef struct step_relay {
+    const keel_run_options *options;
+    int64_t start;
+} step_relay;
+
+static void relay_step(void *context, const step_info *info, int64_t begin, int64_t end) {
+    const step_relay *relay = context;
+    const ir_origin *origin = info->origin ? info->origin : &(ir_origin){"", "", ""};
+    keel_step step = {
+        .kernel = info->kernel,
+        .module = origin->module_path,
+        .node = origin->node_name,
+        .operator_name = origin->operator_name,
+        .dtype = info->dtype,
+        .rank = info->shape.rank,
+        .flops = info->flops,
+        .bytes = info->bytes,
+        .begin_nanoseconds = begin - relay->start,
+        .end_nanoseconds = end - relay->start,
+    };
+    memcpy(step.shape, info->shape.dims, (size_t)step.rank * sizeof *step.shape);
+    relay->options->on_step(relay->options->step_context, &step);
+}
+
 /* Runs on one of the model's spares if `runner` is NULL. */
-static keel_status check_and_run(keel_runner *runner, run_request *request, const keel_run_options *options,
+static keel_status check_and_run(keel_runner *runner, run_request request, const keel_run_options *options,
                                  keel_error *err) {
-    KEEL_TRY(boundary_require(request->method, "method", err));
-    KEEL_TRY(boundary_require_array(request->inputs, request->input_count, "inputs", err));
-    KEEL_TRY(boundary_require_array(request->outputs, request->output_count, "outputs", err));
-    KEEL_TRY(boundary_read_options(options, &request->options, sizeof request->options, err));
-    if (!runner) return model_run(request, err);
-    if (request->method->model == runner->model) return runner_run(runner, request, err);
-    return error_set(err, KEEL_ERROR_USAGE, "the method '%s' is not of the runner's model",
-                     request->method->description.name);
+    KEEL_TRY(boundary_require(request.method, "method", err));
+    KEEL_TRY(boundary_require_array(request.inputs, request.input_count, "inputs", err));
+    KEEL_TRY(boundary_require_array(request.outputs, request.output_count, "outputs", err));
+    KEEL_TRY(boundary_read_options(options, &request.options, sizeof request.options, err));
+    if (runner && runner->model != request.method->model) {
+        return error_set(err, KEEL_ERROR_USAGE, "the method '%s' is not of the runner's model",
+                         request.method->description.name);
+    }
+    KEEL_TRY(require_runnable(request.method->model, err));
+
+    step_relay relay = {&request.options, request.options.on_step ? system_nanoseconds() : 0};
+    step_observer observer = {relay_step, &relay};
+    if (request.options.on_step) request.observer = &observer;
+    return runner ? runner_run(runner, &request, err) : model_run(&request, err);
 }
 
 keel_status keel_method_run(const keel_method *method, const keel_tensor *inputs, size_t input_count,
@@ -38,7 +76,7 @@ keel_status keel_method_run(const keel_method *method, const keel_tensor *inputs
                             keel_error *error) {
     keel_error err;
     run_request request = {method_of(method), inputs, input_count, outputs, output_count};
-    return boundary_report(check_and_run(NULL, &request, options, &err), &err, error);
+    return boundary_report(check_and_run(NULL, request, options, &err), &err, error);
 }
 
 keel_status keel_model_run(keel_model *model, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
@@ -54,7 +92,7 @@ keel_status keel_runner_run_method(keel_runner *runner, const keel_method *metho
     keel_error err;
     run_request request = {method_of(method), inputs, input_count, outputs, output_count};
     keel_status status = boundary_require(runner, "runner", &err);
-    if (status == KEEL_OK) status = check_and_run(runner, &request, options, &err);
+    if (status == KEEL_OK) status = check_and_run(runner, request, options, &err);
     return boundary_report(status, &err, error);
 }
 
@@ -90,6 +128,7 @@ keel_status keel_runner_create(keel_model *model, keel_runner **runner, keel_err
     if (runner) *runner = NULL;
     keel_status status = boundary_require(model, "model", &err);
     if (status == KEEL_OK) status = boundary_require(runner, "runner", &err);
+    if (status == KEEL_OK) status = require_runnable(model, &err);
     if (status == KEEL_OK) status = runner_create(model, runner, &err);
     return boundary_report(status, &err, error);
 }

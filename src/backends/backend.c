@@ -11,8 +11,8 @@
 
 static const accelerator *const accelerators[] = {&cuda_accelerator, &pjrt_accelerator};
 
-const known_device *device_known(size_t index) {
-    static const known_device devices[] = {
+const keel_device *device_known(size_t index) {
+    static const keel_device devices[] = {
         {"cpu", true}, {"cuda", false}, {"pjrt:cpu", true}, {"pjrt:cuda", false}, {"pjrt:tpu", false}};
     return index < COUNT_OF(devices) ? &devices[index] : NULL;
 }

@@ -106,13 +106,8 @@ typedef struct backend {
     keel_status (*run)(const executable *plan, const run_args *args, keel_error *err);
 } backend;
 
-typedef struct known_device {
-    const char *name;
-    bool is_tested; /* on its real hardware */
-} known_device;
-
 /* The devices worth listing, "cpu" first. NULL past the last. */
-const known_device *device_known(size_t index);
+const keel_device *device_known(size_t index);
 
 /* Describes a device if it is there. A plugin is only looked for, and not loaded. Safe from any thread. */
 KEEL_MUST_CHECK keel_status device_probe(const char *name, char *description, size_t size, keel_error *err);

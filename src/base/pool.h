@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-#define POOL_MAX_THREADS 256
+#define POOL_MAX_THREADS KEEL_MAX_THREADS
 
 /* Counts the pool's users, from any thread. The last release joins the workers. Neither can fail. */
 void pool_retain(void);

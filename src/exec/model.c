@@ -63,13 +63,35 @@ static keel_status describe_outputs(const replay_stage *replayed, keel_tensor *o
     return KEEL_OK;
 }
 
+static keel_status describe_plan(executor *e, const stage *first, keel_plan **out, keel_error *err) {
+    const executable *code = first->head.code;
+    keel_plan *plan = budget_alloc(e, sizeof *plan + code->fallback_count * sizeof(keel_tally));
+    if (!plan) return error_no_memory(err, "a plan's description");
+    heap_detach(e->heap, plan);
+    keel_tally *fallbacks = (keel_tally *)(plan + 1);
+    for (size_t i = 0; i < code->fallback_count; i++) {
+        fallbacks[i] = (keel_tally){code->fallbacks[i].operator_name, code->fallbacks[i].count};
+    }
+    *plan = (keel_plan){
+        .step_count = code->step_count,
+        .arena_bytes = code->arena_bytes,
+        .peak_live_bytes = code->peak_live_bytes,
+        .device_program_count = code->device_programs,
+        .fallbacks = fallbacks,
+        .fallback_count = code->fallback_count,
+        .is_whole = !first->replay.next,
+    };
+    *out = plan;
+    return KEEL_OK;
+}
+
 static stage_request first_stage_of(const model_method *m, const keel_tensor *inputs) {
     return (stage_request){
         m->program, {.inputs = inputs}, executor_compile_options(&m->model->executor, (cancellation){0})};
 }
 
 keel_status method_prepare(const model_method *m, const keel_tensor *inputs, size_t input_count, keel_tensor *outputs,
-                           size_t output_count, plan_summary *summary, keel_error *err) {
+                           size_t output_count, keel_plan **summary, keel_error *err) {
     keel_model *model = m->model;
     KEEL_TRY(method_check_support(m, err));
     KEEL_TRY(tensors_check_inputs(m->program, model_device(model), inputs, input_count, false, err));
@@ -82,8 +104,8 @@ keel_status method_prepare(const model_method *m, const keel_tensor *inputs, siz
         status = stage_get(&model->executor, &request, stage_key(&request), &first, err);
     } while (model_give_way(model, status, &steps));
     KEEL_TRY(status);
-    if (summary) *summary = (plan_summary){*first->head.code, !first->replay.next};
     if (outputs) status = describe_outputs(&first->replay, outputs, err);
+    if (summary && status == KEEL_OK) status = describe_plan(&model->executor, first, summary, err);
     stage_release(&model->executor, first);
     return status;
 }

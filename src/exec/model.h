@@ -35,16 +35,9 @@ void model_release(keel_model *model);
 /* As budget_give_way, and the spare runners go too. */
 bool model_give_way(keel_model *model, keel_status status, retreat *steps);
 
-/* The plan for some inputs, or for the first stage of their run. `plan.fallbacks` lasts only until the model next makes
- * a plan or lacks memory, on any thread. */
-typedef struct plan_summary {
-    executable plan;
-    bool is_whole; /* false if later stages depend on data */
-} plan_summary;
-
-/* As keel_method_prepare. `summary` may be NULL. */
+/* As keel_method_prepare. If `summary` is not NULL it gets what keel_method_plan gives, as a detached heap block. */
 KEEL_MUST_CHECK keel_status method_prepare(const model_method *m, const keel_tensor *inputs, size_t input_count,
-                                           keel_tensor *outputs, size_t output_count, plan_summary *summary,
+                                           keel_tensor *outputs, size_t output_count, keel_plan **summary,
                                            keel_error *err);
 
 /* Appends the IR of the first stage for these inputs, as the back end's passes leave it. */

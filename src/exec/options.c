@@ -3,8 +3,9 @@
 #include "base/system.h"
 
 #define DEFAULT_PLAN_CACHE_LIMIT ((size_t)64 << 20)
-#define KNOWN_FLAGS \
-    (KEEL_LOAD_NO_PASSES | KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_WINOGRAD | KEEL_LOAD_POISON | KEEL_LOAD_NO_FALLBACK)
+#define KNOWN_FLAGS                                                                                                 \
+    (KEEL_LOAD_NO_PASSES | KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_WINOGRAD | KEEL_LOAD_POISON | KEEL_LOAD_NO_FALLBACK | \
+     KEEL_LOAD_INSPECT)
 
 static keel_status check_options(const keel_load_options *options, keel_error *err) {
     if (options->threads < 0 || options->threads > POOL_MAX_THREADS) {

@@ -48,12 +48,17 @@ CONSTANT(KEEL_LOAD_REFERENCE, 2);
 CONSTANT(KEEL_LOAD_NO_WINOGRAD, 4);
 CONSTANT(KEEL_LOAD_POISON, 8);
 CONSTANT(KEEL_LOAD_NO_FALLBACK, 16);
+CONSTANT(KEEL_LOAD_INSPECT, 32);
 CONSTANT(KEEL_PORT_WRITTEN, 1);
 CONSTANT(KEEL_PORT_NUMBER, 2);
 CONSTANT(KEEL_METHOD_USES_STATE, 1);
 CONSTANT(KEEL_METHOD_TRAINING_MODE, 2);
 CONSTANT(KEEL_METHOD_USES_FLOAT16, 4);
 CONSTANT(KEEL_METHOD_USES_BFLOAT16, 8);
+
+SIZE(keel_listing, 4);
+CONSTANT(KEEL_LISTING_IR, 0);
+CONSTANT(KEEL_LISTING_STABLEHLO, 1);
 
 SIZE(keel_error, 2048);
 FIELD(keel_error, status, 0, keel_status);
@@ -110,6 +115,40 @@ FIELD(keel_run_options, size, 0, size_t);
 FIELD(keel_run_options, timeout_seconds, 8, double);
 FIELD(keel_run_options, interrupt, 16, int (*)(void *));
 FIELD(keel_run_options, interrupt_context, 24, void *);
+FIELD(keel_run_options, on_step, 32, void (*)(void *, const keel_step *));
+FIELD(keel_run_options, step_context, 40, void *);
+
+FIELD(keel_step, kernel, 0, const char *);
+FIELD(keel_step, module, 8, const char *);
+FIELD(keel_step, node, 16, const char *);
+FIELD(keel_step, operator_name, 24, const char *);
+FIELD(keel_step, dtype, 32, keel_dtype);
+FIELD(keel_step, rank, 36, int32_t);
+FIELD(keel_step, shape, 40, int64_t[16]);
+FIELD(keel_step, flops, 168, double);
+FIELD(keel_step, bytes, 176, size_t);
+FIELD(keel_step, begin_nanoseconds, 184, int64_t);
+FIELD(keel_step, end_nanoseconds, 192, int64_t);
+
+FIELD(keel_statistics, size, 0, size_t);
+FIELD(keel_statistics, torch_version, 8, const char *);
+FIELD(keel_statistics, device, 16, const char *);
+FIELD(keel_statistics, threads, 24, int32_t);
+FIELD(keel_statistics, weight_count, 32, size_t);
+FIELD(keel_statistics, weight_bytes, 40, size_t);
+FIELD(keel_statistics, memory_bytes, 48, size_t);
+FIELD(keel_statistics, peak_memory_bytes, 56, size_t);
+
+FIELD(keel_plan, step_count, 0, size_t);
+FIELD(keel_plan, arena_bytes, 8, size_t);
+FIELD(keel_plan, peak_live_bytes, 16, size_t);
+FIELD(keel_plan, device_program_count, 24, size_t);
+FIELD(keel_plan, fallbacks, 32, const keel_tally *);
+FIELD(keel_plan, fallback_count, 40, size_t);
+FIELD(keel_plan, is_whole, 48, int32_t);
+
+FIELD(keel_device, name, 0, const char *);
+FIELD(keel_device, is_tested, 8, int32_t);
 
 FUNCTION(keel_version, const char *, void);
 FUNCTION(keel_dtype_name, const char *, keel_dtype);
@@ -153,3 +192,12 @@ FUNCTION(keel_runner_run_method, keel_status, keel_runner *, const keel_method *
 FUNCTION(keel_runner_get_state, keel_status, keel_runner *, const char *, keel_tensor *, keel_error *);
 FUNCTION(keel_runner_set_state, keel_status, keel_runner *, const char *const *, const keel_tensor *, size_t,
          keel_error *);
+FUNCTION(keel_method_find_input, keel_status, const keel_method *, const char *, size_t *, keel_error *);
+FUNCTION(keel_method_find_output, keel_status, const keel_method *, const char *, size_t *, keel_error *);
+FUNCTION(keel_model_statistics, keel_status, const keel_model *, keel_statistics *, keel_error *);
+FUNCTION(keel_method_plan, keel_status, const keel_method *, const keel_tensor *, size_t, keel_plan **, keel_error *);
+FUNCTION(keel_method_listing, keel_status, const keel_method *, const keel_tensor *, size_t, keel_listing, char **,
+         keel_error *);
+FUNCTION(keel_free, void, void *);
+FUNCTION(keel_known_device, const keel_device *, size_t);
+FUNCTION(keel_device_probe, keel_status, const char *, char *, size_t, keel_error *);

@@ -1,7 +1,7 @@
 /* Damage and failed allocations in NumPy's files. tests/python/test_cli.py compares with NumPy itself. */
 #include <string.h>
 
-#include "formats/npy.h"
+#include "arrays/npy.h"
 #include "support/allocator.h"
 #include "support/test.h"
 
@@ -21,12 +21,10 @@ static file make_file(bool as_archive) {
     int16_t values[] = {1, -2, 3, -4, 5, -6};
     keel_tensor tensor = {.data = values, .dtype = KEEL_INT16, .rank = 2, .shape = {2, 3}};
     file f = {0};
-    heap memory;
-    heap_init(&memory, NULL, 0);
     keel_error err;
     if (as_archive) {
         npy_array arrays[] = {{"first", tensor}, {"second", tensor}};
-        assert_int_equal(npy_write_archive(arrays, 2, &memory, &(npy_sink){append, &f}, &err), KEEL_OK);
+        assert_int_equal(npy_write_archive(arrays, 2, NULL, &(npy_sink){append, &f}, &err), KEEL_OK);
     } else {
         npy_write(&tensor, &(npy_sink){append, &f});
     }
@@ -37,14 +35,11 @@ static file make_file(bool as_archive) {
 static keel_status try_read(const file *f, heap *memory, int16_t *last_value) {
     unsigned char *exact = test_malloc(f->size);
     memcpy(exact, f->bytes, f->size);
-    source from = source_from_memory(exact, f->size);
-    region arrays_memory = region_make(memory);
-    npy_array *arrays;
-    size_t count;
+    npy_file *read;
     keel_error err;
-    keel_status status = npy_read(&from, NULL, &arrays_memory, &arrays, &count, &err);
-    if (status == KEEL_OK && last_value) *last_value = ((const int16_t *)arrays[count - 1].tensor.data)[5];
-    region_free(&arrays_memory);
+    keel_status status = npy_read(exact, f->size, NULL, &memory->allocator, &read, &err);
+    if (status == KEEL_OK && last_value) *last_value = ((const int16_t *)read->arrays[read->count - 1].tensor.data)[5];
+    npy_free(read);
     test_free(exact);
     return status;
 }

@@ -20,7 +20,8 @@ def test_all_of_the_header_is_recorded():
     declared = [f"FUNCTION({name}," for name in re.findall(r"^KEEL_API [^(]*?(\w+)\(", HEADER, re.MULTILINE)]
     declared += [f"CONSTANT({name}," for name in re.findall(r"^ +(KEEL_\w+) =", HEADER, re.MULTILINE)]
     for record, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", HEADER, re.DOTALL):
-        fields = [re.search(r"(\w+)(\)|\[|$)", field)[1] for field in body.split(";")[:-1]]
+        declarators = re.split("[;,]", re.sub(r"\)\(.*?\)", ")", body))[:-1]
+        fields = [re.search(r"(\w+)(\)|\[|$)", field)[1] for field in declarators]
         declared += [f"FIELD({record}, {field}," for field in fields]
     baseline = BASELINE.read_text()
     assert "FIELD(keel_allocator, release," in declared
@@ -30,7 +31,7 @@ def test_all_of_the_header_is_recorded():
 @pytest.mark.parametrize(
     ("old", "new", "is_compatible"),
     [
-        ("void *interrupt_context;", "void *interrupt_context; int later;", True),
+        ("void *step_context;", "void *step_context; int later;", True),
         ("int32_t device_index;", "int32_t device_index; void *later;", False),
         ("int32_t threads;", "int32_t threads, earlier;", False),
         ("double timeout_seconds;", "int64_t timeout_seconds;", False),

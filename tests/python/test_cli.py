@@ -13,7 +13,7 @@ from torch import nn
 from torch.export import Dim
 
 import keel
-from support import export, with_unknown_operators
+from support import export, package, with_unknown_operators
 
 COMMANDS = ["run", "info", "bench", "check", "backends"]
 X, IDS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4), np.array([4, 0, 2])
@@ -213,6 +213,33 @@ class TestInfo:
         assert cli("backends").stdout.startswith("cpu")
         listed = json.loads(cli("backends --json").stdout)["backends"]
         assert [backend["name"] for backend in listed if backend["is_available"]] == keel.backends()
+
+
+class TestMethods:
+    @pytest.fixture(autouse=True)
+    def _archive(self, cli, tmp_path):
+        x = torch.tensor(X)
+        (tmp_path / "two.pt2").write_bytes(package({"negate": (torch.neg, x), "norm": (nn.BatchNorm1d(4), x)}))
+
+    def test_each_command_takes_one(self, cli):
+        cli("run two.pt2 --method negate -i x.npy -o y.npy")
+        np.testing.assert_array_equal(np.load("y.npy"), -X)
+        assert json.loads(cli("check two.pt2 --method norm --json").stdout)["passed"]
+        assert json.loads(cli("bench two.pt2 --method=norm --runs 2 --json").stdout)["runs"] == 2
+        assert "neg" in cli("info two.pt2 --method negate --ir").stdout
+
+    @pytest.mark.parametrize("arguments", ["run", "bench", "check", "info --ir", "info --method absent"])
+    def test_a_missing_one_is_an_error_that_lists_them(self, cli, arguments):
+        assert "'negate', 'norm'" in cli(f"{arguments} two.pt2", status=1).stderr
+
+    def test_info_shows_them_all(self, cli):
+        text = cli("info two.pt2").stdout
+        assert "Method negate\n" in text and "Method norm, which uses state" in text
+        described = json.loads(cli("info two.pt2 --json").stdout)
+        assert {each["name"]: each["uses_state"] for each in described["methods"]} == {"negate": False, "norm": True}
+        assert {"name": "norm.running_mean", "dtype": "float32", "shape": [4], "bytes": 16} in described["state"]
+        chosen = json.loads(cli("info two.pt2 --method norm --json").stdout)
+        assert len(chosen["methods"]) == 1 and chosen["inputs"] == described["methods"][1]["inputs"]
 
 
 class TestBench:

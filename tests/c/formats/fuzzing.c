@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "arrays/npy.h"
 #include "base/shape.h"
 #include "formats/archive_writer.h"
 #include "formats/json.h"
-#include "formats/npy.h"
 #include "formats/pickle.h"
 #include "formats/python_expression.h"
 #include "formats/zip.h"
@@ -93,15 +93,22 @@ static void touch_last_element(const keel_tensor *array) {
     if (bytes > 0) (void)((const volatile char *)array->data)[bytes - 1];
 }
 
+static void *allocate_counted(void *memory, size_t bytes, size_t alignment) {
+    require(alignment <= TENSOR_ALIGNMENT, "no more than a tensor's alignment is asked for");
+    return heap_alloc(memory, bytes);
+}
+
+static void release_counted(void *memory, void *block) { heap_free(memory, block); }
+
 bool fuzz_npy(const uint8_t *bytes, size_t size) {
     heap memory;
     region r = begin(&memory);
     keel_error err;
-    source file = source_from_memory(bytes, size);
-    npy_array *arrays;
-    size_t count;
-    bool is_valid = npy_read(&file, NULL, &r, &arrays, &count, &err) == KEEL_OK;
-    for (size_t i = 0; is_valid && i < count; i++) touch_last_element(&arrays[i].tensor);
+    npy_file *file;
+    keel_allocator counted = {allocate_counted, release_counted, &memory};
+    bool is_valid = npy_read(bytes, size, NULL, &counted, &file, &err) == KEEL_OK;
+    for (size_t i = 0; is_valid && i < file->count; i++) touch_last_element(&file->arrays[i].tensor);
+    npy_free(file);
     end(&r);
     return is_valid;
 }

@@ -1,10 +1,11 @@
-#include "formats/npy.h"
+#include "arrays/npy.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/dtype.h"
+#include "base/heap.h"
 #include "formats/crc32.h"
 
 /* ---- One array ---- */
@@ -148,13 +149,15 @@ static void put_end(archive_writer *w, size_t count, uint64_t directory_offset) 
     put(w, 2, 0);     /* no comment */
 }
 
-keel_status npy_write_archive(const npy_array *arrays, size_t count, heap *memory, const npy_sink *sink,
-                              keel_error *err) {
+keel_status npy_write_archive(const npy_array *arrays, size_t count, const keel_allocator *allocator,
+                              const npy_sink *sink, keel_error *err) {
     for (size_t i = 0; i < count; i++) {
         if (strlen(arrays[i].name) + SUFFIX_LENGTH <= UINT16_MAX) continue;
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "the name of array %zu is too long for a zip archive", i);
     }
-    entry *entries = heap_alloc_zeroed(memory, count, sizeof *entries);
+    heap memory;
+    heap_init(&memory, allocator, 0);
+    entry *entries = heap_alloc_zeroed(&memory, count, sizeof *entries);
     if (!entries) return error_no_memory(err, "an archive");
 
     archive_writer w = {sink, 0};
@@ -167,6 +170,6 @@ keel_status npy_write_archive(const npy_array *arrays, size_t count, heap *memor
     uint64_t directory_offset = w.position;
     for (size_t i = 0; i < count; i++) put_entry_header(&w, &entries[i], true);
     put_end(&w, count, directory_offset);
-    heap_free(memory, entries);
+    heap_free(&memory, entries);
     return KEEL_OK;
 }

@@ -1,4 +1,4 @@
-#include "formats/npy.h"
+#include "arrays/npy.h"
 
 #include <string.h>
 
@@ -229,8 +229,8 @@ static keel_status read_archive(const source *file, const char *name, region *me
     return status;
 }
 
-keel_status npy_read(const source *file, const char *name, region *memory, npy_array **out, size_t *count,
-                     keel_error *err) {
+static keel_status read_arrays(const source *file, const char *name, region *memory, npy_array **out, size_t *count,
+                               keel_error *err) {
     char start[2] = "";
     if (file->size >= sizeof start) KEEL_TRY(source_read(file, 0, start, sizeof start, err));
     if (start[0] == 'P' && start[1] == 'K') return read_archive(file, name, memory, out, count, err);
@@ -238,4 +238,53 @@ keel_status npy_read(const source *file, const char *name, region *memory, npy_a
     *count = 1;
     *out = REGION_NEW(memory, npy_array, 1);
     return *out ? read_single(file, memory, *out, err) : error_no_memory(err, "an array");
+}
+
+typedef struct owned_file {
+    heap heap;
+    region memory;
+    npy_file file;
+} owned_file;
+
+static void free_owned(owned_file *owned) {
+    region_free(&owned->memory);
+    heap_free(&owned->heap, owned);
+}
+
+void npy_free(npy_file *file) {
+    if (file) free_owned((owned_file *)((char *)file - offsetof(owned_file, file)));
+}
+
+static keel_status read_source(const source *file, const char *name, const keel_allocator *allocator, npy_file **out,
+                               keel_error *err) {
+    owned_file *owned = heap_create_holder(allocator, 0, sizeof *owned);
+    if (!owned) return error_no_memory(err, "an array");
+    owned->memory = region_make(&owned->heap);
+    npy_array *arrays = NULL;
+    keel_status status = read_arrays(file, name, &owned->memory, &arrays, &owned->file.count, err);
+    owned->file.arrays = arrays;
+    if (status == KEEL_OK) {
+        *out = &owned->file;
+    } else {
+        free_owned(owned);
+    }
+    return status;
+}
+
+keel_status npy_read(const void *bytes, size_t size, const char *name, const keel_allocator *allocator, npy_file **out,
+                     keel_error *err) {
+    *out = NULL;
+    source file = source_from_memory(bytes, size);
+    return read_source(&file, name, allocator, out, err);
+}
+
+keel_status npy_read_path(const char *path, const char *name, npy_file **out, keel_error *err) {
+    *out = NULL;
+    heap memory;
+    heap_init(&memory, NULL, 0);
+    source file;
+    KEEL_TRY(source_open(path, &memory, &file, err));
+    keel_status status = read_source(&file, name, NULL, out, err);
+    source_close(&file);
+    return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }

@@ -1,0 +1,28 @@
+/* What `keel info` found out about a model, and its two ways to print that. */
+#ifndef KEEL_CLI_INFO_H
+#define KEEL_CLI_INFO_H
+
+#include "support.h"
+
+typedef struct method_info {
+    const keel_method *method;
+    keel_plan *plan;     /* or NULL */
+    const char *no_plan; /* why */
+} method_info;
+
+typedef struct model_info {
+    const keel_model *model;
+    keel_statistics statistics;
+    method_info *methods; /* those to show */
+    size_t method_count;
+    const method_info *chosen; /* by name or by default; NULL if the model has no default */
+    bool is_on_accelerator;
+} model_info;
+
+/* Of a port whose shape is fixed. */
+size_t info_port_bytes(const keel_port *port);
+
+void info_print_text(const model_info *info);
+void info_print_json(const model_info *info);
+
+#endif

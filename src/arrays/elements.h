@@ -1,0 +1,26 @@
+/* The elements of valid keel_tensors in the host's memory, for programs written on keel.h. Nothing here allocates, and
+ * all of it is safe from any thread. */
+#ifndef KEEL_ARRAYS_ELEMENTS_H
+#define KEEL_ARRAYS_ELEMENTS_H
+
+#include "keel.h"
+
+typedef enum array_kind { ARRAY_OF_BOOLS, ARRAY_OF_INTEGERS, ARRAY_OF_FLOATS } array_kind;
+
+array_kind array_kind_of(keel_dtype dtype);
+
+size_t array_count(const keel_tensor *tensor);
+size_t array_bytes(const keel_tensor *tensor);
+
+/* An element of a dense tensor: of any dtype as a double, and of bools or integers exactly. */
+double array_value_at(const keel_tensor *dense, size_t index);
+int64_t array_integer_at(const keel_tensor *dense, size_t index);
+
+/* Copies the elements, dense and row-major, into array_bytes(from) bytes. */
+void array_copy(void *to, const keel_tensor *from);
+
+/* Copies a dense tensor's elements as another dtype of the same kind. Floats are rounded. A value outside the new
+ * dtype's range is KEEL_ERROR_INPUT. */
+keel_status array_convert(void *to, keel_dtype dtype, const keel_tensor *dense, keel_error *err);
+
+#endif
