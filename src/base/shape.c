@@ -20,6 +20,14 @@ int64_t shape_count_range(const tensor_shape *shape, int begin, int end) {
     return (int64_t)count;
 }
 
+tensor_shape shape_reduced(const tensor_shape *shape, uint32_t axes) {
+    tensor_shape reduced = *shape;
+    for (int axis = 0; axis < reduced.rank; axis++) {
+        if (axes >> axis & 1) reduced.dims[axis] = 1;
+    }
+    return reduced;
+}
+
 bool shape_equal(const tensor_shape *a, const tensor_shape *b) {
     if (a->rank != b->rank) return false;
     for (int axis = 0; axis < a->rank; axis++) {

@@ -41,6 +41,9 @@ bool shape_is_valid(const tensor_shape *shape);
 int64_t shape_count(const tensor_shape *shape);
 int64_t shape_count_range(const tensor_shape *shape, int begin, int end);
 
+/* With size 1 on each axis whose bit is set in `axes`. */
+tensor_shape shape_reduced(const tensor_shape *shape, uint32_t axes);
+
 bool shape_equal(const tensor_shape *a, const tensor_shape *b);
 
 /* NumPy's broadcasting. `out` may be `a` or `b`. False, with `out` unchanged, if the shapes do not fit. */

@@ -120,6 +120,13 @@ ir_value ir_flip(ir_builder *b, ir_value x, int axis);
 
 ir_value ir_reduce(ir_builder *b, ir_value x, ir_combiner combiner, uint32_t axes);
 ir_value ir_mean(ir_builder *b, ir_value x, uint32_t axes);
+
+typedef struct ir_moments {
+    ir_value mean, variance; /* the variance is the biased one */
+} ir_moments;
+
+/* In float64, with the shape of a reduction. Those of no elements are NaN. */
+ir_moments ir_moments_over(ir_builder *b, ir_value x, uint32_t axes);
 ir_value ir_arg_reduce(ir_builder *b, ir_value x, ir_combiner combiner, int axis);
 ir_value ir_scan(ir_builder *b, ir_value x, ir_combiner combiner, int axis);
 ir_value ir_argsort(ir_builder *b, ir_value x, int axis, bool descending, int64_t count);

@@ -47,6 +47,9 @@ typedef enum ir_op {
     IR_SCATTER,
     /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. */
     IR_REDUCE,
+    /* (float32 or float64 x) -> float64 [2, n]: the means and the biased variances over some axes, for the other axes
+     * in row-major order. x is not empty. Equal elements have a variance of exactly 0. */
+    IR_MOMENTS,
     /* (x) -> int64 position of the first maximum or minimum along an axis, which stays with size 1. NaN wins. */
     IR_ARG_REDUCE,
     /* (x) -> the inclusive running combination along an axis. */
@@ -128,7 +131,7 @@ typedef struct ir_strided_attrs {
 /* For the primitives that work along an axis. Each reads only the fields that name it. */
 typedef struct ir_axis_attrs {
     int32_t axis;         /* IR_GATHER, IR_SCATTER: the first that is indexed */
-    uint32_t axes;        /* IR_REDUCE: a bit for each */
+    uint32_t axes;        /* IR_REDUCE, IR_MOMENTS: a bit for each */
     ir_combiner combiner; /* IR_SCATTER, IR_REDUCE, IR_ARG_REDUCE, IR_SCAN */
     int32_t wrap;         /* IR_GATHER, IR_SCATTER: a negative index counts from the end, instead of failing */
     int32_t descending;   /* IR_ARGSORT */

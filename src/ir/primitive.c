@@ -258,12 +258,18 @@ static keel_status check_reduce(const ir_node *node, keel_error *err) {
     ir_value x = node->inputs[0];
     uint32_t axes = node->attrs.along->axes;
     REQUIRE(axes >> ir_rank(x) == 0, "shape %s lacks a dimension to reduce", SHAPE_OF(x));
-    tensor_shape shape = x->shape;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        if (axes >> axis & 1) shape.dims[axis] = 1;
-    }
+    tensor_shape shape = shape_reduced(&x->shape, axes);
     KEEL_TRY(expect(node, x->dtype, &shape, err));
     return check_accumulation(node, err);
+}
+
+static keel_status check_moments(const ir_node *node, keel_error *err) {
+    ir_value x = node->inputs[0];
+    uint32_t axes = node->attrs.along->axes;
+    REQUIRE(axes >> ir_rank(x) == 0 && ir_count(x) > 0, "shape %s has no such moments", SHAPE_OF(x));
+    REQUIRE(x->dtype == KEEL_FLOAT32 || x->dtype == KEEL_FLOAT64, "moments need float32 or float64");
+    tensor_shape kept = shape_reduced(&x->shape, axes);
+    return expect(node, KEEL_FLOAT64, &SHAPE(2, shape_count(&kept)), err);
 }
 
 /* The result is from `least` to `most` positions along an axis of the input. */
@@ -505,6 +511,7 @@ const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_GATHER] = {"gather", 2, IR_ANY_INPUTS, check_gather, IR_CAN_FAIL},
     [IR_SCATTER] = {"scatter", 3, IR_ANY_INPUTS, check_scatter, IR_UPDATES | IR_CAN_FAIL},
     [IR_REDUCE] = {"reduce", 1, 1, check_reduce},
+    [IR_MOMENTS] = {"moments", 1, 1, check_moments},
     [IR_ARG_REDUCE] = {"arg_reduce", 1, 1, check_arg_reduce},
     [IR_SCAN] = {"scan", 1, 1, check_scan},
     [IR_ARGSORT] = {"argsort", 1, 1, check_argsort},

@@ -26,17 +26,18 @@ static void print_flag(text *out, const char *name, int64_t is_set) {
 
 static void print_along(text *out, const ir_node *node) {
     const ir_axis_attrs *along = node->attrs.along;
-    if (node->op == IR_REDUCE) {
+    if (node->op == IR_REDUCE || node->op == IR_MOMENTS) {
         int64_t axes[KEEL_MAX_RANK];
         int count = 0;
-        for (int axis = 0; axis < ir_rank(node); axis++) {
+        for (int axis = 0; axis < ir_rank(node->inputs[0]); axis++) {
             if (along->axes >> axis & 1) axes[count++] = axis;
         }
         print_list(out, "axes", axes, count);
     } else {
         text_printf(out, " axis=%d", along->axis);
     }
-    print_flag(out, combiner_names[along->combiner], node->op >= IR_SCATTER && node->op <= IR_SCAN);
+    print_flag(out, combiner_names[along->combiner],
+               node->op >= IR_SCATTER && node->op <= IR_SCAN && node->op != IR_MOMENTS);
     print_flag(out, "wrap", along->wrap);
     print_flag(out, "descending", along->descending);
     print_flag(out, "log", along->log);

@@ -47,21 +47,59 @@ static ir_value expand_scan(ir_builder *b, const ir_node *node) {
     return scan(b, node->inputs[0], node->attrs.along->combiner, node->attrs.along->axis);
 }
 
+/* A device's library may keep one running sum for each element, which drifts. So a deep product becomes a batch of
+ * shallow ones and a reduction. Their results take no more room than the operands do. */
+#define MAX_WHOLE_DEPTH 16384
+#define MIN_PART_DEPTH 512
+
+static ir_value expand_matmul(ir_builder *b, const ir_node *node) {
+    ir_value left = node->inputs[IR_LEFT], right = node->inputs[IR_RIGHT];
+    int64_t rows = ir_dim(left, -2), columns = ir_dim(right, -1), depth = ir_dim(left, -1);
+    int64_t step = max_i64(MIN_PART_DEPTH, min_i64(rows, columns)), parts = depth / step, rest = depth % step;
+    if (!dtype_is_float(node->dtype) || depth <= MAX_WHOLE_DEPTH || parts < 2) return ir_add(b, node);
+
+    ir_value lefts = ir_reshape(b, ir_slice_axis(b, left, -1, 0, depth - rest, 1), SHAPE(-1, rows, parts, step));
+    ir_value rights = ir_reshape(b, ir_slice_axis(b, right, -2, 0, depth - rest, 1), SHAPE(-1, parts, step, columns));
+    ir_value products = ir_matmul(b, ir_transpose(b, lefts, 1, 2), rights);
+    ir_value sum = ir_reshape(b, ir_reduce(b, products, IR_SUM, 1u << 1), node->shape);
+    if (rest == 0) return sum;
+    left = ir_slice_axis(b, left, -1, depth - rest, rest, 1);
+    return ir_map2(b, MAP_ADD, sum, ir_matmul(b, left, ir_slice_axis(b, right, -2, depth - rest, rest, 1)));
+}
+
 static ir_value expand_softmax(ir_builder *b, const ir_node *node) {
     ir_value x = node->inputs[0];
     int axis = node->attrs.along->axis;
     bool log = node->attrs.along->log;
-    ir_value shifted = ir_map2(b, MAP_SUB, x, ir_reduce(b, x, IR_MAX, 1u << axis));
+    ir_value largest = ir_reduce(b, x, IR_MAX, 1u << axis);
+
+    /* A compiler may fuse the product that made x into the subtraction, and the largest would then not cancel. */
+    ir_value shifted = ir_where(b, ir_map2(b, MAP_EQ, x, largest), ir_map2(b, MAP_SUB, largest, largest),
+                                ir_map2(b, MAP_SUB, x, largest));
     ir_value powers = ir_map1(b, MAP_EXP, shifted);
     ir_value total = ir_reduce(b, powers, IR_SUM, 1u << axis);
     return log ? ir_map2(b, MAP_SUB, shifted, ir_map1(b, MAP_LOG, total)) : ir_map2(b, MAP_DIV, powers, total);
+}
+
+/* The mean's own rounding would count as spread, so what it leaves is taken off too. */
+static ir_value deviations(ir_builder *b, ir_value x, ir_value mean, uint32_t axes) {
+    x = ir_map2(b, MAP_SUB, x, mean);
+    return ir_map2(b, MAP_SUB, x, ir_mean(b, x, axes));
+}
+
+static ir_value expand_moments(ir_builder *b, const ir_node *node) {
+    uint32_t axes = node->attrs.along->axes;
+    ir_value x = ir_cast(b, node->inputs[0], KEEL_FLOAT64), mean = ir_mean(b, x, axes);
+    x = deviations(b, x, mean, axes);
+    ir_value variance = ir_mean(b, ir_map2(b, MAP_MUL, x, x), axes);
+    return ir_concat(b, (ir_value[]){ir_reshape(b, mean, SHAPE(1, -1)), ir_reshape(b, variance, SHAPE(1, -1))}, 2, 0);
 }
 
 static ir_value expand_norm(ir_builder *b, const ir_node *node) {
     const ir_norm_attrs *norm = node->attrs.norm;
     uint32_t axes = IR_ALL_AXES(node) >> norm->first_axis << norm->first_axis;
     ir_value x = ir_cast(b, node->inputs[0], node->dtype);
-    if (norm->centered) x = ir_map2(b, MAP_SUB, x, ir_mean(b, x, axes));
+    if (norm->centered) x = deviations(b, x, ir_mean(b, x, axes), axes);
     ir_value variance = ir_map_with(b, MAP_ADD, ir_mean(b, ir_map2(b, MAP_MUL, x, x), axes), norm->epsilon);
     x = ir_map2(b, MAP_MUL, x, ir_map_from(b, MAP_DIV, 1, ir_map1(b, MAP_SQRT, variance)));
     if (node->inputs[1]) x = ir_map2(b, MAP_MUL, x, ir_cast(b, node->inputs[1], node->dtype));
@@ -81,9 +119,14 @@ static ir_value mask_scores(ir_builder *b, const ir_node *node, ir_value scores)
 static ir_value expand_attention(ir_builder *b, const ir_node *node) {
     ir_value q = node->inputs[0], k = node->inputs[1], v = node->inputs[2];
     int64_t batch = ir_dim(q, 0), groups = ir_dim(k, 1), keys = ir_dim(k, 2);
+
+    /* Unscaled scores can overflow. A half would lose digits if it were scaled. */
+    double scale = node->attrs.attention->scale;
+    bool scales_query = q->dtype == node->dtype && fabs(scale) < 1;
+    if (scales_query) q = ir_map_with(b, MAP_MUL, q, scale);
     ir_value scores = ir_matmul(b, ir_reshape(b, q, SHAPE(batch, groups, -1, ir_dim(q, 3))), ir_transpose(b, k, 2, 3));
     scores = ir_reshape(b, scores, SHAPE(batch, ir_dim(q, 1), ir_dim(q, 2), keys));
-    scores = mask_scores(b, node, ir_map_with(b, MAP_MUL, scores, node->attrs.attention->scale));
+    scores = mask_scores(b, node, scales_query ? scores : ir_map_with(b, MAP_MUL, scores, scale));
     ir_value weights = ir_softmax(b, scores, 3, false);
     ir_value is_shut_out = ir_map_with(b, MAP_EQ, ir_reduce(b, scores, IR_MAX, 1u << 3), -INFINITY);
     weights = ir_where(b, is_shut_out, ir_float(b, node->dtype, 0), weights);
@@ -120,16 +163,12 @@ static const struct {
     ir_value (*to_value)(ir_builder *b, const ir_node *node);
     const ir_value *(*to_results)(ir_builder *b, const ir_node *node);
 } expansions[IR_OP_COUNT] = {
-    [IR_STRIDED] = {expand_strided},
-    [IR_RANDOM] = {expand_random},
-    [IR_ARG_REDUCE] = {expand_arg_reduce},
-    [IR_SCAN] = {expand_scan},
-    [IR_POOL] = {expand_pool},
-    [IR_SOFTMAX] = {expand_softmax},
-    [IR_NORM] = {expand_norm},
-    [IR_ATTENTION] = {expand_attention},
-    [IR_EMBEDDING_BAG] = {expand_bag},
-    [IR_RECURRENT] = {.to_results = expand_recurrent},
+    [IR_STRIDED] = {expand_strided},   [IR_RANDOM] = {expand_random},
+    [IR_MOMENTS] = {expand_moments},   [IR_ARG_REDUCE] = {expand_arg_reduce},
+    [IR_SCAN] = {expand_scan},         [IR_MATMUL] = {expand_matmul},
+    [IR_POOL] = {expand_pool},         [IR_SOFTMAX] = {expand_softmax},
+    [IR_NORM] = {expand_norm},         [IR_ATTENTION] = {expand_attention},
+    [IR_EMBEDDING_BAG] = {expand_bag}, [IR_RECURRENT] = {.to_results = expand_recurrent},
 };
 
 bool can_expand(ir_value node) { return expansions[node->op].to_value || expansions[node->op].to_results; }

@@ -7,8 +7,8 @@
 /* Says whether a back end wants to be rid of a node. */
 typedef bool (*expand_filter)(ir_value node);
 
-/* Whether pass_expand knows the primitive. It still keeps a pool that is a maximum or a sum over regular windows, and
- * an embedding bag that takes a maximum. */
+/* Whether pass_expand knows the primitive. It still keeps a pool that is a maximum or a sum over regular windows, an
+ * embedding bag that takes a maximum, and a matmul that is not deep. */
 bool can_expand(ir_value node);
 
 /* Expands the nodes that it can and that are `wanted`. None but a recurrent layer may be empty, and that one is

@@ -39,6 +39,21 @@ static void reductions_match_over_any_axes(void **state) {
     }
 }
 
+static void moments_match_over_any_axes(void **state) {
+    (void)state;
+    uint64_t seed = 7;
+    for (int trial = 0; trial < 200; trial++) {
+        ir_axis_attrs attrs = {0};
+        site_case c = case_of(IR_MOMENTS, &attrs, random_input(&seed, trial));
+        if (trial % 3 == 0) site_set(&c.inputs[0], 0, 1e9);
+        attrs.axes = (uint32_t)site_random(&seed, 0, (1 << c.shape.rank) - 1);
+        tensor_shape kept = shape_reduced(&c.shape, attrs.axes);
+        c.shape = SHAPE(2, shape_count(&kept));
+        c.dtype = KEEL_FLOAT64;
+        check_and_free(&c, 1e-10, 1e-9);
+    }
+}
+
 static void long_sums_do_not_drift(void **state) {
     (void)state;
     for (int64_t columns = 1; columns <= 2; columns++) {
@@ -165,6 +180,7 @@ static void pools_match_for_any_window(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reductions_match_over_any_axes),
+        cmocka_unit_test(moments_match_over_any_axes),
         cmocka_unit_test(long_sums_do_not_drift),
         cmocka_unit_test(the_first_extreme_or_nan_is_found),
         cmocka_unit_test(softmax_matches_along_any_axis),

@@ -90,9 +90,9 @@ static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value
 
 /* Gives the moments of x without `axes`, and moves the running statistics toward them. The running variance is the
  * unbiased one. PyTorch does this arithmetic in bfloat16 for such parameters, though not in float16. */
-static nn_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
+static ir_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
     keel_dtype dtype = norm->parameter_dtype == KEEL_BFLOAT16 ? KEEL_BFLOAT16 : norm->x->dtype;
-    nn_moments exact = nn_moments_over(b, norm->x, axes);
+    ir_moments exact = ir_moments_over(b, norm->x, axes);
     int64_t samples = ir_count(norm->x) / max_i64(ir_count(exact.mean), 1);
     ir_value mean = ir_cast(b, ir_squeeze(b, exact.mean, axes), dtype);
     ir_value squares = ir_cast(b, scaled(b, ir_squeeze(b, exact.variance, axes), (double)samples), dtype);
@@ -101,7 +101,7 @@ static nn_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
         norm->running_mean = moving_average(b, norm, norm->running_mean, mean);
         norm->running_var = moving_average(b, norm, norm->running_var, unbiased);
     }
-    return (nn_moments){widened(b, mean), widened(b, ir_map_with(b, MAP_DIV, squares, (double)samples))};
+    return (ir_moments){widened(b, mean), widened(b, ir_map_with(b, MAP_DIV, squares, (double)samples))};
 }
 
 static void write_statistics(aten_call *c, const channel_norm *norm) {
@@ -118,7 +118,7 @@ static void lower_batch_norm(aten_call *c) {
     channel_norm norm = read_arguments(c);
     if (ir_failed(b)) return;
 
-    nn_moments used = {norm.running_mean, norm.running_var};
+    ir_moments used = {norm.running_mean, norm.running_var};
     if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
     if (norm.training && !(c->variant & GIVES_STATS)) write_statistics(c, &norm);
     aten_return_image(c, ir_cast(c->b, normalize(b, &norm, used.mean, used.variance), norm.dtype),
@@ -181,7 +181,7 @@ static void lower_instance_norm(aten_call *c) {
         aten_return_as(c, normalize(b, &norm, norm.running_mean, norm.running_var), norm.dtype);
         return;
     }
-    nn_moments each = observe(b, &norm, nn_axes_from(norm.x, 2));
+    ir_moments each = observe(b, &norm, nn_axes_from(norm.x, 2));
     write_statistics(c, &norm);
     /* IR_NORM would not round the moments. */
     if (dtype_is_half(norm.parameter_dtype)) {

@@ -71,12 +71,6 @@ ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, d
     return ir_cast(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), dtype);
 }
 
-nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes) {
-    x = widened(b, x);
-    ir_value mean = ir_mean(b, x, axes);
-    return (nn_moments){mean, ir_mean(b, squared(b, minus(b, x, mean)), axes)};
-}
-
 ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon) {
     return inverse(b, ir_map1(b, MAP_SQRT, shifted(b, variance, epsilon)));
 }

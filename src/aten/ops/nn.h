@@ -53,13 +53,6 @@ ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x);
 /* The p-norm of x - y + epsilon over the last axis, which stays. It has the floating dtype that PyTorch gives. */
 ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon);
 
-typedef struct nn_moments {
-    ir_value mean, variance; /* the variance is the biased one */
-} nn_moments;
-
-/* The moments over `axes`, which stay with size 1. */
-nn_moments nn_moments_over(ir_builder *b, ir_value x, uint32_t axes);
-
 /* 1 / sqrt(variance + epsilon). */
 ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon);
 

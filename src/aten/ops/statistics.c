@@ -10,12 +10,11 @@ static void lower_spread(aten_call *c) {
     ir_value x = aten_read_floating(c);
     aten_reduction r = aten_read_reduction(c, x);
     double correction = aten_named_float(c, "correction", aten_named_bool(c, "unbiased", true) ? 1 : 0);
-    ir_value mean = ir_mean(b, x, r.axes);
-    ir_value squares = ir_reduce(b, squared(b, minus(b, x, mean)), IR_SUM, r.axes);
-    ir_value variance = ir_map_with(b, MAP_DIV, squares, r.count == 0 ? NAN : fmax((double)r.count - correction, 0));
+    ir_moments moments = ir_moments_over(b, x, r.axes);
+    ir_value variance = scaled(b, moments.variance, (double)r.count / fmax((double)r.count - correction, 0));
     aten_return_reduced(c, &r, c->variant & TAKES_ROOT ? ir_map1(b, MAP_SQRT, variance) : variance,
                         aten_dtype_of(c, 0));
-    if (c->variant & WITH_MEAN) aten_return_reduced(c, &r, mean, aten_dtype_of(c, 0));
+    if (c->variant & WITH_MEAN) aten_return_reduced(c, &r, moments.mean, aten_dtype_of(c, 0));
 }
 
 /* ---- Norms ---- */

@@ -10,7 +10,9 @@
 #define DLPACK_CUDA 2
 
 static bool is_expanded(ir_value node) {
-    return node->op == IR_ARG_REDUCE || node->op == IR_SCAN || node->op == IR_POOL || node->op == IR_ATTENTION;
+    ir_op op = node->op;
+    return op == IR_MOMENTS || op == IR_ARG_REDUCE || op == IR_SCAN || op == IR_MATMUL || op == IR_POOL ||
+           op == IR_ATTENTION;
 }
 
 static bool supports(const device_context *context, const ir_node *node) {

@@ -139,26 +139,33 @@ hlo hlo_conv(hlo_writer *w, const ir_node *node) {
     return hlo_slice(w, hlo_close(w, operation, node->dtype, p.shape), p.cropped, NULL, node->shape);
 }
 
+/* A window is one running sum, and a float that takes more terms than this drifts. */
+#define MAX_FLOAT_TAPS 768
+
 hlo hlo_pool(hlo_writer *w, const ir_node *node) {
     const ir_pool_attrs *pool = node->attrs.pool;
     ir_combiner combiner = pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM;
     int64_t sizes[2 + IR_MAX_SPATIAL] = {1, 1}, strides[2 + IR_MAX_SPATIAL] = {1, 1}, gaps[2 + IR_MAX_SPATIAL] = {1, 1};
     padded_windows p = {.shape = node->shape};
     int rank = ir_rank(node);
+    int64_t taps = 1;
     for (int axis = 2; axis < rank; axis++) {
         sizes[axis] = pool->size[axis - 2];
+        taps *= sizes[axis];
         strides[axis] = pool->window.stride[axis - 2];
         gaps[axis] = pool->window.dilation[axis - 2];
         pad_axis(&p, axis, ir_dim(node->inputs[0], axis), (sizes[axis] - 1) * gaps[axis] + 1, strides[axis],
                  pool->window.padding[axis - 2]);
     }
-    hlo operands[] = {hlo_of(w, node->inputs[0]), identity_of(w, combiner, node->dtype)};
+    bool is_long_sum = combiner == IR_SUM && node->dtype == KEEL_FLOAT32 && taps > MAX_FLOAT_TAPS;
+    keel_dtype dtype = is_long_sum ? KEEL_FLOAT64 : node->dtype;
+    hlo operands[] = {hlo_convert(w, hlo_of(w, node->inputs[0]), dtype), identity_of(w, combiner, dtype)};
     hlo_operation operation = hlo_open(w, "reduce_window", operands, 2);
-    hlo_combiner_region(w, combiner, node->dtype);
+    hlo_combiner_region(w, combiner, dtype);
     hlo_write_array(w, " {window_dimensions", sizes, rank);
     hlo_write_array(w, ", window_strides", strides, rank);
     hlo_write_array(w, ", window_dilations", gaps, rank);
     write_padding(w, &p, 0);
     text_printf(w->out, "}");
-    return hlo_slice(w, hlo_close(w, operation, node->dtype, p.shape), NULL, NULL, node->shape);
+    return hlo_convert(w, hlo_slice(w, hlo_close(w, operation, dtype, p.shape), NULL, NULL, node->shape), node->dtype);
 }

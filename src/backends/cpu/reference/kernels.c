@@ -15,6 +15,7 @@ const cpu_kernel *cpu_reference_kernel(ir_op op) {
         [IR_GATHER] = &reference_gather_kernel,
         [IR_SCATTER] = &reference_scatter_kernel,
         [IR_REDUCE] = &reference_reduce_kernel,
+        [IR_MOMENTS] = &reference_moments_kernel,
         [IR_ARG_REDUCE] = &reference_arg_reduce_kernel,
         [IR_SCAN] = &reference_scan_kernel,
         [IR_ARGSORT] = &reference_argsort_kernel,

@@ -16,6 +16,7 @@ extern const cpu_kernel reference_update_kernel;
 extern const cpu_kernel reference_gather_kernel;
 extern const cpu_kernel reference_scatter_kernel;
 extern const cpu_kernel reference_reduce_kernel;
+extern const cpu_kernel reference_moments_kernel;
 extern const cpu_kernel reference_arg_reduce_kernel;
 extern const cpu_kernel reference_scan_kernel;
 extern const cpu_kernel reference_argsort_kernel;

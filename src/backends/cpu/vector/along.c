@@ -17,19 +17,35 @@ static bool choose_along(const cpu_site *site, cpu_wishes *wishes) {
     /* A copy of a broadcast input could be far larger than it is. */
     if (!is_contiguous && layout_distinct_count(x) < shape_count(&x->shape)) return false;
     wishes->inputs[0].relayout = !is_contiguous;
-    wishes->inputs[0].order = wishes->output_order = order;
+    wishes->inputs[0].order = order;
+    if (site->op != IR_MOMENTS) wishes->output_order = order;
     wishes->inputs[0].may_overwrite = site->op == IR_SOFTMAX;
     return true;
+}
+
+/* The output, as a reduction's would lie. */
+static tensor_layout output_layout(const cpu_site *site, uint32_t axes) {
+    if (site->op != IR_MOMENTS) return site->output.layout;
+    tensor_shape kept = shape_reduced(&site->inputs[0].layout.shape, axes);
+    axis_order order = order_row_major();
+    return layout_dense(&kept, &order);
+}
+
+/* Of scratch memory: a total, or two sums and an origin. */
+static size_t column_bytes(ir_op op) {
+    return op == IR_MOMENTS ? 2 * sizeof(double) + sizeof(float) : op == IR_REDUCE ? sizeof(double) : 0;
 }
 
 static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks *tasks, double element_cost,
                           region *memory, cpu_prepared *out) {
     along_params *p = REGION_NEW(memory, along_params, 1);
     if (!p) return false;
-    const tensor_layout *layouts[] = {&site->inputs[0].layout, &site->output.layout};
+    tensor_layout output = output_layout(site, axes);
+    const tensor_layout *layouts[] = {&site->inputs[0].layout, &output};
     axis_order order = layout_order(layouts[ALONG_INPUT]);
     p->attrs = *site->attrs.along;
     p->units = loop_make(layouts, 2, &order, ~axes);
+    p->line_count = loop_count(&p->units);
     p->runs = loop_make(layouts, site->op == IR_SOFTMAX ? 2 : 1, &order, axes);
     p->along = loop_pop(&p->runs);
     p->run_count = loop_count(&p->runs);
@@ -45,7 +61,7 @@ static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks
     }
     loop_push_chunks(&p->units, &p->across, p->chunk);
     double cost = element_cost * (double)shape_count(&layouts[ALONG_INPUT]->shape);
-    size_t totals_bytes = site->op == IR_REDUCE && !by_rows ? (size_t)p->chunk * sizeof(double) : 0;
+    size_t totals_bytes = by_rows ? 0 : (size_t)p->chunk * column_bytes(site->op);
     p->work = work_make(by_rows ? tasks->rows : tasks->columns, loop_count(&p->units), CYCLES_PER_ADDITION * cost,
                         totals_bytes, site->threads);
     return work_publish(&p->work, out);
@@ -61,6 +77,12 @@ static bool prepare_reduce(const cpu_site *site, region *memory, cpu_prepared *o
 }
 
 const cpu_kernel vector_reduce_kernel = {"reduce", IR_REDUCE, choose_reduce, prepare_reduce, work_run, NULL};
+
+static bool prepare_moments(const cpu_site *site, region *memory, cpu_prepared *out) {
+    return prepare_along(site, site->attrs.along->axes, ISA_SELECT(moments_tasks, site->isa), 2, memory, out);
+}
+
+const cpu_kernel vector_moments_kernel = {"moments", IR_MOMENTS, choose_along, prepare_moments, work_run, NULL};
 
 /* Positions are kept in 32-bit lanes. */
 static bool choose_arg_reduce(const cpu_site *site, cpu_wishes *wishes) {

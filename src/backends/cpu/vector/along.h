@@ -1,7 +1,7 @@
-/* The kernels that work along axes of a float32 tensor: IR_REDUCE, IR_ARG_REDUCE and IR_SOFTMAX.
+/* The kernels that work along axes of a float32 tensor: IR_REDUCE, IR_MOMENTS, IR_ARG_REDUCE and IR_SOFTMAX.
  *
  * If memory runs along those axes, vectors do too, and a unit of work is a few "rows". Otherwise vectors lie across
- * them, and a unit is a strip of "columns". Either way the output is in the input's order. */
+ * them, and a unit is a strip of "columns". Either way the output is in the input's order, but for moments. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_ALONG_H
 #define KEEL_BACKENDS_CPU_VECTOR_ALONG_H
 
@@ -17,12 +17,13 @@ enum { ALONG_INPUT, ALONG_OUTPUT };
 typedef struct along_params {
     work work;
     ir_axis_attrs attrs;
-    loop_axis along;   /* the innermost of the axes that are worked along */
-    loop_axis across;  /* from one row or column to the next */
-    int64_t chunk;     /* of those, in one unit */
-    int64_t run_count; /* of `runs` */
-    loop_nest units;   /* the last axis steps along `across` */
-    loop_nest runs;    /* a reduction's other axes */
+    loop_axis along;    /* the innermost of the axes that are worked along */
+    loop_axis across;   /* from one row or column to the next */
+    int64_t chunk;      /* of those, in one unit */
+    int64_t run_count;  /* of `runs` */
+    int64_t line_count; /* all the rows or columns */
+    loop_nest units;    /* the last axis steps along `across` */
+    loop_nest runs;     /* a reduction's other axes */
 } along_params;
 
 typedef struct along_tasks {
@@ -30,6 +31,7 @@ typedef struct along_tasks {
 } along_tasks;
 
 ISA_DECLARE(along_tasks, reduce_tasks);
+ISA_DECLARE(along_tasks, moments_tasks);
 ISA_DECLARE(along_tasks, arg_reduce_tasks);
 ISA_DECLARE(along_tasks, softmax_tasks);
 

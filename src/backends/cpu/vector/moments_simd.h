@@ -1,7 +1,7 @@
 /* Means and variances of floats, summed in doubles, for `*.isa.c` files.
  *
- * Each element is measured from an origin, which is one of the elements. Equal elements then have exactly no variance,
- * and since no element lies far outside the others' spread, one pass loses too little to show in a float. */
+ * Each element is measured from an origin among them or near their mean. Equal elements then have no variance, and one
+ * pass loses too little to show in a float. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_MOMENTS_SIMD_H
 #define KEEL_BACKENDS_CPU_VECTOR_MOMENTS_SIMD_H
 
@@ -23,6 +23,11 @@ static KEEL_INLINE float origin_near(float element) { return isfinite(element) ?
 static KEEL_INLINE moments moments_of(power_sums sums, double origin, double share) {
     double excess = sums.sum * share, variance = sums.squares * share - excess * excess;
     return (moments){origin + excess, variance < 0 ? 0 : variance};
+}
+
+/* Whether the origin was an outlier, from which the variance is a small difference of large sums. */
+static KEEL_INLINE bool is_far_from(moments m, double origin) {
+    return (m.mean - origin) * (m.mean - origin) > 256 * m.variance;
 }
 
 /* Adds each lane of x, less its origin, to that lane's sums. The compiler makes vectors of doubles of this. */

@@ -29,6 +29,11 @@ static KEEL_INLINE standard_form standardize(const norm_params *p, power_sums s,
     return (standard_form){shift, (float)scale, p->attrs.centered ? (float)((shift - m.mean) * scale) : -0.0f};
 }
 
+/* For the second pass: the first one's mean, unless its sum overflowed. */
+static KEEL_INLINE float origin_from(const norm_params *p, power_sums s, float element) {
+    return isfinite(s.sum) ? (float)(s.sum * p->share) : origin_near(element);
+}
+
 static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
     *sum = vf32_add(*sum, x);
     *squares = vf32_fma(x, x, *squares);
@@ -83,7 +88,7 @@ static KEEL_INLINE power_sums row_sums(const float *x, int64_t count) {
 static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) {
     power_sums sums = row_sums(x, p->count);
     if (!needs_doubles(p, sums)) return standardize(p, sums, 0.0f);
-    float origin = origin_near(x[0]);
+    float origin = origin_from(p, sums, x[0]);
     return standardize(p, run_power_sums(x, p->count, origin), origin);
 }
 
@@ -253,8 +258,11 @@ static bool any_group_needs_doubles(const norm_params *p, const channel_state *s
 
 /* Leaves each group's origin in `shifts`. */
 static void sum_channels_in_doubles(const norm_params *p, const channel_state *s, const float *x) {
+    for (int64_t first = 0; first < s->count; first += p->run.size) {
+        float origin = origin_from(p, group_sums(s, first, p->run.size), x[first]);
+        for (int64_t i = first; i < first + p->run.size; i++) s->shifts[i] = origin;
+    }
     clear_sums(s);
-    for (int64_t i = 0; i < s->count; i++) s->shifts[i] = origin_near(x[i - i % p->run.size]);
     for (int64_t pixel = 0; pixel < p->pixels.size; pixel++, x += p->pixels.strides[NORM_X]) {
         for (int64_t i = 0; i < s->count; i += VF32_LANES) {
             vf32 values = load_part(x + i, min_i64(VF32_LANES, s->count - i));

@@ -64,7 +64,11 @@ void kernel_pool(kernel *k, const ir_node *node, const placement *out, const pla
     kernel_each_element(k, ir_count(node));
     text_printf(&k->body, "        place at1 = i / %" PRId64 "U;\n        auto total = ",
                 shape_count_range(&node->shape, 2, rank));
-    kernel_constant(k, node->dtype, pool->kind == IR_POOL_MAX ? dtype_lowest(node->dtype) : (scalar){0});
+    ir_combiner combiner = pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM;
+    int64_t taps = 1;
+    for (int axis = 2; axis < rank; axis++) taps *= pool->size[axis - 2];
+    keel_dtype dtype = kernel_total_dtype(combiner, node->dtype, taps);
+    kernel_constant(k, dtype, combiner == IR_MAX ? dtype_lowest(dtype) : (scalar){0});
     text_printf(&k->body, ";\n");
     for (int axis = 2; axis < rank; axis++) {
         int64_t size = ir_dim(node->inputs[0], axis);
@@ -78,8 +82,9 @@ void kernel_pool(kernel *k, const ir_node *node, const placement *out, const pla
                     pool->window.stride[axis - 2], pool->window.dilation[axis - 2], pool->window.padding[axis - 2],
                     size, axis, axis - 1, size);
     }
-    text_printf(&k->body, "        total = %s(total, x(at%d));\n        %.*s\n        out(i) = total;\n",
-                kernel_combiner(pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM), rank - 1, rank - 2, "}}}");
+    text_printf(&k->body,
+                "        total = %s(total, (decltype(total))x(at%d));\n        %.*s\n        out(i) = total;\n",
+                kernel_combiner(combiner), rank - 1, rank - 2, "}}}");
 }
 
 /* As in PyTorch, a NaN is the maximum only if it comes first. */

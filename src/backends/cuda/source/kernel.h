@@ -70,4 +70,9 @@ const char *kernel_stored_type(keel_dtype dtype);
 void kernel_constant(kernel *k, keel_dtype dtype, scalar value);
 const char *kernel_combiner(ir_combiner combiner);
 
+/* The dtype in which one thread should combine so many terms. A float that takes many drifts. */
+static inline keel_dtype kernel_total_dtype(ir_combiner combiner, keel_dtype dtype, int64_t terms) {
+    return combiner == IR_SUM && dtype == KEEL_FLOAT32 && terms > 128 ? KEEL_FLOAT64 : dtype;
+}
+
 #endif
