@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import keel
 from device_cases import cases
+from hard_data import draw
 from support import Counts, assert_matches_eager, export
 
 CASES = cases()
@@ -26,6 +28,25 @@ class DeviceChecks:
     def test_answers(self, device, name, passes):
         function, inputs = CASES[name]
         assert_matches_eager(function, *inputs, device=device, fallback=False, passes=passes)
+
+    def test_long_sums_do_not_drift(self, device):
+        def function(x):
+            pooled = F.avg_pool1d(x.T, len(x) - 1)
+            return x.T @ x, x[:, 0] @ x[:, 1], x.sum(0), x.softmax(0)[0], pooled, F.layer_norm(x.T, [len(x)])[:, 0] + 1
+
+        x = torch.full((200_003, 2), 0.1)
+        results = keel.load(export(function, x), device=device, fallback=False)(x)
+        torch.testing.assert_close(results, [y.float() for y in function(x.double())], rtol=1e-5, atol=0)
+
+    @pytest.mark.parametrize("kind", ["large offset", "constant rows", "squares overflow", "squares underflow"])
+    def test_deviations_of_hard_data(self, device, kind):
+        x = draw(kind, (4, 300))
+        result = keel.load(export(lambda x: x.std(1), x), device=device, fallback=False)(x)
+        torch.testing.assert_close(result, x.std(1), rtol=1e-6, atol=0)
+
+    def test_attention_with_huge_scores(self, device):
+        q, k, v = (torch.randn(1, 1, 20, 8) * scale for scale in (1e7, 1e7, 1))
+        assert_matches_eager(lambda q, k, v: F.scaled_dot_product_attention(q, k, v), q, k, v, device=device)
 
     def test_a_seed_draws_what_it_does_on_the_cpu(self, device):
         saved = export(
