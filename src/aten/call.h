@@ -33,8 +33,9 @@ KEEL_PRINTF(3) bool aten_require(aten_call *c, bool condition, const char *forma
 
 static inline bool aten_has(const aten_call *c, int arg) { return c->args[arg].kind != ATEN_NONE; }
 static inline bool aten_is_tensor(const aten_call *c, int arg) { return c->args[arg].kind == ATEN_TENSOR; }
+static inline bool aten_is_deferred(const aten_call *c, int arg) { return c->args[arg].kind == ATEN_DEFERRED; }
 
-/* These convert between bool, int and float. A tensor of one element is read through aten_demand. */
+/* These convert between bool, int and float. A deferred number or a tensor of one element is read by aten_demand. */
 int64_t aten_int(aten_call *c, int arg);
 double aten_float(aten_call *c, int arg);
 double aten_float_value(aten_call *c, const aten_value *value); /* for an item of a list */
@@ -118,6 +119,9 @@ void aten_return_false_view(aten_call *c, const aten_tensor *base, ir_value valu
 
 /* A number or None. */
 void aten_return_value(aten_call *c, aten_value value);
+
+/* A number that only a run knows. `value` has rank 0, and is bool, int64 or float64. */
+void aten_return_deferred(aten_call *c, ir_value value);
 
 /* The contents of any view of an argument's storage. Checked against the storage. */
 ir_value aten_read_view(aten_call *c, const aten_tensor *view);

@@ -50,6 +50,7 @@ static scalar number_as(aten_call *c, const aten_value *value, keel_dtype dtype)
     case ATEN_BOOL:
     case ATEN_INT: return scalar_cast((scalar){.i = value->i}, KEEL_INT64, dtype);
     case ATEN_FLOAT: return scalar_cast((scalar){.f = value->f}, KEEL_FLOAT64, dtype);
+    case ATEN_DEFERRED:
     case ATEN_TENSOR: {
         scalar element;
         bool is_known = aten_demand(c, storage_read(c->b, value->tensor), &element);
@@ -119,6 +120,7 @@ uint32_t aten_axes(aten_call *c, int arg, int rank) {
 ir_value aten_read_value(aten_call *c, const aten_value *value) {
     switch (value->kind) {
     case ATEN_NONE: return NULL;
+    case ATEN_DEFERRED:
     case ATEN_TENSOR: return storage_read(c->b, value->tensor);
     case ATEN_BOOL: return ir_int(c->b, KEEL_BOOL, value->i);
     case ATEN_INT: return ir_int(c->b, KEEL_INT64, value->i);
@@ -176,10 +178,11 @@ keel_dtype aten_result_type(const aten_value *values, size_t count) {
     keel_dtype tensors = KEEL_NO_DTYPE, rank_zero = KEEL_NO_DTYPE, numbers = KEEL_NO_DTYPE;
     for (size_t i = 0; i < count; i++) {
         const aten_value *value = &values[i];
-        if (value->kind == ATEN_BOOL) numbers = promote_if_any(numbers, KEEL_BOOL);
-        if (value->kind == ATEN_INT) numbers = promote_if_any(numbers, KEEL_INT64);
-        if (value->kind == ATEN_FLOAT) numbers = promote_if_any(numbers, KEEL_FLOAT32);
-        if (value->kind != ATEN_TENSOR) continue;
+        aten_kind kind = aten_kind_of(value);
+        if (kind == ATEN_BOOL) numbers = promote_if_any(numbers, KEEL_BOOL);
+        if (kind == ATEN_INT) numbers = promote_if_any(numbers, KEEL_INT64);
+        if (kind == ATEN_FLOAT) numbers = promote_if_any(numbers, KEEL_FLOAT32);
+        if (kind != ATEN_TENSOR) continue;
         keel_dtype *group = value->tensor->layout.shape.rank > 0 ? &tensors : &rank_zero;
         *group = promote_if_any(*group, value->tensor->dtype);
     }

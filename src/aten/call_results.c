@@ -48,6 +48,8 @@ void aten_return_false_view(aten_call *c, const aten_tensor *base, ir_value valu
 
 void aten_return_value(aten_call *c, aten_value value) { add_result(c, (call_result){.value = value}); }
 
+void aten_return_deferred(aten_call *c, ir_value value) { aten_return_value(c, storage_defer(c->b, value)); }
+
 void aten_write(aten_call *c, int arg, ir_value value) {
     const aten_tensor *target = aten_tensor_arg(c, arg);
     value = ir_broadcast(c->b, ir_cast(c->b, value, target->dtype), target->layout.shape);

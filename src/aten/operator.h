@@ -18,7 +18,14 @@ enum aten_row_flags {
     ATEN_WRITES_IN_TRAINING = 8,
     /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a
      * target of a lower kind of dtype. Other results are contiguous. */
-    ATEN_POINTWISE = 16
+    ATEN_POINTWISE = 16,
+    /* These let a number stay deferred, so that one plan serves all of its values. A lowering that asks for the value
+     * still gets it, as a demand. The first is for Tensor and Scalar arguments, and ATEN_POINTWISE implies it. The
+     * second is for `index`, `start`, `end` and `diagonal`. The third is for a function from numbers to a number, whose
+     * result is deferred only if an argument is. */
+    ATEN_NUMBERS_ARE_DATA = 128,
+    ATEN_POSITIONS_ARE_DATA = 256,
+    ATEN_ON_NUMBERS = 512
 };
 
 /* `names` lists, with spaces between, the overloads that share the arguments' names and defaults and the lowering:

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "aten/deferral.h"
+
 /* The slots that an argument names: itself, or its items. Those that are not ATEN_SLOT are to be skipped. */
 static const aten_value *items_of(const aten_value *value, size_t *count) {
     *count = value->kind == ATEN_LIST ? value->count : 1;
@@ -142,10 +144,45 @@ static keel_status find_lifetimes(program *p, keel_error *err) {
     return KEEL_OK;
 }
 
+static bool reads_slot(const program_instruction *instruction, size_t slot) {
+    for (size_t arg = 0; arg < instruction->arg_count; arg++) {
+        size_t count;
+        const aten_value *items = items_of(&instruction->args[arg], &count);
+        for (size_t i = 0; i < count; i++) {
+            if (items[i].kind == ATEN_SLOT && (size_t)items[i].i == slot) return true;
+        }
+    }
+    return false;
+}
+
+static bool sets_slot(const program_instruction *instruction, size_t slot) {
+    for (size_t i = 0; i < instruction->result_count; i++) {
+        if ((size_t)instruction->results[i] == slot) return true;
+    }
+    return false;
+}
+
+bool program_needs_slot(const program *p, size_t slot, size_t position, program_search *room) {
+    room[0].pending = position;
+    for (size_t pending_count = 1; pending_count > 0;) {
+        size_t at = room[--pending_count].pending;
+        while (at <= p->lifetimes[slot].end && room[at].seen_for != slot + 1) {
+            room[at].seen_for = slot + 1;
+            if (at == p->instruction_count || reads_slot(&p->instructions[at], slot)) return true;
+            const program_instruction *instruction = &p->instructions[at];
+            if (sets_slot(instruction, slot)) break;
+            if (instruction->opcode == PROGRAM_JUMP_IF_FALSE) room[pending_count++].pending = instruction->target;
+            at = instruction->opcode == PROGRAM_JUMP ? instruction->target : at + 1;
+        }
+    }
+    return false;
+}
+
 keel_status program_finish(program *p, keel_error *err) {
     p->weight_of_slot = REGION_NEW(&p->memory, const program_weight *, p->slot_count);
     if (!p->weight_of_slot) return error_no_memory(err, "the program");
     for (size_t i = 0; i < p->weight_count; i++) p->weight_of_slot[p->weights[i].slot] = &p->weights[i];
     KEEL_TRY(follow_writes(p, err));
-    return find_lifetimes(p, err);
+    KEEL_TRY(find_lifetimes(p, err));
+    return deferral_analyse(p, err);
 }

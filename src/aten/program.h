@@ -15,6 +15,11 @@ typedef struct program_slot {
     int rank;
     axis_order order; /* of the recorded strides */
     bool is_partial;  /* it began past the start of its storage, or had gaps or repeats */
+
+    /* Set by program_finish. */
+    bool must_be_known; /* a number in it may decide a shape, and so is never deferred */
+    bool is_position;   /* a number in it may become an index or an offset */
+    bool is_carried;    /* from one step of a loop to the next */
 } program_slot;
 
 typedef enum program_opcode {
@@ -55,6 +60,7 @@ typedef struct program_input {
     keel_port port; /* program_finish adds KEEL_PORT_WRITTEN */
     int32_t slot;
     int64_t traced_sizes[KEEL_MAX_RANK]; /* what the exporter saw, or a guess; for an integer, its value comes first */
+    bool is_data; /* set by program_finish: a number that is deferred, and so is no part of a plan's key */
 } program_input;
 
 typedef struct program_output {
@@ -78,6 +84,7 @@ typedef struct program {
     size_t weight_count;
     program_input *inputs;
     size_t input_count;
+    bool has_data_inputs; /* set by program_finish */
     program_output *outputs;
     size_t output_count;
 
@@ -101,8 +108,17 @@ typedef struct program {
     const program_weight **weight_of_slot; /* likewise; NULL for a slot that holds no weight */
 } program;
 
-/* Follows writes to find the written weights and inputs, and works out lifetimes. Slot numbers and targets must be in
- * range, but the weights need no storages yet. Fails only if memory runs out. */
+/* Follows writes to find the written weights and inputs, and works out lifetimes and which numbers are data. Slot
+ * numbers and targets must be in range, but the weights need no storages yet. Fails only if memory runs out. */
 KEEL_MUST_CHECK keel_status program_finish(program *p, keel_error *err);
+
+/* The room for program_needs_slot to work in: one for each instruction and one more, zeroed before the first call. */
+typedef struct program_search {
+    size_t seen_for; /* 1 + a slot */
+    size_t pending;
+} program_search;
+
+/* Whether some path from `position` reads the slot before it sets it. Ask once for each slot, with one `room`. */
+bool program_needs_slot(const program *p, size_t slot, size_t position, program_search *room);
 
 #endif

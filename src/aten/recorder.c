@@ -1,15 +1,13 @@
 #include "aten/recorder.h"
 
-static bool is_number(const aten_value *value) {
-    return value->kind == ATEN_BOOL || value->kind == ATEN_INT || value->kind == ATEN_FLOAT;
-}
-
 static bool fits_type(const aten_value *value, aten_type type) {
+    aten_kind kind = aten_kind_of(value);
+    bool fits_integer = kind == ATEN_INT || kind == ATEN_BOOL || kind == ATEN_TENSOR;
     switch (type) {
     case ATEN_TYPE_TENSOR:
-    case ATEN_TYPE_FLOAT: return is_number(value) || value->kind == ATEN_TENSOR;
+    case ATEN_TYPE_FLOAT: return fits_integer || kind == ATEN_FLOAT;
     case ATEN_TYPE_INT:
-    case ATEN_TYPE_BOOL: return value->kind == ATEN_INT || value->kind == ATEN_BOOL || value->kind == ATEN_TENSOR;
+    case ATEN_TYPE_BOOL: return fits_integer;
     case ATEN_TYPE_STRING: return value->kind == ATEN_STRING;
     case ATEN_TYPE_DTYPE: return value->kind == ATEN_DTYPE && dtype_is_valid((keel_dtype)value->i);
     default: return false;

@@ -6,6 +6,12 @@
 #include "aten/call.h"
 #include "aten/storage.h"
 
+/* How many elements lie between two deferred bounds, on an axis of some size. */
+typedef struct recorded_span {
+    ir_value start, end;
+    int64_t size, span;
+} recorded_span;
+
 typedef struct recorder {
     ir_builder builder;
 
@@ -15,6 +21,9 @@ typedef struct recorder {
 
     /* Set when a call stops for a value that is not known. It has then changed nothing, and has no results. */
     ir_value demand;
+
+    bool may_defer;          /* the next call may give a number as ATEN_DEFERRED, and not demand it */
+    recorded_span last_span; /* that was demanded */
 
     /* Gives the int64 [2] key of random draws. Asked for at most once. */
     ir_value (*make_random_key)(void *context);

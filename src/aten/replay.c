@@ -41,9 +41,14 @@ static void reconcile(ir_builder *b, const program_slot *recorded, call_result *
             shape_format(&tensor->layout.shape).text);
 }
 
+static bool may_defer(const program *p, const program_instruction *call) {
+    return call->result_count == 0 || call->results[0] == PROGRAM_NO_SLOT || !p->slots[call->results[0]].must_be_known;
+}
+
 static void run_call(replay_state *state, const program_instruction *call, const aten_value *args,
                      call_results *results) {
     ir_builder *b = &state->recorder.builder;
+    state->recorder.may_defer = may_defer(state->program, call);
     if (recorder_call(&state->recorder, call->op, args, call->autocast, results) != KEEL_OK) return;
     if (state->recorder.demand) return;
     for (size_t i = 0; i < call->result_count; i++) {
@@ -72,7 +77,7 @@ static void run_move(replay_state *state, const program_instruction *move, const
 static void run_branch(replay_state *state, const program_instruction *branch, const aten_value *condition) {
     recorder *r = &state->recorder;
     scalar is_true = {.i = condition->i};
-    if (condition->kind == ATEN_TENSOR) {
+    if (holds_storage(condition)) {
         ir_value value = ir_cast(&r->builder, storage_read(&r->builder, condition->tensor), KEEL_BOOL);
         r->answers_used = 0;
         if (!recorder_demand(r, value, &is_true)) return;
@@ -94,6 +99,17 @@ static void run_instruction(replay_state *state, const program_instruction *inst
     }
 }
 
+/* So that the next step of a loop comes to an equal frame. A bool has too few values to matter. */
+static void defer_carried_numbers(replay_state *state) {
+    ir_builder *b = &state->recorder.builder;
+    for (size_t slot = 0; slot < state->program->slot_count; slot++) {
+        aten_value *value = &state->slots[slot];
+        if (!state->program->slots[slot].is_carried || state->program->slots[slot].must_be_known) continue;
+        if (value->kind == ATEN_INT) *value = storage_defer(b, ir_int(b, KEEL_INT64, value->i));
+        if (value->kind == ATEN_FLOAT) *value = storage_defer(b, ir_float(b, KEEL_FLOAT64, value->f));
+    }
+}
+
 static keel_status run_stage(replay_state *state) {
     const program *p = state->program;
     ir_builder *b = &state->recorder.builder;
@@ -101,7 +117,10 @@ static keel_status run_stage(replay_state *state) {
     int back_jumps = 0;
     while (!ir_failed(b) && !state->recorder.demand && state->position < p->instruction_count) {
         const program_instruction *instruction = &p->instructions[state->position];
-        if (program_jumps_back(instruction, state->position) && ++back_jumps > 1) break;
+        if (program_jumps_back(instruction, state->position)) {
+            defer_carried_numbers(state);
+            if (++back_jumps > 1) break;
+        }
         b->origin = instruction->origin.operator_name ? &instruction->origin : NULL;
         run_instruction(state, instruction, &results);
         if (ir_failed(b)) return ir_blame(b->origin, b->err);

@@ -35,8 +35,9 @@ typedef struct frame_storage {
 
 typedef struct frame_slot {
     int32_t slot;
-    aten_value value;   /* a number, None, or ATEN_TENSOR with `i` as an index into the frame's storages */
-    aten_tensor tensor; /* without its storage */
+    aten_value value;   /* for a tensor or a deferred number, `i` is an index into the frame's storages */
+    aten_tensor tensor; /* without its storage and its shift */
+    size_t shift;       /* 1 + the index of the storage that holds the shift, or 0 */
 } frame_slot;
 
 /* All that a replay needs to go on from a point in the program. Two frames with one key give the same stage, so the
@@ -73,7 +74,7 @@ typedef struct replay_stage {
 
 /* Where a stage begins: at the start, with inputs that meet the program's conditions, or else at a frame. */
 typedef struct replay_entry {
-    const keel_tensor *inputs; /* only the data of numbers is read */
+    const keel_tensor *inputs; /* only the data of numbers is read, unless they are data */
     const frame *frame;
     scalar answer; /* to the frame's demand */
 } replay_entry;

@@ -50,26 +50,30 @@ static aten_storage *weight_storage(replay_state *state, size_t index) {
     return state->weights[index] = tensor ? tensor->storage : NULL;
 }
 
-static void set_tensor(replay_state *state, int32_t slot, aten_tensor view, aten_storage *storage) {
+static void set_tensor(replay_state *state, int32_t slot, aten_kind kind, aten_tensor view, aten_storage *storage) {
     view.storage = storage;
     aten_tensor *tensor = storage_make_view(&state->recorder.builder, &view);
-    if (tensor) state->slots[slot] = (aten_value){.kind = ATEN_TENSOR, .tensor = tensor};
+    if (tensor) state->slots[slot] = (aten_value){.kind = kind, .tensor = tensor};
 }
 
 aten_value replay_slot(replay_state *state, int64_t slot) {
     const program_weight *weight = state->program->weight_of_slot[slot];
     if (weight && state->slots[slot].kind == ATEN_NONE) {
         aten_tensor view = {.dtype = weight->dtype, .layout = weight->layout, .offset = weight->offset};
-        set_tensor(state, weight->slot, view, weight_storage(state, weight->storage));
+        set_tensor(state, weight->slot, ATEN_TENSOR, view, weight_storage(state, weight->storage));
     }
     return state->slots[slot];
+}
+
+static bool is_known_number(const program_input *input) {
+    return input->port.flags & KEEL_PORT_NUMBER && !input->is_data;
 }
 
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
     const program *p = state->program;
     for (size_t i = 0; i < p->input_count; i++) {
         int32_t slot = p->inputs[i].slot;
-        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER) {
+        if (is_known_number(&p->inputs[i])) {
             state->slots[slot] = aten_number(inputs[i].dtype, scalar_load(inputs[i].data, inputs[i].dtype));
             continue;
         }
@@ -77,7 +81,8 @@ static void begin_program(replay_state *state, const keel_tensor *inputs) {
         axis_order order = p->slots[slot].rank == inputs[i].rank ? p->slots[slot].order : order_row_major();
         ir_value value = next_input(state, inputs[i].dtype, tensor_shape_of(&inputs[i]));
         aten_tensor *tensor = add_home(state, (replay_source){REPLAY_INPUT, i}, value, order);
-        if (tensor) state->slots[slot] = (aten_value){.kind = ATEN_TENSOR, .tensor = tensor};
+        aten_kind kind = p->inputs[i].is_data ? ATEN_DEFERRED : ATEN_TENSOR;
+        if (tensor) state->slots[slot] = (aten_value){.kind = kind, .tensor = tensor};
     }
 }
 
@@ -110,8 +115,10 @@ static void begin_at_frame(replay_state *state, const frame *f, scalar answer) {
     for (size_t i = 0; i < f->storage_count; i++) storages[i] = restore_storage(state, f, i);
     for (size_t i = 0; i < f->slot_count; i++) {
         const frame_slot *saved = &f->slots[i];
-        if (saved->value.kind == ATEN_TENSOR) {
-            set_tensor(state, saved->slot, saved->tensor, storages[saved->value.i]);
+        if (holds_storage(&saved->value)) {
+            aten_tensor view = saved->tensor;
+            view.shift = saved->shift > 0 ? storages[saved->shift - 1] : NULL;
+            set_tensor(state, saved->slot, saved->value.kind, view, storages[saved->value.i]);
         } else {
             state->slots[saved->slot] = saved->value;
         }
@@ -159,6 +166,7 @@ static hash128 hash_frame(const frame *f) {
         const tensor_layout *layout = &saved->tensor.layout;
         hash = hash_word(hash, (uint64_t)saved->slot << 32 | (uint64_t)saved->value.count << 8 | saved->value.kind);
         hash = hash_word(hash_word(hash, (uint64_t)saved->value.i), (uint64_t)saved->tensor.offset);
+        hash = hash_word(hash_word(hash, saved->shift), (uint64_t)saved->tensor.shift_unit);
         hash = hash_shape(hash, saved->tensor.dtype, layout->shape.rank, layout->shape.dims);
         hash = hash_shape(hash, saved->tensor.dtype, layout->shape.rank, layout->strides);
     }
@@ -171,7 +179,7 @@ hash128 replay_key(const program *p, const replay_entry *entry) {
     for (size_t i = 0; i < p->input_count; i++) {
         const keel_tensor *input = &entry->inputs[i];
         hash = hash_shape(hash, input->dtype, input->rank, input->shape);
-        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER && input->rank == 0) {
+        if (is_known_number(&p->inputs[i]) && input->rank == 0) {
             hash = hash_word(hash, (uint64_t)scalar_load(input->data, input->dtype).i);
         }
     }
@@ -194,6 +202,7 @@ static void return_outputs(replay_state *state) {
         ir_value result;
         switch (value.kind) {
         case ATEN_TENSOR: result = storage_read(b, value.tensor); break;
+        case ATEN_DEFERRED: result = ir_cast(b, storage_read(b, value.tensor), output->port.dtype); break;
         case ATEN_FLOAT: result = ir_float(b, output->port.dtype, value.f); break;
         case ATEN_BOOL:
         case ATEN_INT: result = ir_int(b, output->port.dtype, value.i); break;
@@ -203,8 +212,22 @@ static void return_outputs(replay_state *state) {
     }
 }
 
-/* Inputs and state are written back at the end of each stage, so a frame can name them. Anything else that is new or
- * has changed becomes an output. */
+/* The home of the carried storage that `value` is, or is an update of, if nothing else needs its memory. */
+static replay_home *home_to_reuse(const replay_state *state, ir_value value) {
+    while (value->op == IR_RESHAPE || value->op == IR_PERMUTE || ir_has_trait(value->op, IR_UPDATES)) {
+        value = value->inputs[0];
+    }
+    for (size_t i = 0; value->op == IR_INPUT && i < state->home_count; i++) {
+        replay_home *home = &state->homes[i];
+        if (home->input != *value->attrs.index) continue;
+        bool is_still_needed = home->whole.storage->mark > 0 && !home->whole.storage->is_written;
+        return home->source.kind == REPLAY_CARRIED && !home->successor && !is_still_needed ? home : NULL;
+    }
+    return NULL;
+}
+
+/* Inputs and state are written back at the end of each stage, so a frame can name them. An update of a carried storage
+ * is made in place where it can be. Anything else that is new or has changed becomes an output. */
 static frame_storage save_storage(replay_state *state, const aten_storage *storage) {
     ir_builder *b = &state->recorder.builder;
     const replay_home *home = storage->home > 0 ? &state->homes[storage->home - 1] : NULL;
@@ -213,43 +236,83 @@ static frame_storage save_storage(replay_state *state, const aten_storage *stora
         return (frame_storage){home->source, home->whole.dtype, layout->shape, layout_order(layout),
                                storage->is_protected};
     }
-    replay_source output = {REPLAY_OUTPUT, b->graph->result_count};
-    ir_add_result(b, storage->value, IR_NO_INPUT);
-    return (frame_storage){output, storage->value->dtype, storage->value->shape, storage->order, storage->is_protected};
+    replay_source source = {REPLAY_OUTPUT, b->graph->result_count};
+    replay_home *reused = home_to_reuse(state, storage->value);
+    if (reused) {
+        source = reused->source;
+        reused->successor = ir_reshape(b, storage->value, reused->whole.layout.shape);
+    } else {
+        ir_add_result(b, storage->value, IR_NO_INPUT);
+    }
+    return (frame_storage){source, storage->value->dtype, storage->value->shape, storage->order, storage->is_protected};
 }
 
-static bool is_live(const replay_state *state, size_t slot) {
-    const struct program_lifetime *lifetime = &state->program->lifetimes[slot];
-    return state->slots[slot].kind != ATEN_NONE && !state->program->weight_of_slot[slot] &&
-           lifetime->begin <= state->position && state->position <= lifetime->end;
+/* A carried slot's lifetime spans its loop. But between its last read and the move that sets it, keeping its old tensor
+ * would cost a copy at each step. */
+static size_t drop_dead_slots(replay_state *state) {
+    const program *p = state->program;
+    program_search *room = NULL;
+    size_t live_count = 0;
+    for (size_t slot = 0; slot < p->slot_count; slot++) {
+        bool is_live = state->slots[slot].kind != ATEN_NONE && !p->weight_of_slot[slot] &&
+                       p->lifetimes[slot].begin <= state->position && state->position <= p->lifetimes[slot].end;
+        if (is_live && p->slots[slot].is_carried) {
+            if (!room) room = ir_alloc(&state->recorder.builder, p->instruction_count + 1, sizeof *room);
+            is_live = room && program_needs_slot(p, slot, state->position, room);
+        }
+        if (!is_live) state->slots[slot].kind = ATEN_NONE;
+        live_count += is_live;
+    }
+    return live_count;
+}
+
+/* The storages that a frame keeps. The `mark` of each is 1 + its place here. */
+typedef struct storage_list {
+    aten_storage **items;
+    size_t count;
+} storage_list;
+
+static size_t list_storage(storage_list *list, aten_storage *storage) {
+    if (storage->mark == 0) {
+        list->items[list->count++] = storage;
+        storage->mark = (int)list->count;
+    }
+    return (size_t)storage->mark - 1;
+}
+
+static frame_slot save_slot(size_t slot, aten_value value, storage_list *storages) {
+    frame_slot saved = {.slot = (int32_t)slot, .value = value};
+    if (!holds_storage(&value)) return saved;
+    const aten_tensor *tensor = value.tensor;
+    saved.tensor = (aten_tensor){.dtype = tensor->dtype, .layout = tensor->layout, .offset = tensor->offset};
+    saved.value.i = (int64_t)list_storage(storages, tensor->storage);
+    if (tensor->shift) {
+        saved.shift = 1 + list_storage(storages, tensor->shift);
+        saved.tensor.shift_unit = tensor->shift_unit;
+    }
+    return saved;
 }
 
 static const frame *save_frame(replay_state *state, region *memory) {
     const recorder *r = &state->recorder;
     ir_builder *b = &state->recorder.builder;
-    size_t live = 0;
-    for (size_t slot = 0; slot < state->program->slot_count; slot++) live += is_live(state, slot);
+    size_t live = drop_dead_slots(state);
+    storage_list kept = {ir_alloc(b, 2 * live, sizeof(aten_storage *))};
     frame *f = keep(b, memory, 1, sizeof *f);
     frame_slot *slots = keep(b, memory, live, sizeof *slots);
-    frame_storage *storages = keep(b, memory, live, sizeof *storages);
     scalar *answers = keep(b, memory, r->answer_count, sizeof *answers);
-    if (!f || !slots || !storages || !answers) return NULL;
+    if (!kept.items || !f || !slots || !answers) return NULL;
 
-    *f = (frame){.position = state->position, .storages = storages, .slots = slots, .answers = answers};
+    *f = (frame){.position = state->position, .slots = slots, .answers = answers};
     for (; f->answer_count < r->answer_count; f->answer_count++) answers[f->answer_count] = r->answers[f->answer_count];
     for (size_t slot = 0; slot < state->program->slot_count; slot++) {
-        if (!is_live(state, slot)) continue;
-        frame_slot *saved = &slots[f->slot_count++];
-        *saved = (frame_slot){.slot = (int32_t)slot, .value = state->slots[slot]};
-        if (saved->value.kind != ATEN_TENSOR) continue;
-        saved->tensor = *saved->value.tensor;
-        aten_storage *storage = saved->tensor.storage;
-        if (storage->mark == 0) {
-            storages[f->storage_count++] = save_storage(state, storage);
-            storage->mark = (int)f->storage_count;
-        }
-        saved->tensor.storage = NULL;
-        saved->value.i = storage->mark - 1;
+        if (state->slots[slot].kind != ATEN_NONE) slots[f->slot_count++] = save_slot(slot, state->slots[slot], &kept);
+    }
+    frame_storage *storages = keep(b, memory, kept.count, sizeof *storages);
+    if (!storages) return NULL;
+    f->storages = storages;
+    for (; f->storage_count < kept.count; f->storage_count++) {
+        storages[f->storage_count] = save_storage(state, kept.items[f->storage_count]);
     }
     if (r->demand) {
         f->demand = r->demand->dtype;
@@ -278,6 +341,9 @@ static void write_back(replay_state *state, region *memory, replay_stage *stage)
         if (home->input != IR_NO_INPUT) {
             inputs[home->input] = (replay_input){home->source, is_written};
             if (is_written) ir_add_result(b, storage_read(b, &home->whole), home->input);
+            if (home->successor && home->successor->op != IR_INPUT) {
+                ir_deliver(b, (ir_result){home->successor, home->input, .is_scratch = true});
+            }
         } else if (is_written) {
             ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the model writes to '%s' in a way that Keel cannot follow at load",
                     state->program->module->storages[home->source.index].name);

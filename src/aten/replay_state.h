@@ -9,8 +9,9 @@
 /* A storage whose first contents exist outside the stage. Its `home` is 1 + the index of this. */
 typedef struct replay_home {
     replay_source source;
-    aten_tensor whole; /* shows the storage as the source holds it */
-    int input;         /* of the graph, or IR_NO_INPUT for a constant */
+    aten_tensor whole;  /* shows the storage as the source holds it */
+    int input;          /* of the graph, or IR_NO_INPUT for a constant */
+    ir_value successor; /* of a carried storage: what takes its memory at the end of the stage, or NULL */
 } replay_home;
 
 typedef struct replay_state {
@@ -22,6 +23,10 @@ typedef struct replay_state {
     replay_home *homes;
     size_t home_count, home_capacity;
 } replay_state;
+
+static inline bool holds_storage(const aten_value *value) {
+    return value->kind == ATEN_TENSOR || value->kind == ATEN_DEFERRED;
+}
 
 /* Fills in the slots and the position. */
 void replay_begin(replay_state *state, const replay_entry *entry);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "aten/shifted_view.h"
 #include "aten/view_path.h"
 
 aten_tensor storage_whole(aten_storage *storage) {
@@ -16,6 +17,11 @@ aten_tensor *storage_make_tensor(ir_builder *b, ir_value value, axis_order order
     *storage = (aten_storage){.value = value, .order = order};
     *tensor = storage_whole(storage);
     return tensor;
+}
+
+aten_value storage_defer(ir_builder *b, ir_value value) {
+    aten_tensor *holder = storage_make_tensor(b, value, order_row_major());
+    return (aten_value){.kind = holder ? ATEN_DEFERRED : ATEN_NONE, .tensor = holder};
 }
 
 /* The storage's size, in elements of the view's dtype. */
@@ -48,7 +54,7 @@ aten_tensor *storage_make_view(ir_builder *b, const aten_tensor *view) {
 
 static bool shows_value(const aten_tensor *view) {
     const aten_storage *storage = view->storage;
-    return view->offset == 0 && view->dtype == storage->value->dtype &&
+    return view->offset == 0 && !view->shift && view->dtype == storage->value->dtype &&
            shape_equal(&view->layout.shape, &storage->value->shape) && layout_is_dense(&view->layout, &storage->order);
 }
 
@@ -67,6 +73,7 @@ ir_value storage_read(ir_builder *b, const aten_tensor *view) {
     if (shape_count(shape) == 0) return ir_broadcast(b, ir_int(b, view->dtype, 0), *shape);
 
     ir_value memory = memory_of(b, view);
+    if (view->shift) return shifted_view_read(b, memory, view);
     if (view->offset == 0 && shape_count(shape) == capacity(view) && layout_is_dense(&view->layout, NULL)) {
         return ir_reshape(b, memory, *shape);
     }
@@ -114,7 +121,10 @@ void storage_write(ir_builder *b, const aten_tensor *view, ir_value value) {
     if (shape_count(&view->layout.shape) == 0 || !check_writable(b, view)) return;
     aten_storage *storage = view->storage;
     axis_order order = shows_value(view) ? storage->order : layout_order(&view->layout);
-    if (ir_count(value) != capacity(view) || !layout_is_dense(&view->layout, &order)) {
+    if (view->shift) {
+        value = shifted_view_write(b, memory_of(b, view), view, value);
+        order = order_row_major();
+    } else if (ir_count(value) != capacity(view) || !layout_is_dense(&view->layout, &order)) {
         view_path path;
         ir_value memory = memory_of(b, view);
         bool has_path = view_path_find(&view->layout, view->offset, capacity(view), &path);

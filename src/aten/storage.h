@@ -18,13 +18,16 @@ typedef struct aten_storage {
 /* A tensor over a new storage that holds `value`. NULL after a failure. */
 aten_tensor *storage_make_tensor(ir_builder *b, ir_value value, axis_order order);
 
+/* A deferred number that holds `value`, which has rank 0 and is bool, int64 or float64. None after a failure. */
+aten_value storage_defer(ir_builder *b, ir_value value);
+
 /* A copy of `view` in the graph's memory. NULL after a failure, as when it reaches outside its storage. */
 aten_tensor *storage_make_view(ir_builder *b, const aten_tensor *view);
 
 /* The view that shows a storage's value as it is. */
 aten_tensor storage_whole(aten_storage *storage);
 
-/* Whether a view lies within its storage. Records an error if not. */
+/* Whether a view lies within its storage, before any shift. Records an error if not. */
 bool storage_check_view(ir_builder *b, const aten_tensor *view);
 
 /* The view must lie within its storage. A written value has the view's dtype and shape. */

@@ -11,6 +11,11 @@ typedef struct aten_tensor {
     keel_dtype dtype;
     tensor_layout layout;
     int64_t offset; /* in elements */
+
+    /* A view at a position that only a run knows begins further on: by `shift_unit` elements, times the int64 of rank 0
+     * that `shift` holds. NULL for any other. */
+    struct aten_storage *shift;
+    int64_t shift_unit;
 } aten_tensor;
 
 typedef enum aten_kind {
@@ -21,8 +26,9 @@ typedef enum aten_kind {
     ATEN_DTYPE,  /* `i`, a keel_dtype */
     ATEN_STRING, /* also a device */
     ATEN_TENSOR,
-    ATEN_LIST, /* of anything but lists */
-    ATEN_SLOT  /* only in a program: whatever slot `i` holds at the time */
+    ATEN_LIST,    /* of anything but lists */
+    ATEN_SLOT,    /* only in a program: whatever slot `i` holds at the time */
+    ATEN_DEFERRED /* a number that only a run knows: `tensor`, which has rank 0 and is bool, int64 or float64 */
 } aten_kind;
 
 /* c10's numbers, which are not those of a .pt2 file. */
@@ -45,6 +51,11 @@ typedef struct aten_value {
 static inline aten_value aten_number(keel_dtype dtype, scalar element) {
     if (dtype_is_float(dtype)) return (aten_value){.kind = ATEN_FLOAT, .f = element.f};
     return (aten_value){.kind = dtype == KEEL_BOOL ? ATEN_BOOL : ATEN_INT, .i = element.i};
+}
+
+/* A value's kind. For a deferred number, it is the kind that the number would have if it were known. */
+static inline aten_kind aten_kind_of(const aten_value *value) {
+    return value->kind == ATEN_DEFERRED ? aten_number(value->tensor->dtype, (scalar){0}).kind : value->kind;
 }
 
 #endif

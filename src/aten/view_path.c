@@ -1,6 +1,6 @@
 #include "aten/view_path.h"
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) {
+int64_t greatest_common_divisor(int64_t a, int64_t b) {
     while (b != 0) {
         int64_t rest = a % b;
         a = b;

@@ -5,6 +5,9 @@
 
 #include "ir/ir.h"
 
+/* For numbers that are not negative. */
+int64_t greatest_common_divisor(int64_t a, int64_t b);
+
 /* Reshape the storage to `base`, take `slice`, of shape `sliced`, permute it by `order`, and reshape it to `compact`,
  * which is the view's shape with size 1 for the axes of stride 0. */
 typedef struct view_path {

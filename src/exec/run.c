@@ -1,6 +1,7 @@
 /* One run: stage after stage, until the program ends. Either all its writes stand, or none does. */
 #include <string.h>
 
+#include "aten/conditions.h"
 #include "base/number.h"
 #include "base/system.h"
 #include "exec/runner_state.h"
@@ -149,6 +150,8 @@ static keel_status run_stages(run *r) {
     executor *e = r->executor;
     stage_request request = {r->program, {.inputs = r->request->inputs}};
     request.options = executor_compile_options(e, r->runner->workspace.cancel);
+    /* Finding a stage shows that the conditions hold only for what is in its key. */
+    if (r->program->has_data_inputs) KEEL_TRY(conditions_check(r->program, r->request->inputs, r->err));
     KEEL_TRY(find_first_stage(r, &request));
     stage *current = r->method->first_stage, *held = NULL;
     request.entry = (replay_entry){0};

@@ -13,7 +13,7 @@
 static bool depends_on_numbers(const stage_request *request) {
     const program *p = request->program;
     for (size_t i = 0; i < p->input_count; i++) {
-        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER) return true;
+        if (p->inputs[i].port.flags & KEEL_PORT_NUMBER && !p->inputs[i].is_data) return true;
     }
     const frame *from = request->entry.frame;
     if (!from) return false;

@@ -210,7 +210,7 @@ static keel_status read_while_loop(pt2_scope *s, const json *node) {
 
 /* A loop over the first axis of some tensors, whose other results are stacked. */
 typedef struct stacking_loop {
-    aten_value index, length;
+    aten_value index, length, is_first;
     slot_list results;
     value_list finals; /* the carried values, and then the stacks */
 } stacking_loop;
@@ -232,10 +232,9 @@ static keel_status emit_stacking(pt2_scope *s, const stacking_loop *loop, size_t
     for (size_t axis = 0; axis < shape.count; axis++) shape.items[axis] = axis == 0 ? loop->length : int_value(-1);
     aten_value sizes = {.kind = ATEN_LIST, .count = (uint32_t)shape.count, .items = shape.items};
 
-    aten_value is_first, repeated, place, *stack = &loop->finals.items[position];
+    aten_value repeated, place, *stack = &loop->finals.items[position];
     size_t to_copy = 0;
-    KEEL_TRY(emit_binary(s, "_operator.eq", loop->index, int_value(0), &is_first));
-    KEEL_TRY(emit_branch(s, is_first, &to_copy));
+    KEEL_TRY(emit_branch(s, loop->is_first, &to_copy));
     KEEL_TRY(emit_binary(s, "aten.expand.default", row, sizes, &repeated));
     KEEL_TRY(emit_binary(s, "aten.clone.default", repeated, int_value(ATEN_CONTIGUOUS_FORMAT), &repeated));
     KEEL_TRY(emit_assignment(s, repeated, stack));
@@ -258,6 +257,7 @@ static keel_status begin_stacking(pt2_scope *s, aten_value first_sliced, slot_li
             KEEL_TRY(emit_assignment(s, (aten_value){.kind = ATEN_NONE}, &loop->finals.items[i]));
         }
     }
+    KEEL_TRY(emit_assignment(s, (aten_value){.kind = ATEN_BOOL, .i = true}, &loop->is_first));
     return emit_assignment(s, int_value(0), &loop->index);
 }
 
@@ -285,6 +285,7 @@ static keel_status read_stacking_loop(pt2_scope *s, const json *node, slot_list 
     KEEL_TRY(emit_move(s, (value_list){outputs.items, carried.count}, carried));
     KEEL_TRY(emit_binary(s, "_operator.add", loop.index, int_value(1), &next_index));
     KEEL_TRY(emit_assignment(s, next_index, &loop.index));
+    KEEL_TRY(emit_assignment(s, (aten_value){.kind = ATEN_BOOL, .i = false}, &loop.is_first));
     KEEL_TRY(emit_jump(s, top));
 
     land_here(s, to_end);

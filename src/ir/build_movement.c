@@ -171,3 +171,19 @@ ir_value ir_flip(ir_builder *b, ir_value x, int axis) {
     if (size <= 1) return x;
     return ir_take(b, x, axis, ir_map2(b, MAP_SUB, ir_int(b, KEEL_INT64, size - 1), ir_iota(b, size)));
 }
+
+ir_value ir_offsets(ir_builder *b, const tensor_layout *layout, int64_t first) {
+    ir_value offsets = ir_broadcast(b, ir_int(b, KEEL_INT64, first), layout->shape);
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+        ir_value stride = ir_int(b, KEEL_INT64, layout->strides[axis]);
+        offsets = ir_map2(b, MAP_ADD, offsets, ir_map2(b, MAP_MUL, ir_iota_along(b, layout->shape, axis), stride));
+    }
+    return offsets;
+}
+
+void ir_assert_indices(ir_builder *b, ir_value indices, int axis, int64_t size, bool wrap) {
+    tensor_shape shape = {.rank = axis + 1};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == axis ? size : 1;
+    ir_value table = ir_broadcast(b, ir_int(b, KEEL_BOOL, 1), shape);
+    ir_assert(b, ir_gather(b, table, axis, &indices, 1, wrap), "an index is out of range");
+}

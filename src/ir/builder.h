@@ -56,6 +56,9 @@ ir_value ir_iota(ir_builder *b, int64_t count);
 /* int64 of `shape`, where each element is its own position along `axis`. */
 ir_value ir_iota_along(ir_builder *b, tensor_shape shape, int axis);
 
+/* int64 of the layout's shape, where each element is `first` plus its own offset in that layout. */
+ir_value ir_offsets(ir_builder *b, const tensor_layout *layout, int64_t first);
+
 ir_value ir_random(ir_builder *b, ir_value key, int64_t stream, keel_dtype dtype, tensor_shape shape);
 
 /* ---- Views ---- */
@@ -160,5 +163,8 @@ ir_cell_state ir_cell_step(ir_builder *b, ir_cell cell, ir_value from_input, ir_
 
 /* Fails the run with KEEL_ERROR_VALUE and `message`, which is copied, unless every element of `condition` is true. */
 void ir_assert(ir_builder *b, ir_value condition, const char *message);
+
+/* Fails the run as a gather along that axis would, unless every index is in range for its size, which is not 0. */
+void ir_assert_indices(ir_builder *b, ir_value indices, int axis, int64_t size, bool wrap);
 
 #endif

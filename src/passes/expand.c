@@ -5,11 +5,9 @@
 #include "passes/rewriter.h"
 
 static ir_value expand_strided(ir_builder *b, const ir_node *node) {
-    ir_value position = ir_broadcast(b, ir_int(b, KEEL_INT64, node->attrs.strided->offset), node->shape);
-    for (int axis = 0; axis < ir_rank(node); axis++) {
-        ir_value stride = ir_int(b, KEEL_INT64, node->attrs.strided->strides[axis]);
-        position = ir_map2(b, MAP_ADD, position, ir_map2(b, MAP_MUL, ir_iota_along(b, node->shape, axis), stride));
-    }
+    tensor_layout layout = {.shape = node->shape};
+    for (int axis = 0; axis < ir_rank(node); axis++) layout.strides[axis] = node->attrs.strided->strides[axis];
+    ir_value position = ir_offsets(b, &layout, node->attrs.strided->offset);
     return ir_take(b, ir_reshape(b, node->inputs[0], SHAPE(-1)), 0, position);
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._higher_order_ops import scan
 
 import keel
 from device_cases import cases
@@ -110,6 +111,19 @@ class DeviceChecks:
         layer, counts = torch.nn.RNN(3, 4), Counts()
         assert_matches_eager(layer, torch.randn(257, 2, 3), device=device, runs=1)
         assert counts.fallbacks == {"aten.rnn_tanh.input": 1}
+
+    def test_a_loop_compiles_the_same_programs_for_any_number_of_steps(self, device):
+        def rows_in_turn(x, order):
+            return scan(lambda carry, i: (carry / 2 + x.select(0, i.item()), carry.sin()), x[0].clone(), order)
+
+        compiles = []
+        for steps in 4, 40:
+            x, order, counts = torch.randn(5, 3), torch.arange(steps) % 7 - 3, Counts()
+            model = assert_matches_eager(rows_in_turn, x, order, device=device, fallback=False, runs=1)
+            compiles.append(counts.device_compiles)
+        assert 0 < compiles[1] <= compiles[0]
+        with pytest.raises(keel.DataError, match="index 5 is out of range for dimension 0, which has size 5"):
+            model(x, order + 2)
 
     def test_sizes_that_depend_on_data(self, device):
         x = torch.tensor([1.0, -2, 3, 0])

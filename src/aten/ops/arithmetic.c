@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/ops/formula.h"
+#include "aten/ops/position.h"
 #include "base/number.h"
 
 static void return_binary(aten_call *c, map_opcode opcode, keel_dtype dtype) {
@@ -14,7 +15,9 @@ static void lower_real_binary(aten_call *c) {
     return_binary(c, (map_opcode)c->variant, aten_floating(aten_promote(c, 0, 1)));
 }
 
-static bool is_one(aten_call *c, int arg) { return !aten_is_tensor(c, arg) && aten_float(c, arg) == 1; }
+static bool is_one(aten_call *c, int arg) {
+    return !aten_is_tensor(c, arg) && !aten_is_deferred(c, arg) && aten_float(c, arg) == 1;
+}
 
 /* left + alpha * right, or the difference. Alpha takes no part in promotion. */
 static void return_scaled_sum(aten_call *c, map_opcode opcode, int left, int right) {
@@ -81,7 +84,10 @@ static ir_value special_power(ir_builder *b, ir_value x, double exponent, keel_d
 static void lower_pow(aten_call *c) {
     keel_dtype dtype = c->variant == KEEL_NO_DTYPE ? aten_promote(c, 0, 1) : (keel_dtype)c->variant;
     ir_value power = NULL;
-    if (!aten_is_tensor(c, 1)) {
+    if (aten_is_deferred(c, 1) && aten_dtype_of(c, 1) == KEEL_INT64) {
+        ir_value is_natural = ir_map_with(c->b, MAP_GE, aten_read(c, 1), 0);
+        if (!dtype_is_float(dtype)) ir_assert(c->b, is_natural, "integers have no negative powers");
+    } else if (!aten_is_tensor(c, 1)) {
         double exponent = aten_float(c, 1);
         if (!aten_require(c, dtype_is_float(dtype) || exponent >= 0, "integers have no negative powers")) return;
         power = special_power(c->b, aten_widened(c, 0, dtype), exponent, dtype);
@@ -93,6 +99,13 @@ static void lower_pow(aten_call *c) {
 /* clamp and masked_fill also refuse a number that overflows a floating dtype. */
 static ir_value finite_operand(aten_call *c, int arg, keel_dtype dtype) {
     ir_value operand = aten_fitting_operand(c, arg, dtype);
+    if (aten_is_deferred(c, arg) && dtype_is_float(dtype)) {
+        ir_builder *b = c->b;
+        ir_value was_finite = is_finite(b, aten_operand(c, arg, KEEL_FLOAT64));
+        ir_assert(b, ir_map2(b, MAP_EQ, is_finite(b, operand), was_finite),
+                  "a number does not fit in the tensor's dtype");
+        return operand;
+    }
     scalar held;
     if (aten_is_tensor(c, arg) || !dtype_is_float(dtype) || !ir_as_scalar(operand, &held)) return operand;
     double number = aten_float(c, arg);
@@ -137,7 +150,8 @@ static void lower_addc(aten_call *c) {
 static void lower_where(aten_call *c) {
     keel_dtype dtype = aten_promote(c, 1, 2);
     ir_value x = aten_fitting_operand(c, 1, dtype), y = aten_fitting_operand(c, 2, dtype);
-    aten_return(c, ir_where(c->b, aten_operand(c, 0, KEEL_BOOL), x, y));
+    ir_value condition = aten_operand(c, 0, KEEL_BOOL), updated = position_replace_row(c->b, condition, x, y);
+    aten_return(c, updated ? updated : ir_where(c->b, condition, x, y));
 }
 
 static void lower_masked_fill(aten_call *c) {
@@ -240,7 +254,8 @@ static const aten_row rows[] = {
     {"clamp_max clamp_max.Tensor", "Tensor self, Tensor max", lower_clamp, 0, ATEN_POINTWISE},
     {"where.self where.ScalarSelf where.ScalarOther where.Scalar", "Tensor condition, " BINARY, lower_where, 0,
      ATEN_POINTWISE},
-    {"masked_fill.Scalar masked_fill.Tensor", "Tensor self, Tensor mask, Tensor value", lower_masked_fill, 0, 0},
+    {"masked_fill.Scalar masked_fill.Tensor", "Tensor self, Tensor mask, Tensor value", lower_masked_fill, 0,
+     ATEN_NUMBERS_ARE_DATA},
     {"heaviside", "Tensor self, Tensor values", lower_heaviside, 0, ATEN_POINTWISE},
 
     {"bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor __and__.Tensor __and__.Scalar", BINARY,

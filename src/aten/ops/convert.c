@@ -2,6 +2,7 @@
  * Devices are ignored: a model runs wherever Keel is told to run it. */
 #include "aten/ops/formula.h"
 #include "aten/ops/memory_format.h"
+#include "aten/ops/position.h"
 #include "aten/ops/view_edit.h"
 
 /* ---- Memory formats ---- */
@@ -141,7 +142,11 @@ static void lower_numel(aten_call *c) { return_number(c, ATEN_INT, shape_count(&
 
 static void lower_dim(aten_call *c) { return_number(c, ATEN_INT, view_rank(aten_tensor_arg(c, 0))); }
 
-static void lower_storage_offset(aten_call *c) { return_number(c, ATEN_INT, aten_tensor_arg(c, 0)->offset); }
+static void lower_storage_offset(aten_call *c) {
+    aten_tensor self = *aten_tensor_arg(c, 0);
+    position_settle(c, &self);
+    return_number(c, ATEN_INT, self.offset);
+}
 
 static void lower_is_contiguous(aten_call *c) {
     return_number(c, ATEN_BOOL, is_contiguous_in(&aten_tensor_arg(c, 0)->layout, aten_int(c, 1)));

@@ -1,5 +1,7 @@
 /* Tensors made from numbers: constants, ranges and matrices. Uninitialised tensors hold zeros. */
+#include "aten/ops/deferred_arithmetic.h"
 #include "aten/ops/formula.h"
+#include "aten/ops/position.h"
 #include "aten/storage.h"
 
 static void lower_constant(aten_call *c) {
@@ -77,8 +79,16 @@ static ir_value range_values(aten_call *c, int64_t length, keel_dtype dtype) {
     ir_builder *b = c->b;
     ir_value values = ir_cast(b, ir_iota(b, length), dtype);
     if (aten_named_float(c, "step", 1) != 1) values = times(b, values, aten_operand(c, aten_named(c, "step"), dtype));
-    if (aten_named_float(c, "start", 0) != 0) values = plus(b, values, aten_operand(c, aten_named(c, "start"), dtype));
-    return values;
+    int start = aten_named(c, "start");
+    if (start == ATEN_ABSENT || (!aten_is_deferred(c, start) && aten_float(c, start) == 0)) return values;
+    return plus(b, values, aten_operand(c, start, dtype));
+}
+
+/* Demands the distance between the bounds, which stays the same as a window moves. */
+static int64_t deferred_range_length(aten_call *c) {
+    ir_value gap = deferred_apply(c->b, &(expression){.op = EXPRESSION_SUBTRACT}, aten_read(c, 1), aten_read(c, 0));
+    scalar distance;
+    return aten_demand(c, gap, &distance) ? integer_range_length(0, distance.i, aten_named_int(c, "step", 1)) : 0;
 }
 
 static void lower_arange(aten_call *c) {
@@ -86,7 +96,9 @@ static void lower_arange(aten_call *c) {
                    is_float_argument(c, "step");
     keel_dtype dtype = aten_read_blank(c, is_real ? KEEL_FLOAT32 : KEEL_INT64).dtype;
     int64_t length;
-    if (dtype == KEEL_INT64 && c->variant == END_EXCLUDED) {
+    if (!is_real && position_has_deferred_bound(c, 0)) {
+        length = deferred_range_length(c);
+    } else if (dtype == KEEL_INT64 && c->variant == END_EXCLUDED) {
         length = integer_range_length(aten_named_int(c, "start", 0), aten_named_int(c, "end", 0),
                                       aten_named_int(c, "step", 1));
     } else {
@@ -180,18 +192,19 @@ static const aten_row rows[] = {
     {"new_zeros new_empty", "Tensor self, SymInt[] size, " OPTIONS, lower_constant, 0, 0},
     {"new_ones", "Tensor self, SymInt[] size, " OPTIONS, lower_constant, 1, 0},
     {"zero", "Tensor self", lower_constant, 0, 0},
-    {"full", "SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 1, 0},
-    {"full_like", "Tensor self, Scalar fill_value, " LIKE, lower_full, 1, 0},
-    {"new_full", "Tensor self, SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 2, 0},
-    {"fill.Scalar fill.Tensor", "Tensor self, Scalar value", lower_full, 1, 0},
-    {"scalar_tensor", "Scalar s, " OPTIONS, lower_scalar_tensor, 0, 0},
+    {"full", "SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 1, ATEN_NUMBERS_ARE_DATA},
+    {"full_like", "Tensor self, Scalar fill_value, " LIKE, lower_full, 1, ATEN_NUMBERS_ARE_DATA},
+    {"new_full", "Tensor self, SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 2, ATEN_NUMBERS_ARE_DATA},
+    {"fill.Scalar fill.Tensor", "Tensor self, Scalar value", lower_full, 1, ATEN_NUMBERS_ARE_DATA},
+    {"scalar_tensor", "Scalar s, " OPTIONS, lower_scalar_tensor, 0, ATEN_NUMBERS_ARE_DATA},
     {"empty_strided", "SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 1, 0},
     {"new_empty_strided", "Tensor self, SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 2, 0},
     {"empty_permuted", "SymInt[] size, int[] physical_layout, " OPTIONS, lower_empty_permuted, 0, 0},
 
     {"arange", "Scalar end, " OPTIONS, lower_arange, END_EXCLUDED, 0},
-    {"arange.start", "Scalar start, Scalar end, " OPTIONS, lower_arange, END_EXCLUDED, 0},
-    {"arange.start_step", "Scalar start, Scalar end, Scalar step=1, " OPTIONS, lower_arange, END_EXCLUDED, 0},
+    {"arange.start", "Scalar start, Scalar end, " OPTIONS, lower_arange, END_EXCLUDED, ATEN_POSITIONS_ARE_DATA},
+    {"arange.start_step", "Scalar start, Scalar end, Scalar step=1, " OPTIONS, lower_arange, END_EXCLUDED,
+     ATEN_POSITIONS_ARE_DATA},
     {"range", "Scalar start, Scalar end, " OPTIONS, lower_arange, END_INCLUDED, 0},
     {"range.step", "Scalar start, Scalar end, Scalar step=1, " OPTIONS, lower_arange, END_INCLUDED, 0},
     {"linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",

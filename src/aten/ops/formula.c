@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "aten/recorder.h"
 #include "base/number.h"
 
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight) {
@@ -62,14 +63,24 @@ keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
     return arg == ATEN_ABSENT ? fallback : aten_dtype_or(c, arg, fallback);
 }
 
-ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
-    if (dtype_is_integer(dtype) && !aten_is_tensor(c, arg)) {
-        /* PyTorch lets a negative integer stand for its complement in uint8. */
-        bool may_wrap = dtype == KEEL_UINT8 && c->args[arg].kind != ATEN_FLOAT;
-        double number = aten_float(c, arg), lowest = may_wrap ? -UINT8_MAX : (double)dtype_lowest(dtype).i;
-        aten_require(c, number >= lowest && number <= (double)dtype_highest(dtype).i, "%s does not fit in %s",
-                     number_format(number).text, keel_dtype_name(dtype));
+static void require_fit(aten_call *c, int arg, keel_dtype dtype) {
+    /* PyTorch lets a negative integer stand for its complement in uint8. */
+    bool may_wrap = dtype == KEEL_UINT8 && aten_kind_of(&c->args[arg]) != ATEN_FLOAT;
+    double lowest = may_wrap ? -UINT8_MAX : (double)dtype_lowest(dtype).i, highest = (double)dtype_highest(dtype).i;
+    if (!aten_is_deferred(c, arg)) {
+        double number = aten_float(c, arg);
+        aten_require(c, number >= lowest && number <= highest, "%s does not fit in %s", number_format(number).text,
+                     keel_dtype_name(dtype));
+    } else if (aten_dtype_of(c, arg) != dtype) {
+        ir_builder *b = c->b;
+        ir_value number = aten_operand(c, arg, KEEL_FLOAT64);
+        ir_assert(b, both(b, ir_map_with(b, MAP_GE, number, lowest), ir_map_with(b, MAP_LE, number, highest)),
+                  "a number does not fit in the tensor's dtype");
     }
+}
+
+ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
+    if (dtype_is_integer(dtype) && !aten_is_tensor(c, arg)) require_fit(c, arg, dtype);
     return aten_operand(c, arg, dtype);
 }
 
@@ -84,7 +95,12 @@ void aten_return_item(aten_call *c, ir_value x) {
         return;
     }
     scalar item;
-    if (aten_demand(c, x, &item)) aten_return_value(c, aten_number(x->dtype, item));
+    if (c->recorder->may_defer && !ir_as_scalar(x, &item)) {
+        keel_dtype dtype = dtype_is_float(x->dtype) ? KEEL_FLOAT64 : x->dtype == KEEL_BOOL ? KEEL_BOOL : KEEL_INT64;
+        aten_return_deferred(c, ir_cast(c->b, ir_reshape(c->b, x, SCALAR_SHAPE), dtype));
+    } else if (aten_demand(c, x, &item)) {
+        aten_return_value(c, aten_number(x->dtype, item));
+    }
 }
 
 aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {

@@ -139,7 +139,10 @@ static void lower_triangle(aten_call *c) {
     ir_value x = aten_read(c, 0);
     if (!aten_require(c, ir_rank(x) >= 2, "expected 2 or more dimensions")) return;
     ir_value row = ir_unsqueeze(b, ir_iota(b, ir_dim(x, -2)), 1);
-    ir_value edge = plus(b, row, ir_int(b, KEEL_INT64, read_offset(c, 1)));
+    ir_value offset = aten_is_deferred(c, 1) ? clamped(b, aten_operand(c, 1, KEEL_INT64), -2.0 * SHAPE_MAX_ELEMENTS,
+                                                       2.0 * SHAPE_MAX_ELEMENTS)
+                                             : ir_int(b, KEEL_INT64, read_offset(c, 1));
+    ir_value edge = plus(b, row, offset);
     ir_value inside = ir_map2(b, (map_opcode)c->variant, ir_iota(b, ir_dim(x, -1)), edge);
     aten_return(c, ir_where(b, inside, x, ir_int(b, x->dtype, 0)));
 }
@@ -156,8 +159,8 @@ static const aten_row rows[] = {
     {"diag", "Tensor self, int diagonal=0", lower_diag, 0, 0},
     {"diag_embed", "Tensor self, int offset=0, int dim1=-2, int dim2=-1", lower_diag_embed, 0, 0},
     {"diagflat", "Tensor self, int offset=0", lower_diagflat, 0, 0},
-    {"tril", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_LE, 0},
-    {"triu", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_GE, 0},
+    {"tril", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_LE, ATEN_POSITIONS_ARE_DATA},
+    {"triu", "Tensor self, SymInt diagonal=0", lower_triangle, MAP_GE, ATEN_POSITIONS_ARE_DATA},
 };
 
 const aten_family aten_rearrange_family = {"rearrange", rows, COUNT_OF(rows)};

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "aten/ops/indexing.h"
+#include "aten/ops/position.h"
 #include "aten/ops/view_edit.h"
+#include "aten/storage.h"
 
 /* A tensor must have x's dtype, and a number takes it. */
 static ir_value read_source(aten_call *c, int arg, ir_value x) {
@@ -228,10 +230,28 @@ static void lower_scatter_reduce(aten_call *c) {
 
 /* ---- The functional forms of writes through views ---- */
 
+/* Writes the source through the view that `choose` makes of a copy of x, from argument 3 on. */
+static void scatter_at_position(aten_call *c, ir_value x, ir_value source, int axis,
+                                void (*choose)(aten_call *c, aten_tensor *view, int axis, int arg)) {
+    aten_require(c, ir_rank(x) > 0, "the tensor must have at least one dimension");
+    const aten_tensor *copy = storage_make_tensor(c->b, x, order_row_major());
+    if (!copy) return;
+    aten_tensor part = *copy;
+    choose(c, &part, axis, 3);
+    require_source_shape(c, source, &part.layout.shape);
+    if (ir_failed(c->b)) return;
+    storage_write(c->b, &part, source);
+    indexing_return_like_self(c, storage_read(c->b, copy));
+}
+
 static void lower_slice_scatter(aten_call *c) {
     ir_value x = aten_read(c, 0);
     ir_value source = aten_operand(c, 1, x->dtype);
     int axis = aten_axis(c, 2, ir_rank(x));
+    if (position_has_deferred_bound(c, 3)) {
+        scatter_at_position(c, x, source, axis, position_slice);
+        return;
+    }
     int64_t start = aten_int(c, 3), end = aten_has(c, 4) ? aten_int(c, 4) : INT64_MAX;
     view_range range = view_slice_range(c, ir_dim(x, axis), start, end, aten_int(c, 5));
     tensor_shape shape = x->shape;
@@ -243,8 +263,12 @@ static void lower_slice_scatter(aten_call *c) {
 static void lower_select_scatter(aten_call *c) {
     ir_value x = aten_read(c, 0);
     int axis = aten_axis(c, 2, ir_rank(x));
-    int64_t index = view_index(c, 3, axis, ir_dim(x, axis));
     ir_value source = aten_operand(c, 1, x->dtype);
+    if (aten_is_deferred(c, 3)) {
+        scatter_at_position(c, x, source, axis, position_select);
+        return;
+    }
+    int64_t index = view_index(c, 3, axis, ir_dim(x, axis));
     tensor_shape shape = x->shape;
     shape.dims[axis] = 1;
     source = ir_unsqueeze(c->b, source, axis);
@@ -271,6 +295,7 @@ static bool repeats_elements(const tensor_layout *layout) {
 static void lower_as_strided_scatter(aten_call *c) {
     ir_builder *b = c->b;
     aten_tensor self = *aten_tensor_arg(c, 0);
+    position_settle(c, &self);
     if (!view_require_whole_storage(c, &self)) return;
     ir_value source = aten_operand(c, 1, self.dtype);
     tensor_shape strides = aten_shape(c, 3);
@@ -324,11 +349,12 @@ static const aten_row rows[] = {
     {"index_copy", "Tensor self, int dim, Tensor index, Tensor source", lower_index_copy, 0, 0},
     {"index_add", "Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1", lower_index_add, 0, 0},
     {"index_fill.int_Scalar index_fill.int_Tensor", "Tensor self, int dim, Tensor index, Scalar value",
-     lower_index_fill, 0, 0},
+     lower_index_fill, 0, ATEN_NUMBERS_ARE_DATA},
     {"index_reduce", "Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True",
      lower_scatter_reduce, OF_SLICES, 0},
     {"scatter.src", "Tensor self, int dim, Tensor index, Tensor src", lower_scatter, IR_REPLACE, 0},
-    {"scatter.value", "Tensor self, int dim, Tensor index, Scalar value", lower_scatter, IR_REPLACE, 0},
+    {"scatter.value", "Tensor self, int dim, Tensor index, Scalar value", lower_scatter, IR_REPLACE,
+     ATEN_NUMBERS_ARE_DATA},
     {"scatter.reduce", "Tensor self, int dim, Tensor index, Tensor src, *, str reduce", lower_scatter, NAMED_COMBINER,
      0},
     {"scatter.value_reduce", "Tensor self, int dim, Tensor index, Scalar value, *, str reduce", lower_scatter,
@@ -337,8 +363,9 @@ static const aten_row rows[] = {
     {"scatter_reduce.two", "Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True",
      lower_scatter_reduce, OF_ELEMENTS, 0},
     {"slice_scatter", "Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1",
-     lower_slice_scatter, 0, 0},
-    {"select_scatter", "Tensor self, Tensor src, int dim, SymInt index", lower_select_scatter, 0, 0},
+     lower_slice_scatter, 0, ATEN_POSITIONS_ARE_DATA},
+    {"select_scatter", "Tensor self, Tensor src, int dim, SymInt index", lower_select_scatter, 0,
+     ATEN_POSITIONS_ARE_DATA},
     {"diagonal_scatter", "Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1", lower_diagonal_scatter, 0, 0},
     {"as_strided_scatter", "Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None",
      lower_as_strided_scatter, 0, 0},

@@ -1,5 +1,6 @@
 /* Operators that show a tensor's storage under other sizes and strides. None builds IR unless it has to copy. */
 #include "aten/ops/families.h"
+#include "aten/ops/position.h"
 #include "aten/ops/view_edit.h"
 
 static void lower_alias(aten_call *c) { aten_return_view(c, aten_tensor_arg(c, 0)); }
@@ -102,6 +103,7 @@ static void lower_view_dtype(aten_call *c) {
     int64_t old_size = (int64_t)keel_dtype_size(self->dtype), new_size = (int64_t)keel_dtype_size(view.dtype);
     bool can_alias = true;
     if (old_size != new_size) {
+        position_settle(c, &view);
         int last = view_rank(self) - 1;
         if (last < 0 || !recount(&view.layout.shape.dims[last], old_size, new_size)) {
             aten_invalid(c, "the last dimension must hold a whole number of %s", keel_dtype_name(view.dtype));
@@ -245,25 +247,38 @@ static void lower_reverse_axes(aten_call *c) {
 static void lower_slice(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
     int axis = view_axis(c, 1, &view);
-    int64_t start = aten_int(c, 2);
-    int64_t end = aten_has(c, 3) ? aten_int(c, 3) : INT64_MAX;
-    view_slice(c, &view, axis, start, end, aten_int(c, 4));
+    if (position_has_deferred_bound(c, 2)) {
+        position_slice(c, &view, axis, 2);
+    } else {
+        int64_t start = aten_int(c, 2);
+        int64_t end = aten_has(c, 3) ? aten_int(c, 3) : INT64_MAX;
+        view_slice(c, &view, axis, start, end, aten_int(c, 4));
+    }
     aten_return_view(c, &view);
 }
 
 static void lower_select(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
     int axis = view_axis(c, 1, &view);
-    int64_t index = view_index(c, 2, axis, view_size(&view, axis));
-    if (ir_failed(c->b)) return;
-    view_advance(c, &view, axis, index);
-    view_remove_axis(&view, axis);
+    if (aten_is_deferred(c, 2)) {
+        position_select(c, &view, axis, 2);
+    } else {
+        int64_t index = view_index(c, 2, axis, view_size(&view, axis));
+        if (ir_failed(c->b)) return;
+        view_advance(c, &view, axis, index);
+        view_remove_axis(&view, axis);
+    }
     aten_return_view(c, &view);
 }
 
 static void lower_narrow(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
     int axis = view_axis(c, 1, &view);
+    if (aten_is_deferred(c, 2)) {
+        position_narrow(c, &view, axis, 2, aten_int(c, 3));
+        aten_return_view(c, &view);
+        return;
+    }
     long long start = aten_int(c, 2), length = aten_int(c, 3), size = view_size(&view, axis);
     if (ir_failed(c->b)) return;
     int64_t first = start < 0 ? start + size : start;
@@ -308,6 +323,7 @@ static void lower_unfold(aten_call *c) {
 
 static void lower_as_strided(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, 0);
+    position_settle(c, &view);
     if (!view_require_whole_storage(c, &view)) return;
     view.layout.shape = aten_shape(c, 1);
     if (aten_has(c, 3)) view.offset = aten_int(c, 3);
@@ -363,9 +379,10 @@ static const aten_row rows[] = {
     {"numpy_T", "Tensor self", lower_reverse_axes, KEEL_MAX_RANK, ATEN_VIEW},
 
     {"slice.Tensor", "Tensor self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", lower_slice, 0,
-     ATEN_VIEW},
-    {"select.int", "Tensor self, int dim, SymInt index", lower_select, 0, ATEN_VIEW},
-    {"narrow", "Tensor self, int dim, SymInt start, SymInt length", lower_narrow, 0, ATEN_VIEW},
+     ATEN_VIEW | ATEN_POSITIONS_ARE_DATA},
+    {"select.int", "Tensor self, int dim, SymInt index", lower_select, 0, ATEN_VIEW | ATEN_POSITIONS_ARE_DATA},
+    {"narrow", "Tensor self, int dim, SymInt start, SymInt length", lower_narrow, 0,
+     ATEN_VIEW | ATEN_POSITIONS_ARE_DATA},
     {"narrow.Tensor", "Tensor self, int dim, Tensor start, SymInt length", lower_narrow, 0, ATEN_VIEW},
     {"diagonal", "Tensor self, int offset=0, int dim1=0, int dim2=1", lower_diagonal, 0, ATEN_VIEW},
     {"linalg_diagonal", "Tensor A, *, int offset=0, int dim1=-2, int dim2=-1", lower_diagonal, 0, ATEN_VIEW},

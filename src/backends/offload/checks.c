@@ -39,12 +39,9 @@ static void add_verdict(ir_builder *b, const check *c, ir_value evidence) {
     b->origin = c->origin;
     if (c->message) {
         ir_assert(b, evidence, c->message);
-        return;
+    } else {
+        ir_assert_indices(b, evidence, c->axis, c->size, c->wraps);
     }
-    tensor_shape shape = {.rank = c->axis + 1};
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axis == c->axis ? c->size : 1;
-    ir_value table = ir_broadcast(b, ir_int(b, KEEL_BOOL, 1), shape);
-    ir_assert(b, ir_gather(b, table, c->axis, &evidence, 1, c->wraps), "an index is out of range");
 }
 
 /* What depends on no input is judged apart from the rest, so that folding can do it once. */

@@ -109,7 +109,8 @@ static void place_results(partition *p, delivery *deliveries) {
         if (ir_count(value) == 0) continue;
         if (result->overwrites != IR_NO_INPUT) {
             if (!d->overwrites) d->slot = describe_slot(p, p->slot_count++, value);
-            p->writes[p->write_count++] = (plan_write){describe_slot(p, (size_t)result->overwrites, value), d->slot};
+            p->writes[p->write_count++] =
+                (plan_write){describe_slot(p, (size_t)result->overwrites, value), d->slot, result->is_scratch};
         }
         phase *home = &p->phases[anchor && !d->overwrites ? p->nodes[anchor->id].phase : last_device_phase(p)];
         d->next = home->deliveries;

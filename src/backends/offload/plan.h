@@ -36,7 +36,8 @@ typedef struct plan_part {
 /* New contents for one of the graph's inputs. */
 typedef struct plan_write {
     int slot;
-    int source; /* the slot in which the CPU leaves them, or NO_SLOT if the last part writes them on the device */
+    int source;      /* the slot in which the CPU leaves them, or NO_SLOT if the last part writes them on the device */
+    bool is_scratch; /* as in ir_result */
 } plan_write;
 
 typedef struct offload_plan {

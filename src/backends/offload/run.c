@@ -232,7 +232,7 @@ static keel_status save_resident(execution *e, bound_slot *slot) {
 
 static keel_status prepare_write(execution *e, const plan_write *write) {
     bound_slot *slot = &e->slots[write->slot];
-    if (slot->callers_host) return save(e, slot->callers_host, slot->own.bytes);
+    if (slot->callers_host) return write->is_scratch ? KEEL_OK : save(e, slot->callers_host, slot->own.bytes);
     if (!is_resident(slot)) {
         if (e->args->is_final) return KEEL_OK;
         return error_set(e->err, KEEL_ERROR_UNSUPPORTED,

@@ -14,6 +14,10 @@
  * never ends if `steps` is negative. */
 #define LOOPER_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/looper.pt2"
 
+/* (float32 x [rows], int position) -> |x[0] + ... + x[position]| times the number of calls so far, and the last state
+ * [2, 1, 3] of an LSTM over x. It has state, and two loops over the rows. */
+#define STEPPER_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/stepper.pt2"
+
 /* Keel's functions, as linked in or from the shared library. */
 typedef struct host_keel {
     __typeof__(keel_model_load) *load;

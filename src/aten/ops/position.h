@@ -1,0 +1,29 @@
+/* Views at positions that are deferred numbers. Each function edits `view` as PyTorch's operator would, and gives it a
+ * shift. A position out of range fails the run. Errors are recorded on the call. */
+#ifndef KEEL_ATEN_OPS_POSITION_H
+#define KEEL_ATEN_OPS_POSITION_H
+
+#include "aten/call.h"
+
+/* Tensor.select, at the index in argument `arg`. */
+void position_select(aten_call *c, aten_tensor *view, int axis, int arg);
+
+/* Tensor.narrow, from the start in argument `arg`. */
+void position_narrow(aten_call *c, aten_tensor *view, int axis, int arg, int64_t length);
+
+/* Whether either of the bounds, which are argument `arg` and the next, is deferred. */
+static inline bool position_has_deferred_bound(const aten_call *c, int arg) {
+    return aten_is_deferred(c, arg) || aten_is_deferred(c, arg + 1);
+}
+
+/* Python's [start:end:step], from argument `arg` and the two after it. It demands the length. */
+void position_slice(aten_call *c, aten_tensor *view, int axis, int arg);
+
+/* where(arange(n) == index, row, x) as a write of one row, which can be done in place. That is how PyTorch decomposes
+ * select_scatter. NULL if the operands have another form. */
+ir_value position_replace_row(ir_builder *b, ir_value condition, ir_value row, ir_value x);
+
+/* Demands the view's shift, if it has one, and moves that into its offset. */
+void position_settle(aten_call *c, aten_tensor *view);
+
+#endif
