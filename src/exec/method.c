@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "aten/conditions.h"
+#include "aten/decompositions.h"
 
 /* What a list of gaps leaves free in a message, for the path before it and the advice after it. */
 #define MESSAGE_RESERVE 400
@@ -44,6 +45,13 @@ bool method_describe(model_method *m, region *memory) {
     return true;
 }
 
+static bool decomposition_closes_every_gap(const program *p) {
+    for (size_t i = 0; i < p->gap_count; i++) {
+        if (!aten_decomposition_helps(p->gaps[i].name)) return false;
+    }
+    return true;
+}
+
 keel_status method_check_support(const model_method *m, keel_error *err) {
     const program *p = m->program;
     if (p->gap_count == 0) return KEEL_OK;
@@ -58,5 +66,6 @@ keel_status method_check_support(const model_method *m, keel_error *err) {
         error_append(err, "%s %s", i > 0 ? "," : "", gap->name);
         if (gap->count > 1) error_append(err, " (%zu uses)", gap->count);
     }
-    return error_append(err, ". Calling run_decompositions() before saving replaces many operators with simpler ones");
+    if (!decomposition_closes_every_gap(p)) return KEEL_ERROR_UNSUPPORTED;
+    return error_append(err, ". Calling run_decompositions() before saving gives operators that Keel has instead");
 }

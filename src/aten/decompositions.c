@@ -1,0 +1,27 @@
+#include "aten/decompositions.h"
+
+#include <string.h>
+
+#include "base/macros.h"
+
+/* Most missing operators decompose into others that are missing too, as linalg_svd does. A test tries each of these. */
+static const char *const helped[] = {
+    "aten._convolution_mode.default",
+    "aten._dim_arange.default",
+    "aten._scaled_dot_product_attention_math.default",
+    "aten.fft_fftshift.default",
+    "aten.fft_ifftshift.default",
+    "aten.flatten_dense_tensors.default",
+    "aten.frobenius_norm.dim",
+    "aten.gather_backward.default",
+    "aten.index_select_backward.default",
+    "aten.trace_backward.default",
+    "aten.unflatten_dense_tensors.default",
+};
+
+bool aten_decomposition_helps(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(helped); i++) {
+        if (strcmp(name, helped[i]) == 0) return true;
+    }
+    return false;
+}
