@@ -169,7 +169,7 @@ enum keel_port_flags {
 typedef struct keel_port {
     const char *name; /* from forward() or the output structure: "input_ids", "batch.mask", "logits", "output" */
     keel_dtype dtype;
-    int32_t rank;
+    int32_t rank;                     /* an output's is lower in a run where `squeeze` meets a dynamic size of 1 */
     int64_t min_shape[KEEL_MAX_RANK]; /* a size is fixed where the two are equal */
     int64_t max_shape[KEEL_MAX_RANK]; /* INT64_MAX is unbounded */
     uint32_t flags;                   /* keel_port_flags */

@@ -19,6 +19,10 @@ enum aten_row_flags {
     /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a
      * target of a lower kind of dtype. Other results are contiguous. */
     ATEN_POINTWISE = 16,
+    /* From integers it makes floats of a dtype of its own choice, and not of the default one. */
+    ATEN_OWN_FLOAT_DTYPE = 32,
+    /* A result loses an axis whose size is 1, so at such a size its rank is below the one that was traced. */
+    ATEN_SQUEEZES = 64,
     /* These let a number stay deferred, so that one plan serves all of its values. A lowering that asks for the value
      * still gets it, as a demand. The first is for Tensor and Scalar arguments, and ATEN_POINTWISE implies it. The
      * second is for `index`, `start`, `end` and `diagonal`. The third is for a function from numbers to a number, whose

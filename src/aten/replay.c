@@ -28,17 +28,48 @@ static const aten_value *resolve_arguments(replay_state *state, const program_in
     return ir_failed(b) ? NULL : args;
 }
 
-/* The file says what PyTorch gave for each node. Its strides decide later views, and a dtype or rank that differs means
- * that Keel's answer would too. Later results are exempt, since PyTorch's own devices disagree about them. */
-static void reconcile(ir_builder *b, const program_slot *recorded, call_result *result, bool is_first) {
-    if (result->value.kind != ATEN_TENSOR || recorded->dtype == KEEL_NO_DTYPE) return;
+static bool has_other_rank(const program *p, const aten_value *named, const aten_value *given) {
+    if (named->kind != ATEN_SLOT || given->kind != ATEN_TENSOR) return false;
+    const program_slot *recorded = &p->slots[named->i];
+    return recorded->dtype != KEEL_NO_DTYPE && recorded->rank != given->tensor->layout.shape.rank;
+}
+
+/* Tracing takes no dynamic size to be 1. When one is, `squeeze` drops an axis that the file still records, and every
+ * call that follows from it may then differ in rank too, as it does when PyTorch runs the file. */
+static bool may_change_rank(const program *p, const program_instruction *call, const aten_value *args) {
+    if (call->op->row->flags & ATEN_SQUEEZES) return true;
+    for (size_t i = 0; i < call->arg_count; i++) {
+        if (has_other_rank(p, &call->args[i], &args[i])) return true;
+        for (uint32_t item = 0; call->args[i].kind == ATEN_LIST && item < args[i].count; item++) {
+            if (has_other_rank(p, &call->args[i].items[item], &args[i].items[item])) return true;
+        }
+    }
+    return false;
+}
+
+/* The file says what PyTorch gave for each node, so another dtype or rank means that the lowering is wrong. Only the
+ * first result is checked, since PyTorch's own devices disagree about the others. */
+static void check_against_file(replay_state *state, const program_instruction *call, const aten_value *args,
+                               const aten_tensor *result) {
+    const program_slot *recorded = &state->program->slots[call->results[0]];
+    bool has_dtype = result->dtype == recorded->dtype, has_rank = result->layout.shape.rank == recorded->rank;
+    if (recorded->dtype == KEEL_NO_DTYPE || (has_dtype && has_rank)) return;
+    ir_builder *b = &state->recorder.builder;
+    const char *expected = keel_dtype_name(recorded->dtype), *dtype = keel_dtype_name(result->dtype);
+    if (!may_change_rank(state->program, call, args)) {
+        ir_fail(b, KEEL_ERROR_INTERNAL, "the file records a result of %s with %d dimensions, but Keel would give %s%s",
+                expected, recorded->rank, dtype, shape_format(&result->layout.shape).text);
+    } else if (!has_dtype) {
+        ir_fail(b, KEEL_ERROR_INPUT, "with a size of 1 squeezed away, the result would be %s, but the model needs %s",
+                dtype, expected);
+    }
+}
+
+/* The recorded strides decide whether later views alias. */
+static void lay_out_as_recorded(const program_slot *recorded, const call_result *result) {
+    if (!result->is_new || recorded->dtype == KEEL_NO_DTYPE) return;
     aten_tensor *tensor = result->value.tensor;
-    int rank = tensor->layout.shape.rank;
-    if (result->is_new && rank == recorded->rank) recorder_reorder(tensor, recorded->order);
-    if (!is_first || (tensor->dtype == recorded->dtype && rank == recorded->rank)) return;
-    ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the file records a result of %s with %d dimensions, but Keel would give %s%s",
-            keel_dtype_name(recorded->dtype), recorded->rank, keel_dtype_name(tensor->dtype),
-            shape_format(&tensor->layout.shape).text);
+    if (tensor->layout.shape.rank == recorded->rank) recorder_reorder(tensor, recorded->order);
 }
 
 static bool may_defer(const program *p, const program_instruction *call) {
@@ -58,8 +89,12 @@ static void run_call(replay_state *state, const program_instruction *call, const
             ir_fail(b, KEEL_ERROR_INPUT, "expected %zu results, but got %zu", call->result_count, results->count);
             return;
         }
-        reconcile(b, &state->program->slots[slot], &results->items[i], i == 0);
-        state->slots[slot] = results->items[i].value;
+        const call_result *result = &results->items[i];
+        if (result->value.kind == ATEN_TENSOR) {
+            lay_out_as_recorded(&state->program->slots[slot], result);
+            if (i == 0) check_against_file(state, call, args, result->value.tensor);
+        }
+        state->slots[slot] = result->value;
     }
     if (call->result_count > 1 && results->count > call->result_count) {
         ir_fail(b, KEEL_ERROR_INPUT, "expected %zu results, but got %zu", call->result_count, results->count);

@@ -128,105 +128,44 @@ static const expression *find_no_symbol(void *context, const char *name) {
     return NULL;
 }
 
-/* ---- Guards that only say that an input's size is not 1 ---- */
+/* ---- Guards that only say that there is more than one bag ----
+ *
+ * Tracing takes every dynamic size to be 2 or more, and records no guard for that. But embedding_bag makes its offsets
+ * with arange(0, b * n, n), and SymPy does not see that their number, (b * n + n - 1) // n, is b. So PyTorch's checks
+ * of contiguity leave guards on that quotient which they leave on no other model's batch. */
 
-static keel_status note_sizes(pt2_sizes *sizes, const json *list) {
+static keel_status note_bag_counts(pt2_sizes *sizes) {
     pt2_reader *r = sizes->reader;
-    for (size_t i = 0; i < json_count(list); i++) {
-        const char *code = pt2_size_code(json_at(list, i));
-        if (!code || pt2_find(r, pt2_key(PT2_SIZES, code))) continue;
-        KEEL_TRY(pt2_put(r, pt2_key(PT2_SIZES, code), code));
-        hash128 key = pt2_size_key(sizes, PT2_TENSOR_SIZES, pt2_parse_size(sizes, code, &sizes->scratch));
+    sizes->has_noted_bags = true;
+    for (size_t i = 0; i < r->program->instruction_count; i++) {
+        const program_instruction *call = &r->program->instructions[i];
+        if (call->opcode != PROGRAM_CALL || !strstr(call->op->name, "embedding_bag")) continue;
+        if (call->result_count == 0 || call->results[0] == PROGRAM_NO_SLOT) continue;
+        const char *code = pt2_size_code(json_at(json_get(pt2_facts(r, call->results[0])->meta, "sizes"), 0));
+        const expression *count = code ? pt2_parse_size(sizes, code, &sizes->scratch) : NULL;
+        hash128 key = pt2_size_key(sizes, PT2_BAG_COUNTS, count);
         if (!hash_equal(key, (hash128){0})) KEEL_TRY(pt2_put(r, key, code));
     }
     return KEEL_OK;
-}
-
-/* Strides count too, because they are the products of sizes, which SymPy may have multiplied out. */
-static keel_status note_tensor(pt2_sizes *sizes, int32_t slot) {
-    const json *meta = slot == PROGRAM_NO_SLOT ? NULL : pt2_facts(sizes->reader, slot)->meta;
-    KEEL_TRY(note_sizes(sizes, json_get(meta, "sizes")));
-    return note_sizes(sizes, json_get(meta, "strides"));
-}
-
-static keel_status note_inputs(pt2_sizes *sizes) {
-    const program *p = sizes->reader->program;
-    for (size_t i = 0; i < p->input_count; i++) KEEL_TRY(note_tensor(sizes, p->inputs[i].slot));
-    sizes->has_noted_tensors = true;
-    return KEEL_OK;
-}
-
-static bool is_same_at_every_probe(const pt2_sizes *sizes, const expression *e) {
-    expression_value values[PT2_PROBE_COUNT];
-    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
-        if (!expression_evaluate(e, sizes->probes[k], &values[k]) || values[k].i != values[0].i) return false;
-    }
-    return true;
-}
-
-/* The probes are all of one magnitude, so they cannot tell n from n % 8192, or from n - 8192 * (n // 8192). */
-static bool could_fool_probes(const pt2_sizes *sizes, const expression *e) {
-    if (!e || !e->operands[0]) return false;
-    if (e->op == EXPRESSION_MODULO || e->op == EXPRESSION_BIT_AND) return true;
-    if (e->op != EXPRESSION_MULTIPLY && is_same_at_every_probe(sizes, e)) return true;
-    for (size_t i = 0; i < COUNT_OF(e->operands); i++) {
-        if (could_fool_probes(sizes, e->operands[i])) return true;
-    }
-    return false;
-}
-
-/* Divides `values`, which has one for each probe, by each size in `e` that goes into them all. */
-static void cancel_sizes(const pt2_sizes *sizes, const expression *e, int64_t *values) {
-    for (size_t i = 0; i < COUNT_OF(e->operands) && e->operands[i]; i++) cancel_sizes(sizes, e->operands[i], values);
-    int64_t factors[PT2_PROBE_COUNT];
-    if (e->op != EXPRESSION_INPUT || e->input.axis == EXPRESSION_NO_AXIS || !pt2_probe(sizes, e, factors)) return;
-    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
-        if (factors[k] < 1 || values[k] % factors[k] != 0) return;
-    }
-    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) values[k] /= factors[k];
-}
-
-/* SymPy does not see that the length of arange(0, b * n, n), which is (b * n + n - 1) // n, is b. */
-static bool is_unsimplified_quotient(const expression *e) {
-    return e->op == EXPRESSION_FLOOR_DIVIDE && e->operands[1]->op != EXPRESSION_CONSTANT;
-}
-
-static bool simplifies_to_product(const pt2_sizes *sizes, const expression *quotient) {
-    int64_t values[PT2_PROBE_COUNT];
-    if (!pt2_probe(sizes, quotient, values)) return false;
-    cancel_sizes(sizes, quotient->operands[0], values);
-    for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
-        if (values[k] != 1) return false;
-    }
-    return true;
-}
-
-static bool is_product_of_sizes(const pt2_sizes *sizes, const expression *e) {
-    if (pt2_find(sizes->reader, pt2_size_key(sizes, PT2_TENSOR_SIZES, e))) return true;
-    if (is_unsimplified_quotient(e)) return simplifies_to_product(sizes, e);
-    return e->op == EXPRESSION_MULTIPLY && is_product_of_sizes(sizes, e->operands[0]) &&
-           is_product_of_sizes(sizes, e->operands[1]);
 }
 
 static bool is_integer(const expression *e, int64_t value) {
     return e->op == EXPRESSION_CONSTANT && !e->constant.is_float && e->constant.i == value;
 }
 
-/* What the guard says is not 1, or NULL. Tracing takes a plain size to be 2 or more without a guard, so only one that
- * it did not recognise is ever said to be. */
-static const expression *said_not_to_be_one(const expression *guard) {
-    const expression *x = guard->operands[0], *y = guard->operands[1];
-    if (guard->op == EXPRESSION_GREATER_EQUAL) return is_integer(y, 2) && is_unsimplified_quotient(x) ? x : NULL;
-    if (guard->op != EXPRESSION_NOT_EQUAL || is_integer(x, 1) == is_integer(y, 1)) return NULL;
-    return is_integer(y, 1) ? x : y;
+/* The quotient in `a // n != 1` or `a // n >= 2`, where n is dynamic, and otherwise NULL. */
+static const expression *quotient_said_not_to_be_one(const expression *guard) {
+    bool is_not_one = guard->op == EXPRESSION_NOT_EQUAL && is_integer(guard->operands[1], 1);
+    bool is_two_or_more = guard->op == EXPRESSION_GREATER_EQUAL && is_integer(guard->operands[1], 2);
+    if (!is_not_one && !is_two_or_more) return NULL;
+    const expression *size = guard->operands[0];
+    return size->op == EXPRESSION_FLOOR_DIVIDE && size->operands[1]->op != EXPRESSION_CONSTANT ? size : NULL;
 }
 
 static keel_status is_tracing_artefact(pt2_sizes *sizes, const expression *guard, bool *out) {
-    const expression *size = said_not_to_be_one(guard);
-    *out = false;
-    if (!size || could_fool_probes(sizes, size)) return KEEL_OK;
-    if (!sizes->has_noted_tensors) KEEL_TRY(note_inputs(sizes));
-    *out = is_product_of_sizes(sizes, size);
+    const expression *quotient = quotient_said_not_to_be_one(guard);
+    if (quotient && !sizes->has_noted_bags) KEEL_TRY(note_bag_counts(sizes));
+    *out = quotient && pt2_find(sizes->reader, pt2_size_key(sizes, PT2_BAG_COUNTS, quotient));
     return KEEL_OK;
 }
 

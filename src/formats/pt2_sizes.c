@@ -42,7 +42,8 @@ static bool evaluate_int(const expression *e, const keel_tensor *inputs, int64_t
     return true;
 }
 
-bool pt2_probe(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_PROBE_COUNT]) {
+/* Gives the value at each probe. False for NULL, and unless every one is an integer. */
+static bool probe_all(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_PROBE_COUNT]) {
     for (size_t k = 0; k < PT2_PROBE_COUNT; k++) {
         if (!evaluate_int(e, sizes->probes[k], &values[k])) return false;
     }
@@ -51,7 +52,7 @@ bool pt2_probe(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_P
 
 hash128 pt2_size_key(const pt2_sizes *sizes, pt2_table table, const expression *e) {
     int64_t values[PT2_PROBE_COUNT];
-    return pt2_probe(sizes, e, values) ? hash_bytes(pt2_key(table, ""), values, sizeof values) : (hash128){0};
+    return probe_all(sizes, e, values) ? hash_bytes(pt2_key(table, ""), values, sizeof values) : (hash128){0};
 }
 
 /* ---- Solving ---- */

@@ -24,7 +24,7 @@ typedef struct pt2_sizes {
     size_t *first_dimension; /* of each input, and then the count of them all */
     keel_tensor *example;    /* the sizes that the model was exported with */
     keel_tensor *probes[PT2_PROBE_COUNT];
-    bool has_noted_tensors; /* PT2_TENSOR_SIZES has been filled in */
+    bool has_noted_bags; /* PT2_BAG_COUNTS has been filled in */
 } pt2_sizes;
 
 /* Finds each symbol's value in terms of the inputs. The ports' dtypes and ranks must be set. */
@@ -32,9 +32,6 @@ KEEL_MUST_CHECK keel_status pt2_solve_sizes(pt2_reader *r, pt2_sizes *out);
 
 /* Parses a size or the key of a range. NULL if it depends on data, or cannot be read. */
 const expression *pt2_parse_size(pt2_sizes *sizes, const char *code, expression_builder *b);
-
-/* Gives the value at each probe. False for NULL, and unless every one is an integer. */
-bool pt2_probe(const pt2_sizes *sizes, const expression *e, int64_t values[PT2_PROBE_COUNT]);
 
 /* A key that two expressions share if they agree at every probe, however each is written. It is zero for NULL and for
  * an expression that cannot be evaluated. */

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import keel
-from archives import with_json
+from archives import graph_of, with_json
 from support import assert_close, assert_matches_eager, export
 
 ANY = {0: Dim.AUTO}
@@ -201,3 +201,47 @@ def test_an_output_padded_to_a_least_size_does_not_get_the_range_of_its_input():
     model = assert_matches_eager(pad, torch.ones(8), dynamic_shapes=[{0: Dim("n", max=100)}])
     assert model.inputs[0].max_shape == (100,)
     assert model.outputs[0].max_shape == (None,)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x * 0 if x.shape[0] == 1 else x, (1, 2)),
+        (lambda x: x * 0 if x.numel() == 1 else x, (1, 1)),
+        (lambda x: x * 0 if torch.arange(0, x.numel(), x.shape[1]).shape[0] == 1 else x, (1, 2)),
+    ],
+    ids=["size", "product", "quotient"],
+)
+def test_a_guard_against_a_size_of_one_is_enforced(function, shape):
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        model = keel.load(export(function, torch.ones(3, 2), dynamic_shapes=[ANY | {1: Dim.AUTO}]))
+    assert model(torch.ones(2, 1)).sum() == 2
+    with refuses("!= 1"):
+        model(torch.ones(shape))
+
+
+SQUEEZES = {
+    "all": lambda x: x.squeeze(),
+    "one axis": lambda x: x.squeeze(0),
+    "several": lambda x: x.squeeze((0, 1)),
+    "in place": lambda x: (x * 2).squeeze_(),
+    "a copy": torch.squeeze_copy,
+    "then more": lambda x: torch.stack([x.squeeze().sigmoid(), x.squeeze()], -1).sum(-1),
+    "after a stage": lambda x: x.squeeze() * x.nonzero().sum(),
+    "of data": lambda x: (x[:, 0] > -9).nonzero().squeeze(),
+    "in a branch": lambda x: torch.cond(x.sum() > -9, lambda y: y.squeeze() * 2, lambda y: y.squeeze() + 1, (x,)) + 1,
+}
+
+
+@pytest.mark.parametrize("case", SQUEEZES)
+def test_squeezing_a_batch_of_one(case):
+    assert_matches_eager(SQUEEZES[case], torch.randn(3, 1), dynamic_shapes=[ANY], also=[(torch.randn(1, 1),)])
+
+
+def test_a_lowering_that_disagrees_with_the_file_is_an_internal_error():
+    def edit(document):
+        graph_of(document)["tensor_values"]["neg"]["sizes"].append({"as_int": 1})
+
+    with pytest.raises(keel.Error, match="the file records a result of float32 with 2 dimensions") as failure:
+        keel.load(with_json(export(torch.neg, torch.ones(2)), edit))(torch.ones(2))
+    assert type(failure.value) is keel.Error

@@ -355,9 +355,9 @@ static const aten_row rows[] = {
     {"unflatten.int", "Tensor self, int dim, SymInt[] sizes", lower_unflatten, 0, ATEN_VIEW},
     {"view.dtype", "Tensor self, ScalarType dtype", lower_view_dtype, 0, ATEN_VIEW},
 
-    {"squeeze", "Tensor self", lower_squeeze_all, 0, ATEN_VIEW},
-    {"squeeze.dim", "Tensor self, int dim", lower_squeeze, 0, ATEN_VIEW},
-    {"squeeze.dims", "Tensor self, int[] dim", lower_squeeze, 0, ATEN_VIEW},
+    {"squeeze", "Tensor self", lower_squeeze_all, 0, ATEN_VIEW | ATEN_SQUEEZES},
+    {"squeeze.dim", "Tensor self, int dim", lower_squeeze, 0, ATEN_VIEW | ATEN_SQUEEZES},
+    {"squeeze.dims", "Tensor self, int[] dim", lower_squeeze, 0, ATEN_VIEW | ATEN_SQUEEZES},
     {"unsqueeze", "Tensor self, int dim", lower_unsqueeze, 0, ATEN_VIEW},
     {"atleast_1d", "Tensor self", lower_at_least, 1, ATEN_VIEW},
     {"atleast_2d", "Tensor self", lower_at_least, 2, ATEN_VIEW},
