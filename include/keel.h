@@ -144,6 +144,7 @@ typedef struct keel_load_options {
     const keel_allocator *allocator; /* copied; NULL is the C library's */
     size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
+    keel_dtype default_dtype;        /* PyTorch's, for a file that does not show it; 0 is a guess from its tensors */
 } keel_load_options;
 
 /* Reads a .pt2 file whole, so that the file may change afterwards. A pipe is read to its end. `options` may be NULL.

@@ -26,7 +26,7 @@ typedef struct kernel_call {
     aten_value *items; /* of the lists */
     operand *operands;
     size_t item_count, operand_count;
-    bool names_float_dtype; /* so that torch's default dtype has no say */
+    keel_dtype default_dtype;
     const char *stray_name; /* of an argument that should not be on the host */
     lazy_results results;   /* a copy, in which the call has one use of each buffer that is not NULL */
 } kernel_call;
@@ -45,7 +45,6 @@ static bool convert_tensor(kernel_call *c, const aten_parameter *parameter, PyOb
     c->operand_count++;
     aten_tensor *view = &borrowed->tensor.view;
     if (borrowed->is_on_host && !may_be_on_host(parameter, view)) c->stray_name = parameter->name;
-    c->names_float_dtype |= dtype_is_float(view->dtype);
     *out = (aten_value){.kind = ATEN_TENSOR, .tensor = view};
     return !borrowed->is_opaque;
 }
@@ -76,7 +75,6 @@ static bool convert_item(kernel_call *c, const aten_parameter *parameter, PyObje
     PyObject *code = PyDict_GetItem(is_dtype ? d->dtypes : d->constants, object);
     if (code && code != Py_None)
         *out = (aten_value){.kind = is_dtype ? ATEN_DTYPE : ATEN_INT, .i = PyLong_AsLong(code)};
-    c->names_float_dtype |= is_dtype;
     return code != NULL;
 }
 
@@ -94,13 +92,12 @@ static bool convert_argument(kernel_call *c, const aten_parameter *parameter, Py
     return true;
 }
 
-/* The lowerings take float32 for the default dtype. */
-static bool default_dtype_fits(const kernel_call *c) {
-    if (c->names_float_dtype) return true;
+static bool read_default_dtype(kernel_call *c) {
     PyObject *dtype = PyObject_CallNoArgs(c->kernel->device->get_default_dtype);
     PyObject *code = dtype ? PyDict_GetItem(c->kernel->device->dtypes, dtype) : NULL;
     Py_XDECREF(dtype);
-    return code && PyLong_AsLong(code) == KEEL_FLOAT32;
+    if (code) c->default_dtype = (keel_dtype)PyLong_AsLong(code);
+    return code != NULL;
 }
 
 /* This one may also fail with an exception. */
@@ -121,7 +118,7 @@ static bool convert_arguments(kernel_call *c, PyObject *args, PyObject *kwargs) 
     for (size_t i = 0; i < op->parameter_count; i++) {
         if (!convert_argument(c, &op->parameters[i], c->given[i], &c->args[i])) return false;
     }
-    return default_dtype_fits(c);
+    return read_default_dtype(c);
 }
 
 /* ---- Recording, with the session's lock ---- */
@@ -153,6 +150,7 @@ static keel_status record(kernel_call *c, keel_error *err) {
     for (size_t i = 0; i < c->operand_count; i++) {
         if (!c->operands[i].tensor.buffer) KEEL_TRY(settle(session, &c->operands[i], err));
     }
+    lazy_session_controls(session)->default_dtype = c->default_dtype;
     lazy_results results;
     KEEL_TRY(lazy_call(session, c->kernel->op, c->args, &results, err));
     if (results.count == 0) return KEEL_OK;

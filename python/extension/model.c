@@ -11,12 +11,13 @@ static keel_model *model_of(PyObject *self) { return ((model_object *)self)->mod
 PyObject *model_load(PyObject *module, PyObject *args) {
     const char *bytes;
     Py_ssize_t size, memory_limit, plan_cache_limit;
-    int is_path;
+    int is_path, default_dtype = KEEL_NO_DTYPE;
     keel_load_options options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "y#piIsnn", &bytes, &size, &is_path, &options.threads, &options.flags, &options.device,
-                          &memory_limit, &plan_cache_limit)) {
+    if (!PyArg_ParseTuple(args, "y#piIsnn|i", &bytes, &size, &is_path, &options.threads, &options.flags,
+                          &options.device, &memory_limit, &plan_cache_limit, &default_dtype)) {
         return NULL;
     }
+    options.default_dtype = (keel_dtype)default_dtype;
     options.memory_limit = (size_t)memory_limit;
     options.plan_cache_limit = (size_t)plan_cache_limit;
 

@@ -1,5 +1,6 @@
 """Keel's dtypes in NumPy."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,3 +13,9 @@ BY_NAME: dict[str, np.dtype[Any]] = {name: BFLOAT16 if name == "bfloat16" else n
 
 # Indexed by keel_dtype.
 BY_NUMBER = (None, *BY_NAME.values())
+
+
+def torch_default() -> int:
+    """torch.get_default_dtype() as a keel_dtype, or 0 in a process that has not imported torch."""
+    torch = sys.modules.get("torch")
+    return _NAMES.index(str(torch.get_default_dtype()).removeprefix("torch.")) + 1 if torch else 0

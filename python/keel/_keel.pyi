@@ -97,7 +97,15 @@ def accelerator_metrics() -> tuple[dict[str, int], dict[str, int]]:
     """The totals of all accelerators, and the operators that they left to the CPU."""
 
 def load(
-    source: bytes, is_path: bool, threads: int, flags: int, device: str, memory_limit: int, plan_cache_limit: int, /
+    source: bytes,
+    is_path: bool,
+    threads: int,
+    flags: int,
+    device: str,
+    memory_limit: int,
+    plan_cache_limit: int,
+    default_dtype: int = 0,
+    /,
 ) -> Model: ...
 def add_package_folder(folder: bytes, /) -> None: ...
 def backends() -> list[str]: ...

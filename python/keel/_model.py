@@ -12,8 +12,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from keel import _keel, _method
-from keel._errors import FileError, UsageError
+from keel import _dtypes, _keel, _method
+from keel._errors import FileError, UnsupportedError, UsageError
 from keel._runner import Runner
 from keel._signature import Port
 
@@ -32,6 +32,7 @@ class _Options(NamedTuple):
     device: str
     memory_limit: int
     plan_cache_limit: int
+    default_dtype: int = 0
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,11 @@ def load(
         device=str(device),
         memory_limit=_count("memory_limit", memory_limit, sys.maxsize),
         plan_cache_limit=_count("plan_cache_limit", plan_cache_limit, sys.maxsize),
+        default_dtype=_dtypes.torch_default(),
     )
+    export = sys.modules.get("torch.export")
+    if export is not None and isinstance(source, export.ExportedProgram):
+        return _load_program(source, options, float(timeout or 0))
     return Model(_path_or_bytes(source), options, float(timeout or 0))
 
 

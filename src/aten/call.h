@@ -15,7 +15,8 @@ struct aten_call {
     ir_builder *b;
     const aten_value *args;
     int variant;
-    keel_dtype autocast; /* of the enclosing region, or KEEL_NO_DTYPE: for what the row's flags cannot say */
+    keel_dtype autocast;      /* of the enclosing region, or KEEL_NO_DTYPE: for what the row's flags cannot say */
+    keel_dtype default_dtype; /* torch.get_default_dtype() */
     const aten_operator *op;
     struct recorder *recorder;
     struct call_results *results;
@@ -78,13 +79,15 @@ typedef struct aten_operands {
 aten_operands aten_read_list(aten_call *c, int arg);
 
 /* torch.result_type over `count` values, where numbers and tensors of rank 0 have less say. None is skipped. */
-keel_dtype aten_result_type(const aten_value *values, size_t count);
+keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t count);
 
 /* The same over the arguments from `first` to `last`, both included. */
 keel_dtype aten_promote(const aten_call *c, int first, int last);
 
-/* The dtype of a function such as sin: float32 for integers and bool. */
-static inline keel_dtype aten_floating(keel_dtype t) { return dtype_is_float(t) ? t : KEEL_FLOAT32; }
+/* The dtype of a function such as sin: the default one for integers and bool. */
+static inline keel_dtype aten_floating(const aten_call *c, keel_dtype t) {
+    return dtype_is_float(t) ? t : c->default_dtype;
+}
 
 /* The tensor itself, for its strides. Fails for a number or None, and then gives a tensor of rank 0. */
 const aten_tensor *aten_tensor_arg(aten_call *c, int arg);

@@ -174,22 +174,22 @@ static keel_dtype combine_classes(keel_dtype higher, keel_dtype lower) {
     return higher;
 }
 
-keel_dtype aten_result_type(const aten_value *values, size_t count) {
+keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t count) {
     keel_dtype tensors = KEEL_NO_DTYPE, rank_zero = KEEL_NO_DTYPE, numbers = KEEL_NO_DTYPE;
     for (size_t i = 0; i < count; i++) {
         const aten_value *value = &values[i];
         aten_kind kind = aten_kind_of(value);
         if (kind == ATEN_BOOL) numbers = promote_if_any(numbers, KEEL_BOOL);
         if (kind == ATEN_INT) numbers = promote_if_any(numbers, KEEL_INT64);
-        if (kind == ATEN_FLOAT) numbers = promote_if_any(numbers, KEEL_FLOAT32);
+        if (kind == ATEN_FLOAT) numbers = promote_if_any(numbers, c->default_dtype);
         if (kind != ATEN_TENSOR) continue;
         keel_dtype *group = value->tensor->layout.shape.rank > 0 ? &tensors : &rank_zero;
         *group = promote_if_any(*group, value->tensor->dtype);
     }
     keel_dtype result = combine_classes(tensors, combine_classes(rank_zero, numbers));
-    return result == KEEL_NO_DTYPE ? KEEL_FLOAT32 : result;
+    return result == KEEL_NO_DTYPE ? c->default_dtype : result;
 }
 
 keel_dtype aten_promote(const aten_call *c, int first, int last) {
-    return aten_result_type(c->args + first, (size_t)last - (size_t)first + 1);
+    return aten_result_type(c, c->args + first, (size_t)last - (size_t)first + 1);
 }

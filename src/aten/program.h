@@ -36,8 +36,9 @@ typedef struct program_instruction {
     size_t arg_count;
     const int32_t *results; /* lists are flattened; PROGRAM_NO_SLOT drops a result */
     size_t result_count;
-    size_t target;       /* at most instruction_count, which ends the program */
-    keel_dtype autocast; /* the dtype of the enabled CPU autocast region around a call, or KEEL_NO_DTYPE */
+    size_t target;            /* at most instruction_count, which ends the program */
+    keel_dtype autocast;      /* the dtype of the enabled CPU autocast region around a call, or KEEL_NO_DTYPE */
+    keel_dtype default_dtype; /* where the call's recorded result shows it; KEEL_NO_DTYPE is the program's */
     ir_origin origin;
 } program_instruction;
 
@@ -96,7 +97,8 @@ typedef struct program {
 
     /* forward()'s parameters and the structure of its arguments and results, as JSON: see formats/pt2.h. */
     const char *signature;
-    bool in_training_mode; /* a dropout or a batch norm was exported without .eval() */
+    keel_dtype default_dtype; /* torch.get_default_dtype() when it was traced */
+    bool in_training_mode;    /* a dropout or a batch norm was exported without .eval() */
 
     const keel_tensor *examples;  /* one for each input, or NULL */
     const char *examples_problem; /* why there are none */

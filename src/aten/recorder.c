@@ -140,6 +140,7 @@ keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value
     ir_builder *b = &r->builder;
     aten_call call = {.b = b, .args = args, .variant = op->row->variant, .op = op, .recorder = r, .results = results};
     call.autocast = autocast;
+    call.default_dtype = r->default_dtype;
     results->count = 0;
     r->answers_used = 0;
 

@@ -15,6 +15,8 @@ typedef struct recorded_span {
 typedef struct recorder {
     ir_builder builder;
 
+    keel_dtype default_dtype; /* for the next call, as torch.get_default_dtype() gives it */
+
     /* The values that the next call has demanded so far, in order. A call that completes drops them. */
     const scalar *answers;
     size_t answer_count, answers_used;

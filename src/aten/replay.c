@@ -80,6 +80,7 @@ static void run_call(replay_state *state, const program_instruction *call, const
                      call_results *results) {
     ir_builder *b = &state->recorder.builder;
     state->recorder.may_defer = may_defer(state->program, call);
+    state->recorder.default_dtype = call->default_dtype ? call->default_dtype : state->program->default_dtype;
     if (recorder_call(&state->recorder, call->op, args, call->autocast, results) != KEEL_OK) return;
     if (state->recorder.demand) return;
     for (size_t i = 0; i < call->result_count; i++) {

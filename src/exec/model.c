@@ -15,6 +15,7 @@ keel_status model_create(const keel_load_options *options, keel_model **out, kee
     }
     model->module = module_make(&model->heap);
     executor_init(&model->executor, &model->heap, &resolved);
+    model->module.assumed_default_dtype = options->default_dtype;
     atomic_init(&model->users, 1);
     mutex_init(&model->spares_lock);
     *out = model;

@@ -1,5 +1,6 @@
 #include "exec/options.h"
 
+#include "base/dtype.h"
 #include "base/system.h"
 
 #define DEFAULT_PLAN_CACHE_LIMIT ((size_t)64 << 20)
@@ -15,6 +16,10 @@ static keel_status check_options(const keel_load_options *options, keel_error *e
     if (options->flags & ~(uint32_t)KNOWN_FLAGS) {
         return error_set(err, KEEL_ERROR_USAGE, "this version of Keel does not know the load flags 0x%x",
                          options->flags & ~(uint32_t)KNOWN_FLAGS);
+    }
+    if (options->default_dtype != KEEL_NO_DTYPE && !dtype_is_float(options->default_dtype)) {
+        return error_set(err, KEEL_ERROR_USAGE, "the default dtype must be a floating one, but is %s",
+                         keel_dtype_name(options->default_dtype));
     }
     if (options->allocator && (!options->allocator->allocate || !options->allocator->release)) {
         return error_set(err, KEEL_ERROR_USAGE, "an allocator needs both of its functions");

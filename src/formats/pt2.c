@@ -55,6 +55,7 @@ static keel_status read_parts(pt2_reader *r) {
     keel_status status = pt2_read_program(r, &signature);
     if (status == KEEL_ERROR_FORMAT && version_of(r).minor < SCHEMA_MINOR_OF_TORCH_2_7) return refuse_version(r);
     KEEL_TRY(status);
+    KEEL_TRY(pt2_read_default_dtype(r));
     KEEL_TRY(pt2_read_conditions(r, &signature));
     KEEL_TRY(pt2_read_weights(r, &signature));
     pt2_read_examples(r, &signature);

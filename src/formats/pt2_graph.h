@@ -61,6 +61,14 @@ KEEL_MUST_CHECK keel_status pt2_emit(pt2_scope *s, program_instruction instructi
 KEEL_MUST_CHECK keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args, size_t count,
                                           aten_value *result);
 
+/* ---- The default dtype: pt2_default_dtype.c ---- */
+
+/* Whether an Argument, which pt2_value has read, is a dtype or may hold a floating tensor. */
+bool pt2_may_name_floats(const pt2_reader *r, const json *argument, const aten_value *value);
+
+/* The default dtype that a call must have been traced with, if no argument may name floats, or KEEL_NO_DTYPE. */
+keel_dtype pt2_default_dtype_shown(const pt2_reader *r, const aten_operator *op, slot_list results);
+
 /* ---- Subgraphs: pt2_control.c ---- */
 
 /* Inlines a higher-order operator, such as "cond". `*is_known` is false, and nothing is done, if Keel lacks it. */

@@ -51,7 +51,7 @@ static bool gives_fresh_results(const aten_operator *op) {
 
 /* Fills in the defaults of the arguments that are not `given`, and appends the call. */
 static keel_status emit_bound_call(pt2_scope *s, const aten_operator *op, aten_value *args, uint64_t given,
-                                   slot_list results, keel_dtype autocast) {
+                                   slot_list results, keel_dtype autocast, keel_dtype default_dtype) {
     for (size_t i = 0; i < op->parameter_count; i++) {
         const aten_parameter *parameter = &op->parameters[i];
         if (given >> i & 1) continue;
@@ -69,7 +69,8 @@ static keel_status emit_bound_call(pt2_scope *s, const aten_operator *op, aten_v
                                              .arg_count = op->parameter_count,
                                              .results = results.items,
                                              .result_count = results.count,
-                                             .autocast = autocast});
+                                             .autocast = autocast,
+                                             .default_dtype = default_dtype});
 }
 
 keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args, size_t count, aten_value *result) {
@@ -86,7 +87,7 @@ keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args
     memcpy(all, args, count * sizeof *args);
     if (result) *result = slot_value(results.items[0]);
     if (!op) return pt2_gap(r, "%s", name);
-    return emit_bound_call(s, op, all, ((uint64_t)1 << count) - 1, results, KEEL_NO_DTYPE);
+    return emit_bound_call(s, op, all, ((uint64_t)1 << count) - 1, results, KEEL_NO_DTYPE, KEEL_NO_DTYPE);
 }
 
 /* The operator's parameter count if it has no such parameter. */
@@ -111,6 +112,30 @@ static bool shows_training_mode(const aten_operator *op, const aten_value *args)
     return flag && flag->kind == ATEN_BOOL && flag->i;
 }
 
+static const json *recorded_device(const pt2_reader *r, int64_t slot) {
+    return slot == PROGRAM_NO_SLOT ? NULL : json_get(pt2_facts(r, slot)->meta, "device");
+}
+
+/* A target with no index means the current device of its type, which the recorded result then names. */
+static bool is_other_device(const json *current, const json *target) {
+    const char *from = json_string(json_get(current, "type")), *to = json_string(json_get(target, "type"));
+    int64_t index = json_int_or(json_get(current, "index"), -1);
+    return from && to && (strcmp(from, to) != 0 || json_int_or(json_get(target, "index"), index) != index);
+}
+
+/* Keel runs a model on one device, where `to` and its relatives would give the tensor itself. But what was a move when
+ * the model was traced made a copy, and the model may write to either. */
+static bool moves_between_devices(const pt2_reader *r, const aten_operator *op, const aten_value *args,
+                                  const json *inputs, slot_list results) {
+    bool may_alias = op->form == ATEN_FORM_PLAIN && op->row->flags & ATEN_VIEW;
+    if (!may_alias || results.count != 1 || args[0].kind != ATEN_SLOT) return false;
+    const json *current = recorded_device(r, args[0].i);
+    for (size_t i = 0; i < json_count(inputs); i++) {
+        if (is_other_device(current, json_get(json_get(json_at(inputs, i), "arg"), "as_device"))) return true;
+    }
+    return is_other_device(current, recorded_device(r, results.items[0]));
+}
+
 static keel_status read_call(pt2_scope *s, const json *node, const aten_operator *op, bool binds_by_name) {
     pt2_reader *r = s->reader;
     aten_value *args = REGION_NEW(&r->program->memory, aten_value, op->parameter_count);
@@ -118,6 +143,7 @@ static keel_status read_call(pt2_scope *s, const json *node, const aten_operator
 
     const json *inputs = json_get(node, "inputs");
     uint64_t given = 0;
+    bool names_floats = false;
     for (size_t i = 0; i < json_count(inputs); i++) {
         const char *name = json_string(json_get(json_at(inputs, i), "name"));
         if (!name) return pt2_malformed(r, "an argument has no name");
@@ -128,13 +154,22 @@ static keel_status read_call(pt2_scope *s, const json *node, const aten_operator
         }
         if (given >> position & 1) return pt2_malformed(r, "the argument '%s' is given twice", name);
         given |= (uint64_t)1 << position;
-        KEEL_TRY(pt2_value(s, json_get(json_at(inputs, i), "arg"), &args[position]));
+        const json *argument = json_get(json_at(inputs, i), "arg");
+        KEEL_TRY(pt2_value(s, argument, &args[position]));
+        names_floats |= pt2_may_name_floats(r, argument, &args[position]);
     }
     r->program->in_training_mode |= shows_training_mode(op, args);
 
     slot_list results;
     KEEL_TRY(pt2_define_results(s, node, &results));
-    return emit_bound_call(s, op, args, given, results, s->autocast);
+    if (moves_between_devices(r, op, args, inputs, results)) {
+        aten_operator copying = *op;
+        copying.form = ATEN_FORM_COPY;
+        op = region_copy(&r->program->memory, &copying, sizeof copying);
+        if (!op) return pt2_no_memory(r);
+    }
+    keel_dtype default_dtype = names_floats ? KEEL_NO_DTYPE : pt2_default_dtype_shown(r, op, results);
+    return emit_bound_call(s, op, args, given, results, s->autocast, default_dtype);
 }
 
 /* Marks what an operator that Keel lacks would read, so that the model's description counts those weights too. */

@@ -114,6 +114,9 @@ typedef struct pt2_signature {
 /* Fills in the slots, instructions, inputs, outputs and signature, apart from the ports' shapes. */
 KEEL_MUST_CHECK keel_status pt2_read_program(pt2_reader *r, pt2_signature *out);
 
+/* Settles the program's default dtype. */
+KEEL_MUST_CHECK keel_status pt2_read_default_dtype(pt2_reader *r);
+
 /* Fills in the ports' shapes and the conditions. */
 KEEL_MUST_CHECK keel_status pt2_read_conditions(pt2_reader *r, const pt2_signature *signature);
 

@@ -122,7 +122,8 @@ static keel_status record(lazy_session *s, const lazy_operator *op, const aten_v
                           keel_error *err) {
     KEEL_TRY(begin(s, &op->origin, err));
     recorder *r = &s->recorder;
-    *r = (recorder){r->builder, s->answers.data, answer_count, .make_random_key = make_random_key, .context = s};
+    *r = (recorder){r->builder,   s->controls.default_dtype,          s->answers.data,
+                    answer_count, .make_random_key = make_random_key, .context = s};
     bind_arguments(s, args, op->op->parameter_count);
     if (ir_failed(&r->builder)) return r->builder.status;
 

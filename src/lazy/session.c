@@ -12,6 +12,7 @@ keel_status lazy_session_create(const keel_load_options *options, lazy_session *
         device_close(&resolved.device);
         return error_no_memory(err, "the lazy device");
     }
+    s->controls.default_dtype = KEEL_FLOAT32;
     s->controls.random_seed = (int64_t)system_random_seed();
     s->operators = region_make(&s->heap);
     s->graph = ir_graph_make(&s->heap);

@@ -84,6 +84,8 @@ typedef struct lazy_controls {
     /* Each call that draws takes these two as its key when it is recorded, and adds 1 to the offset. */
     int64_t random_seed, random_offset;
 
+    keel_dtype default_dtype; /* of later calls; float32 at first */
+
     /* Called between the steps of a sync, on its thread. A status other than KEEL_OK ends it. May be NULL. */
     keel_status (*poll)(void *context, keel_error *err);
     void *poll_context;

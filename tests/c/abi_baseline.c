@@ -87,6 +87,7 @@ FIELD(keel_load_options, device, 16, const char *);
 FIELD(keel_load_options, allocator, 24, const keel_allocator *);
 FIELD(keel_load_options, memory_limit, 32, size_t);
 FIELD(keel_load_options, plan_cache_limit, 40, size_t);
+FIELD(keel_load_options, default_dtype, 48, keel_dtype);
 
 FIELD(keel_port, name, 0, const char *);
 FIELD(keel_port, dtype, 8, keel_dtype);

@@ -109,7 +109,10 @@ static void call_once(const aten_operator *op, test_random *random) {
     ir_graph graph = ir_graph_make(&memory);
     keel_error err = {0};
     generator g = {.random = random};
-    recorder r = {.builder = ir_builder_make(&graph, &err), .make_random_key = make_random_key, .context = &g};
+    recorder r = {.builder = ir_builder_make(&graph, &err),
+                  .default_dtype = KEEL_FLOAT32,
+                  .make_random_key = make_random_key,
+                  .context = &g};
     g.b = &r.builder;
     g.dtype = one_in(&g, 3) ? any_dtype(&g) : KEEL_FLOAT32;
     g.rank = ranks[any_below(&g, COUNT_OF(ranks))];

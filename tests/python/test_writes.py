@@ -238,3 +238,30 @@ def test_a_result_is_not_truncated_to_fit_its_target(write, dev):
 def test_a_write_through_the_cartesian_product_of_one_vector():
     model = assert_matches_eager(lambda x: torch.cartesian_prod(x).add_(1) * 2, torch.ones(3))
     assert model.inputs[0].is_written
+
+
+MOVES = {
+    "to a device": lambda x, other: x.to("meta"),
+    "with a dtype": lambda x, other: x.to("meta", torch.float32),
+    "to a tensor's": lambda x, other: x.to(other),
+    "type_as": lambda x, other: x.type_as(other),
+    "to a numbered CPU": lambda x, other: x.to("cpu:0"),
+}
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("case", MOVES)
+def test_a_move_between_devices_is_a_copy(case, decompose):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.ones(2))
+
+        def forward(self, x):
+            other = torch.zeros(2, device="meta")
+            return MOVES[case](x, other).add_(1), MOVES[case](self.weight, other).mul_(3), x.to("cpu") + self.weight
+
+    x = torch.zeros(2)
+    model = keel.load(export(Model(), x, decompose=decompose))
+    assert not model.has_state and not model.inputs[0].is_written
+    assert [[y.tolist() for y in model(x)] for _ in range(2)] == [[[1, 1], [3, 3], [1, 1]]] * 2

@@ -10,7 +10,7 @@ from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from keel import _keel
+from keel import _dtypes, _keel
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Settings
 from keel._errors import UsageError
@@ -45,7 +45,9 @@ def backend(
     chosen = dict(options or {})
     freeze = bool(chosen.pop("freeze", False))
     settings = Settings(
-        str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu"), bool(chosen.pop("fallback", True))
+        str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu"),
+        bool(chosen.pop("fallback", True)),
+        _dtypes.torch_default(),
     )
     if chosen:
         raise UsageError(f"the options are 'freeze', 'device' and 'fallback', and not {next(iter(chosen))!r}")

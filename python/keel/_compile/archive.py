@@ -213,7 +213,7 @@ class Archive:
             "output_specs": [{"user_output": {}}] * len(self._outputs),
         }
         module = {"graph": graph, "signature": signature, "module_call_graph": [{"signature": structure}]}
-        return {"graph_module": module, "schema_version": {"major": 8, "minor": 0}}
+        return {"graph_module": module, "schema_version": {"major": 8, "minor": 14}}
 
     def to_bytes(self) -> bytes:
         saved = io.BytesIO()

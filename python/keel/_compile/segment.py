@@ -22,6 +22,7 @@ from keel._model import NO_FALLBACK
 class Settings(NamedTuple):
     device: str
     fallback: bool
+    default_dtype: int  # Dynamo compiles again when it changes
 
 
 class RefusalError(Exception):
@@ -68,7 +69,8 @@ class _Program:
         self._restoring_orders = [_unless_plain(inverse(order)) for order in output_orders]
 
         flags = 0 if segment.settings.fallback else NO_FALLBACK
-        self._model = _keel.load(archive.to_bytes(), False, threads, flags, segment.settings.device, 0, 0)
+        device, default_dtype = segment.settings.device, segment.settings.default_dtype
+        self._model = _keel.load(archive.to_bytes(), False, threads, flags, device, 0, 0, default_dtype)
         self._draws = segment.draws
         self._spare_runners: list[_keel.Runner] = []
         self.watches: list[weakref.ref[torch.Tensor]] = []

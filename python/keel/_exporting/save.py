@@ -39,9 +39,12 @@ def _examples_to_trace(module: torch.nn.Module, example: Example, dynamic: Seque
 
 
 def _save_and_load(program: ExportedProgram, example: Example, verifier: Verifier, path: Path) -> Model:
+    # The default dtype decides what `ids > 0.5` compares, and the graph may show it nowhere.
+    meta, default_dtype = program.graph_module.meta, str(torch.get_default_dtype()).removeprefix("torch.")
+    meta["custom"] = meta.get("custom", {}) | {"keel_default_dtype": default_dtype}
     try:
         program.example_inputs = (example.args, example.kwargs)
-        torch.export.save(program, path, extra_files=verifier.extra_files())
+        serialize.save(program, path, verifier.extra_files())
     except Exception as failure:
         raise CaptureError(f"PyTorch could not save the exported model: {failure}") from failure
     return load(path)

@@ -10,7 +10,7 @@ typedef struct gradient_site {
 } gradient_site;
 
 static gradient_site read_site(aten_call *c, int saved_arg) {
-    keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[saved_arg]}, 2);
+    keel_dtype dtype = aten_result_type(c, (aten_value[]){c->args[0], c->args[saved_arg]}, 2);
     return (gradient_site){aten_widened(c, 0, dtype), aten_widened(c, saved_arg, dtype), dtype};
 }
 

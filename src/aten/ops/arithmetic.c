@@ -12,7 +12,7 @@ static void return_binary(aten_call *c, map_opcode opcode, keel_dtype dtype) {
 static void lower_binary(aten_call *c) { return_binary(c, (map_opcode)c->variant, aten_promote(c, 0, 1)); }
 
 static void lower_real_binary(aten_call *c) {
-    return_binary(c, (map_opcode)c->variant, aten_floating(aten_promote(c, 0, 1)));
+    return_binary(c, (map_opcode)c->variant, aten_floating(c, aten_promote(c, 0, 1)));
 }
 
 static bool is_one(aten_call *c, int arg) {
@@ -50,7 +50,7 @@ static void return_product(aten_call *c, map_opcode opcode, keel_dtype dtype) {
 }
 
 static void lower_product(aten_call *c) { return_product(c, (map_opcode)c->variant, aten_promote(c, 0, 1)); }
-static void lower_div(aten_call *c) { return_product(c, MAP_DIV, aten_floating(aten_promote(c, 0, 1))); }
+static void lower_div(aten_call *c) { return_product(c, MAP_DIV, aten_floating(c, aten_promote(c, 0, 1))); }
 
 static void lower_div_mode(aten_call *c) {
     const char *mode = aten_string(c, 2);
@@ -179,9 +179,9 @@ static void lower_lcm(aten_call *c) {
 
 static void lower_ldexp(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     if (dtype_is_float(aten_dtype_of(c, 1)) || !dtype_is_float(aten_dtype_of(c, 0))) {
-        ir_value power = ir_map1(b, MAP_EXP2, aten_operand(c, 1, aten_floating(aten_dtype_of(c, 1))));
+        ir_value power = ir_map1(b, MAP_EXP2, aten_operand(c, 1, aten_floating(c, aten_dtype_of(c, 1))));
         aten_return(c, times(b, aten_operand(c, 0, dtype), ir_cast(b, power, dtype)));
         return;
     }
@@ -239,7 +239,7 @@ static const aten_row rows[] = {
     {"fmod.Tensor fmod.Scalar", BINARY, lower_binary, MAP_FMOD, ATEN_POINTWISE},
     {"pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", POWER, lower_pow, KEEL_NO_DTYPE, ATEN_POINTWISE},
     {"float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar", POWER, lower_pow, KEEL_FLOAT64,
-     ATEN_POINTWISE},
+     ATEN_POINTWISE | ATEN_OWN_FLOAT_DTYPE},
     {"addcmul", ADDC, lower_addc, MAP_MUL, ATEN_POINTWISE},
     {"addcdiv", ADDC, lower_addc, MAP_DIV, ATEN_POINTWISE},
     {"lerp.Tensor lerp.Scalar", "Tensor self, Tensor end, Tensor weight", lower_lerp, 0, ATEN_POINTWISE},

@@ -18,11 +18,12 @@ static ir_value promoted(ir_builder *b, map_opcode opcode, ir_value x, ir_value 
     return ir_map2(b, opcode, ir_cast(b, x, dtype), ir_cast(b, y, dtype));
 }
 
-static ir_value floating(ir_builder *b, ir_value x) { return ir_cast(b, x, aten_floating(x->dtype)); }
+static ir_value floating(aten_call *c, ir_value x) { return ir_cast(c->b, x, aten_floating(c, x->dtype)); }
 
 /* x times or over a Python float, which is not rounded to a half type. */
-static ir_value with_float(ir_builder *b, map_opcode opcode, ir_value x, double y) {
-    x = floating(b, x);
+static ir_value with_float(aten_call *c, map_opcode opcode, ir_value x, double y) {
+    ir_builder *b = c->b;
+    x = floating(c, x);
     return ir_cast(b, ir_map_with(b, opcode, widened(b, x), y), x->dtype);
 }
 
@@ -45,7 +46,7 @@ static void lower_diff(aten_call *c) {
     int axis = aten_axis(c, 2, ir_rank(x));
     aten_require(c, ir_rank(x) > 0 && order >= 0, "expected a tensor with dimensions, and an n that is not negative");
     if (order > 0) {
-        keel_dtype dtype = aten_result_type((aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
+        keel_dtype dtype = aten_result_type(c, (aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
         ir_value parts[3];
         size_t count = 0;
         if (aten_has(c, 3)) parts[count++] = aten_operand(c, 3, dtype);
@@ -83,7 +84,7 @@ static void lower_trapezoid_with_points(aten_call *c) {
     if (ir_rank(x) == 1) x = along(b, x, axis, ir_rank(y));
     while (ir_rank(x) < ir_rank(y) && !ir_failed(b)) x = ir_unsqueeze(b, x, 0);
     ir_value doubled_areas = promoted(b, MAP_MUL, pairwise(b, MAP_ADD, y, axis), pairwise(b, MAP_SUB, x, axis));
-    aten_return(c, with_float(b, MAP_DIV, summed(b, doubled_areas, axis, (integral_kind)c->variant), 2));
+    aten_return(c, with_float(c, MAP_DIV, summed(b, doubled_areas, axis, (integral_kind)c->variant), 2));
 }
 
 static void lower_trapezoid(aten_call *c) {
@@ -92,13 +93,13 @@ static void lower_trapezoid(aten_call *c) {
     double width = aten_float(c, 1);
     int axis = aten_axis(c, 2, ir_rank(y));
     if (c->variant == CUMULATIVE) {
-        aten_return(c, summed(b, with_float(b, MAP_MUL, pairwise(b, MAP_ADD, y, axis), width / 2), axis, CUMULATIVE));
+        aten_return(c, summed(b, with_float(c, MAP_MUL, pairwise(b, MAP_ADD, y, axis), width / 2), axis, CUMULATIVE));
     } else if (ir_dim(y, axis) == 0) {
         aten_return_as(c, summed(b, y, axis, TOTAL), y->dtype);
     } else {
         ir_value ends = plus(b, ir_select(b, y, axis, 0), ir_select(b, y, axis, ir_dim(y, axis) - 1));
-        ir_value heights = promoted(b, MAP_SUB, summed(b, y, axis, TOTAL), with_float(b, MAP_MUL, ends, 0.5));
-        aten_return(c, with_float(b, MAP_MUL, heights, width));
+        ir_value heights = promoted(b, MAP_SUB, summed(b, y, axis, TOTAL), with_float(c, MAP_MUL, ends, 0.5));
+        aten_return(c, with_float(c, MAP_MUL, heights, width));
     }
 }
 
@@ -109,30 +110,34 @@ static ir_value element(ir_builder *b, ir_value x, int axis, int index) {
     return ir_slice_axis(b, x, axis, index < 0 ? ir_dim(x, axis) + index : index, 1, 1);
 }
 
-static ir_value one_sided(ir_builder *b, ir_value y, int axis, int first) {
-    return floating(b, minus(b, element(b, y, axis, first + 1), element(b, y, axis, first)));
+static ir_value one_sided(aten_call *c, ir_value y, int axis, int first) {
+    ir_builder *b = c->b;
+    return floating(c, minus(b, element(b, y, axis, first + 1), element(b, y, axis, first)));
 }
 
-static ir_value weighted(ir_builder *b, ir_value y, int axis, int first, const double weights[3]) {
-    ir_value sum = with_float(b, MAP_MUL, element(b, y, axis, first), weights[0]);
-    for (int i = 1; i < 3; i++) sum = plus(b, sum, with_float(b, MAP_MUL, element(b, y, axis, first + i), weights[i]));
+static ir_value weighted(aten_call *c, ir_value y, int axis, int first, const double weights[3]) {
+    ir_builder *b = c->b;
+    ir_value sum = with_float(c, MAP_MUL, element(b, y, axis, first), weights[0]);
+    for (int i = 1; i < 3; i++) sum = plus(b, sum, with_float(c, MAP_MUL, element(b, y, axis, first + i), weights[i]));
     return sum;
 }
 
-static ir_value evenly_spaced_gradient(ir_builder *b, ir_value y, int axis, double spacing, int64_t edge_order) {
+static ir_value evenly_spaced_gradient(aten_call *c, ir_value y, int axis, double spacing, int64_t edge_order) {
+    ir_builder *b = c->b;
     ir_value central = minus(b, trimmed(b, y, axis, 2, 0), trimmed(b, y, axis, 0, 2));
     ir_value parts[] = {
-        edge_order == 1 ? one_sided(b, y, axis, 0) : weighted(b, y, axis, 0, (double[]){-1.5, 2, -0.5}),
-        with_float(b, MAP_DIV, central, 2),
-        edge_order == 1 ? one_sided(b, y, axis, -2) : weighted(b, y, axis, -3, (double[]){0.5, -2, 1.5}),
+        edge_order == 1 ? one_sided(c, y, axis, 0) : weighted(c, y, axis, 0, (double[]){-1.5, 2, -0.5}),
+        with_float(c, MAP_DIV, central, 2),
+        edge_order == 1 ? one_sided(c, y, axis, -2) : weighted(c, y, axis, -3, (double[]){0.5, -2, 1.5}),
     };
-    return with_float(b, MAP_DIV, ir_concat(b, parts, COUNT_OF(parts), axis), spacing);
+    return with_float(c, MAP_DIV, ir_concat(b, parts, COUNT_OF(parts), axis), spacing);
 }
 
 typedef enum parabola_point { AT_FIRST, AT_MIDDLE, AT_LAST } parabola_point;
 
 /* The slope, at one of them, of the parabola through each three neighbouring points. `widths` lie between them. */
-static ir_value parabola_slopes(ir_builder *b, ir_value y, ir_value widths, int axis, parabola_point point) {
+static ir_value parabola_slopes(aten_call *c, ir_value y, ir_value widths, int axis, parabola_point point) {
+    ir_builder *b = c->b;
     ir_value left = trimmed(b, widths, axis, 0, 1), right = trimmed(b, widths, axis, 1, 0);
     ir_value span = plus(b, left, right);
     ir_value denominators[] = {times(b, left, span), times(b, left, right), times(b, right, span)};
@@ -152,24 +157,25 @@ static ir_value parabola_slopes(ir_builder *b, ir_value y, ir_value widths, int 
     }
     ir_value sum = NULL;
     for (int i = 0; i < 3; i++) {
-        ir_value weight = over(b, floating(b, numerators[i]), floating(b, denominators[i]));
+        ir_value weight = over(b, floating(c, numerators[i]), floating(c, denominators[i]));
         ir_value term = promoted(b, MAP_MUL, weight, trimmed(b, y, axis, i, 2 - i));
         sum = sum ? plus(b, sum, term) : term;
     }
     return sum;
 }
 
-static ir_value unevenly_spaced_gradient(ir_builder *b, ir_value y, int axis, ir_value x, int64_t edge_order) {
+static ir_value unevenly_spaced_gradient(aten_call *c, ir_value y, int axis, ir_value x, int64_t edge_order) {
+    ir_builder *b = c->b;
     ir_value widths = pairwise(b, MAP_SUB, along(b, x, axis, ir_rank(y)), axis);
-    ir_value parts[] = {NULL, parabola_slopes(b, y, widths, axis, AT_MIDDLE), NULL};
+    ir_value parts[] = {NULL, parabola_slopes(c, y, widths, axis, AT_MIDDLE), NULL};
     if (edge_order == 1) {
         keel_dtype dtype = parts[1]->dtype;
         ir_value chords = over(b, ir_cast(b, pairwise(b, MAP_SUB, y, axis), dtype), ir_cast(b, widths, dtype));
         parts[0] = element(b, chords, axis, 0);
         parts[2] = element(b, chords, axis, -1);
     } else {
-        parts[0] = element(b, parabola_slopes(b, y, widths, axis, AT_FIRST), axis, 0);
-        parts[2] = element(b, parabola_slopes(b, y, widths, axis, AT_LAST), axis, -1);
+        parts[0] = element(b, parabola_slopes(c, y, widths, axis, AT_FIRST), axis, 0);
+        parts[2] = element(b, parabola_slopes(c, y, widths, axis, AT_LAST), axis, -1);
     }
     return ir_concat(b, parts, COUNT_OF(parts), axis);
 }
@@ -181,11 +187,11 @@ static ir_value gradient_along(aten_call *c, ir_value y, int axis, const aten_va
     ir_value x = aten_read_value(c, spacing);
     if (ir_rank(x) > 0) {
         aten_require(c, ir_rank(x) == 1 && ir_count(x) == ir_dim(y, axis), "the coordinates do not fit axis %d", axis);
-        return unevenly_spaced_gradient(c->b, y, axis, x, edge_order);
+        return unevenly_spaced_gradient(c, y, axis, x, edge_order);
     }
     scalar step;
     if (!aten_demand(c, ir_cast(c->b, x, KEEL_FLOAT64), &step)) return y;
-    return evenly_spaced_gradient(c->b, y, axis, step.f, edge_order);
+    return evenly_spaced_gradient(c, y, axis, step.f, edge_order);
 }
 
 static void lower_gradient(aten_call *c) {

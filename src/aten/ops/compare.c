@@ -17,18 +17,24 @@ static void lower_logical(aten_call *c) {
 
 static void lower_logical_not(aten_call *c) { aten_return(c, ir_map1(c->b, MAP_NOT, aten_operand(c, 0, KEEL_BOOL))); }
 
+/* Integers become float32 and not the default dtype, in which they could overflow. */
+static ir_value classifiable(aten_call *c) {
+    keel_dtype dtype = aten_dtype_of(c, 0);
+    return aten_widened(c, 0, dtype_is_float(dtype) ? dtype : KEEL_FLOAT32);
+}
+
 static void lower_isnan(aten_call *c) { aten_return(c, is_nan(c->b, aten_read(c, 0))); }
-static void lower_isinf(aten_call *c) { aten_return(c, is_infinite(c->b, aten_read_real(c))); }
-static void lower_isfinite(aten_call *c) { aten_return(c, is_finite(c->b, aten_read_real(c))); }
+static void lower_isinf(aten_call *c) { aten_return(c, is_infinite(c->b, classifiable(c))); }
+static void lower_isfinite(aten_call *c) { aten_return(c, is_finite(c->b, classifiable(c))); }
 static void lower_isreal(aten_call *c) { aten_return(c, filled(c->b, KEEL_BOOL, aten_read(c, 0)->shape, 1)); }
 
 /* The variant is the sign. */
 static void lower_is_signed_infinity(aten_call *c) {
-    aten_return(c, ir_map_with(c->b, MAP_EQ, aten_read_real(c), c->variant > 0 ? INFINITY : -INFINITY));
+    aten_return(c, ir_map_with(c->b, MAP_EQ, classifiable(c), c->variant > 0 ? INFINITY : -INFINITY));
 }
 
 static void lower_signbit(aten_call *c) {
-    aten_return(c, ir_map_with(c->b, MAP_LT, ir_map_from(c->b, MAP_COPYSIGN, 1, aten_read_real(c)), 0));
+    aten_return(c, ir_map_with(c->b, MAP_LT, ir_map_from(c->b, MAP_COPYSIGN, 1, classifiable(c)), 0));
 }
 
 /* PyTorch rounds each step to the operands' dtype, half types included. */
@@ -36,7 +42,7 @@ static ir_value closeness(aten_call *c) {
     ir_builder *b = c->b;
     double relative = aten_float(c, 2), absolute = aten_float(c, 3);
     aten_require(c, relative >= 0 && absolute >= 0, "tolerances cannot be negative");
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     ir_value x = aten_operand(c, 0, dtype), y = aten_operand(c, 1, dtype);
     ir_value close = compared(c, MAP_EQ);
     if (aten_bool(c, 4)) close = either(b, close, both(b, is_nan(b, x), is_nan(b, y)));

@@ -1,5 +1,5 @@
 /* Copies to another dtype or memory format, and questions about a tensor's metadata.
- * Devices are ignored: a model runs wherever Keel is told to run it. */
+ * Devices are ignored: a model runs wherever Keel is told to run it. A reader asks for a move in the `_copy` form. */
 #include "aten/ops/formula.h"
 #include "aten/ops/memory_format.h"
 #include "aten/ops/position.h"

@@ -5,7 +5,7 @@
 #include "aten/storage.h"
 
 static void lower_constant(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, c->variant));
 }
 
@@ -18,12 +18,12 @@ static void lower_full(aten_call *c) {
 }
 
 static void lower_scalar_tensor(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     aten_return_blank(c, &blank, aten_fitting_operand(c, 0, blank.dtype));
 }
 
 static void lower_empty_strided(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     aten_ints strides = aten_int_list(c, c->variant);
     if (!aten_require(c, strides.count == (size_t)blank.shape.rank, "expected a stride for each size")) return;
     tensor_layout layout = {.shape = blank.shape};
@@ -42,7 +42,7 @@ static void lower_empty_strided(aten_call *c) {
 }
 
 static void lower_empty_permuted(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     aten_ints axes = aten_int_list(c, 1);
     if (!aten_require(c, axes.count == (size_t)blank.shape.rank, "expected an axis for each size")) return;
     (void)aten_axes(c, 1, blank.shape.rank); /* refuses repeats */
@@ -94,7 +94,7 @@ static int64_t deferred_range_length(aten_call *c) {
 static void lower_arange(aten_call *c) {
     bool is_real = c->variant == END_INCLUDED || is_float_argument(c, "start") || is_float_argument(c, "end") ||
                    is_float_argument(c, "step");
-    keel_dtype dtype = aten_read_blank(c, is_real ? KEEL_FLOAT32 : KEEL_INT64).dtype;
+    keel_dtype dtype = aten_read_blank(c, is_real ? c->default_dtype : KEEL_INT64).dtype;
     int64_t length;
     if (!is_real && position_has_deferred_bound(c, 0)) {
         length = deferred_range_length(c);
@@ -118,12 +118,12 @@ static ir_value spaced_values(aten_call *c, keel_dtype dtype, keel_dtype compute
 }
 
 static void lower_linspace(aten_call *c) {
-    keel_dtype dtype = aten_read_blank(c, KEEL_FLOAT32).dtype;
+    keel_dtype dtype = aten_read_blank(c, c->default_dtype).dtype;
     aten_return_as(c, spaced_values(c, dtype, dtype_is_float(dtype) ? dtype : KEEL_FLOAT64), dtype);
 }
 
 static void lower_logspace(aten_call *c) {
-    keel_dtype dtype = aten_read_blank(c, KEEL_FLOAT32).dtype;
+    keel_dtype dtype = aten_read_blank(c, c->default_dtype).dtype;
     ir_value exponents = spaced_values(c, aten_int(c, 2) == 1 ? KEEL_FLOAT64 : dtype, KEEL_FLOAT64);
     aten_return_as(c, ir_map_from(c->b, MAP_POW, aten_float(c, 3), exponents), dtype);
 }
@@ -139,7 +139,7 @@ static void lower_fftfreq(aten_call *c) {
         bins = ir_where(b, ir_map_with(b, MAP_LT, bins, (double)n / 2), bins, shifted(b, bins, -(double)n));
     }
     ir_value frequencies = ir_map_with(b, MAP_DIV, bins, (double)n * aten_float(c, 1));
-    aten_return_as(c, frequencies, aten_read_blank(c, KEEL_FLOAT32).dtype);
+    aten_return_as(c, frequencies, aten_read_blank(c, c->default_dtype).dtype);
 }
 
 /* ---- Matrices ---- */
@@ -153,7 +153,7 @@ static ir_value diagonals(ir_builder *b, int64_t rows, int64_t columns) {
 static void lower_eye(aten_call *c) {
     int64_t rows = aten_int(c, 0);
     ir_value on_diagonal = ir_map_with(c->b, MAP_EQ, diagonals(c->b, rows, aten_named_int(c, "m", rows)), 0);
-    aten_return_as(c, on_diagonal, aten_read_blank(c, KEEL_FLOAT32).dtype);
+    aten_return_as(c, on_diagonal, aten_read_blank(c, c->default_dtype).dtype);
 }
 
 /* The elements on or below a diagonal. The rows that it crosses form a trapezoid, and those after them are full. */

@@ -102,14 +102,16 @@ static inline ir_value aten_widened(aten_call *c, int arg, keel_dtype dtype) {
 }
 
 /* The first argument, widened, of a function that turns integers into floats, as sin does. */
-static inline ir_value aten_read_real(aten_call *c) { return aten_widened(c, 0, aten_floating(aten_dtype_of(c, 0))); }
+static inline ir_value aten_read_real(aten_call *c) {
+    return aten_widened(c, 0, aten_floating(c, aten_dtype_of(c, 0)));
+}
 
 /* The same for a function that refuses integers. */
 ir_value aten_read_floating(aten_call *c);
 
 /* The result of either kind of function, rounded to the dtype that PyTorch gives it. */
 static inline void aten_return_real(aten_call *c, ir_value y) {
-    aten_return_as(c, y, aten_floating(aten_dtype_of(c, 0)));
+    aten_return_as(c, y, aten_floating(c, aten_dtype_of(c, 0)));
 }
 
 /* Returns a Python number of the kind that fits the dtype of x, which has one element. It may end the stage. */

@@ -96,7 +96,7 @@ static void lower_pdist(aten_call *c) {
 static void lower_pairwise_distance(aten_call *c) {
     keel_dtype dtype = aten_promote(c, 0, 1);
     ir_value x = aten_operand(c, 0, dtype);
-    ir_value distance = nn_pairwise_distance(c->b, x, aten_operand(c, 1, dtype), aten_float(c, 2), aten_float(c, 3));
+    ir_value distance = nn_pairwise_distance(c, x, aten_operand(c, 1, dtype), aten_float(c, 2), aten_float(c, 3));
     if (!aten_bool(c, 4)) distance = ir_squeeze(c->b, distance, nn_last_axis(distance));
     aten_return(c, distance);
 }

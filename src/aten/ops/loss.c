@@ -36,7 +36,7 @@ typedef struct loss_operands {
 } loss_operands;
 
 static loss_operands read_operands(aten_call *c) {
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     return (loss_operands){dtype, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)};
 }
 
@@ -156,7 +156,7 @@ static ir_value hinge(ir_builder *b, ir_value x) { return ir_map_with(b, MAP_MAX
 static void lower_margin_ranking_loss(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype promoted = aten_promote(c, 0, 2);
-    keel_dtype dtype = aten_floating(promoted);
+    keel_dtype dtype = aten_floating(c, promoted);
     ir_value lead = minus(b, aten_operand(c, 0, promoted), aten_operand(c, 1, promoted));
     ir_value deficit = times(b, ir_map1(b, MAP_NEG, aten_operand(c, 2, promoted)), lead);
     return_loss(c, hinge(b, shifted(b, ir_cast(b, deficit, dtype), aten_float(c, 3))), dtype, 4);
@@ -166,16 +166,17 @@ static void lower_hinge_embedding_loss(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, 0);
     ir_value target = aten_operand(c, 1, KEEL_FLOAT64);
-    x = ir_cast(b, x, aten_floating(x->dtype));
+    x = ir_cast(b, x, aten_floating(c, x->dtype));
     ir_value apart =
         nn_keep(b, ir_map_with(b, MAP_NE, target, 1), hinge(b, ir_map_from(b, MAP_SUB, aten_float(c, 2), x)));
     return_loss(c, plus(b, apart, nn_keep(b, ir_map_with(b, MAP_NE, target, -1), x)), x->dtype, 3);
 }
 
-static ir_value row_products(ir_builder *b, ir_value x, ir_value y) {
+static ir_value row_products(aten_call *c, ir_value x, ir_value y) {
+    ir_builder *b = c->b;
     ir_value products = times(b, x, y);
     if (!dtype_is_float(x->dtype)) products = ir_cast(b, products, KEEL_INT64);
-    return ir_cast(b, sum_over(b, products, nn_last_axis(products)), aten_floating(x->dtype));
+    return ir_cast(b, sum_over(b, products, nn_last_axis(products)), aten_floating(c, x->dtype));
 }
 
 static void lower_cosine_embedding_loss(aten_call *c) {
@@ -187,8 +188,8 @@ static void lower_cosine_embedding_loss(aten_call *c) {
     ir_value target = aten_operand(c, 2, KEEL_FLOAT64);
     aten_require(c, ir_rank(target) <= 1 && ir_rank(x) == ir_rank(target) + 1 && ir_rank(y) == ir_rank(x),
                  "the inputs must be vectors or matrices, and the target must have one dimension less");
-    ir_value squares = times(b, shifted(b, row_products(b, x, x), epsilon), shifted(b, row_products(b, y, y), epsilon));
-    ir_value cosine = over(b, row_products(b, x, y), ir_map1(b, MAP_SQRT, squares));
+    ir_value squares = times(b, shifted(b, row_products(c, x, x), epsilon), shifted(b, row_products(c, y, y), epsilon));
+    ir_value cosine = over(b, row_products(c, x, y), ir_map1(b, MAP_SQRT, squares));
     ir_value alike = nn_keep(b, ir_map_with(b, MAP_EQ, target, 1), ir_map_from(b, MAP_SUB, 1, cosine));
     ir_value excess = hinge(b, ir_map_with(b, MAP_SUB, cosine, aten_float(c, 3)));
     return_loss(c, plus(b, alike, nn_keep(b, ir_map_with(b, MAP_EQ, target, -1), excess)), cosine->dtype, 4);
@@ -196,7 +197,7 @@ static void lower_cosine_embedding_loss(aten_call *c) {
 
 static ir_value triplet_distance(aten_call *c, int from, int to) {
     keel_dtype dtype = aten_promote(c, 0, 2);
-    ir_value distance = nn_pairwise_distance(c->b, aten_operand(c, from, dtype), aten_operand(c, to, dtype),
+    ir_value distance = nn_pairwise_distance(c, aten_operand(c, from, dtype), aten_operand(c, to, dtype),
                                              aten_float(c, 4), aten_float(c, 5));
     return ir_squeeze(c->b, distance, nn_last_axis(distance));
 }

@@ -64,8 +64,9 @@ void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradient
 
 ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x) { return ir_where(b, keep, x, ir_int(b, x->dtype, 0)); }
 
-ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon) {
-    keel_dtype dtype = aten_floating(x->dtype);
+ir_value nn_pairwise_distance(aten_call *c, ir_value x, ir_value y, double p, double epsilon) {
+    ir_builder *b = c->b;
+    keel_dtype dtype = aten_floating(c, x->dtype);
     ir_value difference = nn_round_to(b, minus(b, x, y), dtype);
     difference = nn_round_to(b, shifted(b, difference, epsilon), dtype);
     return ir_cast(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), dtype);

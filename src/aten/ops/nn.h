@@ -51,7 +51,7 @@ void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradient
 ir_value nn_keep(ir_builder *b, ir_value keep, ir_value x);
 
 /* The p-norm of x - y + epsilon over the last axis, which stays. It has the floating dtype that PyTorch gives. */
-ir_value nn_pairwise_distance(ir_builder *b, ir_value x, ir_value y, double p, double epsilon);
+ir_value nn_pairwise_distance(aten_call *c, ir_value x, ir_value y, double p, double epsilon);
 
 /* 1 / sqrt(variance + epsilon). */
 ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon);

@@ -37,7 +37,7 @@ static recurrence recurrence_at(polynomial_kind kind, int k) {
 /* A negative degree gives 0. */
 static void lower_polynomial(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     ir_value x = aten_widened(c, 0, dtype);
     ir_value degree = ir_cast(b, aten_operand(c, 1, dtype), KEEL_INT64);
     scalar highest;

@@ -31,7 +31,7 @@ static ir_value standard_normal(aten_call *c, keel_dtype dtype, tensor_shape sha
 }
 
 static aten_blank read_floating_blank(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     aten_require(c, dtype_is_float(blank.dtype), "this distribution cannot be drawn as %s",
                  keel_dtype_name(blank.dtype));
     return blank;
@@ -97,7 +97,7 @@ static void lower_cauchy(aten_call *c) {
 }
 
 static void lower_geometric(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     double p = aten_float(c, 1);
     if (!aten_require(c, p > 0 && p < 1, "p must lie between 0 and 1")) return;
     ir_value waits = scaled(c->b, exponential(c, KEEL_FLOAT64, blank.shape), -1 / log1p(-p));
@@ -107,7 +107,7 @@ static void lower_geometric(aten_call *c) {
 /* The variant is the position of the probabilities. */
 static void lower_bernoulli(aten_call *c) {
     ir_builder *b = c->b;
-    aten_blank blank = aten_read_blank(c, KEEL_FLOAT32);
+    aten_blank blank = aten_read_blank(c, c->default_dtype);
     ir_value draws = uniform(c, aten_dtype_of(c, c->variant), blank.shape);
     ir_value p = aten_operand(c, c->variant, draws->dtype);
     ir_assert(b, ir_map2(b, MAP_EQ, p, clamped(b, p, 0, 1)), "a probability must lie between 0 and 1");

@@ -145,7 +145,7 @@ static void lower_logsumexp(aten_call *c) {
     ir_value peak = ir_reduce(b, x, IR_MAX, r.axes);
     peak = replaced(b, peak, is_infinite(b, peak), 0);
     ir_value sum = ir_reduce(b, ir_map1(b, MAP_EXP, minus(b, x, peak)), IR_SUM, r.axes);
-    aten_return_reduced(c, &r, plus(b, ir_map1(b, MAP_LOG, sum), peak), aten_floating(aten_dtype_of(c, 0)));
+    aten_return_reduced(c, &r, plus(b, ir_map1(b, MAP_LOG, sum), peak), aten_floating(c, aten_dtype_of(c, 0)));
 }
 
 static void lower_logcumsumexp(aten_call *c) {

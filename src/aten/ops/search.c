@@ -182,7 +182,7 @@ static const aten_row rows[] = {
     {"isin.Tensor_Tensor", "Tensor elements, Tensor test_elements" MEMBERSHIP, lower_isin, 0, 0},
     {"isin.Tensor_Scalar", "Tensor elements, Scalar test_element" MEMBERSHIP, lower_isin, 0, 0},
     {"isin.Scalar_Tensor", "Scalar element, Tensor test_elements" MEMBERSHIP, lower_isin, 0, 0},
-    {"bincount", "Tensor self, Tensor? weights=None, SymInt minlength=0", lower_bincount, 0, 0},
+    {"bincount", "Tensor self, Tensor? weights=None, SymInt minlength=0", lower_bincount, 0, ATEN_OWN_FLOAT_DTYPE},
     {"histc", "Tensor self, int bins=100, Scalar min=0, Scalar max=0", lower_histc, 0, 0},
     {"histogram.bin_ct", "Tensor self, int bins=100, *, float[]? range=None, " WEIGHTED, lower_histogram, 0, 0},
     {"histogram.bins_tensor", "Tensor self, Tensor bins, *, " WEIGHTED, lower_histogram_with_edges, 0, 0},

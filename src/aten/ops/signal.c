@@ -30,7 +30,7 @@ static ir_value window_at(aten_call *c, ir_value t) {
 /* A periodic window is a symmetric one of one more element, without its last. */
 static void lower_window(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_read_blank(c, KEEL_FLOAT32).dtype;
+    keel_dtype dtype = aten_read_blank(c, c->default_dtype).dtype;
     int64_t length = aten_int(c, 0);
     if (!aten_require(c, dtype_is_float(dtype), "a window must have a floating-point dtype")) return;
     double span = (double)length - (aten_named_bool(c, "periodic", true) ? 0 : 1);

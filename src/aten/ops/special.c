@@ -13,7 +13,7 @@ static void lower_sinc(aten_call *c) { aten_return_real(c, aten_sinc(c->b, aten_
 /* PyTorch rounds each step to the result's dtype. */
 static void lower_logit(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_operand(c, 0, aten_floating(aten_dtype_of(c, 0)));
+    ir_value x = aten_operand(c, 0, aten_floating(c, aten_dtype_of(c, 0)));
     double margin = aten_named_float(c, "eps", -1);
     if (margin >= 0) {
         ir_value low = ir_float(b, x->dtype, margin);
@@ -25,7 +25,7 @@ static void lower_logit(aten_call *c) {
 /* The variant is the logarithm. */
 static void lower_xlogy(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     ir_value x = aten_widened(c, 0, dtype), y = aten_widened(c, 1, dtype);
     ir_value product = times(b, x, ir_map1(b, (map_opcode)c->variant, y));
     aten_return_as(c, replaced(b, product, both(b, is_zero(b, x), ir_map2(b, MAP_EQ, y, y)), 0), dtype);
@@ -89,7 +89,7 @@ static void lower_mvlgamma(aten_call *c) {
     int64_t p = aten_int(c, 1);
     if (p > MAX_GAMMA_DIMENSION) aten_unsupported(c, "p is over %d", MAX_GAMMA_DIMENSION);
     if (!aten_require(c, p >= 1, "p must be at least 1")) return;
-    keel_dtype dtype = aten_floating(aten_dtype_of(c, 0));
+    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, 0));
     ir_value x = aten_operand(c, 0, dtype);
     ir_value sum = widened(b, ir_map1(b, MAP_LGAMMA, x));
     for (int64_t i = 1; i < p; i++) {
@@ -133,7 +133,7 @@ static ir_value zeta(ir_builder *b, ir_value s, ir_value q) {
 
 static void lower_zeta(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(aten_promote(c, 0, 1));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
     ir_value s = ir_cast(b, aten_operand(c, 0, dtype), KEEL_FLOAT64),
              q = ir_cast(b, aten_operand(c, 1, dtype), KEEL_FLOAT64);
     aten_return_as(c, zeta(b, s, q), dtype);
@@ -153,7 +153,7 @@ static void lower_polygamma(aten_call *c) {
     ir_builder *b = c->b;
     int64_t n = aten_int(c, 0);
     if (!aten_require(c, n >= 0, "n cannot be negative")) return;
-    keel_dtype dtype = aten_floating(aten_dtype_of(c, 1));
+    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, 1));
     ir_value x = aten_widened(c, 1, dtype);
     if (n <= 1) {
         aten_return_as(c, n == 0 ? ir_map1(b, MAP_DIGAMMA, x) : trigamma(b, x), dtype);

@@ -6,7 +6,7 @@
 static void lower_unary(aten_call *c) { aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_read(c, 0))); }
 
 static void lower_real(aten_call *c) {
-    aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_operand(c, 0, aten_floating(aten_dtype_of(c, 0)))));
+    aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_operand(c, 0, aten_floating(c, aten_dtype_of(c, 0)))));
 }
 
 static void lower_rounding(aten_call *c) {
