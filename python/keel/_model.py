@@ -175,6 +175,19 @@ def load(
     return Model(_path_or_bytes(source), options, float(timeout or 0))
 
 
+def _load_program(program: ExportedProgram, options: _Options, timeout: float) -> Model:
+    from keel._exporting import serialize
+
+    saved = io.BytesIO()
+    try:
+        serialize.save(program, saved)
+    except Exception as failure:  # PyTorch's serialiser raises all kinds.
+        raise UnsupportedError(f"PyTorch could not save the exported program: {failure}") from failure
+    model = Model(saved.getvalue(), options, timeout)
+    serialize.require_shared_state(program, model.state_ports)
+    return model
+
+
 def backends() -> list[str]:
     """The names of the devices that are installed here. It looks for PJRT plugins, but loads none."""
     return _keel.backends()
@@ -210,10 +223,4 @@ def _path_or_bytes(source: object) -> Path | bytes:
         if "\0" in path:
             raise FileError(f"the path {path!r} holds a NUL character")
         return _pipe_contents(path) if os.path.exists(path) and Path(path).is_fifo() else Path(path)
-
-    export = sys.modules.get("torch.export")
-    if export is None or not isinstance(source, export.ExportedProgram):
-        raise TypeError(f"keel.load takes a path, bytes or an ExportedProgram, but got a {type(source).__name__}")
-    saved = io.BytesIO()
-    export.save(source, saved)
-    return saved.getvalue()
+    raise TypeError(f"keel.load takes a path, bytes or an ExportedProgram, but got a {type(source).__name__}")

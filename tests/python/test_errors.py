@@ -83,7 +83,7 @@ def test_unsupported_operators_are_all_listed_at_load():
 
 def test_a_list_too_long_for_a_message_says_where_the_rest_is():
     saved = export(with_unknown_operators(*(f"operator_{i}_{'x' * 80}" for i in range(30))), torch.ones(2))
-    assert_refused(keel.UnsupportedError, ["more, which `keel info` lists", "simpler ones"], keel.load, saved)
+    assert_refused(keel.UnsupportedError, ["more, which `keel info` lists"], keel.load, saved)
 
 
 def test_bincount_does_not_broadcast_its_weights():

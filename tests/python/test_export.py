@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 
 import pytest
@@ -128,6 +129,145 @@ class TestExport:
         with pytest.raises(keel.Error, match=words):
             keel.export(module, path, (torch.ones(3),))
         assert path.read_text() == "precious" and list(path.parent.iterdir()) == [path]
+
+
+def refuses(condition):
+    return pytest.raises(keel.InputError, match=re.escape(f"condition {condition}"))
+
+
+class Stream(nn.Module):
+    """Only its state shows that one sample is treated differently."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(()))
+
+    def forward(self, x):
+        result = x * self.total
+        self.total.add_(x.sum() * (2 if x.shape[0] == 1 else 1))
+        return result
+
+
+def needs_two(x):
+    assert x.shape[0] > 1
+    return x * 2
+
+
+class TestSmallSizes:
+    @pytest.mark.parametrize(
+        "module",
+        [
+            Function(lambda x: x * 3 if x.shape[0] == 1 else x * 2),
+            Function(lambda x: x[0] if x.shape[0] == 1 else x),
+            Function(lambda x: (x * 2, x.add_(1) if x.shape[0] == 1 else x)[0]),
+            Function(needs_two),
+            Stream(),
+        ],
+        ids=["values", "shape", "input", "exception", "state"],
+    )
+    def test_a_batch_of_one_is_refused_where_it_differs(self, path, module):
+        with pytest.warns(UserWarning, match=r"refuses \w+.shape\[0\] = 1"):
+            keel.export(module, path, (torch.zeros(3, 2),))
+        model, one = keel.load(path), torch.ones(1, 2)
+        assert model.runner()(torch.ones(4, 1)).shape == (4, 1)
+        with refuses(f"{model.inputs[0].name}.shape[0] != 1"):
+            model.runner()(one)
+        with pytest.raises(AssertionError, match="Guard failed"):
+            torch.export.load(path).module()(one)
+
+    @pytest.mark.parametrize(
+        "function",
+        [lambda x: x.mean(0) if x.shape[0] else x.sum(0), lambda x: x * 2 if x.numel() else x.new_zeros(1, 2)],
+        ids=["values", "shape"],
+    )
+    def test_an_empty_batch_is_refused_where_it_differs(self, path, function):
+        keel.export(Function(function), path, (torch.ones(3, 2),))
+        model = keel.load(path)
+        assert_close(model(torch.ones(1, 2)), function(torch.ones(1, 2)))
+        with refuses("args_0.shape[0] != 0"):
+            model(torch.ones(0, 2))
+
+    def test_an_empty_batch_runs_where_it_agrees(self, path):
+        keel.export(Function(lambda x: (x.relu(), x.sum(0))), path, (torch.ones(3, 4, 2, 2),))
+        positive, total = keel.load(path)(torch.ones(0, 4, 2, 2))
+        assert positive.shape == (0, 4, 2, 2) and total.equal(torch.zeros(4, 2, 2))
+
+    def test_tied_sizes_are_tried_together_and_equal_ones_apart(self, path):
+        def function(scale, x, batch):
+            return (x + batch["y"]) * (scale if x.shape[1] == 1 else 1)
+
+        with pytest.warns(UserWarning, match="refuses"):
+            keel.export(Function(function), path, (5, torch.ones(3, 3), {"y": torch.ones(3, 3)}))
+        model = keel.load(path)
+        assert model(5, torch.ones(1, 2), {"y": torch.ones(1, 2)}).tolist() == [[2, 2]]
+        with refuses("args_1.shape[1] != 1"):
+            model(5, torch.ones(2, 1), {"y": torch.ones(2, 1)})
+
+    def test_only_the_combination_that_differs_is_refused(self, path):
+        with pytest.warns(UserWarning, match="refuses"):
+            keel.export(Function(lambda x: -x if x.shape[0] * x.shape[2] == 1 else x), path, (torch.ones(2, 3, 4),))
+        model = keel.load(path)
+        assert model(torch.ones(1, 1, 2)).sum() == model(torch.ones(2, 1, 1)).sum() == 2
+        with refuses("args_0.shape[0] != 1 or args_0.shape[2] != 1"):
+            model(torch.ones(1, 3, 1))
+
+    @pytest.mark.filterwarnings("error:keel")
+    @pytest.mark.parametrize("architecture", ["bert", "llama"])
+    def test_a_transformer_takes_one_token(self, path, architecture):
+        module = tiny(transformers.AutoModel, architecture, intermediate_size=32).eval()
+        ids = torch.randint(50, (2, 4))
+        keel.export(module, path, (ids, torch.ones_like(ids)))
+        for x in (ids[:1], ids[:, :1], ids[:1, :1]):
+            mask = torch.ones_like(x)
+            assert_close(keel.load(path)(x, mask).last_hidden_state, module(x, mask)[0], of_largest=2e-4)
+
+
+class Viewing(nn.Module):
+    def __init__(self, view, *, writes, persistent=True):
+        super().__init__()
+        self.writes = writes
+        self.register_buffer("whole", torch.tensor([1.0, 2, 3, 4]))
+        self.register_buffer("part", view(self.whole), persistent)
+
+    def forward(self, x):
+        if self.writes:
+            self.whole.add_(1)
+        return x * self.part + self.whole[0]
+
+
+class TestWhatSavingLoses:
+    @pytest.fixture(params=["load", "export"])
+    def load(self, request, path):
+        def load(module, x):
+            if request.param == "load":
+                return keel.load(torch.export.export(module, (x,)))
+            keel.export(module, path, (x,), dynamic=False)
+            return keel.load(path)
+
+        return load
+
+    @pytest.mark.parametrize("persistent", [True, False])
+    def test_a_negated_view_keeps_its_sign(self, load, persistent):
+        module = Viewing(lambda x: x.view(torch.complex64).conj().imag, writes=False, persistent=persistent)
+        assert load(module, torch.ones(2))(torch.ones(2)).tolist() == [-1, -3]
+        assert module.part.is_neg()
+
+    def test_zeros_without_a_storage(self, load):
+        module = Viewing(lambda x: torch._efficientzerotensor(2), writes=False)
+        assert load(module, torch.ones(2))(torch.ones(2)).tolist() == [1, 1]
+
+    def test_state_that_stays_shared(self, load):
+        runner = load(Viewing(lambda x: x[2:], writes=True), torch.ones(2)).runner()
+        assert [runner(torch.ones(2)).tolist() for _ in range(2)] == [[6, 7], [8, 9]]
+
+    @pytest.mark.parametrize(
+        ("view", "persistent"),
+        [(lambda x: x[2:], False), (lambda x: x[2:].view(torch.int32), True), (lambda x: x[2:]._neg_view(), True)],
+        ids=["constant", "dtype", "sign"],
+    )
+    def test_state_that_would_be_parted_is_refused(self, load, view, persistent):
+        with pytest.raises(keel.UnsupportedError, match="'whole', which shares memory with 'part'"):
+            load(Viewing(view, writes=True, persistent=persistent), torch.ones(2))
 
 
 class Scripted(nn.Module):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from keel._exporting.example import Example
 
@@ -36,6 +37,27 @@ def borrowed(root: torch.nn.Module) -> Iterator[None]:
                 setattr(module, name, tensor)
             if not tensor.allclose(saved, rtol=0, atol=0, equal_nan=True):
                 tensor.detach().copy_(saved)
+
+
+class WithoutEmptyKernels(TorchDispatchMode):
+    """Skips the kernel of a call that makes only empty tensors. Some divide by a size, and so would end the process."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        empty = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.numel() == 0]
+        is_plain = isinstance(func, torch._ops.OpOverload) and not func.is_view and not func._schema.is_mutable
+        if not empty or not is_plain or "device" in kwargs:
+            return func(*args, **kwargs)
+        meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
+        try:
+            results = func(*meta_args, **meta_kwargs)
+        except NotImplementedError:  # The shapes depend on data.
+            return func(*args, **kwargs)
+        if not all(isinstance(x, torch.Tensor) and x.numel() == 0 for x in pytree.tree_leaves(results)):
+            return func(*args, **kwargs)
+        return pytree.tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device=empty[0].device), results)
 
 
 def run(module: torch.nn.Module, example: Example) -> Any:

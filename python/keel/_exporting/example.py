@@ -46,6 +46,9 @@ class Example:
         """No two of its tensors share memory. Given one tensor twice, torch.export uses one input for both."""
         return self.with_tensors(tensor.detach().clone() for tensor in self.tensors)
 
+    def copy_on_cpu(self) -> Example:
+        return self.with_tensors(tensor.to("cpu", copy=True) for tensor in self.tensors)
+
     def resized(self, axes: Iterable[Axis], size: int) -> Example:
         """Repeats or drops slices, so that the values stay ones that the model accepts. No axis may be empty."""
         tensors = self.tensors
@@ -53,6 +56,14 @@ class Example:
             slices = torch.arange(size, device=tensors[index].device) % tensors[index].shape[dimension]
             tensors[index] = tensors[index].index_select(dimension, slices)
         return self.with_tensors(tensors)
+
+    def perturbed(self) -> Example:
+        """With seeded noise in its floats. On an example of zeros or ones, different formulas can give one answer."""
+        generator = torch.Generator().manual_seed(0)
+        return self.with_tensors(
+            x + torch.rand(x.shape, generator=generator, device="cpu").to(x) if x.is_floating_point() else x
+            for x in self.tensors
+        )
 
     def __str__(self) -> str:
         return ", ".join(str(list(tensor.shape)) for tensor in self.tensors)

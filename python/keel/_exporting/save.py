@@ -9,10 +9,13 @@ import torch
 from torch.export import ExportedProgram
 
 from keel._errors import Error, FileError, UnsupportedError
-from keel._exporting import eager
+from keel._exporting import eager, serialize
 from keel._exporting.example import Axis, Example
 from keel._exporting.verify import Verifier, first_line, tensor_ports, warn
 from keel._model import Model, load
+
+# How the library's list of what it lacks may go on.
+_ADVICE_TO_DECOMPOSE = ". Calling run_decompositions()"
 
 
 class CaptureError(Error):
@@ -50,15 +53,35 @@ def _save_and_load(program: ExportedProgram, example: Example, verifier: Verifie
     return load(path)
 
 
-def _write_verified(program: ExportedProgram, example: Example, verifier: Verifier, path: Path) -> Model:
+def _save_supported(
+    program: ExportedProgram, example: Example, verifier: Verifier, path: Path
+) -> tuple[ExportedProgram, Model]:
+    """Decomposes the program if Keel lacks some of it."""
     try:
-        model = _save_and_load(program, example, verifier, path)
+        return program, _save_and_load(program, example, verifier, path)
     except UnsupportedError as unsupported:
-        try:
-            model = _save_and_load(program.run_decompositions(), example, verifier, path)
-        except Exception:
-            raise unsupported from None
+        lacking = str(unsupported).removeprefix(f"{path}: ").partition(_ADVICE_TO_DECOMPOSE)[0]
+    try:
+        program = program.run_decompositions()
+        return program, _save_and_load(program, example, verifier, path)
+    except Exception as failure:
+        raise UnsupportedError(lacking) from failure
+
+
+def _write_verified(
+    program: ExportedProgram, traced: Example, example: Example, verifier: Verifier, path: Path
+) -> Model:
+    program, model = _save_supported(program, example, verifier, path)
+    serialize.require_shared_state(program, model.state_ports)
+    if refusals := verifier.find_refusals(model, program, traced):
+        program._guards_code = [*program._guards_code, *(refusal.guard for refusal in refusals)]
+        model = _save_and_load(program, example, verifier, path)
     verifier.verify(model, program)
+    ports = tensor_ports(model)
+    # Many modules raise an error for an empty input, so a refusal of 0 is not worth a warning.
+    for axes in (refusal.axes for refusal in refusals if refusal.size == 1):
+        sizes = " and ".join(f"{ports[tensor].name}.shape[{dimension}] = 1" for tensor, dimension in axes)
+        warn(f"the file refuses {sizes}, where the module does not do what was traced")
     return model
 
 
@@ -69,7 +92,7 @@ def _first_that_verifies(module: torch.nn.Module, trace: Tracer, examples: list[
     failures: list[Error] = []
     for candidate in examples:
         try:
-            model = _write_verified(trace(candidate), example, verifier, path)
+            model = _write_verified(trace(candidate), candidate, example, verifier, path)
         except UnsupportedError:
             raise
         except Error as failure:

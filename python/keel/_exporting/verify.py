@@ -4,15 +4,18 @@ import base64
 import io
 import warnings
 from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from keel._errors import Error, InputError
+from keel._errors import DataError, Error, InputError
 from keel._exporting import eager
 from keel._exporting.example import Axis, Example
+from keel._exporting.small_sizes import Refusal, find_refusals
 from keel._model import Model
 from keel._signature import Fields, Port
 
@@ -40,7 +43,11 @@ def tensor_ports(model: Model) -> list[Port]:
     return [port for port in model.inputs if not port.is_number]
 
 
-def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+def _largest(values: torch.Tensor) -> float:
+    return float(values.double().nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0
+
+
+def _error(actual: torch.Tensor, expected: torch.Tensor, least_scale: float = 0) -> float:
     if actual.shape != expected.shape:
         return float("inf")
     if not expected.is_floating_point() or expected.numel() == 0:
@@ -48,7 +55,22 @@ def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     actual, expected = actual.double(), expected.double()
     is_same = (actual == expected) | (actual.isnan() & expected.isnan())
     difference = torch.where(is_same, 0, actual - expected).abs().nan_to_num(torch.inf, torch.inf).max()
-    return float(difference / (expected.nan_to_num(0, 0, 0).abs().max() or 1))
+    return float(difference / (max(_largest(expected), least_scale) or 1))
+
+
+def _tolerance(program: torch.export.ExportedProgram) -> float:
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    dtypes = {value.dtype for value in values if isinstance(value, torch.Tensor)}
+    return max((HALF_TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes), default=TOLERANCE)
+
+
+def _effects(function: Callable[..., Any], examples: Iterable[Example]) -> list[list[torch.Tensor]]:
+    """For each call in turn, its outputs and then its inputs as it left them."""
+    effects = []
+    for example in examples:
+        outputs = flat_outputs(function(*example.args, **example.kwargs))
+        effects.append([x.detach().to("cpu", copy=True) for x in (*outputs, *example.tensors)])
+    return effects
 
 
 class Verifier:
@@ -72,9 +94,7 @@ class Verifier:
 
     def verify(self, model: Model, program: torch.export.ExportedProgram) -> None:
         """Raises keel.Error unless the model matches on the example, and on other sizes of its dynamic axes."""
-        values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
-        dtypes = {value.dtype for value in values if isinstance(value, torch.Tensor)}
-        tolerance = max((HALF_TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes), default=TOLERANCE)
+        tolerance = _tolerance(program)
         self._compare(model, self._example, self._expected, tolerance)
 
         # Axes of one size may well have to stay equal, so they change together.
@@ -87,6 +107,41 @@ class Verifier:
         if was_compared and not any(was_compared):
             warn("no second shape was found that both the module and the file accept, so only the example is verified")
 
+    def find_refusals(self, model: Model, program: torch.export.ExportedProgram, traced: Example) -> list[Refusal]:
+        """The sizes of 0 and 1 at which the model gives an answer that the module does not."""
+        tolerance = _tolerance(program)
+
+        def is_wrong(example: Example) -> bool:
+            # What a call does to the state shows only in the next one.
+            later = [self._example.perturbed()] if model.has_state else []
+            differs = self._differs(model, [example, *later], tolerance)
+            # The noise may take the inputs out of the module's domain, so there an exception shows nothing.
+            return differs is not False or bool(self._differs(model, [example.perturbed(), *later], tolerance))
+
+        return find_refusals(program, traced, is_wrong)
+
+    def _differs(self, model: Model, calls: list[Example], tolerance: float) -> bool | None:
+        """None if the model answers where the module raises."""
+        try:
+            actual = _effects(model.runner(), map(Example.copy_on_cpu, calls))
+        except Error:  # A clear refusal is no wrong answer.
+            return False
+        try:
+            is_empty = any(tensor.numel() == 0 for tensor in calls[0].tensors)
+            kernels = eager.WithoutEmptyKernels() if is_empty else nullcontext()
+            with eager.borrowed(self._module), torch.no_grad(), torch.random.fork_rng(devices=[]), kernels:
+                expected = _effects(self._module, map(Example.copy, calls))
+        except Exception:  # Modules refuse a shape with all kinds of exception.
+            return None
+        # A lone element may be small by cancellation, so the example's outputs set the scale too.
+        scales = [*map(_largest, self._expected), *[0.0] * len(calls[0].tensors)]
+        for got, wanted in zip(actual, expected, strict=True):
+            if [x.shape for x in got] != [x.shape for x in wanted]:
+                return True
+            if not self._is_random and max(map(_error, got, wanted, scales), default=0) > tolerance:
+                return True
+        return False
+
     def _compare_resized(self, model: Model, axes: list[Axis], size: int, tolerance: float) -> bool:
         for other_size in filter(None, dict.fromkeys([size + 1, size - 1, size * 2, size // 2])):
             example = self._example.resized(axes, other_size)
@@ -96,13 +151,13 @@ class Verifier:
                 continue
             try:
                 self._compare(model, example, expected, tolerance)
-            except InputError:  # A clear refusal is no wrong answer.
+            except (InputError, DataError):  # A clear refusal is no wrong answer.
                 continue
             return True
         return False
 
     def _compare(self, model: Model, example: Example, expected: list[torch.Tensor], tolerance: float) -> None:
-        given = example.with_tensors(tensor.to("cpu", copy=True) for tensor in example.tensors)
+        given = example.copy_on_cpu()
         actual = flat_outputs(model.runner()(*given.args, **given.kwargs))
         where = f"for inputs of shape {example}"
         if len(actual) != len(expected):

@@ -1,0 +1,85 @@
+"""torch.export.save, without what it silently loses.
+
+It writes each weight's raw storage, which leaves out a lazy negation or conjugation, and lazy zeros. It also gives
+weights that share memory a copy each, unless they have one dtype and storage and are all in the state dict or all
+constants.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+
+from keel._errors import UnsupportedError
+from keel._signature import Port
+
+
+class _Weight(NamedTuple):
+    name: str
+    device: torch.device
+    addresses: range
+    saved_with: object  # equal for weights that share one storage in the file
+
+
+def _is_plain(value: object) -> bool:
+    """Keel refuses all other weights by name."""
+    is_tensor = isinstance(value, torch.Tensor) and type(value.data) is torch.Tensor
+    return is_tensor and isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
+
+
+def _needs_copy(tensor: torch.Tensor) -> bool:
+    """A move to the CPU closes the gaps in a view, but the file would still describe them."""
+    has_gaps = not tensor.is_contiguous() and tensor.nbytes != tensor.untyped_storage().nbytes()
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor() or (has_gaps and not tensor.is_cpu)
+
+
+def _storable(value: Any) -> Any:
+    if not _is_plain(value) or not _needs_copy(value):
+        return value
+    # On the CPU the strides are kept, because the graph was traced with them.
+    plain = torch.empty_like(value.data)
+    if value.is_cpu and 0 not in value.stride():
+        plain = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+    plain.copy_(value.detach())
+    return torch.nn.Parameter(plain, value.requires_grad) if isinstance(value, torch.nn.Parameter) else plain
+
+
+def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
+    """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
+    stored = copy.copy(program)
+    stored._state_dict = {name: _storable(value) for name, value in program.state_dict.items()}
+    stored._constants = {name: _storable(value) for name, value in program.constants.items()}
+    torch.export.save(stored, file, extra_files=extra_files)
+
+
+def _used_weights(program: ExportedProgram) -> Iterator[_Weight]:
+    used = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
+    for spec in program.graph_signature.input_specs:
+        name = spec.target or ""
+        tensor: Any = program.state_dict.get(name, program.constants.get(name))
+        if spec.arg.name not in used or not _is_plain(tensor) or tensor.numel() == 0 or tensor._is_zerotensor():
+            continue
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        addresses = range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
+        storage = name in program.state_dict, tensor.untyped_storage().data_ptr(), tensor.dtype
+        yield _Weight(name, tensor.device, addresses, name if _needs_copy(tensor) else storage)
+
+
+def _are_parted(a: _Weight, b: _Weight) -> bool:
+    overlap = a.addresses.start < b.addresses.stop and b.addresses.start < a.addresses.stop
+    return overlap and a.device == b.device and a.saved_with != b.saved_with
+
+
+def require_shared_state(program: ExportedProgram, state: Iterable[Port]) -> None:
+    """Refuses a program in which a write to one weight shows in another, if the file has parted the two."""
+    weights, names = list(_used_weights(program)), {port.name for port in state}
+    written = {weight.saved_with for weight in weights if weight.name in names}
+    for changed in (weight for weight in weights if weight.saved_with in written):
+        if other := next((weight for weight in weights if _are_parted(changed, weight)), None):
+            raise UnsupportedError(
+                f"the model writes to {changed.name!r}, which shares memory with {other.name!r} in a way that a .pt2 "
+                "file cannot hold. Keep one of them, and take the other as a view of it in forward()"
+            )
