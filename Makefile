@@ -82,10 +82,10 @@ test-processors: configure-tests
 
 test-windows:
 	@tools/need --install build windows
-	@tools/windows-cmocka $(BUILD)-windows/cmocka
+	@tools/windows-libraries $(BUILD)-windows/libraries
 	@WINEPREFIX="$(abspath $(BUILD)-windows/wine)" WINEDEBUG=-all $(MAKE) c-tests-only BUILD=$(BUILD)-windows \
 		VARIANT="-DCMAKE_TOOLCHAIN_FILE=cmake/x86_64-w64-mingw32.cmake \
-		-DCMAKE_FIND_ROOT_PATH=$(abspath $(BUILD)-windows/cmocka)"
+		-DCMAKE_FIND_ROOT_PATH=$(abspath $(BUILD)-windows/libraries)"
 
 fuzz:
 	@tools/need --install build test fuzz

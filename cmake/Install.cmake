@@ -13,7 +13,7 @@ endif()
 
 install(EXPORT keel-targets NAMESPACE keel:: DESTINATION "${keel_package_dir}")
 write_basic_package_version_file(keel-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/keel-config.cmake "${PROJECT_BINARY_DIR}/keel-config-version.cmake"
+install(FILES cmake/keel-config.cmake cmake/keel-deflate.cmake "${PROJECT_BINARY_DIR}/keel-config-version.cmake"
   DESTINATION "${keel_package_dir}")
 
 file(RELATIVE_PATH keel_lib_to_include "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")

@@ -1,5 +1,5 @@
 # A toolchain file: builds for 64-bit Arm Linux with Debian's cross compiler, and runs the tests under QEMU.
-# CMAKE_FIND_ROOT_PATH names the folder with Arm builds of zlib and cmocka.
+# CMAKE_FIND_ROOT_PATH names the folder with Arm builds of libdeflate, xxHash and cmocka.
 
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)

@@ -2,5 +2,5 @@
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
-find_dependency(ZLIB)
+include("${CMAKE_CURRENT_LIST_DIR}/keel-deflate.cmake") # which only keel::keel_static needs
 include("${CMAKE_CURRENT_LIST_DIR}/keel-targets.cmake")

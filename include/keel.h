@@ -118,7 +118,7 @@ typedef struct keel_model keel_model;
 
 /* Supplies all the memory of a model and its runners. Both functions must be safe from any thread, and must stay valid
  * until the model, its runners and all that they gave the caller to own are freed. `allocate` returns NULL on failure.
- */
+ * Only while a compressed file loads do a few kilobytes come from malloc. */
 typedef struct keel_allocator {
     void *(*allocate)(void *context, size_t bytes, size_t alignment);
     void (*release)(void *context, void *memory);

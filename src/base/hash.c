@@ -1,37 +1,26 @@
 #include "base/hash.h"
 
-#include <string.h>
+/* xxHash is compiled in from its header, so the library does not link it. */
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
-/* SplitMix64's step: a bijection in which every input bit reaches every output bit. */
-static uint64_t scramble(uint64_t x) {
-    x += 0x9e3779b97f4a7c15u;
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebu;
-    return x ^ (x >> 31);
+static hash128 digest(const void *bytes, size_t size) {
+    XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    return (hash128){hash.low64, hash.high64};
 }
 
-/* Each step can be undone, so nothing that the state has taken in is lost. */
-static hash128 absorb(hash128 state, uint64_t first, uint64_t second) {
-    uint64_t low = scramble(state.low ^ first);
-    uint64_t high = scramble((state.high ^ second) + low);
-    return (hash128){scramble(low + high), high};
+hash128 hash_word(hash128 seed, uint64_t word) {
+    uint64_t words[] = {seed.low, seed.high, word};
+    return digest(words, sizeof words);
 }
 
-hash128 hash_word(hash128 seed, uint64_t word) { return absorb(seed, word, 0); }
-
-hash128 hash_bytes(hash128 seed, const void *bytes, size_t size) {
-    const unsigned char *next = bytes;
-    hash128 state = absorb(seed, size, 1);
-    uint64_t words[2];
-    for (; size >= sizeof words; size -= sizeof words, next += sizeof words) {
-        memcpy(words, next, sizeof words);
-        state = absorb(state, words[0], words[1]);
-    }
-    if (size == 0) return state;
-    memset(words, 0, sizeof words);
-    memcpy(words, next, size);
-    return absorb(state, words[0], words[1]);
+hash128 hash_join(hash128 seed, hash128 more) {
+    hash128 pair[] = {seed, more};
+    return digest(pair, sizeof pair);
 }
+
+/* XXH3's own seed has only 64 bits. */
+hash128 hash_bytes(hash128 seed, const void *bytes, size_t size) { return hash_join(seed, digest(bytes, size)); }
 
 /* ---- The table: linear probing, a capacity that is a power of two, and at most half full ---- */
 

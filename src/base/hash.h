@@ -1,10 +1,10 @@
-/* A 128-bit hash that is wide enough to stand for what it hashes, and a table keyed by it. */
+/* XXH3-128, a hash that is wide enough to stand for what it hashes, and a table keyed by it. */
 #ifndef KEEL_BASE_HASH_H
 #define KEEL_BASE_HASH_H
 
 #include "base/heap.h"
 
-/* Zero is the hash of nothing. It resists accidents, not attackers. */
+/* Zero is the hash of nothing. A hash is the same in every process. It resists accidents, not attackers. */
 typedef struct hash128 {
     uint64_t low, high;
 } hash128;
@@ -12,8 +12,8 @@ typedef struct hash128 {
 /* Each returns the hash of what `seed` covers, followed by more. */
 hash128 hash_word(hash128 seed, uint64_t word);
 hash128 hash_bytes(hash128 seed, const void *bytes, size_t size);
+hash128 hash_join(hash128 seed, hash128 more);
 
-static inline hash128 hash_join(hash128 seed, hash128 more) { return hash_word(hash_word(seed, more.low), more.high); }
 static inline bool hash_equal(hash128 a, hash128 b) { return a.low == b.low && a.high == b.high; }
 
 /* Maps hashes to pointers that are not NULL, and owns none of them. Zero is empty. One thread at a time. */

@@ -1,6 +1,6 @@
 /* The contents of an archive's entries. */
+#include <libdeflate.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "formats/crc32.h"
 #include "formats/little_endian.h"
@@ -28,7 +28,7 @@ keel_status zip_locate(const zip_archive *archive, const zip_entry *entry, uint6
     return KEEL_OK;
 }
 
-/* Where an entry's bytes go, a piece at a time. */
+/* Where an entry's bytes go, a piece at a time. A deflated entry is one piece. */
 typedef struct destination {
     unsigned char *to;
     bool keeps_all;                /* otherwise each piece replaces the last */
@@ -55,61 +55,24 @@ static keel_status read_stored(const source *file, uint64_t offset, size_t size,
     return KEEL_OK;
 }
 
-typedef struct inflater {
-    z_stream stream;
-    const source *file;
-    uint64_t offset, unread; /* of the stored bytes */
-    unsigned char *piece;
-} inflater;
-
-static void *allocate_for_zlib(void *memory, unsigned count, unsigned size) {
-    return heap_alloc_zeroed(memory, count, size);
-}
-
-static void free_for_zlib(void *memory, void *block) { heap_free(memory, block); }
-
-static keel_status refill(inflater *z, keel_error *err) {
-    size_t size = z->unread < PIECE_BYTES ? (size_t)z->unread : PIECE_BYTES;
-    KEEL_TRY(source_read(z->file, z->offset, z->piece, size, err));
-    z->offset += size;
-    z->unread -= size;
-    z->stream.next_in = z->piece;
-    z->stream.avail_in = (unsigned)size;
-    return KEEL_OK;
-}
-
-static keel_status inflate_all(inflater *z, size_t size, destination *d, keel_error *err) {
-    int result = Z_OK;
-    while (result == Z_OK) {
-        if (z->stream.avail_in == 0 && z->unread > 0) KEEL_TRY(refill(z, err));
-        size_t room = min_size(size - d->done, PIECE_BYTES);
-        z->stream.next_out = next_piece(d);
-        z->stream.avail_out = (unsigned)room;
-        result = inflate(&z->stream, Z_NO_FLUSH);
-        accept_piece(d, room - z->stream.avail_out);
-    }
-    if (result == Z_MEM_ERROR) return error_no_memory(err, "decompression");
-    if (result != Z_STREAM_END || d->done != size) return damaged(err, "it does not decompress to its stated size");
+static keel_status inflate(const void *stored, size_t stored_size, size_t size, destination *d, keel_error *err) {
+    struct libdeflate_decompressor *decompressor = libdeflate_alloc_decompressor();
+    if (!decompressor) return error_no_memory(err, "decompression");
+    enum libdeflate_result result = libdeflate_deflate_decompress(decompressor, stored, stored_size, d->to, size, NULL);
+    libdeflate_free_decompressor(decompressor);
+    if (result != LIBDEFLATE_SUCCESS) return damaged(err, "it does not decompress to its stated size");
+    accept_piece(d, size);
     return KEEL_OK;
 }
 
 static keel_status read_deflated(const zip_archive *archive, const zip_entry *entry, uint64_t offset, destination *d,
                                  keel_error *err) {
-    heap *memory = archive->memory.heap;
-    inflater z = {
-        .stream = {.zalloc = allocate_for_zlib, .zfree = free_for_zlib, .opaque = memory},
-        .file = &archive->file,
-        .offset = offset,
-        .unread = entry->stored_size,
-        .piece = heap_alloc(memory, entry->stored_size < PIECE_BYTES ? (size_t)entry->stored_size : PIECE_BYTES),
-    };
-    if (!z.piece || inflateInit2(&z.stream, -MAX_WBITS) != Z_OK) {
-        heap_free(memory, z.piece);
-        return error_no_memory(err, "decompression");
-    }
-    keel_status status = inflate_all(&z, entry->size, d, err);
-    inflateEnd(&z.stream);
-    heap_free(memory, z.piece);
+    size_t stored_size = (size_t)entry->stored_size;
+    void *stored = stored_size == entry->stored_size ? heap_alloc(archive->memory.heap, stored_size) : NULL;
+    if (!stored) return error_no_memory(err, "decompression");
+    keel_status status = source_read(&archive->file, offset, stored, stored_size, err);
+    if (status == KEEL_OK) status = inflate(stored, stored_size, entry->size, d, err);
+    heap_free(archive->memory.heap, stored);
     return status;
 }
 
@@ -138,7 +101,8 @@ keel_status zip_read(const zip_archive *archive, const zip_entry *entry, void *t
 
 static keel_status read_in_passing(const zip_archive *archive, const zip_entry *entry, destination *d,
                                    keel_error *err) {
-    d->to = heap_alloc(archive->memory.heap, min_size(entry->size, PIECE_BYTES));
+    size_t piece = entry->method == ZIP_STORED ? min_size(entry->size, PIECE_BYTES) : entry->size;
+    d->to = heap_alloc(archive->memory.heap, piece);
     if (!d->to) return error_no_memory(err, entry->name);
     keel_status status = read_named(archive, entry, d, err);
     heap_free(archive->memory.heap, d->to);

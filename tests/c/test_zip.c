@@ -1,6 +1,5 @@
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "base/hash.h"
 #include "formats/archive_writer.h"
@@ -19,15 +18,10 @@ static unsigned char *noise(size_t size) {
     return bytes;
 }
 
-static void crc_equals_zlibs(void **state) {
+static void a_crc_goes_on_over_empty_pieces(void **state) {
     (void)state;
-    unsigned char *bytes = noise(600);
-    for (size_t size = 0; size < 590; size++) {
-        const unsigned char *start = bytes + size % 7;
-        assert_int_equal(crc32_extend(0, start, size), crc32_z(0, start, size));
-        assert_int_equal(crc32_extend(0xdeadbeef, start, size), crc32_z(0xdeadbeef, start, size));
-    }
-    free(bytes);
+    uint32_t crc = crc32_extend(crc32_extend(0, "1234", 4), NULL, 0);
+    assert_int_equal(crc32_extend(crc, "56789", 5), 0xcbf43926);
 }
 
 static void assert_holds(const zip_archive *archive, const archive_item *item) {
@@ -116,7 +110,7 @@ static void refuses_two_entries_of_one_name(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(crc_equals_zlibs),
+        cmocka_unit_test(a_crc_goes_on_over_empty_pieces),
         cmocka_unit_test(reads_every_form_also_when_nested),
         cmocka_unit_test(no_flipped_bit_changes_what_is_read),
         cmocka_unit_test(refuses_two_entries_of_one_name),

@@ -41,6 +41,6 @@ def test_there_is_no_thread_local_storage_and_no_code_runs_at_load_or_exit():
     assert not sections & {".tdata", ".tbss", ".init_array", ".fini_array", ".ctors", ".dtors"}
 
 
-def test_only_the_c_library_and_zlib_are_needed():
+def test_only_the_c_library_and_libdeflate_are_needed():
     needed = set(re.findall(r"\(NEEDED\).*\[(\w+)", run("readelf", "--dynamic", BUILD / "libkeel.so")))
-    assert {"libc", "libz"} <= needed <= {"libc", "libdl", "libm", "libpthread", "libz", "ld"}
+    assert {"libc", "libdeflate"} <= needed <= {"libc", "libdl", "libm", "libpthread", "libdeflate", "ld"}

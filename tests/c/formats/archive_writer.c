@@ -1,8 +1,10 @@
 #include "formats/archive_writer.h"
 
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
+
+#include "formats/zip.h"
 
 static void put(text *out, uint64_t value, size_t size) {
     for (size_t i = 0; i < size; i++) {
@@ -16,11 +18,12 @@ static void put_contents(text *out, const archive_item *item, unsigned flags) {
         text_append(out, item->bytes, item->size);
         return;
     }
-    /* A zlib stream is raw deflate between a header of 2 bytes and a checksum of 4. */
-    uLongf size = compressBound(item->size);
-    char *stream = malloc(size);
-    if (!stream || compress((Bytef *)stream, &size, item->bytes, item->size) != Z_OK) abort();
-    text_append(out, stream + 2, size - 6);
+    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(6);
+    size_t room = libdeflate_deflate_compress_bound(compressor, item->size);
+    char *stream = malloc(room);
+    if (!compressor || !stream) abort();
+    text_append(out, stream, libdeflate_deflate_compress(compressor, item->bytes, item->size, stream, room));
+    libdeflate_free_compressor(compressor);
     free(stream);
 }
 
@@ -37,8 +40,8 @@ static void put_item(text *out, text *directory, const archive_item *item, unsig
     bool is_wide = flags & ARCHIVE_ZIP64;
     text_append(directory, "PK\1\2", 4);
     put(directory, 0, 6);
-    put(directory, flags & ARCHIVE_DEFLATED ? Z_DEFLATED : 0, 6);
-    put(directory, crc32_z(0, item->bytes, item->size), 4);
+    put(directory, flags & ARCHIVE_DEFLATED ? ZIP_DEFLATED : 0, 6);
+    put(directory, libdeflate_crc32(0, item->bytes, item->size), 4);
     put(directory, is_wide ? UINT32_MAX : out->length - start, 4);
     put(directory, is_wide ? UINT32_MAX : item->size, 4);
     put(directory, name_size, 2);
