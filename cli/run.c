@@ -63,7 +63,7 @@ static void print_first_values(const keel_tensor *tensor, bool as_json) {
         if (tensor->dtype == KEEL_BOOL) {
             printf("%s", json_bool_text(array_integer_at(tensor, i)));
         } else if (array_kind_of(tensor->dtype) == ARRAY_OF_INTEGERS) {
-            printf("%" PRId64, array_integer_at(tensor, i));
+            printf("%s", array_format_integer(tensor, i).text);
         } else if (as_json) {
             printf("%s", format_json_number(array_value_at(tensor, i)).text);
         } else {

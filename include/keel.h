@@ -67,6 +67,7 @@ typedef struct keel_error {
 
 /* ---- Tensors ---- */
 
+/* The order means nothing, and later versions may add dtypes. */
 typedef enum keel_dtype {
     KEEL_NO_DTYPE = 0,
     KEEL_BOOL = 1, /* one byte, 0 or 1 */
@@ -78,7 +79,10 @@ typedef enum keel_dtype {
     KEEL_FLOAT16 = 7,
     KEEL_BFLOAT16 = 8,
     KEEL_FLOAT32 = 9,
-    KEEL_FLOAT64 = 10
+    KEEL_FLOAT64 = 10,
+    KEEL_UINT16 = 11,
+    KEEL_UINT32 = 12,
+    KEEL_UINT64 = 13
 } keel_dtype;
 
 /* PyTorch's name for a dtype, such as "float32", or "unknown". The text is static. */

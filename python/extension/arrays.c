@@ -6,7 +6,8 @@
 
 /* ---- Inputs ---- */
 
-/* Reads the struct module's notation. NumPy has no bfloat16, so _dtypes.py makes a record with one field so named. */
+/* Reads the struct module's notation. NumPy has no bfloat16, so _numpy_dtypes.py makes a record with one field so
+ * named. */
 static int buffer_kind(const char *format) {
     if (!format) return KIND_UINT;
     if (format[0] == 'T') return strstr(format, "H:bfloat16:") ? KIND_BFLOAT : KIND_UNKNOWN;
@@ -14,7 +15,7 @@ static int buffer_kind(const char *format) {
     if (format[0] == '\0' || format[1] != '\0') return KIND_UNKNOWN;
     if (strchr("efd", format[0])) return KIND_FLOAT;
     if (strchr("bhilq", format[0])) return KIND_INT;
-    if (format[0] == 'B') return KIND_UINT;
+    if (strchr("BHILQ", format[0])) return KIND_UINT;
     return format[0] == '?' ? KIND_BOOL : KIND_UNKNOWN;
 }
 

@@ -40,17 +40,10 @@ typedef struct dlpack_exchange {
 /* DLPack's type codes, which serve for buffers too. */
 enum { KIND_UNKNOWN = -1, KIND_INT = 0, KIND_UINT = 1, KIND_FLOAT = 2, KIND_BFLOAT = 4, KIND_BOOL = 6 };
 
-static inline int dlpack_kind(keel_dtype dtype) {
-    if (dtype == KEEL_BOOL) return KIND_BOOL;
-    if (dtype == KEEL_UINT8) return KIND_UINT;
-    if (dtype == KEEL_BFLOAT16) return KIND_BFLOAT;
-    return dtype_is_float(dtype) ? KIND_FLOAT : KIND_INT;
-}
-
 /* KEEL_NO_DTYPE if Keel has none such. */
 static inline keel_dtype dlpack_find_dtype(int kind, size_t bytes) {
-    for (keel_dtype dtype = KEEL_BOOL; dtype < DTYPE_COUNT; dtype++) {
-        if (dlpack_kind(dtype) == kind && keel_dtype_size(dtype) == bytes) return dtype;
+    FOR_EACH_DTYPE (dtype) {
+        if (dtype_row_of(dtype)->dlpack == kind && keel_dtype_size(dtype) == bytes) return dtype;
     }
     return KEEL_NO_DTYPE;
 }

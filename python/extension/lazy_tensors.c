@@ -66,7 +66,7 @@ PyObject *tensor_wrap(device_object *d, const lazy_tensor *tensor) {
         .data = (void *)(uintptr_t)address, /* NOLINT(performance-no-int-to-ptr) */
         .device_type = DLPACK_EXTENSION,
         .rank = view->layout.shape.rank,
-        .code = (uint8_t)dlpack_kind(view->dtype),
+        .code = (uint8_t)dtype_row_of(view->dtype)->dlpack,
         .bits = (uint8_t)(8 * element_size),
         .lanes = 1,
         .shape = view->layout.shape.dims,

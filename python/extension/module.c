@@ -56,6 +56,14 @@ static PyObject *add_package_folder(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *list_dtypes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *rows = PyList_New(0);
+    FOR_EACH_DTYPE (dtype) {
+        if (rows) append(&rows, Py_BuildValue("isi", (int)dtype, keel_dtype_name(dtype), dtype_row_of(dtype)->pt2));
+    }
+    return rows;
+}
+
 static PyObject *list_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *rows = PyList_New(0);
     for (size_t f = 0; f < aten_family_count; f++) {
@@ -114,6 +122,7 @@ static PyObject *use_torch(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {{"load", model_load, METH_VARARGS, NULL},
                                   {"backends", list_backends, METH_NOARGS, NULL},
                                   {"add_package_folder", add_package_folder, METH_VARARGS, NULL},
+                                  {"dtypes", list_dtypes, METH_NOARGS, NULL},
                                   {"operators", list_operators, METH_NOARGS, NULL},
                                   {"has_operator", has_operator, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
@@ -150,17 +159,24 @@ static bool find_main_thread(unsigned long *out) {
     return !PyErr_Occurred();
 }
 
+static bool make_numpy_dtypes(PyObject *module, PyObject **out) {
+    PyObject *by_number;
+    if (!import_from("keel._numpy_dtypes", "by_number", &by_number)) return false;
+    *out = PyObject_CallFunction(by_number, "(N)", list_dtypes(module, NULL));
+    Py_DECREF(by_number);
+    return *out != NULL;
+}
+
 static int module_exec(PyObject *module) {
     module_state *state = PyModule_GetState(module);
     state->is_neg_name = PyUnicode_InternFromString("is_neg");
-    bool is_ready = state->is_neg_name && find_main_thread(&state->main_thread) &&
-                    import_from("numpy", "ndarray", &state->ndarray) &&
-                    import_from("keel._dtypes", "BY_NUMBER", &state->numpy_dtypes) &&
-                    import_from("keel._errors", "from_status", &state->make_error) &&
-                    add_type(module, &model_spec, &state->model_type) &&
-                    add_type(module, &runner_spec, &state->runner_type) &&
-                    add_type(module, &memory_spec, &state->memory_type) &&
-                    PyModule_AddStringConstant(module, "version", keel_version()) == 0;
+    bool is_ready =
+        state->is_neg_name && find_main_thread(&state->main_thread) &&
+        import_from("numpy", "ndarray", &state->ndarray) && make_numpy_dtypes(module, &state->numpy_dtypes) &&
+        import_from("keel._errors", "from_status", &state->make_error) &&
+        add_type(module, &model_spec, &state->model_type) && add_type(module, &runner_spec, &state->runner_type) &&
+        add_type(module, &memory_spec, &state->memory_type) &&
+        PyModule_AddStringConstant(module, "version", keel_version()) == 0;
     /* Ahead of every C exit handler. If Python's few slots are full, the gate's own handler still stands. */
     if (is_ready) (void)Py_AtExit(shared_devices_shut);
     return is_ready ? 0 : -1;

@@ -111,7 +111,7 @@ def _adapt_tensor(tensor: Any, port: Port) -> object:
 
 def _adapt_array(array: NDArray[Any], port: Port) -> NDArray[Any]:
     if _is_numpy_bfloat16(array):
-        array = array.view(_dtypes.BFLOAT16)
+        array = array.view(_dtypes.BY_NAME["bfloat16"])
     dtype = array.dtype.newbyteorder("=")
     if dtype not in _dtypes.BY_NAME.values():
         raise _wrong(port, port.dtype, array.dtype)

@@ -1,21 +1,15 @@
-"""Keel's dtypes in NumPy."""
+"""Keel's dtypes, from the library's table."""
 
 import sys
-from typing import Any
 
-import numpy as np
+from keel import _keel, _numpy_dtypes
 
-# NumPy has no bfloat16. Its bits travel to and from the extension in this record, which callers never see.
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
-
-_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
-BY_NAME: dict[str, np.dtype[Any]] = {name: BFLOAT16 if name == "bfloat16" else np.dtype(name) for name in _NAMES}
-
-# Indexed by keel_dtype.
-BY_NUMBER = (None, *BY_NAME.values())
+NUMBERS = {name: number for number, name, _ in _keel.dtypes()}
+PT2_CODES = {name: code for _, name, code in _keel.dtypes()}
+BY_NAME = {name: _numpy_dtypes.named(name) for name in NUMBERS}
 
 
 def torch_default() -> int:
     """torch.get_default_dtype() as a keel_dtype, or 0 in a process that has not imported torch."""
     torch = sys.modules.get("torch")
-    return _NAMES.index(str(torch.get_default_dtype()).removeprefix("torch.")) + 1 if torch else 0
+    return NUMBERS[str(torch.get_default_dtype()).removeprefix("torch.")] if torch else 0

@@ -109,6 +109,9 @@ def load(
 ) -> Model: ...
 def add_package_folder(folder: bytes, /) -> None: ...
 def backends() -> list[str]: ...
+def dtypes() -> list[tuple[int, str, int]]:
+    """The keel_dtype, name and code in a .pt2 of each dtype, in the order of their numbers."""
+
 def operators() -> list[tuple[str, str, str]]:
     """Each row of the operator table: its family, its overloads with spaces between, and its schema."""
 

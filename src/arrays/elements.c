@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/dtype.h"
@@ -30,6 +31,17 @@ double array_value_at(const keel_tensor *dense, size_t index) {
 
 int64_t array_integer_at(const keel_tensor *dense, size_t index) { return element_at(dense, index).i; }
 
+array_integer_text array_format_integer(const keel_tensor *dense, size_t index) {
+    array_integer_text out;
+    int64_t value = array_integer_at(dense, index);
+    if (dtype_is_unsigned(dense->dtype)) {
+        snprintf(out.text, sizeof out.text, "%" PRIu64, (uint64_t)value);
+    } else {
+        snprintf(out.text, sizeof out.text, "%" PRId64, value);
+    }
+    return out;
+}
+
 void array_copy(void *to, const keel_tensor *from) {
     tensor_shape shape = tensor_shape_of(from);
     tensor_layout dense = layout_dense(&shape, NULL), given = dense;
@@ -45,9 +57,10 @@ keel_status array_convert(void *to, keel_dtype dtype, const keel_tensor *dense, 
         if (dtype_is_float(dtype) && isfinite(old.f) && !isfinite(converted.f)) {
             return error_set(err, KEEL_ERROR_INPUT, "element %zu is %g, which does not fit %s", i, old.f, name);
         }
-        if (!dtype_is_float(dtype) && old.i != converted.i) {
-            return error_set(err, KEEL_ERROR_INPUT, "element %zu is %" PRId64 ", which does not fit %s", i, old.i,
-                             name);
+        bool changes_sign = old.i < 0 && dtype_is_unsigned(dense->dtype) != dtype_is_unsigned(dtype);
+        if (!dtype_is_float(dtype) && (old.i != converted.i || changes_sign)) {
+            return error_set(err, KEEL_ERROR_INPUT, "element %zu is %s, which does not fit %s", i,
+                             array_format_integer(dense, i).text, name);
         }
         scalar_store((char *)to + i * width, dtype, converted);
     }

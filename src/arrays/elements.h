@@ -12,9 +12,15 @@ array_kind array_kind_of(keel_dtype dtype);
 size_t array_count(const keel_tensor *tensor);
 size_t array_bytes(const keel_tensor *tensor);
 
-/* An element of a dense tensor: of any dtype as a double, and of bools or integers exactly. */
+/* An element of a dense tensor: of any dtype as a double, and of bools or integers exactly, a uint64 as its bits. */
 double array_value_at(const keel_tensor *dense, size_t index);
 int64_t array_integer_at(const keel_tensor *dense, size_t index);
+
+/* An integer element in decimal. */
+typedef struct array_integer_text {
+    char text[24];
+} array_integer_text;
+array_integer_text array_format_integer(const keel_tensor *dense, size_t index);
 
 /* Copies the elements, dense and row-major, into array_bytes(from) bytes. */
 void array_copy(void *to, const keel_tensor *from);

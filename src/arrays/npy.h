@@ -18,9 +18,8 @@ typedef struct npy_file {
 /* Reads a .npy or a .npz file, told apart by content, in any version, byte order and memory order. The arrays are
  * aligned and in the host's byte order, with strides if the file is in Fortran order.
  * If `name` is not NULL, only the array of that name is read, or the file's only one, and KEEL_ERROR_INPUT says that
- * there is none. Unsigned types that Keel lacks are read as int64, and ml_dtypes' two-byte void as bfloat16. Other
- * dtypes, and a uint64 that does not fit, are KEEL_ERROR_UNSUPPORTED; damage is KEEL_ERROR_FORMAT. Nothing in the file
- * is run. On success the caller owns `*out`; on failure it is NULL. */
+ * there is none. ml_dtypes' two-byte void is read as bfloat16. A dtype that Keel lacks is KEEL_ERROR_UNSUPPORTED, and
+ * damage is KEEL_ERROR_FORMAT. Nothing in the file is run. On success the caller owns `*out`; on failure it is NULL. */
 keel_status npy_read(const void *bytes, size_t size, const char *name, const keel_allocator *allocator, npy_file **out,
                      keel_error *err);
 

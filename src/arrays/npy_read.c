@@ -103,39 +103,22 @@ static keel_status find_header(const unsigned char *bytes, size_t size, cursor *
 
 /* ---- The elements ---- */
 
-typedef struct element_type {
-    const char *code;
-    keel_dtype dtype;
-    size_t width; /* in the file */
-} element_type;
-
-static const element_type element_types[] = {{"b1", KEEL_BOOL, 1},    {"u1", KEEL_UINT8, 1},   {"u2", KEEL_INT64, 2},
-                                             {"u4", KEEL_INT64, 4},   {"u8", KEEL_INT64, 8},   {"i1", KEEL_INT8, 1},
-                                             {"i2", KEEL_INT16, 2},   {"i4", KEEL_INT32, 4},   {"i8", KEEL_INT64, 8},
-                                             {"f2", KEEL_FLOAT16, 2}, {"f4", KEEL_FLOAT32, 4}, {"f8", KEEL_FLOAT64, 8},
-                                             {"V2", KEEL_BFLOAT16, 2}};
-
-static const element_type *find_element_type(const char *descr) {
+static keel_dtype find_dtype(const char *descr) {
     if (descr[0] != '\0' && strchr("<>|=", descr[0])) descr++;
-    for (size_t i = 0; i < COUNT_OF(element_types); i++) {
-        if (strcmp(descr, element_types[i].code) == 0) return &element_types[i];
+    FOR_EACH_DTYPE (dtype) {
+        if (strcmp(descr, dtype_row_of(dtype)->npy) == 0) return dtype;
     }
-    return NULL;
+    return KEEL_NO_DTYPE;
 }
 
-/* `to` is zeroed, which widens the unsigned types: like the rest of Keel, this takes the host to be little-endian. */
-static keel_status copy_elements(unsigned char *to, const unsigned char *from, size_t count, const element_type *type,
-                                 bool is_big_endian, keel_error *err) {
-    size_t width = type->width, step = keel_dtype_size(type->dtype);
-    bool is_uint64 = strcmp(type->code, "u8") == 0;
-    for (size_t i = 0; i < count; i++, to += step, from += width) {
+/* Like the rest of Keel, this takes the host to be little-endian. */
+static void copy_elements(unsigned char *to, const unsigned char *from, size_t count, keel_dtype dtype,
+                          bool is_big_endian) {
+    size_t width = keel_dtype_size(dtype);
+    for (size_t i = 0; i < count; i++, to += width, from += width) {
         for (size_t b = 0; b < width; b++) to[b] = from[is_big_endian ? width - 1 - b : b];
-        if (type->dtype == KEEL_BOOL) to[0] = to[0] != 0;
-        if (is_uint64 && to[7] >= 0x80) {
-            return error_set(err, KEEL_ERROR_UNSUPPORTED, "element %zu, a uint64, does not fit int64", i);
-        }
+        if (dtype == KEEL_BOOL) to[0] = to[0] != 0;
     }
-    return KEEL_OK;
 }
 
 static const int64_t *fortran_strides(const tensor_shape *shape, region *memory) {
@@ -150,26 +133,27 @@ static keel_status parse_array(const unsigned char *bytes, size_t size, region *
     header h = {0};
     KEEL_TRY(find_header(bytes, size, &dict, err));
     KEEL_TRY(parse_header(dict, &h, err));
-    const element_type *type = find_element_type(h.descr);
-    if (!type) {
+    keel_dtype dtype = find_dtype(h.descr);
+    if (dtype == KEEL_NO_DTYPE) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "expected bools, integers or floats, but the dtype is '%s'",
                          h.descr);
     }
 
     const unsigned char *elements = (const unsigned char *)dict.end;
     size_t available = size - (size_t)(elements - bytes);
-    if ((uint64_t)shape_count(&h.shape) > available / type->width) {
+    if ((uint64_t)shape_count(&h.shape) > available / keel_dtype_size(dtype)) {
         return error_set(err, KEEL_ERROR_FORMAT, "the array is cut short: %zu bytes cannot hold '%s' of shape %s",
                          available, h.descr, shape_format(&h.shape).text);
     }
     size_t count = (size_t)shape_count(&h.shape);
-    *out = (keel_tensor){.data = region_alloc(memory, count, keel_dtype_size(type->dtype)),
-                         .dtype = type->dtype,
+    *out = (keel_tensor){.data = region_alloc(memory, count, keel_dtype_size(dtype)),
+                         .dtype = dtype,
                          .rank = h.shape.rank,
                          .strides = h.is_fortran ? fortran_strides(&h.shape, memory) : NULL};
     if (!out->data || (h.is_fortran && !out->strides)) return error_no_memory(err, "an array");
     memcpy(out->shape, h.shape.dims, sizeof out->shape);
-    return copy_elements(out->data, elements, count, type, h.descr[0] == '>', err);
+    copy_elements(out->data, elements, count, dtype, h.descr[0] == '>');
+    return KEEL_OK;
 }
 
 /* ---- Files ---- */

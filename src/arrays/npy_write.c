@@ -14,14 +14,11 @@
 #define HEADER_ALIGNMENT 64
 
 static void write_header(const keel_tensor *tensor, const npy_sink *sink) {
-    static const char *const descrs[DTYPE_COUNT] = {
-        [KEEL_BOOL] = "|b1",    [KEEL_UINT8] = "|u1",  [KEEL_INT8] = "|i1",    [KEEL_INT16] = "<i2",
-        [KEEL_INT32] = "<i4",   [KEEL_INT64] = "<i8",  [KEEL_FLOAT16] = "<f2", [KEEL_BFLOAT16] = "<f4",
-        [KEEL_FLOAT32] = "<f4", [KEEL_FLOAT64] = "<f8"};
+    const dtype_row *type = dtype_row_of(tensor->dtype == KEEL_BFLOAT16 ? KEEL_FLOAT32 : tensor->dtype);
     char header[512] = "\x93NUMPY\x01"; /* room for KEEL_MAX_RANK sizes of 19 digits, and the padding */
     size_t end = PREFIX_SIZE;
-    end += (size_t)snprintf(header + end, sizeof header - end, "{'descr': '%s', 'fortran_order': False, 'shape': (",
-                            descrs[tensor->dtype]);
+    end += (size_t)snprintf(header + end, sizeof header - end, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                            type->size == 1 ? '|' : '<', type->npy);
     for (int i = 0; i < tensor->rank; i++) {
         end += (size_t)snprintf(header + end, sizeof header - end, "%" PRId64 ", ", tensor->shape[i]);
     }

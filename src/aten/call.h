@@ -78,6 +78,9 @@ typedef struct aten_operands {
 
 aten_operands aten_read_list(aten_call *c, int arg);
 
+/* torch.promote_types. Fails where that does, and then gives `a`. */
+keel_dtype aten_promote_types(const aten_call *c, keel_dtype a, keel_dtype b);
+
 /* torch.result_type over `count` values, where numbers and tensors of rank 0 have less say. None is skipped. */
 keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t count);
 

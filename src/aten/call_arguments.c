@@ -162,15 +162,23 @@ ir_value aten_read_view(aten_call *c, const aten_tensor *view) {
 
 /* ---- Type promotion ---- */
 
-static keel_dtype promote_if_any(keel_dtype a, keel_dtype b) {
+keel_dtype aten_promote_types(const aten_call *c, keel_dtype a, keel_dtype b) {
+    keel_dtype promoted = dtype_promote(a, b);
+    if (promoted != KEEL_NO_DTYPE) return promoted;
+    ir_fail(c->b, KEEL_ERROR_INPUT, "%s and %s have no common dtype", keel_dtype_name(a), keel_dtype_name(b));
+    return a;
+}
+
+static keel_dtype promote_if_any(const aten_call *c, keel_dtype a, keel_dtype b) {
     if (a == KEEL_NO_DTYPE || b == KEEL_NO_DTYPE) return a == KEEL_NO_DTYPE ? b : a;
-    return dtype_promote(a, b);
+    return aten_promote_types(c, a, b);
 }
 
 /* Operands of a lower class count only when they are of a higher kind: bool, then integer, then floating. */
-static keel_dtype combine_classes(keel_dtype higher, keel_dtype lower) {
+static keel_dtype combine_classes(const aten_call *c, keel_dtype higher, keel_dtype lower) {
     if (dtype_is_float(higher)) return higher;
-    if (higher == KEEL_NO_DTYPE || higher == KEEL_BOOL || dtype_is_float(lower)) return promote_if_any(higher, lower);
+    if (higher == KEEL_NO_DTYPE || higher == KEEL_BOOL || dtype_is_float(lower))
+        return promote_if_any(c, higher, lower);
     return higher;
 }
 
@@ -179,14 +187,14 @@ keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t
     for (size_t i = 0; i < count; i++) {
         const aten_value *value = &values[i];
         aten_kind kind = aten_kind_of(value);
-        if (kind == ATEN_BOOL) numbers = promote_if_any(numbers, KEEL_BOOL);
-        if (kind == ATEN_INT) numbers = promote_if_any(numbers, KEEL_INT64);
-        if (kind == ATEN_FLOAT) numbers = promote_if_any(numbers, c->default_dtype);
+        if (kind == ATEN_BOOL) numbers = promote_if_any(c, numbers, KEEL_BOOL);
+        if (kind == ATEN_INT) numbers = promote_if_any(c, numbers, KEEL_INT64);
+        if (kind == ATEN_FLOAT) numbers = promote_if_any(c, numbers, c->default_dtype);
         if (kind != ATEN_TENSOR) continue;
         keel_dtype *group = value->tensor->layout.shape.rank > 0 ? &tensors : &rank_zero;
-        *group = promote_if_any(*group, value->tensor->dtype);
+        *group = promote_if_any(c, *group, value->tensor->dtype);
     }
-    keel_dtype result = combine_classes(tensors, combine_classes(rank_zero, numbers));
+    keel_dtype result = combine_classes(c, tensors, combine_classes(c, rank_zero, numbers));
     return result == KEEL_NO_DTYPE ? c->default_dtype : result;
 }
 

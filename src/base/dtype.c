@@ -3,45 +3,41 @@
 #include <math.h>
 #include <string.h>
 
-static const struct dtype_facts {
-    const char *name;
-    size_t size;
-    int64_t lowest, highest; /* of the integers and bool */
-} facts[DTYPE_COUNT] = {
-    [KEEL_NO_DTYPE] = {"unknown", 0, 0, 0},
-    [KEEL_BOOL] = {"bool", 1, 0, 1},
-    [KEEL_UINT8] = {"uint8", 1, 0, UINT8_MAX},
-    [KEEL_INT8] = {"int8", 1, INT8_MIN, INT8_MAX},
-    [KEEL_INT16] = {"int16", 2, INT16_MIN, INT16_MAX},
-    [KEEL_INT32] = {"int32", 4, INT32_MIN, INT32_MAX},
-    [KEEL_INT64] = {"int64", 8, INT64_MIN, INT64_MAX},
-    [KEEL_FLOAT16] = {"float16", 2, 0, 0},
-    [KEEL_BFLOAT16] = {"bfloat16", 2, 0, 0},
-    [KEEL_FLOAT32] = {"float32", 4, 0, 0},
-    [KEEL_FLOAT64] = {"float64", 8, 0, 0},
-};
+#define ROW(dtype, ...) [dtype] = {__VA_ARGS__},
+static const dtype_row rows[DTYPE_COUNT] = {[KEEL_NO_DTYPE] = {.name = "unknown"}, DTYPES(ROW)};
 
-static const struct dtype_facts *facts_of(keel_dtype t) { return &facts[dtype_is_valid(t) ? t : KEEL_NO_DTYPE]; }
+const dtype_row *dtype_row_of(keel_dtype t) { return &rows[dtype_is_valid(t) ? t : KEEL_NO_DTYPE]; }
 
-const char *keel_dtype_name(keel_dtype dtype) { return facts_of(dtype)->name; }
+const char *keel_dtype_name(keel_dtype dtype) { return dtype_row_of(dtype)->name; }
 
-size_t keel_dtype_size(keel_dtype dtype) { return facts_of(dtype)->size; }
+size_t keel_dtype_size(keel_dtype dtype) { return dtype_row_of(dtype)->size; }
+
+/* Whether every dtype of one category promotes to those of the other: bool, then integers, then floats. */
+static bool is_of_lower_category(keel_dtype a, keel_dtype b) {
+    return a == KEEL_BOOL || (dtype_is_integer(a) && dtype_is_float(b));
+}
 
 keel_dtype dtype_promote(keel_dtype a, keel_dtype b) {
-    keel_dtype lower = a < b ? a : b;
-    keel_dtype higher = a < b ? b : a;
-    /* The enum is in order of promotion, apart from two pairs where neither holds the other. */
-    if (lower == KEEL_UINT8 && higher == KEEL_INT8) return KEEL_INT16;
-    if (lower == KEEL_FLOAT16 && higher == KEEL_BFLOAT16) return KEEL_FLOAT32;
-    return higher;
+    if (is_of_lower_category(a, b)) return b;
+    if (is_of_lower_category(b, a)) return a;
+    for (keel_dtype x = a; x != KEEL_NO_DTYPE; x = dtype_row_of(x)->promotes_to) {
+        for (keel_dtype y = b; y != KEEL_NO_DTYPE; y = dtype_row_of(y)->promotes_to) {
+            if (x == y) return x;
+        }
+    }
+    return KEEL_NO_DTYPE;
 }
 
 scalar dtype_lowest(keel_dtype t) {
-    return dtype_is_float(t) ? (scalar){.f = -INFINITY} : (scalar){.i = facts_of(t)->lowest};
+    if (dtype_is_float(t)) return (scalar){.f = -INFINITY};
+    return (scalar){.i = dtype_kind_of(t) == DTYPE_SIGNED ? ~dtype_highest(t).i : 0};
 }
 
 scalar dtype_highest(keel_dtype t) {
-    return dtype_is_float(t) ? (scalar){.f = INFINITY} : (scalar){.i = facts_of(t)->highest};
+    if (dtype_is_float(t)) return (scalar){.f = INFINITY};
+    if (!dtype_is_integer(t)) return (scalar){.i = 1};
+    uint64_t all_bits = UINT64_MAX >> (64 - 8 * keel_dtype_size(t));
+    return (scalar){.i = (int64_t)(dtype_is_unsigned(t) ? all_bits : all_bits >> 1)};
 }
 
 /* ---- The half types ---- */
@@ -100,6 +96,8 @@ static int64_t wrap_integer(int64_t value, keel_dtype to) {
     switch (to) {
     case KEEL_BOOL: return value != 0;
     case KEEL_UINT8: return (uint8_t)value;
+    case KEEL_UINT16: return (uint16_t)value;
+    case KEEL_UINT32: return (uint32_t)value;
     case KEEL_INT8: return (int8_t)value;
     case KEEL_INT16: return (int16_t)value;
     case KEEL_INT32: return (int32_t)value;
@@ -107,17 +105,22 @@ static int64_t wrap_integer(int64_t value, keel_dtype to) {
     }
 }
 
-/* x86 turns NaN and all that is out of range into the lowest integer. PyTorch reaches uint8 through int64, and the
- * other narrow dtypes through int32. */
+/* x86 turns NaN and all that is out of range into the lowest integer. It has no conversion to uint64, so
+ * compilers take 2^63 from a large value first. */
 static int64_t truncate_float(double value, keel_dtype to) {
     if (to == KEEL_BOOL) return value != 0;
-    if (to == KEEL_INT64 || to == KEEL_UINT8) return fabs(value) < 0x1p63 ? (int64_t)value : INT64_MIN;
-    return fabs(value) < 0x1p31 ? (int64_t)value : INT32_MIN;
+    if (to == KEEL_UINT64 && value >= 0x1p63) return truncate_float(value - 0x1p63, KEEL_INT64) ^ INT64_MIN;
+    if (dtype_truncated_through(to) == KEEL_INT32) return fabs(value) < 0x1p31 ? (int64_t)value : INT32_MIN;
+    return fabs(value) < 0x1p63 ? (int64_t)value : INT64_MIN;
 }
 
 scalar scalar_cast(scalar value, keel_dtype from, keel_dtype to) {
     bool from_float = dtype_is_float(from);
     if (!dtype_is_float(to)) return (scalar){.i = wrap_integer(from_float ? truncate_float(value.f, to) : value.i, to)};
+    if (from == KEEL_UINT64) {
+        uint64_t number = (uint64_t)value.i;
+        return scalar_cast((scalar){.f = to == KEEL_FLOAT64 ? (double)number : (float)number}, KEEL_FLOAT64, to);
+    }
     if (to == KEEL_FLOAT64) return (scalar){.f = from_float ? value.f : (double)value.i};
 
     /* The half types are reached through float32, as in PyTorch, although that rounds twice. */
@@ -132,6 +135,7 @@ typedef union element {
     int8_t i8;
     uint16_t u16;
     int16_t i16;
+    uint32_t u32;
     int32_t i32;
     float f32;
     scalar wide;
@@ -139,7 +143,7 @@ typedef union element {
 
 /* Constant sizes let the compiler turn each copy into one move. */
 static KEEL_INLINE void copy_element(void *to, const void *from, keel_dtype t) {
-    switch (facts_of(t)->size) {
+    switch (keel_dtype_size(t)) {
     case 1: memcpy(to, from, 1); break;
     case 2: memcpy(to, from, 2); break;
     case 4: memcpy(to, from, 4); break;
@@ -154,6 +158,8 @@ scalar scalar_load(const void *address, keel_dtype t) {
     switch (t) {
     case KEEL_BOOL: return (scalar){.i = stored.u8 != 0};
     case KEEL_UINT8: return (scalar){.i = stored.u8};
+    case KEEL_UINT16: return (scalar){.i = stored.u16};
+    case KEEL_UINT32: return (scalar){.i = stored.u32};
     case KEEL_INT8: return (scalar){.i = stored.i8};
     case KEEL_INT16: return (scalar){.i = stored.i16};
     case KEEL_INT32: return (scalar){.i = stored.i32};
@@ -170,7 +176,9 @@ void scalar_store(void *address, keel_dtype t, scalar value) {
     case KEEL_BOOL: stored.u8 = value.i != 0; break;
     case KEEL_UINT8:
     case KEEL_INT8: stored.u8 = (uint8_t)value.i; break;
+    case KEEL_UINT16:
     case KEEL_INT16: stored.i16 = (int16_t)value.i; break;
+    case KEEL_UINT32:
     case KEEL_INT32: stored.i32 = (int32_t)value.i; break;
     case KEEL_FLOAT16: stored.u16 = float_to_float16((float)value.f); break;
     case KEEL_BFLOAT16: stored.u16 = float_to_bfloat16((float)value.f); break;

@@ -1,27 +1,35 @@
-/* Properties of the ten dtypes, and conversions of single elements. All functions are pure. */
+/* Properties of the dtypes, and conversions of single elements. All functions are pure. */
 #ifndef KEEL_BASE_DTYPE_H
 #define KEEL_BASE_DTYPE_H
 
+#include "base/dtype_table.h"
 #include "base/macros.h"
-#include "keel.h"
 
-#define DTYPE_COUNT (KEEL_FLOAT64 + 1)
-
-/* One element of any dtype: `f` for the floating dtypes, and `i` for the integers and bool. */
+/* One element of any dtype: `f` for the floating dtypes, and `i` for the integers and bool. A uint64 is held as
+ * its bits, so one of 2^63 or more reads as negative. */
 typedef union scalar {
     int64_t i;
     double f;
 } scalar;
 
-static inline bool dtype_is_valid(keel_dtype t) { return t >= KEEL_BOOL && t <= KEEL_FLOAT64; }
-static inline bool dtype_is_float(keel_dtype t) { return t >= KEEL_FLOAT16; }
+/* It folds for a constant, which a kernel that is specialised for each dtype relies on. */
+static inline dtype_kind dtype_kind_of(keel_dtype t) {
+#define DTYPE_KIND(dtype, kind, ...) [dtype] = (kind),
+    static const unsigned char kinds[DTYPE_COUNT] = {DTYPES(DTYPE_KIND)};
+#undef DTYPE_KIND
+    return (unsigned)t < DTYPE_COUNT ? (dtype_kind)kinds[t] : DTYPE_UNKNOWN;
+}
+
+static inline bool dtype_is_valid(keel_dtype t) { return dtype_kind_of(t) != DTYPE_UNKNOWN; }
+static inline bool dtype_is_float(keel_dtype t) { return dtype_kind_of(t) == DTYPE_FLOAT; }
 static inline bool dtype_is_half(keel_dtype t) { return t == KEEL_FLOAT16 || t == KEEL_BFLOAT16; }
-static inline bool dtype_is_integer(keel_dtype t) { return t >= KEEL_UINT8 && t <= KEEL_INT64; }
+static inline bool dtype_is_unsigned(keel_dtype t) { return dtype_kind_of(t) == DTYPE_UNSIGNED; }
+static inline bool dtype_is_integer(keel_dtype t) { return dtype_is_unsigned(t) || dtype_kind_of(t) == DTYPE_SIGNED; }
 
 /* The dtype that PyTorch computes in: float32 for the two half types, and otherwise `t` itself. */
 static inline keel_dtype dtype_compute(keel_dtype t) { return dtype_is_half(t) ? KEEL_FLOAT32 : t; }
 
-/* torch.promote_types. */
+/* torch.promote_types. KEEL_NO_DTYPE where that has no answer, as for uint16 with another integer. */
 keel_dtype dtype_promote(keel_dtype a, keel_dtype b);
 
 /* The extremes of a dtype: the infinities for floats. */
@@ -33,6 +41,15 @@ float float16_to_float(uint16_t bits);
 uint16_t float_to_float16(float value);
 float bfloat16_to_float(uint16_t bits);
 uint16_t float_to_bfloat16(float value);
+
+/* Integers of a dtype compare as their `i` does after an exclusive or with this. */
+static inline int64_t dtype_order_mask(keel_dtype t) { return t == KEEL_UINT64 ? INT64_MIN : 0; }
+
+/* PyTorch converts a float to a narrow integer through this dtype, which decides what a value out of range gives. */
+static inline keel_dtype dtype_truncated_through(keel_dtype t) {
+    if (t == KEEL_UINT8 || t == KEEL_UINT32) return KEEL_INT64;
+    return keel_dtype_size(t) < sizeof(int32_t) ? KEEL_INT32 : t;
+}
 
 /* Converts as Tensor.to does on x86-64: integers wrap, floats truncate, and the result is exact in `to`. No value is
  * undefined behaviour. */

@@ -117,13 +117,15 @@ static keel_status parse_number(parser *p, json *value) {
     if (*digits < '0' || *digits > '9') return expected(p, "a value");
 
     bool fits = true;
+    uint64_t size = 0, limit = is_negative ? (uint64_t)INT64_MAX + 1 : UINT64_MAX;
     for (; *digits >= '0' && *digits <= '9'; digits++) {
-        int digit = *digits - '0';
-        fits = fits && checked_mul(value->i, 10, &value->i) &&
-               checked_add(value->i, is_negative ? -digit : digit, &value->i);
+        unsigned digit = (unsigned)(*digits - '0');
+        fits = fits && size <= (limit - digit) / 10;
+        size = 10 * size + digit;
     }
     if (fits && *digits != '.' && *digits != 'e' && *digits != 'E') {
-        value->kind = JSON_INT;
+        value->kind = is_negative || size <= INT64_MAX ? JSON_INT : JSON_UINT;
+        value->u = is_negative ? 0 - size : size;
         p->at += digits - p->at;
         return KEEL_OK;
     }

@@ -11,6 +11,7 @@ typedef enum json_kind {
     JSON_NULL,
     JSON_BOOL,  /* `i` */
     JSON_INT,   /* `i`: a number without a fraction or an exponent that fits */
+    JSON_UINT,  /* `u`: such a number from 2^63 to 2^64 - 1 */
     JSON_FLOAT, /* `f`: any other number, and Python's NaN, Infinity and -Infinity */
     JSON_STRING,
     JSON_ARRAY,
@@ -23,6 +24,7 @@ typedef struct json {
     const char *key; /* of an object's item */
     union {
         int64_t i;
+        uint64_t u;
         double f;
         const char *string; /* UTF-8 if the text was; an escaped NUL or lone surrogate becomes U+FFFD */
         const struct json *items;

@@ -20,7 +20,7 @@
  * There is one key for each item. A class's keys are the fields that were not None; where the file does not name them,
  * they are the numbers from 0. Ports appear in order, each once. A key is a string, an integer, a bool, null, or:
  *
- *     {"float": "0.5"}                        also "inf", "-inf", "nan", and an integer beyond int64, rounded
+ *     {"float": "0.5"}                        also "inf", "-inf", "nan", and an integer beyond 64 bits, rounded
  *     [KEY, ...]                              a tuple
  *     {"enum": "pkg:Color", "name": "RED"}    a member of an enum */
 #ifndef KEEL_FORMATS_PT2_H

@@ -31,9 +31,8 @@ static keel_status read_noted(pt2_reader *r, keel_dtype *out) {
     const json *custom = NULL;
     if (code && json_parse_copy(code, &r->scratch, &custom, r->err) == KEEL_ERROR_MEMORY) return KEEL_ERROR_MEMORY;
     const char *name = json_string(json_get(custom, "keel_default_dtype"));
-    static const keel_dtype choices[] = {KEEL_FLOAT16, KEEL_BFLOAT16, KEEL_FLOAT32, KEEL_FLOAT64};
-    for (size_t i = 0; name && i < COUNT_OF(choices); i++) {
-        if (strcmp(name, keel_dtype_name(choices[i])) == 0) *out = choices[i];
+    FOR_EACH_DTYPE (dtype) {
+        if (name && dtype_is_float(dtype) && strcmp(name, keel_dtype_name(dtype)) == 0) *out = dtype;
     }
     return KEEL_OK;
 }

@@ -55,6 +55,7 @@ static bool is_same_key(example_reader *e, const json *key, const pickle *stored
     case JSON_NULL: return pickle_is(stored, PICKLE_NONE);
     case JSON_BOOL:
     case JSON_INT: return pickle_is(stored, PICKLE_INT) && stored->i == key->i;
+    case JSON_UINT: return false; /* the pickle reader has no such integers */
     case JSON_FLOAT: return pickle_is(stored, PICKLE_FLOAT) && stored->f == key->f;
     case JSON_STRING: return pickle_is(stored, PICKLE_STRING) && strcmp(stored->string, key->string) == 0;
     case JSON_ARRAY:

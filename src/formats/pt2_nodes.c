@@ -136,6 +136,14 @@ static bool moves_between_devices(const pt2_reader *r, const aten_operator *op, 
     return is_other_device(current, recorded_device(r, results.items[0]));
 }
 
+/* PyTorch wraps a number of 2^63 or more, such as a hash function's multiplier, in a uint64 tensor of rank 0. */
+static keel_status read_argument(pt2_scope *s, const json *argument, aten_value *out) {
+    const json *number = json_get(argument, "as_int");
+    if (!json_is(number, JSON_UINT)) return pt2_value(s, argument, out);
+    aten_value args[] = {int_value((int64_t)number->u), {.kind = ATEN_DTYPE, .i = KEEL_UINT64}};
+    return pt2_emit_call(s, "aten.scalar_tensor.default", args, COUNT_OF(args), out);
+}
+
 static keel_status read_call(pt2_scope *s, const json *node, const aten_operator *op, bool binds_by_name) {
     pt2_reader *r = s->reader;
     aten_value *args = REGION_NEW(&r->program->memory, aten_value, op->parameter_count);
@@ -155,7 +163,7 @@ static keel_status read_call(pt2_scope *s, const json *node, const aten_operator
         if (given >> position & 1) return pt2_malformed(r, "the argument '%s' is given twice", name);
         given |= (uint64_t)1 << position;
         const json *argument = json_get(json_at(inputs, i), "arg");
-        KEEL_TRY(pt2_value(s, argument, &args[position]));
+        KEEL_TRY(read_argument(s, argument, &args[position]));
         names_floats |= pt2_may_name_floats(r, argument, &args[position]);
     }
     r->program->in_training_mode |= shows_training_mode(op, args);

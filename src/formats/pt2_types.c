@@ -2,36 +2,22 @@
 
 enum { LAYOUT_STRIDED = 7 };
 
-typedef struct file_dtype {
-    keel_dtype dtype;
-    const char *missing; /* the name of one that Keel lacks */
-} file_dtype;
-
-static file_dtype find_dtype(const json *code) {
-    static const file_dtype dtypes[] = {
-        [1] = {.dtype = KEEL_UINT8},           [2] = {.dtype = KEEL_INT8},
-        [3] = {.dtype = KEEL_INT16},           [4] = {.dtype = KEEL_INT32},
-        [5] = {.dtype = KEEL_INT64},           [6] = {.dtype = KEEL_FLOAT16},
-        [7] = {.dtype = KEEL_FLOAT32},         [8] = {.dtype = KEEL_FLOAT64},
-        [9] = {.missing = "complex32"},        [10] = {.missing = "complex64"},
-        [11] = {.missing = "complex128"},      [12] = {.dtype = KEEL_BOOL},
-        [13] = {.dtype = KEEL_BFLOAT16},       [28] = {.missing = "uint16"},
-        [29] = {.missing = "float8_e4m3fn"},   [30] = {.missing = "float8_e5m2"},
-        [31] = {.missing = "float8_e4m3fnuz"}, [32] = {.missing = "float8_e5m2fnuz"},
-        [33] = {.missing = "float8_e8m0fnu"},  [34] = {.missing = "uint32"},
-        [35] = {.missing = "uint64"},
-    };
-    uint64_t number = (uint64_t)json_int_or(code, 0);
-    return dtypes[number < COUNT_OF(dtypes) ? number : 0];
+keel_dtype pt2_dtype(const json *code) {
+    FOR_EACH_DTYPE (dtype) {
+        if (dtype_row_of(dtype)->pt2 == json_int_or(code, 0)) return dtype;
+    }
+    return KEEL_NO_DTYPE;
 }
 
-keel_dtype pt2_dtype(const json *code) { return find_dtype(code).dtype; }
-
 keel_status pt2_check_dtype(pt2_reader *r, const json *code) {
-    file_dtype found = find_dtype(code);
-    if (found.dtype != KEEL_NO_DTYPE) return KEEL_OK;
-    if (found.missing) return pt2_gap(r, "dtype %s", found.missing);
-    return pt2_gap(r, "dtype number %lld", (long long)json_int_or(code, 0));
+    static const char *const missing[] = {
+        [9] = "complex32",    [10] = "complex64",       [11] = "complex128",      [29] = "float8_e4m3fn",
+        [30] = "float8_e5m2", [31] = "float8_e4m3fnuz", [32] = "float8_e5m2fnuz", [33] = "float8_e8m0fnu",
+    };
+    if (pt2_dtype(code) != KEEL_NO_DTYPE) return KEEL_OK;
+    int64_t number = json_int_or(code, 0);
+    if ((uint64_t)number < COUNT_OF(missing) && missing[number]) return pt2_gap(r, "dtype %s", missing[number]);
+    return pt2_gap(r, "dtype number %lld", (long long)number);
 }
 
 keel_status pt2_check_layout(pt2_reader *r, const json *code) {

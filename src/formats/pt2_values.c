@@ -148,7 +148,8 @@ static keel_status read_bool(pt2_scope *s, const json *content, aten_value *out)
 }
 
 static keel_status read_int(pt2_scope *s, const json *content, aten_value *out) {
-    if (json_is(content, JSON_FLOAT) && fabs(content->f) >= 0x1p63) return pt2_gap(s->reader, "integers beyond int64");
+    bool is_huge = json_is(content, JSON_UINT) || (json_is(content, JSON_FLOAT) && fabs(content->f) >= 0x1p63);
+    if (is_huge) return pt2_gap(s->reader, "integers beyond int64");
     if (!json_is(content, JSON_INT) && !json_is(content, JSON_BOOL)) return wrong_type(s, "an integer");
     *out = int_value(content->i);
     return KEEL_OK;

@@ -147,6 +147,8 @@ static void write_scalar(const json *value, text *out) {
         text_printf(out, value->i ? "true" : "false");
     } else if (value->kind == JSON_INT) {
         text_printf(out, "%lld", (long long)value->i);
+    } else if (value->kind == JSON_UINT) {
+        text_printf(out, "%llu", (unsigned long long)value->u);
     } else if (value->kind == JSON_FLOAT) {
         text_printf(out, isfinite(value->f) ? "%s" : "\"%s\"", number_format(value->f).text);
     } else {

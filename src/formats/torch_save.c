@@ -1,12 +1,16 @@
 #include "formats/torch_save.h"
 
+#include <stdio.h>
 #include <string.h>
+
+#include "base/dtype.h"
 
 /* Each byte of a pickle can become a value of some fifty bytes. Real ones take about 100 bytes for a tensor. */
 enum { MAX_PICKLE_BYTES = 64 << 20 };
 
-/* The positions of _rebuild_tensor_v2's arguments, and of the items of a storage's persistent id. */
-enum { TENSOR_STORAGE, TENSOR_OFFSET, TENSOR_SIZES, TENSOR_STRIDES, TENSOR_LAZY_FLAGS = 6 };
+/* The positions of _rebuild_tensor_v2's arguments, and of the items of a storage's persistent id.
+ * _rebuild_tensor_v3, which serves the dtypes that have no storage class, takes the dtype before the lazy flags. */
+enum { TENSOR_STORAGE, TENSOR_OFFSET, TENSOR_SIZES, TENSOR_STRIDES, TENSOR_DTYPE = 6, TENSOR_LAZY_FLAGS = 6 };
 enum { STORAGE_CLASS = 1, STORAGE_KEY = 2 };
 
 keel_status torch_save_open(const zip_archive *outer, const zip_entry *entry, torch_save *out, keel_error *err) {
@@ -37,31 +41,33 @@ static bool is_named(const pickle *value, pickle_kind kind, const char *name) {
     return pickle_is(value, kind) && strcmp(value->string, name) == 0;
 }
 
-/* The arguments of the _rebuild_tensor_v2 behind a plain tensor or parameter, or NULL. */
+static bool rebuilds_tensor(const pickle *value, pickle_kind kind) {
+    return is_named(value, kind, "torch._utils._rebuild_tensor_v2") ||
+           is_named(value, kind, "torch._utils._rebuild_tensor_v3");
+}
+
+/* The arguments of the _rebuild_tensor behind a plain tensor or parameter, or NULL. */
 static const pickle *tensor_arguments(const pickle *value) {
     if (is_named(value, PICKLE_CALL, "torch._utils._rebuild_parameter") ||
         is_named(value, PICKLE_CALL, "torch._utils._rebuild_parameter_with_state")) {
         value = pickle_at(value->arguments, 0);
     }
-    if (is_named(value, PICKLE_CALL, "torch._utils._rebuild_tensor_v2")) return value->arguments;
+    if (rebuilds_tensor(value, PICKLE_CALL)) return value->arguments;
 
     /* A tensor with Python attributes is rebuilt from a function, a class and the function's arguments. */
     bool has_attributes = is_named(value, PICKLE_CALL, "torch._tensor._rebuild_from_type_v2") &&
-                          is_named(pickle_at(value->arguments, 0), PICKLE_GLOBAL, "torch._utils._rebuild_tensor_v2") &&
+                          rebuilds_tensor(pickle_at(value->arguments, 0), PICKLE_GLOBAL) &&
                           is_named(pickle_at(value->arguments, 1), PICKLE_GLOBAL, "torch.Tensor");
     return has_attributes ? pickle_at(value->arguments, 2) : NULL;
 }
 
-static keel_dtype storage_dtype(const pickle *storage_class) {
-    static const char *const classes[] = {
-        [KEEL_BOOL] = "torch.BoolStorage",     [KEEL_UINT8] = "torch.ByteStorage",
-        [KEEL_INT8] = "torch.CharStorage",     [KEEL_INT16] = "torch.ShortStorage",
-        [KEEL_INT32] = "torch.IntStorage",     [KEEL_INT64] = "torch.LongStorage",
-        [KEEL_FLOAT16] = "torch.HalfStorage",  [KEEL_BFLOAT16] = "torch.BFloat16Storage",
-        [KEEL_FLOAT32] = "torch.FloatStorage", [KEEL_FLOAT64] = "torch.DoubleStorage",
-    };
-    for (keel_dtype dtype = KEEL_BOOL; dtype <= KEEL_FLOAT64; dtype++) {
-        if (is_named(storage_class, PICKLE_GLOBAL, classes[dtype])) return dtype;
+static keel_dtype find_dtype(const pickle *storage_class, const pickle *named_dtype) {
+    FOR_EACH_DTYPE (dtype) {
+        const dtype_row *row = dtype_row_of(dtype);
+        char name[64];
+        snprintf(name, sizeof name, "torch.%s%s", row->torch_class ? row->torch_class : row->name,
+                 row->torch_class ? "Storage" : "");
+        if (is_named(row->torch_class ? storage_class : named_dtype, PICKLE_GLOBAL, name)) return dtype;
     }
     return KEEL_NO_DTYPE;
 }
@@ -76,11 +82,12 @@ keel_status torch_save_tensor(const torch_save *saved, const pickle *value, stor
     const pickle *sizes = pickle_at(arguments, TENSOR_SIZES);
     *out = (stored_tensor){
         .archive = &saved->archive,
-        .dtype = storage_dtype(pickle_at(id, STORAGE_CLASS)),
+        .dtype = find_dtype(pickle_at(id, STORAGE_CLASS), pickle_at(arguments, TENSOR_DTYPE)),
         .offset = size_of(pickle_at(arguments, TENSOR_OFFSET)),
     };
+    size_t lazy_flags = TENSOR_LAZY_FLAGS + (dtype_row_of(out->dtype)->torch_class == NULL);
     if (out->dtype == KEEL_NO_DTYPE || !sizes || sizes->count > KEEL_MAX_RANK ||
-        pickle_at(pickle_at(arguments, TENSOR_LAZY_FLAGS), 0)) {
+        pickle_at(pickle_at(arguments, lazy_flags), 0)) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "it is not a plain tensor of a dtype and rank that Keel has");
     }
 

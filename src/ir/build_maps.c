@@ -40,8 +40,8 @@ ir_value ir_cast(ir_builder *b, ir_value x, keel_dtype dtype) {
     if (x->dtype == dtype) return x;
     scalar value;
     if (!ir_as_scalar(x, &value)) return map(b, MAP_CAST, dtype, &x, 1);
-    return ir_broadcast(b, dtype_is_float(x->dtype) ? ir_float(b, dtype, value.f) : ir_int(b, dtype, value.i),
-                        x->shape);
+    value = scalar_cast(value, x->dtype, dtype);
+    return ir_broadcast(b, dtype_is_float(dtype) ? ir_float(b, dtype, value.f) : ir_int(b, dtype, value.i), x->shape);
 }
 
 ir_value ir_map1(ir_builder *b, map_opcode opcode, ir_value x) {

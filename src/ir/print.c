@@ -116,6 +116,8 @@ static void print_operand(text *out, const map_instruction *code, int position) 
         text_printf(out, "t%d", position);
     } else if (dtype_is_float(instruction->dtype)) {
         text_printf(out, "%s", number_format(instruction->value.f).text);
+    } else if (dtype_is_unsigned(instruction->dtype)) {
+        text_printf(out, "%" PRIu64, (uint64_t)instruction->value.i);
     } else {
         text_printf(out, "%" PRId64, instruction->value.i);
     }

@@ -87,7 +87,7 @@ static void casts_of_any_float_are_defined(void **state) {
 
 static void elements_are_stored_at_any_alignment(void **state) {
     (void)state;
-    for (keel_dtype t = KEEL_BOOL; t <= KEEL_FLOAT64; t++) {
+    FOR_EACH_DTYPE (t) {
         unsigned char bytes[10];
         memset(bytes, 0xaa, sizeof bytes);
         scalar value = scalar_cast((scalar){.f = -7.5}, KEEL_FLOAT64, t);

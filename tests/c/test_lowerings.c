@@ -21,7 +21,7 @@ typedef struct generator {
 
 static bool one_in(generator *g, int64_t n) { return random_int(g->random, 1, n) == 1; }
 static size_t any_below(generator *g, size_t count) { return (size_t)random_int(g->random, 0, (int64_t)count - 1); }
-static keel_dtype any_dtype(generator *g) { return (keel_dtype)random_int(g->random, KEEL_BOOL, KEEL_FLOAT64); }
+static keel_dtype any_dtype(generator *g) { return (keel_dtype)random_int(g->random, 1, DTYPE_COUNT - 1); }
 
 static int64_t any_int(generator *g) {
     static const int64_t extremes[] = {INT64_MIN, INT64_MIN + 1, INT32_MIN, INT32_MAX, SHAPE_MAX_ELEMENTS, INT64_MAX};

@@ -46,10 +46,12 @@ static void json_keeps_numbers_exact(void **state) {
     const json *list = parse_json("[9223372036854775807, -9223372036854775808, 9223372036854775808, 1e-05, -Infinity]");
     assert_true(json_int_or(json_at(list, 0), 0) == INT64_MAX);
     assert_true(json_int_or(json_at(list, 1), 0) == INT64_MIN);
-    assert_true(json_is(json_at(list, 2), JSON_FLOAT) && json_at(list, 2)->f == 0x1p63);
+    assert_true(json_is(json_at(list, 2), JSON_UINT) && json_at(list, 2)->u == (uint64_t)1 << 63);
     assert_true(json_at(list, 3)->f == 1e-05);
     assert_true(json_at(list, 4)->f == -INFINITY);
     assert_null(json_at(list, 5));
+    const json *huge = parse_json("[18446744073709551615, 18446744073709551616, -9223372036854775809]");
+    assert_true(json_at(huge, 0)->u == UINT64_MAX && json_at(huge, 1)->f == 0x1p64 && json_at(huge, 2)->f == -0x1p63);
 }
 
 static void json_unescapes_strings(void **state) {

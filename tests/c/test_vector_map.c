@@ -45,7 +45,7 @@ static site_case map_case(const listing *l, tensor_shape shape) {
 
 static keel_dtype random_dtype(uint64_t *seed, bool floats_only) {
     if (floats_only || !site_chance(seed, 3)) return KEEL_FLOAT32;
-    return (keel_dtype)site_random(seed, KEEL_BOOL, KEEL_FLOAT64);
+    return (keel_dtype)site_random(seed, 1, DTYPE_COUNT - 1);
 }
 
 static int random_operand(listing *l, uint64_t *seed, keel_dtype dtype) {
@@ -102,7 +102,7 @@ static void random_programs_match_exactly(void **state) {
         for (c.input_count = 0; c.input_count < input_count; c.input_count++) {
             site_tensor *input = &c.inputs[c.input_count];
             *input = site_random_view(&seed, (keel_dtype)l.code[c.input_count].dtype, c.shape, true);
-            site_fill_uniform(input, &seed, input->dtype == KEEL_UINT8 ? 0 : -9, 9);
+            site_fill_uniform(input, &seed, dtype_is_unsigned(input->dtype) ? 0 : -9, 9);
             if (input->dtype == KEEL_BOOL) site_fill_integers(input, &seed, 0, 1);
             if (dtype_is_float(input->dtype) && site_chance(&seed, 3)) site_add_non_finite(input, &seed, 3);
         }
@@ -127,7 +127,7 @@ static void a_program_may_keep_many_values_alive(void **state) {
 
 static void a_map_needs_no_input(void **state) {
     (void)state;
-    for (keel_dtype dtype = KEEL_BOOL; dtype <= KEEL_FLOAT64; dtype++) {
+    FOR_EACH_DTYPE (dtype) {
         listing l = {0};
         emit_constant(&l, dtype, 7);
         site_case c = map_case(&l, SHAPE(5, 301));

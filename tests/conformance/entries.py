@@ -10,10 +10,9 @@ from torch.testing._internal.common_device_type import precisionOverride, tolera
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import DecorateInfo
 
-DTYPES = {
-    name: getattr(torch, name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
-}
+from keel import _dtypes
+
+DTYPES = {name: getattr(torch, name) for name in _dtypes.NUMBERS}
 
 # Overrides declared for these tests say nothing about a forward result on the CPU.
 UNRELATED_TESTS = ("grad", "backward", "vjp", "jvp", "forward_ad", "cuda", "mps", "consistency", "compare_cpu")

@@ -2,6 +2,7 @@
 #include <pjrt_c_api.h>
 
 #include "backends/pjrt/abi.h"
+#include "base/dtype_table.h"
 
 #define SAME_FIELD(ours, field, theirs, their_field)                                     \
     _Static_assert(offsetof(ours, field) == offsetof(theirs, their_field) &&             \
@@ -71,13 +72,19 @@ SAME_END(pjrt_execute_args, device, PJRT_LoadedExecutable_Execute_Args);
 SAME_VALUE(PJRT_RESOURCE_EXHAUSTED, PJRT_Error_Code_RESOURCE_EXHAUSTED);
 SAME_VALUE(PJRT_UNIMPLEMENTED, PJRT_Error_Code_UNIMPLEMENTED);
 SAME_VALUE(PJRT_COPY_DURING_CALL, PJRT_HostBufferSemantics_kImmutableOnlyDuringCall);
-SAME_VALUE(PJRT_PRED, PJRT_Buffer_Type_PRED);
-SAME_VALUE(PJRT_S8, PJRT_Buffer_Type_S8);
-SAME_VALUE(PJRT_S16, PJRT_Buffer_Type_S16);
-SAME_VALUE(PJRT_S32, PJRT_Buffer_Type_S32);
-SAME_VALUE(PJRT_S64, PJRT_Buffer_Type_S64);
-SAME_VALUE(PJRT_U8, PJRT_Buffer_Type_U8);
-SAME_VALUE(PJRT_F16, PJRT_Buffer_Type_F16);
-SAME_VALUE(PJRT_F32, PJRT_Buffer_Type_F32);
-SAME_VALUE(PJRT_F64, PJRT_Buffer_Type_F64);
-SAME_VALUE(PJRT_BF16, PJRT_Buffer_Type_BF16);
+
+#define CODE(dtype, kind, name, size, promotes_to, pt2, torch_class, npy, dlpack, pjrt, ...) CODE_OF_##dtype = (pjrt),
+enum { DTYPES(CODE) };
+SAME_VALUE(CODE_OF_KEEL_BOOL, PJRT_Buffer_Type_PRED);
+SAME_VALUE(CODE_OF_KEEL_UINT8, PJRT_Buffer_Type_U8);
+SAME_VALUE(CODE_OF_KEEL_UINT16, PJRT_Buffer_Type_U16);
+SAME_VALUE(CODE_OF_KEEL_UINT32, PJRT_Buffer_Type_U32);
+SAME_VALUE(CODE_OF_KEEL_UINT64, PJRT_Buffer_Type_U64);
+SAME_VALUE(CODE_OF_KEEL_INT8, PJRT_Buffer_Type_S8);
+SAME_VALUE(CODE_OF_KEEL_INT16, PJRT_Buffer_Type_S16);
+SAME_VALUE(CODE_OF_KEEL_INT32, PJRT_Buffer_Type_S32);
+SAME_VALUE(CODE_OF_KEEL_INT64, PJRT_Buffer_Type_S64);
+SAME_VALUE(CODE_OF_KEEL_FLOAT16, PJRT_Buffer_Type_F16);
+SAME_VALUE(CODE_OF_KEEL_BFLOAT16, PJRT_Buffer_Type_BF16);
+SAME_VALUE(CODE_OF_KEEL_FLOAT32, PJRT_Buffer_Type_F32);
+SAME_VALUE(CODE_OF_KEEL_FLOAT64, PJRT_Buffer_Type_F64);

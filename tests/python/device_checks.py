@@ -8,7 +8,8 @@ from torch._higher_order_ops import scan
 import keel
 from device_cases import cases
 from hard_data import draw
-from support import Counts, assert_matches_eager, export
+from support import Counts, assert_close, assert_matches_eager, export
+from unsigned_cases import UNSIGNED, assert_beyond_pytorch_is_right, casts, edges, floats_to_cast, in_pytorch
 
 CASES = cases()
 
@@ -48,6 +49,14 @@ class DeviceChecks:
     def test_attention_with_huge_scores(self, device):
         q, k, v = (torch.randn(1, 1, 20, 8) * scale for scale in (1e7, 1e7, 1))
         assert_matches_eager(lambda q, k, v: F.scaled_dot_product_attention(q, k, v), q, k, v, device=device)
+
+    @pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
+    def test_unsigned_integers(self, device, dtype):
+        x, floats = edges(dtype), floats_to_cast(dtype)
+        assert_close(keel.load(export(in_pytorch, x), device=device)(x), in_pytorch(x), rtol=0, atol=0)
+        model = keel.load(export(casts(dtype), floats), device=device, fallback=False)
+        assert_close(model(floats), casts(dtype)(floats))
+        assert_beyond_pytorch_is_right(dtype, device=device)
 
     def test_a_seed_draws_what_it_does_on_the_cpu(self, device):
         saved = export(

@@ -227,7 +227,7 @@ def test_what_keel_lacks_runs_on_the_cpu_and_is_counted(dev):
     assert "aten.linalg_inv_ex.default" in keel.report()
 
 
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128, torch.uint16, torch.float8_e4m3fn])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128, torch.float8_e4m3fn])
 def test_other_dtypes_fall_back(dev, dtype):
     x = torch.arange(6.0).view(2, 3)
     assert_close(x.to(dev).to(dtype).t().clone().cpu().to(torch.complex128), x.t().to(torch.complex128))

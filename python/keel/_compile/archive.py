@@ -14,22 +14,12 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from keel import _dtypes
 from keel._errors import UnsupportedError
 
 Json = dict[str, Any]
 
-DTYPE_CODES = {
-    torch.uint8: 1,
-    torch.int8: 2,
-    torch.int16: 3,
-    torch.int32: 4,
-    torch.int64: 5,
-    torch.float16: 6,
-    torch.float32: 7,
-    torch.float64: 8,
-    torch.bool: 12,
-    torch.bfloat16: 13,
-}
+DTYPE_CODES = {getattr(torch, name): code for name, code in _dtypes.PT2_CODES.items()}
 _CONSTANTS: dict[object, Json] = {
     torch.strided: {"as_layout": 7},
     torch.contiguous_format: {"as_memory_format": 1},

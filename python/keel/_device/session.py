@@ -52,7 +52,7 @@ class Session:
             self._threads,
             torch.Tensor.__dlpack_c_exchange_api__,
             torch.Tensor,
-            {getattr(torch, name): number for number, name in enumerate(_dtypes.BY_NAME, 1)},
+            {getattr(torch, name): number for name, number in _dtypes.NUMBERS.items()},
             self._constants,
             torch.get_default_dtype,
             _metrics.note_run,

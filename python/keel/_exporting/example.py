@@ -54,7 +54,7 @@ class Example:
         tensors = self.tensors
         for index, dimension in axes:
             slices = torch.arange(size, device=tensors[index].device) % tensors[index].shape[dimension]
-            tensors[index] = tensors[index].index_select(dimension, slices)
+            tensors[index] = tensors[index][(slice(None),) * dimension + (slices,)].contiguous()
         return self.with_tensors(tensors)
 
     def perturbed(self) -> Example:

@@ -8,7 +8,7 @@ static void lower_relu6(aten_call *c) { aten_return(c, clamped(c->b, aten_read(c
 
 static void lower_hardtanh(aten_call *c) {
     ir_value x = aten_read(c, 0);
-    aten_require(c, x->dtype != KEEL_UINT8 || (aten_int(c, 1) >= 0 && aten_int(c, 2) >= 0),
+    aten_require(c, !dtype_is_unsigned(x->dtype) || (aten_int(c, 1) >= 0 && aten_int(c, 2) >= 0),
                  "a negative limit does not fit in uint8");
     ir_value raised = ir_map2(c->b, MAP_MAX, x, aten_fitting_operand(c, 1, x->dtype));
     aten_return(c, ir_map2(c->b, MAP_MIN, raised, aten_fitting_operand(c, 2, x->dtype)));

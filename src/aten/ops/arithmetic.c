@@ -170,7 +170,7 @@ static void lower_lcm(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_promote(c, 0, 1);
     /* As in C, narrow integers are multiplied as int32, so the absolute value is taken before the product wraps. */
-    keel_dtype compute = dtype_promote(dtype, KEEL_INT32);
+    keel_dtype compute = keel_dtype_size(dtype) < sizeof(int32_t) ? KEEL_INT32 : dtype;
     ir_value x = ir_cast(b, aten_operand(c, 0, dtype), compute), y = ir_cast(b, aten_operand(c, 1, dtype), compute);
     ir_value divisor = ir_map2(b, MAP_GCD, x, y);
     divisor = replaced(b, divisor, ir_map_with(b, MAP_EQ, divisor, 0), 1);

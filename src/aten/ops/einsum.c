@@ -322,7 +322,7 @@ static void lower_einsum(aten_call *c) {
     e.follows_autocast = true;
     for (size_t t = 0; t < operands.count; t++) {
         e.terms[t].value = operands.items[t];
-        e.dtype = dtype_promote(e.dtype, operands.items[t]->dtype);
+        e.dtype = aten_promote_types(c, e.dtype, operands.items[t]->dtype);
     }
     parse_equation(&e, aten_string(c, 0));
     if (ir_failed(c->b)) return;

@@ -99,7 +99,7 @@ static bags read_bags(aten_call *c) {
     ir_value offsets = read_indices(c, ARG_OFFSETS);
     bags all = {.table = aten_read(c, 0), .weights = aten_read(c, ARG_SAMPLE_WEIGHTS)};
     all.attrs = (ir_bag_attrs){aten_int(c, ARG_MODE), read_padding_row(c, ir_dim(all.table, 0))};
-    all.index_dtype = dtype_promote(indices->dtype, offsets->dtype);
+    all.index_dtype = aten_promote_types(c, indices->dtype, offsets->dtype);
     nn_require_rank(c, "the weight", all.table, 2);
     nn_require_float(c, all.table);
     nn_require_same_dtype(c, all.table, all.weights);

@@ -64,9 +64,10 @@ keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
 }
 
 static void require_fit(aten_call *c, int arg, keel_dtype dtype) {
-    /* PyTorch lets a negative integer stand for its complement in uint8. */
-    bool may_wrap = dtype == KEEL_UINT8 && aten_kind_of(&c->args[arg]) != ATEN_FLOAT;
-    double lowest = may_wrap ? -UINT8_MAX : (double)dtype_lowest(dtype).i, highest = (double)dtype_highest(dtype).i;
+    /* PyTorch lets a negative integer stand for its complement in an unsigned dtype. */
+    bool may_wrap = dtype_is_unsigned(dtype) && aten_kind_of(&c->args[arg]) != ATEN_FLOAT;
+    double highest = scalar_cast(dtype_highest(dtype), dtype, KEEL_FLOAT64).f;
+    double lowest = may_wrap ? -highest : (double)dtype_lowest(dtype).i;
     if (!aten_is_deferred(c, arg)) {
         double number = aten_float(c, arg);
         aten_require(c, number >= lowest && number <= highest, "%s does not fit in %s", number_format(number).text,
@@ -95,10 +96,11 @@ void aten_return_item(aten_call *c, ir_value x) {
         return;
     }
     scalar item;
-    if (c->recorder->may_defer && !ir_as_scalar(x, &item)) {
+    if (c->recorder->may_defer && x->dtype != KEEL_UINT64 && !ir_as_scalar(x, &item)) {
         keel_dtype dtype = dtype_is_float(x->dtype) ? KEEL_FLOAT64 : x->dtype == KEEL_BOOL ? KEEL_BOOL : KEEL_INT64;
         aten_return_deferred(c, ir_cast(c->b, ir_reshape(c->b, x, SCALAR_SHAPE), dtype));
     } else if (aten_demand(c, x, &item)) {
+        if (x->dtype == KEEL_UINT64 && item.i < 0) aten_unsupported(c, "the number is beyond int64");
         aten_return_value(c, aten_number(x->dtype, item));
     }
 }

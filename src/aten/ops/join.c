@@ -10,7 +10,7 @@ static aten_operands read_parts(aten_call *c) {
     aten_operands parts = aten_read_list(c, 0);
     if (!aten_require(c, parts.count > 0, "expected at least one tensor")) return (aten_operands){NULL, 0};
     keel_dtype dtype = KEEL_BOOL;
-    for (size_t i = 0; i < parts.count; i++) dtype = dtype_promote(dtype, parts.items[i]->dtype);
+    for (size_t i = 0; i < parts.count; i++) dtype = aten_promote_types(c, dtype, parts.items[i]->dtype);
     for (size_t i = 0; i < parts.count; i++) parts.items[i] = ir_cast(c->b, parts.items[i], dtype);
     return parts;
 }

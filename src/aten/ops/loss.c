@@ -356,7 +356,7 @@ static void lower_cross_entropy(aten_call *c) {
     aten_require(c, smoothing <= 1, "label_smoothing must be at most 1");
     ir_value x = widened(b, aten_log_softmax(b, input, loss_class_axis(input)));
     if (shape_equal(&input->shape, &target->shape) && dtype_is_float(target->dtype)) {
-        keel_dtype dtype = dtype_promote(input->dtype, target->dtype);
+        keel_dtype dtype = aten_promote_types(c, input->dtype, target->dtype);
         aten_return_as(c, cross_entropy_with_probabilities(c, ir_cast(b, x, dtype_compute(dtype)), smoothing), dtype);
     } else {
         aten_return_as(c, cross_entropy_with_classes(c, x, smoothing), input->dtype);

@@ -173,7 +173,7 @@ static void lower_kron(aten_call *c) {
         inner.dims[inner.rank++] = 1;
         inner.dims[inner.rank++] = ir_dim(y, axis);
     }
-    keel_dtype dtype = dtype_promote(x->dtype, y->dtype);
+    keel_dtype dtype = aten_promote_types(c, x->dtype, y->dtype);
     ir_value product = times(b, ir_reshape(b, ir_cast(b, x, dtype), outer), ir_reshape(b, ir_cast(b, y, dtype), inner));
     for (int axis = 0; axis < rank; axis++) product = ir_flatten(b, product, axis, axis + 1);
     aten_return(c, product);

@@ -116,11 +116,14 @@ static void lower_bernoulli(aten_call *c) {
 
 /* ---- Integers ---- */
 
+/* Ranges are given in int64. */
+static int64_t highest_draw(keel_dtype dtype) { return dtype == KEEL_UINT64 ? INT64_MAX : dtype_highest(dtype).i; }
+
 /* Draws from `first` to `last`, both included. */
 static void return_integers(aten_call *c, const aten_blank *blank, int64_t first, int64_t last) {
     ir_builder *b = c->b;
     keel_dtype dtype = blank->dtype;
-    bool fits = dtype_is_float(dtype) || (first >= dtype_lowest(dtype).i && last <= dtype_highest(dtype).i);
+    bool fits = dtype_is_float(dtype) || (first >= dtype_lowest(dtype).i && last <= highest_draw(dtype));
     aten_require(c, fits, "the range does not fit in %s", keel_dtype_name(dtype));
     if (!aten_require(c, first <= last, "the range is empty")) return;
     ir_value draws = aten_random(c, KEEL_INT64, blank->shape);
@@ -148,7 +151,7 @@ static void lower_randint(aten_call *c) {
 static void lower_random(aten_call *c) {
     aten_blank blank = aten_read_blank(c, KEEL_INT64);
     int64_t last =
-        dtype_is_float(blank.dtype) ? (int64_t)1 << significand_bits(blank.dtype) : dtype_highest(blank.dtype).i;
+        dtype_is_float(blank.dtype) ? (int64_t)1 << significand_bits(blank.dtype) : highest_draw(blank.dtype);
     if (aten_named(c, "to") != ATEN_ABSENT) last = before(aten_named_int(c, "to", 0));
     return_integers(c, &blank, aten_named_int(c, "from", 0), last);
 }

@@ -124,7 +124,7 @@ static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates,
 /* The arguments start (self, dim, index, source). Sets x and the updates, with at least one axis. */
 static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
     /* The dtypes differ only under autocast, which widens them. */
-    keel_dtype dtype = dtype_promote(aten_dtype_of(c, 0), aten_dtype_of(c, 3));
+    keel_dtype dtype = aten_promote_types(c, aten_dtype_of(c, 0), aten_dtype_of(c, 3));
     *x = at_least_1d(c->b, aten_operand(c, 0, dtype));
     *updates = at_least_1d(c->b, aten_operand(c, 3, dtype));
     targets to = {.index = indexing_read_vector(c, 2), .axis = aten_axis(c, 1, ir_rank(*x)), .are_slices = true};

@@ -58,11 +58,8 @@ bool placements_lie_alike(const placement *a, const placement *b) {
 }
 
 static cpu_site site_of(const schedule *s, const draft_step *step, const cpu_operand *operands) {
-    static const map_instruction copies[DTYPE_COUNT] = {
-        {.dtype = KEEL_NO_DTYPE}, {.dtype = KEEL_BOOL},    {.dtype = KEEL_UINT8},   {.dtype = KEEL_INT8},
-        {.dtype = KEEL_INT16},    {.dtype = KEEL_INT32},   {.dtype = KEEL_INT64},   {.dtype = KEEL_FLOAT16},
-        {.dtype = KEEL_BFLOAT16}, {.dtype = KEEL_FLOAT32}, {.dtype = KEEL_FLOAT64},
-    };
+#define COPY(t, ...) [t] = {.dtype = (t)},
+    static const map_instruction copies[DTYPE_COUNT] = {DTYPES(COPY)};
     _Static_assert(MAP_INPUT == 0, "a zeroed instruction reads the first input");
 
     return (cpu_site){

@@ -48,8 +48,6 @@ typedef struct pjrt_api {
 
 enum { PJRT_RESOURCE_EXHAUSTED = 8, PJRT_UNIMPLEMENTED = 12 };
 
-enum { PJRT_PRED = 1, PJRT_S8, PJRT_S16, PJRT_S32, PJRT_S64, PJRT_U8, PJRT_F16 = 10, PJRT_F32, PJRT_F64, PJRT_BF16 };
-
 enum { PJRT_COPY_DURING_CALL = 0 };
 
 /* For awaiting an event, and for destroying anything. */

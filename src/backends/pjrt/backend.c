@@ -157,12 +157,10 @@ static keel_status begin(device_context *context, device_lease **out, keel_error
 static void end(device_lease *lease) { (void)lease; }
 
 static keel_status upload(device_lease *lease, device_buffer *to, const void *from, keel_error *err) {
-    static const int types[DTYPE_COUNT] = {0,        PJRT_PRED, PJRT_U8,   PJRT_S8,  PJRT_S16, PJRT_S32,
-                                           PJRT_S64, PJRT_F16,  PJRT_BF16, PJRT_F32, PJRT_F64};
+    int type = dtype_row_of(to->dtype)->pjrt;
     const pjrt_client *client = (const pjrt_client *)lease;
-    pjrt_upload_args args = {
-        PJRT_HEAD(pjrt_upload_args, buffer), client->handle,          from, types[to->dtype], &to->count, 1,
-        .semantics = PJRT_COPY_DURING_CALL,  .device = client->device};
+    pjrt_upload_args args = {PJRT_HEAD(pjrt_upload_args, buffer), client->handle,          from, type, &to->count, 1,
+                             .semantics = PJRT_COPY_DURING_CALL,  .device = client->device};
     KEEL_TRY(pjrt_call(client->api, PJRT_UPLOAD, &args, err));
     replace_handle(client, to, args.buffer);
     return pjrt_await(client->api, args.done, err);

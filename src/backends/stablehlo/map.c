@@ -78,12 +78,23 @@ static hlo compare_with(hlo_writer *w, const char *direction, hlo x, double y) {
     return hlo_compare(w, direction, x, hlo_number(w, x, y));
 }
 
+static hlo cast(hlo_writer *w, hlo x, keel_dtype to);
+
+/* As truncate_float in dtype.c. */
+static hlo float_to_uint64(hlo_writer *w, hlo x) {
+    hlo low = hlo_convert(w, cast(w, x, KEEL_INT64), KEEL_UINT64);
+    hlo rest = hlo_convert(w, cast(w, with_number(w, "subtract", x, 0x1p63), KEEL_INT64), KEEL_UINT64);
+    hlo high = with_number(w, "xor", rest, 0x1p63);
+    return hlo_select(w, compare_with(w, "GE", x, 0x1p63), high, low);
+}
+
 /* As scalar_cast, where XLA would saturate. */
 static hlo cast(hlo_writer *w, hlo x, keel_dtype to) {
     if (to == KEEL_BOOL) return compare_with(w, "NE", x, 0);
     if (dtype_is_half(to) || dtype_is_half(x.dtype)) x = hlo_convert(w, x, KEEL_FLOAT32);
     if (!dtype_is_float(x.dtype) || dtype_is_float(to)) return hlo_convert(w, x, to);
-    keel_dtype wide = to == KEEL_INT64 || to == KEEL_UINT8 ? KEEL_INT64 : KEEL_INT32;
+    if (to == KEEL_UINT64) return float_to_uint64(w, x);
+    keel_dtype wide = dtype_truncated_through(to);
     hlo fits = compare_with(w, "LT", hlo_unary(w, "abs", x), wide == KEEL_INT64 ? 0x1p63 : 0x1p31);
     hlo lowest = hlo_broadcast(w, hlo_scalar(w, wide, dtype_lowest(wide)), x.shape);
     return hlo_convert(w, hlo_select(w, fits, hlo_convert(w, x, wide), lowest), to);
@@ -175,8 +186,8 @@ static hlo compute(hlo_writer *w, map_opcode opcode, hlo x, hlo y, keel_dtype dt
     case MAP_DIV_FLOOR: return floored_quotient(w, x, y, dtype);
     case MAP_REMAINDER: return floored_remainder(w, x, y);
     case MAP_SHIFT_RIGHT:
-        return hlo_binary(w, dtype == KEEL_UINT8 ? "shift_right_logical" : "shift_right_arithmetic", x, y);
-    case MAP_ABS: return dtype == KEEL_UINT8 ? x : hlo_unary(w, "abs", x);
+        return hlo_binary(w, dtype_is_unsigned(dtype) ? "shift_right_logical" : "shift_right_arithmetic", x, y);
+    case MAP_ABS: return dtype_is_unsigned(dtype) ? x : hlo_unary(w, "abs", x);
     case MAP_TRUNC: return truncate_float(w, x);
     case MAP_EXP2: return hlo_binary(w, "power", hlo_number(w, x, 2), x);
     case MAP_LOG2: return logarithm(w, x, 2);

@@ -4,11 +4,9 @@
 #include <string.h>
 
 void hlo_write_type(hlo_writer *w, keel_dtype dtype, const tensor_shape *shape) {
-    static const char *const names[DTYPE_COUNT] = {"",    "i1",  "ui8",  "i8",  "i16", "i32",
-                                                   "i64", "f16", "bf16", "f32", "f64"};
     text_printf(w->out, "tensor<");
     for (int axis = 0; axis < shape->rank; axis++) text_printf(w->out, "%" PRId64 "x", shape->dims[axis]);
-    text_printf(w->out, "%s>", names[dtype]);
+    text_printf(w->out, "%s>", dtype_row_of(dtype)->stablehlo);
 }
 
 void hlo_write_operands(hlo_writer *w, const hlo *operands, int count) {
@@ -82,6 +80,8 @@ hlo hlo_scalar(hlo_writer *w, keel_dtype dtype, scalar value) {
         text_printf(w->out, " {value = dense<0x%0*" PRIX64 "> : ", 2 * (int)keel_dtype_size(dtype), bits);
     } else if (dtype == KEEL_BOOL) {
         text_printf(w->out, " {value = dense<%s> : ", value.i ? "true" : "false");
+    } else if (dtype_is_unsigned(dtype)) {
+        text_printf(w->out, " {value = dense<%" PRIu64 "> : ", (uint64_t)value.i);
     } else {
         text_printf(w->out, " {value = dense<%" PRId64 "> : ", value.i);
     }

@@ -31,6 +31,7 @@ static void print_json(const json *value, text *out) {
     case JSON_NULL: text_printf(out, "null"); return;
     case JSON_BOOL: text_printf(out, value->i ? "true" : "false"); return;
     case JSON_INT: text_printf(out, "%" PRId64, value->i); return;
+    case JSON_UINT: text_printf(out, "%" PRIu64, value->u); return;
     case JSON_STRING: text_json_string(out, value->string); return;
     case JSON_FLOAT:
         if (isinf(value->f)) text_printf(out, "%sInfinity", value->f < 0 ? "-" : "");

@@ -8,6 +8,12 @@ static KEEL_INLINE void load_strided(scalar *out, const void *data, keel_dtype d
     case KEEL_UINT8:
         for (int64_t i = 0; i < count; i++) out[i].i = ((const uint8_t *)data)[i * stride];
         break;
+    case KEEL_UINT16:
+        for (int64_t i = 0; i < count; i++) out[i].i = ((const uint16_t *)data)[i * stride];
+        break;
+    case KEEL_UINT32:
+        for (int64_t i = 0; i < count; i++) out[i].i = ((const uint32_t *)data)[i * stride];
+        break;
     case KEEL_INT8:
         for (int64_t i = 0; i < count; i++) out[i].i = (int64_t)((const int8_t *)data)[i * stride];
         break;
@@ -17,6 +23,7 @@ static KEEL_INLINE void load_strided(scalar *out, const void *data, keel_dtype d
     case KEEL_INT32:
         for (int64_t i = 0; i < count; i++) out[i].i = ((const int32_t *)data)[i * stride];
         break;
+    case KEEL_UINT64:
     case KEEL_INT64:
         for (int64_t i = 0; i < count; i++) out[i].i = ((const int64_t *)data)[i * stride];
         break;
@@ -53,12 +60,15 @@ static KEEL_INLINE void store_strided(void *data, keel_dtype dtype, int64_t stri
     case KEEL_INT8:
         for (int64_t i = 0; i < count; i++) ((uint8_t *)data)[i * stride] = (uint8_t)x[i].i;
         break;
+    case KEEL_UINT16:
     case KEEL_INT16:
         for (int64_t i = 0; i < count; i++) ((uint16_t *)data)[i * stride] = (uint16_t)x[i].i;
         break;
+    case KEEL_UINT32:
     case KEEL_INT32:
         for (int64_t i = 0; i < count; i++) ((uint32_t *)data)[i * stride] = (uint32_t)x[i].i;
         break;
+    case KEEL_UINT64:
     case KEEL_INT64:
         for (int64_t i = 0; i < count; i++) ((int64_t *)data)[i * stride] = x[i].i;
         break;
@@ -92,6 +102,12 @@ void block_round(scalar *values, keel_dtype dtype, int64_t count) {
         break;
     case KEEL_UINT8:
         for (int64_t i = 0; i < count; i++) values[i].i = (uint8_t)values[i].i;
+        break;
+    case KEEL_UINT16:
+        for (int64_t i = 0; i < count; i++) values[i].i = (uint16_t)values[i].i;
+        break;
+    case KEEL_UINT32:
+        for (int64_t i = 0; i < count; i++) values[i].i = (uint32_t)values[i].i;
         break;
     case KEEL_INT8:
         for (int64_t i = 0; i < count; i++) values[i].i = (int64_t)(int8_t)values[i].i;

@@ -18,12 +18,13 @@ static KEEL_INLINE double combine_floats(ir_combiner combiner, double total, dou
     }
 }
 
-static KEEL_INLINE int64_t combine_integers(ir_combiner combiner, int64_t total, int64_t value) {
+/* `mask` is the dtype_order_mask. */
+static KEEL_INLINE int64_t combine_integers(ir_combiner combiner, int64_t mask, int64_t total, int64_t value) {
     switch (combiner) {
     case IR_SUM: return wrapping_add(total, value);
     case IR_PRODUCT: return wrapping_mul(total, value);
-    case IR_MAX: return max_i64(total, value);
-    case IR_MIN: return min_i64(total, value);
+    case IR_MAX: return max_i64(total ^ mask, value ^ mask) ^ mask;
+    case IR_MIN: return min_i64(total ^ mask, value ^ mask) ^ mask;
     default: return value;
     }
 }
@@ -32,7 +33,8 @@ void combine_each(ir_combiner combiner, keel_dtype dtype, scalar *totals, const 
     if (dtype_is_float(dtype)) {
         for (int64_t i = 0; i < count; i++) totals[i].f = combine_floats(combiner, totals[i].f, values[i].f);
     } else {
-        for (int64_t i = 0; i < count; i++) totals[i].i = combine_integers(combiner, totals[i].i, values[i].i);
+        int64_t mask = dtype_order_mask(dtype);
+        for (int64_t i = 0; i < count; i++) totals[i].i = combine_integers(combiner, mask, totals[i].i, values[i].i);
     }
 }
 
@@ -42,7 +44,7 @@ scalar combine_running(ir_combiner combiner, keel_dtype dtype, scalar total, sca
         for (int64_t i = 0; i < count; i++) values[i].f = so_far = combine_floats(combiner, so_far, values[i].f);
         return (scalar){.f = so_far};
     }
-    int64_t so_far = total.i;
-    for (int64_t i = 0; i < count; i++) values[i].i = so_far = combine_integers(combiner, so_far, values[i].i);
+    int64_t so_far = total.i, mask = dtype_order_mask(dtype);
+    for (int64_t i = 0; i < count; i++) values[i].i = so_far = combine_integers(combiner, mask, so_far, values[i].i);
     return (scalar){.i = so_far};
 }

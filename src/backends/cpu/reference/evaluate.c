@@ -128,15 +128,19 @@ static int64_t integer_floored_remainder(int64_t x, int64_t y) {
     return integer_remainder(x, y) + (truncation_rounds_up(x, y) ? y : 0);
 }
 
-static int64_t integer_power(int64_t base, int64_t exponent) {
-    if (base == -1) return exponent % 2 ? -1 : 1;
-    if (exponent < 0) return base == 1;
+/* The exponent is taken as unsigned. */
+static int64_t wrapping_power(int64_t base, int64_t exponent) {
     int64_t power = 1;
-    for (; exponent > 0; exponent /= 2) {
-        if (exponent % 2) power = wrapping_mul(power, base);
+    for (uint64_t bits = (uint64_t)exponent; bits > 0; bits /= 2) {
+        if (bits % 2) power = wrapping_mul(power, base);
         base = wrapping_mul(base, base);
     }
     return power;
+}
+
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (base == -1) return exponent % 2 ? -1 : 1;
+    return exponent < 0 ? base == 1 : wrapping_power(base, exponent);
 }
 
 static int64_t integer_abs(int64_t x) { return x < 0 ? wrapping_sub(0, x) : x; }
@@ -209,6 +213,34 @@ static bool evaluate_integers(map_opcode opcode, blocks b) {
     return true;
 }
 
+/* ---- uint64, the one dtype that 64 signed bits do not hold ---- */
+
+static int64_t unsigned_quotient(int64_t x, int64_t y) { return (int64_t)((uint64_t)x / (uint64_t)y); }
+static int64_t unsigned_remainder(int64_t x, int64_t y) { return (int64_t)((uint64_t)x % (uint64_t)y); }
+static int64_t unsigned_maximum(int64_t x, int64_t y) { return (uint64_t)x > (uint64_t)y ? x : y; }
+static int64_t unsigned_minimum(int64_t x, int64_t y) { return (uint64_t)x < (uint64_t)y ? x : y; }
+static int64_t unsigned_shift_right(int64_t x, int64_t y) { return (uint64_t)y < 64 ? (int64_t)((uint64_t)x >> y) : 0; }
+static int64_t unsigned_gcd(int64_t x, int64_t y) { return y == 0 ? x : unsigned_gcd(y, unsigned_remainder(x, y)); }
+
+static bool evaluate_uint64(map_opcode opcode, blocks b) {
+    switch (opcode) {
+    case MAP_DIV_TRUNC:
+    case MAP_DIV_FLOOR: return each_division(b, unsigned_quotient);
+    case MAP_FMOD:
+    case MAP_REMAINDER: return each_division(b, unsigned_remainder);
+    case MAP_POW: each_integer_pair(b, wrapping_power); break;
+    case MAP_MAX: each_integer_pair(b, unsigned_maximum); break;
+    case MAP_MIN: each_integer_pair(b, unsigned_minimum); break;
+    case MAP_SHIFT_RIGHT: each_integer_pair(b, unsigned_shift_right); break;
+    case MAP_GCD: each_integer_pair(b, unsigned_gcd); break;
+    case MAP_ABS:
+        for (int64_t i = 0; i < b.count; i++) b.out[i] = b.x[i];
+        break;
+    default: return evaluate_integers(opcode, b);
+    }
+    return true;
+}
+
 /* ---- Any dtype ---- */
 
 static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
@@ -216,9 +248,10 @@ static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
     bool if_greater = opcode == MAP_GT || opcode == MAP_GE;
     bool if_equal = opcode != MAP_LT && opcode != MAP_GT;
     bool invert = opcode == MAP_NE;
+    int64_t mask = dtype_order_mask(b.dtype);
     for (int64_t i = 0; i < b.count; i++) {
-        bool less = is_float ? b.x[i].f < b.y[i].f : b.x[i].i < b.y[i].i;
-        bool greater = is_float ? b.x[i].f > b.y[i].f : b.x[i].i > b.y[i].i;
+        bool less = is_float ? b.x[i].f < b.y[i].f : (b.x[i].i ^ mask) < (b.y[i].i ^ mask);
+        bool greater = is_float ? b.x[i].f > b.y[i].f : (b.x[i].i ^ mask) > (b.y[i].i ^ mask);
         bool equal = is_float ? b.x[i].f == b.y[i].f : b.x[i].i == b.y[i].i;
         b.out[i].i = ((less & if_less) | (greater & if_greater) | (equal & if_equal)) ^ invert;
     }
@@ -228,12 +261,12 @@ static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
 static void cast(blocks b, keel_dtype to) {
     if (dtype_is_float(b.dtype) == dtype_is_float(to)) {
         for (int64_t i = 0; i < b.count; i++) b.out[i] = b.x[i];
+    } else if (dtype_is_float(b.dtype) || b.dtype == KEEL_UINT64) {
+        for (int64_t i = 0; i < b.count; i++) b.out[i] = scalar_cast(b.x[i], b.dtype, to);
     } else if (to == KEEL_FLOAT64) {
         for (int64_t i = 0; i < b.count; i++) b.out[i].f = (double)b.x[i].i;
-    } else if (dtype_is_float(to)) {
-        for (int64_t i = 0; i < b.count; i++) b.out[i].f = (float)b.x[i].i;
     } else {
-        for (int64_t i = 0; i < b.count; i++) b.out[i] = scalar_cast(b.x[i], b.dtype, to);
+        for (int64_t i = 0; i < b.count; i++) b.out[i].f = (float)b.x[i].i;
     }
 }
 
@@ -263,7 +296,7 @@ bool evaluate_instruction(map_program program, int at, const scalar *const *oper
         compare_as(opcode, b, false);
     } else if (is_float) {
         evaluate_floats(opcode, b);
-    } else if (!evaluate_integers(opcode, b)) {
+    } else if (!(b.dtype == KEEL_UINT64 ? evaluate_uint64(opcode, b) : evaluate_integers(opcode, b))) {
         return false;
     }
     block_round(out, instruction->dtype, count);

@@ -21,13 +21,15 @@ static int64_t line_start(const pool_params *p, const pool_span *window, int64_t
 /* As in PyTorch, the first of equal maxima wins, but the last NaN. */
 static scalar pool_max(const pool_params *p, const scalar *plane, const pool_span *window) {
     bool is_float = dtype_is_float(p->input.row.dtype);
+    int64_t mask = dtype_order_mask(p->input.row.dtype);
     scalar best = dtype_lowest(p->input.row.dtype);
     scalar position = {.i = line_start(p, window, 0, 0)};
     for (int64_t i = 0; i < window[0].count; i++) {
         for (int64_t j = 0; j < window[1].count; j++) {
             int64_t at = line_start(p, window, i, j);
             for (int64_t k = 0; k < window[2].count; k++, at += window[2].step) {
-                bool wins = is_float ? plane[at].f > best.f || isnan(plane[at].f) : plane[at].i > best.i;
+                bool wins =
+                    is_float ? plane[at].f > best.f || isnan(plane[at].f) : (plane[at].i ^ mask) > (best.i ^ mask);
                 best = wins ? plane[at] : best;
                 position.i = wins ? at : position.i;
             }

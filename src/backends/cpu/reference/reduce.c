@@ -84,8 +84,10 @@ static int64_t position_of_extreme(const scalar *values, int64_t count, keel_dty
             if (largest ? values[i].f > values[best].f : values[i].f < values[best].f) best = i;
         }
     } else {
+        int64_t mask = dtype_order_mask(dtype);
         for (int64_t i = 0; i < count; i++) {
-            if (largest ? values[i].i > values[best].i : values[i].i < values[best].i) best = i;
+            int64_t key = values[i].i ^ mask, best_key = values[best].i ^ mask;
+            if (largest ? key > best_key : key < best_key) best = i;
         }
     }
     return best;

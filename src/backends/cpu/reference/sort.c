@@ -13,7 +13,8 @@ typedef struct entry {
 static bool precedes(entry a, entry b) { return a.key < b.key || (a.key == b.key && a.position < b.position); }
 
 /* Both zeros have one key, and every NaN has the largest. */
-static int64_t float_key(scalar value) {
+static int64_t sort_key(scalar value, keel_dtype dtype) {
+    if (!dtype_is_float(dtype)) return value.i ^ dtype_order_mask(dtype);
     if (isnan(value.f)) return INT64_MAX;
     return value.i < 0 ? -(value.i & INT64_MAX) : value.i;
 }
@@ -81,7 +82,7 @@ static bool sort_rows(const cpu_call *call, int64_t first, int64_t end, void *sc
     for (int64_t row = first; row < end; row++) {
         rows_load(&p->input, call->inputs[0], row, values);
         for (int64_t i = 0; i < count; i++) {
-            int64_t key = dtype_is_float(p->input.row.dtype) ? float_key(values[i]) : values[i].i;
+            int64_t key = sort_key(values[i], p->input.row.dtype);
             items[i] = (entry){p->attrs.descending ? ~key : key, i};
         }
         if (selects) select_first(items, count, kept);

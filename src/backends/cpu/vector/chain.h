@@ -30,7 +30,8 @@ typedef struct chain {
     map_program program;
 } chain;
 
-static inline bool dtype_is_wide(keel_dtype t) { return t == KEEL_INT32 || t == KEEL_INT64 || t == KEEL_FLOAT64; }
+/* Whether float32 cannot hold every value. */
+static inline bool dtype_is_wide(keel_dtype t) { return t != KEEL_FLOAT32 && keel_dtype_size(t) > sizeof(int16_t); }
 
 /* The result must not be just a wide input. The chain points into `program`. False if memory runs out. */
 KEEL_MUST_CHECK bool chain_compile(map_program program, isa_level isa, region *memory, chain *out);

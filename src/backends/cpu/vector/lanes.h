@@ -18,6 +18,7 @@ static KEEL_INLINE float load_element(keel_dtype dtype, const void *data, int64_
     switch (dtype) {
     case KEEL_BOOL: return ((const uint8_t *)data)[index] != 0 ? 1.0f : 0.0f;
     case KEEL_UINT8: return ((const uint8_t *)data)[index];
+    case KEEL_UINT16: return ((const uint16_t *)data)[index];
     case KEEL_INT8: return ((const int8_t *)data)[index];
     case KEEL_INT16: return ((const int16_t *)data)[index];
     case KEEL_FLOAT16: return float16_to_float(((const uint16_t *)data)[index]);

@@ -187,8 +187,9 @@ static void store(void *tensor, keel_dtype dtype, const float *block, int64_t co
         for (int64_t i = 0; i < whole; i += VF32_LANES) vmask_store(bytes + i, is_true(vf32_load(block + i)));
         if (rest) vmask_store_first(bytes + whole, is_true(vf32_load(block + whole)), rest);
         break;
+    case KEEL_UINT16:
     case KEEL_INT16:
-        for (int64_t i = 0; i < count; i++) ((int16_t *)tensor)[i] = (int16_t)block[i];
+        for (int64_t i = 0; i < count; i++) ((uint16_t *)tensor)[i] = (uint16_t)(int)block[i];
         break;
     default:
         for (int64_t i = 0; i < count; i++) bytes[i] = (uint8_t)(int)block[i];

@@ -44,6 +44,17 @@ static const opcode_forms forms[MAP_OPCODE_COUNT] = {
     [MAP_GELU] = {"(T)0.5 * X * (1 + erf(X * (T)0.70710678118654752440))"},
 };
 
+/* Where the forms for integers, which compute in i64, would be wrong. */
+static const char *const uint64_forms[MAP_OPCODE_COUNT] = {
+    [MAP_DIV_TRUNC] = "Y ? X / Y : 0",
+    [MAP_DIV_FLOOR] = "Y ? X / Y : 0",
+    [MAP_FMOD] = "Y ? X % Y : 0",
+    [MAP_REMAINDER] = "Y ? X % Y : 0",
+    [MAP_POW] = "wrapping_power(X, Y)",
+    [MAP_SHIFT_RIGHT] = "Y < 64 ? X >> Y : 0",
+    [MAP_ABS] = "X",
+};
+
 bool kernel_has_opcode(map_opcode opcode) { return opcode != MAP_GCD && opcode != MAP_DIGAMMA && opcode != MAP_ERFINV; }
 
 static void write_form(kernel *k, const char *form, const map_instruction *instruction, keel_dtype dtype) {
@@ -61,13 +72,15 @@ static void write_form(kernel *k, const char *form, const map_instruction *instr
 static const char *cast_form(keel_dtype from, keel_dtype to) {
     if (dtype_is_half(to)) return "(float)X";
     if (!dtype_is_float(from) || !dtype_is_integer(to)) return "X";
-    return to == KEEL_INT64 || to == KEEL_UINT8 ? "to_int64(X)" : "to_int32(X)";
+    if (to == KEEL_UINT64) return "to_uint64(X)";
+    return dtype_truncated_through(to) == KEEL_INT64 ? "to_int64(X)" : "to_int32(X)";
 }
 
 static void write_expression(kernel *k, map_program program, const map_instruction *instruction) {
     map_opcode opcode = instruction->opcode;
     keel_dtype dtype = program.code[instruction->operands[0]].dtype;
     const char *form = dtype_is_float(dtype) ? forms[opcode].of_floats : forms[opcode].of_integers;
+    if (dtype == KEEL_UINT64 && uint64_forms[opcode]) form = uint64_forms[opcode];
     if (opcode == MAP_INPUT) {
         text_printf(&k->body, "x%" PRId64 "(i)", instruction->value.i);
     } else if (opcode == MAP_CONST) {

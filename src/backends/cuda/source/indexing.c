@@ -39,7 +39,8 @@ void kernel_scatter(kernel *k, const ir_node *node, const placement *out, const 
     kernel_bind(k, "out", out);
     kernel_bind(k, "update", &inputs[1]);
     int64_t lines = bind_indices(k, node, inputs, 2);
-    bool is_atomic = combiner == IR_SUM && (node->dtype >= KEEL_FLOAT32 || node->dtype == KEEL_INT64);
+    bool has_atomic_add = node->dtype == KEEL_FLOAT32 || node->dtype == KEEL_FLOAT64 || node->dtype == KEEL_INT64;
+    bool is_atomic = combiner == IR_SUM && has_atomic_add;
     if (combiner == IR_REPLACE || is_atomic) {
         kernel_each_element(k, ir_count(node->inputs[1]));
         text_printf(&k->body, is_atomic ? "        add_atomically(out(indexed(i)), update(i));\n"

@@ -6,12 +6,9 @@
 #define MAX_THREADS 1024
 #define MAX_BLOCKS (1 << 20) /* so that a stride over all threads cannot wrap 32 bits */
 
-static const char *const stored_types[DTYPE_COUNT] = {"",    "bool",    "unsigned char", "signed char", "short", "int",
-                                                      "i64", "float16", "bfloat16",      "float",       "double"};
+const char *kernel_type(keel_dtype dtype) { return kernel_stored_type(dtype_compute(dtype)); }
 
-const char *kernel_type(keel_dtype dtype) { return stored_types[dtype_compute(dtype)]; }
-
-const char *kernel_stored_type(keel_dtype dtype) { return stored_types[dtype]; }
+const char *kernel_stored_type(keel_dtype dtype) { return dtype_row_of(dtype)->cuda; }
 
 const char *kernel_combiner(ir_combiner combiner) {
     static const char *const names[] = {
@@ -53,7 +50,7 @@ static void write_offset(text *out, const tensor_layout *layout) {
 }
 
 void kernel_bind(kernel *k, const char *name, const placement *p) {
-    const char *type = stored_types[p->dtype];
+    const char *type = kernel_stored_type(p->dtype);
     k->is_large |= max_i64(shape_count(&p->layout.shape), layout_span(&p->layout)) > INT32_MAX;
     text_printf(&k->body, "    auto %s = [&](place i) -> %s & { return ((%s *)operands.at[%d])[", name, type, type,
                 k->operand_count);

@@ -47,6 +47,7 @@ const char kernel_prelude[] =
 
     SOURCE(
     inline i64 to_int64(double x) { return fabs(x) < 9223372036854775808.0 ? (i64)x : -9223372036854775807LL - 1; }
+    inline u64 to_uint64(double x) { return x >= 9223372036854775808.0 ? to_int64(x - 9223372036854775808.0) ^ 1ULL << 63 : to_int64(x); }
     inline int to_int32(double x) { return fabs(x) < 2147483648.0 ? (int)x : -2147483647 - 1; }
     inline i64 within(i64 i, i64 size) { return i < 0 ? 0 : i < size ? i : size - 1; }
     inline i64 wrapped(i64 i, i64 size) { return within(i < 0 ? i + size : i, size); }
@@ -54,12 +55,12 @@ const char kernel_prelude[] =
     inline i64 leftover(i64 x, i64 y) { return y == 0 || y == -1 ? 0 : x % y; }
     template <class T> bool rounded_up(T rest, T y) { return rest != 0 && (rest < 0) != (y < 0); }
     template <class T> T floored_rest(T rest, T y) { return rounded_up(rest, y) ? rest + y : rest; }
-    inline i64 power(i64 x, i64 y) {
-        if (y < 0) return x == -1 && y % 2 ? -1 : x == 1 || x == -1;
-        i64 result = 1;
-        for (; y > 0; y /= 2, x = times(x, x)) result = y % 2 ? times(result, x) : result;
+    inline u64 wrapping_power(u64 x, u64 y) {
+        u64 result = 1;
+        for (; y > 0; y /= 2, x *= x) result = y % 2 ? result * x : result;
         return result;
     }
+    inline i64 power(i64 x, i64 y) { return y >= 0 ? (i64)wrapping_power(x, y) : x == -1 && y % 2 ? -1 : x == 1 || x == -1; }
     template <class Stored, class T> T floored_quotient(T x, T y) {
         if (y == 0) return x / y;
         T rest = fmod(x, y), exact = (Stored)((T)(Stored)(x - rest) / y);
