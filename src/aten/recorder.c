@@ -160,15 +160,29 @@ keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value
     return b->status;
 }
 
+/* If the call stops at a later demand, it begins again in another graph, where this value may no longer be known. */
+static bool add_answer(recorder *r, scalar answer) {
+    if (r->answers != r->own_answers || r->answer_count == r->own_capacity) {
+        scalar *larger = ir_alloc(&r->builder, 2 * r->answer_count + 1, sizeof *larger);
+        if (!larger) return false;
+        for (size_t i = 0; i < r->answer_count; i++) larger[i] = r->answers[i];
+        r->answers = r->own_answers = larger;
+        r->own_capacity = 2 * r->answer_count + 1;
+    }
+    r->own_answers[r->answer_count++] = answer;
+    r->answers_used = r->answer_count;
+    return true;
+}
+
 bool recorder_demand(recorder *r, ir_value x, scalar *out) {
     if (!x || ir_count(x) != 1) ir_fail(&r->builder, KEEL_ERROR_INPUT, "expected a tensor of one element");
     if (ir_failed(&r->builder)) return false;
-    if (ir_as_scalar(x, out)) return true;
     if (r->answers_used < r->answer_count) {
         *out = r->answers[r->answers_used++];
         return true;
     }
-    r->demand = x;
+    if (ir_as_scalar(x, out) || (r->foresee && r->foresee(r->context, x, out))) return add_answer(r, *out);
+    if (!ir_failed(&r->builder)) r->demand = x;
     return false;
 }
 

@@ -20,6 +20,8 @@ typedef struct recorder {
     /* The values that the next call has demanded so far, in order. A call that completes drops them. */
     const scalar *answers;
     size_t answer_count, answers_used;
+    scalar *own_answers; /* room for those, once the recorder adds one that needed no run */
+    size_t own_capacity;
 
     /* Set when a call stops for a value that is not known. It has then changed nothing, and has no results. */
     ir_value demand;
@@ -29,6 +31,8 @@ typedef struct recorder {
 
     /* Gives the int64 [2] key of random draws. Asked for at most once. */
     ir_value (*make_random_key)(void *context);
+    /* Gives the value of x if that can be had without a run. May be NULL. */
+    bool (*foresee)(void *context, ir_value x, scalar *out);
     void *context;
     ir_value random_key;
     int64_t random_streams;
@@ -50,7 +54,7 @@ typedef struct call_results {
 KEEL_MUST_CHECK keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value *args,
                                           keel_dtype autocast, call_results *results);
 
-/* Gets the value of x, which has one element, from a literal or the next answer. Otherwise sets `demand`. */
+/* Gets the value of x, which has one element, from the next answer, a literal or `foresee`. Otherwise sets `demand`. */
 KEEL_MUST_CHECK bool recorder_demand(recorder *r, ir_value x, scalar *out);
 
 /* Lays out a result that `is_new` in another order. */

@@ -168,6 +168,7 @@ static keel_status run_stage(replay_state *state) {
 keel_status replay(const program *p, const replay_entry *entry, ir_graph *graph, region *memory, replay_stage *stage,
                    keel_error *err) {
     replay_state state = {.program = p, .recorder = {.builder = ir_builder_make(graph, err)}};
+    state.stage_memory = memory;
     replay_begin(&state, entry);
     KEEL_TRY(run_stage(&state));
     replay_end(&state, memory, stage);

@@ -4,6 +4,7 @@
 #ifndef KEEL_ATEN_REPLAY_H
 #define KEEL_ATEN_REPLAY_H
 
+#include "aten/expression.h"
 #include "aten/program.h"
 
 typedef enum replay_source_kind {
@@ -63,24 +64,37 @@ static inline size_t replay_output_bytes(const replay_output *output) {
     return (size_t)shape_count(&output->shape) * keel_dtype_size(output->dtype);
 }
 
+/* A size or a branch that follows from inputs that are data, such as the length of x[i:i + 1]. It is worked out when
+ * the first stage is planned, and does not end that stage. */
+typedef struct replay_assumption {
+    const expression *formula;
+    int64_t value;
+} replay_assumption;
+
 /* What goes with a stage's graph. */
 typedef struct replay_stage {
     const replay_input *inputs; /* one for each of the graph's */
     size_t input_count;
     const replay_output *outputs; /* the program's own, if there is no next frame */
     size_t output_count;
-    const frame *next; /* NULL at the end of the program */
+    const frame *next;                    /* NULL at the end of the program */
+    const replay_assumption *assumptions; /* the stage serves only inputs for which they all hold */
+    size_t assumption_count;
 } replay_stage;
 
 /* Where a stage begins: at the start, with inputs that meet the program's conditions, or else at a frame. */
 typedef struct replay_entry {
-    const keel_tensor *inputs; /* only the data of numbers is read, unless they are data */
+    const keel_tensor *inputs; /* only the data of numbers is read */
     const frame *frame;
     scalar answer; /* to the frame's demand */
 } replay_entry;
 
 /* Stands for the stage that begins there. It is cheap, and allocates nothing. */
 hash128 replay_key(const program *p, const replay_entry *entry);
+
+/* Whether a first stage's assumptions hold for some inputs. If not, `*key` becomes another, for a stage that may serve
+ * them. Allocates nothing. */
+bool replay_serves(const replay_stage *stage, const keel_tensor *inputs, hash128 *key);
 
 /* Records a stage into an empty graph, and builds `stage` in `memory`. Errors name the node. */
 KEEL_MUST_CHECK keel_status replay(const program *p, const replay_entry *entry, ir_graph *graph, region *memory,

@@ -71,6 +71,8 @@ static bool is_known_number(const program_input *input) {
 
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
     const program *p = state->program;
+    state->inputs = inputs;
+    state->recorder.foresee = p->has_data_inputs ? replay_assume : NULL;
     for (size_t i = 0; i < p->input_count; i++) {
         int32_t slot = p->inputs[i].slot;
         if (is_known_number(&p->inputs[i])) {
@@ -354,7 +356,7 @@ static void write_back(replay_state *state, region *memory, replay_stage *stage)
 }
 
 void replay_end(replay_state *state, region *memory, replay_stage *stage) {
-    stage->next = NULL;
+    *stage = (replay_stage){.assumptions = state->assumptions, .assumption_count = state->assumption_count};
     if (state->position < state->program->instruction_count) {
         stage->next = save_frame(state, memory);
     } else {

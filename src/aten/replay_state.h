@@ -1,5 +1,5 @@
-/* What the two halves of a replay share: replay.c runs instructions, and replay_boundary.c begins and ends stages.
- * All of it is in the graph's memory, and errors are the builder's. */
+/* What the parts of a replay share: replay.c runs instructions, and replay_boundary.c begins and ends stages.
+ * Nearly all of it is in the graph's memory, and errors are the builder's. */
 #ifndef KEEL_ATEN_REPLAY_STATE_H
 #define KEEL_ATEN_REPLAY_STATE_H
 
@@ -22,6 +22,11 @@ typedef struct replay_state {
     aten_storage **weights; /* for each of the module's storages; NULL until it is read */
     replay_home *homes;
     size_t home_count, home_capacity;
+
+    const keel_tensor *inputs; /* NULL but in the first stage */
+    region *stage_memory;      /* holds the assumptions */
+    replay_assumption *assumptions;
+    size_t assumption_count, assumption_capacity;
 } replay_state;
 
 static inline bool holds_storage(const aten_value *value) {
@@ -33,6 +38,9 @@ void replay_begin(replay_state *state, const replay_entry *entry);
 
 /* What a slot holds. A weight is brought in when it is first read. */
 aten_value replay_slot(replay_state *state, int64_t slot);
+
+/* The recorder's `foresee`, for the first stage. It adds an assumption when it succeeds. */
+bool replay_assume(void *context, ir_value x, scalar *out);
 
 /* Adds the graph's results, and describes the stage in `memory`. */
 void replay_end(replay_state *state, region *memory, replay_stage *stage);

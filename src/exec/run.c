@@ -1,7 +1,6 @@
 /* One run: stage after stage, until the program ends. Either all its writes stand, or none does. */
 #include <string.h>
 
-#include "aten/conditions.h"
 #include "base/number.h"
 #include "base/system.h"
 #include "exec/runner_state.h"
@@ -138,7 +137,8 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
 
 static keel_status find_first_stage(run *r, const stage_request *request) {
     hash128 key = stage_key(request);
-    if (r->method->first_stage && hash_equal(r->method->first_stage->head.listed.key, key)) return KEEL_OK;
+    const stage *last = r->method->first_stage;
+    if (last && !r->program->has_data_inputs && hash_equal(last->head.listed.key, key)) return KEEL_OK;
     stage *found;
     KEEL_TRY(stage_get(r->executor, request, key, &found, r->err));
     stage_release(r->executor, r->method->first_stage);
@@ -150,8 +150,6 @@ static keel_status run_stages(run *r) {
     executor *e = r->executor;
     stage_request request = {r->program, {.inputs = r->request->inputs}};
     request.options = executor_compile_options(e, r->runner->workspace.cancel);
-    /* Finding a stage shows that the conditions hold only for what is in its key. */
-    if (r->program->has_data_inputs) KEEL_TRY(conditions_check(r->program, r->request->inputs, r->err));
     KEEL_TRY(find_first_stage(r, &request));
     stage *current = r->method->first_stage, *held = NULL;
     request.entry = (replay_entry){0};

@@ -71,7 +71,7 @@ static keel_status make_stage(executor *e, const stage_request *request, const l
     return status;
 }
 
-keel_status stage_get(executor *e, const stage_request *request, hash128 key, stage **out, keel_error *err) {
+static keel_status find_or_make(executor *e, const stage_request *request, hash128 key, stage **out, keel_error *err) {
     plan_claim claim = {key};
     cached_plan *found;
     keel_status status = plan_cache_find(&e->plans, &claim, request->options.cancel, &found, err);
@@ -80,6 +80,20 @@ keel_status stage_get(executor *e, const stage_request *request, hash128 key, st
     status = make_stage(e, request, NULL, out, err);
     plan_cache_fulfil(&e->plans, &claim, (cached_plan *)*out);
     return status;
+}
+
+keel_status stage_get(executor *e, const stage_request *request, hash128 key, stage **out, keel_error *err) {
+    const keel_tensor *inputs = request->entry.inputs;
+    if (request->entry.frame || !request->program->has_data_inputs) return find_or_make(e, request, key, out, err);
+
+    /* The key leaves out the inputs that are data, so finding a stage says nothing of them. */
+    *out = NULL;
+    KEEL_TRY(conditions_check(request->program, inputs, err));
+    for (;;) {
+        KEEL_TRY(find_or_make(e, request, key, out, err));
+        if (replay_serves(&(*out)->replay, inputs, &key)) return KEEL_OK;
+        stage_release(e, *out);
+    }
 }
 
 keel_status stage_print(executor *e, const stage_request *request, listing wanted, keel_error *err) {

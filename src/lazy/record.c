@@ -139,10 +139,13 @@ keel_status lazy_call(lazy_session *s, const lazy_operator *op, const aten_value
     for (size_t answer_count = 0;; answer_count++) {
         KEEL_TRY(record(s, op, args, answer_count, err));
         if (!s->recorder.demand) break;
+        const recorder *r = &s->recorder;
         size_t used = answer_count * sizeof(scalar);
-        if (!heap_buffer_reserve(&s->heap, &s->answers, used + sizeof(scalar), used))
+        if (!heap_buffer_reserve(&s->heap, &s->answers, (r->answer_count + 1) * sizeof(scalar), used))
             return error_no_memory(err, "a call");
-        KEEL_TRY(session_sync(s, s->recorder.demand, (scalar *)s->answers.data + answer_count, err));
+        scalar *answers = s->answers.data;
+        for (; answer_count < r->answer_count; answer_count++) answers[answer_count] = r->answers[answer_count];
+        KEEL_TRY(session_sync(s, r->demand, &answers[answer_count], err));
     }
     if (s->recorder.random_key) s->controls.random_offset = (int64_t)((uint64_t)s->controls.random_offset + 1);
     return adopt_results(s, results, err);

@@ -94,6 +94,7 @@ static keel_status record(generator *g, recorder *r, const aten_operator *op, co
     keel_status status = recorder_call(r, op, args, KEEL_NO_DTYPE, &results);
     for (size_t count = 0; status == KEEL_OK && r->demand && count < MAX_DEMANDS; count++) {
         answers[count] = scalar_cast((scalar){.i = random_int(g->random, 0, 3)}, KEEL_INT64, r->demand->dtype);
+        r->answers = answers;
         r->answer_count = count + 1;
         r->demand = NULL;
         status = recorder_call(r, op, args, KEEL_NO_DTYPE, &results);

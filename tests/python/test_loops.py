@@ -239,6 +239,28 @@ def test_an_integer_input_that_is_a_position(decompose):
         runner(x, 40)
 
 
+def test_sizes_and_branches_that_follow_from_positions():
+    def function(x, start: int, end: int, limit):
+        window = torch.ops.aten.slice(x, 0, start, end).sum() + torch.arange(start, end + 9).sum()
+        chosen = torch.cond(start % 3 > 0, torch.sin, torch.cos, (x,))
+        # This call needs two numbers, and stops for the second.
+        return window, chosen, torch.ops.aten.hardtanh(x, start, limit.item()), torch.arange(start, end + 9)
+
+    x, limit, dynamic = torch.arange(12.0), torch.tensor(9), torch.export.Dim.DYNAMIC
+    saved = export(function, x, 2, 4, limit, dynamic_shapes=[None, dynamic, dynamic, None])
+    for options in {}, {"plan_cache_limit": 1}:
+        model = keel.load(saved, **options)
+        for start, length in [*itertools.product([2, 3, 4, 7], [2, 3, 5])] * 2:
+            assert_close(model(x, start, start + length, limit), function(x, start, start + length, limit))
+
+
+def test_a_position_adds_no_stage(keel_command, tmp_path):
+    saved = export(Cache(), torch.ones(2, 1, 3), 3, dynamic_shapes=[None, torch.export.Dim.DYNAMIC])
+    (tmp_path / "cache.pt2").write_bytes(saved)
+    listing = subprocess.run([keel_command, "info", "--ir", tmp_path / "cache.pt2"], capture_output=True, check=True)
+    assert b"scatter" in listing.stdout and b"reduce" in listing.stdout
+
+
 # ---- Arithmetic ----
 
 
