@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,11 @@ def export(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
+    methods: Mapping[str, Sequence[Any] | Mapping[str, Any]] | None = None,
     dynamic: bool | Mapping[str, Iterable[int]] = True,
+    extra_files: Mapping[str, str] | None = None,
+    decompositions: Mapping[Any, Callable[..., Any]] | None = None,
+    tolerance: float | None = None,
 ) -> None:
     """Saves a module, in eval mode, as an ordinary .pt2 file, once Keel has been seen to give the module's answers.
 
@@ -27,12 +31,24 @@ def export(
     Args:
         args: Example positional arguments. A batch of one will do.
         kwargs: Example keyword arguments, such as a tokenizer's result.
+        methods: The names of methods to export, each with its example: positional arguments, or a mapping of keywords.
+            They share the module's weights and buffers. forward() is exported too if `args` or `kwargs` is given.
         dynamic: True lets every size vary that the model allows to, and False none. A mapping from input names to
             dimensions, such as {"input_ids": [0, 1]}, lets just those vary, and fails if one cannot.
+        extra_files: Text to store in the file, by name.
+        decompositions: For each operator to replace, a function that computes it with other operators.
+        tolerance: The error allowed, as a fraction of an output's largest value. By default it is `keel check`'s.
     """
-    from keel._exporting import modules
+    from keel._exporting import methods as several, modules
+    from keel._exporting.example import Example
+    from keel._exporting.settings import Settings
 
-    modules.export(module, Path(path), args, kwargs or {}, dynamic)
+    modules.require_module(module)
+    example, settings = Example.of(args, kwargs or {}), Settings(extra_files or {}, decompositions or {}, tolerance)
+    if methods:
+        several.export(module, Path(path), example, methods, dynamic, settings)
+    else:
+        modules.export(module, Path(path), example, dynamic, settings)
 
 
 def convert(
@@ -43,7 +59,7 @@ def convert(
 ) -> None:
     """As `export`, from the TorchScript file `source`, which PyTorch loads and runs: it must be one that you trust.
 
-    It warns of the sizes that ended up fixed, and of methods other than forward(), which a .pt2 file cannot hold.
+    It warns of the sizes that ended up fixed, and of methods other than forward(), which it leaves out.
     """
     from keel._exporting import torchscript
 

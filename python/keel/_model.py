@@ -184,7 +184,7 @@ def _load_program(program: ExportedProgram, options: _Options, timeout: float) -
     except Exception as failure:  # PyTorch's serialiser raises all kinds.
         raise UnsupportedError(f"PyTorch could not save the exported program: {failure}") from failure
     model = Model(saved.getvalue(), options, timeout)
-    serialize.require_shared_state(program, model.state_ports)
+    serialize.require_shared_state([program], model.state_ports)
     return model
 
 

@@ -290,6 +290,30 @@ class Looping(nn.Module):
         return x
 
 
+class TestOptions:
+    def test_extra_files(self, path):
+        keel.export(Function(torch.neg), path, (torch.ones(2),), extra_files={"vocabulary": "αβγ"})
+        assert keel.load(path).extra_files["vocabulary"] == "αβγ".encode()
+        for files in ({"vocabulary": b"bytes"}, {"keel_methods_share_state": ""}):
+            with pytest.raises(keel.UsageError, match=next(iter(files))):
+                keel.export(Function(torch.neg), path, (torch.ones(2),), extra_files=files)
+
+    def test_decompositions(self, path):
+        module, x = with_unknown_operators("first"), torch.randn(3, 2)
+        for operator in (torch.ops.elsewhere.first, torch.ops.elsewhere.first.default):
+            keel.export(module, path, (x,), decompositions={operator: lambda x: x * 1})
+            assert_close(keel.load(path)(x[:2]), x[:2].relu())
+        with pytest.raises(keel.UsageError, match="operators"):
+            keel.export(module, path, (x,), decompositions={"first": torch.clone})
+
+    def test_tolerance(self, path):
+        module, rough = with_unknown_operators("first"), {torch.ops.elsewhere.first: lambda x: x * 1.01}
+        with pytest.raises(keel.Error, match="differs"):
+            keel.export(module, path, (torch.ones(3),), decompositions=rough)
+        keel.export(module, path, (torch.ones(3),), decompositions=rough, tolerance=0.02)
+        assert_close(keel.load(path)(torch.ones(1)), torch.tensor([1.01]))
+
+
 class TestConvert:
     @pytest.fixture
     def source(self, tmp_path):

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,50 +15,48 @@ from torch.utils import _pytree as pytree
 from keel._errors import Error, UsageError
 from keel._exporting import eager
 from keel._exporting.example import Axis, Example
-from keel._exporting.save import CaptureError, fixed_sizes, save
+from keel._exporting.save import CaptureError, Saved, fixed_sizes, save
+from keel._exporting.settings import Settings
 from keel._exporting.verify import first_line, warn
 from keel._model import Model
 
+Dynamic = bool | Mapping[str, Iterable[int]]
 
-def export(
-    module: torch.nn.Module,
-    path: Path,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    dynamic: bool | Mapping[str, Iterable[int]],
-) -> None:
+
+def require_module(module: object) -> None:
     if isinstance(module, torch.jit.ScriptModule):
         raise UsageError("this is a TorchScript module: save it with torch.jit.save, and pass that to keel.convert")
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"keel.export takes a torch.nn.Module, but got a {type(module).__name__}")
 
-    example = _in_forward_order(module, _without_cache(module, Example.of(args, kwargs)))
+
+def export(module: torch.nn.Module, path: Path, given: Example, dynamic: Dynamic, settings: Settings) -> Saved:
+    example = _in_forward_order(module, _without_cache(module, given))
     if dynamic is True:
-        _save_as_dynamic_as_possible(module, example, path)
-        return
+        return _save_as_dynamic_as_possible(module, example, path, settings)
     axes = _named_axes(module, example, dynamic or {})
 
     def review(model: Model) -> None:
         if fixed := fixed_sizes(model, axes):
             raise Error(f"these sizes should be dynamic, but the module fixes them: {fixed}")
 
-    save(module, partial(_trace, module, axes), example, axes, path, review)
+    return save(module, partial(_trace, module, axes, settings), example, axes, path, settings, review)
 
 
-def _save_as_dynamic_as_possible(module: torch.nn.Module, example: Example, path: Path) -> None:
+def _save_as_dynamic_as_possible(module: torch.nn.Module, example: Example, path: Path, settings: Settings) -> Saved:
     """PyTorch cannot trace or save some arithmetic on sizes, such as math.ceil, until those sizes are fixed."""
     batch = [axis for axis in example.axes if axis.dimension == 0]
     choices = {tuple(example.axes): "", tuple(batch): "only first dimensions are dynamic", (): "every size is fixed"}
     failures: list[CaptureError] = []
     for axes, consequence in choices.items():
         try:
-            save(module, partial(_trace, module, axes), example, axes, path)
+            saved = save(module, partial(_trace, module, axes, settings), example, axes, path, settings)
         except CaptureError as failure:
             failures.append(failure)
             continue
         if failures:
             warn(f"{consequence}, because otherwise {first_line(failures[0])}")
-        return
+        return saved
     raise failures[-1]
 
 
@@ -78,7 +76,7 @@ def _without_cache(module: torch.nn.Module, example: Example) -> Example:
     return example
 
 
-def _tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
+def tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
     """The name of each of the example's tensors: its argument's, and then its keys with dots between."""
     arguments = inspect.signature(module.forward).bind_partial(*example.args).arguments | example.kwargs
     leaves: list[tuple[Any, object]] = pytree.tree_leaves_with_path(arguments)
@@ -89,11 +87,16 @@ def _tensor_names(module: torch.nn.Module, example: Example) -> list[str]:
     ]
 
 
-def _named_axes(module: torch.nn.Module, example: Example, dynamic: Mapping[str, Iterable[int]]) -> list[Axis]:
-    names, axes = _tensor_names(module, example), []
-    for name, dimensions in dynamic.items():
+def require_known_names(given: Iterable[str], names: Sequence[str]) -> None:
+    for name in given:
         if name not in names:
             raise UsageError(f"`dynamic` names {name!r}, but the tensors are {', '.join(map(repr, names))}")
+
+
+def _named_axes(module: torch.nn.Module, example: Example, dynamic: Mapping[str, Iterable[int]]) -> list[Axis]:
+    names, axes = tensor_names(module, example), []
+    require_known_names(dynamic, names)
+    for name, dimensions in dynamic.items():
         index = names.index(name)
         rank = example.tensors[index].dim()
         for dimension in dimensions:
@@ -124,25 +127,31 @@ def _spelled_out(signature: inspect.Signature, keywords: Iterable[str]) -> inspe
 
 
 @contextmanager
-def _exportable_forward(module: torch.nn.Module, example: Example) -> Iterator[None]:
+def overriding(module: torch.nn.Module, attributes: Mapping[str, object]) -> Iterator[None]:
+    own = vars(module)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del own[name]
+        own.update(before)
+
+
+def _exportable_forward(module: torch.nn.Module, example: Example) -> AbstractContextManager[None]:
     """Swaps the method and not the module, so that the file has the user's own names for weights and submodules."""
-    original, was_overridden = module.forward, "forward" in vars(module)
+    original = module.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         return _with_plain_tuples(original(*args, **kwargs))
 
     vars(forward)["__signature__"] = _spelled_out(inspect.signature(original), example.kwargs)
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        del vars(module)["forward"]
-        if was_overridden:
-            vars(module)["forward"] = original
+    return overriding(module, {"forward": forward})
 
 
-def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -> ExportedProgram:
-    example = example.copy()
+def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], settings: Settings, example: Example) -> ExportedProgram:
+    example, table = example.copy(), settings.decomposition_table()
     shapes: Any = ShapesCollection()
     for index, tensor in enumerate(example.tensors):
         # Unlike a named Dim, AUTO finds limits such as the number of positions by itself.
@@ -150,6 +159,7 @@ def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], example: Example) -
 
     try:
         with _exportable_forward(module, example), eager.borrowed(module):
-            return torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
+            program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
+        return program.run_decompositions(table) if table else program
     except Exception as failure:
         raise CaptureError(f"torch.export failed: {failure}") from failure

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -11,6 +13,7 @@ from torch.export import ExportedProgram
 from keel._errors import Error, FileError, UnsupportedError
 from keel._exporting import eager, serialize
 from keel._exporting.example import Axis, Example
+from keel._exporting.settings import Settings
 from keel._exporting.verify import Verifier, first_line, tensor_ports, warn
 from keel._model import Model, load
 
@@ -24,6 +27,13 @@ class CaptureError(Error):
 
 # Captures a module on an example, or raises CaptureError.
 Tracer = Callable[[Example], ExportedProgram]
+
+
+class Saved(NamedTuple):
+    """What a file was made from, and verified with."""
+
+    program: ExportedProgram
+    verifier: Verifier
 
 
 def _examples_to_trace(module: torch.nn.Module, example: Example, dynamic: Sequence[Axis]) -> list[Example]:
@@ -70,9 +80,9 @@ def _save_supported(
 
 def _write_verified(
     program: ExportedProgram, traced: Example, example: Example, verifier: Verifier, path: Path
-) -> Model:
+) -> tuple[ExportedProgram, Model]:
     program, model = _save_supported(program, example, verifier, path)
-    serialize.require_shared_state(program, model.state_ports)
+    serialize.require_shared_state([program], model.state_ports)
     if refusals := verifier.find_refusals(model, program, traced):
         program._guards_code = [*program._guards_code, *(refusal.guard for refusal in refusals)]
         model = _save_and_load(program, example, verifier, path)
@@ -82,17 +92,19 @@ def _write_verified(
     for axes in (refusal.axes for refusal in refusals if refusal.size == 1):
         sizes = " and ".join(f"{ports[tensor].name}.shape[{dimension}] = 1" for tensor, dimension in axes)
         warn(f"the file refuses {sizes}, where the module does not do what was traced")
-    return model
+    return program, model
 
 
-def _first_that_verifies(module: torch.nn.Module, trace: Tracer, examples: list[Example], path: Path) -> Model:
+def _first_that_verifies(
+    module: torch.nn.Module, trace: Tracer, examples: list[Example], path: Path, settings: Settings
+) -> tuple[Saved, Model]:
     """A wider example can take another path through the module, and so give a model that is wrong for the real one."""
     example = examples[-1]
-    verifier = Verifier(module, example)
+    verifier = Verifier(module, example, settings)
     failures: list[Error] = []
     for candidate in examples:
         try:
-            model = _write_verified(trace(candidate), candidate, example, verifier, path)
+            program, model = _write_verified(trace(candidate), candidate, example, verifier, path)
         except UnsupportedError:
             raise
         except Error as failure:
@@ -100,7 +112,7 @@ def _first_that_verifies(module: torch.nn.Module, trace: Tracer, examples: list[
             continue
         if failures:
             warn(f"some sizes of 1 stay fixed, because with inputs of {examples[0]}, {first_line(failures[0])}")
-        return model
+        return Saved(program, verifier), model
     raise failures[-1]
 
 
@@ -111,15 +123,9 @@ def fixed_sizes(model: Model, axes: Sequence[Axis]) -> str:
     return ", ".join(f"{name}.shape[{dimension}] = {size}" for name, dimension, size in sizes if size is not None)
 
 
-def save(
-    module: torch.nn.Module,
-    trace: Tracer,
-    example: Example,
-    dynamic: Sequence[Axis],
-    path: Path,
-    review: Callable[[Model], None] = lambda _: None,
-) -> None:
-    """`review` sees the verified model before it takes its place at `path`, and may still refuse it."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Gives a file's name, in a folder of its own. That file takes the place of `path` if all goes well."""
     path = path.resolve()
     try:
         folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".keel-")
@@ -127,8 +133,26 @@ def save(
         raise FileError(f"cannot write {path}: {failure.strerror}") from failure
     with folder:
         draft = Path(folder.name, f"{path.stem}.pt2")
-        review(_first_that_verifies(module, trace, _examples_to_trace(module, example, dynamic), draft))
+        yield draft
         try:
             os.replace(draft, path)
         except OSError as failure:
             raise FileError(f"cannot write {path}: {failure.strerror}") from failure
+
+
+def save(
+    module: torch.nn.Module,
+    trace: Tracer,
+    example: Example,
+    dynamic: Sequence[Axis],
+    path: Path,
+    settings: Settings,
+    review: Callable[[Model], None] = lambda _: None,
+) -> Saved:
+    """`review` sees the verified model before it takes its place at `path`, and may still refuse it."""
+    with drafting(path) as draft:
+        saved, model = _first_that_verifies(
+            module, trace, _examples_to_trace(module, example, dynamic), draft, settings
+        )
+        review(model)
+    return saved

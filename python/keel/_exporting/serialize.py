@@ -47,6 +47,13 @@ def _storable(value: Any) -> Any:
     return torch.nn.Parameter(plain, value.requires_grad) if isinstance(value, torch.nn.Parameter) else plain
 
 
+def storage_identity(name: str, value: Any) -> object:
+    """Equal for the weights of one module that a file can hold in one storage, for as long as they live."""
+    if not _is_plain(value) or _needs_copy(value):
+        return name
+    return value.device, value.untyped_storage().data_ptr(), value.dtype
+
+
 def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
     """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
     stored = copy.copy(program)
@@ -64,8 +71,7 @@ def _used_weights(program: ExportedProgram) -> Iterator[_Weight]:
             continue
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         addresses = range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
-        storage = name in program.state_dict, tensor.untyped_storage().data_ptr(), tensor.dtype
-        yield _Weight(name, tensor.device, addresses, name if _needs_copy(tensor) else storage)
+        yield _Weight(name, tensor.device, addresses, (name in program.state_dict, storage_identity(name, tensor)))
 
 
 def _are_parted(a: _Weight, b: _Weight) -> bool:
@@ -73,9 +79,12 @@ def _are_parted(a: _Weight, b: _Weight) -> bool:
     return overlap and a.device == b.device and a.saved_with != b.saved_with
 
 
-def require_shared_state(program: ExportedProgram, state: Iterable[Port]) -> None:
-    """Refuses a program in which a write to one weight shows in another, if the file has parted the two."""
-    weights, names = list(_used_weights(program)), {port.name for port in state}
+def require_shared_state(programs: Iterable[ExportedProgram], state: Iterable[Port]) -> None:
+    """Refuses programs in which a write to one weight shows in another, if the file has parted the two."""
+    weights, names = (
+        [weight for program in programs for weight in _used_weights(program)],
+        {port.name for port in state},
+    )
     written = {weight.saved_with for weight in weights if weight.name in names}
     for changed in (weight for weight in weights if weight.saved_with in written):
         if other := next((weight for weight in weights if _are_parted(changed, weight)), None):

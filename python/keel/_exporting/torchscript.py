@@ -14,6 +14,7 @@ from keel._errors import FileError, FormatError, InputError
 from keel._exporting import eager
 from keel._exporting.example import Example
 from keel._exporting.save import CaptureError, fixed_sizes, save
+from keel._exporting.settings import Settings
 from keel._exporting.verify import warn
 from keel._model import Model
 
@@ -28,7 +29,7 @@ def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, 
         if dropped := [name for name in script._c._method_names() if name != "forward" and not name.startswith("__")]:
             warn(f"{path.name} holds only forward(), and so lacks these methods: {', '.join(dropped)}")
 
-    save(script, partial(_trace, script), example, example.axes, path, review)
+    save(script, partial(_trace, script), example, example.axes, path, Settings(), review)
 
 
 def _load(source: Path) -> Any:

@@ -15,12 +15,10 @@ from torch.utils import _pytree as pytree
 from keel._errors import DataError, Error, InputError
 from keel._exporting import eager
 from keel._exporting.example import Axis, Example
+from keel._exporting.settings import Settings, stored_outputs_name
 from keel._exporting.small_sizes import Refusal, find_refusals
 from keel._model import Model
 from keel._signature import Fields, Port
-
-# cli/stored_outputs.h says what it holds.
-STORED_OUTPUTS = "keel_outputs.npz.base64"
 
 # The error allowed, as a fraction of an output's largest value. These are `keel check`'s too.
 TOLERANCE = 2e-4
@@ -47,7 +45,7 @@ def _largest(values: torch.Tensor) -> float:
     return float(values.double().nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0
 
 
-def _error(actual: torch.Tensor, expected: torch.Tensor, least_scale: float = 0) -> float:
+def relative_error(actual: torch.Tensor, expected: torch.Tensor, least_scale: float = 0) -> float:
     if actual.shape != expected.shape:
         return float("inf")
     if not expected.is_floating_point() or expected.numel() == 0:
@@ -58,13 +56,13 @@ def _error(actual: torch.Tensor, expected: torch.Tensor, least_scale: float = 0)
     return float(difference / (max(_largest(expected), least_scale) or 1))
 
 
-def _tolerance(program: torch.export.ExportedProgram) -> float:
+def _default_tolerance(program: torch.export.ExportedProgram) -> float:
     values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     dtypes = {value.dtype for value in values if isinstance(value, torch.Tensor)}
     return max((HALF_TOLERANCES.get(dtype, TOLERANCE) for dtype in dtypes), default=TOLERANCE)
 
 
-def _effects(function: Callable[..., Any], examples: Iterable[Example]) -> list[list[torch.Tensor]]:
+def effects_of(function: Callable[..., Any], examples: Iterable[Example]) -> list[list[torch.Tensor]]:
     """For each call in turn, its outputs and then its inputs as it left them."""
     effects = []
     for example in examples:
@@ -74,27 +72,40 @@ def _effects(function: Callable[..., Any], examples: Iterable[Example]) -> list[
 
 
 class Verifier:
-    def __init__(self, module: torch.nn.Module, example: Example) -> None:
-        self._module, self._example = module, example
+    def __init__(self, module: torch.nn.Module, example: Example, settings: Settings) -> None:
+        self._module, self._example, self._settings = module, example, settings
         with torch.random.fork_rng(devices=[]):
             generator_before = torch.get_rng_state()
             self._expected = flat_outputs(eager.run(module, example))
             has_drawn = not torch.get_rng_state().equal(generator_before)
             # Keel's draws are not PyTorch's, so of a random model only the shapes can be compared.
-            self._is_random = has_drawn and any(map(_error, flat_outputs(eager.run(module, example)), self._expected))
+            self._is_random = has_drawn and any(
+                map(relative_error, flat_outputs(eager.run(module, example)), self._expected)
+            )
         if self._is_random:
             warn("the module's result is random, so only its shapes are verified")
 
+    @property
+    def example(self) -> Example:
+        return self._example
+
+    def tolerance(self, program: torch.export.ExportedProgram) -> float:
+        return _default_tolerance(program) if self._settings.tolerance is None else self._settings.tolerance
+
     def extra_files(self) -> dict[str, str]:
+        """The caller's, and the module's outputs."""
         if self._is_random:
-            return {}
+            return dict(self._settings.extra_files)
         archive = io.BytesIO()
         np.savez(archive, *((x.float() if x.dtype == torch.bfloat16 else x).numpy() for x in self._expected))
-        return {STORED_OUTPUTS: base64.b64encode(archive.getvalue()).decode()}
+        return {
+            **self._settings.extra_files,
+            stored_outputs_name("forward"): base64.b64encode(archive.getvalue()).decode(),
+        }
 
     def verify(self, model: Model, program: torch.export.ExportedProgram) -> None:
         """Raises keel.Error unless the model matches on the example, and on other sizes of its dynamic axes."""
-        tolerance = _tolerance(program)
+        tolerance = self.tolerance(program)
         self._compare(model, self._example, self._expected, tolerance)
 
         # Axes of one size may well have to stay equal, so they change together.
@@ -109,7 +120,7 @@ class Verifier:
 
     def find_refusals(self, model: Model, program: torch.export.ExportedProgram, traced: Example) -> list[Refusal]:
         """The sizes of 0 and 1 at which the model gives an answer that the module does not."""
-        tolerance = _tolerance(program)
+        tolerance = self.tolerance(program)
 
         def is_wrong(example: Example) -> bool:
             # What a call does to the state shows only in the next one.
@@ -123,14 +134,14 @@ class Verifier:
     def _differs(self, model: Model, calls: list[Example], tolerance: float) -> bool | None:
         """None if the model answers where the module raises."""
         try:
-            actual = _effects(model.runner(), map(Example.copy_on_cpu, calls))
+            actual = effects_of(model.runner(), map(Example.copy_on_cpu, calls))
         except Error:  # A clear refusal is no wrong answer.
             return False
         try:
             is_empty = any(tensor.numel() == 0 for tensor in calls[0].tensors)
             kernels = eager.WithoutEmptyKernels() if is_empty else nullcontext()
             with eager.borrowed(self._module), torch.no_grad(), torch.random.fork_rng(devices=[]), kernels:
-                expected = _effects(self._module, map(Example.copy, calls))
+                expected = effects_of(self._module, map(Example.copy, calls))
         except Exception:  # Modules refuse a shape with all kinds of exception.
             return None
         # A lone element may be small by cancellation, so the example's outputs set the scale too.
@@ -138,7 +149,7 @@ class Verifier:
         for got, wanted in zip(actual, expected, strict=True):
             if [x.shape for x in got] != [x.shape for x in wanted]:
                 return True
-            if not self._is_random and max(map(_error, got, wanted, scales), default=0) > tolerance:
+            if not self._is_random and max(map(relative_error, got, wanted, scales), default=0) > tolerance:
                 return True
         return False
 
@@ -166,7 +177,7 @@ class Verifier:
             if got.shape != wanted.shape:
                 shapes = f"has shape {list(got.shape)} {where}, but the module's has {list(wanted.shape)}"
                 raise Error(f"the exported model's {port.name!r} {shapes}")
-            if not self._is_random and (error := _error(got, wanted)) > tolerance:
+            if not self._is_random and (error := relative_error(got, wanted)) > tolerance:
                 amount = f"by {error:.2g} of its largest value, where {tolerance:.2g} is allowed"
                 raise Error(f"the exported model's {port.name!r} differs from the module's {where}, {amount}")
 
