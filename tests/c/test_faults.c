@@ -69,24 +69,61 @@ static void use_looper(keel_status failure) {
     assert_int_equal(allocator.live, 0);
 }
 
+/* Its answer counts the writes that succeeded. Separate programs read none of them. */
+static void use_methods(const char *path, float expected, keel_status failure) {
+    keel_model *model;
+    keel_runner *runner, *resumed;
+    keel_plan *plan;
+    char *listing;
+    keel_error err;
+    SUCCEEDS_AT_LAST(load(path, &model, &err), failure);
+    const keel_method *write = keel_model_method(model, 0), *read = keel_model_method(model, 1);
+    keel_tensor rows = {(float[]){1, 2, 3, 4}, KEEL_FLOAT32, 2, {2, 2}}, y = {0};
+    SUCCEEDS_AT_LAST(keel_method_plan(read, NULL, 0, &plan, &err), failure);
+    SUCCEEDS_AT_LAST(keel_method_listing(read, NULL, 0, KEEL_LISTING_IR, &listing, &err), failure);
+    SUCCEEDS_AT_LAST(keel_runner_create(model, &runner, &err), failure);
+    SUCCEEDS_AT_LAST(keel_runner_clone(runner, &resumed, &err), failure);
+    SUCCEEDS_AT_LAST(keel_runner_run_method(runner, write, &rows, 1, NULL, 0, NULL, &err), failure);
+    for (size_t i = 0; keel_model_state(model, i); i++) {
+        const char *name = keel_model_state(model, i)->name;
+        keel_tensor value = {0};
+        SUCCEEDS_AT_LAST(keel_runner_get_state(runner, name, &value, &err), failure);
+        SUCCEEDS_AT_LAST(keel_runner_set_state(resumed, &name, &value, 1, &err), failure);
+        keel_tensor_free(&value);
+    }
+    keel_model_free(model);
+    keel_runner_free(runner);
+    SUCCEEDS_AT_LAST(keel_runner_run_method(resumed, read, NULL, 0, &y, 1, NULL, &err), failure);
+    assert_true(*(float *)y.data == expected);
+    keel_runner_free(resumed);
+    keel_free(plan);
+    keel_free(listing);
+    assert_int_equal(allocator.live, 0);
+}
+
+static void use_notebook(keel_status failure) { use_methods(NOTEBOOK_PATH, 8, failure); }
+
+static void use_package(keel_status failure) { use_methods(PACKAGE_PATH, 0, failure); }
+
 static void each_allocation_may_fail(void **state) {
     (void)state;
-    for (int model = 0; model < 2; model++) {
+    void (*const uses[])(keel_status) = {use_tagger, use_looper, use_notebook, use_package};
+    for (size_t i = 0; i < COUNT_OF(uses); i++) {
         size_t successes = 0;
         do {
             test_allocator_fail_after(&allocator, successes++);
-            (model == 0 ? use_tagger : use_looper)(KEEL_ERROR_MEMORY);
+            uses[i](KEEL_ERROR_MEMORY);
         } while (allocator.failures > 0);
         assert_true(successes > 50);
     }
     test_allocator_never_fail(&allocator);
 }
 
-static int sweep(int *calls_until_failure, keel_status failure) {
+static int sweep(void (*use)(keel_status), int *calls_until_failure, keel_status failure) {
     int position = 0;
     do {
         *calls_until_failure = ++position;
-        use_tagger(failure);
+        use(failure);
     } while (*calls_until_failure <= 0);
     *calls_until_failure = 0;
     return position - 1;
@@ -94,12 +131,13 @@ static int sweep(int *calls_until_failure, keel_status failure) {
 
 static void each_read_may_fail(void **state) {
     (void)state;
-    assert_true(sweep(&reads_until_failure, KEEL_ERROR_FILE) > 10);
+    assert_true(sweep(use_tagger, &reads_until_failure, KEEL_ERROR_FILE) > 10);
+    assert_true(sweep(use_package, &reads_until_failure, KEEL_ERROR_FILE) > 10);
 }
 
 static void a_thread_that_does_not_start_is_no_failure(void **state) {
     (void)state;
-    assert_true(sweep(&starts_until_failure, KEEL_OK) >= 1);
+    assert_true(sweep(use_tagger, &starts_until_failure, KEEL_OK) >= 1);
 }
 
 static void a_memory_limit_is_a_clean_refusal(void **state) {

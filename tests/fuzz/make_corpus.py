@@ -106,6 +106,17 @@ def without_crcs(archive):
     return re.sub(rb"(PK\x01\x02.{12}).{4}", lambda found: found[1] + bytes(4), archive, flags=re.DOTALL)
 
 
+def inflated(path):
+    saved = io.BytesIO()
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(saved, "w") as plain:
+        for name in archive.namelist():
+            contents = archive.read(name)
+            if name.endswith(".json"):
+                contents = json.dumps(without_clutter(json.loads(contents)), separators=(",", ":"))
+            plain.writestr(zipfile.ZipInfo(name), contents)
+    return saved.getvalue()
+
+
 def main():
     for name, code in EXPRESSIONS.items():
         write("expression", name, code)
@@ -125,6 +136,8 @@ def main():
     write("zip", "torch-save", checkpoint.getvalue())
     for version in ("2.8", "2.9"):
         write("pt2", version, without_crcs((HERE.parent / "fixtures" / f"torch-{version}.pt2").read_bytes()))
+    for name in ("notebook", "package"):
+        write("pt2", name, without_crcs(inflated(HERE.parent / "fixtures" / "host" / f"{name}.pt2")))
 
     values = np.arange(6).reshape(2, 3)
     for version, array in enumerate([values > 2, np.asfortranarray(values.astype(">f8")), values.astype("u4")], 1):

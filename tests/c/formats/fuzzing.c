@@ -159,42 +159,55 @@ static keel_tensor make_input(const keel_port *port, int64_t size, test_random *
     return input;
 }
 
-static bool run(keel_runner *runner, const keel_model *model, const keel_tensor *inputs) {
+static bool run(keel_runner *runner, const keel_method *method, const keel_tensor *inputs) {
     keel_tensor outputs[MAX_PORTS] = {0};
     keel_error err = {0};
     keel_run_options options = {.size = sizeof options, .timeout_seconds = 1};
-    keel_status status = keel_runner_run(runner, inputs, keel_model_input_count(model), outputs,
-                                         keel_model_output_count(model), &options, &err);
+    keel_status status = keel_runner_run_method(runner, method, inputs, method->input_count, outputs,
+                                                method->output_count, &options, &err);
     /* A changed graph need not agree with the dtypes and ranks that its file records. */
     require(status != KEEL_ERROR_INTERNAL || strstr(err.message, "the file records a result"), err.message);
     require(status == KEEL_OK || err.message[0], "a failure has a message");
     return status == KEEL_OK;
 }
 
-static bool run_at_size(keel_runner *runner, const keel_model *model, int64_t size) {
-    keel_tensor inputs[MAX_PORTS];
+static bool run_at_size(keel_runner *runner, const keel_method *method, int64_t size) {
+    keel_tensor inputs[MAX_PORTS] = {0};
     test_random random = {0};
-    size_t count = keel_model_input_count(model);
+    size_t count = method->input_count;
     bool has_inputs = true;
     for (size_t i = 0; i < count; i++) {
-        inputs[i] = make_input(keel_model_input(model, i), size, &random);
+        inputs[i] = make_input(method->inputs[i], size, &random);
         has_inputs &= inputs[i].data != NULL;
     }
-    bool has_run = has_inputs && run(runner, model, inputs);
+    bool has_run = has_inputs && run(runner, method, inputs);
     for (size_t i = 0; i < count; i++) free(inputs[i].data);
     return has_run;
 }
 
-/* A model that runs once runs again, at another size, on the weights as the first plan has left them. */
-static bool run_model(keel_model *model) {
+/* A method that runs once runs again, at another size. */
+static bool run_method(keel_runner *runner, const keel_method *method) {
     keel_tensor examples[MAX_PORTS];
+    if (method->input_count > MAX_PORTS || method->output_count > MAX_PORTS) return false;
+    bool has_examples = keel_method_example_inputs(method, examples, method->input_count, NULL) == KEEL_OK;
+    bool has_run = has_examples ? run(runner, method, examples) : run_at_size(runner, method, 4);
+    if (has_run) run_at_size(runner, method, 1);
+    return has_run;
+}
+
+static void put_state_back(keel_runner *runner, const keel_port *port) {
+    keel_tensor value = {0};
+    if (keel_runner_get_state(runner, port->name, &value, NULL) != KEEL_OK) return;
+    require(keel_runner_set_state(runner, &port->name, &value, 1, NULL) == KEEL_OK, "state that was read can be set");
+    keel_tensor_free(&value);
+}
+
+static bool run_model(keel_model *model) {
     keel_runner *runner;
-    size_t count = keel_model_input_count(model);
-    if (count > MAX_PORTS || keel_model_output_count(model) > MAX_PORTS) return false;
     if (keel_runner_create(model, &runner, NULL) != KEEL_OK) return false;
-    bool has_examples = keel_model_example_inputs(model, examples, count, NULL) == KEEL_OK;
-    bool has_run = has_examples ? run(runner, model, examples) : run_at_size(runner, model, 4);
-    if (has_run) run_at_size(runner, model, 1);
+    bool has_run = true;
+    for (size_t i = 0; keel_model_method(model, i); i++) has_run &= run_method(runner, keel_model_method(model, i));
+    for (size_t i = 0; keel_model_state(model, i); i++) put_state_back(runner, keel_model_state(model, i));
     keel_runner_free(runner);
     return has_run;
 }

@@ -18,6 +18,15 @@
  * [2, 1, 3] of an LSTM over x. It has state, and two loops over the rows. */
 #define STEPPER_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/stepper.pt2"
 
+/* Three methods over the weight [2, 3], and the state `total` and `pages`:
+ * - weigh(float32 rows [n, 2]) -> rows * weight
+ * - write(rows) adds the weighed rows to `total`, and 1 to `pages`
+ * - read() -> total * pages */
+#define NOTEBOOK_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/notebook.pt2"
+
+/* The same methods as separate programs, so that `read` never sees what `write` wrote. */
+#define PACKAGE_PATH KEEL_SOURCE_DIR "/tests/fixtures/host/package.pt2"
+
 /* Keel's functions, as linked in or from the shared library. */
 typedef struct host_keel {
     __typeof__(keel_model_load) *load;
