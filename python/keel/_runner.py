@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from keel import _keel
     from keel._signature import Port
 
+_BFLOAT16 = _dtypes.BY_NAME["bfloat16"]
+
 
 class Runner(_method.Callable):
     """One caller's working memory, random generator and copy of the model's state. Made by `Model.runner`.
@@ -39,7 +41,7 @@ class Runner(_method.Callable):
     def state(self) -> dict[str, NDArray[Any]]:
         """A copy of each tensor that some method may write to, by name. bfloat16 comes as float32."""
         arrays = zip(self._state_ports, self._native.state(), strict=True)
-        return {name: _arrays.widen_bfloat16(x) if x.dtype == _dtypes.BFLOAT16 else x for name, x in arrays}
+        return {name: _arrays.widen_bfloat16(x) if x.dtype == _BFLOAT16 else x for name, x in arrays}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Copies arrays or tensors into the state, and leaves the part that `state` does not name as it is.
@@ -57,7 +59,7 @@ class Runner(_method.Callable):
     def _adapt(value: Any, port: Port) -> object:
         adapted = _arrays.adapt(value.cpu() if _arrays.is_tensor(value) and value.is_cuda else value, port)
         if port.dtype == "bfloat16" and isinstance(adapted, np.ndarray) and adapted.dtype == np.float32:
-            narrowed = np.asarray(adapted.view(np.uint32) >> 16, dtype=np.uint16).view(_dtypes.BFLOAT16)
+            narrowed = np.asarray(adapted.view(np.uint32) >> 16, dtype=np.uint16).view(_BFLOAT16)
             # Anything that would be rounded did not come from state(), and is refused for its dtype.
             if _arrays.widen_bfloat16(narrowed).tobytes() == adapted.tobytes():
                 return narrowed
