@@ -369,6 +369,14 @@ def test_a_constant_row_has_no_spread(dtype, isa):
     assert not any(result.any() for result in keel.load(export(function, x))(x))
 
 
+def test_a_product_counts_past_what_a_float_can_add_one_to(isa):
+    def function(x):
+        return x.T @ x
+
+    x = torch.ones(20_000_000, 2)
+    assert keel.load(export(function, x))(x).tolist() == [[2e7, 2e7]] * 2
+
+
 def test_deep_sums_of_float64():
     def function(x):
         return x.sum(0), x.sum(), x[:, 0] @ x[:, 1], x.softmax(0)[0], (x + x.cumsum(0).sign() * 1e9).var(0)

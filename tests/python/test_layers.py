@@ -377,6 +377,9 @@ def test_values_that_are_not_finite_spread_as_in_eager():
             F.max_pool2d(x, 2, 1, 1, 2, ceil_mode=True, return_indices=True),
             torch.addmm(torch.ones(4, 4), x[0, 1], x[0, 0].T, alpha=0),
             torch.cdist(x[0, 1], x[0, 0], torch.inf),
+            torch.cdist(x[0, 1], x[0, 0], 0),
+            F.pdist(x[0, 1], 0),
+            F.grid_sample(torch.arange(27.0).view(1, 1, 3, 3, 3), x[None, ..., :3], "nearest", "border", False),
         )
 
     x = torch.randn(1, 2, 4, 5)

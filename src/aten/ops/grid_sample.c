@@ -8,7 +8,7 @@ enum { MAX_TAPS = 4 };
 
 typedef struct sampler {
     int64_t mode, padding;
-    bool align_corners;
+    bool align_corners, is_volume;
     int tap_count; /* along each axis */
 } sampler;
 
@@ -35,7 +35,8 @@ static ir_value apply_padding(ir_builder *b, const sampler *s, ir_value position
     if (s->padding == PADDING_REFLECTION && size > 1) {
         position = s->align_corners ? reflect(b, position, 0, size - 1) : reflect(b, position, -0.5, size);
     }
-    /* NaN becomes 0. */
+    /* PyTorch takes NaN for the first pixel of an image, but for the last of a volume. */
+    if (s->is_volume) position = replaced(b, position, is_nan(b, position), size - 1);
     return ir_map_with(b, MAP_MIN, nn_keep(b, ir_map_with(b, MAP_GT, position, 0), position), size - 1);
 }
 
@@ -102,6 +103,7 @@ static void lower_grid_sampler(aten_call *c) {
     aten_require(c, s.mode >= MODE_LINEAR && s.mode <= (rank == 2 ? MODE_CUBIC : MODE_NEAREST), "unknown mode");
     if (!aten_require(c, s.padding >= PADDING_ZEROS && s.padding <= PADDING_REFLECTION, "unknown padding mode")) return;
 
+    s.is_volume = rank == 3;
     s.tap_count = tap_counts[s.mode];
     tap taps[IR_MAX_SPATIAL][MAX_TAPS] = {0};
     int corners = 1;

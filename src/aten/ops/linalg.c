@@ -31,7 +31,12 @@ static ir_value row_distance(aten_call *c, ir_value x, ir_value y, double p, boo
     aten_require(c, p >= 0, "p must not be negative");
     ir_value difference = minus(b, widened(b, x), widened(b, y));
     if (skips_nan) difference = replaced(b, difference, is_nan(b, difference), 0);
-    return ir_squeeze(b, aten_vector_norm(b, difference, p, nn_last_axis(difference)), nn_last_axis(difference));
+    uint32_t axis = nn_last_axis(difference);
+    if (p != 0) return ir_squeeze(b, aten_vector_norm(b, difference, p, axis), axis);
+
+    /* A norm would count a NaN as 1, but a distance keeps it. */
+    ir_value differs = ir_map_with(b, MAP_MIN, ir_map1(b, MAP_CEIL, magnitude(b, difference)), 1);
+    return ir_squeeze(b, ir_reduce(b, differs, IR_SUM, axis), axis);
 }
 
 static ir_value squared_lengths(ir_builder *b, ir_value x) {
