@@ -119,8 +119,8 @@ static void print_json(const benchmark *b, const profile *p) {
         double latency = samples_percentile(&b->latencies, percentiles[i].percent);
         printf("%s\"%s\": %s", i > 0 ? ", " : "", percentiles[i].name, json_milliseconds(latency).text);
     }
-    printf("}, \"memory_bytes\": {\"weights\": %zu, \"arena\": %zu, \"total\": %zu, \"peak\": %zu}",
-           model->weight_bytes, b->arena_bytes, model->memory_bytes, model->peak_memory_bytes);
+    printf("}, \"memory_bytes\": {\"weights\": %zu, \"arena\": %zu, \"total\": %zu, \"peak\": %zu, \"mapped\": %zu}",
+           model->weight_bytes, b->arena_bytes, model->memory_bytes, model->peak_memory_bytes, model->mapped_bytes);
     if (p) {
         printf(", \"steps\": ");
         profile_print_json(p);

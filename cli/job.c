@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include <stdio.h>
+
 #include "inputs.h"
 #include "platform.h"
 
@@ -7,6 +9,10 @@ keel_status job_load(job *j, const options *o, const keel_load_options *load, ke
     int64_t begin = platform_clock();
     TRY(keel_model_load(o->model_path, load, &j->model, err));
     j->load_nanoseconds = platform_clock() - begin;
+
+    keel_statistics loaded = {.size = sizeof loaded};
+    TRY(keel_model_statistics(j->model, &loaded, err));
+    if (loaded.cache_problem) fprintf(stderr, "keel: note: the cache is not used: %s\n", loaded.cache_problem);
 
     TRY(inputs_choose_method(j->model, o, &j->method, err));
     j->outputs = ALLOCATE(keel_tensor, j->method->output_count);

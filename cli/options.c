@@ -25,6 +25,7 @@ static const option all_options[] = {
     {OPTION_TOLERANCE, NULL, "--tolerance", "X", "the error allowed, as a fraction of an output's largest value"},
     {OPTION_THREADS, "-t", "--threads", "N", "threads for a run (default: the CPUs available)"},
     {OPTION_DEVICE, NULL, "--device", "NAME", "one that `keel backends` lists (default: cpu)"},
+    {OPTION_CACHE, NULL, "--cache", "FOLDER", "keep the packed weights there, to load faster and share them"},
     {OPTION_NO_FALLBACK, NULL, "--no-fallback", NULL, "fail where the device would leave work to the CPU"},
     {OPTION_NO_PASSES, NULL, "--no-passes", NULL, "run the graph as recorded, with no folding or fusion"},
     {OPTION_NO_WINOGRAD, NULL, "--no-winograd", NULL, "keep no transformed convolution weights: less memory and speed"},
@@ -87,6 +88,7 @@ static keel_status store_value(const option *o, const char *value, options *out,
     case OPTION_METHOD: out->method = value; break;
     case OPTION_TRACE: out->trace_path = value; break;
     case OPTION_DEVICE: out->load.device = value; break;
+    case OPTION_CACHE: out->load.cache = value; break;
     case OPTION_RUNS: return parse_count(o, value, MAX_RUNS, &out->runs, err);
     case OPTION_THREADS: return parse_count(o, value, KEEL_MAX_THREADS, &out->load.threads, err);
     case OPTION_TOLERANCE:

@@ -20,7 +20,8 @@ enum option_id {
     OPTION_NO_FALLBACK = 1 << 12,
     OPTION_STABLEHLO = 1 << 13,
     OPTION_METHOD = 1 << 14,
-    OPTION_HELP = 1 << 15
+    OPTION_CACHE = 1 << 15,
+    OPTION_HELP = 1 << 16
 };
 
 /* The strings are argv's. Zero and NULL are the defaults. */

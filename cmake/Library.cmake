@@ -27,7 +27,19 @@ if(WIN32)
 else()
   list(FILTER keel_sources EXCLUDE REGEX "/src/base/windows/")
 endif()
-keel_compile(keel keel_objects ${keel_sources})
+keel_glob(keel_inputs src/*.[ch] src/*.inc include/*.h)
+set(keel_identity_script "${PROJECT_SOURCE_DIR}/cmake/BuildIdentity.cmake")
+set(keel_identity_source "${PROJECT_BINARY_DIR}/build_identity.c")
+set(keel_toolchain ${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_SIZEOF_VOID_P} ${CMAKE_C_COMPILER_ID}
+  ${CMAKE_C_COMPILER_VERSION} ${CMAKE_C_FLAGS})
+string(SHA256 keel_toolchain "${keel_toolchain}")
+add_custom_command(OUTPUT "${keel_identity_source}"
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DTOOLCHAIN=${keel_toolchain}"
+    "-DOUTPUT=${keel_identity_source}" -P "${keel_identity_script}"
+  DEPENDS ${keel_inputs} "${keel_identity_script}"
+  COMMENT "Naming this build, for caches of weights"
+  VERBATIM)
+keel_compile(keel keel_objects ${keel_sources} "${keel_identity_source}")
 
 add_library(keel_core STATIC ${keel_objects})
 target_link_libraries(keel_core PUBLIC keel_internals)

@@ -61,6 +61,7 @@ endforeach()
 if(TARGET test_pool)
   target_link_options(test_pool PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start)
 endif()
+target_link_options(test_weight_cache PRIVATE LINKER:--wrap=platform_write)
 target_link_options(test_faults PRIVATE LINKER:--wrap=platform_allowed_cpus,--wrap=thread_start,--wrap=platform_read)
 
 include(cmake/TestPlugins.cmake)

@@ -149,11 +149,16 @@ typedef struct keel_load_options {
     size_t memory_limit;             /* bytes for the model and all its runners together; 0 is no limit */
     size_t plan_cache_limit;         /* bytes for the plans kept for shapes seen before; 0 is 64 MiB */
     keel_dtype default_dtype;        /* PyTorch's, for a file that does not show it; 0 is a guess from its tensors */
+    const char *cache;               /* a folder in which processes keep and share the weights; NULL is none */
 } keel_load_options;
 
 /* Reads a .pt2 file whole, so that the file may change afterwards. A pipe is read to its end. `options` may be NULL.
  * On success the caller owns `*model`; on failure it is NULL. A model with operators that Keel lacks fails with
- * KEEL_ERROR_UNSUPPORTED and a list of them all. Where there is a default method, the others fail only when called. */
+ * KEEL_ERROR_UNSUPPORTED and a list of them all. Where there is a default method, the others fail only when called.
+ *
+ * With a `cache`, the weights are mapped from a file in that folder, which is written first if it is missing or fails a
+ * check. If it cannot be written the model loads without it, and keel_model_statistics says why. The folder may be
+ * deleted at any time, but a file in it must not be changed in place while a model maps it. */
 KEEL_API keel_status keel_model_load(const char *path, const keel_load_options *options, keel_model **model,
                                      keel_error *error);
 
@@ -378,10 +383,12 @@ typedef struct keel_statistics {
     const char *torch_version; /* that saved the file */
     const char *device;        /* a description, with the CPU's instruction set */
     int32_t threads;
-    size_t weight_count;      /* tied tensors count once */
-    size_t weight_bytes;      /* with the file's copy of the state; shared bytes count once */
-    size_t memory_bytes;      /* all that the model and its runners hold now, as `memory_limit` counts it */
-    size_t peak_memory_bytes; /* the most that they have held */
+    size_t weight_count;       /* tied tensors count once */
+    size_t weight_bytes;       /* with the file's copy of the state; shared bytes count once */
+    size_t memory_bytes;       /* all that the model and its runners hold now, as `memory_limit` counts it */
+    size_t peak_memory_bytes;  /* the most that they have held */
+    size_t mapped_bytes;       /* of the file in the `cache` folder that it shares with other processes, or 0 */
+    const char *cache_problem; /* why that file could not be written, or NULL */
 } keel_statistics;
 
 /* Fills in the struct, whose `size` the caller sets. Fields that this version lacks become zero. */

@@ -9,14 +9,15 @@ typedef struct model_object {
 static keel_model *model_of(PyObject *self) { return ((model_object *)self)->model; }
 
 PyObject *model_load(PyObject *module, PyObject *args) {
-    const char *bytes;
+    const char *bytes, *cache = "";
     Py_ssize_t size, memory_limit, plan_cache_limit;
     int is_path, default_dtype = KEEL_NO_DTYPE;
     keel_load_options options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(args, "y#piIsnn|i", &bytes, &size, &is_path, &options.threads, &options.flags,
-                          &options.device, &memory_limit, &plan_cache_limit, &default_dtype)) {
+    if (!PyArg_ParseTuple(args, "y#piIsnn|iy", &bytes, &size, &is_path, &options.threads, &options.flags,
+                          &options.device, &memory_limit, &plan_cache_limit, &default_dtype, &cache)) {
         return NULL;
     }
+    options.cache = cache[0] ? cache : NULL;
     options.default_dtype = (keel_dtype)default_dtype;
     options.memory_limit = (size_t)memory_limit;
     options.plan_cache_limit = (size_t)plan_cache_limit;
@@ -61,6 +62,13 @@ static PyObject *model_list_extra_files(PyObject *self, PyObject *Py_UNUSED(unus
     return describe_extra_files(model_of(self));
 }
 
+static PyObject *model_cache_problem(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    keel_statistics statistics = {.size = sizeof statistics};
+    keel_error err;
+    if (keel_model_statistics(model_of(self), &statistics, &err) != KEEL_OK) return raise_error(state_of(self), &err);
+    return Py_BuildValue("y", statistics.cache_problem);
+}
+
 static void model_dealloc(PyObject *self) {
     keel_model_free(model_of(self));
     instance_free(self);
@@ -71,6 +79,7 @@ static PyMethodDef model_methods[] = {{"run", FAST_METHOD(model_call), NULL},
                                       {"methods", model_list_methods, METH_NOARGS, NULL},
                                       {"state", model_list_state, METH_NOARGS, NULL},
                                       {"extra_files", model_list_extra_files, METH_NOARGS, NULL},
+                                      {"cache_problem", model_cache_problem, METH_NOARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
 
 static PyType_Slot model_slots[] = {{Py_tp_methods, model_methods}, {Py_tp_dealloc, (void *)model_dealloc}, {0, NULL}};

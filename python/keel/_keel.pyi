@@ -27,6 +27,7 @@ class Model:
         """The fields of a Port for each tensor."""
 
     def extra_files(self) -> tuple[tuple[str, bytes], ...]: ...
+    def cache_problem(self) -> bytes | None: ...
 
 @final
 class Runner:
@@ -105,6 +106,7 @@ def load(
     memory_limit: int,
     plan_cache_limit: int,
     default_dtype: int = 0,
+    cache: bytes = b"",
     /,
 ) -> Model: ...
 def add_package_folder(folder: bytes, /) -> None: ...

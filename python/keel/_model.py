@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import sys
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,7 @@ class _Options(NamedTuple):
     memory_limit: int
     plan_cache_limit: int
     default_dtype: int = 0
+    cache: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Model(_method.Callable):
         else:
             self._origin = _Origin(source, options, timeout)
             self._native = _keel.load(source, False, *options)
+        if problem := self._native.cache_problem():
+            warnings.warn(f"the cache is not used: {problem.decode(errors='replace')}", RuntimeWarning, stacklevel=3)
         interfaces = [_method.Interface(index, each, timeout) for index, each in enumerate(self._native.methods())]
         super().__init__(self._native, interfaces, _method.default_of(interfaces))
         self._state_ports = {fields["name"]: Port(**fields) for fields in self._native.state()}
@@ -132,6 +136,7 @@ def load(
     timeout: float | None = None,
     memory_limit: int | None = None,
     plan_cache_limit: int | None = None,
+    cache: str | os.PathLike[str] | None = None,
     passes: bool = True,
     winograd: bool = True,
     reference: bool = False,
@@ -147,6 +152,7 @@ def load(
         timeout: The seconds that each call may take. Past them it raises `CancelledError`, and has changed nothing.
         memory_limit: The most bytes that the model and all its runners may hold.
         plan_cache_limit: The most bytes of plans to keep for input shapes seen before. 64 MiB by default.
+        cache: A folder for the packed weights, which later loads map and share. It may be deleted at any time.
         passes: False runs the graph as recorded, with no folding or fusion.
         winograd: False keeps no transformed copies of convolution weights: less memory, less speed.
         reference: True uses only the plain reference kernels: slow, for checking answers.
@@ -168,6 +174,7 @@ def load(
         memory_limit=_count("memory_limit", memory_limit, sys.maxsize),
         plan_cache_limit=_count("plan_cache_limit", plan_cache_limit, sys.maxsize),
         default_dtype=_dtypes.torch_default(),
+        cache=_cache_folder(cache),
     )
     export = sys.modules.get("torch.export")
     if export is not None and isinstance(source, export.ExportedProgram):
@@ -205,6 +212,16 @@ def _count(name: str, value: int | None, most: int) -> int:
     if not 0 <= value <= most:
         raise UsageError(f"{name} must be a positive number or None, but is {value}")
     return value
+
+
+def _cache_folder(folder: str | os.PathLike[str] | None) -> bytes:
+    """Absolute, so that it names the same folder to a process that unpickles the model."""
+    if folder is None:
+        return b""
+    path = os.fsdecode(folder)
+    if not path or "\0" in path:
+        raise UsageError(f"cache must be the path of a folder or None, but is {path!r}")
+    return os.fsencode(Path(path).absolute())
 
 
 def _pipe_contents(path: str) -> bytes:

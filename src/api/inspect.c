@@ -16,6 +16,8 @@ static keel_status fill_statistics(const keel_model *model, keel_statistics *out
         .weight_bytes = module_weight_bytes(&model->module),
         .memory_bytes = atomic_load(&model->heap.used),
         .peak_memory_bytes = atomic_load(&model->heap.peak),
+        .mapped_bytes = model->cache.size,
+        .cache_problem = model->cache_problem,
     };
     return boundary_write_sized(out, &whole, sizeof whole, "statistics", err);
 }

@@ -2,7 +2,7 @@
 #include "api/boundary.h"
 #include "base/system.h"
 #include "exec/model.h"
-#include "exec/settle.h"
+#include "exec/weight_cache.h"
 #include "formats/pt2.h"
 
 /* A file may hold other programs beside the default one. They need not be runnable until they are called. */
@@ -14,20 +14,45 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status read_module(keel_model *model, const source *file, keel_error *err) {
-    KEEL_TRY(pt2_read(file, &model->module, err));
+/* Reads all but the weights. If the cache has not got those, it leaves the module empty again. */
+static keel_status read_with_cached_weights(keel_model *model, const source *file, const char *cache, keel_error *err) {
+    aten_module *m = &model->module, empty = *m;
+    m->is_hollow = true;
+    KEEL_TRY(pt2_read(file, m, err));
+    if (weight_cache_find(cache, &model->executor, m, &model->cache)) return KEEL_OK;
+    module_free(m);
+    *m = empty;
+    return KEEL_OK;
+}
+
+/* The model works as well without its cache, so a failure here is only noted. */
+static void fill_cache(keel_model *model, const char *cache, settling outcome) {
+    keel_error problem;
+    if (weight_cache_fill(cache, &model->executor, &model->module, outcome, &model->cache, &problem) == KEEL_OK) return;
+    const char *kept = region_printf(&model->module.memory, "%s", problem.message);
+    model->cache_problem = kept ? kept : "out of memory";
+}
+
+/* `cache` may be NULL, here and below. */
+static keel_status read_module(keel_model *model, const source *file, const char *cache, keel_error *err) {
+    model->module.wants_fingerprint = cache != NULL;
+    if (cache) KEEL_TRY(read_with_cached_weights(model, file, cache, err));
+    bool is_mapped = model->cache.bytes != NULL;
+    if (!is_mapped) KEEL_TRY(pt2_read(file, &model->module, err));
     KEEL_TRY(model_start(model, err));
     bool only_inspects = model->executor.options.flags & KEEL_LOAD_INSPECT;
     if (!only_inspects) KEEL_TRY(check_support(model, err));
     model->executor.constants.is_dry = only_inspects;
-    settle_weights(&model->executor, &model->module);
+    if (is_mapped) return KEEL_OK;
+    settling outcome = settle_weights(&model->executor, &model->module);
+    if (cache && !only_inspects) fill_cache(model, cache, outcome);
     return KEEL_OK;
 }
 
-static keel_status read_path(keel_model *model, const char *path, keel_error *err) {
+static keel_status read_path(keel_model *model, const char *path, const char *cache, keel_error *err) {
     source file;
     KEEL_TRY(source_open(path, &model->heap, &file, err));
-    keel_status status = read_module(model, &file, err);
+    keel_status status = read_module(model, &file, cache, err);
     source_close(&file);
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }
@@ -40,7 +65,8 @@ static keel_status load_source(const source *file, const char *path, const keel_
     KEEL_TRY(boundary_read_options(given, &options, sizeof options, err));
     KEEL_TRY(model_create(&options, &model, err));
 
-    keel_status status = path ? read_path(model, path, err) : read_module(model, file, err);
+    keel_status status =
+        path ? read_path(model, path, options.cache, err) : read_module(model, file, options.cache, err);
     if (status != KEEL_OK) {
         model_release(model);
         return status;

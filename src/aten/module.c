@@ -7,7 +7,7 @@ aten_module module_make(heap *memory) { return (aten_module){.memory = region_ma
 void module_free(aten_module *m) {
     heap *memory = m->memory.heap;
     for (size_t i = 0; i < m->program_count; i++) region_free(&m->programs[i].memory);
-    for (size_t i = 0; i < m->storage_count; i++) heap_free(memory, m->storages[i].constant.data);
+    for (size_t i = 0; i < m->storage_count; i++) constant_free_data(memory, &m->storages[i].constant);
     slab_supply_free(&m->slabs);
     hash_table_free(memory, &m->state_by_name);
     region_free(&m->memory);
@@ -33,13 +33,23 @@ module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype 
 
     size_t bytes = align_up(size, keel_dtype_size(dtype));
     const char *kept = region_string(&m->memory, name, strlen(name));
-    char *data = kept && bytes >= size ? slab_alloc(m->memory.heap, &m->slabs, bytes) : NULL;
-    if (!data) return NULL;
-    memset(data + size, 0, bytes - size);
+    if (!kept || bytes < size) return NULL;
+    char *data = m->is_hollow ? NULL : slab_alloc(m->memory.heap, &m->slabs, bytes);
+    if (m->is_hollow ? !heap_charge(m->memory.heap, bytes) : !data) return NULL;
+    if (data) memset(data + size, 0, bytes - size);
     hash128 key = hash_word(name_key(name), m->storage_count);
-    storages[m->storage_count] =
-        (module_storage){{.data = data, .bytes = bytes, .key = key, .is_weight = true}, kept, dtype, false};
+    ir_constant constant = {.data = data, .bytes = bytes, .key = key, .is_weight = true, .is_mapped = m->is_hollow};
+    storages[m->storage_count] = (module_storage){constant, kept, dtype, false};
     return &storages[m->storage_count++];
+}
+
+void module_map_storage(aten_module *m, size_t index, const ir_constant *mapped) {
+    ir_constant *constant = &m->storages[index].constant;
+    constant_free_data(m->memory.heap, constant);
+    slab_supply_free(&m->slabs);
+    heap_charge(m->memory.heap, mapped->bytes); /* no more than was just given up */
+    *constant = *mapped;
+    constant->is_weight = true;
 }
 
 size_t module_weight_bytes(const aten_module *m) {

@@ -8,7 +8,7 @@
 
 /* The bytes behind one or more of the programs' weights. */
 typedef struct module_storage {
-    ir_constant constant; /* `data` is from the module's heap; `is_weight` is set, and `key` is unique */
+    ir_constant constant; /* the module owns `data`; `is_weight` is set, and `key` is unique */
     const char *name;     /* of one tensor that uses it */
     keel_dtype dtype;     /* of that tensor; `constant.bytes` is a multiple of its size */
     bool is_state;        /* some program may write to it; `constant` then holds what a runner starts from */
@@ -29,6 +29,11 @@ typedef struct module_file {
 typedef struct aten_module {
     region memory;     /* owns all that the module points to, but its storages' data and its programs' contents */
     slab_supply slabs; /* for that data */
+
+    /* For a cache of weights. The first two are set before the module is read. */
+    bool is_hollow; /* its storages are not read, and have no `data` until module_map_storage */
+    bool wants_fingerprint;
+    hash128 fingerprint; /* stands for the file */
 
     program *programs; /* no two have one name */
     size_t program_count;
@@ -62,6 +67,10 @@ KEEL_MUST_CHECK bool module_add_programs(aten_module *m, size_t count);
 /* Adds a storage of at least `size` bytes, for the caller to fill, as the last of `storages`, which may move. `name` is
  * copied. NULL if memory runs out. */
 KEEL_MUST_CHECK module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size);
+
+/* Gives a storage the data and the layout of a mapped constant with the same key and size, in the place of its own. No
+ * other thread may use the heap. */
+void module_map_storage(aten_module *m, size_t index, const ir_constant *mapped);
 
 /* Lists the state, once every program is finished and each weight has its storage. Fails only if memory runs out. */
 KEEL_MUST_CHECK keel_status module_finish(aten_module *m, keel_error *err);

@@ -2,6 +2,7 @@
 
 /* xxHash is compiled in from its header, so the library does not link it. */
 #define XXH_INLINE_ALL
+#define XXH_PREFETCH_DIST 2048 /* a cache of weights is then checked almost as fast as memory can be read */
 #include <xxhash.h>
 
 static hash128 digest(const void *bytes, size_t size) {

@@ -104,6 +104,22 @@ void heap_free(heap *memory, void *block) {
     heap_free_detached(block);
 }
 
+void heap_free_pages(heap *memory, void *block) {
+    size_t bytes = block ? header_of(block)->bytes - sizeof(block_header) : 0;
+    if (bytes >= SMALLEST_DISCARD && memory->allocator.allocate == platform_allocator().allocate) {
+        platform_discard_pages(block, bytes);
+    }
+    heap_free(memory, block);
+}
+
+bool heap_charge(heap *memory, size_t bytes) {
+    size_t used = charge(memory, bytes);
+    raise_peak(memory, used);
+    return used > 0 || bytes == 0;
+}
+
+void heap_refund(heap *memory, size_t bytes) { atomic_fetch_sub(&memory->used, bytes); }
+
 size_t heap_fill_huge_pages(const heap *memory, size_t bytes) {
     if (memory->limit != 0 || bytes < HUGE_PAGE / 4 || bytes > LARGEST_BLOCK) return bytes;
     return align_up(bytes + HEAP_OVERHEAD, HUGE_PAGE) - HEAP_OVERHEAD;
@@ -128,10 +144,6 @@ bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t
 }
 
 void heap_buffer_free(heap *memory, heap_buffer *buffer) {
-    /* The C library may keep a freed block resident for good, as glibc does in the arena of a thread that has ended. */
-    if (buffer->capacity >= SMALLEST_DISCARD && memory->allocator.allocate == platform_allocator().allocate) {
-        platform_discard_pages(buffer->data, buffer->capacity);
-    }
-    heap_free(memory, buffer->data);
+    heap_free_pages(memory, buffer->data);
     *buffer = (heap_buffer){0};
 }

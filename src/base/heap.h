@@ -40,6 +40,14 @@ KEEL_MUST_CHECK void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_
 /* NULL is ignored. A struct may free itself through the heap that it holds. */
 void heap_free(heap *memory, void *block);
 
+/* As heap_free, and the pages of a large block go back to the system at once. The C library may otherwise keep them
+ * resident for good, as glibc does in the arena of a thread that has ended. */
+void heap_free_pages(heap *memory, void *block);
+
+/* Counts bytes that lie elsewhere, as in a mapped file, until they are refunded. False if they would pass the limit. */
+bool heap_charge(heap *memory, size_t bytes);
+void heap_refund(heap *memory, size_t bytes);
+
 /* Takes a block out of the heap's count, so that it can outlive the heap. heap_free_detached then frees it. */
 void heap_detach(heap *memory, void *block);
 void heap_free_detached(void *block);

@@ -15,6 +15,7 @@ typedef void *native_semaphore;
 typedef void *once_control;
 #define ONCE_CONTROL_INIT NULL
 #define PLATFORM_LIST_SEPARATOR ";"
+#define PLATFORM_FOLDER_SEPARATORS "/\\"
 #define PLATFORM_EXIT_ENDS_THREADS_FIRST true /* before a library's exit handlers run */
 #else
 #include <pthread.h>
@@ -24,6 +25,7 @@ typedef sem_t native_semaphore;
 typedef pthread_once_t once_control;
 #define ONCE_CONTROL_INIT PTHREAD_ONCE_INIT
 #define PLATFORM_LIST_SEPARATOR ":"
+#define PLATFORM_FOLDER_SEPARATORS "/"
 #define PLATFORM_EXIT_ENDS_THREADS_FIRST false
 #endif
 
@@ -34,7 +36,8 @@ typedef pthread_once_t once_control;
 /* The C library's allocator, with huge pages for large blocks. */
 keel_allocator platform_allocator(void);
 
-/* Gives the system the whole pages within some memory from that allocator, whose contents are then unspecified. */
+/* Gives the system the whole pages within some memory from that allocator, whose contents are then unspecified, or
+ * within a mapped file, which can still be read. */
 void platform_discard_pages(void *start, size_t bytes);
 
 /* The CPUs that the calling thread, and any that it starts, may run on. At least 1. */
@@ -61,6 +64,22 @@ KEEL_MUST_CHECK keel_status platform_read_pipe(intptr_t file, void *to, size_t s
 /* Reads exactly `size` bytes of a regular file, or fails with KEEL_ERROR_FILE. */
 KEEL_MUST_CHECK keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err);
 void platform_close(intptr_t file);
+
+/* Maps the whole of a regular file for reading. NULL if that fails for any reason, or the file is empty. */
+KEEL_MUST_CHECK const void *platform_map(const char *path, size_t *size);
+void platform_unmap(const void *bytes, size_t size);
+
+/* Creates a file that does not exist yet, to which the caller will write `size` bytes. These three fail with
+ * KEEL_ERROR_FILE. */
+KEEL_MUST_CHECK keel_status platform_create_file(const char *path, uint64_t size, intptr_t *file, keel_error *err);
+KEEL_MUST_CHECK keel_status platform_write(intptr_t file, const void *bytes, size_t size, keel_error *err);
+
+/* Replaces any file at `to` in one step. */
+KEEL_MUST_CHECK keel_status platform_rename_file(const char *from, const char *to, keel_error *err);
+
+/* Neither reports a failure. Where the system has permissions of that kind, only its owner can enter a new folder. */
+void platform_make_folder(const char *path);
+void platform_remove_file(const char *path);
 
 /* ---- Threads ---- */
 

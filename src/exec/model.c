@@ -41,6 +41,7 @@ void model_release(keel_model *model) {
     mutex_destroy(&model->spares_lock);
     executor_destroy(&model->executor);
     module_free(&model->module);
+    sealed_unmap(&model->cache);
     heap_free(&model->heap, model);
 }
 

@@ -2,6 +2,7 @@
 #ifndef KEEL_EXEC_MODEL_H
 #define KEEL_EXEC_MODEL_H
 
+#include "base/sealed_file.h"
 #include "exec/budget.h"
 #include "exec/method.h"
 #include "exec/stage.h"
@@ -11,7 +12,9 @@ struct keel_model {
     aten_module module;
     model_method *methods; /* one for each of the module's programs */
     executor executor;
-    atomic_size_t users; /* the caller's handle, and each runner that is not a spare */
+    sealed_view cache;         /* in which the weights lie, if they are mapped */
+    const char *cache_problem; /* why they are not, though that was asked for; or NULL */
+    atomic_size_t users;       /* the caller's handle, and each runner that is not a spare */
 
     mutex spares_lock;   /* guards the rest */
     keel_runner *spares; /* the most recently used first */

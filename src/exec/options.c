@@ -21,6 +21,9 @@ static keel_status check_options(const keel_load_options *options, keel_error *e
         return error_set(err, KEEL_ERROR_USAGE, "the default dtype must be a floating one, but is %s",
                          keel_dtype_name(options->default_dtype));
     }
+    if (options->cache && !options->cache[0]) {
+        return error_set(err, KEEL_ERROR_USAGE, "the cache must be the path of a folder, but is empty");
+    }
     if (options->allocator && (!options->allocator->allocate || !options->allocator->release)) {
         return error_set(err, KEEL_ERROR_USAGE, "an allocator needs both of its functions");
     }

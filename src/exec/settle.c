@@ -133,15 +133,16 @@ static bool settle_programs(executor *e, const aten_module *m, bool is_frugal) {
 }
 
 /* The second round arranges the weights behind the transformed copies for the plans that have to do without those. */
-bool settle_weights(executor *e, const aten_module *m) {
-    if (e->options.device.shared) return true;
+settling settle_weights(executor *e, const aten_module *m) {
+    if (e->options.device.shared) return SETTLED_FULLY;
     e->constants.is_settling = true;
     bool has_room = settle_programs(e, m, false);
     if (has_room && constant_store_has_transforms(&e->constants)) has_room = settle_programs(e, m, true);
+    settling outcome = SETTLED_FULLY;
     if (!has_room) {
         budget_become_frugal(e, e->heap->limit);
-        settle_programs(e, m, true);
+        outcome = settle_programs(e, m, true) ? SETTLED_FRUGALLY : SETTLED_IN_PART;
     }
     e->constants.is_settling = false;
-    return has_room;
+    return outcome;
 }

@@ -7,9 +7,14 @@
 #include "aten/module.h"
 #include "exec/executor.h"
 
+typedef enum settling {
+    SETTLED_FULLY,
+    SETTLED_FRUGALLY, /* there was no room for transformed weights */
+    SETTLED_IN_PART   /* nor even for the rest */
+} settling;
+
 /* No other thread may use the module or the executor, which must have no plans yet. It does nothing for an accelerator.
- * Any failure leaves some weights plain, which runs still handle, and they report whatever else was wrong. Returns
- * false if that was for lack of memory. */
-bool settle_weights(executor *e, const aten_module *m);
+ * Any failure leaves some weights plain, which runs still handle, and they report whatever else was wrong. */
+settling settle_weights(executor *e, const aten_module *m);
 
 #endif

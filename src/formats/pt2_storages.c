@@ -45,7 +45,9 @@ static keel_status find_earlier(pt2_reader *r, const stored_tensor *tensor, entr
     const ir_constant *candidate = &m->storages[*index].constant;
     bool is_same = is_by_entry;
     if (!is_same && candidate->bytes == entry->size) {
-        KEEL_TRY(zip_compare(tensor->archive, entry, candidate->data, &is_same, r->err));
+        /* If a hollow module shares wrongly, its storages are not those of its cache, and it is read again in full. */
+        is_same = m->is_hollow;
+        if (!is_same) KEEL_TRY(zip_compare(tensor->archive, entry, candidate->data, &is_same, r->err));
     }
     if (is_same) use->storage = *index;
     return KEEL_OK;
@@ -60,7 +62,7 @@ static keel_status load_storage(pt2_reader *r, const stored_tensor *tensor, prog
         const module_storage *added = module_add_storage(m, weight->name, tensor->dtype, size);
         if (!added) return error_set(r->err, KEEL_ERROR_MEMORY, "out of memory for its %zu bytes", size);
         use->storage = m->storage_count - 1;
-        KEEL_TRY(stored_tensor_read_storage(tensor, added->constant.data, r->err));
+        if (!m->is_hollow) KEEL_TRY(stored_tensor_read_storage(tensor, added->constant.data, r->err));
     }
     weight->storage = use->storage;
     m->storages[use->storage].is_state |= use->is_written;

@@ -3,6 +3,7 @@
 #ifndef KEEL_FORMATS_ZIP_H
 #define KEEL_FORMATS_ZIP_H
 
+#include "base/hash.h"
 #include "base/region.h"
 #include "base/source.h"
 
@@ -54,6 +55,9 @@ KEEL_MUST_CHECK keel_status zip_read(const zip_archive *archive, const zip_entry
 /* An entry's CRC: the directory's, or that of its bytes where the archive was written without any. */
 KEEL_MUST_CHECK keel_status zip_checksum(const zip_archive *archive, const zip_entry *entry, uint32_t *crc,
                                          keel_error *err);
+
+/* Stands for the archive's contents, by each entry's name, size and zip_checksum. */
+KEEL_MUST_CHECK keel_status zip_fingerprint(const zip_archive *archive, hash128 *out, keel_error *err);
 
 /* Finds whether an entry equals the `entry->size` bytes at `bytes`, while holding only a small piece of it. */
 KEEL_MUST_CHECK keel_status zip_compare(const zip_archive *archive, const zip_entry *entry, const void *bytes,

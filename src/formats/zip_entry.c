@@ -116,6 +116,16 @@ keel_status zip_checksum(const zip_archive *archive, const zip_entry *entry, uin
     return KEEL_OK;
 }
 
+keel_status zip_fingerprint(const zip_archive *archive, hash128 *out, keel_error *err) {
+    *out = (hash128){0};
+    for (const zip_entry *entry = archive->entries; entry < archive->entries + archive->count; entry++) {
+        uint32_t crc;
+        KEEL_TRY(zip_checksum(archive, entry, &crc, err));
+        *out = hash_word(hash_word(hash_bytes(*out, entry->name, strlen(entry->name)), entry->size), crc);
+    }
+    return KEEL_OK;
+}
+
 keel_status zip_compare(const zip_archive *archive, const zip_entry *entry, const void *bytes, bool *is_equal,
                         keel_error *err) {
     destination d = {.expected = bytes};

@@ -2,11 +2,23 @@
 
 #include <string.h>
 
+#include "base/platform.h"
+
 bool packings_equal(const ir_packing *a, const ir_packing *b) { return memcmp(a, b, sizeof *a) == 0; }
 
 hash128 packing_hash(hash128 seed, const ir_packing *packing) {
     const char *name = packing->packer->name;
     return hash_bytes(hash_bytes(seed, name, strlen(name)), packing->params, sizeof packing->params);
+}
+
+void constant_free_data(heap *memory, ir_constant *constant) {
+    if (constant->is_mapped) {
+        if (constant->data) platform_discard_pages(constant->data, constant->bytes);
+        heap_refund(memory, constant->bytes);
+    } else {
+        heap_free_pages(memory, constant->data);
+    }
+    constant->data = NULL;
 }
 
 /* ---- The store ---- */
@@ -23,7 +35,7 @@ static void release(constant_store *store, ir_constant *constant) {
     if (store->by_key.count == 0) hash_table_free(store->heap, &store->by_key);
     mutex_unlock(&store->lock);
     if (!was_last) return;
-    heap_free(store->heap, constant->data);
+    constant_free_data(store->heap, constant);
     heap_free(store->heap, constant);
 }
 
@@ -66,10 +78,35 @@ size_t constant_store_drop_transforms(constant_store *store) {
     return release_chain(store, dropped);
 }
 
-void constant_store_destroy(constant_store *store) {
+void constant_store_drop_residents(constant_store *store) {
     release_chain(store, store->residents);
-    hash_table_free(store->heap, &store->on_devices);
+    store->residents = NULL;
     slab_supply_free(&store->slabs);
+}
+
+static void make_resident(constant_store *store, ir_constant *constant) {
+    constant->users++;
+    constant->next_resident = store->residents;
+    store->residents = constant;
+}
+
+bool constant_store_add_mapped(constant_store *store, const ir_constant *mapped) {
+    if (!heap_charge(store->heap, mapped->bytes)) return false;
+    ir_constant *constant = heap_alloc(store->heap, sizeof *constant);
+    if (!constant || !hash_table_put(store->heap, &store->by_key, mapped->key, constant)) {
+        heap_free(store->heap, constant);
+        heap_refund(store->heap, mapped->bytes);
+        return false;
+    }
+    *constant = *mapped;
+    constant->is_published = true;
+    make_resident(store, constant);
+    return true;
+}
+
+void constant_store_destroy(constant_store *store) {
+    constant_store_drop_residents(store);
+    hash_table_free(store->heap, &store->on_devices);
     mutex_destroy(&store->lock);
 }
 
@@ -116,10 +153,7 @@ void constant_holds_publish(constant_holds *holds) {
         ir_constant *constant = ((ir_constant **)holds->list.data)[i];
         if (hash_table_find(&store->by_key, constant->key)) continue;
         constant->is_published = hash_table_put(store->heap, &store->by_key, constant->key, constant);
-        if (!constant->is_published || !store->is_settling) continue;
-        constant->users++;
-        constant->next_resident = store->residents;
-        store->residents = constant;
+        if (constant->is_published && store->is_settling) make_resident(store, constant);
     }
     mutex_unlock(&store->lock);
     hash_table_free(store->heap, &holds->unpublished);

@@ -12,11 +12,13 @@
 
 struct ir_packer;
 
+#define PACKING_PARAMS 11
+
 /* A rearrangement of a dense buffer into the order that a kernel reads it. Compared with memcmp, so zero what is
  * unused. The parameters follow from the constant, its use and the instruction set, and never from an input's shape. */
 typedef struct ir_packing {
     const struct ir_packer *packer; /* NULL: not packed */
-    int64_t params[11];
+    int64_t params[PACKING_PARAMS];
 } ir_packing;
 
 typedef struct ir_packer {
@@ -46,10 +48,14 @@ typedef struct ir_constant {
     bool layout_fixed;    /* a reader has chosen `packing`, or wants it plain */
     bool is_weight;       /* its module owns it; otherwise a store does */
     bool is_published;
+    bool is_mapped; /* `data` lies in a read-only file, and the heap is only charged for it */
 
     size_t users; /* under the store's lock */
     struct ir_constant *next_resident;
 } ir_constant;
+
+/* Gives up `data`, whichever kind it is. */
+void constant_free_data(heap *memory, ir_constant *constant);
 
 /* Safe from any thread, unless it is settling. */
 typedef struct constant_store {
@@ -72,6 +78,11 @@ bool constant_store_has_transforms(const constant_store *store);
 
 /* Lets go of those residents, so that each lasts only as long as the plans that use it. Returns their bytes. */
 size_t constant_store_drop_transforms(constant_store *store);
+
+/* These two are for a load, when there are no holds. The second makes a resident like `mapped`, which has `is_mapped`
+ * set. It returns false if memory runs out. */
+void constant_store_drop_residents(constant_store *store);
+KEEL_MUST_CHECK bool constant_store_add_mapped(constant_store *store, const ir_constant *mapped);
 
 /* Every hold must have been freed. */
 void constant_store_destroy(constant_store *store);

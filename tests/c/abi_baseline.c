@@ -91,6 +91,7 @@ FIELD(keel_load_options, allocator, 24, const keel_allocator *);
 FIELD(keel_load_options, memory_limit, 32, size_t);
 FIELD(keel_load_options, plan_cache_limit, 40, size_t);
 FIELD(keel_load_options, default_dtype, 48, keel_dtype);
+FIELD(keel_load_options, cache, 56, const char *);
 
 FIELD(keel_port, name, 0, const char *);
 FIELD(keel_port, dtype, 8, keel_dtype);
@@ -142,6 +143,8 @@ FIELD(keel_statistics, weight_count, 32, size_t);
 FIELD(keel_statistics, weight_bytes, 40, size_t);
 FIELD(keel_statistics, memory_bytes, 48, size_t);
 FIELD(keel_statistics, peak_memory_bytes, 56, size_t);
+FIELD(keel_statistics, mapped_bytes, 64, size_t);
+FIELD(keel_statistics, cache_problem, 72, const char *);
 
 FIELD(keel_plan, step_count, 0, size_t);
 FIELD(keel_plan, arena_bytes, 8, size_t);

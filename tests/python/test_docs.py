@@ -75,6 +75,10 @@ sizes = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_hea
 bert = transformers.BertModel(transformers.BertConfig(**sizes))
 tokenizer = lambda text, **_: {name: torch.ones(1, 7).long() for name in ("input_ids", "attention_mask")}
 """,
+    "memory.md": """
+import torch, support
+open("m.pt2", "wb").write(support.export(torch.nn.Linear(2, 2), torch.ones(2)))
+""",
     "devices.md": """
 import torch, support
 open("m.pt2", "wb").write(support.export(torch.neg, torch.ones(2)))

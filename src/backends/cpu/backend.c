@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cpu/contraction/winograd_filters.h"
 #include "backends/cpu/plan.h"
 
 static keel_status choose_isa(isa_level *out, keel_error *err) {
@@ -29,3 +30,6 @@ keel_status cpu_open(const char *argument, device *out, keel_error *err) {
 }
 
 const backend cpu_backend = {cpu_compile, cpu_release, cpu_run};
+
+const ir_packer *const cpu_packers[] = {NULL, &panel_packer, &winograd_packer};
+const size_t cpu_packer_count = COUNT_OF(cpu_packers);

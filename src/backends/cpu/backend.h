@@ -6,6 +6,10 @@
 
 extern const backend cpu_backend;
 
+/* NULL, and then each packer that a kernel may wish for, so that a cache of weights can name them by number. */
+extern const ir_packer *const cpu_packers[];
+extern const size_t cpu_packer_count;
+
 /* `argument` is what follows the colon in the device's name, or NULL. Fails with KEEL_ERROR_DEVICE. */
 KEEL_MUST_CHECK keel_status cpu_open(const char *argument, device *out, keel_error *err);
 

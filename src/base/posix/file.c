@@ -1,9 +1,13 @@
 #define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE
 #define _FILE_OFFSET_BITS 64
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,11 +42,16 @@ static keel_status measure(int descriptor, const char *path, uint64_t *size, kee
     return KEEL_OK;
 }
 
-keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err) {
+static int open_file(const char *path, int flags) {
     int descriptor;
     do {
-        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        descriptor = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
     } while (descriptor < 0 && errno == EINTR);
+    return descriptor;
+}
+
+keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel_error *err) {
+    int descriptor = open_file(path, O_RDONLY);
     if (descriptor < 0) return fail_to_open(err, path, errno);
 
     keel_status status = measure(descriptor, path, size, err);
@@ -79,3 +88,56 @@ keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size,
 }
 
 void platform_close(intptr_t file) { close((int)file); }
+
+const void *platform_map(const char *path, size_t *size) {
+    /* The flag keeps a pipe of that name from making it wait. */
+    int descriptor = open_file(path, O_RDONLY | O_NONBLOCK);
+    if (descriptor < 0) return NULL;
+    struct stat facts;
+    bool fits = fstat(descriptor, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size <= PTRDIFF_MAX;
+    *size = fits ? (size_t)facts.st_size : 0;
+    void *bytes = fits ? mmap(NULL, *size, PROT_READ, MAP_SHARED, descriptor, 0) : MAP_FAILED;
+    close(descriptor);
+    if (bytes == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    madvise(bytes, *size, MADV_HUGEPAGE);
+#endif
+    return bytes;
+}
+
+void platform_unmap(const void *bytes, size_t size) { munmap((void *)bytes, size); }
+
+static keel_status fail_to_create(keel_error *err, const char *path, int code) {
+    error_set(err, KEEL_ERROR_FILE, "cannot create '%s'", path);
+    return append_reason(err, code);
+}
+
+keel_status platform_create_file(const char *path, uint64_t size, intptr_t *file, keel_error *err) {
+    /* A write past this limit would raise a signal that ends the process. */
+    struct rlimit largest;
+    if (getrlimit(RLIMIT_FSIZE, &largest) == 0 && size > largest.rlim_cur) return fail_to_create(err, path, EFBIG);
+    *file = open_file(path, O_WRONLY | O_CREAT | O_EXCL);
+    return *file >= 0 ? KEEL_OK : fail_to_create(err, path, errno);
+}
+
+keel_status platform_write(intptr_t file, const void *bytes, size_t size, keel_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = write((int)file, (const char *)bytes + done, size - done);
+        int code = errno;
+        if (count >= 0) {
+            done += (size_t)count;
+        } else if (code != EINTR) {
+            error_set(err, KEEL_ERROR_FILE, "cannot write the file");
+            return append_reason(err, code);
+        }
+    }
+    return KEEL_OK;
+}
+
+keel_status platform_rename_file(const char *from, const char *to, keel_error *err) {
+    return rename(from, to) == 0 ? KEEL_OK : fail_to_create(err, to, errno);
+}
+
+void platform_make_folder(const char *path) { mkdir(path, 0700); }
+
+void platform_remove_file(const char *path) { unlink(path); }

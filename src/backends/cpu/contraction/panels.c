@@ -105,7 +105,7 @@ static void pack_in_place(const ir_packing *packing, void *data, void *scratch) 
     }
 }
 
-static const ir_packer panel_packer = {
+const ir_packer panel_packer = {
     .name = "panels",
     .packed_bytes = packed_bytes,
     .pack = pack,

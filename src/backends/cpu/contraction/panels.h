@@ -27,6 +27,8 @@ ir_packing panel_packing(const panel_format *format);
 /* False if the packing is of another kind. */
 bool panel_format_of(const ir_packing *packing, panel_format *out);
 
+extern const ir_packer panel_packer;
+
 size_t panel_format_bytes(const panel_format *format);
 
 static inline int64_t panel_rows(const panel_format *format) { return format->taps.size * format->depth.size; }

@@ -64,7 +64,7 @@ static void pack(const ir_packing *packing, const void *plain, void *packed) {
         ISA_SELECT(winograd_guard_table, direct->isa)->accepts_filters(direct, panels, found->strengths);
 }
 
-static const ir_packer winograd_packer = {.name = "winograd", .packed_bytes = packed_bytes, .pack = pack};
+const ir_packer winograd_packer = {.name = "winograd", .packed_bytes = packed_bytes, .pack = pack};
 
 ir_packing winograd_packing(const winograd_format *format) {
     ir_packing packing = {.packer = &winograd_packer};

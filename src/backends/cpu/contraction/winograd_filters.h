@@ -11,6 +11,7 @@ typedef struct winograd_format {
     int64_t size; /* of a square of outputs: 2 or 4 */
 } winograd_format;
 
+extern const ir_packer winograd_packer;
 ir_packing winograd_packing(const winograd_format *format);
 
 /* The output channels, rounded up to a whole vector. */
