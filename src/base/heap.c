@@ -8,14 +8,12 @@
 typedef struct block_header {
     _Alignas(TENSOR_ALIGNMENT) keel_allocator allocator;
     size_t bytes; /* the header included */
+    bool discards_pages;
 } block_header;
 
 _Static_assert(sizeof(block_header) == HEAP_OVERHEAD, "the header is all the overhead");
 
 #define LARGEST_BLOCK ((size_t)PTRDIFF_MAX / 2)
-
-/* Less than this is not worth a system call. */
-#define SMALLEST_DISCARD ((size_t)256 << 10)
 
 static block_header *header_of(void *block) { return (block_header *)block - 1; }
 
@@ -78,6 +76,7 @@ void *heap_alloc_from(heap *memory, keel_allocator allocator, size_t bytes) {
     raise_peak(memory, used);
     header->allocator = allocator;
     header->bytes = total;
+    header->discards_pages = false;
     return header + 1;
 }
 
@@ -96,6 +95,7 @@ void heap_detach(heap *memory, void *block) {
 void heap_free_detached(void *block) {
     if (!block) return;
     block_header *header = header_of(block);
+    if (header->discards_pages) platform_discard_pages(block, header->bytes - sizeof *header);
     header->allocator.release(header->allocator.context, header);
 }
 
@@ -104,11 +104,13 @@ void heap_free(heap *memory, void *block) {
     heap_free_detached(block);
 }
 
+void heap_discard_when_freed(const heap *memory, void *block) {
+    if (!block || header_of(block)->bytes < HEAP_SMALLEST_DISCARD) return;
+    header_of(block)->discards_pages = memory->allocator.allocate == platform_allocator().allocate;
+}
+
 void heap_free_pages(heap *memory, void *block) {
-    size_t bytes = block ? header_of(block)->bytes - sizeof(block_header) : 0;
-    if (bytes >= SMALLEST_DISCARD && memory->allocator.allocate == platform_allocator().allocate) {
-        platform_discard_pages(block, bytes);
-    }
+    heap_discard_when_freed(memory, block);
     heap_free(memory, block);
 }
 

@@ -40,8 +40,13 @@ KEEL_MUST_CHECK void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_
 /* NULL is ignored. A struct may free itself through the heap that it holds. */
 void heap_free(heap *memory, void *block);
 
-/* As heap_free, and the pages of a large block go back to the system at once. The C library may otherwise keep them
- * resident for good, as glibc does in the arena of a thread that has ended. */
+/* Has the pages of a block go back to the system as soon as it is freed. The C library may otherwise keep them resident
+ * for good, as glibc does in each thread's arena. It ignores NULL, a smaller block, and one from the user's allocator.
+ */
+#define HEAP_SMALLEST_DISCARD ((size_t)128 << 10)
+void heap_discard_when_freed(const heap *memory, void *block);
+
+/* That, and heap_free. */
 void heap_free_pages(heap *memory, void *block);
 
 /* Counts bytes that lie elsewhere, as in a mapped file, until they are refunded. False if they would pass the limit. */

@@ -88,6 +88,9 @@ void platform_remove_file(const char *path);
 KEEL_MUST_CHECK bool thread_start(native_thread *thread, void *(*body)(void *), void *argument);
 void thread_join(native_thread thread);
 
+/* Differs between any two threads that are alive. */
+uintptr_t thread_identity(void);
+
 /* Each lets other threads run: the first if any is ready, and the second for some tens of microseconds. */
 void thread_yield(void);
 void thread_nap(void);

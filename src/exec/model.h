@@ -16,6 +16,10 @@ struct keel_model {
     const char *cache_problem; /* why they are not, though that was asked for; or NULL */
     atomic_size_t users;       /* the caller's handle, and each runner that is not a spare */
 
+    /* The thread that last took a large output to own, and how many it has taken in a row. */
+    atomic_uintptr_t last_taker;
+    atomic_size_t takings;
+
     mutex spares_lock;   /* guards the rest */
     keel_runner *spares; /* the most recently used first */
     size_t spares_lent;

@@ -1,4 +1,5 @@
 /* Where a run's outputs go: the caller's buffers, the runner's, or new memory for the caller to own. */
+#include "base/platform.h"
 #include "exec/runner_state.h"
 #include "exec/tensors.h"
 
@@ -54,6 +55,20 @@ void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent
     }
 }
 
+/* A thread that has taken this many large outputs in a row is likely to ask for more. */
+#define STEADY_TAKINGS 8
+
+/* The C library keeps a freed block for the thread that allocated it. That saves a steady caller its page faults, but
+ * after a burst it would leave a few outputs resident for each of the threads. */
+static void *allocate_owned(keel_model *model, size_t bytes) {
+    void *block = heap_alloc(&model->heap, bytes);
+    if (bytes < HEAP_SMALLEST_DISCARD) return block;
+    uintptr_t taker = thread_identity();
+    if (atomic_exchange(&model->last_taker, taker) != taker) atomic_store(&model->takings, 0);
+    if (atomic_fetch_add(&model->takings, 1) < STEADY_TAKINGS) heap_discard_when_freed(&model->heap, block);
+    return block;
+}
+
 static bool could_be_an_input(const program *p, keel_dtype dtype) {
     for (size_t i = 0; i < p->input_count; i++) {
         if (p->inputs[i].port.dtype == dtype) return true;
@@ -92,7 +107,7 @@ static keel_status bind_output(keel_runner *runner, const run_request *request, 
     output->capacity = bytes;
     if (runner->is_spare || given->flags & KEEL_TENSOR_OWNED) {
         output->flags = KEEL_TENSOR_OWNED;
-        output->data = heap_alloc(&model->heap, bytes);
+        output->data = allocate_owned(model, bytes);
     } else {
         heap_buffer *block = &output->managed[holds_an_input(&output->managed[0], request)];
         if (block != output->managed && holds_an_input(block, request)) {

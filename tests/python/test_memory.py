@@ -53,14 +53,14 @@ os.wait()
 
 
 def test_resident_memory_comes_back(tmp_path):
-    net = nn.Sequential(nn.Linear(8, 1024), nn.ReLU(), nn.Linear(1024, 8))
+    net = nn.Sequential(nn.Linear(8, 1024), nn.ReLU(), nn.Linear(1024, 256))
     code = """
-model, small, large = keel.load(sys.argv[1], threads=1), np.ones((2, 8), "float32"), np.ones((6000, 8), "float32")
+model, small, large = keel.load(sys.argv[1], threads=1), np.ones((2, 8), "float32"), np.ones((3000, 8), "float32")
 model(small)
 before, start = mib("VmRSS"), threading.Barrier(12)
-callers = [threading.Thread(target=lambda: [(start.wait(), model(large)) for _ in range(3)]) for _ in range(12)]
+callers = [threading.Thread(target=lambda: [(model(large), start.wait())[1] for _ in range(3)]) for _ in range(12)]
 [each.start() for each in callers], [each.join() for each in callers]
-model(np.ones((50000, 8), "float32"))
+model(np.ones((30000, 8), "float32"))
 [model(small) for _ in range(100)]
 print(mib("VmRSS") - before)
 """

@@ -28,6 +28,8 @@ bool thread_start(native_thread *thread, void *(*body)(void *), void *argument) 
 
 void thread_join(native_thread thread) { pthread_join(thread, NULL); }
 
+uintptr_t thread_identity(void) { return (uintptr_t)pthread_self(); }
+
 void thread_yield(void) { sched_yield(); }
 
 void thread_nap(void) { nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL); }

@@ -29,6 +29,8 @@ void thread_join(native_thread thread) {
     CloseHandle(thread.handle);
 }
 
+uintptr_t thread_identity(void) { return GetCurrentThreadId(); }
+
 void thread_yield(void) { SwitchToThread(); }
 
 void thread_nap(void) { Sleep(1); }
