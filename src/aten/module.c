@@ -109,6 +109,7 @@ static bool list_tensors(aten_module *m, const program *p, hash_table *seen) {
 }
 
 keel_status module_finish(aten_module *m, keel_error *err) {
+    slab_supply_free(&m->slabs);
     size_t most = 0;
     for (const program *p = m->programs; p < m->programs + m->program_count; p++) {
         for (size_t i = 0; i < p->weight_count; i++) most += m->storages[p->weights[i].storage].is_state;

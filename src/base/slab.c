@@ -7,6 +7,9 @@
 /* Each slab is about as large as all that came before it, so that a small model reserves little address space. */
 #define LARGEST_SLAB ((size_t)64 << 20)
 
+/* Giving back a slab's unused end splits its last huge page, which would cost a smaller one too much speed. */
+#define SMALLEST_TRIMMED (4 * HUGE_PAGE)
+
 typedef struct slab {
     _Alignas(TENSOR_ALIGNMENT) atomic_size_t users; /* its blocks, and its supply while it is current */
     size_t used, bytes;
@@ -49,6 +52,9 @@ void *slab_alloc(heap *memory, slab_supply *supply, size_t bytes) {
 }
 
 void slab_supply_free(slab_supply *supply) {
-    if (supply->current) drop_user(supply->current, NULL);
+    slab *s = supply->current;
+    if (!s) return;
+    if (s->used >= SMALLEST_TRIMMED) platform_discard_pages((char *)s + s->used, s->bytes - s->used);
+    drop_user(s, NULL);
     supply->current = NULL;
 }

@@ -15,7 +15,7 @@ typedef struct slab_supply {
  * the heap has a limit or the user's allocator, which must both see what is really asked for. */
 KEEL_MUST_CHECK void *slab_alloc(heap *memory, slab_supply *supply, size_t bytes);
 
-/* Its blocks stay valid. */
+/* Its blocks stay valid, and it can be used again. */
 void slab_supply_free(slab_supply *supply);
 
 #endif
