@@ -257,7 +257,8 @@ def test_what_a_job_names_exists(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_what_a_page_names_exists(page):
     text = PAGES[page].read_text()
-    for link, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text):
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    for link, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose):
         target = PAGES[page].parent / link if link else PAGES[page]
         assert target.exists()
         if anchor:
