@@ -130,6 +130,43 @@ def test_equal_buffers_stay_apart(path):
     assert runner.methods["peek"](X[2]).equal(X[2]) and list(runner.state()) == ["left"]
 
 
+@pytest.mark.parametrize("make", [torch.clone, nn.Parameter])
+def test_state_in_a_plain_tensor_or_a_parameter(path, make):
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = make(torch.ones(4))
+
+        def forward(self, x):
+            with torch.no_grad():
+                self.total.add_(x.sum(0))
+
+        def read(self):
+            return self.total * 2
+
+    module = Sum()
+    keel.export(module, path, (X,), methods={"read": ()})
+    assert module.total.equal(torch.ones(4))
+    runner = keel.load(path).runner()
+    runner(X)
+    assert_close(runner.methods["read"](), (1 + X.sum(0)) * 2)
+
+
+def test_a_size_that_would_change_a_buffers_shape_is_refused(path):
+    class Replaced(Memory):
+        def replace(self, x):
+            self.notes = x * 2
+
+    with pytest.warns(UserWarning, match="refuses x.shape"):
+        keel.export(Replaced(width=3), path, methods={"replace": (X,), "recall": (X,)})
+    runner = keel.load(path).runner()
+    for rows in (1, 2):
+        with pytest.raises(keel.InputError):
+            runner.methods["replace"](X[:rows])
+    runner.methods["replace"](X)
+    assert_close(runner.state(), X * 2)
+
+
 def test_hooks_belong_to_forward_which_a_method_may_call(path):
     class Hooked(nn.Linear):
         def twice(self, x):

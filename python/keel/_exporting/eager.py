@@ -7,13 +7,19 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from keel._exporting.example import Example
 
+# A copy of every parameter for every run would be slow, so `borrowed` restores only those that were seen to change.
+_written_parameters = WeakTensorKeyDictionary()
+
 
 def _own_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    parameters = module.named_parameters(recurse=False, remove_duplicate=False)
+    written = {name: value for name, value in parameters if value in _written_parameters}
     attributes = {name: value for name, value in vars(module).items() if isinstance(value, torch.Tensor)}
-    return attributes | dict(module.named_buffers(recurse=False, remove_duplicate=False))
+    return written | attributes | dict(module.named_buffers(recurse=False, remove_duplicate=False))
 
 
 @contextmanager
@@ -66,6 +72,21 @@ def run(module: torch.nn.Module, example: Example) -> Any:
     with borrowed(module), torch.no_grad():
         # A result may be a view of state that is about to be restored.
         return pytree.tree_map_only(torch.Tensor, torch.clone, module(*given.args, **given.kwargs))
+
+
+def find_written_parameters(module: torch.nn.Module, example: Example) -> None:
+    """Call it before any other run, so that `borrowed` knows what to restore."""
+
+    def version(tensor: torch.Tensor) -> int:
+        return 0 if tensor.is_inference() else tensor._version
+
+    plain = [x for x in module.parameters() if type(x.data) is torch.Tensor and x.layout == torch.strided]
+    before = [(x, x.detach().clone(), version(x)) for x in plain if not x.is_meta]
+    accepts(module, example)
+    for parameter, saved, old_version in before:
+        if version(parameter) != old_version or not parameter.equal(saved):
+            _written_parameters[parameter] = True
+            parameter.data.copy_(saved)
 
 
 def accepts(module: torch.nn.Module, example: Example) -> bool:

@@ -31,6 +31,7 @@ def require_module(module: object) -> None:
 
 
 def export(module: torch.nn.Module, path: Path, given: Example, dynamic: Dynamic, settings: Settings) -> Saved:
+    eager.find_written_parameters(module, given)
     example = _in_forward_order(module, _without_cache(module, given))
     if dynamic is True:
         return _save_as_dynamic_as_possible(module, example, path, settings)

@@ -22,6 +22,7 @@ from keel._model import Model
 def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     script = _load(source)
     example = _all_positional(script, Example.of(args, kwargs))
+    eager.find_written_parameters(script, example)
 
     def review(model: Model) -> None:
         if fixed := fixed_sizes(model, example.axes):

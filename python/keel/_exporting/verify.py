@@ -141,9 +141,14 @@ class Verifier:
             is_empty = any(tensor.numel() == 0 for tensor in calls[0].tensors)
             kernels = eager.WithoutEmptyKernels() if is_empty else nullcontext()
             with eager.borrowed(self._module), torch.no_grad(), torch.random.fork_rng(devices=[]), kernels:
-                expected = effects_of(self._module, map(Example.copy, calls))
+                expected = effects_of(self._module, [calls[0].copy()])
+                shapes = {name: x.shape for name, x in self._module.named_buffers(remove_duplicate=False)}
+                expected += effects_of(self._module, map(Example.copy, calls[1:]))
         except Exception:  # Modules refuse a shape with all kinds of exception.
             return None
+        # Where the module replaces a buffer with a smaller tensor, the file broadcasts that into the buffer.
+        if any(shapes.get(port.name, port.shape) != port.shape for port in model.state_ports):
+            return True
         # A lone element may be small by cancellation, so the example's outputs set the scale too.
         scales = [*map(_largest, self._expected), *[0.0] * len(calls[0].tensors)]
         for got, wanted in zip(actual, expected, strict=True):
