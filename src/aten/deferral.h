@@ -5,7 +5,7 @@
 
 #include "aten/program.h"
 
-/* Sets `must_be_known`, `is_position` and `is_carried` in the slots, and `is_data` in the inputs. It needs the
+/* Sets `must_be_known` and `is_carried` in the slots, and `is_data` in the inputs. It needs the
  * lifetimes. Fails only if memory runs out. */
 KEEL_MUST_CHECK keel_status deferral_analyse(program *p, keel_error *err);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "aten/deferral.h"
+#include "aten/slot_flow.h"
 
 /* The slots that an argument names: itself, or its items. Those that are not ATEN_SLOT are to be skipped. */
 static const aten_value *items_of(const aten_value *value, size_t *count) {
@@ -11,26 +12,9 @@ static const aten_value *items_of(const aten_value *value, size_t *count) {
     return value->kind == ATEN_LIST ? value->items : value;
 }
 
-/* ---- Following writes. Slots that may share a storage form a set, which is a tree. ---- */
+/* ---- Following writes. A write to a slot may reach each slot that it is a view of, or was moved from. ---- */
 
-typedef struct alias {
-    size_t parent;
-    bool is_written; /* at the root */
-} alias;
-
-static alias *root_of(alias *aliases, size_t slot) {
-    while (aliases[slot].parent != slot) {
-        aliases[slot].parent = aliases[aliases[slot].parent].parent;
-        slot = aliases[slot].parent;
-    }
-    return &aliases[slot];
-}
-
-static void join(alias *aliases, size_t slot, size_t other_slot) {
-    alias *root = root_of(aliases, slot), *other = root_of(aliases, other_slot);
-    root->is_written |= other->is_written;
-    other->parent = root->parent;
-}
+enum { IS_WRITTEN = 1 };
 
 /* A conversion to another dtype is a copy. Only `view` changes the dtype of the same storage. */
 static bool may_share(const program *p, const program_instruction *instruction, size_t slot, size_t other_slot) {
@@ -39,7 +23,7 @@ static bool may_share(const program *p, const program_instruction *instruction, 
     return instruction->opcode == PROGRAM_CALL && strncmp(instruction->op->name, "aten.view", 9) == 0;
 }
 
-static void join_results(const program *p, alias *aliases, const program_instruction *instruction,
+static void link_results(const program *p, slot_flow *flow, const program_instruction *instruction,
                          const aten_value *arg, size_t first, size_t end) {
     size_t count;
     const aten_value *items = items_of(arg, &count);
@@ -48,7 +32,7 @@ static void join_results(const program *p, alias *aliases, const program_instruc
         const aten_value *item = &items[min_size(r - first, count - 1)];
         size_t result = (size_t)instruction->results[r];
         if (item->kind != ATEN_SLOT || !may_share(p, instruction, (size_t)item->i, result)) continue;
-        join(aliases, (size_t)item->i, result);
+        slot_flow_link(flow, (size_t)item->i, result);
     }
 }
 
@@ -62,43 +46,42 @@ static bool skips_its_writes(const program_instruction *call) {
     return false;
 }
 
-static void follow_call(const program *p, alias *aliases, const program_instruction *call) {
+static void follow_call(const program *p, slot_flow *flow, const program_instruction *call) {
     const aten_operator *op = call->op;
     if (call->arg_count == 0) return;
     if (op->form == ATEN_FORM_OUT) {
-        join_results(p, aliases, call, &call->args[call->arg_count - 1], 0, SIZE_MAX);
+        link_results(p, flow, call, &call->args[call->arg_count - 1], 0, SIZE_MAX);
     } else if (op->form == ATEN_FORM_IN_PLACE || (op->form == ATEN_FORM_PLAIN && op->row->flags & ATEN_VIEW)) {
-        join_results(p, aliases, call, &call->args[0], 0, SIZE_MAX);
+        link_results(p, flow, call, &call->args[0], 0, SIZE_MAX);
     }
     if (skips_its_writes(call)) return;
     for (size_t i = 0; i < call->arg_count; i++) {
         size_t count;
         const aten_value *items = items_of(&call->args[i], &count);
         for (size_t item = 0; op->parameters[i].is_written && item < count; item++) {
-            if (items[item].kind == ATEN_SLOT) root_of(aliases, (size_t)items[item].i)->is_written = true;
+            if (items[item].kind == ATEN_SLOT) slot_flow_mark(flow, (size_t)items[item].i, IS_WRITTEN);
         }
     }
 }
 
 static keel_status follow_writes(program *p, keel_error *err) {
-    alias *aliases = heap_alloc_zeroed(p->memory.heap, p->slot_count, sizeof *aliases);
-    if (!aliases) return error_no_memory(err, "the program");
-    for (size_t slot = 0; slot < p->slot_count; slot++) aliases[slot].parent = slot;
+    slot_flow flow = slot_flow_make(p->memory.heap, p->slot_count);
     for (size_t i = 0; i < p->instruction_count; i++) {
         const program_instruction *instruction = &p->instructions[i];
-        if (instruction->opcode == PROGRAM_CALL && instruction->op) follow_call(p, aliases, instruction);
+        if (instruction->opcode == PROGRAM_CALL && instruction->op) follow_call(p, &flow, instruction);
         for (size_t arg = 0; instruction->opcode == PROGRAM_MOVE && arg < instruction->arg_count; arg++) {
-            join_results(p, aliases, instruction, &instruction->args[arg], arg, arg + 1);
+            link_results(p, &flow, instruction, &instruction->args[arg], arg, arg + 1);
         }
     }
-    for (size_t i = 0; i < p->weight_count; i++) {
-        p->weights[i].is_written = root_of(aliases, (size_t)p->weights[i].slot)->is_written;
+    bool is_done = slot_flow_spread(&flow);
+    for (size_t i = 0; is_done && i < p->weight_count; i++) {
+        p->weights[i].is_written = flow.slots[p->weights[i].slot].marks & IS_WRITTEN;
     }
-    for (size_t i = 0; i < p->input_count; i++) {
-        if (root_of(aliases, (size_t)p->inputs[i].slot)->is_written) p->inputs[i].port.flags |= KEEL_PORT_WRITTEN;
+    for (size_t i = 0; is_done && i < p->input_count; i++) {
+        if (flow.slots[p->inputs[i].slot].marks & IS_WRITTEN) p->inputs[i].port.flags |= KEEL_PORT_WRITTEN;
     }
-    heap_free(p->memory.heap, aliases);
-    return KEEL_OK;
+    region_free(&flow.memory);
+    return is_done ? KEEL_OK : error_no_memory(err, "the program");
 }
 
 /* ---- Lifetimes ---- */

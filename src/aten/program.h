@@ -18,7 +18,6 @@ typedef struct program_slot {
 
     /* Set by program_finish. */
     bool must_be_known; /* a number in it may decide a shape, and so is never deferred */
-    bool is_position;   /* a number in it may become an index or an offset */
     bool is_carried;    /* from one step of a loop to the next */
 } program_slot;
 

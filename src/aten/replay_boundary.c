@@ -232,8 +232,8 @@ static replay_home *home_to_reuse(const replay_state *state, ir_value value) {
  * is made in place where it can be. Anything else that is new or has changed becomes an output. */
 static frame_storage save_storage(replay_state *state, const aten_storage *storage) {
     ir_builder *b = &state->recorder.builder;
-    const replay_home *home = storage->home > 0 ? &state->homes[storage->home - 1] : NULL;
-    if (home && (home->source.kind != REPLAY_CARRIED || !storage->is_written)) {
+    if (storage->home > 0 && (!storage->is_written || state->homes[storage->home - 1].source.kind != REPLAY_CARRIED)) {
+        const replay_home *home = &state->homes[storage->home - 1];
         const tensor_layout *layout = &home->whole.layout;
         return (frame_storage){home->source, home->whole.dtype, layout->shape, layout_order(layout),
                                storage->is_protected};

@@ -21,6 +21,15 @@ void journal_save(journal *j, void *address, size_t bytes) {
     j->used += journal_room(1, bytes);
 }
 
+bool journal_holds(const journal *j, const void *address, size_t bytes) {
+    trailer last;
+    for (size_t end = j->used; end > 0; end -= journal_room(1, last.bytes)) {
+        memcpy(&last, (const char *)j->buffer.data + end - sizeof last, sizeof last);
+        if (last.address == address && last.bytes == bytes) return true;
+    }
+    return false;
+}
+
 void journal_roll_back(journal *j) {
     const char *start = j->buffer.data;
     while (j->used > 0) {

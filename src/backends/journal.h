@@ -20,6 +20,12 @@ KEEL_MUST_CHECK bool journal_reserve(heap *memory, journal *j, size_t room);
 /* Remembers what is at `address` now. The room must have been reserved. */
 void journal_save(journal *j, void *address, size_t bytes);
 
+/* Whether exactly these bytes have been saved. It looks at every entry. */
+bool journal_holds(const journal *j, const void *address, size_t bytes);
+
+/* Forgets the entries that came after `used` had this value. */
+static inline void journal_truncate(journal *j, size_t used) { j->used = used; }
+
 /* Each empties the journal: by restoring all that was saved, the latest first, or by forgetting it. */
 void journal_roll_back(journal *j);
 void journal_commit(journal *j);

@@ -14,6 +14,8 @@ typedef struct run {
     const run_request *request;
     int64_t start;
     retreat steps;
+    size_t snapshot_room; /* what a copy of all that the run writes to would take in the journal, or 0 until needed */
+    size_t snapshot_end;  /* where such a copy ends in the journal, or 0 */
     keel_error *err;
 } run;
 
@@ -42,6 +44,7 @@ static keel_status bind_program_input(run *r, size_t index, bool is_written) {
     if (is_written && !input->is_written) {
         KEEL_TRY(tensors_check_writable(r->program, r->request->inputs, index, r->err));
         input->is_written = true;
+        r->snapshot_room = r->snapshot_end = 0;
     }
     if (input->data) return KEEL_OK;
     if (tensor_is_plain(given)) {
@@ -102,6 +105,51 @@ static void list_places(const run *r, const replay_stage *replayed, const plan_o
     }
 }
 
+/* ---- Loops that write to state or to inputs ---- */
+
+static size_t snapshot_one(journal *into, void *data, size_t bytes) {
+    if (into && bytes > 0) journal_save(into, data, bytes);
+    return journal_room(1, bytes);
+}
+
+/* Returns the room that it takes. With no journal, it only measures. */
+static size_t snapshot(const run *r, journal *into) {
+    const program *p = r->program;
+    size_t room = 0;
+    for (const program_weight *weight = p->weights; weight < p->weights + p->weight_count; weight++) {
+        if (!weight->is_written) continue;
+        size_t bytes = p->module->storages[weight->storage].constant.bytes;
+        room += snapshot_one(into, r->runner->state[weight->storage], bytes);
+    }
+    for (size_t i = 0; i < p->input_count; i++) {
+        const keel_tensor *given = &r->request->inputs[i];
+        if (!r->method->inputs[i].is_written) continue;
+        tensor_shape shape = tensor_shape_of(given);
+        size_t bytes = (size_t)shape_count(&shape) * keel_dtype_size(given->dtype);
+        room += snapshot_one(into, r->method->inputs[i].data, bytes);
+    }
+    return room;
+}
+
+/* Such a loop would add to the journal at each step. Once that has outgrown two copies of all that the run writes to,
+ * it gets one, and then needs no later entries. An accelerator saves each tensor only once in any case. */
+static keel_status bound_journal(run *r) {
+    journal *j = &r->runner->workspace.journal;
+    if (j->used == 0 || r->executor->options.device.shared) return KEEL_OK;
+    if (r->snapshot_end > 0) {
+        journal_truncate(j, r->snapshot_end);
+        return KEEL_OK;
+    }
+    if (r->snapshot_room == 0) r->snapshot_room = snapshot(r, NULL);
+    if (j->used <= 2 * r->snapshot_room) return KEEL_OK;
+    if (!journal_reserve(r->executor->heap, j, r->snapshot_room)) {
+        return error_no_memory(r->err, "saving what the run overwrites");
+    }
+    snapshot(r, j);
+    r->snapshot_end = j->used;
+    return KEEL_OK;
+}
+
 /* ---- Stages ---- */
 
 static void poison_outputs(const replay_stage *replayed, const plan_operands *operands) {
@@ -131,6 +179,7 @@ static keel_status run_stage(run *r, const stage *s, scalar *answer) {
     }
     *answer =
         next->demand == KEEL_NO_DTYPE ? (scalar){0} : scalar_load(outputs[replayed->output_count - 1], next->demand);
+    KEEL_TRY(bound_journal(r));
     /* A loop may have no steps, and so no other chance to be cancelled. */
     return poll(r, r->err);
 }
@@ -177,6 +226,7 @@ static void begin_attempt(run *r) {
         input->data = NULL;
         input->is_written = false;
     }
+    r->snapshot_room = r->snapshot_end = 0;
     carrier_begin(r->executor->heap, &runner->carrier);
     outputs_age(runner, r->request, r->steps.step != RETREAT_NONE);
 }

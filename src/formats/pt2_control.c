@@ -162,8 +162,8 @@ static keel_status read_cond(pt2_scope *s, const json *node) {
 
 /* ---- Loops ---- */
 
-/* Moves the first `carried->count` operands into new slots, and puts those slots in their place. Tensors are cloned,
- * because the results of a loop that never runs must not alias its operands. */
+/* Moves the first `carried->count` operands into new slots, and puts those slots in their place. As in PyTorch, a write
+ * to one in the first step reaches the operand. */
 static keel_status begin_carrying(pt2_scope *s, value_list operands, slot_list *carried) {
     pt2_reader *r = s->reader;
     value_list initial;
@@ -171,15 +171,22 @@ static keel_status begin_carrying(pt2_scope *s, value_list operands, slot_list *
     carried->items = REGION_NEW(&r->program->memory, int32_t, carried->count);
     if (!carried->items) return pt2_no_memory(r);
     for (size_t i = 0; i < carried->count; i++) {
-        aten_value *operand = &operands.items[i];
-        initial.items[i] = *operand;
-        if (operand->kind == ATEN_SLOT && ((program_slot *)r->slots.data)[operand->i].dtype != KEEL_NO_DTYPE) {
-            KEEL_TRY(pt2_emit_call(s, "aten.clone.default", operand, 1, &initial.items[i]));
-        }
+        initial.items[i] = operands.items[i];
         KEEL_TRY(pt2_new_slot(r, &carried->items[i]));
-        *operand = slot_value(carried->items[i]);
+        operands.items[i] = slot_value(carried->items[i]);
     }
     return emit_move(s, initial, *carried);
+}
+
+/* Tensors are cloned, because the results of a loop that never ran must not alias its operands. */
+static keel_status end_carrying(pt2_scope *s, value_list finals, slot_list results) {
+    for (size_t i = 0; i < min_size(finals.count, results.count); i++) {
+        const program_slot *slots = s->reader->slots.data;
+        if (results.items[i] == PROGRAM_NO_SLOT || slots[results.items[i]].dtype == KEEL_NO_DTYPE) continue;
+        aten_value carried = finals.items[i];
+        KEEL_TRY(pt2_emit_call(s, "aten.clone.default", &carried, 1, &finals.items[i]));
+    }
+    return emit_move(s, finals, results);
 }
 
 static size_t length_of_list_at(const json *node, size_t index) {
@@ -187,11 +194,11 @@ static size_t length_of_list_at(const json *node, size_t index) {
     return json_is(list, JSON_ARRAY) ? list->count : 0;
 }
 
-/* while_loop(test, body, carried, extra) */
+/* while_loop(test, body, carried, extra), and perhaps a note of which operands it writes to */
 static keel_status read_while_loop(pt2_scope *s, const json *node) {
     value_list operands, outputs;
     slot_list results, carried = {.count = length_of_list_at(node, 2)};
-    KEEL_TRY(read_operands(s, node, 2, SIZE_MAX, &operands));
+    KEEL_TRY(read_operands(s, node, 2, 2, &operands));
     if (operands.count < carried.count) return pt2_malformed(s->reader, "a loop's operands are not lists of values");
     KEEL_TRY(begin_carrying(s, operands, &carried));
 
@@ -205,7 +212,7 @@ static keel_status read_while_loop(pt2_scope *s, const json *node) {
 
     land_here(s, to_end);
     KEEL_TRY(pt2_define_results(s, node, &results));
-    return emit_move(s, (value_list){operands.items, carried.count}, results);
+    return end_carrying(s, (value_list){operands.items, carried.count}, results);
 }
 
 /* A loop over the first axis of some tensors, whose other results are stacked. */

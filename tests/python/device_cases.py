@@ -91,3 +91,22 @@ def cases():
         ),
         "writes to an input": (lambda x, y: x[1].add_(y).sum() + x, [r(3, 4), r(4)]),
     }
+
+
+class Tally(torch.nn.Module):
+    """Each step of its loop writes to all of one buffer, to a row of another and to an input. It needs no_grad."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(1000))
+        self.register_buffer("visits", torch.zeros(16, 1000))
+
+    def forward(self, x, rows):
+        def body(i):
+            self.steps.add_(1)
+            self.visits.index_add_(0, rows.index_select(0, i.view(1)), torch.ones(1, 1000))
+            x.add_(1)
+            return (i + 1,)
+
+        torch.while_loop(lambda i: i < rows.shape[0], body, (torch.tensor(0),))
+        return self.steps[0] + self.visits[::15, 0]

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch._higher_order_ops import scan
 
 import keel
-from device_cases import cases
+from device_cases import Tally, cases
 from hard_data import draw
 from support import Counts, assert_close, assert_matches_eager, export
 from unsigned_cases import UNSIGNED, assert_beyond_pytorch_is_right, casts, edges, floats_to_cast, in_pytorch
@@ -133,6 +133,16 @@ class DeviceChecks:
         assert 0 < compiles[1] <= compiles[0]
         with pytest.raises(keel.DataError, match="index 5 is out of range for dimension 0, which has size 5"):
             model(x, order + 2)
+
+    def test_a_loop_that_writes_to_state_takes_bounded_memory_and_is_undone(self, device):
+        x, rows = torch.zeros(3), torch.arange(64) % 16
+        with torch.no_grad():
+            runner = keel.load(export(Tally(), x, rows), device=device, memory_limit=3 << 20).runner()
+        for calls in 1, 2:
+            with pytest.raises(keel.DataError, match="index 16 is out of range"):
+                runner(x, rows + (torch.arange(64) == 63))
+            assert runner(x, rows).tolist() == [68 * calls] * 2
+            assert x.tolist() == [64 * calls] * 3
 
     def test_sizes_that_depend_on_data(self, device):
         x = torch.tensor([1.0, -2, 3, 0])

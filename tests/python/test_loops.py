@@ -12,6 +12,7 @@ import torch
 from torch._higher_order_ops import map as map_rows, scan, while_loop
 
 import keel
+from device_cases import Tally
 from support import assert_close, assert_matches_eager, assert_model_matches, export
 
 AUTO = torch.export.Dim.AUTO
@@ -157,6 +158,30 @@ def test_an_error_in_a_later_step_leaves_the_state():
     with pytest.raises(keel.Error, match="index 4 is out of range for dimension 0, which has size 4"):
         runner(torch.tensor([0, 1, 4]))
     assert runner(torch.tensor([3, -4, 0])).tolist() == [1, 1, 1]
+
+
+def test_a_write_to_a_carried_tensor_in_the_first_step_reaches_the_caller():
+    def function(x, count):
+        (y,) = counted(x, count, lambda i, y: (y.add_(1) * 2,), x)
+        return y.add_(1), x + 0
+
+    x = torch.randn(4)
+    with torch.no_grad():
+        model = assert_matches_eager(function, x, torch.tensor(3), also=[(x, torch.tensor(0))])
+    assert model.inputs[0].is_written
+    assert not keel.load(export(lambda x: filling_a_copy(x)[0].add_(1), torch.ones(4, 2, 3))).inputs[0].is_written
+
+
+def test_a_loop_that_writes_to_state_takes_bounded_memory_and_is_undone():
+    eager, x = Tally(), torch.zeros(3)
+    with torch.no_grad():
+        saved = export(eager, x, torch.tensor([0, 1]), dynamic_shapes=[None, {0: AUTO}])
+    runner, rows = keel.load(saved, memory_limit=2 << 20).runner(), torch.arange(5000) % 16
+    with pytest.raises(keel.DataError, match="index 16 is out of range"):
+        runner(x, torch.cat([rows, torch.tensor([16])]))
+    assert not x.any()
+    assert runner(x, rows).tolist() == [5000 + 313, 5000 + 312]
+    assert x.tolist() == [5000] * 3
 
 
 # ---- Positions ----

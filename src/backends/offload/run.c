@@ -210,7 +210,9 @@ static keel_status run_on_device(execution *e, const plan_part *part) {
 
 /* ---- Writes to inputs ---- */
 
+/* A loop may write to the same tensor at each step, and only the first contents matter. */
 static keel_status save(execution *e, void *address, size_t bytes) {
+    if (journal_holds(e->args->journal, address, bytes)) return KEEL_OK;
     if (!journal_reserve(e->heap, e->args->journal, journal_room(1, bytes))) {
         return error_no_memory(e->err, "saving what the run overwrites");
     }

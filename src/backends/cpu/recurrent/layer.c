@@ -25,7 +25,10 @@
 #define REFERENCE_SLOWDOWN 16.0
 
 enum { GATE_PRODUCT, PROJECTION_PRODUCT, PRODUCT_COUNT };
-static const int weight_inputs[PRODUCT_COUNT] = {IR_HIDDEN_WEIGHT, IR_PROJECTION};
+
+static int weight_input(int direction, int product) {
+    return direction * IR_DIRECTION_INPUTS + (product == GATE_PRODUCT ? IR_HIDDEN_WEIGHT : IR_PROJECTION);
+}
 
 typedef struct direction {
     tensor_layout from_input, hidden, cell_state;
@@ -93,7 +96,7 @@ static void store_state(const chain *c, int output, int64_t width, const char *s
 static void multiply(const chain *c, int product, const void *state, void *result) {
     const layer *l = c->layer;
     const direction *d = &l->directions[c->direction];
-    int input = c->direction * IR_DIRECTION_INPUTS + weight_inputs[product];
+    int input = weight_input(c->direction, product);
     const void *inputs[IR_EPILOGUE_END] = {state, step_weight_data(&d->weights[product], input, c->call)};
     cpu_call call = {.params = d->products[product][c->rows - l->rows.size].params,
                      .inputs = inputs,
@@ -162,7 +165,7 @@ static keel_status run(const cpu_call *call) {
     if (l->batch == 0 || l->width + l->hidden_width == 0) return KEEL_OK;
     for (int d = 0; d < l->direction_count; d++) {
         for (int p = 0; p < l->product_count; p++) {
-            step_weight_pack(&l->directions[d].weights[p], d * IR_DIRECTION_INPUTS + weight_inputs[p], call);
+            step_weight_pack(&l->directions[d].weights[p], weight_input(d, p), call);
         }
     }
     for (step_range r = {call}; r.first_step < l->steps; r.first_step = r.end_step) {
@@ -231,7 +234,7 @@ static bool prepare_products(layer *l, const cpu_site *site, region *memory) {
     for (int d = 0; d < l->direction_count; d++) {
         direction *way = &l->directions[d];
         for (int p = 0; p < l->product_count; p++) {
-            product_site product = {l->matmul, site, d * IR_DIRECTION_INPUTS + weight_inputs[p]};
+            product_site product = {l->matmul, site, weight_input(d, p)};
             way->weights[p] = step_weight_prepare(product);
             for (int extra = 0; extra <= (l->rows.larger > 0); extra++) {
                 cpu_prepared *prepared = &way->products[p][extra];
