@@ -139,7 +139,7 @@ class Verifier:
             return False
         try:
             is_empty = any(tensor.numel() == 0 for tensor in calls[0].tensors)
-            kernels = eager.WithoutEmptyKernels() if is_empty else nullcontext()
+            kernels = eager.WithoutEmptyKernels() if is_empty else nullcontext()  # type: ignore[no-untyped-call]
             with eager.borrowed(self._module), torch.no_grad(), torch.random.fork_rng(devices=[]), kernels:
                 expected = effects_of(self._module, [calls[0].copy()])
                 shapes = {name: x.shape for name, x in self._module.named_buffers(remove_duplicate=False)}
