@@ -241,3 +241,9 @@ def test_hardtanh_of_bytes_has_no_negative_limit(dev):
     for given in (x, x.to(dev)):
         with pytest.raises(RuntimeError, match="negative limit"):
             F.hardtanh(given)
+
+
+@pytest.mark.parametrize("name", ["modified_bessel_k0", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1"])
+def test_bessel_k_keeps_the_digits_of_float64(name):
+    x = torch.logspace(-3, 2, 500, dtype=torch.float64)
+    assert_matches_eager(lambda x: getattr(torch.special, name)(x), x, rtol=5e-14, atol=0)

@@ -1,12 +1,14 @@
 /* Bessel functions of order 0 and 1: the power series near zero, and Hankel's expansion beyond a limit.
- * Each limit is where cancellation in the one meets truncation of the other. The error there is about 1e-14 for I and
- * 1e-8 for K, both relative, and 1e-11 for J and Y. */
+ * Each limit is where cancellation in the one meets truncation of the other. K's series cancels too soon for that, so
+ * an integral bridges the two. The error is about 1e-14 for I and K, relative, and 1e-11 for J and Y. */
+#include <math.h>
+
 #include "aten/ops/special.h"
 
 #define EULER_GAMMA 0.57721566490153286061
 
-enum { SERIES_TERMS = 40, HANKEL_TERMS = 20 };
-enum { I_LIMIT = 18, K_LIMIT = 9, J_Y_LIMIT = 13 };
+enum { SERIES_TERMS = 40, HANKEL_TERMS = 20, INTEGRAL_TERMS = 25 };
+enum { I_LIMIT = 18, K_SERIES_LIMIT = 2, K_LIMIT = 18, J_Y_LIMIT = 13 };
 
 /* The sign of x^2 in the series: the ordinary functions oscillate, and the modified ones do not. */
 typedef enum bessel_type { ORDINARY = -1, MODIFIED = 1 } bessel_type;
@@ -65,10 +67,23 @@ ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order) {
     return with_parity(b, split_at(b, size, I_LIMIT, near, far), x, order);
 }
 
+/* e^x K is the integral of exp(-x (cosh t - 1)) cosh(order t) over t > 0. Between K's two limits, the trapezoidal rule
+ * with this step is exact to rounding. */
+static ir_value scaled_k_integral(ir_builder *b, ir_value x, int order) {
+    const double step = 0.16;
+    ir_value sum = ir_float(b, x->dtype, step / 2);
+    for (int k = 1; k < INTEGRAL_TERMS; k++) {
+        double t = k * step, half = sinh(t / 2);
+        sum = plus(b, sum, scaled(b, decayed(b, scaled(b, x, 2 * half * half)), step * cosh(order * t)));
+    }
+    return sum;
+}
+
 static ir_value scaled_bessel_k(ir_builder *b, ir_value x, int order) {
     ir_value near = scaled(b, logarithmic_series(b, x, order, MODIFIED), order == 0 ? 1 : -1);
     ir_value far = over_root(b, hankel_series(b, inverse(b, x), order, 0, 1), x, 2 / PI);
-    return split_at(b, x, K_LIMIT, times(b, near, ir_map1(b, MAP_EXP, x)), far);
+    near = split_at(b, x, K_SERIES_LIMIT, times(b, near, ir_map1(b, MAP_EXP, x)), scaled_k_integral(b, x, order));
+    return split_at(b, x, K_LIMIT, near, far);
 }
 
 /* J for large x. Y is the same wave, lagging by a quarter of a turn. */
