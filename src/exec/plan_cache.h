@@ -12,8 +12,7 @@ typedef struct cached_plan {
     atomic_size_t users;
     region memory; /* owns the plan itself too */
     executable *code;
-    struct cached_plan
-        *lender; /* the plan whose code this one shares, and holds a use of; NULL if the code is its own */
+    struct cached_plan *lender; /* whose code it shares, and holds a use of; NULL if the code is its own */
 } cached_plan;
 
 /* One thread's promise to make the plan for a key. */

@@ -188,8 +188,9 @@ static keel_status write_and_map(entry *wanted, header h, sealed_view *view, kee
     bool is_mapped = map_entry(wanted, view);
     keel_status status = is_mapped ? KEEL_OK : sealed_publish(&w, wanted->path);
     sealed_discard(&w);
-    if (status != KEEL_OK || is_mapped || map_entry(wanted, view)) return status;
-    return error_set(err, KEEL_ERROR_FILE, "cannot map '%s'", wanted->path);
+    /* Windows refuses to replace a file that another process has mapped since, and that one will do. */
+    if (is_mapped || map_entry(wanted, view)) return KEEL_OK;
+    return status != KEEL_OK ? status : error_set(err, KEEL_ERROR_FILE, "cannot map '%s'", wanted->path);
 }
 
 keel_status weight_cache_fill(const char *folder, executor *e, aten_module *m, settling outcome, sealed_view *view,

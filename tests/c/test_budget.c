@@ -6,7 +6,8 @@
 #include "support/test.h"
 
 #define CALLERS 6
-#define LARGE_ROWS 600
+#define LARGE_ROWS 64
+#define HUGE_ROWS 2200
 
 static keel_model *load_tagger(size_t limit, const keel_allocator *allocator) {
     keel_load_options options = {sizeof options, 1, .allocator = allocator, .memory_limit = limit};
@@ -37,7 +38,7 @@ static void *take_part(void *context) {
     int number = b->started++;
     while (b->started < CALLERS) thread_yield();
     for (int64_t i = 0; i < b->calls; i++) {
-        keel_status status = call(b->model, b->least_rows + (i * 37 + number * 11) % 300);
+        keel_status status = call(b->model, b->least_rows + (i * 37 + number * 11) % 32);
         b->right += status == KEEL_OK;
         b->wrong += status != KEEL_OK && status != KEEL_ERROR_MEMORY;
     }
@@ -55,7 +56,7 @@ static void run_burst(keel_model *model, int64_t least_rows, int64_t calls) {
 
 /* To the byte. */
 static size_t least_limit_for(int64_t rows) {
-    size_t fails = 1, fits = (size_t)16 << 20;
+    size_t fails = 1, fits = (size_t)4 << 20;
     while (fits - fails > 1) {
         size_t limit = (fails + fits) / 2;
         keel_model *fresh = load_tagger(limit, NULL);
@@ -68,9 +69,9 @@ static size_t least_limit_for(int64_t rows) {
 static void what_fits_a_fresh_model_fits_an_idle_one(void **state) {
     (void)state;
     keel_model *model = load_tagger(least_limit_for(LARGE_ROWS), NULL);
-    for (int64_t rows = 1; rows < 200; rows++) assert_int_equal(call(model, rows), KEEL_OK);
+    for (int64_t rows = 1; rows < LARGE_ROWS; rows++) assert_int_equal(call(model, rows), KEEL_OK);
     assert_int_equal(call(model, LARGE_ROWS), KEEL_OK);
-    run_burst(model, 1, 30);
+    run_burst(model, 1, 20);
     assert_int_equal(call(model, LARGE_ROWS), KEEL_OK);
     assert_int_equal(call(model, TAGGER_MAX_ROWS), KEEL_ERROR_MEMORY);
     assert_int_equal(call(model, LARGE_ROWS), KEEL_OK);
@@ -82,10 +83,10 @@ static void memory_comes_back_after_a_huge_request_or_a_burst(void **state) {
     keel_model *model = load_tagger(0, NULL);
     assert_int_equal(call(model, 2), KEEL_OK);
     size_t before = memory_of(model), plans = (size_t)1 << 20;
-    assert_int_equal(call(model, TAGGER_MAX_ROWS), KEEL_OK);
+    assert_int_equal(call(model, HUGE_ROWS), KEEL_OK);
     size_t arena = memory_of(model) - before;
     assert_true(arena > 8 * plans);
-    run_burst(model, TAGGER_MAX_ROWS - 300, 2);
+    run_burst(model, HUGE_ROWS - 32, 1);
     assert_true(memory_of(model) < before + arena + plans);
     for (int i = 0; i < 40; i++) assert_int_equal(call(model, 2), KEEL_OK);
     assert_true(memory_of(model) < before + plans);

@@ -85,8 +85,7 @@ typedef struct cpu_call {
     journal *journal;
     keel_error *err;
 
-    /* A kernel whose work has no natural bound calls this now and then, outside its tasks, and returns its failure. May
-     * be NULL. */
+    /* A kernel whose work has no natural bound checks this now and then, outside its tasks, and returns a failure. */
     cancellation cancel;
 
     /* The constant right operand of the next matmul or convolution, which a kernel may start to prefetch. May be NULL.
