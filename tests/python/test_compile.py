@@ -79,13 +79,21 @@ def test_only_the_operators_that_keel_lacks_fall_back():
         compiled(model, options={"fallback": False})(x)
 
 
-def test_a_call_that_keel_refuses_falls_back():
+@pytest.mark.parametrize(
+    ("refused", "name"),
+    [
+        (lambda x: x != 1j, "aten.ne.Scalar"),
+        (lambda x: torch.special.chebyshev_polynomial_t(x.sin(), 9999), "aten.special_chebyshev_polynomial_t.n_scalar"),
+    ],
+    ids=["at load", "when planned"],
+)
+def test_a_call_that_keel_refuses_falls_back(refused, name):
     def model(x):
-        return (x + 1).mul(2**63).cos()
+        return refused(x + 1).cos()
 
     x, counts = torch.randn(3, dtype=torch.float64), Counts()
     assert_close(compiled(model)(x), model(x))
-    assert list(counts.fallbacks) == ["aten.mul.Tensor"]
+    assert list(counts.fallbacks) == [name]
 
 
 def test_results_have_eagers_strides_and_aliasing():
