@@ -27,7 +27,9 @@ all:
 	@$(CONFIGURE) -B $(BUILD) -DKEEL_TESTS=OFF -DKEEL_PYTHON=OFF
 	@$(COMPILE)
 
-demo: all
+demo:
+	@tools/need --install build
+	@$(MAKE) all
 	$(BUILD)/examples/classify examples/digits.pt2
 
 install: all
