@@ -247,6 +247,11 @@ static keel_status emit_stacking(pt2_scope *s, const stacking_loop *loop, size_t
     KEEL_TRY(emit_assignment(s, repeated, stack));
     land_here(s, to_copy);
     KEEL_TRY(emit_select(s, *stack, loop->index, &place));
+
+    /* A row's shape may depend on its data, and a copy would broadcast it. */
+    aten_value fits, message = {.kind = ATEN_STRING, .string = "the steps of a map or a scan give different shapes"};
+    KEEL_TRY(emit_binary(s, "aten.is_same_size.default", place, row, &fits));
+    KEEL_TRY(emit_binary(s, "aten._assert_scalar.default", fits, message, NULL));
     return emit_binary(s, "aten.copy_.default", place, row, NULL);
 }
 

@@ -132,6 +132,13 @@ def test_one_row_and_none(loop):
         model(torch.randn(0, 2, 3))
 
 
+def test_rows_of_different_shapes_are_not_stacked():
+    model = keel.load(export(lambda x: map_rows(lambda row: row[row > 0] * 2, x), torch.ones(2, 3)))
+    assert model(torch.tensor([[1.0, -1, 3], [-1, 4, 5]])).tolist() == [[2, 6], [8, 10]]
+    with pytest.raises(keel.DataError, match="different shapes"):
+        model(torch.tensor([[1.0, 2, 3], [4, -1, -1]]))
+
+
 def test_carried_tensors_that_swap_or_share_their_memory():
     def shuffle(x, count):
         def body(i, a, b, c):
