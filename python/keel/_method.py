@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from keel import _arrays
 from keel._errors import UsageError
@@ -102,6 +102,14 @@ class Method(Callable):
 
     def __repr__(self) -> str:
         return f"<keel.Method {self.name}{self._interface}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        if self._origin is None:
+            raise TypeError("a runner's method cannot be copied with its state; clone the runner instead")
+        return self
 
     def __reduce__(self) -> tuple[object, ...]:
         if self._origin is None:

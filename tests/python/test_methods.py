@@ -1,5 +1,6 @@
 """Archives of several programs, as package_pt2 writes them."""
 
+import copy
 import gc
 import pickle
 import weakref
@@ -163,6 +164,14 @@ def test_pickling(pair):
     assert_close(pickle.loads(pickle.dumps(model.methods["decode"]))(X), modules["decode"](X))
     with pytest.raises(TypeError, match="runner"):
         pickle.dumps(model.runner().methods["decode"])
+
+
+def test_a_copy_of_a_method_loads_nothing(pair):
+    model = keel.load(pair[1])
+    method = model.methods["decode"]
+    assert copy.copy(method) is method and copy.deepcopy(method) is method
+    with pytest.raises(TypeError, match="clone the runner"):
+        copy.deepcopy(model.runner().methods["decode"])
 
 
 def test_a_method_outlives_its_model_and_holds_no_cycle(pair):
