@@ -43,21 +43,21 @@ static hash_entry *probe(const hash_table *table, hash128 key) {
 
 void *hash_table_find(const hash_table *table, hash128 key) { return table->count ? probe(table, key)->value : NULL; }
 
-static bool grow(heap *memory, hash_table *table) {
-    hash_table larger = {.count = table->count, .capacity = max_size(2 * table->capacity, FIRST_CAPACITY)};
-    larger.entries = heap_alloc_zeroed(memory, larger.capacity, sizeof(hash_entry));
-    if (!larger.entries) return false;
+static bool resize(heap *memory, hash_table *table, size_t capacity) {
+    hash_table resized = {heap_alloc_zeroed(memory, capacity, sizeof(hash_entry)), table->count, capacity};
+    if (!resized.entries) return false;
     for (size_t i = 0; i < table->capacity; i++) {
-        if (table->entries[i].value) *probe(&larger, table->entries[i].key) = table->entries[i];
+        if (table->entries[i].value) *probe(&resized, table->entries[i].key) = table->entries[i];
     }
     heap_free(memory, table->entries);
-    *table = larger;
+    *table = resized;
     return true;
 }
 
 bool hash_table_put(heap *memory, hash_table *table, hash128 key, void *value) {
     if (!hash_table_find(table, key)) {
-        if (table->count >= table->capacity / 2 && !grow(memory, table)) return false;
+        bool is_full = table->count >= table->capacity / 2;
+        if (is_full && !resize(memory, table, max_size(2 * table->capacity, FIRST_CAPACITY))) return false;
         table->count++;
     }
     *probe(table, key) = (hash_entry){key, value};
@@ -77,6 +77,12 @@ void hash_table_remove(hash_table *table, hash128 key) {
     }
     table->entries[hole].value = NULL;
     table->count--;
+}
+
+void hash_table_trim(heap *memory, hash_table *table) {
+    size_t capacity = FIRST_CAPACITY;
+    while (capacity / 2 < table->count) capacity *= 2;
+    if (capacity < table->capacity) resize(memory, table, capacity);
 }
 
 void hash_table_free(heap *memory, hash_table *table) {

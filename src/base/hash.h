@@ -28,6 +28,9 @@ void *hash_table_find(const hash_table *table, hash128 key);
 /* Adds or replaces. False, with the table unchanged, if memory runs out. */
 KEEL_MUST_CHECK bool hash_table_put(heap *memory, hash_table *table, hash128 key, void *value);
 void hash_table_remove(hash_table *table, hash128 key);
+
+/* Gives back the room of removed entries, unless memory runs out. */
+void hash_table_trim(heap *memory, hash_table *table);
 void hash_table_free(heap *memory, hash_table *table);
 
 #endif

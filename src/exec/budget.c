@@ -36,6 +36,7 @@ static bool is_hopeless(heap *memory) {
 static bool take_next_step(executor *e, retreat *steps) {
     workspaces_shed(e);
     size_t plan_count = plan_cache_clear(&e->plans);
+    constant_store_trim(&e->constants);
     if (++steps->step == RETREAT_TRANSFORMS) {
         steps->began_frugality = !atomic_load(&e->is_frugal);
         if (steps->began_frugality) {

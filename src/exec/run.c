@@ -222,11 +222,11 @@ static void begin_attempt(run *r) {
     workspace_begin(&runner->workspace, (cancellation){can_be_cancelled(r) ? poll : NULL, r}, r->request->observer);
     for (size_t i = 0; i < r->request->input_count; i++) {
         runner_input *input = &r->method->inputs[i];
-        heap_buffer_age(r->executor->heap, &input->staging);
         input->data = NULL;
         input->is_written = false;
     }
     r->snapshot_room = r->snapshot_end = 0;
+    for (size_t i = 0; i < runner->input_count; i++) heap_buffer_age(r->executor->heap, &runner->inputs[i].staging);
     carrier_begin(r->executor->heap, &runner->carrier);
     outputs_age(runner, r->request, r->steps.step != RETREAT_NONE);
 }
@@ -234,7 +234,7 @@ static void begin_attempt(run *r) {
 static size_t working_bytes(const run *r) {
     const workspace *w = &r->runner->workspace;
     size_t bytes = w->arena.capacity + w->journal.buffer.capacity + carrier_bytes(&r->runner->carrier);
-    for (size_t i = 0; i < r->request->input_count; i++) bytes += r->method->inputs[i].staging.capacity;
+    for (size_t i = 0; i < r->runner->input_count; i++) bytes += r->runner->inputs[i].staging.capacity;
     return bytes;
 }
 

@@ -8,12 +8,17 @@
 static bool allocate_methods(keel_runner *runner) {
     heap *memory = &runner->model->heap;
     const aten_module *m = &runner->model->module;
+    size_t input_count = 0;
+    for (size_t i = 0; i < m->program_count; i++) input_count += m->programs[i].input_count;
+    runner->inputs = heap_alloc_zeroed(memory, input_count, sizeof *runner->inputs);
+    if (!runner->inputs) return false;
     runner->methods = heap_alloc_zeroed(memory, m->program_count, sizeof *runner->methods);
     for (size_t i = 0; runner->methods && i < m->program_count; i++) {
         runner_method *own = &runner->methods[i];
-        own->inputs = heap_alloc_zeroed(memory, m->programs[i].input_count, sizeof *own->inputs);
+        own->inputs = runner->inputs + runner->input_count;
+        runner->input_count += m->programs[i].input_count;
         own->outputs = heap_alloc_zeroed(memory, m->programs[i].output_count, sizeof *own->outputs);
-        if (!own->inputs || !own->outputs) return false;
+        if (!own->outputs) return false;
     }
     return runner->methods != NULL;
 }
@@ -23,11 +28,9 @@ static void shed_more(workspace *w) {
     keel_runner *runner = (keel_runner *)w;
     keel_model *model = runner->model;
     carrier_free(&model->heap, &runner->carrier);
+    for (size_t i = 0; i < runner->input_count; i++) heap_buffer_free(&model->heap, &runner->inputs[i].staging);
     for (size_t i = 0; runner->methods && i < model->module.program_count; i++) {
         runner_method *own = &runner->methods[i];
-        size_t input_count = own->inputs ? model->module.programs[i].input_count : 0;
-        for (size_t input = 0; input < input_count; input++)
-            heap_buffer_free(&model->heap, &own->inputs[input].staging);
         stage_release(&model->executor, own->first_stage);
         own->first_stage = NULL;
     }
@@ -38,7 +41,6 @@ static void free_method(heap *memory, const program *p, runner_method *own) {
         heap_buffer_free(memory, &own->outputs[i].managed[0]);
         heap_buffer_free(memory, &own->outputs[i].managed[1]);
     }
-    heap_free(memory, own->inputs);
     heap_free(memory, own->outputs);
 }
 
@@ -106,6 +108,7 @@ void runner_free(keel_runner *runner) {
         free_method(memory, &model->module.programs[i], &runner->methods[i]);
     }
     heap_free(memory, runner->methods);
+    heap_free(memory, runner->inputs);
     bool holds_model = !runner->is_spare;
     heap_free(memory, runner);
     if (holds_model) model_release(model);

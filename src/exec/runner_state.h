@@ -21,7 +21,7 @@ typedef struct runner_output {
 
 /* Each method has outputs of its own, so that an encoder's last through all the steps of a decoder. */
 typedef struct runner_method {
-    runner_input *inputs;
+    runner_input *inputs; /* its part of the runner's */
     runner_output *outputs;
     stage *first_stage; /* of its last run, which the next may reuse with no lock */
 } runner_method;
@@ -36,6 +36,8 @@ struct keel_runner {
     int64_t random_key[2];
 
     runner_method *methods; /* one for each of the model's */
+    runner_input *inputs;   /* of all the methods, so that a run of one lets go of what another no longer needs */
+    size_t input_count;
     carrier carrier;
     size_t working_bytes; /* that it held at the end of its last run */
 };

@@ -78,6 +78,12 @@ size_t constant_store_drop_transforms(constant_store *store) {
     return release_chain(store, dropped);
 }
 
+void constant_store_trim(constant_store *store) {
+    mutex_lock(&store->lock);
+    hash_table_trim(store->heap, &store->by_key);
+    mutex_unlock(&store->lock);
+}
+
 void constant_store_drop_residents(constant_store *store) {
     release_chain(store, store->residents);
     store->residents = NULL;

@@ -79,6 +79,9 @@ bool constant_store_has_transforms(const constant_store *store);
 /* Lets go of those residents, so that each lasts only as long as the plans that use it. Returns their bytes. */
 size_t constant_store_drop_transforms(constant_store *store);
 
+/* Gives back the room that it took to list constants that are gone. */
+void constant_store_trim(constant_store *store);
+
 /* These two are for a load, when there are no holds. The second makes a resident like `mapped`, which has `is_mapped`
  * set. It returns false if memory runs out. */
 void constant_store_drop_residents(constant_store *store);

@@ -1,5 +1,6 @@
 """Weights that forks share, memory that gives way or comes back, and bounded folding."""
 
+import bisect
 import json
 
 import pytest
@@ -8,7 +9,7 @@ from torch import nn
 
 import keel
 from programs import assert_passes_silently, run
-from support import assert_close, export
+from support import assert_close, export, package
 
 AUTO = torch.export.Dim.AUTO
 
@@ -67,6 +68,18 @@ print(mib("VmRSS") - before)
     assert measure(export(net, torch.ones(2, 8), dynamic_shapes=({0: AUTO},)), tmp_path, code) < 10
 
 
+def test_the_memory_of_one_method_comes_back_while_another_is_called(tmp_path):
+    programs = {"large": (lambda x: x.sum(1), torch.zeros(1).expand(3000, 3000)), "small": (torch.neg, torch.ones(2))}
+    code = """
+methods, transposed = keel.load(sys.argv[1], threads=1).methods, np.ones((3000, 3000), "float32").T
+before = mib("VmRSS")
+methods["large"](transposed)
+[methods["small"](np.ones(2, "float32")) for _ in range(100)]
+print(mib("VmRSS") - before)
+"""
+    assert measure(package(programs), tmp_path, code) < 10
+
+
 def test_a_small_model_reserves_little_address_space(tmp_path):
     code = """
 before, models = mib("VmSize"), [keel.load(sys.argv[1], threads=1) for _ in range(20)]
@@ -85,6 +98,29 @@ def test_transformed_weights_give_way(limit_mib):
     model = keel.load(saved, memory_limit=limit_mib << 20, threads=1)
     for x in (small, large, small):
         assert_close(model(x), net(x), of_largest=1e-4)
+
+
+def test_the_constants_of_other_shapes_leave_nothing_behind():
+    class Scale(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(1))
+
+        def forward(self, x):
+            return x * self.weight.exp() + torch.arange(x.shape[0]).sqrt()
+
+    def fits(limit):
+        try:
+            keel.load(saved, memory_limit=limit, threads=1)(large)
+        except keel.OutOfMemoryError:
+            return False
+        return True
+
+    saved, large = export(Scale(), torch.ones(9), dynamic_shapes=({0: AUTO},)), torch.ones(400_000)
+    model = keel.load(saved, memory_limit=bisect.bisect(range(16 << 20), False, lo=1, key=fits), threads=1)
+    for size in range(2, 100):
+        model(large[:size])
+    assert_close(model(large), Scale()(large))
 
 
 def test_costly_constants_are_left_to_the_run(keel_command, tmp_path):
