@@ -11,7 +11,7 @@ from torch.export._patches import register_lstm_while_loop_decomposition
 import keel
 from support import assert_matches_eager, assert_model_matches, export, leaves
 
-pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes")
+pytestmark = pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with projections")
 
 AUTO = torch.export.Dim.AUTO
 
@@ -141,6 +141,16 @@ def of_any_length():
         saved = export(layer, torch.randn(2, 7, 2), dynamic_shapes=[{1: AUTO}])
     torch.ops.aten.lstm.input._dispatch_cache.clear()
     return layer, saved
+
+
+@pytest.mark.parametrize("name", ["lstm-deep", "lstm-projected", "gru-no-bias", "tanh", "relu"])
+def test_export_leaves_the_length_dynamic(name, tmp_path):
+    kind, options = LAYERS[name]
+    layer = kind(5, 37, **options).eval()
+    keel.export(layer, tmp_path / "m.pt2", (sequences(layer, 2),))
+    model = keel.load(tmp_path / "m.pt2", poison=True)
+    for sizes in (1, 1), (4, 30), (30, 4):
+        assert_model_matches(model, layer, torch.randn(*sizes, 5), runs=1)
 
 
 def test_a_long_sequence_has_a_plan_of_a_few_steps():

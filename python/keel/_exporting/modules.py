@@ -13,7 +13,7 @@ from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
 from keel._errors import Error, UsageError
-from keel._exporting import eager
+from keel._exporting import eager, recurrent
 from keel._exporting.example import Axis, Example
 from keel._exporting.save import CaptureError, Saved, fixed_sizes, save
 from keel._exporting.settings import Settings
@@ -159,7 +159,7 @@ def _trace(module: torch.nn.Module, dynamic: Sequence[Axis], settings: Settings,
         shapes[tensor] = {axis.dimension: Dim.AUTO for axis in dynamic if axis.tensor == index}
 
     try:
-        with _exportable_forward(module, example), eager.borrowed(module):
+        with _exportable_forward(module, example), eager.borrowed(module), recurrent.any_length():
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=False)
         return program.run_decompositions(table) if table else program
     except Exception as failure:
