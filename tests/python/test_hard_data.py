@@ -22,7 +22,7 @@ from hard_data import (
     with_magnitudes,
 )
 from programs import BUILD, run
-from support import export, instruction_sets, leaves
+from support import export, instruction_sets
 
 SEED = int(os.environ.get("KEEL_RANDOM_SEED", "0"))
 MILLION = 1_000_003
@@ -135,6 +135,10 @@ def instance_norm(x):
     return F.instance_norm(x)
 
 
+def batch_norm(x):
+    return F.batch_norm(x.mT, None, None, training=True)
+
+
 def norm(function, *shapes, kinds=tuple(KINDS)):
     kernel = "norm, channels last" if function is group_norm else "norm"
     return formula(kernel, function, lambda x: function(x).abs() + (function is not rms_norm), *shapes, kinds=kinds)
@@ -170,8 +174,25 @@ def bags(table):
     return F.embedding_bag(torch.arange(60).view(6, 10) * 7 % 50, table, mode="sum")
 
 
-def itself(function):
-    return lambda *inputs: [y.abs() for y in leaves(function(*inputs))]
+def deep_bag(table):
+    return F.embedding_bag(torch.arange(MILLION)[None] % 3, table, mode="sum")
+
+
+class Recurrent(nn.Module):
+    """ReLU cells, whose terms are what they give for the magnitudes of their weights and inputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.RNN(20, 24, nonlinearity="relu", bidirectional=True)
+
+    def forward(self, x):
+        return self.rnn(x)[0]
+
+
+def with_folded_weight(x, weight):
+    """The weight is folded, the repeated product is merged, and the maps are moved before the reshape and fused."""
+    first, second = (F.linear(x, weight * 3 + weight).flatten() for _ in range(2))
+    return first * 0.1 + second
 
 
 def extremes(x):
@@ -221,6 +242,7 @@ CASES = {
     "pool": Case("pool", lambda: lambda x: [F.avg_pool2d(x, 3), F.adaptive_avg_pool2d(x, 2)], [(1, 5, 21, 30)]),
     "deep pool": Case("pool", lambda: lambda x: F.avg_pool1d(x, MILLION), [(1, 2, MILLION)], kinds=DEEP_KINDS),
     "bag": product("embedding bag", bags, (50, 20)),
+    "deep bag": product("embedding bag", deep_bag, (3, 20), kinds=DEEP_KINDS),
     "softmax of rows": formula("softmax", lambda x: x.softmax(1), lambda x: softmax_terms(x, 1), (9, 70)),
     "softmax of columns": formula("softmax", lambda x: x.softmax(0), lambda x: softmax_terms(x, 0), (70, 9)),
     "log softmax": formula("softmax", lambda x: x.log_softmax(1), lambda x: 1 - x.log_softmax(1), (9, 70)),
@@ -232,12 +254,15 @@ CASES = {
     "instance norm": norm(instance_norm, (2, 3, 9, 40)),
     "written RMS norm": norm(rms_norm, (9, 70)),
     "deep layer norm": norm(lambda x: F.layer_norm(x, [MILLION]), (1, MILLION), kinds=DEEP_KINDS),
+    "batch norm in training": formula("moments", batch_norm, lambda x: batch_norm(x).abs() + 1, (3, 40, 9)),
     "attention": attention(F.scaled_dot_product_attention, 20, 150),
     "attention, one query": attention(F.scaled_dot_product_attention, 1, 150),
     "written attention": attention(written_attention, 20, 150),
     "deep attention": attention(F.scaled_dot_product_attention, 1, MILLION, kinds=("constant", "plain")),
     "functions": formula("map", functions, function_terms, (9, 70)),
     "moves": product("gather", moves, (9, 70)),
+    "recurrent": Case("recurrent", Recurrent, [(9, 3, 20)]),
+    "folded and merged": layer("matmul", with_folded_weight, (13, 70), (100, 70)),
     "narrowed": product("matmul_thin", lambda x, w: (x @ w)[:, 0], (2, 16, 40), (40, 30)),
 }
 
@@ -367,6 +392,15 @@ def test_a_constant_row_has_no_spread(dtype, isa):
 
     x = (torch.randn(64, 1, dtype=dtype) * torch.logspace(-30, 30, 64)[:, None]).expand(64, 300).contiguous()
     assert not any(result.any() for result in keel.load(export(function, x))(x))
+
+
+def test_batch_norm_of_a_transposed_input_keeps_its_digits_far_from_zero():
+    def function(x, mean, variance):
+        return F.batch_norm(x.mT, mean, variance)
+
+    inputs = torch.randn(2, 30, 4) * 0.01 + 101325, torch.full((4,), 101325.0), torch.full((4,), 1e-4)
+    expected = function(*(x.double() for x in inputs)).float()
+    torch.testing.assert_close(keel.load(export(function, *inputs))(*inputs), expected, rtol=1e-6, atol=0)
 
 
 def test_a_product_counts_past_what_a_float_can_add_one_to(isa):

@@ -80,6 +80,28 @@ static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean
     return plus(b, stretched, per_channel(b, norm, beta));
 }
 
+/* (x - mean) * alpha + beta, which keeps its digits far from zero. The moments may be wider than x. */
+static ir_value normalize_from_mean(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
+    keel_dtype dtype = norm->x->dtype;
+    ir_value alpha = ir_cast(b, nn_inverse_deviation(b, variance, norm->epsilon), dtype);
+    if (norm->weight) alpha = times(b, alpha, norm->weight);
+    ir_value origin = ir_cast(b, mean, dtype), beta = norm->bias;
+    if (mean->dtype != dtype) {
+        ir_value excess = times(b, ir_cast(b, minus(b, ir_cast(b, origin, mean->dtype), mean), dtype), alpha);
+        beta = beta ? plus(b, beta, excess) : excess;
+    }
+    ir_value y = times(b, minus(b, norm->x, per_channel(b, norm, origin)), per_channel(b, norm, alpha));
+    return beta ? plus(b, y, per_channel(b, norm, beta)) : y;
+}
+
+/* With running statistics, PyTorch takes the mean off first unless the input is dense in one of its memory formats. */
+static bool starts_from_mean(aten_call *c, const channel_norm *norm) {
+    if (norm->training) return !dtype_is_half(norm->parameter_dtype);
+    const tensor_layout *layout = &aten_tensor_arg(c, 0)->layout;
+    axis_order order = aten_is_channels_last(&c->args[0]) ? order_channels_last(layout->shape.rank) : order_row_major();
+    return !layout_is_dense(layout, NULL) && !layout_is_dense(layout, &order);
+}
+
 static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value running, ir_value observed) {
     if (!running) return NULL;
     ir_value momentum = ir_float(b, observed->dtype, norm->momentum);
@@ -89,9 +111,10 @@ static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value
 }
 
 /* Gives the moments of x without `axes`, and moves the running statistics toward them. The running variance is the
- * unbiased one. PyTorch does this arithmetic in bfloat16 for such parameters, though not in float16. */
+ * unbiased one. PyTorch does this arithmetic in bfloat16 for such parameters, and in float32 for float16 ones. */
 static ir_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
     keel_dtype dtype = norm->parameter_dtype == KEEL_BFLOAT16 ? KEEL_BFLOAT16 : norm->x->dtype;
+    if (!dtype_is_half(norm->parameter_dtype)) dtype = KEEL_FLOAT64;
     ir_moments exact = ir_moments_over(b, norm->x, axes);
     int64_t samples = ir_count(norm->x) / max_i64(ir_count(exact.mean), 1);
     ir_value mean = ir_cast(b, ir_squeeze(b, exact.mean, axes), dtype);
@@ -121,8 +144,8 @@ static void lower_batch_norm(aten_call *c) {
     ir_moments used = {norm.running_mean, norm.running_var};
     if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
     if (norm.training && !(c->variant & GIVES_STATS)) write_statistics(c, &norm);
-    aten_return_image(c, ir_cast(c->b, normalize(b, &norm, used.mean, used.variance), norm.dtype),
-                      aten_is_channels_last(&c->args[0]));
+    ir_value y = (starts_from_mean(c, &norm) ? normalize_from_mean : normalize)(b, &norm, used.mean, used.variance);
+    aten_return_image(c, ir_cast(b, y, norm.dtype), aten_is_channels_last(&c->args[0]));
 
     if (c->variant & GIVES_MOMENTS) {
         ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);
