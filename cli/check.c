@@ -1,9 +1,12 @@
 /* keel check */
+#include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "arrays/elements.h"
 #include "commands.h"
 #include "job.h"
+#include "platform.h"
 #include "print.h"
 #include "stored_outputs.h"
 
@@ -137,4 +140,28 @@ static keel_status check(job *j, const options *o, keel_error *err) {
     return fail(err, KEEL_ERROR_VALUE, "%zu of %zu comparisons failed", r.failures, r.count);
 }
 
-keel_status command_check(const options *o, keel_error *err) { return job_perform(o, check, err); }
+/* The caller frees the result. */
+static char *read_to_end(FILE *stream, size_t *size) {
+    char *bytes = NULL;
+    *size = 0;
+    for (size_t capacity = 1 << 16;; capacity *= 2) {
+        bytes = or_exit(realloc(bytes, capacity));
+        *size += fread(bytes + *size, 1, capacity - *size, stream);
+        if (*size < capacity) return bytes;
+    }
+}
+
+/* The model is loaded twice, and a pipe can be read only once. */
+keel_status command_check(const options *o, keel_error *err) {
+    FILE *stream = platform_open_pipe(o->model_path);
+    if (!stream) return job_perform(o, check, err);
+    options piped = *o;
+    char *bytes = read_to_end(stream, &piped.model_size);
+    piped.model_bytes = bytes;
+    keel_status status = ferror(stream)
+                             ? fail(err, KEEL_ERROR_FILE, "cannot read '%s': %s", o->model_path, strerror(errno))
+                             : job_perform(&piped, check, err);
+    (void)fclose(stream);
+    free(bytes);
+    return status;
+}

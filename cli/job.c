@@ -5,9 +5,15 @@
 #include "inputs.h"
 #include "platform.h"
 
+static keel_status load_model(const options *o, const keel_load_options *load, keel_model **model, keel_error *err) {
+    if (!o->model_bytes) return keel_model_load(o->model_path, load, model, err);
+    if (keel_model_load_memory(o->model_bytes, o->model_size, load, model, err) == KEEL_OK) return KEEL_OK;
+    return fail(err, err->status, "%s: %s", o->model_path, err->message);
+}
+
 keel_status job_load(job *j, const options *o, const keel_load_options *load, keel_error *err) {
     int64_t begin = platform_clock();
-    TRY(keel_model_load(o->model_path, load, &j->model, err));
+    TRY(load_model(o, load, &j->model, err));
     j->load_nanoseconds = platform_clock() - begin;
 
     keel_statistics loaded = {.size = sizeof loaded};

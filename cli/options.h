@@ -27,6 +27,8 @@ enum option_id {
 /* The strings are argv's. Zero and NULL are the defaults. */
 typedef struct options {
     const char *model_path, *method;
+    const char *model_bytes; /* all that `model_path` gave, if that is a pipe and must be loaded twice */
+    size_t model_size;
     const char **inputs;
     size_t input_count;
     const char *output_path, *trace_path;

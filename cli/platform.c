@@ -72,6 +72,10 @@ bool platform_is_special(const char *path) { return _stricmp(path, "NUL") == 0 |
 
 const char *platform_resolve(const char *path) { return path; }
 
+FILE *platform_open_pipe(const char *path) {
+    return _strnicmp(path, "\\\\.\\pipe\\", 9) == 0 ? _wfopen(widen(path), L"rb") : NULL;
+}
+
 FILE *platform_create(const char *path, bool must_be_new) {
     int flags = _O_WRONLY | _O_BINARY | _O_CREAT | (must_be_new ? _O_EXCL : _O_TRUNC);
     int descriptor = _wopen(widen(path), flags, _S_IREAD | _S_IWRITE);
@@ -128,6 +132,11 @@ const char *platform_resolve(const char *path) {
     const char *kept = resolved ? allocate_text("%s", resolved) : path;
     free(resolved);
     return kept;
+}
+
+FILE *platform_open_pipe(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISFIFO(status.st_mode) ? fopen(path, "rb") : NULL;
 }
 
 FILE *platform_create(const char *path, bool must_be_new) { return fopen(path, must_be_new ? "wbx" : "wb"); }

@@ -25,6 +25,9 @@ bool platform_is_special(const char *path);
 /* The file that a write to `path` would reach, after links, or else `path`. It lasts until release_all. */
 const char *platform_resolve(const char *path);
 
+/* Opens for binary reading. NULL if the path is not a pipe that can be opened. */
+FILE *platform_open_pipe(const char *path);
+
 /* Opens for binary writing. With `must_be_new`, an existing file is a failure. */
 FILE *platform_create(const char *path, bool must_be_new);
 

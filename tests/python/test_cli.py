@@ -133,6 +133,14 @@ class TestRun:
         result = subprocess.run(["bash", "-c", script], capture_output=True, check=True)
         np.testing.assert_allclose(np.load(io.BytesIO(result.stdout))["output"], module(x).detach(), atol=1e-5)
 
+    @pytest.mark.parametrize("action", ["check", "info", "bench --runs 1"])
+    def test_every_command_reads_a_model_from_a_pipe(self, keel_command, action):
+        saved = export(nn.Linear(300, 500), torch.randn(2, 300))
+        command = [keel_command, *action.split(), "/dev/stdin"]
+        assert subprocess.run(command, input=saved, capture_output=True, check=True).stdout
+        damaged = subprocess.run(command, input=saved[:1000], capture_output=True, check=False)
+        assert damaged.returncode == 1 and b"/dev/stdin: " in damaged.stderr
+
     @pytest.mark.parametrize("name", ["out.csv", "out.json", "out.pt", "out.npy.gz"])
     def test_a_suffix_of_another_format_is_refused(self, cli, tmp_path, name):
         assert ".npz or a .npy" in cli(f"run m.pt2 -o {name}", status=2).stderr
