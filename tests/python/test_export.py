@@ -160,10 +160,12 @@ class TestSmallSizes:
             Function(lambda x: x * 3 if x.shape[0] == 1 else x * 2),
             Function(lambda x: x[0] if x.shape[0] == 1 else x),
             Function(lambda x: (x * 2, x.add_(1) if x.shape[0] == 1 else x)[0]),
+            Function(lambda x: x.double() if x.shape[0] == 1 else x * 1),
+            Function(lambda x: (x * (2 if x.shape[0] == 1 else 1)).index_fill(1, torch.tensor([0]), -1e9)),
             Function(needs_two),
             Stream(),
         ],
-        ids=["values", "shape", "input", "exception", "state"],
+        ids=["values", "shape", "input", "dtype", "masked", "exception", "state"],
     )
     def test_a_batch_of_one_is_refused_where_it_differs(self, path, module):
         with pytest.warns(UserWarning, match=r"refuses \w+.shape\[0\] = 1"):
@@ -174,6 +176,16 @@ class TestSmallSizes:
             model.runner()(one)
         with pytest.raises(AssertionError, match="Guard failed"):
             torch.export.load(path).module()(one)
+
+    @pytest.mark.parametrize("mask", [torch.ones(3, 2, dtype=torch.bool), torch.ones(3, 2, dtype=torch.int64)])
+    def test_a_branch_that_a_mask_of_ones_hides(self, path, mask):
+        def function(x, mask):
+            return x + 1 if x.shape[0] == 1 else x * mask + 1
+
+        with pytest.warns(UserWarning, match="refuses"):
+            keel.export(Function(function), path, (torch.zeros(3, 2), mask))
+        with refuses("args_0.shape[0] != 1"):
+            keel.load(path)(torch.ones(1, 2), torch.zeros_like(mask[:1]))
 
     @pytest.mark.parametrize(
         "function",
@@ -255,6 +267,14 @@ class TestWhatSavingLoses:
     def test_zeros_without_a_storage(self, load):
         module = Viewing(lambda x: torch._efficientzerotensor(2), writes=False)
         assert load(module, torch.ones(2))(torch.ones(2)).tolist() == [1, 1]
+
+    @pytest.mark.parametrize("writes", [False, True])
+    def test_two_storages_over_one_array(self, load, writes):
+        module, array = Viewing(lambda x: x, writes=writes), torch.tensor([1.0, 2, 3, 4]).numpy()
+        module.whole, module.part = torch.from_numpy(array[:2]), torch.from_numpy(array)
+        assert load(module, torch.ones(4)).runner()(torch.ones(4)).tolist() == (
+            [4, 5, 5, 6] if writes else [2, 3, 4, 5]
+        )
 
     def test_state_that_stays_shared(self, load):
         runner = load(Viewing(lambda x: x[2:], writes=True), torch.ones(2)).runner()

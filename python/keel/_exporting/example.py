@@ -65,5 +65,22 @@ class Example:
             for x in self.tensors
         )
 
+    def with_flags_flipped(self) -> Example | None:
+        """With every other element flipped in its bools, and in its integers that are all 0 or 1. None if it has none.
+
+        A mask of ones, or ids of zeros, can hide a difference just as such floats do.
+        """
+
+        def holds_flags(x: torch.Tensor) -> bool:
+            return not x.is_floating_point() and x.numel() > 0 and bool(((x == 0) | (x == 1)).all())
+
+        def flipped(x: torch.Tensor) -> torch.Tensor:
+            is_chosen = torch.arange(x.numel(), 0, -1, device=x.device).view(x.shape) % 2 == 1
+            return ((x != 0) ^ is_chosen).to(x.dtype)
+
+        if not any(map(holds_flags, self.tensors)):
+            return None
+        return self.with_tensors(flipped(x) if holds_flags(x) else x for x in self.tensors)
+
     def __str__(self) -> str:
         return ", ".join(str(list(tensor.shape)) for tensor in self.tensors)

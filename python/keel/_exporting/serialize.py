@@ -2,11 +2,11 @@
 
 It writes each weight's raw storage, which leaves out a lazy negation or conjugation, and lazy zeros. It also gives
 weights that share memory a copy each, unless they have one dtype and storage and are all in the state dict or all
-constants.
+constants. Of two storages that start at one address, it may write only the shorter.
 """
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -36,15 +36,26 @@ def _needs_copy(tensor: torch.Tensor) -> bool:
     return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor() or (has_gaps and not tensor.is_cpu)
 
 
-def _storable(value: Any) -> Any:
-    if not _is_plain(value) or not _needs_copy(value):
+def _in_place_of(value: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
+    return torch.nn.Parameter(plain, value.requires_grad) if isinstance(value, torch.nn.Parameter) else plain
+
+
+def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any:
+    """`longest` has a storage for each `storage_identity`."""
+    if not _is_plain(value):
         return value
+    if not _needs_copy(value):
+        storage = longest[storage_identity("", value)]
+        if storage.nbytes() == value.untyped_storage().nbytes():
+            return value
+        return _in_place_of(
+            value, value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
+        )
     # On the CPU the strides are kept, because the graph was traced with them.
     plain = torch.empty_like(value.data)
     if value.is_cpu and 0 not in value.stride():
         plain = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
-    plain.copy_(value.detach())
-    return torch.nn.Parameter(plain, value.requires_grad) if isinstance(value, torch.nn.Parameter) else plain
+    return _in_place_of(value, plain.copy_(value.detach()))
 
 
 def storage_identity(name: str, value: Any) -> object:
@@ -56,9 +67,12 @@ def storage_identity(name: str, value: Any) -> object:
 
 def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
     """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
+    weights: list[Any] = [*program.state_dict.values(), *program.constants.values()]
+    storages = [(storage_identity("", x), x.untyped_storage()) for x in weights if _is_plain(x) and not _needs_copy(x)]
+    longest = dict(sorted(storages, key=lambda pair: pair[1].nbytes()))
     stored = copy.copy(program)
-    stored._state_dict = {name: _storable(value) for name, value in program.state_dict.items()}
-    stored._constants = {name: _storable(value) for name, value in program.constants.items()}
+    stored._state_dict = {name: _storable(value, longest) for name, value in program.state_dict.items()}
+    stored._constants = {name: _storable(value, longest) for name, value in program.constants.items()}
     torch.export.save(stored, file, extra_files=extra_files)
 
 

@@ -24,6 +24,9 @@ from keel._signature import Fields, Port
 TOLERANCE = 2e-4
 HALF_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
+# Elements that lie this many times above all the others are taken for the fill of a mask.
+_MASK_GAP = 100
+
 
 def flat_outputs(result: Any) -> list[torch.Tensor]:
     """The values of a model's output ports, from the module's result or from Keel's."""
@@ -41,19 +44,31 @@ def tensor_ports(model: Model) -> list[Port]:
     return [port for port in model.inputs if not port.is_number]
 
 
+def _magnitudes(values: torch.Tensor) -> torch.Tensor:
+    return values.double().nan_to_num(0, 0, 0).abs()
+
+
 def _largest(values: torch.Tensor) -> float:
-    return float(values.double().nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0
+    return float(_magnitudes(values).max()) if values.numel() else 0
 
 
-def relative_error(actual: torch.Tensor, expected: torch.Tensor, least_scale: float = 0) -> float:
+def _largest_unmasked(values: torch.Tensor) -> float:
+    """Leaves out a mask's fill, such as -1e9, beside which any difference would be small."""
+    magnitudes, largest = _magnitudes(values), _largest(values)
+    rest = _largest(magnitudes[magnitudes < largest / 2])
+    return rest if largest > _MASK_GAP * max(rest, 1) else largest
+
+
+def relative_error(actual: torch.Tensor, expected: torch.Tensor, scale: float | None = None) -> float:
+    """As a fraction of `scale`, or of an element that is larger. By default the scale is the largest element."""
     if actual.shape != expected.shape:
         return float("inf")
     if not expected.is_floating_point() or expected.numel() == 0:
         return 0 if actual.equal(expected) else float("inf")
     actual, expected = actual.double(), expected.double()
     is_same = (actual == expected) | (actual.isnan() & expected.isnan())
-    difference = torch.where(is_same, 0, actual - expected).abs().nan_to_num(torch.inf, torch.inf).max()
-    return float(difference / (max(_largest(expected), least_scale) or 1))
+    differences = torch.where(is_same, 0, actual - expected).abs().nan_to_num(torch.inf, torch.inf)
+    return float((differences / _magnitudes(expected).clamp(min=scale or _largest(expected) or 1)).max())
 
 
 def _default_tolerance(program: torch.export.ExportedProgram) -> float:
@@ -121,13 +136,24 @@ class Verifier:
     def find_refusals(self, model: Model, program: torch.export.ExportedProgram, traced: Example) -> list[Refusal]:
         """The sizes of 0 and 1 at which the model gives an answer that the module does not."""
         tolerance = self.tolerance(program)
+        # What a call does to the state shows only in the next one.
+        later = [self._example.perturbed()] if model.has_state else []
+        # Other integers might keep a loop from ending.
+        has_loop = bool(program.graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop))
+
+        def differs(example: Example) -> bool | None:
+            return self._differs(model, [example, *later], tolerance)
+
+        def differs_when_flipped(example: Example) -> bool:
+            flipped = None if has_loop else example.perturbed().with_flags_flipped()
+            return flipped is not None and bool(differs(flipped))
 
         def is_wrong(example: Example) -> bool:
-            # What a call does to the state shows only in the next one.
-            later = [self._example.perturbed()] if model.has_state else []
-            differs = self._differs(model, [example, *later], tolerance)
-            # The noise may take the inputs out of the module's domain, so there an exception shows nothing.
-            return differs is not False or bool(self._differs(model, [example.perturbed(), *later], tolerance))
+            # Other values may lie outside the module's domain, so there an exception shows nothing. Nor does a
+            # difference that they make at the traced size too.
+            if differs(example) is not False or differs(example.perturbed()):
+                return True
+            return differs_when_flipped(example) and not differs_when_flipped(traced)
 
         return find_refusals(program, traced, is_wrong)
 
@@ -150,10 +176,11 @@ class Verifier:
         if any(shapes.get(port.name, port.shape) != port.shape for port in model.state_ports):
             return True
         # A lone element may be small by cancellation, so the example's outputs set the scale too.
-        scales = [*map(_largest, self._expected), *[0.0] * len(calls[0].tensors)]
+        least_scales = [*map(_largest_unmasked, self._expected), *[0.0] * len(calls[0].tensors)]
         for got, wanted in zip(actual, expected, strict=True):
-            if [x.shape for x in got] != [x.shape for x in wanted]:
+            if [(x.shape, x.dtype) for x in got] != [(x.shape, x.dtype) for x in wanted]:
                 return True
+            scales = map(max, map(_largest_unmasked, wanted), least_scales)
             if not self._is_random and max(map(relative_error, got, wanted, scales), default=0) > tolerance:
                 return True
         return False
