@@ -351,7 +351,8 @@ KEEL_API void keel_runner_seed(keel_runner *runner, uint64_t seed);
 /* As keel_model_run, with the runner's state, and with one difference: an output whose `data` is NULL, or that is
  * marked KEEL_TENSOR_MANAGED from an earlier run, goes into the runner's memory. It is valid until the runner's next
  * run of the same method ends, so it may be an input of that run. To own an output instead, pass NULL `data` and
- * KEEL_TENSOR_OWNED. Once the runner has seen a set of shapes, a run at them allocates nothing but owned outputs. */
+ * KEEL_TENSOR_OWNED. Once the runner has seen a set of shapes, a run at them allocates nothing but owned outputs,
+ * unless a limit, or many runs that needed much less, have since taken their plan or their working memory. */
 KEEL_API keel_status keel_runner_run(keel_runner *runner, const keel_tensor *inputs, size_t input_count,
                                      keel_tensor *outputs, size_t output_count, const keel_run_options *options,
                                      keel_error *error);
