@@ -28,15 +28,15 @@ ir_value ir_mean(ir_builder *b, ir_value x, uint32_t axes) {
     return ir_map_with(b, MAP_DIV, ir_reduce(b, x, IR_SUM, axes), (double)count);
 }
 
-ir_moments ir_moments_over(ir_builder *b, ir_value x, uint32_t axes) {
+ir_moments ir_moments_over(ir_builder *b, ir_value x, uint32_t axes, keel_dtype dtype) {
     if (!ir_usable(b, x)) return (ir_moments){&ir_placeholder, &ir_placeholder};
     tensor_shape kept = shape_reduced(&x->shape, axes);
     if (ir_count(x) == 0) {
-        ir_value undefined = ir_broadcast(b, ir_float(b, KEEL_FLOAT64, NAN), kept);
+        ir_value undefined = ir_broadcast(b, ir_float(b, dtype, NAN), kept);
         return (ir_moments){undefined, undefined};
     }
     x = ir_cast(b, x, dtype_compute(x->dtype));
-    ir_value both = along(b, IR_MOMENTS, x, (ir_axis_attrs){.axes = axes}, KEEL_FLOAT64, SHAPE(2, shape_count(&kept)));
+    ir_value both = along(b, IR_MOMENTS, x, (ir_axis_attrs){.axes = axes}, dtype, SHAPE(2, shape_count(&kept)));
     return (ir_moments){ir_reshape(b, ir_slice_axis(b, both, 0, 0, 1, 1), kept),
                         ir_reshape(b, ir_slice_axis(b, both, 0, 1, 1, 1), kept)};
 }

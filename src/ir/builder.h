@@ -128,8 +128,8 @@ typedef struct ir_moments {
     ir_value mean, variance; /* the variance is the biased one */
 } ir_moments;
 
-/* In float64, with the shape of a reduction. Those of no elements are NaN. */
-ir_moments ir_moments_over(ir_builder *b, ir_value x, uint32_t axes);
+/* With the shape of a reduction. Those of no elements are NaN. */
+ir_moments ir_moments_over(ir_builder *b, ir_value x, uint32_t axes, keel_dtype dtype);
 ir_value ir_arg_reduce(ir_builder *b, ir_value x, ir_combiner combiner, int axis);
 ir_value ir_scan(ir_builder *b, ir_value x, ir_combiner combiner, int axis);
 ir_value ir_argsort(ir_builder *b, ir_value x, int axis, bool descending, int64_t count);

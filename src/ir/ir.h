@@ -47,8 +47,8 @@ typedef enum ir_op {
     IR_SCATTER,
     /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. */
     IR_REDUCE,
-    /* (float32 or float64 x) -> float64 [2, n]: the means and the biased variances over some axes, for the other axes
-     * in row-major order. x is not empty. Equal elements have a variance of exactly 0. */
+    /* (float32 or float64 x) -> [2, n], of that dtype or float64: the means and the biased variances over some axes,
+     * for the other axes in row-major order. x is not empty. Equal elements have a variance of exactly 0. */
     IR_MOMENTS,
     /* (x) -> int64 position of the first maximum or minimum along an axis, which stays with size 1. NaN wins. */
     IR_ARG_REDUCE,

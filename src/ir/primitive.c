@@ -269,7 +269,7 @@ static keel_status check_moments(const ir_node *node, keel_error *err) {
     REQUIRE(axes >> ir_rank(x) == 0 && ir_count(x) > 0, "shape %s has no such moments", SHAPE_OF(x));
     REQUIRE(x->dtype == KEEL_FLOAT32 || x->dtype == KEEL_FLOAT64, "moments need float32 or float64");
     tensor_shape kept = shape_reduced(&x->shape, axes);
-    return expect(node, KEEL_FLOAT64, &SHAPE(2, shape_count(&kept)), err);
+    return expect(node, node->dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : x->dtype, &SHAPE(2, shape_count(&kept)), err);
 }
 
 /* The result is from `least` to `most` positions along an axis of the input. */

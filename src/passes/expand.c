@@ -87,7 +87,7 @@ static ir_value deviations(ir_builder *b, ir_value x, ir_value mean, uint32_t ax
 
 static ir_value expand_moments(ir_builder *b, const ir_node *node) {
     uint32_t axes = node->attrs.along->axes;
-    ir_value x = ir_cast(b, node->inputs[0], KEEL_FLOAT64), mean = ir_mean(b, x, axes);
+    ir_value x = ir_cast(b, node->inputs[0], node->dtype), mean = ir_mean(b, x, axes);
     x = deviations(b, x, mean, axes);
     ir_value variance = ir_mean(b, ir_map2(b, MAP_MUL, x, x), axes);
     return ir_concat(b, (ir_value[]){ir_reshape(b, mean, SHAPE(1, -1)), ir_reshape(b, variance, SHAPE(1, -1))}, 2, 0);

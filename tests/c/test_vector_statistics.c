@@ -49,8 +49,8 @@ static void moments_match_over_any_axes(void **state) {
         attrs.axes = (uint32_t)site_random(&seed, 0, (1 << c.shape.rank) - 1);
         tensor_shape kept = shape_reduced(&c.shape, attrs.axes);
         c.shape = SHAPE(2, shape_count(&kept));
-        c.dtype = KEEL_FLOAT64;
-        check_and_free(&c, 1e-10, 1e-9);
+        c.dtype = trial % 2 ? KEEL_FLOAT64 : KEEL_FLOAT32;
+        check_and_free(&c, 1e-10, trial % 2 ? 1e-9 : 2e-7);
     }
 }
 

@@ -115,7 +115,7 @@ static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value
 static ir_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
     keel_dtype dtype = norm->parameter_dtype == KEEL_BFLOAT16 ? KEEL_BFLOAT16 : norm->x->dtype;
     if (!dtype_is_half(norm->parameter_dtype)) dtype = KEEL_FLOAT64;
-    ir_moments exact = ir_moments_over(b, norm->x, axes);
+    ir_moments exact = ir_moments_over(b, norm->x, axes, dtype_compute(dtype));
     int64_t samples = ir_count(norm->x) / max_i64(ir_count(exact.mean), 1);
     ir_value mean = ir_cast(b, ir_squeeze(b, exact.mean, axes), dtype);
     ir_value squares = ir_cast(b, scaled(b, ir_squeeze(b, exact.variance, axes), (double)samples), dtype);

@@ -33,7 +33,7 @@ static ir_value apply_norm(ir_builder *b, const trailing_norm *norm) {
 /* Returns the mean and the inverse standard deviation, without the axes in `dropped`. */
 static void return_statistics(aten_call *c, const trailing_norm *norm, uint32_t dropped) {
     ir_builder *b = c->b;
-    ir_moments moments = ir_moments_over(b, norm->x, normalized_axes(norm));
+    ir_moments moments = ir_moments_over(b, norm->x, normalized_axes(norm), norm->x->dtype);
     ir_value rstd = nn_inverse_deviation(b, moments.variance, norm->attrs.epsilon);
     /* PyTorch's mean of nothing is 0 here. */
     ir_value mean = ir_count(norm->x) == 0 ? filled(b, rstd->dtype, rstd->shape, 0) : moments.mean;

@@ -10,7 +10,9 @@ static void lower_spread(aten_call *c) {
     ir_value x = aten_read_floating(c);
     aten_reduction r = aten_read_reduction(c, x);
     double correction = aten_named_float(c, "correction", aten_named_bool(c, "unbiased", true) ? 1 : 0);
-    ir_moments moments = ir_moments_over(b, x, r.axes);
+
+    /* A variance can lie outside the range of a float when its root does not. */
+    ir_moments moments = ir_moments_over(b, x, r.axes, KEEL_FLOAT64);
     ir_value variance = scaled(b, moments.variance, (double)r.count / fmax((double)r.count - correction, 0));
     aten_return_reduced(c, &r, c->variant & TAKES_ROOT ? ir_map1(b, MAP_SQRT, variance) : variance,
                         aten_dtype_of(c, 0));

@@ -32,17 +32,18 @@ double mean_square(const scalar *values, int64_t count) {
 
 static bool moments_of_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     const row_params *p = call->params;
-    double *means = call->output, *variances = means + p->input.starts.count;
     for (int64_t row = first; row < end; row++) {
         rows_load(&p->input, call->inputs[0], row, scratch);
-        means[row] = subtract_mean(scratch, p->input.row.count);
-        variances[row] = mean_square(scratch, p->input.row.count);
+        double mean = subtract_mean(scratch, p->input.row.count);
+        rows_store(&p->output, call->output, row,
+                   (scalar[]){{.f = mean}, {.f = mean_square(scratch, p->input.row.count)}});
     }
     return true;
 }
 
 static bool prepare_moments(const cpu_site *site, region *memory, cpu_prepared *out) {
-    row_params p = {.input = rows_along(&site->inputs[0], site->attrs.along->axes)};
+    row_params p = {.input = rows_along(&site->inputs[0], site->attrs.along->axes),
+                    .output = rows_along(&site->output, one_axis(0))};
     int64_t length = p.input.row.count;
     p.work = reference_work(site, moments_of_rows, p.input.starts.count, 4 * (double)length, length);
     return reference_keep_work(memory, &p, sizeof p, out);

@@ -44,6 +44,7 @@ static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks
     const tensor_layout *layouts[] = {&site->inputs[0].layout, &output};
     axis_order order = layout_order(layouts[ALONG_INPUT]);
     p->attrs = *site->attrs.along;
+    p->output_dtype = site->output.dtype;
     p->units = loop_make(layouts, 2, &order, ~axes);
     p->line_count = loop_count(&p->units);
     p->runs = loop_make(layouts, site->op == IR_SOFTMAX ? 2 : 1, &order, axes);

@@ -17,6 +17,7 @@ enum { ALONG_INPUT, ALONG_OUTPUT };
 typedef struct along_params {
     work work;
     ir_axis_attrs attrs;
+    keel_dtype output_dtype;
     loop_axis along;    /* the innermost of the axes that are worked along */
     loop_axis across;   /* from one row or column to the next */
     int64_t chunk;      /* of those, in one unit */

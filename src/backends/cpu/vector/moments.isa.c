@@ -5,9 +5,13 @@
 
 static KEEL_INLINE void store_moments(const cpu_call *call, int64_t offset, moments m) {
     const along_params *p = call->params;
-    double *means = call->output;
-    means[offset] = m.mean;
-    means[p->line_count + offset] = m.variance;
+    if (p->output_dtype == KEEL_FLOAT64) {
+        ((double *)call->output)[offset] = m.mean;
+        ((double *)call->output)[p->line_count + offset] = m.variance;
+    } else {
+        ((float *)call->output)[offset] = (float)m.mean;
+        ((float *)call->output)[p->line_count + offset] = (float)m.variance;
+    }
 }
 
 static KEEL_INLINE double share_of(const along_params *p) { return 1 / (double)(p->run_count * p->along.size); }
