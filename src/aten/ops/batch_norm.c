@@ -80,14 +80,14 @@ static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean
     return plus(b, stretched, per_channel(b, norm, beta));
 }
 
-/* (x - mean) * alpha + beta, which keeps its digits far from zero. The moments may be wider than x. */
+/* (x - mean) * alpha + beta, which keeps its digits far from zero. In training the moments are float64. */
 static ir_value normalize_from_mean(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
     keel_dtype dtype = norm->x->dtype;
     ir_value alpha = ir_cast(b, nn_inverse_deviation(b, variance, norm->epsilon), dtype);
     if (norm->weight) alpha = times(b, alpha, norm->weight);
     ir_value origin = ir_cast(b, mean, dtype), beta = norm->bias;
-    if (mean->dtype != dtype) {
-        ir_value excess = times(b, ir_cast(b, minus(b, ir_cast(b, origin, mean->dtype), mean), dtype), alpha);
+    if (norm->training) {
+        ir_value excess = times(b, ir_cast(b, minus(b, ir_cast(b, origin, KEEL_FLOAT64), mean), dtype), alpha);
         beta = beta ? plus(b, beta, excess) : excess;
     }
     ir_value y = times(b, minus(b, norm->x, per_channel(b, norm, origin)), per_channel(b, norm, alpha));
