@@ -385,6 +385,21 @@ def test_attention_with_extreme_values(function, queries, gap, value, isa):
     torch.testing.assert_close(keel.load(export(function, q, k, v))(q, k, v), expected, rtol=2e-5, atol=0)
 
 
+@pytest.mark.parametrize("queries", [1, 20])
+def test_attention_with_a_scale_that_would_overflow_the_queries(queries, isa):
+    def function(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, scale=100)
+
+    q, k, v = torch.full((2, 1, queries, 1), 1e37), torch.full((2, 1, 70, 1), -1e-37), torch.ones(2, 1, 70, 4)
+    inputs = q, k, v, torch.tensor([True, False]).view(2, 1, 1, 1)
+    torch.testing.assert_close(keel.load(export(function, *inputs))(*inputs), v[:, :, :queries] * inputs[-1])
+
+
+def test_large_whole_filters_give_whole_sums(isa):
+    module, x = WithWeights(padded_conv, [torch.full((32, 32, 3, 3), 100_001.0)]), torch.randn(1, 32, 24, 24).sign()
+    assert keel.load(export(module, x))(x)[0].equal(padded_conv(x, torch.ones(32, 32, 3, 3)) * 100_001)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_constant_row_has_no_spread(dtype, isa):
     def function(x):

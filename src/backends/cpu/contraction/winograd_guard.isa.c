@@ -1,5 +1,6 @@
 /* The limits are wide enough for nearly all layers of the pretrained ResNets, on photographs. Within them an output's
- * error is at most about 30 roundings of the sum of its terms' magnitudes. */
+ * error is about 30 roundings of the sum of its terms' magnitudes, or less. Filters and patches are judged apart, so it
+ * can be some hundreds where a window's data all meets weights that are a hundredth of the filter's others. */
 #include "backends/cpu/contraction/winograd_guard.h"
 
 #include "backends/cpu/simd/simd.h"
@@ -62,10 +63,12 @@ static bool add_strengths(const filters *f, float *strengths) {
     vmask is_in_range = vmask_and(vf32_ge(total, vf32_splat(MIN_FILTER)), vf32_le(total, vf32_splat(MAX_FILTER)));
     if (vmask_any(vmask_and(is_live, vmask_not(is_in_range)))) return false;
 
-    /* The finest unit in which the sum is exact. Any half weight is short, so for those it is coarser. */
+    /* The finest unit in which the sum is exact, or 1 if that is finer. Any half weight is short, so for those it is
+     * coarser. */
     total = vf32_select(is_live, total, vf32_splat(1.0f));
     vf32 power_of_two = vf32_and(total, vf32_splat(INFINITY));
     vf32 to_units = vf32_div(vf32_splat(f->weights.dtype == KEEL_FLOAT32 ? 0x1p23f : 0x1p17f), power_of_two);
+    to_units = vf32_max(to_units, vf32_splat(1.0f));
     vmask is_whole = is_live;
     for (int64_t channel = 0; channel < f->channels; channel++) {
         vf32 sum = vf32_zero();

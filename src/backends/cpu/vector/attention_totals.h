@@ -86,9 +86,11 @@ static bool divide_totals(const block *b, int64_t row, float *y) {
 }
 
 static void finish_block(const cpu_call *call, const block *b) {
+    /* Queries are scaled first. One that overflows there can make every score -inf, as if it saw no key. */
+    bool may_overflow = fabsf(b->p->scale) > 1;
     for (int64_t row = 0; row < b->rows; row++) {
         float *y = (float *)call->output + b->output_offsets[row];
-        if (b->sums[row] == 0) {
+        if (b->sums[row] == 0 && !may_overflow) {
             for (int64_t i = 0; i < b->p->value_size; i++) y[i] = b->p->is_literal ? NAN : 0.0f;
         } else if (!divide_totals(b, row, y)) {
             attend_plainly(call, b, row, y);
