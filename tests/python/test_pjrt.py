@@ -51,6 +51,7 @@ def test_the_lazy_device_trains_with_its_tensors_on_the_plugin():
         dev = keel.device()
         for make in (trainees.mlp, trainees.bert):
             trainees.assert_trains_like_eager(make, dev)
+        assert torch.nn.BatchNorm1d(4).to(dev)(torch.randn(8, 4).to(dev)).isfinite().all()
         x = torch.ones(100_000).to(dev) + 1
         keel.sync()
         counts = support.Counts()

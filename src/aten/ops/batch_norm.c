@@ -80,10 +80,16 @@ static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean
     return plus(b, stretched, per_channel(b, norm, beta));
 }
 
+/* In the dtype of x, from a variance that may be wider. The root is narrowed first, since XLA prints a line when it
+ * meets an inverse root of float64. */
+static ir_value inverse_deviation(ir_builder *b, const channel_norm *norm, ir_value variance) {
+    return inverse(b, ir_cast(b, ir_map1(b, MAP_SQRT, shifted(b, variance, norm->epsilon)), norm->x->dtype));
+}
+
 /* (x - mean) * alpha + beta, which keeps its digits far from zero. In training the moments are float64. */
 static ir_value normalize_from_mean(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
     keel_dtype dtype = norm->x->dtype;
-    ir_value alpha = ir_cast(b, nn_inverse_deviation(b, variance, norm->epsilon), dtype);
+    ir_value alpha = inverse_deviation(b, norm, variance);
     if (norm->weight) alpha = times(b, alpha, norm->weight);
     ir_value origin = ir_cast(b, mean, dtype), beta = norm->bias;
     if (norm->training) {
@@ -150,8 +156,7 @@ static void lower_batch_norm(aten_call *c) {
     if (c->variant & GIVES_MOMENTS) {
         ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);
         aten_return_as(c, norm.training ? used.mean : empty, norm.parameter_dtype);
-        aten_return_as(c, norm.training ? nn_inverse_deviation(b, used.variance, norm.epsilon) : empty,
-                       norm.parameter_dtype);
+        aten_return_as(c, norm.training ? inverse_deviation(b, &norm, used.variance) : empty, norm.parameter_dtype);
     }
     if (c->variant & GIVES_RESERVE) aten_return(c, filled(b, KEEL_UINT8, SHAPE(0), 0));
     if (c->variant & GIVES_STATS) {
