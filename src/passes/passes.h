@@ -28,6 +28,10 @@ KEEL_MUST_CHECK keel_status pass_fuse_maps(ir_graph *graph, keel_error *err);
 /* Moves a float32 map of nothing but a matmul or convolution into its epilogue. */
 KEEL_MUST_CHECK keel_status pass_fuse_activations(ir_graph *graph, keel_error *err);
 
+/* Moves an update of an input past the later reads of its old contents, as far as its own readers allow. A back end can
+ * then make it in place. */
+KEEL_MUST_CHECK keel_status pass_delay_updates(ir_graph *graph, keel_error *err);
+
 typedef struct constant_folder {
     constant_holds *holds; /* gets a use of each constant that the folded graph reads */
 

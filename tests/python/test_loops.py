@@ -81,6 +81,13 @@ def with_a_branch_after_the_update(x):
     return counted(x, torch.full((), x.shape[0]), body, torch.zeros_like(x), torch.zeros(2, 3), x + 1)
 
 
+def reading_the_old_row_after_the_update(x):
+    def body(i, line, total):
+        return line.select_scatter(total, 0, i), total / 2 + line[i]
+
+    return counted(x, torch.full((), x.shape[0]), body, x * 2, torch.ones(2, 3))
+
+
 LOOPS = [
     mapped,
     scanned,
@@ -89,6 +96,7 @@ LOOPS = [
     computing_with_the_counter,
     filling_a_copy,
     with_a_branch_after_the_update,
+    reading_the_old_row_after_the_update,
 ]
 each_loop = pytest.mark.parametrize("loop", LOOPS, ids=lambda loop: loop.__name__)
 

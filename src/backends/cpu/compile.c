@@ -214,6 +214,7 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
     if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_activations(graph, err));
+    KEEL_TRY(pass_delay_updates(graph, err));
     return fold(c, graph, &plan->holds, &plan->head.held_bytes, err);
 }
 
