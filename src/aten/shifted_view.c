@@ -62,25 +62,36 @@ static row_list list_rows(ir_builder *b, const aten_tensor *view, int64_t line) 
     return rows;
 }
 
-/* Takes rows of the last axis, by their numbers among all rows, without merging the other axes. */
-static ir_value take_rows(ir_builder *b, ir_value table, ir_value numbers) {
-    ir_value indices[KEEL_MAX_RANK];
-    for (int axis = ir_rank(table) - 2; axis > 0; axis--) {
-        indices[axis] = with_integer(b, MAP_FMOD, numbers, ir_dim(table, axis));
-        numbers = with_integer(b, MAP_DIV_TRUNC, numbers, ir_dim(table, axis));
+/* A storage as rows, and the place among them of each row of a view. */
+typedef struct row_table {
+    row_list rows;
+    ir_value table;
+    ir_value indices[KEEL_MAX_RANK]; /* for each of its axes but the last */
+} row_table;
+
+static row_table find_rows(ir_builder *b, ir_value memory, const aten_tensor *view) {
+    /* Merging permuted axes would copy the whole storage, at each step of a loop. */
+    bool keeps_axes = memory->op == IR_PERMUTE && ir_rank(memory) < KEEL_MAX_RANK;
+    tensor_shape shape = keeps_axes ? memory->shape : SHAPE(ir_count(memory));
+    row_table found = {list_rows(b, view, shape.dims[shape.rank - 1])};
+    shape.dims[shape.rank - 1] /= found.rows.length;
+    shape.dims[shape.rank++] = found.rows.length;
+    found.table = ir_reshape(b, memory, shape);
+
+    ir_value numbers = found.rows.numbers;
+    for (int axis = shape.rank - 2; axis > 0; axis--) {
+        found.indices[axis] = with_integer(b, MAP_FMOD, numbers, shape.dims[axis]);
+        numbers = with_integer(b, MAP_DIV_TRUNC, numbers, shape.dims[axis]);
     }
-    indices[0] = numbers;
-    return ir_gather(b, table, 0, indices, ir_rank(table) - 1, false);
+    found.indices[0] = numbers;
+    return found;
 }
 
 ir_value shifted_view_read(ir_builder *b, ir_value memory, const aten_tensor *view) {
-    /* Merging permuted axes would copy the whole storage, at each step of a loop. */
-    bool keeps_axes = memory->op == IR_PERMUTE && ir_rank(memory) < KEEL_MAX_RANK;
-    tensor_shape table = keeps_axes ? memory->shape : SHAPE(ir_count(memory));
-    row_list rows = list_rows(b, view, table.dims[table.rank - 1]);
-    table.dims[table.rank - 1] /= rows.length;
-    table.dims[table.rank++] = rows.length;
-    ir_value ordered = ir_reshape(b, take_rows(b, ir_reshape(b, memory, table), rows.numbers), rows.ordered);
+    row_table found = find_rows(b, memory, view);
+    row_list rows = found.rows;
+    ir_value taken = ir_gather(b, found.table, 0, found.indices, ir_rank(found.table) - 1, false);
+    ir_value ordered = ir_reshape(b, taken, rows.ordered);
 
     axis_order back = order_row_major();
     for (int i = 0; i < rows.ordered.rank; i++) back.axes[rows.order.axes[i]] = (uint8_t)i;
@@ -88,8 +99,8 @@ ir_value shifted_view_read(ir_builder *b, ir_value memory, const aten_tensor *vi
 }
 
 ir_value shifted_view_write(ir_builder *b, ir_value memory, const aten_tensor *view, ir_value value) {
-    row_list rows = list_rows(b, view, ir_count(memory));
-    ir_value table = ir_reshape(b, memory, SHAPE(ir_count(memory) / rows.length, rows.length));
+    row_table found = find_rows(b, memory, view);
+    row_list rows = found.rows;
     value = ir_reshape(b, ir_permute(b, value, rows.order), SHAPE(ir_count(rows.numbers), rows.length));
-    return ir_scatter(b, table, 0, &rows.numbers, 1, false, value, IR_REPLACE);
+    return ir_scatter(b, found.table, 0, found.indices, ir_rank(found.table) - 1, false, value, IR_REPLACE);
 }

@@ -88,6 +88,14 @@ def reading_the_old_row_after_the_update(x):
     return counted(x, torch.full((), x.shape[0]), body, x * 2, torch.ones(2, 3))
 
 
+def writing_to_the_input(x):
+    def body(i, total):
+        x.select(0, i).add_(total)
+        return (total + 1,)
+
+    return counted(x, torch.full((), x.shape[0]), body, torch.zeros(2, 3))
+
+
 LOOPS = [
     mapped,
     scanned,
@@ -97,15 +105,18 @@ LOOPS = [
     filling_a_copy,
     with_a_branch_after_the_update,
     reading_the_old_row_after_the_update,
+    writing_to_the_input,
 ]
 each_loop = pytest.mark.parametrize("loop", LOOPS, ids=lambda loop: loop.__name__)
 
 
 @functools.cache
 def exported(loop, decompose=False):
-    """Its example is a transposed tensor, whose rows do not lie one after another."""
-    example = torch.randn(2, ROWS, 3).transpose(0, 1) if loop is scanned else torch.randn(ROWS, 2, 3)
-    return export(loop, example, dynamic_shapes=[{0: AUTO}], decompose=decompose)
+    """Two have a transposed example, whose rows do not lie one after another."""
+    is_transposed = loop in (scanned, writing_to_the_input)
+    example = torch.randn(2, ROWS, 3).transpose(0, 1) if is_transposed else torch.randn(ROWS, 2, 3)
+    with torch.no_grad():
+        return export(loop, example, dynamic_shapes=[{0: AUTO}], decompose=decompose)
 
 
 @each_loop
