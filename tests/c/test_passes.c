@@ -3,35 +3,8 @@
 
 #include "aten/storage.h"
 #include "passes/passes.h"
-#include "support/allocator.h"
+#include "support/graph_fixture.h"
 #include "support/test.h"
-
-typedef struct fixture {
-    test_allocator allocator;
-    heap memory;
-    ir_graph graph;
-    ir_builder builder;
-    keel_error err;
-} fixture;
-
-static int set_up(void **state) {
-    static fixture f;
-    test_heap_init(&f.memory, &f.allocator);
-    f.graph = ir_graph_make(&f.memory);
-    f.builder = ir_builder_make(&f.graph, &f.err);
-    *state = &f;
-    return 0;
-}
-
-static int tear_down(void **state) {
-    fixture *f = *state;
-    ir_graph_free(&f->graph);
-    return f->allocator.live != 0;
-}
-
-static ir_value input(fixture *f, tensor_shape shape) {
-    return ir_input(&f->builder, f->graph.input_count, KEEL_FLOAT32, shape);
-}
 
 static void run_pass(fixture *f, keel_status (*pass)(ir_graph *, keel_error *)) {
     assert_int_equal(f->builder.status, KEEL_OK);

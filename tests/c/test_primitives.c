@@ -5,35 +5,8 @@
 #include "backends/cuda/program.h"
 #include "backends/stablehlo/emit.h"
 #include "ir/builder.h"
-#include "support/allocator.h"
+#include "support/graph_fixture.h"
 #include "support/test.h"
-
-typedef struct fixture {
-    test_allocator allocator;
-    heap memory;
-    ir_graph graph;
-    ir_builder builder;
-    keel_error err;
-} fixture;
-
-static int set_up(void **state) {
-    static fixture f;
-    test_heap_init(&f.memory, &f.allocator);
-    f.graph = ir_graph_make(&f.memory);
-    f.builder = ir_builder_make(&f.graph, &f.err);
-    *state = &f;
-    return 0;
-}
-
-static int tear_down(void **state) {
-    fixture *f = *state;
-    ir_graph_free(&f->graph);
-    return f->allocator.live != 0;
-}
-
-static ir_value input(fixture *f, tensor_shape shape) {
-    return ir_input(&f->builder, f->graph.input_count, KEEL_FLOAT32, shape);
-}
 
 /* Five steps of a batch of two, with a width of three. */
 static ir_value add_gru(fixture *f) {
