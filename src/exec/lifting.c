@@ -159,7 +159,10 @@ static keel_status extract(survey *s, ir_graph *graph, keel_error *err) {
 static keel_status compile(executor *e, survey *s, const compile_options *options, const family *earlier, family **out,
                            keel_error *err) {
     family *made = plan_create(&e->plans, sizeof(family) + s->literal_count * sizeof(literal_state));
-    if (!made) return error_no_memory(err, "a plan");
+    if (!made) {
+        error_no_memory(err, "a plan");
+        return KEEL_ERROR_MEMORY;
+    }
     made->earlier_plans = earlier ? earlier->earlier_plans + 1 : 0;
     if (made->earlier_plans > s->work->patience) lift_what_varies(s);
     memcpy(made->literals, s->literals, s->literal_count * sizeof(literal_state));

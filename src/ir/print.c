@@ -29,7 +29,7 @@ static void print_along(text *out, const ir_node *node) {
     if (node->op == IR_REDUCE || node->op == IR_MOMENTS) {
         int64_t axes[KEEL_MAX_RANK];
         int count = 0;
-        for (int axis = 0; axis < ir_rank(node->inputs[0]); axis++) {
+        for (int axis = 0; axis < KEEL_MAX_RANK; axis++) {
             if (along->axes >> axis & 1) axes[count++] = axis;
         }
         print_list(out, "axes", axes, count);

@@ -35,12 +35,15 @@ static double count_flops(ir_value node) {
 #define TUNED_FLOPS_PER_OPERATION 32
 
 static double estimate_work(ir_value node) {
+    if (node->op == IR_ARGSORT) {
+        ir_value x = node->inputs[0];
+        return 2 * (double)ir_count(x) * log2(2 + (double)ir_dim(x, node->attrs.along->axis));
+    }
     double elements = (double)ir_count(node), flops = count_flops(node);
     bool reads_all = node->op != IR_MAP && node->op != IR_GATHER && node->op != IR_EMBEDDING_BAG;
     for (int i = 0; reads_all && i < node->input_count; i++) {
         if (node->inputs[i]) elements += (double)ir_count(node->inputs[i]);
     }
-    if (node->op == IR_ARGSORT) return elements * log2(2 + (double)ir_dim(node->inputs[0], node->attrs.along->axis));
     if (node->op == IR_POOL) {
         for (int i = 0; i < IR_MAX_SPATIAL; i++) elements *= (double)max_i64(node->attrs.pool->size[i], 1);
     }
