@@ -27,18 +27,25 @@ static KEEL_INLINE vf32 next_hidden(ir_cell cell, const cell_row *row, int64_t i
         vf32 change = vf32_sub(load_part((float *)row->hidden + i, n), candidate);
         return vf32_fma(change, vf32_sigmoid(gate(row, 1, i, n)), candidate);
     }
-    float *stored = (float *)row->cell_state + i;
-    vf32 added = vf32_mul(vf32_sigmoid(first), vf32_tanh(gate(row, 2, i, n)));
-    vf32 state = vf32_fma(vf32_sigmoid(gate(row, 1, i, n)), load_part(stored, n), added);
-    store_part(stored, state, n);
-    return vf32_mul(vf32_sigmoid(gate(row, 3, i, n)), vf32_tanh(state));
+    return vf32_mul(vf32_sigmoid(gate(row, 3, i, n)), vf32_tanh(load_part((float *)row->cell_state + i, n)));
 }
 
+static KEEL_INLINE void update_cell_state(const cell_row *row, int64_t i, int64_t n) {
+    float *stored = (float *)row->cell_state + i;
+    vf32 added = vf32_mul(vf32_sigmoid(gate(row, 0, i, n)), vf32_tanh(gate(row, 2, i, n)));
+    store_part(stored, vf32_fma(vf32_sigmoid(gate(row, 1, i, n)), load_part(stored, n), added), n);
+}
+
+/* An LSTM's cell state has a loop of its own, since one tanh that waits for another leaves the processor idle. */
 static KEEL_INLINE void advance_row(ir_cell cell, cell_row row) {
     float *hidden = row.hidden;
-    int64_t i = 0;
-    for (; row.width - i >= VF32_LANES; i += VF32_LANES) vf32_store(hidden + i, next_hidden(cell, &row, i, VF32_LANES));
-    if (i < row.width) vf32_store_first(hidden + i, next_hidden(cell, &row, i, row.width - i), row.width - i);
+    int64_t whole = row.width - row.width % VF32_LANES, rest = row.width - whole;
+    if (cell == IR_CELL_LSTM) {
+        for (int64_t i = 0; i < whole; i += VF32_LANES) update_cell_state(&row, i, VF32_LANES);
+        if (rest > 0) update_cell_state(&row, whole, rest);
+    }
+    for (int64_t i = 0; i < whole; i += VF32_LANES) vf32_store(hidden + i, next_hidden(cell, &row, i, VF32_LANES));
+    if (rest > 0) vf32_store_first(hidden + whole, next_hidden(cell, &row, whole, rest), rest);
 }
 
 static void advance(ir_cell cell, const cell_row *row) {
