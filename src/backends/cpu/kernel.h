@@ -41,7 +41,8 @@ typedef struct cpu_site {
     isa_level isa;
     int threads;
     bool allow_winograd;
-    int growth; /* above 1 if the wishes settle weights for inputs that may be this many times larger */
+    bool is_recurrent_step; /* a matmul whose rows are a batch, and so likely few and a power of two */
+    int growth;             /* above 1 if the wishes settle weights for inputs that may be this many times larger */
     const struct cpu_site *producer; /* of input 0, for the kernel of a cpu_pairing; otherwise NULL */
 } cpu_site;
 

@@ -26,6 +26,11 @@ static panel_format right_format(const cpu_site *site) {
                            .taps.size = 1,
                            .depth = axis_from_end(&right->layout, 2)};
     panel_format_complete(&format, right->dtype, site->isa);
+
+    /* The widest tile is the shortest, so four rows already fill AVX2's registers. */
+    const tile_kernels *tiles = ISA_SELECT(tile_table, site->isa);
+    int64_t widest = (int64_t)tiles->max_vectors * tiles->lanes;
+    if (site->is_recurrent_step && format.columns.size >= 4 * widest) format.width = widest;
     return format;
 }
 

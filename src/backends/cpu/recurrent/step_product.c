@@ -18,7 +18,8 @@ static cpu_site matmul_site(product_site site, int64_t rows, cpu_operand *operan
                       .input_count = IR_EPILOGUE_END,
                       .output = {.dtype = dtype, .layout = layout_dense(&SHAPE(rows, sizes[1]), NULL)},
                       .isa = site.layer->isa,
-                      .threads = 1};
+                      .threads = 1,
+                      .is_recurrent_step = true};
 }
 
 static cpu_input_wish wish_for_weight(product_site site, bool is_packable) {
