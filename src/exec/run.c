@@ -260,8 +260,6 @@ keel_status runner_run(keel_runner *runner, const run_request *request, keel_err
              .program = request->method->program,
              .request = request,
              .err = err};
-    if (r.executor->constants.is_dry)
-        return error_set(err, KEEL_ERROR_USAGE, "this model was loaded only to be described");
     KEEL_TRY(method_check_support(request->method, err));
     KEEL_TRY(tensors_check_inputs(r.program, model_device(model), request->inputs, request->input_count, true, err));
     KEEL_TRY(tensors_check_output_count(r.program, request->outputs, request->output_count, err));

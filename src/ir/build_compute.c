@@ -10,12 +10,11 @@ static ir_value along(ir_builder *b, ir_op op, ir_value x, ir_axis_attrs attrs, 
 
 ir_value ir_reduce(ir_builder *b, ir_value x, ir_combiner combiner, uint32_t axes) {
     if (!ir_usable(b, x)) return &ir_placeholder;
-    tensor_shape shape = x->shape;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        if (shape.dims[axis] == 1) axes &= ~(1u << axis);
-        if (axes >> axis & 1) shape.dims[axis] = 1;
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        if (ir_dim(x, axis) == 1) axes &= ~(1u << axis);
     }
     if (axes == 0) return x;
+    tensor_shape shape = shape_reduced(&x->shape, axes);
     return along(b, IR_REDUCE, x, (ir_axis_attrs){.axes = axes, .combiner = combiner}, x->dtype, shape);
 }
 

@@ -36,8 +36,8 @@ static void print_along(text *out, const ir_node *node) {
     } else {
         text_printf(out, " axis=%d", along->axis);
     }
-    print_flag(out, combiner_names[along->combiner],
-               node->op >= IR_SCATTER && node->op <= IR_SCAN && node->op != IR_MOMENTS);
+    bool combines = node->op == IR_SCATTER || node->op == IR_REDUCE || node->op == IR_ARG_REDUCE || node->op == IR_SCAN;
+    print_flag(out, combiner_names[along->combiner], combines);
     print_flag(out, "wrap", along->wrap);
     print_flag(out, "descending", along->descending);
     print_flag(out, "log", along->log);

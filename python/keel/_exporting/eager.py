@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from keel._exporting.example import Example
+from keel._exporting.serialize import is_plain
 
 # A copy of every parameter for every run would be slow, so `borrowed` restores only those that were seen to change.
 _written_parameters = WeakTensorKeyDictionary()
@@ -80,8 +81,7 @@ def find_written_parameters(module: torch.nn.Module, example: Example) -> None:
     def version(tensor: torch.Tensor) -> int:
         return 0 if tensor.is_inference() else tensor._version
 
-    plain = [x for x in module.parameters() if type(x.data) is torch.Tensor and x.layout == torch.strided]
-    before = [(x, x.detach().clone(), version(x)) for x in plain if not x.is_meta]
+    before = [(x, x.detach().clone(), version(x)) for x in module.parameters() if is_plain(x)]
     accepts(module, example)
     for parameter, saved, old_version in before:
         if version(parameter) != old_version or not parameter.equal(saved):

@@ -24,10 +24,11 @@ class _Weight(NamedTuple):
     saved_with: object  # equal for weights that share one storage in the file
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     """Keel refuses all other weights by name."""
-    is_tensor = isinstance(value, torch.Tensor) and type(value.data) is torch.Tensor
-    return is_tensor and isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
+    if not isinstance(value, torch.Tensor):
+        return False
+    return type(value.data) is torch.Tensor and value.layout == torch.strided and not value.is_meta
 
 
 def _needs_copy(tensor: torch.Tensor) -> bool:
@@ -42,7 +43,7 @@ def _in_place_of(value: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
 
 def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any:
     """`longest` has a storage for each `storage_identity`."""
-    if not _is_plain(value):
+    if not is_plain(value):
         return value
     if not _needs_copy(value):
         storage = longest[storage_identity("", value)]
@@ -60,7 +61,7 @@ def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any
 
 def storage_identity(name: str, value: Any) -> object:
     """Equal for the weights of one module that a file can hold in one storage, for as long as they live."""
-    if not _is_plain(value) or _needs_copy(value):
+    if not is_plain(value) or _needs_copy(value):
         return name
     return value.device, value.untyped_storage().data_ptr(), value.dtype
 
@@ -68,7 +69,7 @@ def storage_identity(name: str, value: Any) -> object:
 def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
     """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
     weights: list[Any] = [*program.state_dict.values(), *program.constants.values()]
-    storages = [(storage_identity("", x), x.untyped_storage()) for x in weights if _is_plain(x) and not _needs_copy(x)]
+    storages = [(storage_identity("", x), x.untyped_storage()) for x in weights if is_plain(x) and not _needs_copy(x)]
     longest = dict(sorted(storages, key=lambda pair: pair[1].nbytes()))
     stored = copy.copy(program)
     stored._state_dict = {name: _storable(value, longest) for name, value in program.state_dict.items()}
@@ -81,7 +82,7 @@ def _used_weights(program: ExportedProgram) -> Iterator[_Weight]:
     for spec in program.graph_signature.input_specs:
         name = spec.target or ""
         tensor: Any = program.state_dict.get(name, program.constants.get(name))
-        if spec.arg.name not in used or not _is_plain(tensor) or tensor.numel() == 0 or tensor._is_zerotensor():
+        if spec.arg.name not in used or not is_plain(tensor) or tensor.numel() == 0 or tensor._is_zerotensor():
             continue
         last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         addresses = range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
