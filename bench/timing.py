@@ -43,3 +43,18 @@ def interleave(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 def ratio(seconds: list[float], baseline: list[float]) -> float:
     """The median over rounds of one time divided by the other, which cancels the drift between rounds."""
     return median(a / b for a, b in zip(seconds, baseline, strict=True))
+
+
+def least(calls: Mapping[str, Callable[[], object]], rounds: int, threads: int) -> dict[str, list[float]]:
+    """A cheaper `interleave`, for a busy machine or many workloads: each engine's fastest of a few alternating calls.
+
+    On one thread it counts processor time, which other programs disturb less.
+    """
+    clock = time.thread_time if threads == 1 else time.perf_counter
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            begin = clock()
+            call()
+            seconds[name].append(clock() - begin)
+    return {name: [min(each)] for name, each in seconds.items()}

@@ -90,14 +90,28 @@ static cost cost_of(const profile_step *step) {
                   step->calls * (double)step->info.bytes};
 }
 
+static cost with_step(cost total, const profile_step *step) {
+    cost c = cost_of(step);
+    return (cost){total.calls + c.calls, total.nanoseconds + c.nanoseconds, total.flops + c.flops,
+                  total.bytes + c.bytes};
+}
+
 /* Of all the steps that use `kernel`, or of all steps if it is NULL. */
 static cost total_cost(const profile *p, const char *kernel) {
     cost total = {0};
     for (size_t i = 0; i < p->step_count; i++) {
-        if (kernel && strcmp(p->steps[i]->info.kernel, kernel) != 0) continue;
-        cost c = cost_of(p->steps[i]);
-        total = (cost){total.calls + c.calls, total.nanoseconds + c.nanoseconds, total.flops + c.flops,
-                       total.bytes + c.bytes};
+        if (!kernel || strcmp(p->steps[i]->info.kernel, kernel) == 0) total = with_step(total, p->steps[i]);
+    }
+    return total;
+}
+
+/* Whether a plain reference kernel did all of the step's work, or a part. Its name says so. */
+static bool is_on_reference(const profile_step *step) { return strstr(step->info.kernel, "reference") != NULL; }
+
+static cost reference_cost(const profile *p) {
+    cost total = {0};
+    for (size_t i = 0; i < p->step_count; i++) {
+        if (is_on_reference(p->steps[i])) total = with_step(total, p->steps[i]);
     }
     return total;
 }
@@ -156,6 +170,10 @@ void profile_print_text(const profile *p) {
         print_cost(total_cost(p, p->steps[i]->info.kernel), whole);
         printf("%s\n", p->steps[i]->info.kernel);
     }
+    if (reference_cost(p).calls > 0) {
+        print_cost(reference_cost(p), whole);
+        printf("on reference kernels, which are not tuned\n");
+    }
     print_cost(whole, whole);
     printf("in all, from each step's median over %zu run%s\n", p->runs, plural(p->runs));
 }
@@ -172,6 +190,7 @@ static void print_step_fields(FILE *to, const profile_step *step) {
         print_json_string(to, fields[i][1]);
         fprintf(to, ", ");
     }
+    fprintf(to, "\"is_reference\": %s, ", is_on_reference(step) ? "true" : "false");
     fprintf(to, "\"dtype\": \"%s\", \"shape\": %s, \"flops\": %.0f, \"bytes\": %.0f", keel_dtype_name(step->info.dtype),
             shape_of(step).text, step->info.flops, (double)step->info.bytes);
 }

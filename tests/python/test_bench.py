@@ -1,8 +1,10 @@
 """The benchmark driver's checks and arithmetic. Speed itself is never a test."""
 
+import pytest
 import torch
 
 import engines
+import one_operator
 import run as bench
 import timing
 import workloads
@@ -20,3 +22,11 @@ def test_a_peer_with_a_wrong_answer_is_reported_and_not_timed(monkeypatch, tmp_p
         own, eager, guess = results = bench.measure(workloads.build("mlp20"), torch.get_num_threads(), peers, rounds=1)
     assert own.times_keel == 1 and eager.ms > 0 and guess.ms is None
     assert "guess on mlp20: ValueError: wrong answer" in bench.table(results, peers)
+
+
+def test_an_operator_with_a_wrong_answer_is_not_timed():
+    operator = one_operator.Operator((torch.cos, torch.arange(4.0)))
+    threads = torch.get_num_threads()
+    assert list(operator.calls(operator.export(), threads)) == ["keel", "eager"]
+    with pytest.raises(AssertionError):
+        operator.calls(one_operator.Operator((torch.sin, torch.arange(4.0))).export(), threads)

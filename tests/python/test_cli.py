@@ -261,6 +261,12 @@ class TestBench:
         names = [event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
         assert names.count("run") == 3 and "head" in names
 
+    def test_the_profile_marks_reference_kernels(self, cli, tmp_path):
+        (tmp_path / "m.pt2").write_bytes(export(lambda x: (x.softmax(0), torch.igamma(x, x)), torch.ones(4)))
+        assert "on reference kernels" in cli("bench m.pt2 --runs 1 --profile").stdout
+        steps = json.loads(cli("bench m.pt2 --runs 1 --profile --json").stdout)["steps"]
+        assert {step["node"]: step["is_reference"] for step in steps} == {"softmax": False, "igamma": True}
+
     def test_each_run_starts_from_the_same_inputs(self, cli, tmp_path):
         (tmp_path / "m.pt2").write_bytes(export(lambda x, i: x[i.add_(1)], torch.ones(2), torch.tensor([0])))
         assert json.loads(cli("bench m.pt2 --runs 5 --json").stdout)["runs"] == 5

@@ -186,6 +186,10 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
         any_wide |= dtype_is_wide(site->inputs[i].dtype);
     }
 
+    for (int i = 0; i < p->chain.step_count; i++) {
+        if (!p->chain.steps[i].run) out->name = "map, partly reference";
+    }
+
     size_t value_size = any_wide ? sizeof(scalar) : sizeof(float);
     p->buffer_bytes = align_up((size_t)(p->block_length + MAX_LANES) * value_size, TENSOR_ALIGNMENT);
     size_t scratch_bytes = (size_t)(p->input_count + 1) * p->buffer_bytes + CHAIN_REGISTER_BYTES;
