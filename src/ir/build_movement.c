@@ -97,36 +97,55 @@ static bool prepare_indices(ir_builder *b, ir_value x, int axis, const ir_value 
     return !ir_failed(b);
 }
 
-ir_value ir_gather(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap) {
+static ir_value gather(ir_builder *b, ir_value x, ir_axis_attrs attrs, const ir_value *indices, int count) {
     ir_value inputs[1 + KEEL_MAX_RANK] = {x};
     tensor_shape picked;
-    if (!ir_usable_axis(b, x, &axis, 0) || !prepare_indices(b, x, axis, indices, count, inputs + 1, &picked)) {
-        return &ir_placeholder;
-    }
-    ir_axis_attrs attrs = {.axis = axis, .wrap = wrap};
+    if (!prepare_indices(b, x, attrs.axis, indices, count, inputs + 1, &picked)) return &ir_placeholder;
     ir_node node = {.op = IR_GATHER, .dtype = x->dtype, .shape = picked, IR_ATTRS(attrs)};
     node.inputs = inputs;
     node.input_count = 1 + count;
     return ir_add(b, &node);
 }
 
-ir_value ir_scatter(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap,
-                    ir_value updates, ir_combiner combiner) {
+static ir_value scatter(ir_builder *b, ir_value x, ir_axis_attrs attrs, const ir_value *indices, int count,
+                        ir_value updates) {
     ir_value inputs[2 + KEEL_MAX_RANK] = {x};
     tensor_shape picked;
-    if (!ir_usable_axis(b, x, &axis, 0) || !prepare_indices(b, x, axis, indices, count, inputs + 2, &picked)) {
-        return &ir_placeholder;
-    }
+    if (!prepare_indices(b, x, attrs.axis, indices, count, inputs + 2, &picked)) return &ir_placeholder;
     inputs[1] = ir_broadcast(b, updates, picked);
-    ir_axis_attrs attrs = {.axis = axis, .combiner = combiner, .wrap = wrap};
     ir_node node = {.op = IR_SCATTER, .dtype = x->dtype, .shape = x->shape, IR_ATTRS(attrs)};
     node.inputs = inputs;
     node.input_count = 2 + count;
     return ir_add(b, &node);
 }
 
+ir_value ir_gather(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap) {
+    if (!ir_usable_axis(b, x, &axis, 0)) return &ir_placeholder;
+    return gather(b, x, (ir_axis_attrs){.axis = axis, .wrap = wrap}, indices, count);
+}
+
+ir_value ir_scatter(ir_builder *b, ir_value x, int axis, const ir_value *indices, int count, bool wrap,
+                    ir_value updates, ir_combiner combiner) {
+    if (!ir_usable_axis(b, x, &axis, 0)) return &ir_placeholder;
+    return scatter(b, x, (ir_axis_attrs){.axis = axis, .combiner = combiner, .wrap = wrap}, indices, count, updates);
+}
+
 ir_value ir_take(ir_builder *b, ir_value x, int axis, ir_value index) {
     return ir_gather(b, x, axis, &index, 1, false);
+}
+
+ir_value ir_take_each(ir_builder *b, ir_value x, const ir_value *by_axis) {
+    if (!ir_usable(b, x)) return &ir_placeholder;
+    for (int end = ir_rank(x), first; end > 0; end = first - 1) {
+        ir_value indices[KEEL_MAX_RANK];
+        for (first = end; first > 0 && by_axis[first - 1];) {
+            first--;
+            indices[first] = by_axis[first];
+            for (int i = first + 1; i < end; i++) indices[first] = ir_unsqueeze(b, indices[first], -1);
+        }
+        if (first < end) x = ir_gather(b, x, first, indices + first, end - first, false);
+    }
+    return x;
 }
 
 /* How many of x's axes need an index. Those at the end that `index` only repeats over, and covers, move as whole rows.
@@ -142,7 +161,7 @@ static int count_indexed_axes(ir_value x, int axis, ir_value index) {
 
 /* Indices for x's leading axes: `index` for `axis`, and the element's own position for the others. Returns how many,
  * or 0 after a failure. */
-static int indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out) {
+static int indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out, ir_axis_attrs *attrs) {
     if (!ir_usable_axis(b, x, &axis, 0) || !ir_usable(b, index)) return 0;
     bool fits = ir_rank(index) == ir_rank(x);
     for (int i = 0; fits && i < ir_rank(x); i++) fits = i == axis || ir_dim(index, i) <= ir_dim(x, i);
@@ -157,26 +176,37 @@ static int indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir
         index = ir_broadcast(b, ir_squeeze(b, index->inputs[0], IR_ALL_AXES(x) >> shape.rank << shape.rank), shape);
     }
     for (int i = 0; i < shape.rank; i++) out[i] = i == axis ? index : ir_iota_along(b, shape, i);
+    attrs->iotas = ((1U << shape.rank) - 1) & ~(1U << axis);
     return shape.rank;
 }
 
 ir_value ir_take_along(ir_builder *b, ir_value x, int axis, ir_value index) {
     ir_value indices[KEEL_MAX_RANK] = {0};
-    int count = indices_along(b, x, axis, index, indices);
-    return ir_gather(b, x, 0, indices, count, false);
+    ir_axis_attrs attrs = {0};
+    int count = indices_along(b, x, axis, index, indices, &attrs);
+    return count > 0 ? gather(b, x, attrs, indices, count) : &ir_placeholder;
 }
 
 ir_value ir_put_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value updates, ir_combiner combiner) {
     ir_value indices[KEEL_MAX_RANK] = {0};
-    int count = indices_along(b, x, axis, index, indices);
-    return ir_scatter(b, x, 0, indices, count, false, updates, combiner);
+    ir_axis_attrs attrs = {.combiner = combiner};
+    int count = indices_along(b, x, axis, index, indices, &attrs);
+    return count > 0 ? scatter(b, x, attrs, indices, count, updates) : &ir_placeholder;
 }
 
 ir_value ir_flip(ir_builder *b, ir_value x, int axis) {
     if (!ir_usable_axis(b, x, &axis, 0)) return &ir_placeholder;
-    int64_t size = ir_dim(x, axis);
-    if (size <= 1) return x;
-    return ir_take(b, x, axis, ir_map2(b, MAP_SUB, ir_int(b, KEEL_INT64, size - 1), ir_iota(b, size)));
+    return ir_flip_axes(b, x, 1U << axis);
+}
+
+ir_value ir_flip_axes(ir_builder *b, ir_value x, uint32_t axes) {
+    if (!ir_usable(b, x)) return &ir_placeholder;
+    ir_value by_axis[KEEL_MAX_RANK] = {0};
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        int64_t size = ir_dim(x, axis);
+        if (axes >> axis & 1 && size > 1) by_axis[axis] = ir_map_from(b, MAP_SUB, (double)(size - 1), ir_iota(b, size));
+    }
+    return ir_take_each(b, x, by_axis);
 }
 
 ir_value ir_offsets(ir_builder *b, const tensor_layout *layout, int64_t first) {

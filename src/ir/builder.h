@@ -111,11 +111,15 @@ ir_value ir_scatter(ir_builder *b, ir_value x, int axis, const ir_value *indices
 /* index_select, with an index of any rank. */
 ir_value ir_take(ir_builder *b, ir_value x, int axis, ir_value index);
 
+/* index_select along each axis that has a vector in `by_axis`, and not NULL. Adjacent axes share one gather. */
+ir_value ir_take_each(ir_builder *b, ir_value x, const ir_value *by_axis);
+
 /* torch.gather and torch.scatter: `index` has x's rank, and gives the position along `axis`. */
 ir_value ir_take_along(ir_builder *b, ir_value x, int axis, ir_value index);
 ir_value ir_put_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value updates, ir_combiner combiner);
 
 ir_value ir_flip(ir_builder *b, ir_value x, int axis);
+ir_value ir_flip_axes(ir_builder *b, ir_value x, uint32_t axes); /* a bit for each */
 
 /* ---- Along axes. Sums and products of half types are refused: cast to float32 first. ---- */
 

@@ -56,6 +56,23 @@ typedef enum ir_op {
     IR_SCAN,
     /* (x) -> int64 positions of the first k elements of a stable sort along an axis. NaN sorts as the largest. */
     IR_ARGSORT,
+    /* (x, int64 ranks of the result's shape) -> int64 positions of the elements that have those ranks in such a sort,
+     * in rising order. A rank out of range is clamped. */
+    IR_ARGSELECT,
+    /* (x [n]) -> int64 [n]: how many distinct values are below each element. Each NaN is above all that precede it. */
+    IR_DENSE_RANK,
+    /* (sorted [R, L], values [R, n]) -> int64 [R, n]: where each value would be inserted in its row. It visits the
+     * elements that PyTorch's binary search does, so the two agree on NaN and on unsorted rows too. */
+    IR_SEARCH,
+    /* (bool x) -> int64 [n, rank of x]: the coordinates of the first n true elements, and then -1s. */
+    IR_NONZERO,
+    /* (x, windows, weights, the same for the next axis or NULLs) -> x with a weighted sum of some neighbours in each
+     * place along those axes. See ir/sampling.h. */
+    IR_RESAMPLE,
+    /* (floating x [N, C, spatial...], positions [N, P] in pixels for each of 2 or 3 spatial axes) -> [N, C, P], as
+     * ir/sampling.h says. Positions have dtype_compute of x's dtype. A pixel outside x is 0. In an image, but not in a
+     * volume, an interpolated position that is not finite gives NaN. */
+    IR_GRID_SAMPLE,
 
     /* (a [batch..., M, K], b [batch..., K, N], epilogue) -> [batch..., M, N]. Widens. Integers wrap; no bool. */
     IR_MATMUL,
@@ -185,8 +202,9 @@ typedef struct ir_strided_attrs {
 
 /* For the primitives that work along an axis. Each reads only the fields that name it. */
 typedef struct ir_axis_attrs {
-    int32_t axis;         /* IR_GATHER, IR_SCATTER: the first that is indexed */
+    int32_t axis;         /* IR_GATHER, IR_SCATTER, IR_RESAMPLE: the first that is indexed */
     uint32_t axes;        /* IR_REDUCE, IR_MOMENTS: a bit for each */
+    uint32_t iotas;       /* IR_GATHER, IR_SCATTER: bit i promises that index i counts from 0 along its own axis i */
     ir_combiner combiner; /* IR_SCATTER, IR_REDUCE, IR_ARG_REDUCE, IR_SCAN */
     int32_t wrap;         /* IR_GATHER, IR_SCATTER: a negative index counts from the end, instead of failing */
     int32_t descending;   /* IR_ARGSORT */
@@ -290,12 +308,13 @@ typedef struct ir_quantized_attrs {
 typedef union ir_attrs {
     const void *bytes;
     const int64_t *index;                  /* IR_INPUT: its number. IR_RANDOM: the stream. IR_RESULT: which.
-  IR_COMPLEX_MAP: the opcode */
+  IR_COMPLEX_MAP: the opcode. IR_SEARCH: 1 to go after equal elements */
     ir_constant *const *constant;          /* IR_CONSTANT */
     const axis_order *order;               /* IR_PERMUTE */
     const ir_slice_attrs *slice;           /* IR_SLICE, IR_UPDATE */
     const ir_strided_attrs *strided;       /* IR_STRIDED */
-    const ir_axis_attrs *along;            /* IR_CONCAT, IR_GATHER to IR_ARGSORT, IR_SOFTMAX, IR_COMPLEX_SCAN */
+    const ir_axis_attrs *along;            /* IR_CONCAT, IR_GATHER to IR_ARGSELECT, IR_RESAMPLE, IR_SOFTMAX,
+            IR_COMPLEX_SCAN */
     const ir_conv_attrs *conv;             /* IR_CONV */
     const ir_pool_attrs *pool;             /* IR_POOL */
     const ir_norm_attrs *norm;             /* IR_NORM */
@@ -305,6 +324,7 @@ typedef union ir_attrs {
     const ir_dequantize_attrs *dequantize; /* IR_DEQUANTIZE, IR_GROUPED_MATMUL */
     const double *threshold;               /* IR_NMS */
     const struct ir_roi_attrs *roi;        /* IR_ROI_POOL: see ir/detection.h */
+    const struct ir_grid_attrs *grid;      /* IR_GRID_SAMPLE: see ir/sampling.h */
     const ir_fft_attrs *fft;               /* IR_FFT */
     const ir_quantized_attrs *quantized;   /* IR_QUANTIZED_PRODUCT, for which `conv` is valid too */
     const struct ir_linalg_attrs *linalg;  /* IR_LINALG */

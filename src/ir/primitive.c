@@ -7,6 +7,8 @@
 #include "ir/grouped_matmul.h"
 #include "ir/linalg.h"
 #include "ir/rules.h"
+#include "ir/sampling.h"
+#include "ir/selection.h"
 
 /* No position that a window covers is further from 0, so that kernels can add a few of them without overflow. */
 #define MAX_WINDOW_REACH ((int64_t)1 << 52)
@@ -133,6 +135,9 @@ static keel_status check_indexing(const ir_node *node, int first_index, ir_value
     REQUIRE(count <= ir_rank(x) - axis, "too many indices for shape %s", SHAPE_OF(x));
     for (int i = first_index; i < node->input_count; i++) {
         KEEL_TRY(expect(node->inputs[i], KEEL_INT64, &index->shape, err));
+        int own = i - first_index;
+        bool can_count = own < ir_rank(index) && ir_dim(index, own) <= ir_dim(x, axis + own);
+        REQUIRE(can_count || !(node->attrs.along->iotas >> own & 1), "index %d cannot count along its axis", own);
     }
     KEEL_TRY(expect_rank(picked, ir_rank(x) - count + ir_rank(index), err));
     tensor_shape shape = {0};
@@ -481,6 +486,12 @@ const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_ARG_REDUCE] = {"arg_reduce", 1, 1, check_arg_reduce},
     [IR_SCAN] = {"scan", 1, 1, check_scan},
     [IR_ARGSORT] = {"argsort", 1, 1, check_argsort},
+    [IR_ARGSELECT] = {"argselect", 2, 2, ir_check_argselect},
+    [IR_DENSE_RANK] = {"dense_rank", 1, 1, ir_check_dense_rank},
+    [IR_SEARCH] = {"search", 2, 2, ir_check_search},
+    [IR_NONZERO] = {"nonzero", 1, 1, ir_check_nonzero},
+    [IR_RESAMPLE] = {"resample", 3, 5, ir_check_resample},
+    [IR_GRID_SAMPLE] = {"grid_sample", 3, 4, ir_check_grid_sample},
     [IR_MATMUL] = {"matmul", 2, IR_EPILOGUE_END, check_matmul},
     [IR_CONV] = {"conv", 2, IR_EPILOGUE_END, check_conv},
     [IR_POOL] = {"pool", 1, 1, check_pool},

@@ -5,6 +5,7 @@
 #include "ir/detection.h"
 #include "ir/ir.h"
 #include "ir/linalg.h"
+#include "ir/sampling.h"
 
 static const char *const combiner_names[] = {"sum", "product", "max", "min", "replace", "log_add_exp"};
 static const char *const pool_names[] = {"max", "argmax", "sum", "mean", "mean_padded"};
@@ -100,6 +101,8 @@ static void print_attrs(text *out, const ir_node *node) {
     case IR_DEQUANTIZE: print_flag(out, "rotated", attrs.dequantize->is_rotated); break;
     case IR_NMS: text_printf(out, " threshold=%s", number_format(*attrs.threshold).text); break;
     case IR_ROI_POOL: ir_print_roi_attrs(out, attrs.roi); break;
+    case IR_GRID_SAMPLE: ir_print_grid_attrs(out, attrs.grid); break;
+    case IR_SEARCH: print_flag(out, "after_equals", *attrs.index); break;
     case IR_COMPLEX_MAP: text_printf(out, " %s", map_opcodes[*attrs.index].name); break;
     case IR_FFT:
         text_printf(out, " %s axis=%d scale=%s", fft_names[attrs.fft->kind], attrs.fft->axis,
@@ -127,6 +130,8 @@ static void print_attrs(text *out, const ir_node *node) {
     case IR_SCAN:
     case IR_COMPLEX_SCAN:
     case IR_ARGSORT:
+    case IR_ARGSELECT:
+    case IR_RESAMPLE:
     case IR_SOFTMAX: print_along(out, node); break;
     default: break;
     }

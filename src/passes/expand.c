@@ -161,12 +161,15 @@ static const struct {
     ir_value (*to_value)(ir_builder *b, const ir_node *node);
     const ir_value *(*to_results)(ir_builder *b, const ir_node *node);
 } expansions[IR_OP_COUNT] = {
-    [IR_STRIDED] = {expand_strided},   [IR_RANDOM] = {expand_random},
-    [IR_MOMENTS] = {expand_moments},   [IR_ARG_REDUCE] = {expand_arg_reduce},
-    [IR_SCAN] = {expand_scan},         [IR_MATMUL] = {expand_matmul},
-    [IR_POOL] = {expand_pool},         [IR_SOFTMAX] = {expand_softmax},
-    [IR_NORM] = {expand_norm},         [IR_ATTENTION] = {expand_attention},
-    [IR_EMBEDDING_BAG] = {expand_bag}, [IR_RECURRENT] = {.to_results = expand_recurrent},
+    [IR_STRIDED] = {expand_strided},     [IR_RANDOM] = {expand_random},
+    [IR_MOMENTS] = {expand_moments},     [IR_ARG_REDUCE] = {expand_arg_reduce},
+    [IR_SCAN] = {expand_scan},           [IR_MATMUL] = {expand_matmul},
+    [IR_POOL] = {expand_pool},           [IR_SOFTMAX] = {expand_softmax},
+    [IR_NORM] = {expand_norm},           [IR_ATTENTION] = {expand_attention},
+    [IR_EMBEDDING_BAG] = {expand_bag},   [IR_RECURRENT] = {.to_results = expand_recurrent},
+    [IR_ARGSELECT] = {expand_argselect}, [IR_DENSE_RANK] = {expand_dense_rank},
+    [IR_SEARCH] = {expand_search},       [IR_NONZERO] = {expand_nonzero},
+    [IR_RESAMPLE] = {expand_resample},   [IR_GRID_SAMPLE] = {expand_grid_sample},
 };
 
 bool can_expand(ir_value node) { return expansions[node->op].to_value || expansions[node->op].to_results; }

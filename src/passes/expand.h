@@ -11,6 +11,11 @@ typedef bool (*expand_filter)(ir_value node);
  * embedding bag that takes a maximum, and a matmul that is not deep. */
 bool can_expand(ir_value node);
 
+/* A filter for the nodes that select or sample, and are not empty. They expand to gathers, scatters, sorts and maps. */
+static inline bool is_selection_or_sampling(ir_value node) {
+    return node->op >= IR_ARGSELECT && node->op <= IR_GRID_SAMPLE && ir_count(node) > 0;
+}
+
 /* Expands the nodes that it can and that are `wanted`. None but a recurrent layer may be empty, and that one is
  * unrolled. The new gathers and scatters may be given bad indices where the old node would have ignored them, so this
  * is for a device, whose checks are made first. As for any pass, the graph is still valid after a failure. */
@@ -19,6 +24,12 @@ KEEL_MUST_CHECK keel_status pass_expand(ir_graph *graph, expand_filter wanted, k
 /* The parts of the pass that have files of their own. `node` need not be in the graph, but its inputs are. */
 ir_value expand_pool(ir_builder *b, const ir_node *node);
 ir_value expand_random(ir_builder *b, const ir_node *node);
+ir_value expand_argselect(ir_builder *b, const ir_node *node);
+ir_value expand_dense_rank(ir_builder *b, const ir_node *node);
+ir_value expand_search(ir_builder *b, const ir_node *node);
+ir_value expand_nonzero(ir_builder *b, const ir_node *node);
+ir_value expand_resample(ir_builder *b, const ir_node *node);
+ir_value expand_grid_sample(ir_builder *b, const ir_node *node);
 
 /* Gives the node's results, in the graph's memory, or NULL after a failure. */
 const ir_value *expand_recurrent(ir_builder *b, const ir_node *node);

@@ -239,6 +239,7 @@ static keel_status build_plan(compilation *c) {
     shared_device *d = c->plan->device;
     bool may_fall_back = !(c->options->flags & KEEL_LOAD_NO_FALLBACK);
     KEEL_TRY(pass_expand(c->graph, may_fall_back ? is_short_recurrent : is_recurrent, c->err));
+    KEEL_TRY(pass_expand(c->graph, is_selection_or_sampling, c->err));
     KEEL_TRY(pass_add_checks(d, c->graph, c->err));
     if (!(c->options->flags & KEEL_LOAD_NO_PASSES)) {
         KEEL_TRY(pass_simplify(c->graph, c->err));
