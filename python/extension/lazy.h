@@ -38,7 +38,6 @@ typedef struct device_object {
     PyObject *kernel_type, *tensor_type, *dtypes, *constants, *get_default_dtype, *on_run;
 } device_object;
 
-PyObject *lazy_check_device(PyObject *module, PyObject *args);
 PyObject *lazy_open_device(PyObject *module, PyObject *args);
 
 /* torch_guard.c */

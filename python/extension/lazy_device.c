@@ -91,16 +91,6 @@ static PyType_Slot device_slots[] = {
 
 static PyType_Spec device_spec = {"keel._keel.Device", sizeof(device_object), 0, INSTANCE_FLAGS, device_slots};
 
-PyObject *lazy_check_device(PyObject *module, PyObject *args) {
-    const char *name;
-    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
-    device opened;
-    keel_error err;
-    if (device_open(name, &opened, &err) != KEEL_OK) return raise_error(PyModule_GetState(module), &err);
-    device_close(&opened);
-    Py_RETURN_NONE;
-}
-
 static bool start(device_object *d, PyObject *module, PyObject *args) {
     const module_state *state = PyModule_GetState(module);
     keel_load_options options = {.size = sizeof options};

@@ -9,6 +9,7 @@
 #include "backends/offload/shared_device.h"
 #include "base/packages.h"
 #include "lazy.h"
+#include "signals.h"
 
 PyObject *decode_text(const char *string) {
     return PyUnicode_DecodeUTF8(string, (Py_ssize_t)strlen(string), "replace");
@@ -47,6 +48,32 @@ static PyObject *list_backends(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
         if (device_probe(name, description, sizeof description, &err) == KEEL_OK) append(&names, decode_text(name));
     }
     return names;
+}
+
+static void close_held_device(PyObject *capsule) {
+    device *held = PyCapsule_GetPointer(capsule, NULL);
+    device_close(held);
+    PyMem_Free(held);
+}
+
+static PyObject *check_device(PyObject *module, PyObject *args) {
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+    device *held = PyMem_Calloc(1, sizeof *held);
+    if (!held) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(held, NULL, close_held_device);
+    if (!capsule) {
+        PyMem_Free(held);
+        return NULL;
+    }
+    const module_state *state = PyModule_GetState(module);
+    keel_error err;
+    released_gil gil = {PyEval_SaveThread()};
+    keel_status status = device_open_cancellable(name, signals_cancellation(state, &gil), held, &err);
+    PyEval_RestoreThread(gil.thread);
+    if (status == KEEL_OK) return capsule;
+    Py_DECREF(capsule);
+    return raise_failure(state, &err);
 }
 
 static PyObject *add_package_folder(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -127,7 +154,7 @@ static PyMethodDef functions[] = {{"load", (PyCFunction)(void (*)(void))model_lo
                                   {"has_operator", has_operator, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
                                   {"accelerator_metrics", accelerator_metrics, METH_NOARGS, NULL},
-                                  {"check_device", lazy_check_device, METH_VARARGS, NULL},
+                                  {"check_device", check_device, METH_VARARGS, NULL},
                                   {"detach_guard", lazy_detach_guard, METH_O, NULL},
                                   {"open_device", lazy_open_device, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};

@@ -1,36 +1,9 @@
 /* One call from Python: borrow the arguments, run without the GIL, and hand over the results. */
+#include "signals.h"
 #include "values.h"
-
-#include "base/system.h"
-
-/* Taking the GIL can mean waiting for another thread, so a run looks for Ctrl-C only this often. */
-#define SIGNAL_CHECK_NANOSECONDS 100000000
-/* A small model's step costs little more than reading the clock. */
-#define STEPS_PER_CLOCK_READ 8
 
 /* A call with no more inputs and outputs than this keeps them on the stack. */
 #define FEW_TENSORS 8
-
-typedef struct released_gil {
-    PyThreadState *thread;
-    unsigned steps;
-    int64_t next_check; /* 0 before the first read of the clock */
-} released_gil;
-
-/* Runs Python's signal handlers now and then. If one raises, its exception stays set and the run is cancelled. */
-static int check_signals(void *context) {
-    released_gil *gil = context;
-    if (++gil->steps % STEPS_PER_CLOCK_READ != 0) return 0;
-    int64_t now = system_nanoseconds();
-    if (gil->next_check == 0) gil->next_check = now + SIGNAL_CHECK_NANOSECONDS;
-    if (now < gil->next_check) return 0;
-
-    gil->next_check = now + SIGNAL_CHECK_NANOSECONDS;
-    PyEval_RestoreThread(gil->thread);
-    int has_raised = PyErr_CheckSignals() != 0;
-    gil->thread = PyEval_SaveThread();
-    return has_raised;
-}
 
 typedef struct call {
     const module_state *state;
@@ -61,7 +34,7 @@ static keel_status run_without_gil(const call *c, keel_error *err) {
     released_gil gil = {0};
     keel_run_options options = {
         .size = sizeof options, .timeout_seconds = c->timeout_seconds, .interrupt_context = &gil};
-    if (PyThread_get_thread_ident() == c->state->main_thread) options.interrupt = check_signals;
+    if (PyThread_get_thread_ident() == c->state->main_thread) options.interrupt = signals_check;
 
     gil.thread = PyEval_SaveThread();
     keel_status status = run_method(c, &options, err);

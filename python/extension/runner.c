@@ -1,7 +1,8 @@
 /* keel._keel.Runner. C leaves it to the caller to keep a runner on one thread at a time; here that is checked. */
+#include "signals.h"
 #include "values.h"
 
-#include "base/error.h"
+#include "exec/state.h"
 
 typedef struct runner_object {
     PyObject header;
@@ -88,15 +89,15 @@ static void end_work(runner_object *self, PyThreadState *thread) {
 /* It is all copied before any Python code can run, so that no call on another thread comes in between. */
 static PyObject *copy_state(runner_object *self, keel_tensor *copies, size_t count) {
     keel_error err;
-    keel_status status = KEEL_OK;
-    PyThreadState *thread = begin_work(self);
+    const module_state *state = state_of(&self->header);
+    released_gil gil = {begin_work(self)};
+    keel_status status = state_fetch(self->runner, signals_cancellation(state, &gil), &err);
     for (size_t i = 0; status == KEEL_OK && i < count; i++) {
         status = keel_runner_get_state(self->runner, keel_model_state(self->model, i)->name, &copies[i], &err);
     }
-    end_work(self, thread);
+    end_work(self, gil.thread);
 
-    const module_state *state = state_of(&self->header);
-    PyObject *arrays = status == KEEL_OK ? PyTuple_New((Py_ssize_t)count) : raise_error(state, &err);
+    PyObject *arrays = status == KEEL_OK ? PyTuple_New((Py_ssize_t)count) : raise_failure(state, &err);
     for (size_t i = 0; i < count; i++) {
         PyObject *array = arrays ? array_adopt(state, &copies[i]) : NULL;
         if (!array || PyTuple_SetItem(arrays, (Py_ssize_t)i, array) != 0) Py_CLEAR(arrays);

@@ -90,8 +90,8 @@ class Device:
     def before_fork(self) -> None: ...
     def after_fork(self, is_child: bool, /) -> None: ...
 
-def check_device(backend: str, /) -> None:
-    """Raises if the back end cannot be opened."""
+def check_device(backend: str, /) -> object:
+    """Opens a back end, in a way that Ctrl-C can interrupt. It stays open for as long as the result is kept."""
 
 def open_device(
     backend: str,

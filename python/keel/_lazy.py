@@ -34,21 +34,22 @@ def _configured_backend() -> str:
     return os.environ.get("KEEL_DEVICE") or "cpu"
 
 
-def _check(backend: str) -> None:
-    """Raises what keeps the device from opening, and changes nothing in torch."""
+def _check(backend: str) -> object:
+    """Raises what keeps the device from opening, and changes nothing in torch. The result keeps the back end open."""
     if _failure is not None:
         raise DeviceError(_failure)
-    _keel.check_device(backend)
+    opened = _keel.check_device(backend)
     try:
         from keel._device import requirements
     except ImportError as error:
         raise DeviceError(f"the lazy device needs PyTorch, which cannot be imported: {error}") from error
     requirements.check()
+    return opened
 
 
 def _register(backend: str) -> Session:
     global _failure
-    _check(backend)
+    _open_backend = _check(backend)
     from keel._device.registration import register
     from keel._device.session import Session
 

@@ -1,14 +1,15 @@
 /* The table that a device with memory of its own implements. src/backends/offload builds a whole back end on it: it
  * splits graphs between the device and the CPU, checks indices, moves data, and keeps weights and state on the device.
  *
- * Every function may be called from many threads at once, but for what a lease says. None is called in a forked child
- * or once the process has begun to exit. A failure is KEEL_ERROR_DEVICE, or KEEL_ERROR_MEMORY, unless it says
- * otherwise, and leaves the context usable. */
+ * Every function may be called from many threads at once, but for what a lease says. Unless the device is isolated,
+ * none is called in a forked child or once the process has begun to exit. A failure is KEEL_ERROR_DEVICE, or
+ * KEEL_ERROR_MEMORY, unless it says otherwise, and leaves the context usable. A device may ignore a cancellation. */
 #ifndef KEEL_BACKENDS_ACCELERATOR_H
 #define KEEL_BACKENDS_ACCELERATOR_H
 
 #include <string.h>
 
+#include "base/cancellation.h"
 #include "ir/ir.h"
 
 /* What follows the first colon in a device's name, or NULL. */
@@ -34,6 +35,10 @@ typedef struct device_buffer {
     keel_dtype dtype; /* of what it holds, or is about to be given */
     int64_t count;    /* of elements, never 0 */
     bool is_borrowed; /* a caller's memory, which is aligned only to its dtype and is never released */
+
+    /* Only where buffers are immutable. */
+    uint64_t generation;       /* of an isolated device, when it made the handle */
+    const tensor_shape *shape; /* during the upload of a weight, which keeps it. Any other buffer is flat */
 } device_buffer;
 
 static inline size_t device_buffer_bytes(const device_buffer *buffer) {
@@ -48,9 +53,11 @@ static inline size_t device_buffer_bytes(const device_buffer *buffer) {
  * - A result may be any node: a view, an input, or the same as another result.
  * - A result that overwrites an input must leave every other result as if it had been written last. */
 typedef struct device_graph {
-    ir_graph *graph; /* may be rewritten, and is freed after the call */
-    uint32_t flags;  /* keel_load_flags */
-    heap *heap;      /* for the program's host memory; it outlives the program */
+    ir_graph *graph;  /* may be rewritten, and is freed after the call */
+    uint32_t flags;   /* keel_load_flags */
+    heap *heap;       /* for the program's host memory; it outlives the program */
+    int weight_count; /* the last inputs */
+    cancellation cancel;
 } device_graph;
 
 /* The head of each accelerator's compiled graph. It may be run under many leases at once. */
@@ -59,16 +66,31 @@ typedef struct device_program {
     size_t held_bytes;  /* what keeping it costs, for the plan cache */
 } device_program;
 
+/* What a device adds whose libraries run in a child process. That process can be lost at any time, with all its
+ * programs and buffers. They then fail when used, and can still be released. The context goes on with a new process,
+ * and so does a forked child. */
+typedef struct device_isolation {
+    /* Starts the process, unless it is running. It follows each `open`, and holds up no other device meanwhile. */
+    keel_status (*start)(device_context *context, cancellation cancel, keel_error *err);
+
+    /* The number of processes that have been lost, by this moment. */
+    uint64_t (*generation)(device_context *context);
+
+    /* Fails with the cause if a buffer is known to have been lost. */
+    keel_status (*check)(device_context *context, const device_buffer *buffer, keel_error *err);
+} device_isolation;
+
 typedef struct accelerator {
-    const char *name;    /* what comes before the colon in a device's name */
-    int32_t dlpack_type; /* of memory that callers may pass in and get back; 0 if they may not */
+    const char *name;                  /* what comes before the colon in a device's name */
+    int32_t dlpack_type;               /* of memory that callers may pass in and get back; 0 if they may not */
+    const device_isolation *isolation; /* NULL for a device whose libraries are in this process */
 
     /* May be NULL. Describes what `open` would load, for a device that must not be loaded unasked. */
     keel_status (*locate)(const char *argument, char *description, size_t size, keel_error *err);
 
     /* `argument` is the name's device_argument. Calls of `open` and `close` never overlap. All models with one
-     * device name share a context, which is closed after the last of them, its programs and its buffers. A failure is
-     * remembered, and that name is never tried again. */
+     * device name share a context, which is closed after the last of them, its programs and its buffers. Unless the
+     * device is isolated, a failure is remembered, and that name is never tried again. */
     keel_status (*open)(const char *argument, device_context **out, keel_error *err);
     void (*close)(device_context *context);
 
@@ -93,7 +115,7 @@ typedef struct accelerator {
 
     /* `begin` and `end` bracket the calls below, on one thread. They take effect in order, and may return before they
      * have. `end` is due after any failure too, and waits for what is still pending. */
-    keel_status (*begin)(device_context *context, device_lease **out, keel_error *err);
+    keel_status (*begin)(device_context *context, cancellation cancel, device_lease **out, keel_error *err);
     void (*end)(device_lease *lease);
 
     /* Until `wait` or `end` returns, `from` of an upload stays valid and unchanged, and `to` of a download is unread.

@@ -29,18 +29,19 @@ static const accelerator *find_accelerator(const char *name) {
 }
 
 /* The device keeps the CPU's variant, for what falls back. */
-static keel_status open_accelerator(const accelerator *table, const char *name, device *out, keel_error *err) {
+static keel_status open_accelerator(const accelerator *table, const char *name, cancellation cancel, device *out,
+                                    keel_error *err) {
     KEEL_TRY(cpu_open(NULL, out, err));
-    KEEL_TRY(shared_device_open(table, name, &out->shared, err));
+    KEEL_TRY(shared_device_open(table, name, cancel, &out->shared, err));
     out->backend = &offload_backend;
     memcpy(out->description, out->shared->context->description, sizeof out->description);
     return KEEL_OK;
 }
 
-keel_status device_open(const char *name, device *out, keel_error *err) {
+keel_status device_open_cancellable(const char *name, cancellation cancel, device *out, keel_error *err) {
     if (!name || is_of_backend(name, "cpu")) return cpu_open(name ? device_argument(name) : NULL, out, err);
     const accelerator *table = find_accelerator(name);
-    if (table) return open_accelerator(table, name, out, err);
+    if (table) return open_accelerator(table, name, cancel, out, err);
     error_set(err, KEEL_ERROR_DEVICE, "there is no device '%s'; the back ends are: cpu", name);
     for (size_t i = 0; i < COUNT_OF(accelerators); i++) error_append(err, ", %s", accelerators[i]->name);
     return KEEL_ERROR_DEVICE;
@@ -59,6 +60,11 @@ keel_status device_probe(const char *name, char *description, size_t size, keel_
 void device_close(device *d) {
     if (d->shared) shared_device_close(d->shared);
     d->shared = NULL;
+}
+
+uint64_t device_generation(const device *d) {
+    const device_isolation *isolation = d->shared ? d->shared->table->isolation : NULL;
+    return isolation ? isolation->generation(d->shared->context) : 0;
 }
 
 int32_t device_dlpack_type(const device *d) { return d->shared ? d->shared->table->dlpack_type : 0; }

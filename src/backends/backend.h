@@ -30,6 +30,7 @@ typedef struct compile_options {
     bool is_frugal; /* memory is short, so the plan may use no second copy of a weight that only gains speed */
     int growth;     /* when settling: how many times larger than the graph's a later plan's inputs may be */
     cancellation cancel;
+    uint64_t generation; /* from device_generation */
 } compile_options;
 
 /* An operator that a device leaves to the CPU, and the number of its primitives that do so in one run. */
@@ -114,7 +115,14 @@ const keel_device *device_known(size_t index);
 KEEL_MUST_CHECK keel_status device_probe(const char *name, char *description, size_t size, keel_error *err);
 
 /* Opens a device by a name such as "cpu". NULL is "cpu". Safe from any thread. */
-KEEL_MUST_CHECK keel_status device_open(const char *name, device *out, keel_error *err);
+KEEL_MUST_CHECK keel_status device_open_cancellable(const char *name, cancellation cancel, device *out,
+                                                    keel_error *err);
+KEEL_MUST_CHECK static inline keel_status device_open(const char *name, device *out, keel_error *err) {
+    return device_open_cancellable(name, (cancellation){0}, out, err);
+}
+
+/* Changes each time that the device loses what it holds. A plan is of use only in the generation that compiled it. */
+uint64_t device_generation(const device *d);
 
 /* After its plans, residents and staging have been freed. Safe from any thread. */
 void device_close(device *d);

@@ -29,7 +29,8 @@ void executor_destroy(executor *e);
 /* How to compile at this moment. A plan's key must cover whichever of the options can change. */
 static inline compile_options executor_compile_options(executor *e, cancellation cancel) {
     bool is_frugal = atomic_load_explicit(&e->is_frugal, memory_order_relaxed);
-    return (compile_options){e->options.threads, e->options.flags, &e->constants, is_frugal, .cancel = cancel};
+    return (compile_options){e->options.threads, e->options.flags, &e->constants,
+                             is_frugal,          .cancel = cancel, .generation = device_generation(&e->options.device)};
 }
 
 /* Gives a new plan its code. The graph may be rewritten, and stays the caller's. */

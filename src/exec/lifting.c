@@ -182,7 +182,7 @@ static keel_status compile(executor *e, survey *s, const compile_options *option
 static keel_status find_or_compile(executor *e, survey *s, const compile_options *options, lifted_plan *out,
                                    keel_error *err) {
     uint64_t variant = (uint64_t)s->input_count << 32 | (uint64_t)options->threads << 1 | options->is_frugal;
-    plan_claim claim = {hash_word(s->key, variant)};
+    plan_claim claim = {hash_word(hash_word(s->key, variant), options->generation)};
     KEEL_TRY(plan_cache_find(&e->plans, &claim, options->cancel, &out->family, err));
     family *known = (family *)out->family, *made = NULL;
     if (known && compare_literals(s, known)) return KEEL_OK;

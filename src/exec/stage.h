@@ -21,8 +21,9 @@ typedef struct stage_request {
 /* Stands for the stage. It is cheap, and allocates nothing. */
 static inline hash128 stage_key(const stage_request *request) {
     uintptr_t variant = (uintptr_t)request->program + request->options.is_frugal;
-    return hash_word((request->program->script ? script_replay_key : replay_key)(request->program, &request->entry),
-                     variant);
+    hash128 key = (request->program->script ? script_replay_key : replay_key)(request->program, &request->entry);
+    if (request->options.generation > 0) key = hash_word(key, request->options.generation);
+    return hash_word(key, variant);
 }
 
 /* As replay, for a program or a script. */

@@ -59,10 +59,17 @@ keel_status state_copy(keel_runner *runner, const keel_runner *original, keel_er
         if (is_resident(runner)) {
             void *contents = resident_replace(runner->state[i]);
             if (!contents) return error_no_memory(err, "a runner's state");
-            KEEL_TRY(resident_copy_out(original->state[i], contents, err));
+            KEEL_TRY(resident_copy_out(original->state[i], contents, (cancellation){0}, err));
         } else {
             memcpy(runner->state[i], original->state[i], m->storages[i].constant.bytes);
         }
+    }
+    return KEEL_OK;
+}
+
+keel_status state_fetch(keel_runner *runner, cancellation cancel, keel_error *err) {
+    for (size_t i = 0; is_resident(runner) && runner->state && i < runner->model->module.storage_count; i++) {
+        if (runner->state[i]) KEEL_TRY(resident_fetch(runner->state[i], cancel, err));
     }
     return KEEL_OK;
 }
@@ -131,7 +138,7 @@ keel_status state_get(keel_runner *runner, const char *name, keel_tensor *out, k
     const char *contents = runner->state[view->storage];
     if (is_resident(runner) && bytes > 0) {
         resident *kept = runner->state[view->storage];
-        KEEL_TRY(resident_fetch(kept, err));
+        KEEL_TRY(resident_fetch(kept, (cancellation){0}, err));
         contents = kept->at.host;
     }
     if (!out->data) {
@@ -169,7 +176,7 @@ static keel_status prepare_resident(resident *kept, const program_weight *view, 
     if (!resident_host_room(kept, err)) return KEEL_ERROR_MEMORY;
     axis_order order = layout_order(&view->layout);
     bool is_whole = view_bytes(view) == kept->bytes && layout_is_dense(&view->layout, &order);
-    return is_whole ? KEEL_OK : resident_fetch(kept, err);
+    return is_whole ? KEEL_OK : resident_fetch(kept, (cancellation){0}, err);
 }
 
 static void write_value(keel_runner *runner, const program_weight *view, const keel_tensor *value) {

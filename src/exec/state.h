@@ -2,7 +2,7 @@
 #ifndef KEEL_EXEC_STATE_H
 #define KEEL_EXEC_STATE_H
 
-#include "base/error.h"
+#include "base/cancellation.h"
 
 /* Gives a runner room for the state, with no contents yet. False if memory runs out; state_free is due either way. */
 KEEL_MUST_CHECK bool state_allocate(keel_runner *runner);
@@ -13,6 +13,9 @@ void state_reset(keel_runner *runner);
 
 /* From a runner of the same model. */
 KEEL_MUST_CHECK keel_status state_copy(keel_runner *runner, const keel_runner *original, keel_error *err);
+
+/* Brings to the host whatever is only on an accelerator, so that reading the state has nothing to wait for. */
+KEEL_MUST_CHECK keel_status state_fetch(keel_runner *runner, cancellation cancel, keel_error *err);
 
 /* As keel_runner_get_state and keel_runner_set_state, with no pointer NULL. */
 KEEL_MUST_CHECK keel_status state_get(keel_runner *runner, const char *name, keel_tensor *out, keel_error *err);

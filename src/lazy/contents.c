@@ -23,7 +23,7 @@ void *contents_create_on_host(lazy_plans *plans, size_t bytes, void **host) {
 keel_status contents_read(const lazy_plans *plans, void *contents, const void **host, keel_error *err) {
     *host = contents;
     if (!accelerator_of(plans)) return KEEL_OK;
-    KEEL_TRY(resident_fetch(contents, err));
+    KEEL_TRY(resident_fetch(contents, (cancellation){plans->controls->poll, plans->controls->poll_context}, err));
     *host = ((const resident *)contents)->at.host;
     return KEEL_OK;
 }

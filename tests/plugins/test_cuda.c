@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "backends/offload/shared_device.h"
 #include "support/cuda_controls.h"
 #include "support/host.h"
 #include "support/test.h"
@@ -165,17 +164,6 @@ static void each_call_may_fail(void **state) {
     assert_true(position > 200);
 }
 
-static void exit_handlers_level_off_over_many_compiles(void **state) {
-    (void)state;
-    shared_device d = {0};
-    int moves = 0;
-    for (int compile = 0; compile < 1 << 20; compile++) {
-        shared_device_note_compile(&d);
-        moves += atomic_exchange(&d.has_new_program, false);
-    }
-    assert_int_equal(moves, 1024 + 10);
-}
-
 #ifdef KEEL_SANITIZE_ADDRESS
 /* What each_call_may_fail cannot give back. The stand-ins count their own objects. */
 const char *__lsan_default_suppressions(void);
@@ -192,7 +180,6 @@ int main(void) {
         cmocka_unit_test(a_buffer_must_name_the_models_gpu),
         cmocka_unit_test(a_gpu_that_cudnn_refuses_is_a_device_error),
         cmocka_unit_test(each_call_may_fail),
-        cmocka_unit_test(exit_handlers_level_off_over_many_compiles),
     };
     return cmocka_run_group_tests(tests, open_driver, NULL);
 }

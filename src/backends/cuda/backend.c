@@ -122,6 +122,11 @@ static keel_status compile(device_context *context, const device_graph *part, de
     return status;
 }
 
+static keel_status begin(device_context *context, cancellation cancel, device_lease **out, keel_error *err) {
+    (void)cancel;
+    return cuda_begin(context, out, err);
+}
+
 const accelerator cuda_accelerator = {.name = "cuda",
                                       .dlpack_type = DLPACK_CUDA,
                                       .open = cuda_open,
@@ -132,7 +137,7 @@ const accelerator cuda_accelerator = {.name = "cuda",
                                       .release_program = release_program,
                                       .allocate = cuda_allocate,
                                       .release_buffer = cuda_release_buffer,
-                                      .begin = cuda_begin,
+                                      .begin = begin,
                                       .end = cuda_end,
                                       .upload = cuda_upload,
                                       .download = cuda_download,

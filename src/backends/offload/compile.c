@@ -67,7 +67,8 @@ static keel_status upload_weights(compilation *c, ir_graph *graph, plan_part *pa
     if (*status == KEEL_OK) *status = keep_inputs(c, part, (size_t)r.graph.input_count);
     for (size_t i = first; constants && i < part->input_count && *status == KEEL_OK; i++) {
         part->inputs[i].slot = NO_SLOT;
-        *status = weight_hold(&c->plan->weights, constants[i - first], &part->inputs[i].weight, c->err);
+        *status =
+            weight_hold(&c->plan->weights, constants[i - first], c->options->cancel, &part->inputs[i].weight, c->err);
     }
     return rewriter_finish(&r, graph);
 }
@@ -84,6 +85,7 @@ static keel_status compile_for_device(compilation *c, ir_graph *graph, plan_part
         KEEL_TRY(d->table->rewrite(d->context, graph, c->options->flags, c->err));
         KEEL_TRY(fold(c, graph));
     }
+    int first_weight = graph->input_count;
     KEEL_TRY(upload_weights(c, graph, part));
     KEEL_TRY(ir_verify(graph, c->err));
     mark_read_inputs(graph, part);
@@ -91,7 +93,8 @@ static keel_status compile_for_device(compilation *c, ir_graph *graph, plan_part
     part->info = (step_info){.kernel = d->table->name, .dtype = last->dtype, .shape = last->shape};
 
     device_program *program;
-    device_graph source = {graph, c->options->flags, c->plan->memory.heap};
+    device_graph source = {graph, c->options->flags, c->plan->memory.heap, graph->input_count - first_weight,
+                           c->options->cancel};
     KEEL_TRY(d->table->compile(d->context, &source, &program, c->err));
     metrics_add(DEVICE_COMPILES, 1);
     part->program = program;
@@ -170,7 +173,7 @@ static keel_status give_way(compilation *c, const partition *p, int phase) {
         if (partition_computes(p, phase, c->graph->nodes[id])) suspects[count++] = c->graph->nodes[id];
     }
     if (count == 0) return KEEL_ERROR_UNSUPPORTED;
-    return find_refusals(c->plan->device, c->graph, c->options->flags, suspects, count, c->is_on_cpu, c->err);
+    return find_refusals(c->plan->device, c->graph, c->options, suspects, count, c->is_on_cpu, c->err);
 }
 
 /* ---- The whole ---- */
@@ -278,12 +281,11 @@ static keel_status offload_compile(const device *d, ir_graph *graph, const compi
     *plan = (offload_plan){.memory = memory,
                            .device = d->shared,
                            .constants = {.store = options->constants},
-                           .weights = {d->shared, options->constants}};
+                           .weights = {d->shared, options->constants, options->generation}};
     compilation c = {plan, {&cpu_backend, d->variant}, options, graph, region_make(memory.heap), .err = err};
     keel_status status = shared_device_enter(d->shared, err);
     if (status == KEEL_OK) {
         status = build_plan(&c);
-        shared_device_note_compile(d->shared);
         shared_device_leave(d->shared);
     }
     region_free(&c.scratch);

@@ -5,7 +5,7 @@
 typedef struct search {
     const shared_device *device;
     heap *heap;
-    uint32_t flags;
+    const compile_options *options;
     bool *is_refused;
     size_t found;
     keel_error *err;
@@ -27,7 +27,7 @@ static keel_status try_compiling(const search *s, const ir_value *nodes, size_t 
     ir_graph graph = ir_graph_make(s->heap);
     ir_builder b = ir_builder_make(&graph, s->err);
     for (size_t i = 0; i < count; i++) add_alone(&b, nodes[i]);
-    device_graph part = {&graph, s->flags, s->heap};
+    device_graph part = {&graph, s->options->flags, s->heap, .cancel = s->options->cancel};
     device_program *program;
     keel_status status = b.status;
     if (status == KEEL_OK) status = table->compile(s->device->context, &part, &program, s->err);
@@ -70,9 +70,9 @@ static keel_status search_kinds(search *s, const ir_graph *graph, const ir_value
     return KEEL_OK;
 }
 
-keel_status find_refusals(const shared_device *d, const ir_graph *graph, uint32_t flags, const ir_value *suspects,
-                          size_t count, bool *is_refused, keel_error *err) {
-    search s = {.device = d, .heap = graph->memory.heap, .flags = flags, .err = err};
+keel_status find_refusals(const shared_device *d, const ir_graph *graph, const compile_options *options,
+                          const ir_value *suspects, size_t count, bool *is_refused, keel_error *err) {
+    search s = {.device = d, .heap = graph->memory.heap, .options = options, .err = err};
     s.is_refused = is_refused;
     region scratch = region_make(s.heap);
     hash_table by_kind = {0};

@@ -15,21 +15,24 @@ void *resident_replace(resident *r) {
 }
 
 keel_status resident_check(const resident *r, keel_error *err) {
-    if (r->at.host || r->at.is_on_device || r->bytes == 0) return KEEL_OK;
-    return error_set(err, KEEL_ERROR_DEVICE,
-                     "a tensor was lost when %s failed while writing to it; reset the runner, or give the tensor new "
-                     "contents",
-                     r->device->name);
+    static const char advice[] = "reset the runner, or give the tensor new contents";
+    if (r->at.host || r->bytes == 0) return KEEL_OK;
+    if (!r->at.is_on_device) {
+        return error_set(err, KEEL_ERROR_DEVICE, "a tensor was lost when %s failed while writing to it; %s",
+                         r->device->name, advice);
+    }
+    if (shared_device_check(r->device, &r->buffer, err) == KEEL_OK) return KEEL_OK;
+    return error_context(err, "a tensor was lost with all that %s held; %s. The cause", r->device->name, advice);
 }
 
-keel_status resident_copy_out(const resident *r, void *to, keel_error *err) {
+keel_status resident_copy_out(const resident *r, void *to, cancellation cancel, keel_error *err) {
     KEEL_TRY(resident_check(r, err));
     if (r->bytes == 0) return KEEL_OK;
     if (r->at.host) {
         memcpy(to, r->at.host, r->bytes);
         return KEEL_OK;
     }
-    device_visit visit = {r->device};
+    device_visit visit = {r->device, cancel};
     return visit_end(&visit, visit_download(&visit, to, &r->buffer, err), err);
 }
 
@@ -39,11 +42,11 @@ void *resident_host_room(resident *r, keel_error *err) {
     return NULL;
 }
 
-keel_status resident_fetch(resident *r, keel_error *err) {
+keel_status resident_fetch(resident *r, cancellation cancel, keel_error *err) {
     if (r->at.host) return KEEL_OK;
     void *room = resident_host_room(r, err);
     if (!room) return KEEL_ERROR_MEMORY;
-    KEEL_TRY(resident_copy_out(r, room, err));
+    KEEL_TRY(resident_copy_out(r, room, cancel, err));
     r->at.host = room;
     return KEEL_OK;
 }

@@ -35,12 +35,12 @@ KEEL_MUST_CHECK void *resident_replace(resident *r);
 KEEL_MUST_CHECK void *resident_host_room(resident *r, keel_error *err);
 
 /* Copies the contents into host memory, and changes nothing. */
-KEEL_MUST_CHECK keel_status resident_copy_out(const resident *r, void *to, keel_error *err);
+KEEL_MUST_CHECK keel_status resident_copy_out(const resident *r, void *to, cancellation cancel, keel_error *err);
 
 /* Makes `at.host` current. */
-KEEL_MUST_CHECK keel_status resident_fetch(resident *r, keel_error *err);
+KEEL_MUST_CHECK keel_status resident_fetch(resident *r, cancellation cancel, keel_error *err);
 
-/* Fails with KEEL_ERROR_DEVICE if it has no contents. */
+/* Fails with KEEL_ERROR_DEVICE if it has no contents, or the device has lost them. */
 KEEL_MUST_CHECK keel_status resident_check(const resident *r, keel_error *err);
 
 #endif

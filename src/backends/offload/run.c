@@ -134,12 +134,16 @@ static keel_status run_on_cpu(execution *e, const plan_part *part) {
     return cpu_backend.run(part->cpu_plan, &args, e->err);
 }
 
-/* An immutable buffer has one dtype for good, so one that is now read as another goes round by the host. */
-static keel_status retype_inputs(execution *e, const plan_part *part) {
+/* An immutable buffer has one dtype for good, so one that is now read as another goes round by the host. One that the
+ * device has lost may still have a copy there. */
+static keel_status drop_unusable_buffers(execution *e, const plan_part *part) {
     for (size_t i = 0; i < part->input_count && !e->plan->device->table->allocate; i++) {
         int index = part->inputs[i].slot;
         resident *r = index == NO_SLOT ? NULL : e->slots[index].tensor;
-        if (!r || !r->at.is_on_device || r->buffer.dtype == e->plan->slots[index].dtype) continue;
+        if (!r || !r->at.is_on_device) continue;
+        keel_error loss;
+        bool is_lost = shared_device_check(r->device, &r->buffer, &loss) != KEEL_OK;
+        if (is_lost ? !part->inputs[i].is_read : r->buffer.dtype == e->plan->slots[index].dtype) continue;
         KEEL_TRY(fetch(e, &e->slots[index]));
         r->at.is_on_device = false;
     }
@@ -193,7 +197,7 @@ static keel_status run_on_device(execution *e, const plan_part *part) {
     const step_observer *observer = e->args->observer;
     KEEL_TRY(cancellation_check(e->args->cancel, e->err));
     int64_t begin = observer ? system_nanoseconds() : 0;
-    KEEL_TRY(retype_inputs(e, part));
+    KEEL_TRY(drop_unusable_buffers(e, part));
     keel_status status = visit_end(&e->visit, launch(e, part), e->err);
     for (size_t i = 0; status != KEEL_OK && i < part->input_count; i++) {
         resident *r = part->inputs[i].weight ? NULL : e->slots[part->inputs[i].slot].tensor;
@@ -292,7 +296,8 @@ keel_status offload_run(const executable *head, const run_args *args, keel_error
     const offload_plan *plan = (const offload_plan *)head;
     KEEL_TRY(shared_device_enter(plan->device, err));
     shared_device_leave(plan->device);
-    execution e = {.plan = plan, .args = args, .heap = plan->memory.heap, .visit = {plan->device}, .err = err};
+    execution e = {
+        .plan = plan, .args = args, .heap = plan->memory.heap, .visit = {plan->device, args->cancel}, .err = err};
     if (!reserve_staging(&e)) return error_no_memory(err, "a run's buffers");
     for (size_t i = 0; i < plan->slot_count; i++) bind_slot(&e, i);
 

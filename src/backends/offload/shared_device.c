@@ -10,10 +10,6 @@
 /* A device that is stuck must not keep the process from ending. */
 #define EXIT_PATIENCE_NANOSECONDS (PLATFORM_EXIT_ENDS_THREADS_FIRST ? 0 : (int64_t)30e9)
 
-/* An exit handler can never be taken back, and libraries make nearly all their static objects early. So after this many
- * compiles, the handler moves only each time their number doubles. */
-#define EARLY_COMPILES 1024
-
 static _Atomic(shared_device *) devices;
 static atomic_bool is_exiting;
 
@@ -31,6 +27,7 @@ void shared_devices_shut(void) {
 }
 
 bool shared_device_try_enter(shared_device *d) {
+    if (d->table->isolation) return true;
     if (d->epoch != system_process_epoch()) return false;
     atomic_fetch_add(&d->visitors, 1);
     if (!atomic_load(&is_exiting)) return true;
@@ -51,14 +48,8 @@ keel_status shared_device_enter(shared_device *d, keel_error *err) {
     return error_set(err, KEEL_ERROR_DEVICE, "%s cannot be used any more, because the process is exiting", d->name);
 }
 
-void shared_device_leave(shared_device *d) { atomic_fetch_sub(&d->visitors, 1); }
-
-/* A failure leaves the earlier handlers, which cover all but what was made since. */
-void shared_device_note_compile(shared_device *d) {
-    uint64_t count = atomic_fetch_add(&d->compiles, 1) + 1;
-    if (count > EARLY_COMPILES && (count & (count - 1)) != 0) return;
-    atomic_store(&d->has_new_program, true);
-    (void)atexit(shared_devices_shut);
+void shared_device_leave(shared_device *d) {
+    if (!d->table->isolation) atomic_fetch_sub(&d->visitors, 1);
 }
 
 /* ---- Opening and closing ---- */
@@ -67,14 +58,10 @@ void shared_device_note_compile(shared_device *d) {
  * those, and a driver may fork while it starts. */
 static _Atomic(uint64_t) list_holder;
 
-/* False in a child that was forked while the list was held. */
-static bool lock_list(void) {
+/* A forked child takes over from its parent's thread, which leaves the list whole at every moment. */
+static void lock_list(void) {
     uint64_t epoch = system_process_epoch();
-    for (uint64_t holder = 0; !atomic_compare_exchange_strong(&list_holder, &holder, epoch); holder = 0) {
-        if (holder != epoch) return false;
-        thread_nap();
-    }
-    return true;
+    while (atomic_exchange(&list_holder, epoch) == epoch) thread_nap();
 }
 
 static void unlock_list(void) { atomic_store(&list_holder, 0); }
@@ -102,7 +89,7 @@ static bool was_opened_before_fork(const accelerator *table) {
 
 /* Exit handlers run from the latest to the earliest. One from before the device's libraries are loaded covers an exit
  * meanwhile, and one from afterwards runs ahead of their destructors. */
-static keel_status open_context(shared_device *d, keel_error *err) {
+static keel_status open_behind_gate(shared_device *d, keel_error *err) {
     bool is_first = d->epoch == 0;
     if (is_first && atexit(shared_devices_shut) != 0) return error_no_memory(err, "an exit handler");
     if (is_first) d->epoch = system_process_epoch();
@@ -126,24 +113,34 @@ static keel_status add_user(shared_device *d, keel_error *err) {
         return err->status;
     }
     if (was_opened_before_fork(d->table)) return refuse_child(d->name, err);
-    if (!d->context) KEEL_TRY(open_context(d, err));
+    if (!d->context) {
+        KEEL_TRY(d->table->isolation ? d->table->open(device_argument(d->name), &d->context, err)
+                                     : open_behind_gate(d, err));
+    }
     d->users++;
     return KEEL_OK;
 }
 
-keel_status shared_device_open(const accelerator *table, const char *name, shared_device **out, keel_error *err) {
-    if (!lock_list()) return refuse_child(name, err);
-    *out = find_or_add(table, name);
-    keel_status status = *out ? add_user(*out, err) : error_no_memory(err, "a device");
+keel_status shared_device_open(const accelerator *table, const char *name, cancellation cancel, shared_device **out,
+                               keel_error *err) {
+    lock_list();
+    shared_device *d = find_or_add(table, name);
+    keel_status status = d ? add_user(d, err) : error_no_memory(err, "a device");
     unlock_list();
+    if (d && status == KEEL_OK && table->isolation) {
+        status = table->isolation->start(d->context, cancel, err);
+        if (status != KEEL_OK) shared_device_close(d);
+    }
+    if (status == KEEL_OK) *out = d;
     return status;
 }
 
 void shared_device_close(shared_device *d) {
-    if (!lock_list()) return;
+    lock_list();
     if (--d->users == 0 && shared_device_try_enter(d)) {
-        d->table->close(d->context);
+        device_context *context = d->context;
         d->context = NULL;
+        d->table->close(context);
         shared_device_leave(d);
     }
     unlock_list();
@@ -165,6 +162,10 @@ keel_status shared_device_reserve(shared_device *d, device_buffer *buffer, keel_
     return KEEL_OK;
 }
 
+keel_status shared_device_check(const shared_device *d, const device_buffer *buffer, keel_error *err) {
+    return d->table->isolation ? d->table->isolation->check(d->context, buffer, err) : KEEL_OK;
+}
+
 void shared_device_release(shared_device *d, device_buffer *buffer) {
     if (buffer->handle && !buffer->is_borrowed && shared_device_try_enter(d)) {
         d->table->release_buffer(d->context, buffer);
@@ -179,7 +180,7 @@ keel_status visit_begin(device_visit *visit, keel_error *err) {
     shared_device *d = visit->device;
     if (visit->lease) return KEEL_OK;
     KEEL_TRY(shared_device_enter(d, err));
-    keel_status status = d->table->begin(d->context, &visit->lease, err);
+    keel_status status = d->table->begin(d->context, visit->cancel, &visit->lease, err);
     if (status == KEEL_OK) return KEEL_OK;
     visit->lease = NULL;
     shared_device_leave(d);
@@ -206,8 +207,6 @@ keel_status visit_end(device_visit *visit, keel_status status, keel_error *err) 
     if (status == KEEL_OK && table->wait) status = table->wait(visit->lease, err);
     table->end(visit->lease);
     visit->lease = NULL;
-    atomic_bool *is_first_run = &visit->device->has_new_program;
-    if (atomic_load(is_first_run) && atomic_exchange(is_first_run, false)) (void)atexit(shared_devices_shut);
     shared_device_leave(visit->device);
     return status;
 }

@@ -1,5 +1,5 @@
 /* The one context that all users of a device's name share, and the gate in front of it, which keeps a forked child and
- * an exiting process out of the device's libraries. Safe from any thread. */
+ * an exiting process out of the device's libraries. It is always open for an isolated device. Safe from any thread. */
 #ifndef KEEL_BACKENDS_OFFLOAD_SHARED_DEVICE_H
 #define KEEL_BACKENDS_OFFLOAD_SHARED_DEVICE_H
 
@@ -14,16 +14,14 @@ typedef struct shared_device {
 
     uint64_t epoch; /* of the process that opened it; 0 if none has */
     atomic_size_t visitors;
-    _Atomic(uint64_t) compiles;
-    atomic_bool has_new_program; /* so that the next visit moves the exit handler too */
     size_t users;
     keel_error failure; /* why it did not open */
     struct shared_device *next;
 } shared_device;
 
-/* `name` is the table's, alone or with a colon and an argument. A name that has failed fails in the same way again. */
-KEEL_MUST_CHECK keel_status shared_device_open(const accelerator *table, const char *name, shared_device **out,
-                                               keel_error *err);
+/* `name` is the table's, alone or with a colon and an argument. */
+KEEL_MUST_CHECK keel_status shared_device_open(const accelerator *table, const char *name, cancellation cancel,
+                                               shared_device **out, keel_error *err);
 void shared_device_close(shared_device *d);
 
 /* Every call of the table lies between these two. They nest. Entering fails in a forked child and once the process has
@@ -38,13 +36,12 @@ KEEL_MUST_CHECK bool shared_device_try_enter(shared_device *d);
  * its exit sooner may call itself. */
 void shared_devices_shut(void);
 
-/* Compiling and first runs make static objects in a device's libraries. This moves the exit handler ahead of their
- * destructors, now and after the next visit. It does so ever more rarely, so that the handlers are bounded. */
-void shared_device_note_compile(shared_device *d);
-
 /* Makes a buffer ready to be given `count` elements. What it held may be lost. Needs to have entered. */
 KEEL_MUST_CHECK keel_status shared_device_reserve(shared_device *d, device_buffer *buffer, keel_dtype dtype,
                                                   int64_t count, keel_error *err);
+
+/* Fails with the cause if the device has lost a buffer's contents. */
+KEEL_MUST_CHECK keel_status shared_device_check(const shared_device *d, const device_buffer *buffer, keel_error *err);
 
 /* Empties a buffer, which may be empty already. */
 void shared_device_release(shared_device *d, device_buffer *buffer);
@@ -52,6 +49,7 @@ void shared_device_release(shared_device *d, device_buffer *buffer);
 /* A stay inside the gate, with a lease. One thread at a time. */
 typedef struct device_visit {
     shared_device *device;
+    cancellation cancel;
     device_lease *lease; /* NULL before it has begun */
 } device_visit;
 

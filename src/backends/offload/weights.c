@@ -6,15 +6,18 @@ typedef struct weight {
     size_t users;
 } weight;
 
-static keel_status upload(const weight_holds *holds, ir_value node, device_buffer *to, keel_error *err) {
+static keel_status upload(const weight_holds *holds, ir_value node, cancellation cancel, device_buffer *to,
+                          keel_error *err) {
     const ir_constant *constant = *node->attrs.constant;
     const ir_packer *packer = constant->packing.packer; /* a part on the CPU may have rearranged it */
     void *unpacked = packer ? heap_alloc(holds->store->heap, constant->bytes) : NULL;
     if (packer && !unpacked) return error_no_memory(err, "a weight on its way to the device");
     if (packer) packer->unpack(&constant->packing, constant->data, unpacked);
-    device_visit visit = {holds->device};
+    device_visit visit = {holds->device, cancel};
+    to->shape = &node->shape;
     keel_status status = visit_upload(&visit, to, node->dtype, ir_count(node), packer ? unpacked : constant->data, err);
     status = visit_end(&visit, status, err);
+    to->shape = NULL;
     heap_free(holds->store->heap, unpacked);
     return status;
 }
@@ -35,24 +38,34 @@ static weight *hold_listed(constant_store *store, hash128 key, weight *offered) 
 }
 
 /* No lock is held during the upload, so another compilation may finish the same one first. */
-static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, weight **out, keel_error *err) {
+static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, cancellation cancel, weight **out,
+                              keel_error *err) {
     weight *w = heap_alloc_zeroed(holds->store->heap, 1, sizeof *w);
     if (!w) return error_no_memory(err, "a weight");
     w->key = key;
-    keel_status status = upload(holds, node, &w->buffer, err);
+    keel_status status = upload(holds, node, cancel, &w->buffer, err);
     if (status == KEEL_OK) *out = hold_listed(holds->store, key, w);
     if (*out != w) free_weight(holds, w);
     return status == KEEL_OK && !*out ? error_no_memory(err, "a weight") : status;
 }
 
-keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **out, keel_error *err) {
+/* An immutable buffer keeps its shape. */
+static hash128 key_of(const weight_holds *holds, ir_value constant) {
+    uint64_t facts[] = {constant->dtype, (uintptr_t)holds->device, holds->generation};
+    hash128 key = hash_bytes((*constant->attrs.constant)->key, facts, sizeof facts);
+    if (holds->device->table->allocate) return key;
+    return hash_bytes(key, constant->shape.dims, (size_t)constant->shape.rank * sizeof(int64_t));
+}
+
+keel_status weight_hold(weight_holds *holds, ir_value constant, cancellation cancel, device_buffer **out,
+                        keel_error *err) {
     size_t used = holds->count * sizeof(weight *);
     if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(weight *), used)) {
         return error_no_memory(err, "a weight");
     }
-    hash128 key = hash_word(hash_word((*constant->attrs.constant)->key, constant->dtype), (uintptr_t)holds->device);
+    hash128 key = key_of(holds, constant);
     weight *w = hold_listed(holds->store, key, NULL);
-    keel_status status = w ? KEEL_OK : add_weight(holds, constant, key, &w, err);
+    keel_status status = w ? KEEL_OK : add_weight(holds, constant, key, cancel, &w, err);
     if (!w) return status;
     ((weight **)holds->list.data)[holds->count++] = w;
     *out = &w->buffer;

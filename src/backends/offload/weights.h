@@ -5,16 +5,18 @@
 
 #include "backends/offload/shared_device.h"
 
-/* The weights that one plan uses. With only the first two fields set it is empty. */
+/* The weights that one plan uses. With only the first three fields set it is empty. */
 typedef struct weight_holds {
     shared_device *device;
     constant_store *store;
+    uint64_t generation; /* of the device */
     heap_buffer list;
     size_t count;
 } weight_holds;
 
 /* Finds or uploads an IR_CONSTANT node's contents. The buffer lasts until the holds are freed. */
-KEEL_MUST_CHECK keel_status weight_hold(weight_holds *holds, ir_value constant, device_buffer **out, keel_error *err);
+KEEL_MUST_CHECK keel_status weight_hold(weight_holds *holds, ir_value constant, cancellation cancel,
+                                        device_buffer **out, keel_error *err);
 
 void weight_holds_free(weight_holds *holds);
 

@@ -148,8 +148,8 @@ static void release_buffer(device_context *context, device_buffer *buffer) {
     replace_handle((pjrt_client *)context, buffer, NULL);
 }
 
-static keel_status begin(device_context *context, device_lease **out, keel_error *err) {
-    (void)err;
+static keel_status begin(device_context *context, cancellation cancel, device_lease **out, keel_error *err) {
+    (void)cancel, (void)err;
     *out = (device_lease *)context;
     return KEEL_OK;
 }

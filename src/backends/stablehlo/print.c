@@ -28,8 +28,8 @@ static keel_status compile(device_context *context, const device_graph *part, de
 
 static void release_program(device_context *context, device_program *program) { (void)context, (void)program; }
 
-static keel_status begin(device_context *context, device_lease **out, keel_error *err) {
-    (void)err;
+static keel_status begin(device_context *context, cancellation cancel, device_lease **out, keel_error *err) {
+    (void)cancel, (void)err;
     *out = (device_lease *)context;
     return KEEL_OK;
 }
