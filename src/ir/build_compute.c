@@ -82,6 +82,24 @@ static tensor_shape with_matrix(tensor_shape batch, int64_t rows, int64_t column
     return batch;
 }
 
+/* Tuned kernels multiply no integers narrower than 32 bits. A sum of wider ones has the same low bits. */
+static bool are_narrow_integers(ir_value x, ir_value y) {
+    return x->dtype == y->dtype && x->dtype != KEEL_BOOL && !dtype_is_float(x->dtype) && keel_dtype_size(x->dtype) < 4;
+}
+
+/* A matrix times a vector does so little with each element that widening it would take longer. */
+static ir_value narrow_matmul(ir_builder *b, ir_value x, ir_value y) {
+    bool is_thin = ir_dim(x, -2) == 1 || ir_dim(y, -1) == 1;
+    if (!is_thin || ir_dim(x, -1) != ir_dim(y, -2) || ir_rank(x) != 2 || ir_rank(y) != 2) {
+        ir_value wide = ir_cast(b, x, KEEL_INT32);
+        return ir_cast(b, ir_matmul(b, wide, ir_cast(b, y, KEEL_INT32)), x->dtype);
+    }
+    int axis = ir_dim(y, 1) == 1;
+    ir_value terms =
+        axis == 1 ? ir_map2(b, MAP_MUL, x, ir_transpose(b, y, 0, 1)) : ir_map2(b, MAP_MUL, ir_transpose(b, x, 0, 1), y);
+    return ir_reduce(b, terms, IR_SUM, 1u << axis);
+}
+
 ir_value ir_matmul(ir_builder *b, ir_value x, ir_value y) {
     if (!ir_usable(b, x) || !ir_usable(b, y)) return &ir_placeholder;
     tensor_shape batch = x->shape, other_batch = y->shape;
@@ -91,6 +109,7 @@ ir_value ir_matmul(ir_builder *b, ir_value x, ir_value y) {
         return ir_fail(b, KEEL_ERROR_INPUT, "cannot multiply shapes %s and %s", shape_format(&x->shape).text,
                        shape_format(&y->shape).text);
     }
+    if (are_narrow_integers(x, y)) return narrow_matmul(b, x, y);
     ir_value left = ir_broadcast(b, x, with_matrix(batch, ir_dim(x, -2), ir_dim(x, -1)));
     ir_value right = ir_broadcast(b, y, with_matrix(batch, ir_dim(y, -2), ir_dim(y, -1)));
     tensor_shape shape = with_matrix(batch, ir_dim(x, -2), ir_dim(y, -1));
@@ -110,6 +129,10 @@ static tensor_shape image_shape(ir_value x, int64_t channels, const int64_t *spa
 
 ir_value ir_conv(ir_builder *b, ir_value x, ir_value weight, const ir_conv_attrs *attrs, const int64_t *spatial) {
     if (!ir_usable(b, x) || !ir_usable(b, weight)) return &ir_placeholder;
+    if (are_narrow_integers(x, weight)) {
+        ir_value wide = ir_cast(b, x, KEEL_INT32);
+        return ir_cast(b, ir_conv(b, wide, ir_cast(b, weight, KEEL_INT32), attrs, spatial), x->dtype);
+    }
     int64_t channels = ir_dim(weight, 0);
     if (attrs->transposed && !checked_mul(ir_dim(weight, 1), attrs->groups, &channels)) channels = -1;
     return ir_add(b, &(ir_node){.op = IR_CONV,

@@ -1,6 +1,8 @@
 /* The tuned convolutions against the reference kernel, on every instruction set. */
 #include <math.h>
 
+#include "backends/cpu/contraction/epilogue.h"
+#include "backends/cpu/contraction/kernels.h"
 #include "support/contraction_case.h"
 #include "support/test.h"
 
@@ -57,9 +59,23 @@ static site_case conv_case(uint64_t *seed, const conv_shape *s) {
     return c;
 }
 
+static bool choose_planar_at_any_cost(const cpu_site *site, cpu_wishes *wishes) {
+    wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+    epilogue_wish(site, order_row_major(), false, wishes);
+    return true;
+}
+
+/* Which method takes a site is a matter of cost, so both are tried on each. */
 static void check_shape(uint64_t *seed, conv_shape s) {
     site_case c = conv_case(seed, &s);
-    check_contraction(&c, CHANNEL_AXIS, 0);
+    if (site_chance(seed, 4)) make_bare(seed, &c, random_bare_dtype(seed));
+    cpu_kernel planar = planar_conv_kernel;
+    planar.choose = choose_planar_at_any_cost;
+    site_result expected = contraction_expected(&c, CHANNEL_AXIS);
+    site_expect((const cpu_kernel *[]){&depthwise_conv_kernel, &direct_conv_kernel, NULL}, &c, &expected, 0, 0);
+    site_expect((const cpu_kernel *[]){&planar, NULL}, &c, &expected, 0, 0);
+    site_tensor_free(&expected.output);
+    site_case_free(&c);
 }
 
 static conv_shape random_geometry(uint64_t *seed) {
@@ -143,6 +159,22 @@ static void layers_of_real_networks(void **state) {
     }
 }
 
+static void images_of_many_blocks_and_few_channels(void **state) {
+    (void)state;
+    uint64_t seed = 9;
+    for (int round = 0; round < 24; round++) {
+        conv_shape s = random_geometry(&seed);
+        s.size[s.axes - 1] = site_random(&seed, 60, s.axes == 1 ? 3000 : 200);
+        s.group_inputs = site_random(&seed, 1, 3);
+        s.group_outputs = site_random(&seed, 1, 5);
+        check_shape(&seed, s);
+    }
+    conv_shape to_colours = square_conv(40, 3, 70, 5, 1);
+    site_case c = conv_case(&seed, &to_colours);
+    assert_string_equal(contraction_kernel_name(&c), "conv_planar");
+    check_contraction(&c, CHANNEL_AXIS, 0);
+}
+
 static site_case winograd_case(uint64_t *seed, const conv_shape *s) {
     site_case c = conv_case(seed, s);
     site_tensor *weight = &c.inputs[IR_RIGHT];
@@ -223,6 +255,7 @@ int main(void) {
         cmocka_unit_test(groups),
         cmocka_unit_test(depthwise),
         cmocka_unit_test(layers_of_real_networks),
+        cmocka_unit_test(images_of_many_blocks_and_few_channels),
         cmocka_unit_test(winograd_is_used_only_when_allowed),
         cmocka_unit_test(winograd_at_any_size),
         cmocka_unit_test(winograd_does_not_spread_nan_or_infinity),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/cpu/contraction/bare_tiles.h"
 #include "backends/cpu/contraction/gemm.h"
 #include "backends/cpu/contraction/packed_table.h"
 #include "support/contraction_case.h"
@@ -23,6 +24,7 @@ static site_case matmul_of(site_tensor left, site_tensor right) {
 
 static void check_with_epilogue(uint64_t *seed, site_case c) {
     add_random_epilogue(seed, &c, c.shape.rank - 1);
+    if (site_chance(seed, 3)) make_bare(seed, &c, random_bare_dtype(seed));
     check_contraction(&c, c.shape.rank - 1, 0);
 }
 
@@ -50,9 +52,10 @@ static void every_tile_shape(void **state) {
 static void several_passes_blocks_and_threads(void **state) {
     (void)state;
     static const int64_t sizes[][3] = {{1, 1700, 200}, {3, 900, 333},  {9, 1601, 70}, {20, 769, 150},
-                                       {300, 800, 20}, {700, 24, 100}, {500, 300, 2}, {70, 64, 400}};
+                                       {300, 800, 20}, {700, 24, 100}, {500, 300, 2}, {70, 64, 400},
+                                       {1, 40, 2100},  {50, 700, 1},   {5, 9000, 13}};
     uint64_t seed = 2;
-    for (int round = 0; round < 3; round++) {
+    for (int round = 0; round < 5; round++) {
         for (size_t i = 0; i < COUNT_OF(sizes); i++) check_sizes(&seed, sizes[i][0], sizes[i][1], sizes[i][2]);
     }
 }
@@ -103,18 +106,20 @@ static void nan_and_infinity_stay_in_their_rows_and_columns(void **state) {
         site_set(&left, site_random(&seed, 0, rows * depth - 1), specials[round % 3]);
         site_set(&right, site_random(&seed, 0, depth * columns - 1), specials[round / 3 % 3]);
         right.packable = site_chance(&seed, 2);
-        check_with_epilogue(&seed, matmul_of(left, right));
+        site_case c = matmul_of(left, right);
+        add_random_epilogue(&seed, &c, 1);
+        check_contraction(&c, 1, 0);
     }
 }
 
 static ir_packing packing_wished(const site_tensor *right, int64_t rows, isa_level isa) {
     const int64_t *dims = right->layout.shape.dims;
-    cpu_operand inputs[IR_EPILOGUE_END] = {{KEEL_FLOAT32, layout_dense(&SHAPE(rows, dims[0]), NULL)},
+    cpu_operand inputs[IR_EPILOGUE_END] = {{dtype_compute(right->dtype), layout_dense(&SHAPE(rows, dims[0]), NULL)},
                                            {right->dtype, right->layout, true}};
     cpu_site site = {.op = IR_MATMUL,
                      .inputs = inputs,
                      .input_count = IR_EPILOGUE_END,
-                     .output = {KEEL_FLOAT32, {SHAPE(rows, dims[1])}},
+                     .output = {dtype_compute(right->dtype), {SHAPE(rows, dims[1])}},
                      .isa = isa,
                      .threads = 1};
     cpu_input_wish input_wishes[IR_EPILOGUE_END] = {0};
@@ -156,7 +161,7 @@ static void check_table_rows(const site_tensor *table, const site_tensor *weight
 static void a_tied_table_is_read_from_its_packed_form(void **state) {
     (void)state;
     uint64_t seed = 5;
-    static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_BFLOAT16};
+    static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_BFLOAT16, KEEL_FLOAT64, KEEL_INT32};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
         site_tensor table = small_integers(&seed, dtypes[i], SHAPE(131, 70), NULL), turned = table;
         turned.layout = layout_dense(&SHAPE(70, 131), &transposed);
@@ -176,7 +181,7 @@ static void doubles_multiply_and_add_in_place(void **state) {
         isa_level isa = (isa_level)(trial % ISA_COUNT);
         if (!system_has_isa(isa)) continue;
         int64_t rows = site_random(&seed, 1, 30), columns = site_random(&seed, 1, 70),
-                depth = site_random(&seed, 1, 40);
+                depth = site_random(&seed, 1, 600);
         site_tensor t[] = {site_tensor_new(KEEL_FLOAT64, SHAPE(rows, depth), NULL),
                            site_tensor_new(KEEL_FLOAT64, SHAPE(depth, columns), NULL),
                            site_tensor_new(KEEL_FLOAT64, SHAPE(rows, columns), NULL)};
@@ -185,9 +190,9 @@ static void doubles_multiply_and_add_in_place(void **state) {
         gemm_problem problem = {
             .rows = rows,
             .left_stride = 2 * depth,
-            .tiles = ISA_SELECT(float64_tile_table, isa),
-            .right = {.groups.size = 1, .columns = {2 * columns, 1}, .taps.size = 1, .depth = {depth, 2 * columns}}};
-        panel_format_complete(&problem.right, KEEL_FLOAT32, isa);
+            .tiles = &bare_tiles_for(KEEL_FLOAT64, isa)->blocked,
+            .right = {.groups.size = 1, .columns = {columns, 1}, .taps.size = 1, .depth = {depth, columns}}};
+        panel_format_complete(&problem.right, KEEL_FLOAT64, isa);
         gemm_plan plan = gemm_plan_make(&problem, 1);
         guarded_buffer scratch = guarded_alloc(align_up(plan.work.scratch_bytes, TENSOR_ALIGNMENT), GUARD_AFTER);
         team alone;

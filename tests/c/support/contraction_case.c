@@ -49,6 +49,29 @@ site_tensor small_integers(uint64_t *seed, keel_dtype dtype, tensor_shape shape,
     return t;
 }
 
+keel_dtype random_bare_dtype(uint64_t *seed) {
+    static const keel_dtype dtypes[] = {KEEL_FLOAT64, KEEL_FLOAT64, KEEL_INT32, KEEL_INT64};
+    return PICK(seed, dtypes);
+}
+
+void make_bare(uint64_t *seed, site_case *c, keel_dtype dtype) {
+    const int64_t largest = dtype == KEEL_FLOAT64 ? 1 << 19 : dtype == KEEL_INT32 ? INT32_MAX : (int64_t)1 << 40;
+    for (int i = IR_LEFT; i <= IR_RIGHT; i++) {
+        site_tensor *old = &c->inputs[i], wide = site_tensor_new(dtype, SHAPE(layout_span(&old->layout)), NULL);
+        site_fill_integers(&wide, seed, -largest, largest);
+        wide.layout = old->layout;
+        wide.packable = old->packable;
+        site_tensor_free(old);
+        *old = wide;
+    }
+    for (int i = IR_EPILOGUE_BIAS; i < IR_EPILOGUE_END; i++) {
+        site_tensor_free(&c->inputs[i]);
+        c->inputs[i] = (site_tensor){0};
+    }
+    c->program = (map_program){0};
+    c->dtype = dtype;
+}
+
 void add_random_epilogue(uint64_t *seed, site_case *c, int axis) {
     for (int i = IR_EPILOGUE_BIAS; i <= IR_EPILOGUE_SHIFT; i++) {
         if (site_chance(seed, 2)) c->inputs[i] = small_integers(seed, KEEL_FLOAT32, SHAPE(c->shape.dims[axis]), NULL);
@@ -87,7 +110,7 @@ site_result contraction_expected(const site_case *c, int axis) {
     bare.program = (map_program){0};
     for (int i = IR_EPILOGUE_BIAS; i < IR_EPILOGUE_END; i++) bare.inputs[i] = (site_tensor){0};
     site_result result = site_run_reference(&bare);
-    apply_affine(c, axis, &result.output);
+    if (c->dtype == KEEL_FLOAT32) apply_affine(c, axis, &result.output);
     if (c->program.count == 0) return result;
 
     site_case map = {.op = IR_MAP,

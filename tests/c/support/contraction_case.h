@@ -19,6 +19,13 @@ void add_random_epilogue(uint64_t *seed, site_case *c, int axis);
 /* What the reference kernel gives, with the epilogue applied afterwards. */
 site_result contraction_expected(const site_case *c, int axis);
 
+/* Any dtype that has bare tiles. */
+keel_dtype random_bare_dtype(uint64_t *seed);
+
+/* Gives a case's operands and result that dtype, with values that a float32 cannot hold and whose products wrap if they
+ * are integers. The layouts stay. */
+void make_bare(uint64_t *seed, site_case *c, keel_dtype dtype);
+
 /* Compares the tuned kernels with that, and frees the case. */
 void check_contraction(site_case *c, int axis, double tolerance);
 

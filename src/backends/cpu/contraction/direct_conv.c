@@ -1,5 +1,6 @@
 #include "backends/cpu/contraction/direct_conv.h"
 
+#include "backends/cpu/contraction/bare_tiles.h"
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/packed_input.h"
 #include "backends/cpu/contraction/widen.h"
@@ -48,6 +49,11 @@ static bool is_matrix(const panel_format *format) {
 static bool describe(const cpu_site *site, region *memory, gemm_problem *out) {
     window w = window_of_site(site);
     *out = (gemm_problem){.rows = window_output_pixels(&w), .is_packed = true};
+    const bare_tiles *bare = bare_tiles_for(site->output.dtype, site->isa);
+    if (bare) {
+        out->tiles = &bare->blocked;
+        w.input_channels *= out->tiles->bare_words;
+    }
     out->left_stride = w.input_channels * min_i64(w.axes[AXIS_WIDTH].stride, w.axes[AXIS_WIDTH].input);
     conv_weight_format(site, &out->right);
     if (window_is_pointwise(&w)) return true;
@@ -64,7 +70,7 @@ bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
 }
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->output.dtype != KEEL_FLOAT32) return false;
+    if (site->output.dtype != KEEL_FLOAT32 && !bare_tiles_for(site->output.dtype, site->isa)) return false;
     window w = window_of_site(site);
     conv_wish_channels_last(site, !gemm_takes_passes(window_taps(&w), w.input_channels / w.groups), wishes);
     panel_format format;
@@ -94,9 +100,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
 
 static keel_status run(const cpu_call *call) {
     const conv_params *params = call->params;
-    const panel_format *format = &params->plan.problem.right;
-    gemm_operands operands = {.sink =
-                                  sink_of_call(call, &params->epilogue, format->groups.size * format->columns.size)};
+    gemm_operands operands = {.sink = sink_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
     operands.left = widened_input(&params->input, call);
     operands.right = packed_input_read(&params->weights, call);
     gemm_run(&params->plan, &operands, call);

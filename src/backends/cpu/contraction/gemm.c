@@ -75,7 +75,7 @@ static pass pass_of(const gemm_plan *plan, int64_t index) {
                   .segment_count = partition_size(&plan->segment_blocks, segments),
                   .begin = partition_start(&plan->depth_blocks, depth) * plan->depth_unit,
                   .end = partition_start(&plan->depth_blocks, depth + 1) * plan->depth_unit,
-                  .resumes = index % GEMM_FLOAT_PASSES != 0 || (index > 0 && index == gemm_pass_count(plan) - 1),
+                  .resumes = index % plan->run_passes != 0 || (index > 0 && index == gemm_pass_count(plan) - 1),
                   .is_last = index == gemm_pass_count(plan) - 1};
 }
 
@@ -153,10 +153,10 @@ static tile_prefetch prefetch_panel(const panel_piece *next, int64_t next_rows, 
     return rows;
 }
 
-/* Only the last pass has the whole sum, and so the epilogue. */
+/* Only the last pass has the whole sum, and so the epilogue. A bare tile's first pass starts from the addend. */
 static sink sink_for_pass(const block *b, const pass *p, int64_t column) {
-    sink s = sink_at(&b->sink, 0, column);
-    return p->is_last ? s : (sink){.out = s.out, .stride = s.stride};
+    sink s = sink_at(&b->sink, 0, gemm_column_words(b->plan, column));
+    return p->is_last || b->plan->tiles->bare_words ? s : (sink){.out = s.out, .stride = s.stride};
 }
 
 static void multiply_panel(const block *b, const pass *p, const panel_piece *part, tile_prefetch prefetch) {
@@ -232,8 +232,8 @@ static void multiply_tiles(block *b) {
         pass p = pass_of(b->plan, index);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
         if (b->stack_count == 0) return;
-        bool ends_run = p.is_last ? index > GEMM_FLOAT_PASSES : index > 0 && !p.resumes;
-        if (ends_run) settle_sums(b, index == GEMM_FLOAT_PASSES);
+        bool ends_run = p.is_last ? index > b->plan->run_passes : index > 0 && !p.resumes;
+        if (ends_run) settle_sums(b, index == b->plan->run_passes);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
             panel_piece part = panel_for_pass(b, i, &p);
             multiply_panel(b, &p, &part, prefetch_after(b, i, index, &p));
@@ -288,7 +288,7 @@ static void stream_panels(const block *b) {
     panel_piece run = panel_of(b, b->first_panel);
     run.steps = b->plan->depth;
     run.columns = min_i64(b->end_panel * p->right.width, p->right.columns.size) - run.output_column;
-    sink to = sink_at(&b->sink, first_row, run.output_column);
+    sink to = sink_at(&b->sink, first_row, gemm_column_words(b->plan, run.output_column));
     b->plan->tiles->stream(&run, b->left + first_row * p->left_stride, rows, p->left_stride, &to);
 }
 

@@ -30,10 +30,6 @@ typedef struct gemm_problem {
     int64_t spare_rows;        /* what their `read_panel` needs beside a piece, in rows of it */
 } gemm_problem;
 
-/* The `tiles` for doubles. Describe the problem as for float32, with every stride and the number of columns doubled.
- * The right operand is plain and row-major, the sink may have only an addend, and one pass takes the whole depth. */
-ISA_DECLARE(tile_kernels, float64_tile_table);
-
 /* The rows of `tiles` tiles, each below the last. */
 typedef struct row_span {
     int64_t first, tiles;
@@ -68,7 +64,8 @@ typedef struct gemm_plan {
     partition row_blocks;                   /* of the tiles */
     partition column_blocks;                /* of the panels of all groups */
     partition segment_blocks, depth_blocks; /* the passes over the sum */
-    int64_t depth_unit;                     /* the steps that the second counts as one */
+    int64_t run_passes;                     /* that add up in the output: GEMM_FLOAT_PASSES, or all for bare tiles */
+    int64_t depth_unit;                     /* the steps that depth_blocks counts as one */
     work work;                              /* of products * column blocks * row blocks */
     partition shares;                       /* of its tasks, as team_run deals them to the threads */
 
@@ -82,6 +79,15 @@ bool gemm_takes_passes(int64_t taps, int64_t depth);
 
 static inline int64_t gemm_pass_count(const gemm_plan *plan) {
     return plan->segment_blocks.count * plan->depth_blocks.count;
+}
+
+/* The words in so many columns of the output. */
+static inline int64_t gemm_column_words(const gemm_plan *plan, int64_t columns) {
+    return plan->tiles->bare_words ? columns * plan->tiles->bare_words : columns;
+}
+
+static inline int64_t gemm_row_words(const gemm_plan *plan) {
+    return gemm_column_words(plan, plan->problem.right.groups.size * plan->problem.right.columns.size);
 }
 
 typedef struct gemm_operands {

@@ -14,6 +14,10 @@
 #define CACHED_RIGHT_BYTES (256 * 1024)
 #define SHORT_BLOCK_TILES 16
 
+/* A product this shallow spends its time on stores, which memory takes fastest along a few rows at a time. */
+#define SHALLOW_STEPS 12
+#define SHALLOW_BLOCK_TILES 3
+
 /* However deep a single pass is, a block must have enough rows to pay for reading each panel. */
 #define ONE_PASS_BLOCK_TILES 12
 
@@ -61,7 +65,9 @@ static int64_t plan_tiles(gemm_plan *plan) {
 
 static void plan_passes(gemm_plan *plan) {
     int64_t steps = plan->method == GEMM_TILES ? plan->tiles->pass_steps : 0;
-    plan->depth_unit = dtype_is_byte(plan->problem.right.dtype) ? plan->tiles->quad_steps : 1;
+    int words = plan->tiles->bare_words;
+    plan->run_passes = words ? INT64_MAX : GEMM_FLOAT_PASSES;
+    plan->depth_unit = dtype_is_byte(plan->problem.right.dtype) ? plan->tiles->quad_steps : max_i64(words, 1);
     int64_t units = plan->depth / plan->depth_unit;
     plan->depth_blocks = partition_by_size(units, steps ? steps / plan->depth_unit : units);
     plan->segment_blocks =
@@ -74,7 +80,7 @@ bool gemm_takes_passes(int64_t taps, int64_t depth) { return taps * depth > SUM_
 
 static bool copies_panels(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
-    return !p->is_packed || p->right.dtype != KEEL_FLOAT32 || p->right.columns.size % plan->tiles->lanes != 0;
+    return !p->is_packed || element_bytes(p->right.dtype) < 4 || p->right.columns.size % plan->tiles->lanes != 0;
 }
 
 static int64_t max_block_tiles(const gemm_plan *plan) {
@@ -84,7 +90,8 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
     if (plan->right_stays_cached && panel_count(&plan->problem.right) > 1) {
         if (!copies_panels(plan)) most = min_i64(most, SHORT_BLOCK_TILES);
         /* A panel of codes fills only part of each line of the output, which must stay cached for the next. */
-        if (p->tiles) most = min_i64(most, 2 * SHORT_BLOCK_TILES);
+        if (dtype_is_byte(p->right.dtype)) most = min_i64(most, 2 * SHORT_BLOCK_TILES);
+        if (plan->segments * plan->depth <= SHALLOW_STEPS) most = min_i64(most, SHALLOW_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
     int64_t row_floats = pass_depth(plan) * min_i64(pass_segments, 2);
@@ -183,7 +190,7 @@ static size_t plan_scratch(gemm_plan *plan) {
     size_t patch_floats = has_patches ? tiles * segments * TILE_MAX_ROWS * (size_t)plan->depth : 0;
     size_t panel_floats = (segments * (size_t)pass_depth(plan) + (size_t)p->spare_rows) * (size_t)p->right.width;
     size_t columns = (size_t)(partition_largest(&plan->column_blocks) * p->right.width);
-    size_t totals = gemm_pass_count(plan) > GEMM_FLOAT_PASSES ? tiles * TILE_MAX_ROWS * columns : 0;
+    size_t totals = gemm_pass_count(plan) > plan->run_passes ? tiles * TILE_MAX_ROWS * columns : 0;
 
     plan->segments_offset = align_up(tiles * sizeof(row_span), TENSOR_ALIGNMENT);
     plan->patches_offset = plan->segments_offset + tiles * segments * sizeof(tile_segment);

@@ -3,8 +3,9 @@
 #include "backends/cpu/quantized/kernels.h"
 
 const cpu_kernel *const cpu_contraction_kernels[] = {&matmul_kernel,
-                                                     &depthwise_conv_kernel,
                                                      &winograd_conv_kernel,
+                                                     &planar_conv_kernel,
+                                                     &depthwise_conv_kernel,
                                                      &direct_conv_kernel,
                                                      &recurrent_kernel,
                                                      &linalg_kernel,

@@ -1,6 +1,7 @@
-/* IR_MATMUL with a float32 result. */
+/* IR_MATMUL with a float32 result, or one that bare tiles take. */
 #include <string.h>
 
+#include "backends/cpu/contraction/bare_tiles.h"
 #include "backends/cpu/contraction/gemm.h"
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/widen.h"
@@ -30,7 +31,8 @@ static panel_format right_format(const cpu_site *site) {
     /* The widest tile is the shortest, so four rows already fill AVX2's registers. */
     const tile_kernels *tiles = ISA_SELECT(tile_table, site->isa);
     int64_t widest = (int64_t)tiles->max_vectors * tiles->lanes;
-    if (site->is_recurrent_step && format.columns.size >= 4 * widest) format.width = widest;
+    if (site->is_recurrent_step && site->output.dtype == KEEL_FLOAT32 && format.columns.size >= 4 * widest)
+        format.width = widest;
     return format;
 }
 
@@ -57,7 +59,7 @@ static bool rows_are_even(const tensor_layout *left) {
 
 static bool left_needs_relayout(const cpu_site *site) {
     const cpu_operand *left = &site->inputs[IR_LEFT];
-    if (left->dtype != KEEL_FLOAT32 || !is_contiguous(axis_from_end(&left->layout, 1))) return true;
+    if (dtype_is_half(left->dtype) || !is_contiguous(axis_from_end(&left->layout, 1))) return true;
 
     /* Short matrices would each read all of the right operand for little work. */
     const int64_t short_rows = 64;
@@ -65,7 +67,7 @@ static bool left_needs_relayout(const cpu_site *site) {
 }
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->output.dtype != KEEL_FLOAT32) return false;
+    if (site->output.dtype != KEEL_FLOAT32 && !bare_tiles_for(site->output.dtype, site->isa)) return false;
     const cpu_input_wish row_major = {.relayout = true, .order = order_row_major()};
     if (left_needs_relayout(site)) wishes->inputs[IR_LEFT] = row_major;
     panel_format format = right_format(site);
@@ -99,11 +101,21 @@ static void describe_batch(const cpu_site *site, gemm_problem *problem) {
     }
 }
 
+/* Turns the description in elements into one for bare tiles. */
+static void use_bare_tiles(const bare_tiles *tiles, gemm_problem *problem) {
+    bool is_thin = problem->rows == 1 || (problem->right.columns.size == 1 && problem->right.depth.stride == 1);
+    problem->tiles = is_thin && !problem->is_packed ? &tiles->streaming : &tiles->blocked;
+    problem->left_stride *= problem->tiles->bare_words;
+    for (int i = 0; i < problem->batch_rank; i++) problem->batch[i].left_stride *= problem->tiles->bare_words;
+}
+
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     matmul_params *params = REGION_NEW(memory, matmul_params, 1);
     if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
     gemm_problem problem = {.right = right_format(site), .is_packed = site->inputs[IR_RIGHT].packing.packer != NULL};
     describe_batch(site, &problem);
+    const bare_tiles *bare = bare_tiles_for(site->output.dtype, site->isa);
+    if (bare) use_bare_tiles(bare, &problem);
     params->plan = gemm_plan_make(&problem, site->threads);
     reserve_scratch(out, params->plan.work.scratch_bytes);
     params->left = widening_prepare(site, IR_LEFT, out);
@@ -120,7 +132,7 @@ static keel_status run(const cpu_call *call) {
     const matmul_params *params = call->params;
     gemm_operands operands = {.left = widened_input(&params->left, call),
                               .right = call->inputs[IR_RIGHT],
-                              .sink = sink_of_call(call, &params->epilogue, params->plan.problem.right.columns.size)};
+                              .sink = sink_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
     gemm_run(&params->plan, &operands, call);
     return KEEL_OK;
 }

@@ -6,13 +6,14 @@
 
 typedef struct matrix {
     const void *data;
-    keel_dtype dtype; /* float32, float16 or bfloat16; or the int8 or uint8 of codes, which are always packed */
+    keel_dtype dtype; /* int8 and uint8 are codes, which are always packed */
     int64_t depth_stride, column_stride;
 } matrix;
 
 /* It folds for a constant. */
 static inline int64_t element_bytes(keel_dtype dtype) {
-    return dtype == KEEL_FLOAT32 ? 4 : dtype_is_half(dtype) ? 2 : 1;
+    if (dtype == KEEL_FLOAT32 || dtype == KEEL_INT32) return 4;
+    return dtype_is_half(dtype) ? 2 : dtype == KEEL_FLOAT64 || dtype == KEEL_INT64 ? 8 : 1;
 }
 
 static inline const void *element_at(const void *data, keel_dtype dtype, int64_t index) {

@@ -26,7 +26,9 @@ void packed_table_read_row(const packed_table *table, const void *packed, int64_
         matrix panel = panel_at(format, packed, 0, row - row % format->width);
         int64_t together = panel_interleave(format);
         const void *first = matrix_at(&panel, 0, row % format->width * together).data;
-        if (!dtype_is_half(format->dtype)) {
+        if (element_bytes(format->dtype) == sizeof(double)) {
+            copy_strided(out, first, format->depth.size, panel.depth_stride, sizeof(double));
+        } else if (!dtype_is_half(format->dtype)) {
             copy_strided(out, first, format->depth.size / together, panel.depth_stride, sizeof(float));
         } else {
             copy_strided(out, first, format->depth.size, panel.depth_stride, sizeof(uint16_t));

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "backends/cpu/contraction/bare_tiles.h"
 #include "backends/cpu/contraction/panel_copy.h"
-#include "backends/cpu/contraction/tile.h"
 #include "base/shape.h"
 
 _Static_assert(sizeof(panel_format) <= sizeof((ir_packing){0}.params), "a format must fit in a packing");
@@ -34,12 +34,13 @@ static bool column_is_dense(panel_axis outer, panel_axis inner) {
 static void pack_columns(const panel_format *f, const void *from, void *to, int64_t columns) {
     bool taps_outermost = column_is_dense(f->taps, f->depth);
     const panel_copy_kernels *kernels = ISA_SELECT(panel_copy_table, f->isa);
-    if (panel_interleave(f) == 1 && (taps_outermost || column_is_dense(f->depth, f->taps))) {
+    bool is_float = dtype_compute(f->dtype) == KEEL_FLOAT32;
+    if (is_float && (taps_outermost || column_is_dense(f->depth, f->taps))) {
         matrix source = {from, f->dtype, 1, f->columns.stride};
         kernels->transpose(to, &source, panel_rows(f), columns, taps_outermost ? 1 : f->taps.size);
         return;
     }
-    if (taps_outermost && (((uintptr_t)from | (uintptr_t)f->columns.stride) & 3) == 0) {
+    if (panel_interleave(f) > 1 && taps_outermost && (((uintptr_t)from | (uintptr_t)f->columns.stride) & 3) == 0) {
         kernels->transpose(to, &(matrix){from, KEEL_FLOAT32, 1, f->columns.stride / 4}, panel_rows(f) / 4, columns, 1);
         return;
     }
@@ -124,7 +125,8 @@ void panel_format_complete(panel_format *format, keel_dtype dtype, isa_level isa
     for (size_t i = 0; i < COUNT_OF(axes); i++) {
         if (axes[i]->size == 1) axes[i]->stride = 1;
     }
-    format->width = tile_panel_width(ISA_SELECT(tile_table, isa), format->columns.size);
+    const bare_tiles *bare = bare_tiles_for(dtype, isa);
+    format->width = tile_panel_width(bare ? &bare->blocked : ISA_SELECT(tile_table, isa), format->columns.size);
     format->dtype = (int32_t)dtype;
     format->isa = (int32_t)isa;
 }

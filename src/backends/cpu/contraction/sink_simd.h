@@ -15,8 +15,8 @@ typedef struct sum_shape {
     int64_t last_lanes;  /* of each row's last vector */
 } sum_shape;
 
-static KEEL_INLINE int64_t lanes_of(sum_shape shape, int vector) {
-    return vector == shape.vectors - 1 ? shape.last_lanes : VF32_LANES;
+static KEEL_INLINE int64_t lanes_of(sum_shape shape, int index) {
+    return index == shape.vectors - 1 ? shape.last_lanes : VF32_LANES;
 }
 
 static KEEL_INLINE void combine_columns(vf32 (*combine)(vf32, vf32), const float *operands, vf32 sums[],

@@ -1,8 +1,8 @@
 /* The innermost loop of every product: a few rows times one panel of columns, summed in registers.
  *
  * Whatever its types, a step of a tile takes one 32-bit word from each left row and one for each column of the panel. A
- * word is a float, two 16-bit integers or four bytes. So the driver finds words, which it addresses as floats, and only
- * a tile's descriptor knows what they hold. */
+ * word is a float, half a double, one or two integers, or four bytes. So the driver finds words, which it addresses as
+ * floats, and only a tile's descriptor knows what they hold. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 
@@ -67,6 +67,7 @@ typedef struct tile_kernels {
     int max_rows[TILE_MAX_VECTORS + 1]; /* for a panel of so many vectors */
     int quad_steps;                     /* how many steps four rows of a packed panel make */
     int64_t pass_steps;                 /* the most that one pass sums, or 0 if one pass must take them all */
+    int bare_words;                     /* in each sum of a type from bare_tiles.h; 0 for the others */
 
     /* Points `t` to the piece as tiles read it, which it makes in `spare` unless the piece has that form. */
     void (*read_panel)(const panel_piece *piece, float *spare, tile_stack *t);
@@ -78,7 +79,7 @@ typedef struct tile_kernels {
     void (*stream)(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride, const sink *to);
 } tile_kernels;
 
-/* For float32 sums of float32 rows. The types for codes are in quantized/tiles.h. */
+/* For float32 sums of float32 rows. The other types are in bare_tiles.h and quantized/tiles.h. */
 ISA_DECLARE(tile_kernels, tile_table);
 
 /* The width of the panels that a matrix is cut into. Only the last may be narrower. */

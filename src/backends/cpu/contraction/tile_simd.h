@@ -35,13 +35,17 @@ static KEEL_INLINE uintptr_t dispatch_rows(shaped_multiply multiply, const tile_
     }
 }
 
-static KEEL_INLINE uintptr_t tile_dispatch(shaped_multiply multiply, const tile_stack *t) {
-    switch ((t->columns - 1) / VF32_LANES) {
+static KEEL_INLINE uintptr_t tile_dispatch_lanes(shaped_multiply multiply, const tile_stack *t, int64_t lanes) {
+    switch ((t->columns - 1) / lanes) {
     case 0: return dispatch_rows(multiply, t, 1);
     case 1: return dispatch_rows(multiply, t, 2);
     case 2: return dispatch_rows(multiply, t, 3);
     default: return dispatch_rows(multiply, t, 4);
     }
+}
+
+static KEEL_INLINE uintptr_t tile_dispatch(shaped_multiply multiply, const tile_stack *t) {
+    return tile_dispatch_lanes(multiply, t, VF32_LANES);
 }
 
 #endif

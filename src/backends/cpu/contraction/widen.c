@@ -18,12 +18,12 @@ widening widening_prepare(const cpu_site *site, int input, cpu_prepared *prepare
     const cpu_operand *operand = &site->inputs[input];
     widening w = {.input = input, .dtype = operand->dtype, .isa = site->isa, .count = layout_span(&operand->layout)};
     w.work = work_make(widen_units, ceil_div(w.count, UNIT_ELEMENTS), (double)w.count / 4, 0, site->threads);
-    if (w.dtype != KEEL_FLOAT32) w.offset = reserve_scratch(prepared, (size_t)w.count * sizeof(float));
+    if (dtype_is_half(w.dtype)) w.offset = reserve_scratch(prepared, (size_t)w.count * sizeof(float));
     return w;
 }
 
 const float *widened_input(const widening *w, const cpu_call *call) {
-    if (w->dtype == KEEL_FLOAT32) return call->inputs[w->input];
+    if (!dtype_is_half(w->dtype)) return call->inputs[w->input];
     work_share(&w->work, call, w);
     return (const float *)((const char *)call->scratch + w->offset);
 }

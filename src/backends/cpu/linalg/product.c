@@ -1,5 +1,6 @@
 #include "backends/cpu/linalg/product.h"
 
+#include "backends/cpu/contraction/bare_tiles.h"
 #include "backends/cpu/contraction/gemm.h"
 
 /* The GEMM counts words of four bytes. */
@@ -8,13 +9,13 @@ static int64_t words(const multiplier *m, int64_t elements) {
 }
 
 static gemm_plan plan_product(const multiplier *m, const product *p) {
-    int64_t columns = words(m, p->columns);
+    const bare_tiles *bare = bare_tiles_for(m->dtype, m->isa);
     gemm_problem problem = {
         .rows = p->rows,
         .left_stride = words(m, p->left_pitch),
-        .right = {.groups.size = 1, .columns = {columns, 1}, .taps.size = 1, .depth = {p->depth, columns}},
-        .tiles = m->dtype == KEEL_FLOAT64 ? ISA_SELECT(float64_tile_table, m->isa) : NULL};
-    panel_format_complete(&problem.right, KEEL_FLOAT32, m->isa);
+        .right = {.groups.size = 1, .columns = {p->columns, 1}, .taps.size = 1, .depth = {p->depth, p->columns}},
+        .tiles = bare ? &bare->blocked : NULL};
+    panel_format_complete(&problem.right, m->dtype, m->isa);
     return gemm_plan_make(&problem, m->threads);
 }
 

@@ -304,13 +304,13 @@ const cpu_kernel reference_recurrent_kernel = {"reference recurrent", IR_RECURRE
                                                prepare_reference,     run,          NULL};
 
 static bool choose_tuned(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->output.dtype != KEEL_FLOAT32) return false;
     wish(site, &matmul_kernel, wishes);
     return true;
 }
 
 static bool prepare_tuned(const cpu_site *site, region *memory, cpu_prepared *out) {
-    return prepare_layer((layer){&matmul_kernel, *ISA_SELECT(vector_cell, site->isa)}, 1, site, memory, out);
+    cell_function advance = site->output.dtype == KEEL_FLOAT32 ? *ISA_SELECT(vector_cell, site->isa) : reference_cell;
+    return prepare_layer((layer){&matmul_kernel, advance}, 1, site, memory, out);
 }
 
 static bool reads_packing(const cpu_site *site, int input, const ir_packing *packing) {

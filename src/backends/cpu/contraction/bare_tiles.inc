@@ -1,0 +1,147 @@
+/* The functions of a bare_tiles, for a type `element` and tiles of at most MOST_ROWS by MOST_VECTORS. */
+#include "backends/cpu/contraction/bare_tiles.h"
+#include "backends/cpu/contraction/elements.inc"
+#include "backends/cpu/contraction/tile_simd.h"
+
+#define WORDS ((int64_t)(sizeof(element) / sizeof(float)))
+#define ROWS_FOR(vectors) (FLOAT_TILE_ROWS(vectors) < MOST_ROWS ? FLOAT_TILE_ROWS(vectors) : MOST_ROWS)
+
+/* A piece of a panel then fits the first-level cache. */
+#define PASS_STEPS 512
+
+/* A thin product keeps this many sums going at once, so that none waits for the one before. */
+#define CHAINS 4
+
+/* So much of an output row stays in the first-level cache while the rows of the right operand go by. */
+#define STREAMED_COLUMNS 1024
+
+static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const tile_segment *segment, int64_t end,
+                                    const element *panel, uintptr_t *upcoming, int rows, int vectors) {
+    const element *left[TILE_MAX_ROWS];
+    KEEL_UNROLL
+    for (int i = 0; i < rows; i++) left[i] = (const element *)(segment->rows[i] + end);
+    uintptr_t step = t->prefetch.step;
+    int64_t pause = t->prefetch.pause;
+    for (int64_t k = (t->begin - t->end) / WORDS; k != 0; k++, panel += vectors * LANES) {
+        if ((k * WORDS & pause) == 0) prefetch_next(upcoming, step);
+        KEEL_UNROLL
+        for (int i = 0; i < rows; i++) {
+            vector x = splat(left[i][k]);
+            KEEL_UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[i * vectors + v] = multiply_add(x, load(panel + v * LANES), sums[i * vectors + v]);
+        }
+    }
+}
+
+/* All shapes share this, which keeps the code small. */
+static __attribute__((noinline)) void store_tile(const tile_stack *t, int64_t first_row, const vector *sums) {
+    const float *addend = t->resumes ? t->sink.out : t->sink.addend;
+    for (int64_t row = first_row; row < first_row + t->rows; row++) {
+        for (int64_t column = 0; column < t->columns; column += LANES, sums++) {
+            int64_t at = row * t->sink.stride + column * WORDS, count = min_i64(LANES, t->columns - column);
+            store_first(t->sink.out + at, addend ? *sums + load_first(addend + at, count) : *sums, count);
+        }
+    }
+}
+
+static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, int rows, int vectors) {
+    uintptr_t upcoming = t->prefetch.address;
+    if (vectors > MOST_VECTORS || rows > ROWS_FOR(vectors)) return upcoming;
+    for (int64_t first_row = 0; first_row < t->count * rows; first_row += rows) {
+        vector sums[TILE_MAX_ROWS * TILE_MAX_VECTORS], stored[TILE_MAX_ROWS * TILE_MAX_VECTORS];
+        KEEL_UNROLL
+        for (int i = 0; i < rows * vectors; i++) sums[i] = (vector){0};
+        const element *panel = (const element *)t->panel;
+        for (const tile_segment *s = t->segments; s < t->segments + t->segment_count; s++) {
+            if (s->rows[0]) add_segment(sums, t, s, t->end + first_row * t->row_pitch, panel, &upcoming, rows, vectors);
+            panel += (t->end - t->begin) / WORDS * vectors * LANES;
+        }
+        KEEL_UNROLL
+        for (int i = 0; i < rows * vectors; i++) stored[i] = sums[i];
+        store_tile(t, first_row, stored);
+    }
+    return upcoming;
+}
+
+static uintptr_t multiply(const tile_stack *t) { return tile_dispatch_lanes(multiply_shape, t, LANES); }
+
+static void read_panel(const panel_piece *piece, float *spare, tile_stack *t) {
+    const element *from = piece->values.data;
+    int64_t depth = piece->steps / WORDS, columns = piece->columns, width = round_up(columns, LANES);
+    int64_t depth_stride = piece->values.depth_stride, column_stride = piece->values.column_stride;
+    bool has_panel_form = column_stride == 1 && depth_stride == width && columns == width;
+    t->panel = has_panel_form ? piece->values.data : spare;
+    if (has_panel_form) return;
+    element *to = (element *)spare;
+    int64_t in_vectors = column_stride == 1 ? columns - columns % LANES : 0;
+    for (int64_t k = 0; k < depth && in_vectors > 0; k++) {
+        for (int64_t j = 0; j < in_vectors; j += LANES) store(to + k * width + j, load(from + k * depth_stride + j));
+    }
+    for (int64_t j = in_vectors; j < width; j++) {
+        for (int64_t k = 0; k < depth; k++)
+            to[k * width + j] = j < columns ? from[k * depth_stride + j * column_stride] : 0;
+    }
+}
+
+static element dot(const element *x, const element *y, int64_t depth) {
+    vector sums[CHAINS] = {{0}};
+    int64_t k = 0;
+    for (; k + CHAINS * LANES <= depth; k += CHAINS * LANES) {
+        KEEL_UNROLL
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = multiply_add(load(x + k + i * LANES), load(y + k + i * LANES), sums[i]);
+    }
+    for (; k + LANES <= depth; k += LANES) sums[0] = multiply_add(load(x + k), load(y + k), sums[0]);
+    vector lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    element total = 0;
+    for (int i = 0; i < LANES; i++) total += lanes[i];
+    for (; k < depth; k++) total += x[k] * y[k];
+    return total;
+}
+
+/* Adds `count` rows of the right operand to `out`, each times its factor. */
+static KEEL_INLINE void add_scaled_rows(element *out, const element *factors, const element *right, int64_t stride,
+                                        int count, int64_t columns) {
+    for (int64_t column = 0; column < columns; column += LANES) {
+        int64_t lanes = min_i64(LANES, columns - column);
+        vector sum = {0};
+        KEEL_UNROLL
+        for (int i = 0; i < count; i++)
+            sum = multiply_add(splat(factors[i]), load_first(right + i * stride + column, lanes), sum);
+        store_first(out + column, sum + load_first(out + column, lanes), lanes);
+    }
+}
+
+static void multiply_row(element *out, const element *x, const matrix *right, int64_t depth, int64_t columns) {
+    const element *values = right->data;
+    int64_t stride = right->depth_stride;
+    if (stride == 1) {
+        for (int64_t j = 0; j < columns; j++) out[j] = dot(x, values + j * right->column_stride, depth);
+        return;
+    }
+    memset(out, 0, (size_t)columns * sizeof *out);
+    for (int64_t j = 0; j < columns; j += STREAMED_COLUMNS) {
+        int64_t k = 0, count = min_i64(STREAMED_COLUMNS, columns - j);
+        for (; k + CHAINS <= depth; k += CHAINS)
+            add_scaled_rows(out + j, x + k, values + k * stride + j, stride, CHAINS, count);
+        for (; k < depth; k++) add_scaled_rows(out + j, x + k, values + k * stride + j, stride, 1, count);
+    }
+}
+
+static void stream(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride, const sink *to) {
+    for (int64_t i = 0; i < rows; i++) {
+        multiply_row((element *)(to->out + i * to->stride), (const element *)(left + i * left_stride), &panels->values,
+                     panels->steps / WORDS, panels->columns);
+    }
+}
+
+#define TILE_SHAPES                                                                                                   \
+    .lanes = LANES, .max_vectors = MOST_VECTORS, .max_rows = {0, ROWS_FOR(1), ROWS_FOR(2), ROWS_FOR(3), ROWS_FOR(4)}, \
+    .quad_steps = 4 * WORDS, .bare_words = WORDS
+
+#define BARE_TILES                                                                               \
+    {                                                                                            \
+        {TILE_SHAPES, .pass_steps = PASS_STEPS, .read_panel = read_panel, .multiply = multiply}, \
+            {TILE_SHAPES, .stream = stream},                                                     \
+    }
