@@ -113,6 +113,7 @@ def main() -> None:
         parser.error(f"the operators are {', '.join(CASES)}")
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
+    timing.keep_freed_memory()
 
     print(", ".join(f"{key}: {value}" for key, value in machine.describe().items()))
     print("\n| Operator | Threads | Keel, ms | Eager, ms | Eager over Keel |\n| --- | ---: | ---: | ---: | ---: |")

@@ -46,6 +46,7 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
+    timing.keep_freed_memory()
 
     print(", ".join(f"{key}: {value}" for key, value in machine.describe().items()))
     print("\n| Family | Operator | Dtype | Keel, ms | Eager, ms | Eager over Keel |")

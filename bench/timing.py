@@ -1,5 +1,6 @@
 """Times engines against each other on a machine whose speed drifts."""
 
+import ctypes
 import gc
 import time
 from collections.abc import Callable, Mapping
@@ -43,6 +44,13 @@ def interleave(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 def ratio(seconds: list[float], baseline: list[float]) -> float:
     """The median over rounds of one time divided by the other, which cancels the drift between rounds."""
     return median(a / b for a, b in zip(seconds, baseline, strict=True))
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from giving memory back to the system, which makes a call's time depend on the calls before it."""
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def least(calls: Mapping[str, Callable[[], object]], rounds: int, threads: int) -> dict[str, list[float]]:
