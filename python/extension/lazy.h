@@ -35,13 +35,13 @@ typedef struct device_object {
 
     /* From Python: see open_device in _keel.pyi. */
     const dlpack_exchange *exchange;
-    PyObject *kernel_type, *tensor_type, *dtypes, *constants, *get_default_dtype, *on_run;
+    PyObject *kernel_type, *tensor_type, *dtypes, *constants, *get_default_dtype, *on_run, *index_error, *grow;
 } device_object;
 
 PyObject *lazy_open_device(PyObject *module, PyObject *args);
 
-/* torch_guard.c */
-PyObject *lazy_detach_guard(PyObject *module, PyObject *registry_address);
+/* lazy_guard.c */
+PyObject *lazy_guard_method(PyObject *module, PyObject *answer);
 
 /* ---- lazy_lock.c ---- */
 

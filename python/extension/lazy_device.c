@@ -46,30 +46,11 @@ static PyObject *device_set_random_state(PyObject *self, PyObject *args) {
     return device_leave(d, "", KEEL_OK, NULL) ? Py_NewRef(Py_None) : NULL;
 }
 
-/* Torch calls its device guard from destructors, which abort if the call fails. A Python function would fail whenever
- * an exception is on its way out, or a signal is due. */
-static PyObject *device_answer_safely(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t count) {
-    if (count != 3) return PyErr_Format(PyExc_TypeError, "expected an answer, a dict and the guard");
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    if (!type) return Py_NewRef(args[0]);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback) PyException_SetTraceback(value, traceback);
-    PyObject *thread = PyLong_FromUnsignedLong(PyThread_get_thread_ident());
-    if (!thread || PyDict_SetItem(args[1], thread, value) != 0) PyErr_Clear();
-    Py_XDECREF(thread);
-    Py_XDECREF(traceback);
-    Py_XDECREF(value);
-    Py_DECREF(type);
-    return Py_NewRef(args[0]);
-}
-
 static PyMethodDef device_methods[] = {{"sync", device_sync, METH_NOARGS, NULL},
                                        {"set_threads", device_set_threads, METH_VARARGS, NULL},
                                        {"counters", device_counters, METH_NOARGS, NULL},
                                        {"random_state", device_random_state, METH_NOARGS, NULL},
                                        {"set_random_state", device_set_random_state, METH_VARARGS, NULL},
-                                       {"answer_safely", FAST_METHOD(device_answer_safely), NULL},
                                        {"allocate", device_allocate, METH_O, NULL},
                                        {"transfer", device_transfer, METH_VARARGS, NULL},
                                        {"kernel", device_kernel, METH_VARARGS, NULL},
@@ -95,9 +76,9 @@ static bool start(device_object *d, PyObject *module, PyObject *args) {
     const module_state *state = PyModule_GetState(module);
     keel_load_options options = {.size = sizeof options};
     PyObject *capsule;
-    if (!PyArg_ParseTuple(args, "siOO!O!O!OO", &options.device, &options.threads, &capsule, &PyType_Type,
+    if (!PyArg_ParseTuple(args, "siOO!O!O!OOOO", &options.device, &options.threads, &capsule, &PyType_Type,
                           &d->tensor_type, &PyDict_Type, &d->dtypes, &PyDict_Type, &d->constants, &d->get_default_dtype,
-                          &d->on_run)) {
+                          &d->on_run, &d->index_error, &d->grow)) {
         return false;
     }
     d->exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");

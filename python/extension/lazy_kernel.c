@@ -185,7 +185,8 @@ static PyObject *take_result(kernel_call *c, size_t index) {
 static PyObject *return_argument(kernel_call *c, size_t index, PyObject *argument) {
     bool has_grown =
         c->kernel->op->op->form == ATEN_FORM_OUT && index < c->results.count && c->results.items[index].is_new;
-    return has_grown ? PyObject_CallMethod(argument, "set_", "(N)", take_result(c, index)) : Py_NewRef(argument);
+    if (!has_grown) return Py_NewRef(argument);
+    return PyObject_CallFunction(c->kernel->device->grow, "ON", argument, take_result(c, index));
 }
 
 static PyObject *make_return(kernel_call *c, size_t index) {

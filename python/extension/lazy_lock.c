@@ -43,6 +43,7 @@ bool device_leave(device_object *d, const char *cause, keel_status status, const
     const lazy_controls *now = lazy_session_controls(d->session);
     bool has_run = now->executions != d->at_entry.executions;
     int compile_reason = now->compiles != d->at_entry.compiles ? (int)now->last_compile_reason : -1;
+    bool is_bad_index = now->bad_indices != d->at_entry.bad_indices;
     unlock(d);
     if (status != KEEL_OK && PyErr_Occurred()) return false;
     if (has_run) {
@@ -50,6 +51,7 @@ bool device_leave(device_object *d, const char *cause, keel_status status, const
         if (!result) return false;
         Py_DECREF(result);
     }
+    if (is_bad_index) return PyErr_Format(d->index_error, "%s", err->message) != NULL;
     return status == KEEL_OK || raise_error(state_of(&d->header), err) != NULL;
 }
 

@@ -155,7 +155,7 @@ static PyMethodDef functions[] = {{"load", (PyCFunction)(void (*)(void))model_lo
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
                                   {"accelerator_metrics", accelerator_metrics, METH_NOARGS, NULL},
                                   {"check_device", check_device, METH_VARARGS, NULL},
-                                  {"detach_guard", lazy_detach_guard, METH_O, NULL},
+                                  {"guard_method", lazy_guard_method, METH_O, NULL},
                                   {"open_device", lazy_open_device, METH_VARARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
 

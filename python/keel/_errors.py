@@ -29,6 +29,10 @@ class DataError(Error):
     """A value stopped the run: an index out of range, an integer division by zero, a failed assertion."""
 
 
+class BadIndexError(DataError, IndexError):
+    """On the lazy device, code that catches PyTorch's IndexError catches Keel's too."""
+
+
 class OutOfMemoryError(Error):
     """An allocation failed, or would pass the memory limit."""
 

@@ -84,9 +84,6 @@ class Device:
         Each of `returns` is the position of an argument, -1 for a new result, or -2 for a list of all the results.
         """
 
-    def answer_safely(self, answer: object, interrupted: dict[int, BaseException], guard: object, /) -> object:
-        """Returns `answer`, and cannot raise. An exception that is pending moves into the dict, under its thread."""
-
     def before_fork(self) -> None: ...
     def after_fork(self, is_child: bool, /) -> None: ...
 
@@ -102,12 +99,17 @@ def open_device(
     constants: dict[object, int | None],
     get_default_dtype: Callable[[], torch.dtype],
     on_run: Callable[[str, int], None],
+    index_error: type[Exception],
+    grow: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     /,
 ) -> Device:
-    """`on_run` hears of each sync: its cause, and its lazy_compile_reason or -1."""
+    """`on_run` hears of each sync: its cause, and its lazy_compile_reason or -1.
 
-def detach_guard(registry_address: int, /) -> None:
-    """Patches the registered device guard so that it never calls Python. See torch_guard.c."""
+    `grow` gives an empty `out=` its result.
+    """
+
+def guard_method(answer: object, /) -> object:
+    """A method for torch's device guard that returns `answer`, and cannot raise. Python must never look it up."""
 
 def accelerator_metrics() -> tuple[dict[str, int], dict[str, int]]:
     """The totals of all accelerators, and the operators that they left to the CPU."""

@@ -1,5 +1,6 @@
 /* Recording calls, and copies to and from the host. */
 #include "base/system.h"
+#include "lazy/checks.h"
 #include "lazy/session_state.h"
 
 /* Past either, the session syncs unasked, so that a loop that never does stays bounded. A training step of BERT-large
@@ -14,6 +15,8 @@ static keel_status begin(lazy_session *s, const ir_origin *origin, keel_error *e
     if (is_too_much) KEEL_TRY(lazy_sync(s, err));
     s->recorder.builder = ir_builder_make(&s->graph, err);
     s->recorder.builder.origin = origin;
+    s->saved_count = 0;
+    s->call_takes_integers = false;
     return KEEL_OK;
 }
 
@@ -37,12 +40,12 @@ static bool add_binding(lazy_session *s, binding added) {
 static void bind(lazy_session *s, lazy_tensor *tensor) {
     ir_builder *b = &s->recorder.builder;
     lazy_buffer *buffer = tensor->buffer;
-    if (buffer->failure) ir_fail(b, buffer->failure->status, "%s", buffer->failure->message);
+    if (buffer->is_lost) ir_fail(b, KEEL_ERROR_VALUE, "%s", s->loss.message);
     if (ir_failed(b)) return;
     if (buffer->binding == 0) {
         keel_dtype dtype = buffer->bytes % keel_dtype_size(tensor->view.dtype) == 0 ? tensor->view.dtype : KEEL_UINT8;
         tensor_shape shape = SHAPE((int64_t)(buffer->bytes / keel_dtype_size(dtype)));
-        ir_value input = buffer->data ? ir_input(b, s->graph.input_count, dtype, shape) : NULL;
+        ir_value input = buffer->data ? ir_input(b, (int)s->binding_count, dtype, shape) : NULL;
         aten_tensor *whole =
             storage_make_tensor(b, input ? input : ir_broadcast(b, ir_int(b, dtype, 0), shape), order_row_major());
         if (!whole || !add_binding(s, (binding){whole->storage, buffer, buffer->data, input, false})) return;
@@ -51,12 +54,26 @@ static void bind(lazy_session *s, lazy_tensor *tensor) {
     storage_check_view(b, &tensor->view);
 }
 
-static void bind_arguments(lazy_session *s, const aten_value *args, size_t count) {
-    for (size_t i = 0; i < count; i++) {
+static void save_storage(lazy_session *s, aten_storage *storage) {
+    size_t used = s->saved_count * sizeof(saved_storage);
+    if (heap_buffer_reserve(&s->heap, &s->saved, used + sizeof(saved_storage), used)) {
+        ((saved_storage *)s->saved.data)[s->saved_count++] = (saved_storage){storage, *storage};
+    } else {
+        ir_fail(&s->recorder.builder, KEEL_ERROR_MEMORY, "out of memory for a call");
+    }
+}
+
+static void bind_arguments(lazy_session *s, const aten_operator *op, const aten_value *args) {
+    for (size_t i = 0; i < op->parameter_count; i++) {
         bool is_list = args[i].kind == ATEN_LIST;
         const aten_value *items = is_list ? args[i].items : &args[i];
         for (uint32_t item = 0; item < (is_list ? args[i].count : 1); item++) {
-            if (items[item].kind == ATEN_TENSOR) bind(s, (lazy_tensor *)items[item].tensor);
+            if (items[item].kind != ATEN_TENSOR) continue;
+            aten_tensor *view = items[item].tensor;
+            bind(s, (lazy_tensor *)view);
+            if (ir_failed(&s->recorder.builder)) return;
+            if (op->parameters[i].is_written) save_storage(s, view->storage);
+            s->call_takes_integers |= dtype_is_integer(view->dtype);
         }
     }
 }
@@ -64,7 +81,7 @@ static void bind_arguments(lazy_session *s, const aten_value *args, size_t count
 /* An input of the graph that holds a dense copy of host memory. */
 static ir_value snapshot(lazy_session *s, keel_dtype dtype, const void *from, const tensor_layout *layout) {
     ir_builder *b = &s->recorder.builder;
-    ir_value input = ir_input(b, s->graph.input_count, dtype, layout->shape);
+    ir_value input = ir_input(b, (int)s->binding_count, dtype, layout->shape);
     void *host, *data = ir_failed(b) ? NULL : contents_create_on_host(&s->plans, ir_bytes(input), &host);
     if (!data || !add_binding(s, (binding){.data = data, .input = input})) {
         contents_free(&s->plans, data);
@@ -103,6 +120,12 @@ static bool adopt_result(lazy_session *s, const call_result *recorded, lazy_resu
     return false;
 }
 
+static void release_results(const lazy_result *items, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (items[i].value.kind == ATEN_TENSOR) lazy_buffer_release(items[i].tensor.buffer);
+    }
+}
+
 static keel_status adopt_results(lazy_session *s, lazy_results *results, keel_error *err) {
     size_t count = s->call_results.count, adopted = 0;
     bool has_room = heap_buffer_reserve(&s->heap, &s->results, count * sizeof(lazy_result), 0);
@@ -112,19 +135,17 @@ static keel_status adopt_results(lazy_session *s, lazy_results *results, keel_er
         *results = (lazy_results){items, count};
         return KEEL_OK;
     }
-    while (adopted-- > 0) {
-        if (items[adopted].value.kind == ATEN_TENSOR) lazy_buffer_release(items[adopted].tensor.buffer);
-    }
+    release_results(items, adopted);
     return error_no_memory(err, "an operator's results");
 }
 
 static keel_status record(lazy_session *s, const lazy_operator *op, const aten_value *args, size_t answer_count,
                           keel_error *err) {
-    KEEL_TRY(begin(s, &op->origin, err));
     recorder *r = &s->recorder;
     *r = (recorder){r->builder,   s->controls.default_dtype,          s->answers.data,
                     answer_count, .make_random_key = make_random_key, .context = s};
-    bind_arguments(s, args, op->op->parameter_count);
+    bind_arguments(s, op->op, args);
+    s->first_node_of_call = s->graph.node_count;
     if (ir_failed(&r->builder)) return r->builder.status;
 
     float_mode host_mode;
@@ -139,21 +160,50 @@ static keel_status record(lazy_session *s, const lazy_operator *op, const aten_v
     return status == KEEL_OK ? KEEL_OK : ir_blame(&op->origin, err);
 }
 
+/* Leaves the pending graph as it was before the latest call. */
+static keel_status take_back(lazy_session *s, keel_status failure) {
+    const saved_storage *saved = s->saved.data;
+    for (size_t i = 0; i < s->saved_count; i++) *saved[i].storage = saved[i].before;
+    s->graph.node_count = s->first_node_of_call;
+    if (s->fact_count > s->graph.node_count) s->fact_count = s->graph.node_count;
+    return failure;
+}
+
+/* Syncs for the value that stopped the call, and adds it to the answers that the next attempt gets. */
+static keel_status meet_demand(lazy_session *s, size_t *answer_count, keel_error *err) {
+    const recorder *r = &s->recorder;
+    size_t used = *answer_count * sizeof(scalar);
+    if (!heap_buffer_reserve(&s->heap, &s->answers, (r->answer_count + 1) * sizeof(scalar), used))
+        return error_no_memory(err, "a call");
+    scalar *answers = s->answers.data;
+    for (; *answer_count < r->answer_count; ++*answer_count) answers[*answer_count] = r->answers[*answer_count];
+    return session_sync(s, r->demand, &answers[(*answer_count)++], err);
+}
+
+static keel_status finish_call(lazy_session *s, lazy_results *results, keel_error *err) {
+    bool has_drawn = s->recorder.random_key != NULL;
+    check_outcome checked;
+    keel_status status = checks_judge(s, s->first_node_of_call, s->call_takes_integers, &checked, err);
+    if (status == KEEL_OK) status = adopt_results(s, results, err);
+    if (status == KEEL_OK && checked.needs_sync) {
+        status = session_sync(s, NULL, &(scalar){0}, err);
+        if (status != KEEL_OK) release_results(results->items, results->count);
+    }
+    s->controls.bad_indices += status == KEEL_ERROR_VALUE && checked.doubts_index;
+    if (status == KEEL_OK && has_drawn) s->controls.random_offset = (int64_t)((uint64_t)s->controls.random_offset + 1);
+    return status;
+}
+
 keel_status lazy_call(lazy_session *s, const lazy_operator *op, const aten_value *args, lazy_results *results,
                       keel_error *err) {
-    for (size_t answer_count = 0;; answer_count++) {
-        KEEL_TRY(record(s, op, args, answer_count, err));
-        if (!s->recorder.demand) break;
-        const recorder *r = &s->recorder;
-        size_t used = answer_count * sizeof(scalar);
-        if (!heap_buffer_reserve(&s->heap, &s->answers, (r->answer_count + 1) * sizeof(scalar), used))
-            return error_no_memory(err, "a call");
-        scalar *answers = s->answers.data;
-        for (; answer_count < r->answer_count; answer_count++) answers[answer_count] = r->answers[answer_count];
-        KEEL_TRY(session_sync(s, r->demand, &answers[answer_count], err));
+    for (size_t answer_count = 0;;) {
+        KEEL_TRY(begin(s, &op->origin, err));
+        keel_status status = record(s, op, args, answer_count, err);
+        bool is_stopped = s->recorder.demand != NULL;
+        if (status == KEEL_OK) status = is_stopped ? meet_demand(s, &answer_count, err) : finish_call(s, results, err);
+        if (status != KEEL_OK) return take_back(s, status);
+        if (!is_stopped) return KEEL_OK;
     }
-    if (s->recorder.random_key) s->controls.random_offset = (int64_t)((uint64_t)s->controls.random_offset + 1);
-    return adopt_results(s, results, err);
 }
 
 /* ---- The host ---- */
@@ -171,15 +221,14 @@ static keel_status check_view(const lazy_tensor *tensor, const tensor_layout *ho
 }
 
 static bool is_pending(const lazy_session *s, const lazy_buffer *buffer) {
-    const binding *bound = buffer->binding > 0 ? &s->bindings[buffer->binding - 1] : NULL;
-    return bound && (bound->is_new || bound->storage->is_written);
+    return buffer->binding > 0 && binding_is_pending(&s->bindings[buffer->binding - 1]);
 }
 
 keel_status lazy_read(lazy_session *s, lazy_tensor *from, void *to, const tensor_layout *to_layout, keel_error *err) {
     const lazy_buffer *buffer = from->buffer;
     KEEL_TRY(check_view(from, to_layout, err));
     if (is_pending(s, buffer)) KEEL_TRY(lazy_sync(s, err));
-    if (buffer->failure) return (*err = *buffer->failure).status;
+    if (buffer->is_lost) return error_set(err, KEEL_ERROR_VALUE, "%s", s->loss.message);
     if (shape_count(&to_layout->shape) == 0) return KEEL_OK;
     size_t element_size = keel_dtype_size(from->view.dtype);
     if (buffer->data) {
@@ -201,9 +250,8 @@ static keel_status replace_contents(lazy_session *s, lazy_tensor *to, const void
     layout_copy(host, &to->view.layout, from, from_layout, keel_dtype_size(to->view.dtype));
     session_unbind(s, buffer);
     contents_free(&s->plans, buffer->data);
-    heap_free(&s->heap, buffer->failure);
     buffer->data = data;
-    buffer->failure = NULL;
+    buffer->is_lost = false;
     return KEEL_OK;
 }
 

@@ -3,9 +3,17 @@
 #include "exec/options.h"
 #include "lazy/session_state.h"
 
+#define PROBE_CACHE_BYTES ((size_t)4 << 20)
+
+/* From this size on, a buffer is refused at once if it could not be allocated. It would fail every sync that needs it.
+ */
+#define HUGE_BUFFER_BYTES ((size_t)1 << 30)
+
 keel_status lazy_session_create(const keel_load_options *options, lazy_session **out, keel_error *err) {
     *out = NULL;
-    engine_options resolved;
+    engine_options resolved, for_probes;
+    KEEL_TRY(engine_options_resolve(&(keel_load_options){.threads = 1, .plan_cache_limit = PROBE_CACHE_BYTES},
+                                    &for_probes, err));
     KEEL_TRY(engine_options_resolve(options, &resolved, err));
     lazy_session *s = heap_create_holder(options->allocator, options->memory_limit, sizeof *s);
     if (!s) {
@@ -17,6 +25,7 @@ keel_status lazy_session_create(const keel_load_options *options, lazy_session *
     s->operators = region_make(&s->heap);
     s->graph = ir_graph_make(&s->heap);
     lazy_plans_init(&s->plans, &s->heap, &resolved, &s->controls);
+    lazy_plans_init(&s->probes, &s->heap, &for_probes, &s->probe_controls);
     session_clear_pending(s);
     *out = s;
     return KEEL_OK;
@@ -27,7 +36,10 @@ void lazy_session_free(lazy_session *s) {
     session_bury_dead(s);
     session_clear_pending(s);
     lazy_plans_free(&s->plans);
+    lazy_plans_free(&s->probes);
     region_free(&s->operators);
+    heap_buffer_free(&s->heap, &s->facts);
+    heap_buffer_free(&s->heap, &s->saved);
     heap_buffer_free(&s->heap, &s->results);
     heap_buffer_free(&s->heap, &s->answers);
     heap_free(&s->heap, s);
@@ -66,12 +78,20 @@ void session_clear_pending(lazy_session *s) {
     s->call_results = (call_results){0};
     s->bindings = NULL;
     s->binding_count = s->binding_capacity = s->orphaned_bytes = 0;
+    s->fact_count = s->first_node_of_call = s->saved_count = 0;
 }
 
 /* ---- Buffers ---- */
 
+static bool could_hold(lazy_session *s, size_t bytes) {
+    if (bytes < HUGE_BUFFER_BYTES) return true;
+    void *trial = bytes <= SHAPE_MAX_ELEMENTS ? contents_create(&s->plans, bytes) : NULL;
+    contents_free(&s->plans, trial);
+    return trial != NULL;
+}
+
 lazy_buffer *lazy_buffer_create(lazy_session *s, size_t bytes) {
-    lazy_buffer *buffer = bytes <= SHAPE_MAX_ELEMENTS ? heap_alloc_zeroed(&s->heap, 1, sizeof *buffer) : NULL;
+    lazy_buffer *buffer = could_hold(s, bytes) ? heap_alloc_zeroed(&s->heap, 1, sizeof *buffer) : NULL;
     if (!buffer) return NULL;
     buffer->session = s;
     buffer->bytes = bytes;
@@ -108,7 +128,6 @@ void session_bury_dead(lazy_session *s) {
         lazy_buffer *next = buffer->next_dead;
         session_unbind(s, buffer);
         contents_free(&s->plans, buffer->data);
-        heap_free(&s->heap, buffer->failure);
         heap_free(&s->heap, buffer);
         buffer = next;
     }

@@ -25,7 +25,8 @@ KEEL_MUST_CHECK keel_status lazy_session_create(const keel_load_options *options
 /* Drops what is pending. Every buffer must have been released. */
 void lazy_session_free(lazy_session *s);
 
-/* A buffer with one user, which reads as zeros and takes no memory until it is written. NULL if memory runs out. */
+/* A buffer with one user, which reads as zeros and takes no memory until it is written. NULL if memory runs out,
+ * or if it could not hold the contents even now. */
 KEEL_MUST_CHECK lazy_buffer *lazy_buffer_create(lazy_session *s, size_t bytes);
 size_t lazy_buffer_bytes(const lazy_buffer *buffer);
 void lazy_buffer_retain(lazy_buffer *buffer);
@@ -56,14 +57,15 @@ typedef struct lazy_results {
 } lazy_results;
 
 /* Records a call, with an argument for each parameter. It syncs only if a result's shape or number depends on data, or
- * if too much is pending. An in-place view operator gives its new view as the result, and an empty `out=` that had to
- * grow gives a new tensor. KEEL_ERROR_INPUT and KEEL_ERROR_UNSUPPORTED mean that nothing was recorded. */
+ * if too much is pending, or if nothing less can tell whether the call fails on its data. An in-place view operator
+ * gives its new view as the result, and an empty `out=` that had to grow gives a new tensor. A call that fails is not
+ * recorded, and costs none of those before it. */
 KEEL_MUST_CHECK keel_status lazy_call(lazy_session *s, const lazy_operator *op, const aten_value *args,
                                       lazy_results *results, keel_error *err);
 
-/* Runs what is pending. If that fails on data, all that does not depend on the failure is still computed. Of the rest,
- * a buffer that had contents keeps them, and a new one gives the error to whatever reads it. After a cancellation or a
- * lack of memory, everything is still pending. */
+/* Runs what is pending. After a cancellation, a lack of memory or a device's failure, it is all still pending. Each
+ * call was checked as it was recorded, so any other failure is unforeseen: the buffers that were pending are then lost,
+ * and give that error to whatever reads them. */
 KEEL_MUST_CHECK keel_status lazy_sync(lazy_session *s, keel_error *err);
 
 /* Each copies between a tensor and host memory of its dtype and shape, with any strides. Reading syncs if the buffer is
@@ -93,6 +95,7 @@ typedef struct lazy_controls {
 
     uint64_t compiles, executions, cache_hits;
     lazy_compile_reason last_compile_reason;
+    uint64_t bad_indices; /* how many calls have failed on an index */
 } lazy_controls;
 
 lazy_controls *lazy_session_controls(lazy_session *s);

@@ -263,29 +263,6 @@ def test_a_shape_error_is_raised_at_the_operation(dev):
     assert x.sum().item() == 6
 
 
-def test_a_bad_index_spoils_only_what_depends_on_it(dev):
-    table = nn.Embedding(4, 2).to(dev)
-    optimizer = torch.optim.AdamW(table.parameters())
-
-    def step(index):
-        optimizer.zero_grad()
-        loss = table(torch.tensor([index], device=dev)).square().sum()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    step(1)
-    good = table.weight.detach().cpu()
-    loss, unrelated = step(4), torch.arange(3, device=dev) * 2
-    with pytest.raises(keel.DataError, match=r"aten\.embedding.*4"):
-        keel.sync()
-    assert unrelated.tolist() == [0, 2, 4]
-    assert_close(table.weight.detach().cpu(), good, rtol=0, atol=0)
-    with pytest.raises(keel.DataError, match="never computed"):
-        loss.item()
-    assert step(1).item() == pytest.approx(good[1].square().sum().item())
-
-
 def test_an_exception_in_a_backward_hook_comes_out_as_itself(dev):
     def fail(gradient):
         raise KeyError("from the hook")

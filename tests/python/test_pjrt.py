@@ -62,15 +62,16 @@ def test_the_lazy_device_trains_with_its_tensors_on_the_plugin():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "pjrt:cpu"])
-def test_each_failed_lazy_tensor_has_its_own_error_and_the_device_goes_on(backend):
+def test_bad_data_raises_at_the_lazy_operator_and_the_device_goes_on(backend):
     code = """
         import keel, pytest, torch
         x = torch.arange(3).to(keel.device())
-        drawn, picked, divided = torch.multinomial(x + 1.0, 1), x[x + 9], x // (x * 0)
-        pytest.raises(keel.DataError, keel.sync).match("index")
-        pytest.raises(keel.DataError, picked.cpu).match("index")
-        pytest.raises(keel.DataError, divided.cpu).match("division by zero")
-        assert drawn.item() in (x + 0).tolist()
+        drawn, total = torch.multinomial(x + 1.0, 1), torch.ones(3).to(x.device)
+        total += 1
+        pytest.raises(IndexError, lambda: x[x + 9]).match("index 9")
+        pytest.raises(keel.DataError, lambda: x // (x * 0)).match("division by zero")
+        pytest.raises(IndexError, lambda: total.index_add_(0, (total @ total).long(), total[:1])).match("index")
+        assert drawn.item() in (x + 0).tolist() and total.tolist() == [2, 2, 2]
     """
     assert_passes_silently(code, KEEL_DEVICE=backend)
 

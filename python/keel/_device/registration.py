@@ -53,9 +53,8 @@ def _print_from_host(session: Session) -> None:
 
 def register(session: Session) -> None:
     backward.prepare_engine()
-    guard = backward.make_guard(session)
+    guard = backward.make_guard()
     _setup_privateuseone_for_python_backend(NAME, DeviceModule(session), device_guard=guard)
-    backward.shield_guard_from_signals()
     session.take_name()
     _kept.extend((guard, kernels.install(session), autocast.install()))
     _supply_storages(session)

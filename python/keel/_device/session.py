@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from keel import _dtypes, _keel, _metrics
-from keel._errors import DeviceError, UnsupportedError
+from keel._errors import BadIndexError, DeviceError, UnsupportedError
 
 NAME = "keel"
 
@@ -36,6 +36,11 @@ def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor) if model.is_neg() else tensor
 
 
+def _grow(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Other tensors may show the storage of an empty `out=`, unless that is empty too."""
+    return out.resize_(result.shape).copy_(result) if out.untyped_storage().nbytes() else out.set_(result)
+
+
 class Session:
     """Lasts as long as the process, and is safe from any thread."""
 
@@ -56,6 +61,8 @@ class Session:
             self._constants,
             torch.get_default_dtype,
             _metrics.note_run,
+            BadIndexError,
+            _grow,
         )
 
     def take_name(self) -> None:
