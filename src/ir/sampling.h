@@ -10,8 +10,7 @@
 #define IR_BYTE_WEIGHT_BITS 22
 
 /* How one axis is resampled. Output i is the sum of weights[i, k] * x[first + k] for each k below `count`. A position
- * outside x reads the nearest end, and a count is at least 1 and at most the number of taps: one that is not is
- * clamped.
+ * outside x reads the nearest end, and a count is clamped to the number of taps.
  *
  * Floats are summed in the weights' dtype, which is dtype_compute of theirs. Bytes have int32 weights, and are rounded
  * to nearest and clamped after each axis. */

@@ -17,7 +17,7 @@ static ir_value clamped(ir_builder *b, ir_value x, int64_t low, int64_t high) {
 static ir_value weighted_taps(ir_builder *b, ir_value x, int axis, ir_taps taps, int64_t first, int64_t count) {
     ir_value tap = ir_slice_axis(b, ir_iota(b, first + count), 0, first, count, 1);
     ir_value index = ir_map2(b, MAP_ADD, ir_slice_axis(b, taps.windows, 1, 0, 1, 1), tap);
-    ir_value used = ir_map2(b, MAP_LT, tap, ir_map_with(b, MAP_MAX, ir_slice_axis(b, taps.windows, 1, 1, 1, 1), 1));
+    ir_value used = ir_map2(b, MAP_LT, tap, ir_slice_axis(b, taps.windows, 1, 1, 1, 1));
     ir_value weights = ir_slice_axis(b, taps.weights, 1, first, count, 1);
     for (int i = axis + 1; i < ir_rank(x); i++) {
         used = ir_unsqueeze(b, used, -1);

@@ -3,6 +3,7 @@
 #include "aten/ops/formula.h"
 #include "aten/ops/position.h"
 #include "aten/storage.h"
+#include "ir/selection.h"
 
 static void lower_constant(aten_call *c) {
     aten_blank blank = aten_read_blank(c, c->default_dtype);
@@ -181,10 +182,7 @@ static void lower_triangle_indices(aten_call *c) {
     int64_t count = c->variant == MAP_LE ? lower_triangle_size(rows, columns, offset)
                                          : rows * columns - lower_triangle_size(rows, columns, offset - 1);
     ir_value inside = ir_map_with(b, (map_opcode)c->variant, diagonal, (double)offset);
-    ir_value positions = ir_unsqueeze(b, ir_argsort(b, flattened(b, inside), 0, true, count), 0);
-    ir_value coordinates[] = {ir_map_with(b, MAP_DIV_TRUNC, positions, (double)max_i64(columns, 1)),
-                              ir_map_with(b, MAP_FMOD, positions, (double)max_i64(columns, 1))};
-    aten_return_as(c, ir_concat(b, coordinates, 2, 0), aten_read_blank(c, KEEL_INT64).dtype);
+    aten_return_as(c, ir_transpose(b, ir_nonzero(b, inside, count), 0, 1), aten_read_blank(c, KEEL_INT64).dtype);
 }
 
 #define LIKE "*, " TENSOR_OPTIONS ", " MEMORY_FORMAT

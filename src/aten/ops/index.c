@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/ops/indexing.h"
+#include "ir/selection.h"
 
 static ir_value pick(ir_builder *b, ir_value x, const advanced_index *index) {
     return ir_gather(b, ir_permute(b, x, index->order), index->axis, index->indices, index->count, true);
@@ -71,7 +72,7 @@ static void lower_take_along_dim(aten_call *c) {
         return;
     }
     /* PyTorch takes every index modulo the size. */
-    index = ir_map_with(b, MAP_REMAINDER, ir_broadcast(b, index, shape), (double)ir_dim(x, axis));
+    index = ir_broadcast(b, ir_map_with(b, MAP_REMAINDER, index, (double)ir_dim(x, axis)), shape);
     shape.dims[axis] = ir_dim(x, axis);
     aten_return(c, ir_take_along(b, ir_broadcast(b, x, shape), axis, index));
 }
@@ -84,40 +85,28 @@ static void lower_masked_select(aten_call *c) {
     aten_require(c, mask->dtype == KEEL_BOOL, "expected a bool mask, but got %s", keel_dtype_name(mask->dtype));
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
     ir_value positions;
-    if (!indexing_demand_positions(c, ir_broadcast(b, mask, shape), &positions)) return;
-    aten_return(c, ir_take(b, flattened(b, ir_broadcast(b, x, shape)), 0, positions));
-}
-
-/* int64 [positions, rank] */
-static ir_value coordinates(ir_builder *b, ir_value positions, const tensor_shape *shape) {
-    if (shape->rank == 0) return filled(b, KEEL_INT64, SHAPE(ir_dim(positions, 0), 0), 0);
-    ir_value columns[KEEL_MAX_RANK];
-    for (int axis = 0; axis < shape->rank; axis++) {
-        columns[axis] = ir_unsqueeze(b, indexing_coordinate(b, positions, shape, axis), 1);
-    }
-    return ir_concat(b, columns, (size_t)shape->rank, 1);
+    if (!indexing_demand_nonzero(c, flattened(b, ir_broadcast(b, mask, shape)), &positions)) return;
+    aten_return(c, ir_take(b, flattened(b, ir_broadcast(b, x, shape)), 0, flattened(b, positions)));
 }
 
 static void lower_nonzero(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    ir_value positions;
-    if (!indexing_demand_positions(c, x, &positions)) return;
-    aten_return_ordered(c, coordinates(c->b, positions, &x->shape), (axis_order){{1, 0}});
+    ir_value x = aten_read(c, 0), found;
+    if (!indexing_demand_nonzero(c, at_least_1d(c->b, x), &found)) return;
+    aten_return_ordered(c, ir_slice_axis(c->b, found, 1, 0, ir_rank(x), 1), (axis_order){{1, 0}});
 }
 
 static void lower_nonzero_by_axis(aten_call *c) {
-    ir_value x = at_least_1d(c->b, aten_read(c, 0));
-    ir_value positions;
-    if (!indexing_demand_positions(c, x, &positions)) return;
-    for (int axis = 0; axis < ir_rank(x); axis++) aten_return(c, indexing_coordinate(c->b, positions, &x->shape, axis));
+    ir_value x = at_least_1d(c->b, aten_read(c, 0)), found;
+    if (!indexing_demand_nonzero(c, x, &found)) return;
+    for (int axis = 0; axis < ir_rank(x); axis++) aten_return(c, ir_select(c->b, found, 1, axis));
 }
 
 static void lower_nonzero_static(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, 0);
-    ir_value positions = indexing_true_positions(b, x, indexing_size_product(c, aten_int(c, 1), 1));
-    ir_value found = ir_unsqueeze(b, ir_map_with(b, MAP_GE, positions, 0), 1);
-    aten_return(c, ir_where(b, found, coordinates(b, positions, &x->shape), ir_int(b, KEEL_INT64, aten_int(c, 2))));
+    ir_value found = ir_nonzero(b, at_least_1d(b, x), indexing_size_product(c, aten_int(c, 1), 1));
+    found = ir_slice_axis(b, found, 1, 0, ir_rank(x), 1);
+    aten_return(c, ir_where(b, ir_map_with(b, MAP_GE, found, 0), found, ir_int(b, KEEL_INT64, aten_int(c, 2))));
 }
 
 static void lower_one_hot(aten_call *c) {

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "ir/selection.h"
+
 ir_value indexing_with_rank(ir_builder *b, ir_value x, int rank) {
     for (int missing = rank - ir_rank(x); missing > 0 && !ir_failed(b); missing--) x = ir_unsqueeze(b, x, 0);
     return x;
@@ -48,30 +50,13 @@ ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index) {
     return ir_take(b, x, axis, index);
 }
 
-ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count) {
-    /* The k-th true element goes to place k, counting from 1. Place 0 and the last take the rest, and are cut off. */
-    ir_value ones = ir_cast(b, ir_cast(b, flattened(b, mask), KEEL_BOOL), KEEL_INT64);
-    ir_value places = times(b, ir_scan(b, ones, IR_SUM, 0), ones);
-    places = ir_map2(b, MAP_MIN, places, ir_int(b, KEEL_INT64, count + 1));
-    ir_value unused = filled(b, KEEL_INT64, SHAPE(count + 2), -1);
-    ir_value positions = ir_scatter(b, unused, 0, &places, 1, false, ir_iota(b, ir_count(mask)), IR_REPLACE);
-    return ir_slice_axis(b, positions, 0, 1, count, 1);
-}
-
-bool indexing_demand_positions(aten_call *c, ir_value mask, ir_value *out) {
+bool indexing_demand_nonzero(aten_call *c, ir_value mask, ir_value *out) {
     ir_builder *b = c->b;
     ir_value ones = ir_cast(b, ir_cast(b, mask, KEEL_BOOL), KEEL_INT64);
     scalar count;
     if (!aten_demand(c, ir_reduce(b, ones, IR_SUM, IR_ALL_AXES(ones)), &count)) return false;
-    *out = indexing_true_positions(b, mask, count.i);
+    *out = ir_nonzero(b, mask, count.i);
     return !ir_failed(b);
-}
-
-ir_value indexing_coordinate(ir_builder *b, ir_value positions, const tensor_shape *shape, int axis) {
-    if (shape_count(shape) == 0) return positions;
-    int64_t inner = shape_count_range(shape, axis + 1, shape->rank);
-    if (inner > 1) positions = ir_map2(b, MAP_DIV_TRUNC, positions, ir_int(b, KEEL_INT64, inner));
-    return axis == 0 ? positions : ir_map2(b, MAP_FMOD, positions, ir_int(b, KEEL_INT64, shape->dims[axis]));
 }
 
 bool indexing_check_mask(aten_call *c, ir_value x, int axis, ir_value mask) {
@@ -93,10 +78,9 @@ static bool index_each_axis(aten_call *c, ir_value x, aten_operands list, ir_val
             by_axis[axis++] = index && check_index_dtype(c, index) ? ir_cast(c->b, index, KEEL_INT64) : NULL;
             continue;
         }
-        ir_value positions;
-        if (!indexing_check_mask(c, x, axis, index) || !indexing_demand_positions(c, index, &positions)) return false;
-        for (int k = 0; k < ir_rank(index); k++)
-            by_axis[axis++] = indexing_coordinate(c->b, positions, &index->shape, k);
+        ir_value found;
+        if (!indexing_check_mask(c, x, axis, index) || !indexing_demand_nonzero(c, index, &found)) return false;
+        for (int k = 0; k < ir_rank(index); k++) by_axis[axis++] = ir_select(c->b, found, 1, k);
     }
     return !ir_failed(c->b);
 }

@@ -28,14 +28,9 @@ ir_value indexing_read_vector(aten_call *c, int arg);
 /* ir_take, which also fails on a bad index where the slices are empty, as index_select does. */
 ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index);
 
-/* int64 [count]: the row-major positions of the first true elements of `mask`, followed by -1 if it has too few. */
-ir_value indexing_true_positions(ir_builder *b, ir_value mask, int64_t count);
-
-/* The positions of all the true elements. It makes a demand, and returns as aten_demand does. */
-KEEL_MUST_CHECK bool indexing_demand_positions(aten_call *c, ir_value mask, ir_value *out);
-
-/* The coordinate along one axis of row-major positions in `shape`. */
-ir_value indexing_coordinate(ir_builder *b, ir_value positions, const tensor_shape *shape, int axis);
+/* int64 [count, rank]: the coordinates of all the true elements of a mask that has at least one axis. It makes a
+ * demand, and returns as aten_demand does. */
+KEEL_MUST_CHECK bool indexing_demand_nonzero(aten_call *c, ir_value mask, ir_value *out);
 
 /* The indices of x[...], as IR_GATHER and IR_SCATTER take them. */
 typedef struct advanced_index {

@@ -4,6 +4,7 @@
 
 #include "aten/ops/indexing.h"
 #include "aten/ops/memory_format.h"
+#include "ir/selection.h"
 
 /* The list that is the first argument, cast to the widest of its dtypes. It is empty only after an error. */
 static aten_operands read_parts(aten_call *c) {
@@ -183,10 +184,7 @@ static void lower_combinations(aten_call *c) {
             ir_map2(b, repeats ? MAP_LE : MAP_LT, ir_iota_along(b, grid, axis - 1), ir_iota_along(b, grid, axis));
         rises = both(b, rises, step);
     }
-    ir_value positions = indexing_true_positions(b, rises, count);
-    ir_value columns[KEEL_MAX_RANK];
-    for (int axis = 0; axis < grid.rank; axis++) columns[axis] = indexing_coordinate(b, positions, &grid, axis);
-    aten_return(c, ir_take(b, x, 0, stack(c, (aten_operands){columns, (size_t)grid.rank}, 1)));
+    aten_return(c, ir_take(b, x, 0, ir_nonzero(b, rises, count)));
 }
 
 enum { REPEAT, TILE };

@@ -59,17 +59,24 @@ static ir_value padded_sources(aten_call *c, ir_value x, int axis, int64_t befor
     return source;
 }
 
-/* On a long axis only the new ends are gathered, which spares an index for each element between them. */
-static ir_value padded_axis(aten_call *c, ir_value x, int axis, int64_t before, int64_t after, pad_mode mode) {
-    enum { LONG_AXIS = 1024 };
+/* The padded axes are gathered together. On a long axis of few lines only the new ends are, which spares an index for
+ * each element between them. */
+static ir_value padded_from_within(aten_call *c, ir_value x, const pad_amounts *amounts, pad_mode mode) {
+    enum { LONG_AXIS = 1024, MANY_LINES = 512 };
     ir_builder *b = c->b;
-    int64_t size = ir_dim(x, axis);
-    if (size < LONG_AXIS || before < 0 || after < 0) {
-        return ir_take(b, x, axis, padded_sources(c, x, axis, before, after, mode, 0, size + before + after));
+    ir_value by_axis[KEEL_MAX_RANK] = {0};
+    for (int axis = 0; axis < ir_rank(x); axis++) {
+        int64_t size = ir_dim(x, axis), before = amounts->before[axis], after = amounts->after[axis];
+        if (before == 0 && after == 0) continue;
+        if (size < LONG_AXIS || ir_count(x) / size >= MANY_LINES || before < 0 || after < 0) {
+            by_axis[axis] = padded_sources(c, x, axis, before, after, mode, 0, size + before + after);
+            continue;
+        }
+        ir_value front = ir_take(b, x, axis, padded_sources(c, x, axis, before, after, mode, 0, before));
+        ir_value back = ir_take(b, x, axis, padded_sources(c, x, axis, before, after, mode, before + size, after));
+        x = ir_concat(b, (ir_value[]){front, x, back}, 3, axis);
     }
-    ir_value front = ir_take(b, x, axis, padded_sources(c, x, axis, before, after, mode, 0, before));
-    ir_value back = ir_take(b, x, axis, padded_sources(c, x, axis, before, after, mode, before + size, after));
-    return ir_concat(b, (ir_value[]){front, x, back}, 3, axis);
+    return ir_take_each(b, x, by_axis);
 }
 
 /* Autocast has a rule for every replication, and for reflections of one or two axes. */
@@ -88,11 +95,7 @@ static void pad(aten_call *c, pad_mode mode, int fill_arg) {
         x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
     } else {
         if (widens_under_autocast(c, mode)) x = widened(c->b, x);
-        /* The last axis goes first, while the tensor is smallest: it is the one that moves single elements. */
-        for (int axis = ir_rank(x) - 1; axis >= 0; axis--) {
-            if (amounts.before[axis] == 0 && amounts.after[axis] == 0) continue;
-            x = padded_axis(c, x, axis, amounts.before[axis], amounts.after[axis], mode);
-        }
+        x = padded_from_within(c, x, &amounts, mode);
     }
     aten_return_image(c, x, mode != CIRCULAR && aten_is_channels_last(&c->args[0]));
 }
@@ -117,10 +120,10 @@ static void lower_pad(aten_call *c) {
 ir_value aten_pad_ends(aten_call *c, ir_value x, int64_t amount, const char *mode_name) {
     pad_mode mode = find_mode(c, mode_name, 0);
     if (ir_failed(c->b)) return x;
-    if (mode != CONSTANT) return padded_axis(c, x, ir_rank(x) - 1, amount, amount, mode);
-    int64_t amounts[KEEL_MAX_RANK] = {0};
-    amounts[ir_rank(x) - 1] = amount;
-    return ir_pad(c->b, x, amounts, amounts, ir_int(c->b, x->dtype, 0));
+    pad_amounts amounts = {0};
+    amounts.before[ir_rank(x) - 1] = amounts.after[ir_rank(x) - 1] = amount;
+    if (mode != CONSTANT) return padded_from_within(c, x, &amounts, mode);
+    return ir_pad(c->b, x, amounts.before, amounts.after, ir_int(c->b, x->dtype, 0));
 }
 
 static void lower_pad_backward(aten_call *c) {

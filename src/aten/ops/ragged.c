@@ -3,7 +3,7 @@
 
 #include "aten/ops/nn.h"
 #include "aten/ops/packing.h"
-#include "aten/ops/search.h"
+#include "ir/selection.h"
 
 /* ---- Packed sequences ---- */
 
@@ -14,7 +14,7 @@ static ir_value is_falling(ir_builder *b, ir_value x) {
 
 /* For each number below `count`, how many of `falling` are above it. That turns lengths into batch sizes, and back. */
 static ir_value count_above(ir_builder *b, ir_value falling, int64_t count) {
-    return aten_search_sorted(b, ir_map1(b, MAP_NEG, falling), ir_map1(b, MAP_NEG, ir_iota(b, count)), false);
+    return ir_search(b, ir_map1(b, MAP_NEG, falling), ir_map1(b, MAP_NEG, ir_iota(b, count)), false);
 }
 
 static bool require_counts(aten_call *c, const char *name, ir_value x) {
@@ -36,7 +36,7 @@ sequence_packing aten_read_packing(aten_call *c, ir_value batch_sizes, int64_t r
 }
 
 ir_value aten_pack(ir_builder *b, const sequence_packing *p, ir_value padded) {
-    ir_value row = ir_iota(b, p->rows), step = aten_search_sorted(b, p->ends, row, true);
+    ir_value row = ir_iota(b, p->rows), step = ir_search(b, p->ends, row, true);
     ir_value sequence = minus(b, row, ir_take(b, minus(b, p->ends, p->batch_sizes), 0, step));
     return ir_gather(b, padded, 0, (ir_value[]){step, sequence}, 2, false);
 }
@@ -143,7 +143,7 @@ static void lower_segment_reduce(aten_call *c) {
     ir_value start = aten_has(c, INITIAL) ? aten_widened(c, INITIAL, aten_dtype_of(c, DATA))
                                           : ir_float(b, x->dtype, ir_identity(combiner, x->dtype).f);
     const ir_value place[] = {ir_unsqueeze(b, ir_iota(b, outer), 1),
-                              aten_search_sorted(b, offsets, ir_iota_along(b, SHAPE(outer, size), 1), true)};
+                              ir_search(b, offsets, ir_iota_along(b, SHAPE(outer, size), 1), true)};
     ir_value totals = ir_broadcast(b, start, SHAPE(outer, segments + 2, inner));
     totals = ir_scatter(b, totals, 0, place, 2, false, ir_reshape(b, x, SHAPE(outer, size, inner)), combiner);
     totals = ir_slice_axis(b, totals, 1, 1, segments, 1);

@@ -1,6 +1,6 @@
 /* Random tensors and dropout. The distributions are PyTorch's; the draws are Keel's own. */
 #include "aten/ops/formula.h"
-#include "aten/ops/search.h"
+#include "ir/selection.h"
 
 static int significand_bits(keel_dtype dtype) {
     switch (dtype) {
@@ -190,7 +190,7 @@ static void lower_multinomial(aten_call *c) {
     if (aten_bool(c, 2)) {
         tensor_shape shape = weights->shape;
         shape.dims[shape.rank - 1] = count;
-        aten_return(c, aten_search_sorted(b, over(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));
+        aten_return(c, ir_search(b, over(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));
     } else if (aten_require(c, count <= categories, "without replacement, samples cannot outnumber the categories")) {
         /* A race of exponential clocks, each running at its category's rate, finishes in the order of a draw. */
         aten_return(c, ir_argsort(b, over(b, weights, exponential(c, KEEL_FLOAT64, weights->shape)), -1, true, count));

@@ -30,10 +30,7 @@ static void lower_roll(aten_call *c) {
 static void lower_flip(aten_call *c) {
     ir_value x = aten_read(c, 0);
     uint32_t axes = aten_int_list(c, 1).count > 0 ? aten_axes(c, 1, ir_rank(x)) : 0;
-    for (int axis = 0; axis < ir_rank(x); axis++) {
-        if (axes >> axis & 1) x = ir_flip(c->b, x, axis);
-    }
-    indexing_return_like_self(c, x);
+    indexing_return_like_self(c, ir_flip_axes(c->b, x, axes));
 }
 
 static void lower_flip_axis(aten_call *c) { indexing_return_like_self(c, ir_flip(c->b, aten_read(c, 0), c->variant)); }
@@ -46,8 +43,8 @@ static void lower_rot90(aten_call *c) {
     int second = aten_wrap_axis(c, axes.items[1], ir_rank(x));
     aten_require(c, first != second, "the two dimensions must differ");
     int64_t turns = (aten_int(c, 1) % 4 + 4) % 4;
-    if (turns == 1 || turns == 2) x = ir_flip(c->b, x, second);
-    if (turns == 2 || turns == 3) x = ir_flip(c->b, x, first);
+    const uint32_t flipped[] = {0, 1U << second, 1U << first | 1U << second, 1U << first};
+    x = ir_flip_axes(c->b, x, flipped[turns]);
     aten_return(c, turns % 2 ? ir_transpose(c->b, x, first, second) : x);
 }
 

@@ -1,4 +1,4 @@
-/* Resizing images, one axis at a time. */
+/* Resizing images. */
 #include "aten/ops/families.h"
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
@@ -7,8 +7,6 @@
 
 /* A variant is a resample_filter together with these. VEC is the overload that takes a list of scale factors. */
 enum { FILTER_BITS = 7, RANK_UNIT = 8, IN_1D = 8, IN_2D = 16, IN_3D = 24, RANK_BITS = 24, ANTIALIAS = 32, VEC = 64 };
-
-static bool is_nearest(resample_filter filter) { return filter <= RESAMPLE_NEAREST_EXACT; }
 
 static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *axes) {
     if (!(c->variant & VEC)) {
@@ -70,64 +68,44 @@ static void follow_second_kernel(int rank, resample_axis *axes) {
     }
 }
 
-static ir_value with_trailing_axes(ir_builder *b, ir_value x, int count) {
-    for (int i = 0; i < count; i++) x = ir_unsqueeze(b, x, -1);
+/* `taps` has an entry for each spatial axis, with no weights if it stays as it is. The last two share one step. */
+static ir_value resampled(ir_builder *b, ir_value x, const ir_taps *taps, int rank) {
+    keel_dtype dtype = x->dtype;
+    int end = rank;
+    while (end > 0 && !taps[end - 1].weights) end--;
+    for (int i = 0; i < end; i++) {
+        if (!taps[i].weights) continue;
+        bool is_last = i + 2 >= end;
+        x = ir_resample(b, x, 2 + i, taps + i, is_last ? end - i : 1, is_last ? dtype : dtype_compute(dtype));
+        if (is_last) break;
+    }
     return x;
 }
 
-/* A few taps are added in one fused map. Many are gathered together and reduced. */
-static ir_value weighted_sum(ir_builder *b, ir_value x, int axis, resample_taps taps) {
-    if (!taps.used) {
-        ir_value sum = NULL;
-        for (int64_t i = 0; i < ir_dim(taps.index, 0); i++) {
-            ir_value weight = nn_along(b, ir_select(b, taps.weight, 0, i), axis, ir_rank(x));
-            ir_value share = times(b, ir_take(b, x, axis, ir_select(b, taps.index, 0, i)), weight);
-            sum = sum ? plus(b, sum, share) : share;
-        }
-        return sum;
+static ir_value pick_nearest(ir_builder *b, ir_value x, int rank, const resample_axis *axes) {
+    ir_value by_axis[KEEL_MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++) {
+        bool is_unscaled = axes[i].scale_factor == 0 || axes[i].scale_factor == 1;
+        if (!is_unscaled || axes[i].input_size != axes[i].output_size) by_axis[2 + i] = resample_nearest(b, &axes[i]);
     }
-    taps.weight = with_trailing_axes(b, taps.weight, ir_rank(x) - 1 - axis);
-    taps.used = with_trailing_axes(b, taps.used, ir_rank(x) - 1 - axis);
-    ir_value shares = nn_keep(b, taps.used, times(b, ir_take(b, x, axis, taps.index), taps.weight));
-    return ir_squeeze(b, ir_reduce(b, shares, IR_SUM, 1U << axis), 1U << axis);
+    return ir_take_each(b, x, by_axis);
 }
 
-/* Gives the whole weight of an input that repeats at the border to the first tap that reads it. */
-static ir_value merge_repeated_taps(ir_builder *b, resample_taps taps) {
-    ir_value same = ir_map2(b, MAP_EQ, ir_unsqueeze(b, taps.index, 1), taps.index);
-    ir_value total = ir_reduce(b, nn_keep(b, same, taps.weight), IR_SUM, 2);
-    ir_value is_first = ir_map2(b, MAP_EQ, ir_arg_reduce(b, ir_cast(b, same, KEEL_INT64), IR_MAX, 1),
-                                nn_along(b, ir_iota(b, ir_dim(taps.index, 0)), 0, 3));
-    return ir_squeeze(b, nn_keep(b, is_first, total), 2);
-}
-
-/* PyTorch resizes bytes in fixed point, with as many fractional bits as keep every weight within an int16. */
-static ir_value weighted_sum_of_bytes(ir_builder *b, ir_value x, int axis, resample_taps taps) {
-    enum { MAX_FRACTION_BITS = 22 };
-    ir_value weight = taps.used ? taps.weight : merge_repeated_taps(b, taps);
-    ir_value bits = shifted(b, ir_cast(b, ir_iota(b, MAX_FRACTION_BITS), KEEL_FLOAT64), 1);
-    ir_value units = ir_map1(b, MAP_EXP2, bits);
-    ir_value largest = times(b, ir_reduce(b, weight, IR_MAX, 3), units);
-    ir_value unit = ir_reduce(b, nn_keep(b, ir_map_with(b, MAP_LT, largest, INT16_MAX + 0.5), units), IR_MAX, 3);
-
-    ir_value stretched = times(b, weight, unit);
-    ir_value rounded = ir_map1(b, MAP_TRUNC, plus(b, stretched, ir_map_from(b, MAP_COPYSIGN, 0.5, stretched)));
-    taps.weight = over(b, rounded, unit);
-    ir_value sum = weighted_sum(b, ir_cast(b, x, KEEL_FLOAT64), axis, taps);
-    return ir_cast(b, clamped(b, shifted(b, sum, 0.5), 0, UINT8_MAX), KEEL_UINT8);
-}
-
-static ir_value resize_axis(ir_builder *b, ir_value x, int index, const resample_axis *axis) {
-    if (is_nearest(axis->filter)) return ir_take(b, x, index, resample_nearest(b, axis));
+static ir_value interpolate(ir_builder *b, ir_value x, int rank, const resample_axis *axes) {
     bool is_bytes = x->dtype == KEEL_UINT8;
-    /* Only the plain cubic kernel applies a scale factor that leaves the size as it was. The linear one still adds a
-     * second tap of weight 0, which turns an infinity into NaN. */
-    if (axis->input_size == axis->output_size) {
-        if (axis->antialias || is_bytes) return x;
-        if (axis->filter == RESAMPLE_LINEAR) return plus(b, x, scaled(b, x, 0));
+    ir_taps taps[IR_MAX_SPATIAL] = {0};
+    for (int i = 0; i < rank; i++) {
+        /* Only the plain cubic kernel applies a scale factor that leaves the size as it was. The linear one still adds
+         * a second tap of weight 0, which turns an infinity into NaN. */
+        bool keeps_size = axes[i].input_size == axes[i].output_size;
+        if (keeps_size && (axes[i].antialias || is_bytes)) continue;
+        if (keeps_size && axes[i].filter == RESAMPLE_LINEAR) {
+            x = plus(b, x, scaled(b, x, 0));
+        } else {
+            taps[i] = resample_weighted(b, &axes[i], is_bytes);
+        }
     }
-    resample_taps taps = resample_weighted(b, axis);
-    return is_bytes ? weighted_sum_of_bytes(b, x, index, taps) : weighted_sum(b, widened(b, x), index, taps);
+    return resampled(b, x, taps, rank);
 }
 
 static void lower_resize(aten_call *c) {
@@ -136,32 +114,16 @@ static void lower_resize(aten_call *c) {
     resample_axis axes[IR_MAX_SPATIAL] = {0};
     read_axes(c, x, rank, 2, axes);
     if (takes_second_kernel(c, x, rank, axes)) follow_second_kernel(rank, axes);
-    ir_value y = x;
-    for (int i = rank - 1; i >= 0 && !ir_failed(c->b); i--) y = resize_axis(c->b, y, 2 + i, &axes[i]);
-    aten_return_image(c, ir_cast(c->b, y, x->dtype), aten_is_channels_last(&c->args[0]));
-}
-
-/* The transpose of resize_axis. */
-static ir_value spread_axis(ir_builder *b, ir_value grad, int index, const resample_axis *axis) {
-    if (axis->filter == RESAMPLE_LINEAR && !axis->antialias && axis->input_size == axis->output_size) return grad;
-    tensor_shape shape = grad->shape;
-    shape.dims[index] = axis->input_size;
-    ir_value zeros = filled(b, grad->dtype, shape, 0);
-    if (is_nearest(axis->filter)) {
-        ir_value sources = resample_nearest(b, axis);
-        return ir_scatter(b, zeros, index, &sources, 1, false, grad, IR_SUM);
-    }
-    resample_taps taps = resample_weighted(b, axis);
-    ir_value shares = ir_unsqueeze(b, grad, index);
-    shares = times(b, shares, with_trailing_axes(b, taps.weight, ir_rank(grad) - 1 - index));
-    if (taps.used) shares = nn_keep(b, with_trailing_axes(b, taps.used, ir_rank(grad) - 1 - index), shares);
-    return ir_scatter(b, zeros, index, &taps.index, 1, false, shares, IR_SUM);
+    if (ir_failed(c->b)) return;
+    ir_value y = (is_nearest(axes[0].filter) ? pick_nearest : interpolate)(c->b, x, rank, axes);
+    aten_return_image(c, y, aten_is_channels_last(&c->args[0]));
 }
 
 static void lower_resize_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = aten_read_floating(c);
-    ir_value x = filled(b, grad->dtype, aten_shape(c, 2), 0);
+    ir_value grad = aten_read(c, 0);
+    nn_require_float(c, grad);
+    ir_value x = filled(b, dtype_compute(grad->dtype), aten_shape(c, 2), 0);
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
     read_axes(c, x, rank, 3, axes);
@@ -170,8 +132,13 @@ static void lower_resize_backward(aten_call *c) {
     for (int i = 0; i < rank; i++) resized.dims[2 + i] = axes[i].output_size;
     nn_require_shape(c, "the gradient", grad, resized);
     bool is_copy = !is_nearest(axes[0].filter) && shape_equal(&resized, &x->shape);
-    for (int i = 0; i < rank && !is_copy && !ir_failed(b); i++) grad = spread_axis(b, grad, 2 + i, &axes[i]);
-    aten_return_image(c, ir_cast(b, grad, aten_dtype_of(c, 0)), aten_is_channels_last(&c->args[0]));
+    ir_taps taps[IR_MAX_SPATIAL] = {0};
+    for (int i = 0; i < rank && !is_copy && !ir_failed(b); i++) {
+        bool is_plain_linear = axes[i].filter == RESAMPLE_LINEAR && !axes[i].antialias;
+        if (!is_plain_linear || axes[i].input_size != axes[i].output_size) taps[i] = resample_transposed(b, &axes[i]);
+    }
+    grad = resampled(b, grad, taps, rank);
+    aten_return_image(c, grad, aten_is_channels_last(&c->args[0]));
 }
 
 #define BACKWARD_1D "Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, "

@@ -3,7 +3,7 @@
 #ifndef KEEL_ATEN_OPS_RESAMPLE_TAPS_H
 #define KEEL_ATEN_OPS_RESAMPLE_TAPS_H
 
-#include "ir/builder.h"
+#include "ir/sampling.h"
 
 typedef enum resample_filter {
     RESAMPLE_NEAREST,
@@ -12,6 +12,8 @@ typedef enum resample_filter {
     RESAMPLE_CUBIC,
     RESAMPLE_LANCZOS /* only with antialiasing */
 } resample_filter;
+
+static inline bool is_nearest(resample_filter filter) { return filter <= RESAMPLE_NEAREST_EXACT; }
 
 typedef struct resample_axis {
     resample_filter filter;
@@ -22,19 +24,13 @@ typedef struct resample_axis {
     double scale_factor;             /* as the caller gave it; 0 if it follows from the sizes */
 } resample_axis;
 
-/* Each is [taps, outputs]. */
-typedef struct resample_taps {
-    ir_value index, weight;
-    ir_value used; /* NULL if all are; an unused tap has a valid index and a weight of 0 */
-} resample_taps;
-
 /* For the two nearest filters: int64 [outputs]. */
 ir_value resample_nearest(ir_builder *b, const resample_axis *axis);
 
-/* For the other filters. */
-resample_taps resample_weighted(ir_builder *b, const resample_axis *axis);
+/* For the other filters. PyTorch resizes bytes with weights of its own. */
+ir_taps resample_weighted(ir_builder *b, const resample_axis *axis, bool of_bytes);
 
-/* Keys' cubic convolution kernel, with PyTorch's parameter, at a distance from 0 to 2. */
-ir_value resample_cubic_weight(ir_builder *b, ir_value distance);
+/* The transpose, for any filter: which outputs read each input, and with what weights. */
+ir_taps resample_transposed(ir_builder *b, const resample_axis *axis);
 
 #endif

@@ -1,29 +1,12 @@
 /* Looking values up in sorted sequences, and counting them into bins. */
-#include "aten/ops/search.h"
-
 #include <string.h>
 
 #include "aten/ops/nn.h"
-
-/* It visits the elements that PyTorch's search does, so the two agree on NaN and on unsorted data too. */
-ir_value aten_search_sorted(ir_builder *b, ir_value sorted, ir_value values, bool after_equals) {
-    int64_t length = ir_dim(sorted, -1);
-    ir_value low = filled(b, KEEL_INT64, values->shape, 0);
-    ir_value high = filled(b, KEEL_INT64, values->shape, (double)length);
-    for (int64_t span = length; span > 0; span /= 2) {
-        ir_value middle = ir_map_with(b, MAP_SHIFT_RIGHT, plus(b, low, high), 1);
-        ir_value inside = ir_map_with(b, MAP_MIN, middle, (double)(length - 1));
-        ir_value pivot = ir_rank(sorted) == 1 ? ir_take(b, sorted, 0, inside) : ir_take_along(b, sorted, -1, inside);
-        ir_value goes_left = ir_map2(b, after_equals ? MAP_GT : MAP_GE, pivot, values);
-        low = ir_where(b, goes_left, low, ir_map2(b, MAP_MIN, shifted(b, middle, 1), high));
-        high = ir_where(b, goes_left, middle, high);
-    }
-    return low;
-}
+#include "ir/selection.h"
 
 static void return_positions(aten_call *c, ir_value sorted, ir_value values, bool after_equals) {
     keel_dtype dtype = aten_named_bool(c, "out_int32", false) ? KEEL_INT32 : KEEL_INT64;
-    aten_return_as(c, aten_search_sorted(c->b, sorted, values, after_equals), dtype);
+    aten_return_as(c, ir_search(c->b, sorted, values, after_equals), dtype);
 }
 
 static bool has_leading_axes_of(ir_value x, ir_value other) {
@@ -65,7 +48,7 @@ static void lower_isin(aten_call *c) {
     if (count > 0) {
         ir_value sorted = ir_take(b, members, 0, ir_argsort(b, members, 0, false, count));
         ir_value ordered = dtype_is_float(dtype) ? replaced(b, sorted, is_nan(b, sorted), INFINITY) : sorted;
-        ir_value position = ir_map_with(b, MAP_MIN, aten_search_sorted(b, ordered, x, false), (double)(count - 1));
+        ir_value position = ir_map_with(b, MAP_MIN, ir_search(b, ordered, x, false), (double)(count - 1));
         found = ir_map2(b, MAP_EQ, ir_take(b, sorted, 0, position), x);
     }
     aten_return(c, aten_bool(c, 3) ? ir_map1(b, MAP_NOT, found) : found);
@@ -150,7 +133,7 @@ static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_valu
                  upper = ir_slice_axis(b, edges[axis], 0, 1, count, 1);
         inside =
             both(b, inside, is_inside(b, x, (interval){ir_select(b, lower, 0, 0), ir_select(b, upper, 0, count - 1)}));
-        bins[axis] = clamped(b, shifted(b, aten_search_sorted(b, edges[axis], x, true), -1), 0, (double)(count - 1));
+        bins[axis] = clamped(b, shifted(b, ir_search(b, edges[axis], x, true), -1), 0, (double)(count - 1));
         widths[axis] = nn_along(b, widened(b, minus(b, upper, lower)), axis, shape.rank);
     }
     int weight = aten_named(c, "weight");

@@ -1,6 +1,7 @@
 /* Sorting, selection and distinct values. Every sort is stable, also where PyTorch leaves the order of ties open.
  * Only topk's is not. */
 #include "aten/ops/reduction.h"
+#include "ir/selection.h"
 
 /* Rows are sorted one column at a time, and each column costs a few nodes. */
 #define MAX_SORTED_COLUMNS 4096
@@ -36,13 +37,7 @@ static void lower_kthvalue(aten_call *c) {
     aten_reduction r = aten_read_reduction(c, x);
     if (!aten_require(c, k >= 1 && k <= r.count, "k = %lld is out of range", (long long)k)) return;
     ir_value lines = aten_reduction_lines(c, &r, x);
-    aten_return_chosen(c, &r, lines, ir_slice_axis(c->b, ir_argsort(c->b, lines, 1, false, k), 1, k - 1, 1, 1));
-}
-
-/* Whether each element differs from the one before it along an axis. The first is compared with itself. */
-static ir_value changes(ir_builder *b, ir_value x, int axis) {
-    ir_value previous = ir_map_with(b, MAP_MAX, shifted(b, ir_iota(b, ir_dim(x, axis)), -1), 0);
-    return ir_map2(b, MAP_NE, x, ir_take(b, x, axis, previous));
+    aten_return_chosen(c, &r, lines, ir_argselect(c->b, lines, 1, ir_int(c->b, KEEL_INT64, k - 1)));
 }
 
 /* The smallest of the commonest values, at its last occurrence. */
@@ -53,7 +48,8 @@ static void lower_mode(aten_call *c) {
     ir_value lines = aten_reduction_lines(c, &r, x);
     ir_value order = ir_argsort(b, lines, 1, false, r.count);
     ir_value position = ir_iota_along(b, lines->shape, 1);
-    ir_value starts = ir_where(b, changes(b, ir_take_along(b, lines, 1, order), 1), position, ir_int(b, KEEL_INT64, 0));
+    ir_value starts =
+        ir_where(b, ir_starts_run(b, ir_take_along(b, lines, 1, order), 1), position, ir_int(b, KEEL_INT64, 0));
     ir_value run_length = minus(b, position, ir_scan(b, starts, IR_MAX, 1));
     aten_return_chosen(c, &r, lines, ir_take_along(b, order, 1, ir_arg_reduce(b, run_length, IR_MAX, 1)));
 }
@@ -62,15 +58,46 @@ static void lower_mode(aten_call *c) {
 
 typedef enum unique_kind { SORTED, CONSECUTIVE } unique_kind;
 
-static ir_value lexicographic_order(aten_call *c, ir_value table) {
+/* The slices of a tensor, sorted into groups of equal ones. */
+typedef struct grouping {
+    ir_value group;  /* int64: the number of each slice's */
+    ir_value starts; /* bool: whether a slice is the first of its group. NULL unless groups are consecutive */
+} grouping;
+
+static grouping group_neighbours(ir_builder *b, ir_value table) {
+    ir_value starts = ir_starts_run(b, table, 0);
+    if (ir_dim(table, 1) != 1) {
+        starts = ir_reduce(b, starts, IR_MAX, 1U << 1);
+        starts = either(b, starts, ir_map_with(b, MAP_EQ, ir_iota_along(b, starts->shape, 0), 0));
+    }
+    starts = flattened(b, starts);
+    return (grouping){shifted(b, ir_scan(b, ir_cast(b, starts, KEEL_INT64), IR_SUM, 0), -1), starts};
+}
+
+static grouping group_in_order(aten_call *c, ir_value table) {
     ir_builder *b = c->b;
+    if (ir_dim(table, 1) == 1) return (grouping){ir_dense_rank(b, flattened(b, table))};
     ir_value order = ir_iota(b, ir_dim(table, 0));
     if (ir_dim(table, 1) > MAX_SORTED_COLUMNS) aten_unsupported(c, "slices of over %d elements", MAX_SORTED_COLUMNS);
     for (int64_t column = ir_dim(table, 1) - 1; column >= 0 && !ir_failed(b); column--) {
         ir_value keys = ir_take(b, ir_select(b, table, 1, column), 0, order);
         order = ir_take(b, order, 0, ir_argsort(b, keys, 0, false, ir_count(keys)));
     }
-    return order;
+    ir_value group = group_neighbours(b, ir_take(b, table, 0, order)).group;
+    return (grouping){ir_scatter(b, group, 0, &order, 1, false, group, IR_REPLACE)};
+}
+
+static ir_value count_groups(ir_builder *b, grouping g) {
+    if (g.starts) return ir_reduce(b, ir_cast(b, g.starts, KEEL_INT64), IR_SUM, 1);
+    return shifted(b, ir_reduce(b, g.group, IR_MAX, 1), 1);
+}
+
+/* One slice of each group. Equal slices can differ only in the sign of a zero. */
+static ir_value distinct_slices(ir_builder *b, ir_value x, int axis, grouping g, int64_t groups) {
+    if (g.starts) return ir_take(b, x, axis, flattened(b, ir_nonzero(b, g.starts, groups)));
+    tensor_shape shape = x->shape;
+    shape.dims[axis] = groups;
+    return ir_scatter(b, filled(b, x->dtype, shape, 0), axis, &g.group, 1, false, x, IR_REPLACE);
 }
 
 /* Groups the equal slices of a tensor along an axis, or its equal elements. */
@@ -85,27 +112,22 @@ static void lower_unique(aten_call *c) {
     int64_t count = ir_dim(slices, 0);
     ir_value table = ir_reshape(b, slices, SHAPE(count, ir_count(slices) / max_i64(count, 1)));
 
-    ir_value order = c->variant == SORTED ? lexicographic_order(c, table) : ir_iota(b, count);
-    ir_value differs = flattened(b, ir_reduce(b, changes(b, ir_take(b, table, 0, order), 0), IR_MAX, 1U << 1));
-    ir_value is_first = either(b, differs, ir_map_with(b, MAP_EQ, ir_iota(b, count), 0));
-    ir_value firsts = ir_cast(b, is_first, KEEL_INT64);
+    grouping g = c->variant == SORTED && count > 0 ? group_in_order(c, table) : group_neighbours(b, table);
     scalar groups;
-    if (!aten_demand(c, ir_reduce(b, firsts, IR_SUM, 1), &groups)) return;
+    if (!aten_demand(c, count_groups(b, g), &groups)) return;
 
-    ir_value group = shifted(b, ir_scan(b, firsts, IR_SUM, 0), -1);
-    ir_value inverse_order = ir_scatter(b, group, 0, &order, 1, false, group, IR_REPLACE);
-    ir_value zeros = filled(b, KEEL_INT64, SHAPE(groups.i), 0);
-    ir_value sizes = ir_scatter(b, zeros, 0, &group, 1, false, ir_int(b, KEEL_INT64, 1), IR_SUM);
     ir_value nothing = ir_iota(b, 0);
-    aten_return(c, ir_take(b, x, axis, ir_take(b, order, 0, ir_argsort(b, is_first, 0, true, groups.i))));
+    aten_return(c, distinct_slices(b, x, axis, g, groups.i));
     if (is_flat) {
-        bool wants_inverse = aten_named_bool(c, "return_inverse", false);
-        aten_return(c, wants_inverse ? ir_reshape(b, inverse_order, self->shape) : nothing);
+        aten_return(c, aten_named_bool(c, "return_inverse", false) ? ir_reshape(b, g.group, self->shape) : nothing);
     } else {
-        aten_return(c, inverse_order);
+        aten_return(c, g.group);
     }
     int counts = aten_named(c, "return_counts");
-    if (counts != ATEN_ABSENT) aten_return(c, !is_flat || aten_bool(c, counts) ? sizes : nothing);
+    if (counts == ATEN_ABSENT) return;
+    ir_value zeros = filled(b, KEEL_INT64, SHAPE(groups.i), 0), one = ir_int(b, KEEL_INT64, 1);
+    bool wants_counts = !is_flat || aten_bool(c, counts);
+    aten_return(c, wants_counts ? ir_scatter(b, zeros, 0, &g.group, 1, false, one, IR_SUM) : nothing);
 }
 
 #define ORDER "int dim=-1, bool descending=False"

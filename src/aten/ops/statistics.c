@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/ops/reduction.h"
+#include "ir/selection.h"
 
 enum spread_flags { TAKES_ROOT = 1, WITH_MEAN = 2 };
 
@@ -77,6 +78,7 @@ static void lower_renorm(aten_call *c) {
 typedef enum nan_policy { PROPAGATE_NAN, IGNORE_NAN } nan_policy;
 
 static ir_value count_numbers(ir_builder *b, ir_value lines) {
+    if (!dtype_is_float(lines->dtype)) return ir_int(b, KEEL_INT64, ir_dim(lines, 1));
     return ir_reduce(b, ir_cast(b, ir_map2(b, MAP_EQ, lines, lines), KEEL_INT64), IR_SUM, 1U << 1);
 }
 
@@ -86,7 +88,7 @@ static ir_value median_index(aten_call *c, ir_value lines) {
     ir_value numbers = count_numbers(b, lines);
     ir_value rank = ir_map_with(b, MAP_DIV_TRUNC, shifted(b, numbers, -1), 2);
     if (c->variant == PROPAGATE_NAN) rank = ir_where(b, ir_map_with(b, MAP_LT, numbers, (double)count), numbers, rank);
-    return ir_take_along(b, ir_argsort(b, lines, 1, false, count), 1, rank);
+    return ir_argselect(b, lines, 1, rank);
 }
 
 static void lower_median(aten_call *c) {
@@ -108,19 +110,22 @@ static void lower_median_along(aten_call *c) {
     aten_return_chosen(c, &r, lines, median_index(c, lines));
 }
 
-static ir_value at_rank(ir_builder *b, ir_value sorted, ir_value rank, map_opcode rounding) {
-    return ir_take_along(b, sorted, 1, ir_cast(b, ir_map1(b, rounding, rank), KEEL_INT64));
+static ir_value at_rank(ir_builder *b, ir_value lines, ir_value rank) {
+    return ir_take_along(b, lines, 1, ir_argselect(b, lines, 1, ir_cast(b, rank, KEEL_INT64)));
 }
 
-static ir_value interpolated(aten_call *c, ir_value sorted, ir_value rank, const char *method) {
+static ir_value interpolated(aten_call *c, ir_value lines, ir_value rank, const char *method) {
     ir_builder *b = c->b;
-    if (strcmp(method, "nearest") == 0) return at_rank(b, sorted, rank, MAP_ROUND);
-    if (strcmp(method, "lower") == 0) return at_rank(b, sorted, rank, MAP_FLOOR);
-    if (strcmp(method, "higher") == 0) return at_rank(b, sorted, rank, MAP_CEIL);
+    const ir_value neighbours[] = {ir_map1(b, MAP_FLOOR, rank), ir_map1(b, MAP_CEIL, rank)};
+    if (strcmp(method, "nearest") == 0) return at_rank(b, lines, ir_map1(b, MAP_ROUND, rank));
+    if (strcmp(method, "lower") == 0) return at_rank(b, lines, neighbours[0]);
+    if (strcmp(method, "higher") == 0) return at_rank(b, lines, neighbours[1]);
     bool is_linear = strcmp(method, "linear") == 0;
     aten_require(c, is_linear || strcmp(method, "midpoint") == 0, "'%s' is not a method of interpolation", method);
-    ir_value weight = is_linear ? minus(b, rank, ir_map1(b, MAP_FLOOR, rank)) : ir_float(b, rank->dtype, 0.5);
-    return aten_lerp(b, at_rank(b, sorted, rank, MAP_FLOOR), at_rank(b, sorted, rank, MAP_CEIL), weight);
+    ir_value weight = is_linear ? minus(b, rank, neighbours[0]) : ir_float(b, rank->dtype, 0.5);
+    ir_value values = at_rank(b, lines, ir_concat(b, neighbours, 2, -2));
+    int64_t count = ir_dim(rank, -2);
+    return aten_lerp(b, ir_slice_axis(b, values, 1, 0, count, 1), ir_slice_axis(b, values, 1, count, count, 1), weight);
 }
 
 static void lower_quantile(aten_call *c) {
@@ -130,7 +135,6 @@ static void lower_quantile(aten_call *c) {
     ir_assert(b, ir_map2(b, MAP_EQ, q, clamped(b, q, 0, 1)), "q must lie between 0 and 1");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value lines = aten_reduction_lines(c, &r, x);
-    ir_value sorted = ir_take_along(b, lines, 1, ir_argsort(b, lines, 1, false, r.count));
 
     ir_value numbers = count_numbers(b, lines);
     ir_value last = ir_cast(b, ir_map_with(b, MAP_MAX, shifted(b, numbers, -1), 0), x->dtype);
@@ -138,7 +142,7 @@ static void lower_quantile(aten_call *c) {
     if (c->variant == PROPAGATE_NAN) {
         rank = replaced(b, rank, ir_map_with(b, MAP_LT, numbers, (double)r.count), (double)(r.count - 1));
     }
-    ir_value values = ir_move_axis(b, interpolated(c, sorted, rank, aten_string(c, 4)), 1, 0);
+    ir_value values = ir_move_axis(b, interpolated(c, lines, rank, aten_string(c, 4)), 1, 0);
 
     if (ir_rank(q) == 1) {
         if (!aten_require(c, r.result.rank < KEEL_MAX_RANK, "the result would have too many axes")) return;

@@ -31,6 +31,11 @@ static double count_flops(ir_value node) {
     }
     case IR_NMS: return 6 * results * results;
     case IR_ROI_POOL: return 32 * results; /* of two samples a side, since the boxes are data */
+    case IR_RESAMPLE: return 4 * fmax(results, (double)ir_count(first));
+    case IR_GRID_SAMPLE: return 8 * results;
+    case IR_SEARCH: return results * log2(2 * (double)ir_dim(first, 1));
+    case IR_ARGSELECT:
+    case IR_DENSE_RANK: return 16 * (double)ir_count(first);
     case IR_LINALG: return linalg_flops(node);
     case IR_MAP: {
         int operations = 0;

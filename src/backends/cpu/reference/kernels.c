@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "backends/cpu/movement/kernels.h"
+
 #define CYCLES_PER_ELEMENT 2
 
 const cpu_kernel *cpu_reference_kernel(ir_op op) {
@@ -19,6 +21,12 @@ const cpu_kernel *cpu_reference_kernel(ir_op op) {
         [IR_ARG_REDUCE] = &reference_arg_reduce_kernel,
         [IR_SCAN] = &reference_scan_kernel,
         [IR_ARGSORT] = &reference_argsort_kernel,
+        [IR_ARGSELECT] = &argselect_kernel,
+        [IR_DENSE_RANK] = &dense_rank_kernel,
+        [IR_SEARCH] = &search_kernel,
+        [IR_NONZERO] = &nonzero_kernel,
+        [IR_RESAMPLE] = &plain_resample_kernel,
+        [IR_GRID_SAMPLE] = &plain_grid_sample_kernel,
         [IR_MATMUL] = &reference_matmul_kernel,
         [IR_GROUPED_MATMUL] = &reference_grouped_matmul_kernel,
         [IR_CONV] = &reference_conv_kernel,

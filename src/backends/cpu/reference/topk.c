@@ -1,7 +1,6 @@
 /* Only keys are compared here, so each detail of these algorithms decides where a tie goes. */
 #include "backends/cpu/reference/topk.h"
 
-#define HEAP_SHARE 64
 #define SELECTED_BY_INSERTION 3
 #define SORTED_BY_INSERTION 16
 
@@ -19,29 +18,43 @@ static void insertion_sort(sort_entry *items, int64_t count) {
 
 /* Takes the entry at `top` down to a leaf, by the right child on a tie, and then up as far as it belongs. */
 static void sift(sort_entry *heap, int64_t count, int64_t top) {
+    sort_entry item = heap[top];
     int64_t at = top;
     for (int64_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1].key >= heap[child].key;
-        swap(&heap[at], &heap[child]);
+        if (child + 1 < count) child += heap[child + 1].key >= heap[child].key;
+        heap[at] = heap[child];
     }
-    for (; at > top && heap[(at - 1) / 2].key < heap[at].key; at = (at - 1) / 2) swap(&heap[at], &heap[(at - 1) / 2]);
+    for (; at > top && heap[(at - 1) / 2].key < item.key; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+    heap[at] = item;
+}
+
+void topk_heap_build(sort_entry *heap, int64_t kept) {
+    for (int64_t top = kept / 2 - 1; top >= 0; top--) sift(heap, kept, top);
+}
+
+void topk_heap_offer(sort_entry *heap, int64_t kept, sort_entry *items, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (items[i].key >= heap[0].key) continue;
+        swap(&items[i], heap);
+        sift(heap, kept, 0);
+    }
+}
+
+void topk_heap_sort(sort_entry *heap, int64_t kept) {
+    while (--kept > 0) {
+        swap(&heap[kept], heap);
+        sift(heap, kept, 0);
+    }
 }
 
 static void heap_select(sort_entry *items, int64_t count, int64_t kept) {
-    for (int64_t top = kept / 2 - 1; top >= 0; top--) sift(items, kept, top);
-    for (int64_t i = kept; i < count; i++) {
-        if (items[i].key >= items[0].key) continue;
-        swap(&items[i], items);
-        sift(items, kept, 0);
-    }
+    topk_heap_build(items, kept);
+    topk_heap_offer(items, kept, items + kept, count - kept);
 }
 
 static void heap_sort(sort_entry *items, int64_t count, int64_t kept) {
     heap_select(items, count, kept);
-    while (--kept > 0) {
-        swap(&items[kept], items);
-        sift(items, kept, 0);
-    }
+    topk_heap_sort(items, kept);
 }
 
 static sort_entry *median(sort_entry *a, sort_entry *b, sort_entry *c) {
@@ -91,7 +104,7 @@ static void quicksort(sort_entry *items, int64_t count, int left) {
 }
 
 void topk_select(sort_entry *items, int64_t count, int64_t kept) {
-    if (kept * HEAP_SHARE <= count) {
+    if (topk_uses_heap(count, kept)) {
         heap_sort(items, count, kept);
         return;
     }
