@@ -8,6 +8,7 @@
 #include "backends/offload/metrics.h"
 #include "backends/offload/shared_device.h"
 #include "base/packages.h"
+#include "compile.h"
 #include "lazy.h"
 #include "signals.h"
 
@@ -116,6 +117,11 @@ static PyObject *has_operator(PyObject *module, PyObject *args) {
     return status == KEEL_OK ? PyBool_FromLong(is_found) : raise_error(PyModule_GetState(module), &err);
 }
 
+static PyObject *operator_flags(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *name;
+    return PyArg_ParseTuple(args, "s", &name) ? PyLong_FromUnsignedLong(aten_operator_flags(name)) : NULL;
+}
+
 /* After a failure `*counts` is NULL. */
 static void set_count(PyObject **counts, const char *name, uint64_t count) {
     PyObject *number = *counts ? PyLong_FromUnsignedLongLong(count) : NULL;
@@ -152,6 +158,8 @@ static PyMethodDef functions[] = {{"load", (PyCFunction)(void (*)(void))model_lo
                                   {"dtypes", list_dtypes, METH_NOARGS, NULL},
                                   {"operators", list_operators, METH_NOARGS, NULL},
                                   {"has_operator", has_operator, METH_VARARGS, NULL},
+                                  {"operator_flags", operator_flags, METH_VARARGS, NULL},
+                                  {"open_compiler", compiler_open, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
                                   {"accelerator_metrics", accelerator_metrics, METH_NOARGS, NULL},
                                   {"check_device", check_device, METH_VARARGS, NULL},
@@ -194,6 +202,21 @@ static bool make_numpy_dtypes(PyObject *module, PyObject **out) {
     return *out != NULL;
 }
 
+static bool add_constants(PyObject *module) {
+    static const struct {
+        const char *name;
+        long value;
+    } constants[] = {
+        {"MAX_RANK", KEEL_MAX_RANK},
+        {"MAX_THREADS", KEEL_MAX_THREADS},
+        {"SEES_STORAGE", ATEN_SEES_STORAGE},
+    };
+    for (size_t i = 0; i < COUNT_OF(constants); i++) {
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) != 0) return false;
+    }
+    return true;
+}
+
 static int module_exec(PyObject *module) {
     module_state *state = PyModule_GetState(module);
     state->is_neg_name = PyUnicode_InternFromString("is_neg");
@@ -203,7 +226,7 @@ static int module_exec(PyObject *module) {
         import_from("numpy", "ndarray", &state->ndarray) && make_numpy_dtypes(module, &state->numpy_dtypes) &&
         import_from("keel._errors", "from_status", &state->make_error) &&
         add_type(module, &model_spec, &state->model_type) && add_type(module, &runner_spec, &state->runner_type) &&
-        add_type(module, &memory_spec, &state->memory_type) &&
+        add_type(module, &memory_spec, &state->memory_type) && add_constants(module) &&
         PyModule_AddStringConstant(module, "version", keel_version()) == 0;
     /* Ahead of every C exit handler. If Python's few slots are full, the gate's own handler still stands. */
     if (is_ready) (void)Py_AtExit(shared_devices_shut);
@@ -233,7 +256,7 @@ static int module_clear(PyObject *module) {
     return 0;
 }
 
-static void module_free(void *module) { module_clear(module); }
+static void free_module(void *module) { module_clear(module); }
 
 static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, (void *)module_exec}, {0, NULL}};
 
@@ -244,7 +267,7 @@ static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
                                  .m_slots = module_slots,
                                  .m_traverse = module_traverse,
                                  .m_clear = module_clear,
-                                 .m_free = module_free};
+                                 .m_free = free_module};
 
 PyMODINIT_FUNC PyInit__keel(void);
 PyMODINIT_FUNC PyInit__keel(void) { return PyModuleDef_Init(&definition); }

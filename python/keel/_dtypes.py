@@ -5,7 +5,6 @@ import sys
 from keel import _keel, _numpy_dtypes
 
 NUMBERS = {name: number for number, name, _ in _keel.dtypes()}
-PT2_CODES = {name: code for _, name, code in _keel.dtypes()}
 BY_NAME = {name: _numpy_dtypes.named(name) for name in NUMBERS}
 
 

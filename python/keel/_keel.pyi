@@ -87,6 +87,50 @@ class Device:
     def before_fork(self) -> None: ...
     def after_fork(self, is_child: bool, /) -> None: ...
 
+@final
+class Program:
+    """A graph of torch.compile, or a part of one. Safe from any thread."""
+
+    def run(self, inputs: tuple[Any, ...], threads: int, /) -> list[Any]:
+        """Gives numbers, and new tensors of torch's own. If it raises the compiler's `refusal`, nothing has changed."""
+
+@final
+class Compiler:
+    """Makes programs that share their working memory."""
+
+    def build(
+        self,
+        device: str,
+        threads: int,
+        flags: int,
+        default_dtype: int,
+        slots: list[tuple[int, tuple[int, ...], tuple[int, ...]] | None],
+        inputs: list[tuple[int, str, Any]],
+        weights: list[tuple[int, str, torch.Tensor]],
+        calls: list[tuple[str, str, list[Any], dict[str, Any], list[int]]],
+        outputs: list[tuple[int, str, int]],
+        loose_outputs: int,
+        /,
+    ) -> Program:
+        """Each value has a slot, described by its traced dtype, sizes and strides, or by None if it is a number.
+
+        An input or a weight is its slot, its name and its value in the first call. Weights are copied.
+        A call is its operator, its name, its arguments, and a slot or -1 for each result. An argument is None, a
+        number, a string, a slot in a tuple of one, or a list of those. A dtype or a memory format is its number.
+        An output is its slot, its name and its dtype. The last `loose_outputs` may come with any strides.
+        """
+
+def open_compiler(
+    dlpack_exchange_api: object,
+    tensor_type: type,
+    dtypes: tuple[torch.dtype | None, ...],
+    empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor],
+    draw_seed: Callable[[], int],
+    refusal: Callable[[dict[str, Exception] | Exception], Exception],
+    /,
+) -> Compiler:
+    """`refusal` gets the error of each call that Keel cannot take, by the call's name, or one that is no call's."""
+
 def check_device(backend: str, /) -> object:
     """Opens a back end, in a way that Ctrl-C can interrupt. It stays open for as long as the result is kept."""
 
@@ -140,6 +184,15 @@ def operators() -> list[tuple[str, str, str]]:
 
 def has_operator(name: str, /) -> bool:
     """Takes a full name, such as "aten.add.Tensor"."""
+
+MAX_RANK: int
+MAX_THREADS: int
+
+# Flags of the operator table.
+SEES_STORAGE: int
+
+def operator_flags(name: str, /) -> int:
+    """Takes a full name. An operator that Keel does not know has none."""
 
 def use_torch(tensor_type: type, to_dlpack: Callable[[Any], object], from_numpy: Callable[[Any], object], /) -> None:
     """Lets `run` take tensors from now on."""

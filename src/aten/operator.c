@@ -128,3 +128,9 @@ keel_status aten_find_operator(const char *name, region *memory, const aten_oper
     *out = op.name ? region_copy(memory, &op, sizeof op) : NULL;
     return *out ? KEEL_OK : error_no_memory(err, "an operator");
 }
+
+unsigned aten_operator_flags(const char *name) {
+    aten_form form;
+    const aten_row *row = find_form(name, &form);
+    return row ? row->flags : 0;
+}

@@ -12,6 +12,8 @@ enum aten_row_flags {
     ATEN_TAKES_COMPLEX = 1 << 16,
     /* It calls a user's operator, which gets any number as data: see aten/user_call.h. */
     ATEN_IS_USERS = 1 << 20,
+    /* Its result depends on where a tensor lies in its storage, or on what lies around it. */
+    ATEN_SEES_STORAGE = 1 << 21,
     /* The results may share the first argument's storage. The in-place form changes that tensor's sizes and strides,
      * not its data, and the `_copy` form gives new tensors. */
     ATEN_VIEW = 1,
@@ -104,5 +106,8 @@ typedef struct aten_operator {
  * `memory`. `*out` is NULL, with KEEL_OK, if Keel lacks it. It searches the table, so keep the answer. */
 KEEL_MUST_CHECK keel_status aten_find_operator(const char *name, region *memory, const aten_operator **out,
                                                keel_error *err);
+
+/* The flags of the row for such a name, or 0. */
+unsigned aten_operator_flags(const char *name);
 
 #endif

@@ -93,6 +93,12 @@ typedef struct program {
     program_output *outputs;
     size_t output_count;
 
+    /* Set for a graph of torch.compile, whose tensors cross with their strides. An input that is dense in some order of
+     * its axes is read where it lies, and its strides are part of a plan's key. An output is written in the order that
+     * its slot records, apart from the last `loose_output_count`, whose order the plan chooses. */
+    bool keeps_strides;
+    size_t loose_output_count;
+
     /* The operators and features that Keel lacks. A program with gaps can be described, but not run. */
     keel_tally *gaps;
     size_t gap_count;

@@ -146,7 +146,7 @@ static void defer_carried_numbers(replay_state *state) {
     }
 }
 
-static keel_status run_stage(replay_state *state) {
+static keel_status run_stage(replay_state *state, const ir_origin **culprit) {
     const program *p = state->program;
     ir_builder *b = &state->recorder.builder;
     call_results results = {0};
@@ -159,7 +159,9 @@ static keel_status run_stage(replay_state *state) {
         }
         b->origin = instruction->origin.operator_name ? &instruction->origin : NULL;
         run_instruction(state, instruction, &results);
-        if (ir_failed(b)) return ir_blame(b->origin, b->err);
+        if (!ir_failed(b)) continue;
+        if (culprit) *culprit = b->origin;
+        return ir_blame(b->origin, b->err);
     }
     b->origin = NULL;
     return b->status;
@@ -170,7 +172,7 @@ keel_status replay(const program *p, const replay_entry *entry, ir_graph *graph,
     replay_state state = {.program = p, .recorder = {.builder = ir_builder_make(graph, err)}};
     state.stage_memory = memory;
     replay_begin(&state, entry);
-    KEEL_TRY(run_stage(&state));
+    KEEL_TRY(run_stage(&state, entry->culprit));
     replay_end(&state, memory, stage);
     return state.recorder.builder.status;
 }

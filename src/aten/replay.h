@@ -103,7 +103,11 @@ typedef struct replay_entry {
     scalar answer;                  /* to the frame's demand */
     const void *contents;           /* the answer instead, if the frame has `demand_bytes` */
     const struct script_call *call; /* at the start of a script */
+    const ir_origin **culprit;      /* gets the origin of an instruction that fails. May be NULL */
 } replay_entry;
+
+/* Whether stages read an input through its own strides, and not as a dense, row-major tensor. */
+bool replay_keeps_strides(const program *p, const keel_tensor *input);
 
 /* Stands for the stage that begins there. It is cheap, and allocates nothing. */
 hash128 replay_key(const program *p, const replay_entry *entry);

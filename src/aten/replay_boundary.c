@@ -82,6 +82,37 @@ static bool is_known_number(const program_input *input) {
     return input->port.flags & KEEL_PORT_NUMBER && !input->is_data;
 }
 
+/* The input's layout with each axis that repeats its elements cut to a size of 1. */
+static tensor_layout distinct_elements(const keel_tensor *input) {
+    tensor_layout layout = {.shape = tensor_shape_of(input)};
+    for (int axis = 0; axis < input->rank; axis++) {
+        layout.strides[axis] = input->strides[axis];
+        if (layout.strides[axis] == 0) layout.shape.dims[axis] = min_i64(layout.shape.dims[axis], 1);
+    }
+    return layout;
+}
+
+bool replay_keeps_strides(const program *p, const keel_tensor *input) {
+    if (!p->keeps_strides || !input->strides) return false;
+    tensor_layout distinct = distinct_elements(input);
+    axis_order order = layout_order(&distinct);
+    bool is_aligned = (uintptr_t)input->data % keel_dtype_size(dtype_real(input->dtype)) == 0;
+    return is_aligned && shape_count(&distinct.shape) > 0 && layout_is_dense(&distinct, &order);
+}
+
+/* The graph takes the input's memory as it lies, and the slot is a view of that. */
+static void begin_strided_input(replay_state *state, size_t index, const keel_tensor *input) {
+    tensor_layout distinct = distinct_elements(input);
+    axis_order order = layout_order(&distinct);
+    tensor_shape stored = {.rank = input->rank};
+    for (int place = 0; place < stored.rank; place++) stored.dims[place] = distinct.shape.dims[order.axes[place]];
+    ir_value value = next_input(state, input->dtype, stored);
+    aten_tensor *whole = add_home(state, (replay_source){REPLAY_INPUT, index}, value, order_row_major());
+    aten_tensor view = {.dtype = input->dtype, .layout = distinct};
+    view.layout.shape = tensor_shape_of(input);
+    if (whole) set_tensor(state, state->program->inputs[index].slot, ATEN_TENSOR, view, whole->storage);
+}
+
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
     const program *p = state->program;
     state->inputs = inputs;
@@ -90,6 +121,10 @@ static void begin_program(replay_state *state, const keel_tensor *inputs) {
         int32_t slot = p->inputs[i].slot;
         if (is_known_number(&p->inputs[i])) {
             state->slots[slot] = aten_number(inputs[i].dtype, scalar_load(inputs[i].data, inputs[i].dtype));
+            continue;
+        }
+        if (replay_keeps_strides(p, &inputs[i])) {
+            begin_strided_input(state, i, &inputs[i]);
             continue;
         }
         /* The graph was traced for the example's strides, and its views may count on them. */
@@ -199,6 +234,7 @@ hash128 replay_key(const program *p, const replay_entry *entry) {
     for (size_t i = 0; i < p->input_count; i++) {
         const keel_tensor *input = &entry->inputs[i];
         hash = hash_shape(hash, input->dtype, input->rank, input->shape);
+        if (replay_keeps_strides(p, input)) hash = hash_shape(hash, KEEL_NO_DTYPE, input->rank, input->strides);
         if (is_known_number(&p->inputs[i]) && input->rank == 0) {
             hash = hash_word(hash, (uint64_t)scalar_load(input->data, input->dtype).i);
         }
@@ -229,6 +265,20 @@ void replay_add_output(replay_state *state, ir_value value) {
     outputs[state->output_count++] = (replay_output){value->dtype, value->shape};
 }
 
+/* An output that is to be written in the order of its slot has its axes in that order here. */
+static ir_value read_output(replay_state *state, size_t index, const aten_tensor *tensor) {
+    const program *p = state->program;
+    ir_builder *b = &state->recorder.builder;
+    ir_value value = storage_read(b, tensor);
+    if (!p->keeps_strides || index >= p->output_count - p->loose_output_count) return value;
+    const program_slot *recorded = &p->slots[p->outputs[index].value.i];
+    if (recorded->dtype == tensor->dtype && recorded->rank == tensor->layout.shape.rank) {
+        return ir_permute(b, value, recorded->order);
+    }
+    return ir_fail(b, KEEL_ERROR_UNSUPPORTED, "Keel gives output '%s' another dtype or rank than PyTorch does",
+                   p->outputs[index].port.name);
+}
+
 static void return_outputs(replay_state *state) {
     ir_builder *b = &state->recorder.builder;
     for (size_t i = 0; i < state->program->output_count; i++) {
@@ -236,7 +286,7 @@ static void return_outputs(replay_state *state) {
         aten_value value = output->value.kind == ATEN_SLOT ? replay_slot(state, output->value.i) : output->value;
         ir_value result;
         switch (value.kind) {
-        case ATEN_TENSOR: result = storage_read(b, value.tensor); break;
+        case ATEN_TENSOR: result = read_output(state, i, value.tensor); break;
         case ATEN_DEFERRED: result = ir_cast(b, storage_read(b, value.tensor), output->port.dtype); break;
         case ATEN_FLOAT: result = ir_float(b, output->port.dtype, value.f); break;
         case ATEN_BOOL:

@@ -30,7 +30,8 @@ typedef struct compile_options {
     bool is_frugal; /* memory is short, so the plan may use no second copy of a weight that only gains speed */
     int growth;     /* when settling: how many times larger than the graph's a later plan's inputs may be */
     cancellation cancel;
-    uint64_t generation; /* from device_generation */
+    uint64_t generation;  /* from device_generation */
+    size_t loose_outputs; /* only for the CPU: the last so many outputs may be dense in any order of their axes */
 } compile_options;
 
 /* An operator that a device leaves to the CPU, and the number of its primitives that do so in one run. */
@@ -47,6 +48,7 @@ typedef struct executable {
     size_t overwrite_room;  /* what it saves on top of that, when it is not */
     size_t held_bytes;      /* the plan itself, and the constants that were computed for it */
     size_t step_count;
+    const axis_order *loose_orders; /* the order in which it writes each of the options' `loose_outputs` */
 
     /* For an accelerator. The figures above are then of the host's share. */
     size_t device_programs, device_arena_bytes;

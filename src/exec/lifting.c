@@ -181,7 +181,8 @@ static keel_status compile(executor *e, survey *s, const compile_options *option
 
 static keel_status find_or_compile(executor *e, survey *s, const compile_options *options, lifted_plan *out,
                                    keel_error *err) {
-    uint64_t variant = (uint64_t)s->input_count << 32 | (uint64_t)options->threads << 1 | options->is_frugal;
+    uint64_t variant = (uint64_t)s->input_count << 32 | (uint64_t)options->threads << 2 |
+                       (uint64_t)(options->loose_outputs > 0) << 1 | options->is_frugal;
     plan_claim claim = {hash_word(hash_word(s->key, variant), options->generation)};
     KEEL_TRY(plan_cache_find(&e->plans, &claim, options->cancel, &out->family, err));
     family *known = (family *)out->family, *made = NULL;

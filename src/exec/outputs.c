@@ -138,6 +138,27 @@ keel_status outputs_bind(keel_runner *runner, const run_request *request, const 
     return KEEL_OK;
 }
 
+static tensor_layout layout_for_host(const program *p, const stage *last, size_t index) {
+    const tensor_shape *written = &last->replay.outputs[index].shape;
+    size_t first_loose = p->output_count - p->loose_output_count;
+    if (index >= first_loose) {
+        const axis_order *chosen = last->bound.code->loose_orders;
+        return layout_dense(written, chosen ? &chosen[index - first_loose] : NULL);
+    }
+    const axis_order *order = &p->slots[p->outputs[index].value.i].order;
+    tensor_shape shape = *written;
+    for (int place = 0; place < shape.rank; place++) shape.dims[order->axes[place]] = written->dims[place];
+    return layout_dense(&shape, order);
+}
+
+keel_status outputs_bind_to_host(const run_request *request, const stage *last, void **pointers, keel_error *err) {
+    for (size_t i = 0; i < last->replay.output_count; i++) {
+        tensor_layout layout = layout_for_host(request->method->program, last, i);
+        KEEL_TRY(request->host->allocate(request->host, i, last->replay.outputs[i].dtype, &layout, &pointers[i], err));
+    }
+    return KEEL_OK;
+}
+
 void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last) {
     for (size_t i = 0; i < last->output_count; i++) {
         runner_output *output = &runner_method_of(runner, request)->outputs[i];

@@ -47,12 +47,12 @@ static keel_status bind_program_input(run *r, size_t index, bool is_written) {
     const keel_tensor *given = &r->request->inputs[index];
     runner_input *input = &r->inputs[index];
     if (is_written && !input->is_written) {
-        KEEL_TRY(tensors_check_writable(r->program, r->request->inputs, index, r->err));
+        if (!r->request->host) KEEL_TRY(tensors_check_writable(r->program, r->request->inputs, index, r->err));
         input->is_written = true;
         r->snapshot_room = r->snapshot_end = 0;
     }
     if (input->data) return KEEL_OK;
-    if (tensor_is_plain(given)) {
+    if (tensor_is_plain(given) || replay_keeps_strides(r->program, given)) {
         input->data = given->data;
         return KEEL_OK;
     }
@@ -75,6 +75,17 @@ static void write_back_staged_inputs(const run *r) {
     }
 }
 
+static keel_status advance_random_key(const run *r) {
+    run_host *host = r->request->host;
+    if (host) {
+        uint64_t seed;
+        KEEL_TRY(host->draw_seed(host, &seed, r->err));
+        runner_seed(r->runner, seed);
+    }
+    r->runner->random_key[1]++;
+    return KEEL_OK;
+}
+
 static keel_status bind_inputs(run *r, const replay_stage *replayed, void **pointers) {
     keel_runner *runner = r->runner;
     for (size_t i = 0; i < replayed->input_count; i++) {
@@ -87,7 +98,7 @@ static keel_status bind_inputs(run *r, const replay_stage *replayed, void **poin
         case REPLAY_WEIGHT: pointers[i] = runner->state[index]; break;
         case REPLAY_HELD: pointers[i] = carrier_find(&runner->held.tensors, index); break;
         case REPLAY_RANDOM_KEY:
-            runner->random_key[1]++;
+            KEEL_TRY(advance_random_key(r));
             pointers[i] = runner->random_key;
             break;
         default: pointers[i] = carrier_find(&runner->carrier, index);
@@ -168,16 +179,29 @@ static void poison_outputs(const replay_stage *replayed, const plan_operands *op
     }
 }
 
-static keel_status bind_results(run *r, const replay_stage *last, void **outputs) {
+static keel_status bind_results(run *r, const stage *s, void **outputs) {
     keel_runner *runner = r->runner;
+    const replay_stage *last = &s->replay;
+    if (r->request->host) return outputs_bind_to_host(r->request, s, outputs, r->err);
     if (last->change && runner->is_spare) return spares_refuse_state(r->request->method->program, last->change, r->err);
     KEEL_TRY(held_bind(r->executor->heap, &runner->held, last, outputs, r->err));
     if (last->result) return values_bind_result(runner->model, last, outputs, &r->result, r->err);
     return outputs_bind(runner, r->request, last, outputs, r->err);
 }
 
+/* A host has many models, and memory that each kept between its runs would add up. */
+static void free_staging(const run *r) {
+    for (size_t i = 0; i < r->request->input_count; i++) {
+        if (r->inputs[i].staging.data) heap_buffer_free(r->executor->heap, &r->inputs[i].staging);
+    }
+}
+
 static void publish_results(run *r, const replay_stage *last) {
     write_back_staged_inputs(r);
+    if (r->request->host) {
+        free_staging(r);
+        return;
+    }
     if (!r->runner->is_spare) held_advance(&r->runner->held, last);
     if (last->result) {
         *r->request->result = values_publish_result(r->executor->heap, r->result);
@@ -201,7 +225,7 @@ static keel_status run_stage(run *r, const stage *s, replay_entry *entry) {
     void **outputs = operands.outputs;
     KEEL_TRY(bind_inputs(r, replayed, operands.inputs));
     KEEL_TRY(next ? carrier_bind(r->executor->heap, &runner->carrier, replayed, outputs, r->err)
-                  : bind_results(r, replayed, outputs));
+                  : bind_results(r, s, outputs));
     if (operands.input_places) list_places(r, replayed, &operands);
     if (r->executor->options.flags & KEEL_LOAD_POISON) poison_outputs(replayed, &operands);
     KEEL_TRY(workspace_run(&runner->workspace, s->bound.code, &operands, !next, r->err));
@@ -235,9 +259,14 @@ static keel_status run_stages(run *r) {
                         state->key};
     stage_request request = {r->request->method->program, {.inputs = r->request->inputs, .call = &call}};
     request.options = executor_compile_options(e, r->runner->workspace.cancel);
+    run_host *host = r->request->host;
+    if (host) {
+        request.options.threads = host->threads;
+        request.entry.culprit = &host->culprit;
+    }
     KEEL_TRY(find_first_stage(r, &request));
     stage *current = r->method->first_stage, *held = NULL;
-    request.entry = (replay_entry){0};
+    request.entry = (replay_entry){.culprit = request.entry.culprit};
     keel_status status = run_stage(r, current, &request.entry);
     while (status == KEEL_OK && current->replay.next) {
         if (r->steps.step == RETREAT_OWN_PLANS) plan_cache_clear(&e->plans);
@@ -256,6 +285,9 @@ static keel_status run_stages(run *r) {
 /* The arguments are listed in memory that the runner sheds between runs, so this comes after the workspace is taken. */
 static keel_status begin_attempt(run *r) {
     keel_runner *runner = r->runner;
+    const run_host *host = r->request->host;
+    runner->workspace.borrowed_arena = host ? host->arena : NULL;
+    runner->workspace.threads = host ? host->threads : 0;
     workspace_begin(&runner->workspace, (cancellation){can_be_cancelled(r) ? poll : NULL, r}, r->request->observer);
     if (r->request->result) KEEL_TRY(values_list_inputs(runner, r->request, &r->argument_ports, r->err));
     r->inputs = runner->model->module.script ? runner->inputs : r->method->inputs;
@@ -301,6 +333,7 @@ static keel_status check_ports(const run_request *request, keel_error *err) {
     KEEL_TRY(method_check_ports(request->method, err));
     KEEL_TRY(tensors_check_inputs(p, model_device(request->method->model), request->inputs, request->input_count, true,
                                   err));
+    if (request->host) return tensors_check_all_writable(p, request->inputs, &request->method->model->heap, err);
     return tensors_check_output_count(p, request->outputs, request->output_count, err);
 }
 

@@ -3,6 +3,25 @@
 #define KEEL_EXEC_RUNNER_H
 
 #include "exec/model.h"
+#include "exec/workspace.h"
+
+/* A framework that runs many models in turn, as PyTorch does under torch.compile, supplies what a run otherwise takes
+ * from its model and its runner. The program must keep strides. The functions are called on the run's own thread. */
+typedef struct run_host {
+    int threads;
+    shared_arena *arena;
+
+    /* Gives the memory for an output, once the run knows its layout, which is dense. A run that is tried again asks
+     * again. */
+    keel_status (*allocate)(struct run_host *host, size_t output, keel_dtype dtype, const tensor_layout *layout,
+                            void **out, keel_error *err);
+
+    /* Is called once for each stage that draws random numbers. */
+    keel_status (*draw_seed)(struct run_host *host, uint64_t *out, keel_error *err);
+
+    /* The call that the recorder could not take, if that is why the run failed. */
+    const ir_origin *culprit;
+} run_host;
 
 typedef struct run_request {
     const model_method *method; /* of the runner's model */
@@ -12,6 +31,7 @@ typedef struct run_request {
     size_t output_count;
     keel_run_options options;      /* whole; zero is the default */
     const step_observer *observer; /* may be NULL */
+    run_host *host;                /* may be NULL. With one there are no `outputs` */
 
     /* For a script that is called with values. The run then makes the inputs from these, and there are no outputs. */
     script_action action;

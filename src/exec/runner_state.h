@@ -72,6 +72,10 @@ void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent
 KEEL_MUST_CHECK keel_status outputs_bind(keel_runner *runner, const run_request *request, const replay_stage *last,
                                          void **pointers, keel_error *err);
 
+/* The same for a run that has a host, which then owns the memory. Neither of the next two is due. */
+KEEL_MUST_CHECK keel_status outputs_bind_to_host(const run_request *request, const stage *last, void **pointers,
+                                                 keel_error *err);
+
 /* Hands the outputs to the caller. */
 void outputs_publish(keel_runner *runner, const run_request *request, const replay_stage *last);
 

@@ -38,7 +38,8 @@ static keel_status share_family_plan(executor *e, const compile_options *options
 
 static keel_status compile(executor *e, const stage_request *request, ir_graph *graph, const listing *wanted, stage *s,
                            keel_error *err) {
-    const compile_options *options = &request->options;
+    compile_options own = request->options, *options = &own;
+    if (!s->replay.next && !e->options.device.shared) own.loose_outputs = request->program->loose_output_count;
     if (wanted && wanted->form == LISTING_STABLEHLO) {
         return stablehlo_print(&e->options.device, graph, options, wanted->out, err);
     }

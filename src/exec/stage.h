@@ -20,7 +20,8 @@ typedef struct stage_request {
 
 /* Stands for the stage. It is cheap, and allocates nothing. */
 static inline hash128 stage_key(const stage_request *request) {
-    uintptr_t variant = (uintptr_t)request->program + request->options.is_frugal;
+    uint64_t variant = (uintptr_t)request->program + request->options.is_frugal; /* no address has its top bits set */
+    variant += (uint64_t)request->options.threads << 54;
     hash128 key = (request->program->script ? script_replay_key : replay_key)(request->program, &request->entry);
     if (request->options.generation > 0) key = hash_word(key, request->options.generation);
     return hash_word(key, variant);

@@ -1,5 +1,7 @@
 #include "exec/tensors.h"
 
+#include "plan/sort.h"
+
 static keel_status refuse_count(const program *p, size_t count, keel_error *err) {
     error_set(err, KEEL_ERROR_INPUT, "expected %zu input%s (", p->input_count, p->input_count == 1 ? "" : "s");
     for (size_t i = 0; i < p->input_count; i++) error_append(err, "%s%s", i > 0 ? ", " : "", p->inputs[i].port.name);
@@ -129,6 +131,39 @@ keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, 
                          p->inputs[other].port.name);
     }
     return KEEL_OK;
+}
+
+static bool is_written(const program *p, size_t input) { return p->inputs[input].port.flags & KEEL_PORT_WRITTEN; }
+
+/* Goes through the inputs by rising address. Returns one that is written and overlaps another, or else their count. */
+static size_t find_overlap(const program *p, const keel_tensor *inputs, const sort_item *by_address) {
+    uintptr_t end = 0, written_end = 0;
+    size_t last_written = 0;
+    for (const sort_item *next = by_address; next < by_address + p->input_count; next++) {
+        byte_range range = tensor_range(&inputs[next->value]);
+        if (range.begin == range.end) continue;
+        if (range.begin < written_end) return last_written;
+        if (is_written(p, next->value)) {
+            if (range.begin < end || !has_distinct_elements(&inputs[next->value])) return next->value;
+            last_written = next->value;
+            written_end = range.end;
+        }
+        end = max_size(end, range.end);
+    }
+    return p->input_count;
+}
+
+keel_status tensors_check_all_writable(const program *p, const keel_tensor *inputs, heap *memory, keel_error *err) {
+    bool writes = false;
+    for (size_t i = 0; i < p->input_count; i++) writes |= is_written(p, i);
+    if (!writes) return KEEL_OK;
+    sort_item *by_address = heap_alloc(memory, p->input_count * sizeof *by_address);
+    if (!by_address) return error_no_memory(err, "checking the inputs");
+    for (size_t i = 0; i < p->input_count; i++) by_address[i] = (sort_item){tensor_range(&inputs[i]).begin, i};
+    sort_items(by_address, p->input_count);
+    size_t at_fault = find_overlap(p, inputs, by_address);
+    heap_free(memory, by_address);
+    return at_fault < p->input_count ? tensors_check_writable(p, inputs, at_fault, err) : KEEL_OK;
 }
 
 void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *shape) {

@@ -1,4 +1,4 @@
-/* Checks on the tensors that a caller passes in. They allocate nothing, and are safe from any thread. */
+/* Checks on the tensors that a caller passes in. They are safe from any thread, and only one allocates. */
 #ifndef KEEL_EXEC_TENSORS_H
 #define KEEL_EXEC_TENSORS_H
 
@@ -42,6 +42,10 @@ static inline bool ranges_overlap(byte_range a, byte_range b) {
 /* Checks that the model may write to an input: it is not read-only, and shares no memory with itself or another. */
 KEEL_MUST_CHECK keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, size_t index,
                                                    keel_error *err);
+
+/* The same for every input that the program may write to, in a time that suits an optimiser's thousands of them. */
+KEEL_MUST_CHECK keel_status tensors_check_all_writable(const program *p, const keel_tensor *inputs, heap *memory,
+                                                       keel_error *err);
 
 /* Sets an output's dtype, rank and shape, and clears its strides. */
 void tensor_describe(keel_tensor *output, keel_dtype dtype, const tensor_shape *shape);

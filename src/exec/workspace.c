@@ -54,12 +54,13 @@ void workspace_begin(workspace *w, cancellation cancel, const step_observer *obs
         mutex_unlock(&e->lock);
     }
     heap_buffer_age(e->heap, &w->arena);
+    if (w->borrowed_arena) heap_buffer_age(w->borrowed_arena->heap, &w->borrowed_arena->buffer);
     heap_buffer_age(e->heap, &w->journal.buffer);
     stash_age(&w->stash);
     w->may_have_written = false;
     w->cancel = cancel;
     w->observer = observer;
-    team_begin(&w->team, e->options.threads);
+    team_begin(&w->team, w->threads > 0 ? w->threads : e->options.threads);
 }
 
 void workspace_end(workspace *w, keel_status outcome) {
@@ -68,10 +69,14 @@ void workspace_end(workspace *w, keel_status outcome) {
     let_go(w);
 }
 
+static keel_status reserve(heap *memory, heap_buffer *buffer, size_t bytes, const char *what, keel_error *err) {
+    if (heap_buffer_reserve(memory, buffer, bytes, 0)) return KEEL_OK;
+    return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the %zu bytes of %s", bytes, what);
+}
+
 keel_status workspace_reserve(const workspace *w, heap_buffer *buffer, size_t bytes, const char *what,
                               keel_error *err) {
-    if (heap_buffer_reserve(w->executor->heap, buffer, bytes, 0)) return KEEL_OK;
-    return error_set(err, KEEL_ERROR_MEMORY, "out of memory for the %zu bytes of %s", bytes, what);
+    return reserve(w->executor->heap, buffer, bytes, what, err);
 }
 
 keel_status workspace_operands(workspace *w, const bound_code *bound, size_t output_count, plan_operands *out,
@@ -90,15 +95,17 @@ keel_status workspace_operands(workspace *w, const bound_code *bound, size_t out
 keel_status workspace_run(workspace *w, const executable *code, const plan_operands *operands, bool is_final,
                           keel_error *err) {
     const executor *e = w->executor;
-    KEEL_TRY(workspace_reserve(w, &w->arena, heap_fill_huge_pages(e->heap, code->arena_bytes), "the arena", err));
+    heap *source = w->borrowed_arena ? w->borrowed_arena->heap : e->heap;
+    heap_buffer *arena = w->borrowed_arena ? &w->borrowed_arena->buffer : &w->arena;
+    KEEL_TRY(reserve(source, arena, heap_fill_huge_pages(source, code->arena_bytes), "the arena", err));
     if (!journal_reserve(e->heap, &w->journal, code->journal_room + (is_final ? 0 : code->overwrite_room))) {
         return error_no_memory(err, "saving what the run overwrites");
     }
-    if (e->options.flags & KEEL_LOAD_POISON) memset(w->arena.data, POISON_BYTE, w->arena.capacity);
+    if (e->options.flags & KEEL_LOAD_POISON) memset(arena->data, POISON_BYTE, arena->capacity);
     run_args args = {
         .inputs = operands->inputs,
         .outputs = operands->outputs,
-        .arena = w->arena.data,
+        .arena = arena->data,
         .team = &w->team,
         .input_places = operands->input_places,
         .output_places = operands->output_places,

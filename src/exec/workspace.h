@@ -7,8 +7,19 @@
 #include "backends/stash.h"
 #include "exec/executor.h"
 
+/* An arena that serves the workspaces of many executors, one run at a time. */
+typedef struct shared_arena {
+    heap *heap;
+    heap_buffer buffer;
+} shared_arena;
+
 typedef struct workspace {
     executor *executor;
+
+    /* Its owner may set these between runs. */
+    shared_arena *borrowed_arena; /* takes the place of `arena`, unless it is NULL */
+    int threads;                  /* 0 is the executor's */
+
     heap_buffer arena, operands;
     journal journal;
     device_staging staging;

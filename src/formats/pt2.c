@@ -71,10 +71,10 @@ static keel_status read_program(pt2_archive *a, const pt2_layout *layout, progra
     heap *memory = p->memory.heap;
     pt2_reader r = {
         .program = p, .err = err, .scratch = region_make(memory), .archive = a, .layout = layout, .module_path = ""};
+    r.builder = program_builder_make(p, err);
     keel_status status = read_parts(&r);
 
-    heap_buffer_free(memory, &r.slots);
-    heap_buffer_free(memory, &r.instructions);
+    program_builder_free(&r.builder);
     heap_buffer_free(memory, &r.facts);
     hash_table_free(memory, &r.tables);
     region_free(&r.scratch);

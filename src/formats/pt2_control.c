@@ -100,7 +100,7 @@ static keel_status emit_branch(pt2_scope *s, aten_value test, size_t *branch) {
 }
 
 static void land_here(pt2_scope *s, size_t jump) {
-    ((program_instruction *)s->reader->instructions.data)[jump].target = next_position(s);
+    program_instruction_at(&s->reader->builder, jump)->target = next_position(s);
 }
 
 /* ---- Regions that run once ---- */
@@ -181,8 +181,8 @@ static keel_status begin_carrying(pt2_scope *s, value_list operands, slot_list *
 /* Tensors are cloned, because the results of a loop that never ran must not alias its operands. */
 static keel_status end_carrying(pt2_scope *s, value_list finals, slot_list results) {
     for (size_t i = 0; i < min_size(finals.count, results.count); i++) {
-        const program_slot *slots = s->reader->slots.data;
-        if (results.items[i] == PROGRAM_NO_SLOT || slots[results.items[i]].dtype == KEEL_NO_DTYPE) continue;
+        int32_t slot = results.items[i];
+        if (slot == PROGRAM_NO_SLOT || program_slot_at(&s->reader->builder, slot)->dtype == KEEL_NO_DTYPE) continue;
         aten_value carried = finals.items[i];
         KEEL_TRY(pt2_emit_call(s, "aten.clone.default", &carried, 1, &finals.items[i]));
     }
@@ -235,7 +235,7 @@ static keel_status emit_stacking(pt2_scope *s, const stacking_loop *loop, size_t
     int32_t result = loop->results.items[position];
     if (result == PROGRAM_NO_SLOT) return KEEL_OK;
     value_list shape;
-    KEEL_TRY(new_values(s, max_size((size_t)((program_slot *)s->reader->slots.data)[result].rank, 1), &shape));
+    KEEL_TRY(new_values(s, max_size((size_t)program_slot_at(&s->reader->builder, result)->rank, 1), &shape));
     for (size_t axis = 0; axis < shape.count; axis++) shape.items[axis] = axis == 0 ? loop->length : int_value(-1);
     aten_value sizes = {.kind = ATEN_LIST, .count = (uint32_t)shape.count, .items = shape.items};
 

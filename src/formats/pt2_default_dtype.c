@@ -5,7 +5,7 @@
 #include "formats/pt2_graph.h"
 
 static keel_dtype recorded_dtype(const pt2_reader *r, int64_t slot) {
-    return slot == PROGRAM_NO_SLOT ? KEEL_NO_DTYPE : ((const program_slot *)r->slots.data)[slot].dtype;
+    return slot == PROGRAM_NO_SLOT ? KEEL_NO_DTYPE : program_slot_at(&r->builder, slot)->dtype;
 }
 
 bool pt2_may_name_floats(const pt2_reader *r, const json *argument, const aten_value *value) {

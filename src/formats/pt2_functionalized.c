@@ -87,7 +87,7 @@ static keel_status read_view(unwrapping *u, aten_value *out) {
     if (u->next + 3 > inputs->count || base.kind != ATEN_SLOT)
         return pt2_malformed(r, "a view of a base is incomplete");
     for (size_t i = 1; i < COUNT_OF(args); i++) args[i] = inputs->items[u->next++].value;
-    if (is_strided && ((program_slot *)r->slots.data)[base.i].is_partial) {
+    if (is_strided && program_slot_at(&r->builder, base.i)->is_partial) {
         KEEL_TRY(
             pt2_gap(r, "a write by %s to a view of a tensor that does not fill its storage", u->call.callee->name));
     }

@@ -20,14 +20,6 @@ typedef struct value_list {
     size_t count;
 } value_list;
 
-typedef struct slot_list {
-    int32_t *items;
-    size_t count;
-} slot_list;
-
-static inline aten_value slot_value(int32_t slot) { return (aten_value){.kind = ATEN_SLOT, .i = slot}; }
-static inline aten_value int_value(int64_t i) { return (aten_value){.kind = ATEN_INT, .i = i}; }
-
 /* ---- Names and arguments: pt2_values.c ---- */
 
 /* `parent` is NULL for the top graph. */

@@ -3,42 +3,13 @@
 
 #include "formats/pt2_graph.h"
 
-/* Which parameters have an argument is kept in the bits of one word. */
-enum { MAX_PARAMETERS = 64 };
-
-typedef struct known_operator {
-    const char *name;
-    const aten_operator *op; /* NULL if Keel lacks it */
-} known_operator;
-
 static const char *without_prefix(const char *string, const char *prefix) {
     return strncmp(string, prefix, strlen(prefix)) == 0 ? string + strlen(prefix) : NULL;
 }
 
-static keel_status find_operator(pt2_reader *r, const char *name, const known_operator **out) {
-    hash128 key = pt2_key(PT2_OPERATORS, name);
-    *out = pt2_find(r, key);
-    if (*out) return KEEL_OK;
-
-    known_operator *known = REGION_NEW(&r->scratch, known_operator, 1);
-    if (!known) return pt2_no_memory(r);
-    known->name = pt2_keep_string(r, name);
-    if (!known->name) return pt2_no_memory(r);
-    KEEL_TRY(aten_find_operator(known->name, &r->program->memory, &known->op, r->err));
-    if (known->op && known->op->parameter_count > MAX_PARAMETERS) known->op = NULL;
-    *out = known;
-    return pt2_put(r, key, known);
-}
-
 keel_status pt2_emit(pt2_scope *s, program_instruction instruction) {
-    pt2_reader *r = s->reader;
-    size_t used = r->program->instruction_count * sizeof instruction;
-    if (!heap_buffer_reserve(r->scratch.heap, &r->instructions, used + sizeof instruction, used)) {
-        return pt2_no_memory(r);
-    }
     instruction.origin = s->origin;
-    ((program_instruction *)r->instructions.data)[r->program->instruction_count++] = instruction;
-    return KEEL_OK;
+    return program_add_instruction(&s->reader->builder, &instruction);
 }
 
 static bool gives_fresh_results(const aten_operator *op) {
@@ -49,28 +20,12 @@ static bool gives_fresh_results(const aten_operator *op) {
     return !(op->row->flags & ATEN_VIEW);
 }
 
-/* Fills in the defaults of the arguments that are not `given`, and appends the call. */
-static keel_status emit_bound_call(pt2_scope *s, const aten_operator *op, aten_value *args, uint64_t given,
-                                   slot_list results, keel_dtype autocast, keel_dtype default_dtype) {
-    for (size_t i = 0; i < op->parameter_count; i++) {
-        const aten_parameter *parameter = &op->parameters[i];
-        if (given >> i & 1) continue;
-        if (!parameter->has_default)
-            return pt2_gap(s->reader, "%s without its argument '%s'", op->name, parameter->name);
-        args[i] = parameter->default_value;
-    }
+static keel_status end_call(pt2_scope *s, const program_call *call, slot_list results) {
     for (size_t i = 0; i < results.count; i++) {
         if (results.items[i] != PROGRAM_NO_SLOT)
-            pt2_facts(s->reader, results.items[i])->is_fresh = gives_fresh_results(op);
+            pt2_facts(s->reader, results.items[i])->is_fresh = gives_fresh_results(call->op);
     }
-    return pt2_emit(s, (program_instruction){.opcode = PROGRAM_CALL,
-                                             .op = op,
-                                             .args = args,
-                                             .arg_count = op->parameter_count,
-                                             .results = results.items,
-                                             .result_count = results.count,
-                                             .autocast = autocast,
-                                             .default_dtype = default_dtype});
+    return program_end_call(&s->reader->builder, call, results, &s->origin);
 }
 
 keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args, size_t count, aten_value *result) {
@@ -79,26 +34,14 @@ keel_status pt2_emit_call(pt2_scope *s, const char *name, const aten_value *args
     if (!results.items) return pt2_no_memory(r);
     if (result) KEEL_TRY(pt2_new_slot(r, results.items));
 
-    const known_operator *known = NULL;
-    KEEL_TRY(find_operator(r, name, &known));
-    const aten_operator *op = known->op && known->op->parameter_count >= count ? known->op : NULL;
-    aten_value *all = REGION_NEW(&r->program->memory, aten_value, op ? op->parameter_count : count);
-    if (!all) return pt2_no_memory(r);
-    memcpy(all, args, count * sizeof *args);
+    program_call call;
+    KEEL_TRY(program_begin_call_with(&r->builder, name, args, count, &call));
     if (result) *result = slot_value(results.items[0]);
-    if (!op) return pt2_gap(r, "%s", name);
-    return emit_bound_call(s, op, all, ((uint64_t)1 << count) - 1, results, KEEL_NO_DTYPE, KEEL_NO_DTYPE);
-}
-
-/* The operator's parameter count if it has no such parameter. */
-static size_t find_parameter(const aten_operator *op, const char *name) {
-    size_t i = 0;
-    while (i < op->parameter_count && strcmp(op->parameters[i].name, name) != 0) i++;
-    return i;
+    return call.op ? end_call(s, &call, results) : KEEL_OK;
 }
 
 static const aten_value *argument_named(const aten_operator *op, const aten_value *args, const char *name) {
-    size_t i = find_parameter(op, name);
+    size_t i = program_find_parameter(op, name);
     return i < op->parameter_count && args[i].kind != ATEN_NONE ? &args[i] : NULL;
 }
 
@@ -144,14 +87,6 @@ static keel_status read_argument(pt2_scope *s, const json *argument, aten_value 
     return pt2_emit_call(s, "aten.scalar_tensor.default", args, COUNT_OF(args), out);
 }
 
-static bool names_complex(const pt2_reader *r, const aten_value *value) {
-    for (uint32_t i = 0; value->kind == ATEN_LIST && i < value->count; i++) {
-        if (names_complex(r, &value->items[i])) return true;
-    }
-    if (value->kind != ATEN_SLOT) return aten_value_is_complex(value);
-    return dtype_is_complex(((const program_slot *)r->slots.data)[value->i].dtype);
-}
-
 /* with_effects(token, operator, arguments...) gives a token and then the operator's results. Tokens only keep such
  * calls in order, which a program does anyway. */
 enum { EFFECT_TOKEN, EFFECT_OPERATOR, EFFECT_ARGUMENTS };
@@ -164,42 +99,40 @@ static const char *target_with_effects(const json *node, const char *target) {
 static keel_status read_call(pt2_scope *s, const json *node, const aten_operator *op, bool binds_by_name,
                              bool has_effects) {
     pt2_reader *r = s->reader;
-    aten_value *args = REGION_NEW(&r->program->memory, aten_value, op->parameter_count);
-    if (!args) return pt2_no_memory(r);
+    program_call call;
+    KEEL_TRY(program_begin_call(&r->builder, op, &call));
 
     const json *inputs = json_get(node, "inputs");
-    uint64_t given = 0;
-    bool names_floats = false, is_complex = false;
+    bool names_floats = false;
     size_t first = has_effects ? EFFECT_ARGUMENTS : 0;
     for (size_t i = first; i < json_count(inputs); i++) {
         const char *name = json_string(json_get(json_at(inputs, i), "name"));
         if (!name) return pt2_malformed(r, "an argument has no name");
-        size_t position = binds_by_name && *name ? find_parameter(op, name) : i - first;
+        size_t position = binds_by_name && *name ? program_find_parameter(op, name) : i - first;
         if (position >= op->parameter_count) {
             KEEL_TRY(pt2_gap(r, "%s with the argument '%s'", op->name, name));
             continue;
         }
-        if (given >> position & 1) return pt2_malformed(r, "the argument '%s' is given twice", name);
-        given |= (uint64_t)1 << position;
+        if (call.given >> position & 1) return pt2_malformed(r, "the argument '%s' is given twice", name);
         const json *argument = json_get(json_at(inputs, i), "arg");
-        KEEL_TRY(read_argument(s, argument, &args[position]));
-        names_floats |= pt2_may_name_floats(r, argument, &args[position]);
-        is_complex |= names_complex(r, &args[position]);
+        aten_value *value = program_give_argument(&call, position);
+        KEEL_TRY(read_argument(s, argument, value));
+        names_floats |= pt2_may_name_floats(r, argument, value);
     }
-    if (is_complex && !op->takes_complex) KEEL_TRY(pt2_gap(r, "%s on complex numbers", op->name));
-    r->program->in_training_mode |= shows_training_mode(op, args);
+    r->program->in_training_mode |= shows_training_mode(op, call.args);
 
     slot_list results;
     KEEL_TRY(pt2_define_results(s, node, &results));
     if (has_effects && results.count > 0) results = (slot_list){.items = results.items + 1, .count = results.count - 1};
-    if (moves_between_devices(r, op, args, inputs, results)) {
+    if (moves_between_devices(r, op, call.args, inputs, results)) {
         aten_operator copying = *op;
         copying.form = ATEN_FORM_COPY;
-        op = region_copy(&r->program->memory, &copying, sizeof copying);
-        if (!op) return pt2_no_memory(r);
+        call.op = region_copy(&r->program->memory, &copying, sizeof copying);
+        if (!call.op) return pt2_no_memory(r);
     }
-    keel_dtype default_dtype = names_floats ? KEEL_NO_DTYPE : pt2_default_dtype_shown(r, op, results);
-    return emit_bound_call(s, op, args, given, results, s->autocast, default_dtype);
+    call.autocast = s->autocast;
+    call.default_dtype = names_floats ? KEEL_NO_DTYPE : pt2_default_dtype_shown(r, call.op, results);
+    return end_call(s, &call, results);
 }
 
 /* Marks what an operator that Keel lacks would read, so that the model's description counts those weights too. */
@@ -268,8 +201,8 @@ static keel_status read_node(pt2_scope *s, const json *node) {
     const char *wrapped = target_with_effects(node, target);
     if (wrapped) target = wrapped;
     const char *registered_name = without_prefix(target, "torch.ops.");
-    const known_operator *known = NULL;
-    KEEL_TRY(find_operator(s->reader, registered_name ? registered_name : target, &known));
+    const program_operator *known = NULL;
+    KEEL_TRY(program_find_operator(&s->reader->builder, registered_name ? registered_name : target, &known));
     KEEL_TRY(set_origin(s, node, known->name));
 
     const user_operator *users = user_operators_find(s->reader->program->module->operators, known->name);

@@ -247,15 +247,12 @@ static keel_status read_outputs(pt2_scope *s, pytree *result) {
 }
 
 keel_status pt2_read_program(pt2_reader *r, pt2_signature *out) {
-    program *p = r->program;
     pt2_scope top;
     KEEL_TRY(pt2_enter_graph(r, NULL, json_get(r->module, "graph"), &top));
     KEEL_TRY(read_structure(r, out));
     KEEL_TRY(read_inputs(&top, out));
     KEEL_TRY(pt2_read_nodes(&top));
     KEEL_TRY(read_outputs(&top, out->result));
-
-    p->slots = region_copy(&p->memory, r->slots.data, p->slot_count * sizeof *p->slots);
-    p->instructions = region_copy(&p->memory, r->instructions.data, p->instruction_count * sizeof *p->instructions);
-    return p->slots && p->instructions ? write_signature(r, out) : pt2_no_memory(r);
+    KEEL_TRY(program_builder_end(&r->builder));
+    return write_signature(r, out);
 }

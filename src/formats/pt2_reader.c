@@ -10,31 +10,12 @@ keel_status pt2_malformed(pt2_reader *r, const char *format, ...) {
     return error_context(r->err, "the exported program is malformed");
 }
 
-static keel_status count_gap(pt2_reader *r, const char *name) {
-    program *p = r->program;
-    hash128 key = pt2_key(PT2_GAPS, name);
-    size_t *index = pt2_find(r, key);
-    if (!index) {
-        keel_tally *gaps = region_grow(&p->memory, p->gaps, p->gap_count, &r->gap_capacity, sizeof *gaps);
-        if (!gaps) return pt2_no_memory(r);
-        p->gaps = gaps;
-        index = region_copy(&r->scratch, &p->gap_count, sizeof *index);
-        const char *kept = pt2_keep_string(r, name);
-        if (!index || !kept) return pt2_no_memory(r);
-        gaps[p->gap_count++] = (keel_tally){.name = kept};
-        KEEL_TRY(pt2_put(r, key, index));
-    }
-    p->gaps[*index].count++;
-    return KEEL_OK;
-}
-
 keel_status pt2_gap(pt2_reader *r, const char *format, ...) {
-    keel_error formatted;
     va_list args;
     va_start(args, format);
-    error_set_va(&formatted, KEEL_ERROR_UNSUPPORTED, format, args);
+    keel_status status = program_add_gap_va(&r->builder, format, args);
     va_end(args);
-    return count_gap(r, formatted.message);
+    return status;
 }
 
 hash128 pt2_key(size_t table, const char *name) {

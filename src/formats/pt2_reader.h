@@ -5,6 +5,7 @@
 #define KEEL_FORMATS_PT2_READER_H
 
 #include "aten/module.h"
+#include "aten/program_builder.h"
 #include "formats/json.h"
 #include "formats/pt2_archive.h"
 #include "formats/stored_tensor.h"
@@ -23,8 +24,6 @@ enum {
 
 /* The reader's lookup tables share one hash table, in which these keep their keys apart. */
 typedef enum pt2_table {
-    PT2_OPERATORS,
-    PT2_GAPS,
     PT2_PLACEHOLDERS,
     PT2_WEIGHT_INDEX,
     PT2_CONSTANT_INDEX,
@@ -67,10 +66,9 @@ typedef struct pt2_reader {
     const pt2_layout *layout;
     const json *root, *module; /* the exported program, and its `graph_module` */
 
-    /* These grow in the heap, and move into the program when the graph is whole. */
-    heap_buffer slots, instructions;
-    heap_buffer facts;
-    size_t gap_capacity, node_count, scope_count;
+    program_builder builder;
+    heap_buffer facts; /* for each slot */
+    size_t node_count, scope_count;
     const char *module_path; /* the last node's, which the next often shares */
 } pt2_reader;
 

@@ -50,8 +50,5 @@ program_slot pt2_slot_of(const json *meta) {
         layout.shape.dims[axis] = pt2_example_size(json_at(sizes, (size_t)axis), 2);
         layout.strides[axis] = max_i64(pt2_example_size(json_at(strides, (size_t)axis), INT64_MAX - axis), 0);
     }
-    axis_order order = layout_order(&layout);
-    bool is_dense = shape_is_valid(&layout.shape) && layout_is_dense(&layout, &order);
-    bool is_partial = !is_dense || pt2_example_size(json_get(meta, "storage_offset"), 0) != 0;
-    return (program_slot){dtype, layout.shape.rank, order, is_partial};
+    return program_slot_for(dtype, &layout, pt2_example_size(json_get(meta, "storage_offset"), 0));
 }

@@ -5,8 +5,6 @@
 #include "formats/pt2_graph.h"
 #include "formats/pt2_types.h"
 
-enum { MAX_SLOTS = 16 * PT2_MAX_NODES };
-
 typedef struct named_value {
     const json *meta;
     aten_value value;
@@ -40,17 +38,9 @@ keel_status pt2_enter_graph(pt2_reader *r, const pt2_scope *parent, const json *
 }
 
 keel_status pt2_new_slot(pt2_reader *r, int32_t *slot) {
-    size_t count = r->program->slot_count;
-    if (count == MAX_SLOTS) {
-        return error_set(r->err, KEEL_ERROR_UNSUPPORTED, "the graph has more values than the limit of %d", MAX_SLOTS);
-    }
-    heap *memory = r->scratch.heap;
-    if (!heap_buffer_reserve(memory, &r->slots, (count + 1) * sizeof(program_slot), count * sizeof(program_slot)) ||
-        !heap_buffer_reserve(memory, &r->facts, (count + 1) * sizeof(pt2_slot_facts), count * sizeof(pt2_slot_facts))) {
-        return pt2_no_memory(r);
-    }
-    *slot = (int32_t)r->program->slot_count++;
-    ((program_slot *)r->slots.data)[*slot] = (program_slot){0};
+    size_t used = r->program->slot_count * sizeof(pt2_slot_facts);
+    if (!heap_buffer_reserve(r->scratch.heap, &r->facts, used + sizeof(pt2_slot_facts), used)) return pt2_no_memory(r);
+    KEEL_TRY(program_add_slot(&r->builder, slot));
     *pt2_facts(r, *slot) = (pt2_slot_facts){0};
     return KEEL_OK;
 }
@@ -92,7 +82,7 @@ keel_status pt2_define(pt2_scope *s, const char *name, int32_t *slot) {
     KEEL_TRY(pt2_new_slot(r, slot));
     KEEL_TRY(bind(s, name, slot_value(*slot), &named));
     pt2_facts(r, *slot)->meta = named->meta;
-    if (named->is_tensor) ((program_slot *)r->slots.data)[*slot] = pt2_slot_of(named->meta);
+    if (named->is_tensor) *program_slot_at(&r->builder, *slot) = pt2_slot_of(named->meta);
     return KEEL_OK;
 }
 

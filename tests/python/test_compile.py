@@ -1,13 +1,23 @@
 """The torch.compile backend."""
 
 import copy
+import pickle
+import re
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
 
+import keel
+from keel._compile import cuts
+from keel._compile.graph import CompiledGraph
+from keel._compile.segment import Segment, Settings
 from programs import assert_passes_silently
 from support import Counts, with_unknown_operators
 
@@ -94,6 +104,226 @@ def test_a_call_that_keel_refuses_falls_back(refused, name):
     x, counts = torch.randn(3, dtype=torch.float64), Counts()
     assert_close(compiled(model)(x), model(x))
     assert list(counts.fallbacks) == [name]
+
+
+def test_a_refusal_costs_only_its_own_operator_and_repeats_no_work():
+    def model(x, z, total):
+        total += 1
+        y = torch.special.chebyshev_polynomial_t((x + total).sin(), 9999).cos()
+        return torch.special.chebyshev_polynomial_t(y, 9998) * 2, torch.linalg.det(z * 2).abs(), z.cumprod(0).exp()
+
+    x, z = torch.randn(3, dtype=torch.float64), torch.randn(2, 2, dtype=torch.complex128)
+    fast, total, expected_total = compiled(model), torch.zeros(()), torch.zeros(())
+    for _ in range(2):
+        counts = Counts()
+        assert_close(fast(x, z, total), model(x, z, expected_total))
+        assert_close(total, expected_total)
+        assert counts.fallbacks["aten.special_chebyshev_polynomial_t.n_scalar"] == 2
+        assert not [name for name in counts.fallbacks if not re.search("chebyshev|det|cumprod", name)]
+
+
+@torch.library.custom_op("elsewhere::count_rows", mutates_args=())
+def count_rows(x: torch.Tensor) -> int:
+    return len(x)
+
+
+count_rows.register_fake(lambda x: torch.library.get_ctx().new_dynamic_size())
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: torch.special.chebyshev_polynomial_t(x, 9999), "chebyshev"),
+        (lambda x: torch.ops.aten.hardtanh(x, 0j, 1 + 0j), "complex"),
+        (lambda x: x * count_rows(x), "count_rows"),
+        (lambda x: x.to(torch.float8_e5m2), "_to_copy"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
+    ],
+)
+def test_nothing_is_left_to_pytorch_with_fallback_off(function, message):
+    with pytest.raises(RuntimeError, match=message):
+        compiled(lambda x: function(x), options={"fallback": False}, fullgraph=True)(torch.randn(3))
+
+
+def test_cuda_tensors_are_refused_with_fallback_off():
+    graph = make_fx(lambda x: [x * 2])(torch.ones(3))
+    with FakeTensorMode():
+        for node in graph.graph.nodes:
+            node.meta["val"] = torch.empty(3, device="cuda")
+    with pytest.raises(keel.UnsupportedError, match=r"mul\.Tensor on cuda tensors"):
+        CompiledGraph(graph, Settings("cpu", False, 0))
+
+
+def test_inputs_of_any_strides():
+    def model(x, y):
+        return (x * y).sum(1), x.reshape(-1)[1:] + 1
+
+    base = torch.randn(2, 3, 4, 5)
+    unaligned = torch.frombuffer(bytearray(b"0" + base.numpy().tobytes()), dtype=torch.float32, offset=1)
+    pairs = [
+        (base.contiguous(memory_format=torch.channels_last), base[:1, :, :1].expand_as(base)),
+        (base[:, ::2].mT, torch.tensor(2.0).expand(2, 2, 5, 4)),
+        (unaligned.view(2, 3, 5, 4).mT, torch._neg_view(base)),
+        (base[:0].mT, base[:0].mT),
+    ]
+    fast = compiled(model, options={"fallback": False}, dynamic=False)
+    for x, y in pairs:
+        assert_close(fast(x, y), model(x, y))
+
+
+def test_inputs_are_written_in_place():
+    def model(cache, columns, a, b, position):
+        cache.index_copy_(1, position, a[:2, None])
+        columns.mul_(3)
+        kept = a.clone()
+        a.copy_(b)
+        b.copy_(kept)
+        return cache.sum()
+
+    def make():
+        torch.manual_seed(0)
+        return torch.randn(4, 2).t(), torch.randn(3, 4)[:, ::2], torch.randn(3), torch.randn(3), torch.tensor([2])
+
+    given, expected, fast = make(), make(), compiled(model, options={"fallback": False})
+    assert_close(fast(*given), model(*expected))
+    assert_close(given, expected)
+    assert given[0]._version > 0
+    with pytest.raises(keel.DataError):
+        fast(*given[:-1], torch.tensor([4]))
+    assert_close(given, expected)
+
+
+def test_a_written_input_that_overlaps_another_in_a_later_call():
+    fast = compiled(lambda x, y: x.add_(y * 2).sum())
+    fast(torch.ones(4), torch.ones(4))
+    both = torch.arange(6.0)
+    assert fast(both[:4], both[2:]) == 34
+    assert both.tolist() == [4, 7, 10, 13, 4, 5]
+
+
+def test_a_number_is_read_before_its_tensor_is_written():
+    def model(x):
+        before = x.item()
+        x.add_(1)
+        return before, x * before
+
+    assert_close(compiled(model, fullgraph=True)(torch.tensor(3)), (3, torch.tensor(12)))
+
+
+def test_a_compiled_optimizer():
+    models = [nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2))]
+    models.append(copy.deepcopy(models[0]))
+    optimizers = [torch.optim.AdamW(model.parameters(), 0.1) for model in models]
+    steps = [compiled(optimizers[0].step, options={"fallback": False}), optimizers[1].step]
+    for _ in range(3):
+        for model, step in zip(models, steps, strict=True):
+            model.zero_grad()
+            model(torch.ones(3)).square().sum().backward()
+            step()
+    assert_close(models[0].state_dict(), models[1].state_dict())
+
+
+def test_a_backward_frees_what_was_saved_as_it_goes(monkeypatch):
+    monkeypatch.setattr(cuts, "LEAST_FREED_BYTES", 1)
+    alive, saved = [], []
+    run = Segment.__call__
+
+    def count_and_run(segment, arguments):
+        alive.append(sum(reference() is not None for reference in saved))
+        return run(segment, arguments)
+
+    def note(tensor):
+        if tensor.dim() == 4 and tensor.shape[0] == 2 and tensor.shape[1] == 8:
+            saved.append(weakref.ref(tensor))
+        return tensor
+
+    model, x = nn.Sequential(*(nn.Conv2d(8 if i else 3, 8, 3, padding=1) for i in range(5))), torch.randn(2, 3, 6, 6)
+    expected = torch.autograd.grad(model(x).square().sum(), model.parameters())
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        y = compiled(model)(x)
+    assert y.is_contiguous()
+    assert [reference().is_contiguous(memory_format=torch.channels_last) for reference in saved] == [True] * 4
+    monkeypatch.setattr(Segment, "__call__", count_and_run)
+    assert_close(torch.autograd.grad(y.square().sum(), model.parameters()), expected, check_stride=True)
+    assert alive[0] == 4 and alive[-1] <= 1
+
+
+@torch.library.custom_op("elsewhere::scale_by_flat", mutates_args=())
+def scale_by_flat(x: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return x * scale.view(-1).view(x.shape)
+
+
+scale_by_flat.register_fake(lambda x, scale: torch.empty_like(x))
+
+
+def test_pytorch_gets_a_saved_tensor_with_the_strides_that_were_traced():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(context, gradient):
+            return 2 * scale_by_flat(gradient, *context.saved_tensors)
+
+    def model(x):
+        return Square.apply(layer(x)).sum(1)
+
+    layer, x = nn.Conv2d(8, 8, 3), torch.randn(2, 8, 5, 5)
+    assert_close(
+        *(torch.autograd.grad(f(x).square().sum(), layer.weight) for f in (compiled(model), model)),
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+def test_a_later_backward_may_retain_its_graph():
+    fast, x = compiled(lambda x: (x @ x).sin() @ x), torch.randn(3, 3, requires_grad=True)
+    (expected,) = torch.autograd.grad(fast(x).sum(), x)
+    total = fast(x).sum()
+    for _ in range(2):
+        assert_close(torch.autograd.grad(total, x, retain_graph=True)[0], expected)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interpolation_picks_the_pixels_that_eager_does(dynamic):
+    def model(x):
+        resized = [functional.interpolate(x, scale_factor=s, mode=m) for m, s in (("nearest", 1.2), ("bilinear", 1.2))]
+        resized.append(functional.interpolate(x[0], scale_factor=2.2, mode="nearest-exact"))
+        if dynamic:
+            return resized
+        resized.append(functional.interpolate(x, scale_factor=1.2, mode="bicubic"))
+        resized.append(functional.interpolate(x, size=(2, 3), mode="bilinear", antialias=True))
+        resized.append(functional.interpolate(x[None], scale_factor=1.2, mode="trilinear"))
+        return [*resized, functional.interpolate(x[0], scale_factor=1.2, mode="linear")]
+
+    x = torch.randn(2, 2, 3, 4, requires_grad=True)
+    results = compiled(model, dynamic=dynamic, options={"fallback": False})(x), model(x)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(sum(y.square().sum() for y in each), x) for each in results))
+
+
+def test_results_are_torchs_own_tensors():
+    fast = compiled(lambda x: x * 2)
+    expected = torch.full((3,), 2.0)
+    uses = [
+        lambda y: y.resize_(600)[:3],
+        lambda y: torch.add(torch.ones(6), 1, out=y.resize_(0))[:3],
+        lambda y: y.share_memory_(),
+        lambda y: pickle.loads(pickle.dumps(y)),
+        lambda y: y.set_(y.untyped_storage().resize_(64), 0, (3,)),
+        lambda y: y.set_(y.untyped_storage().new().resize_(12).copy_(y.untyped_storage()), 0, (3,)),
+    ]
+    for use in uses:
+        assert_close(use(fast(torch.ones(3))), expected)
+
+
+def test_threads_call_one_graph_at_once():
+    fast, inputs = compiled(lambda x: (x @ x).relu().sum(0)), list(torch.randn(64, 32, 32))
+    expected = [fast(x) for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(fast, inputs)), expected, rtol=0, atol=0)
 
 
 def test_results_have_eagers_strides_and_aliasing():

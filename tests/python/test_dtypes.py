@@ -10,7 +10,7 @@ import torch
 from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 
 import keel
-from keel import _dtypes
+from keel import _dtypes, _keel
 from support import Function, assert_close, export
 from unsigned_cases import UNSIGNED, assert_beyond_pytorch_is_right, casts, edges, floats_to_cast, in_pytorch
 
@@ -19,7 +19,7 @@ each_unsigned = pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
 
 
 def test_the_codes_in_a_file_are_pytorchs():
-    assert list(_dtypes.PT2_CODES.values()) == [_TORCH_TO_SERIALIZE_DTYPE[dtype] for dtype in DTYPES]
+    assert [code for _, _, code in _keel.dtypes()] == [_TORCH_TO_SERIALIZE_DTYPE[dtype] for dtype in DTYPES]
 
 
 def test_promotion_is_pytorchs(dev):

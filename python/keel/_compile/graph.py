@@ -1,160 +1,146 @@
-"""Splits a functional ATen graph between Keel and PyTorch.
+"""Runs a functional ATen graph as a list of steps, each of which is Keel's or PyTorch's."""
 
-Views and size arithmetic are free: each side repeats those that it needs. So only whole new tensors come out of Keel,
-and a result that is a view in eager PyTorch is the same view here.
-"""
+from collections.abc import Callable, Sequence, Set
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
-import operator
-from collections.abc import Callable
-from enum import Enum, auto
-from typing import Any
+from torch.fx import GraphModule, Node
 
-import torch
-from torch.fx import Graph, GraphModule, Node
-
-from keel import _keel, _metrics
-from keel._compile.archive import DTYPE_CODES, operator_name, value_of
+from keel._compile import cuts, fallback, nodes, roles, tracing
+from keel._compile.roles import Role, Roles
 from keel._compile.segment import RefusalError, Segment, Settings
-from keel._errors import UnsupportedError
-
-_NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+from keel._errors import InputError
 
 
-class _Role(Enum):
-    GIVEN = auto()  # an input or a constant
-    FREE = auto()
-    KEEL = auto()
-    TORCH = auto()
+class _Step(NamedTuple):
+    run: Segment | fallback.Fallback
+    take_inputs: Callable[[dict[Any, Any]], tuple[Any, ...]]
+    dead: list[Node]  # the inputs that no later step reads
+    roles: Roles  # of its own nodes
 
 
-def _leaves(node: Node) -> list[Any]:
-    value = value_of(node)
-    return [leaf for leaf in value if leaf is not None] if isinstance(value, list | tuple) else [value]
+def _getter(keys: Sequence[Any]) -> Callable[[dict[Any, Any]], tuple[Any, ...]]:
+    """itemgetter gives a tuple only for two keys or more."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda values: tuple([values[key] for key in keys])
 
 
-def _is_readable(value: Any) -> bool:
-    if not isinstance(value, torch.Tensor):
-        return isinstance(value, _NUMBERS)
-    return value.is_cpu and value.layout == torch.strided and not value.is_nested and value.dtype in DTYPE_CODES
+def _group(assigned: Roles, starts: Set[Node]) -> list[list[Node]]:
+    """The runs of nodes that have one role, without those that are free."""
+    groups: list[list[Node]] = []
+    for node, role in assigned.items():
+        if role is Role.FREE:
+            continue
+        if not groups or node in starts or role is not assigned[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(node)
+    return groups
 
 
-def _is_free(node: Node) -> bool:
-    return getattr(node.target, "is_view", False) or not any(isinstance(x, torch.Tensor) for x in _leaves(node))
-
-
-def _role(node: Node, roles: dict[Node, _Role], refused: set[str]) -> _Role:
-    if node.op != "call_function":
-        return _Role.GIVEN if node.op != "output" else _Role.TORCH
-    if node.target is operator.getitem:
-        source = roles[node.all_input_nodes[0]]
-        return _Role.TORCH if source is _Role.GIVEN else source
-    name, schema = operator_name(node.target), getattr(node.target, "_schema", None)
-    can_record = (
-        node.name not in refused
-        and _keel.has_operator(name)
-        and "as_strided" not in name  # it sees the memory around a tensor, which Keel is not given
-        and not (schema and schema.is_mutable)
-        and all(_is_readable(leaf) for source in (node, *node.all_input_nodes) for leaf in _leaves(source))
-    )
-    if not can_record:
-        return _Role.TORCH
-    return _Role.FREE if _is_free(node) else _Role.KEEL
-
-
-class _Splitter:
-    """Builds a graph in which each run of Keel's nodes is one call."""
-
-    def __init__(self, source: Graph, refused: set[str], frozen: set[Node], settings: Settings) -> None:
-        self._frozen, self._settings = frozen, settings
-        self._roles: dict[Node, _Role] = {}
-        for node in source.nodes:
-            self._roles[node] = _role(node, self._roles, refused)
-        self._positions = {node: position for position, node in enumerate(source.nodes)}
-        self._copies: dict[Node, Node] = {}
-        self.graph = Graph()
-        run: list[Node] = []
-        for node, role in self._roles.items():
-            if role is _Role.KEEL:
-                run.append(node)
-            elif role is _Role.TORCH:
-                self._add_segment(run)
-                run = []
-                self._add_for_torch(node)
-            elif role is _Role.GIVEN:
-                self._copy(node)
-
-    def _copy(self, node: Node) -> Node:
-        if node not in self._copies:
-            self._copies[node] = self.graph.node_copy(node, self._copy)
-        return self._copies[node]
-
-    def _add_for_torch(self, node: Node) -> None:
-        self._copy(node)
-        is_on_cpu = any(getattr(leaf, "is_cpu", False) for leaf in _leaves(node))
-        if node.op == "output" or node.target is operator.getitem or _is_free(node) or not is_on_cpu:
-            return
-        if not self._settings.fallback:
-            raise UnsupportedError(f"Keel cannot run {operator_name(node.target)}, and fallback is off")
-        self.graph.call_function(_metrics.count_fallback, (operator_name(node.target),))
-
-    def _leaves_run(self, node: Node, run: set[Node]) -> bool:
-        return any(
-            self._leaves_run(user, run) if self._roles[user] is _Role.FREE else user not in run for user in node.users
-        )
-
-    def _add_segment(self, run: list[Node]) -> None:
-        own = set(run)
-        outputs = [node for node in run if self._leaves_run(node, own)]
-        if not outputs:
-            return
-        nodes, inputs, waiting = set(run), set(), list(run)
-        while waiting:
-            for source in set(waiting.pop().all_input_nodes) - nodes:
-                if self._roles[source] is _Role.FREE:
-                    nodes.add(source)
-                    waiting.append(source)
-                else:
-                    inputs.add(source)
-        in_order = self._positions.__getitem__
-        segment = Segment(
-            sorted(nodes, key=in_order), sorted(inputs, key=in_order), outputs, self._frozen, self._settings
-        )
-        results = self.graph.call_function(segment, tuple(map(self._copy, segment.inputs)))
-        for position, node in enumerate(outputs):
-            self._copies[node] = self.graph.call_function(operator.getitem, (results, position))
-
-
-def _merge_repeated_items(graph: Graph) -> None:
-    """A file has one name for each of an operator's results."""
-    first: dict[tuple[Any, ...], Node] = {}
-    for node in graph.find_nodes(op="call_function", target=operator.getitem):
-        if first.setdefault(node.args, node) is not node:
-            node.replace_all_uses_with(first[node.args])
-            graph.erase_node(node)
+def _close(group: list[Node], assigned: Roles) -> tuple[set[Node], set[Node]]:
+    """The group with the free nodes that it needs, and the inputs of all those."""
+    body, inputs, waiting = set(group), set(), list(group)
+    while waiting:
+        for source in waiting.pop().all_input_nodes:
+            if assigned.get(source) is not Role.FREE:
+                inputs.add(source)
+            elif source not in body:
+                body.add(source)
+                waiting.append(source)
+    return body, inputs - body
 
 
 class CompiledGraph:
-    """Takes a list of the graph's inputs, as AOTAutograd's boxed convention has it."""
+    """Takes a list of the graph's inputs and empties it, as AOTAutograd's boxed convention has it."""
 
-    def __init__(self, module: GraphModule, settings: Settings, frozen_positions: frozenset[int]) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        settings: Settings,
+        *,
+        frozen_positions: Set[int] = frozenset(),
+        is_backward: bool = False,
+    ) -> None:
         self._boxed_call = True  # on the instance, where wrappers look for it
-        _merge_repeated_items(module.graph)
-        inputs = module.graph.find_nodes(op="placeholder")
-        self._frozen = {inputs[i] for i in frozen_positions if isinstance(value_of(inputs[i]), torch.Tensor)}
-        self._module, self._settings = module, settings
-        self._refused: set[str] = set()
-        self._run = self._split()
+        self._settings = settings
+        graph = module.graph
+        roles.tidy(graph)
+        assigned = roles.assign(graph)
+        self._position = {node: position for position, node in enumerate(graph.nodes)}.__getitem__
+        self._inputs: list[Node] = graph.find_nodes(op="placeholder")
+        self._frozen = {self._inputs[i] for i in frozen_positions if nodes.tensors_of(self._inputs[i])}
 
-    def _split(self) -> Callable[..., Any]:
-        graph = _Splitter(self._module.graph, self._refused, self._frozen, self._settings).graph
-        return GraphModule(self._module, graph).forward
+        # Values are kept by their nodes, and a result that is a literal by its position.
+        results: Any = graph.output_node().args[0]
+        keys = [result if isinstance(result, Node) else i for i, result in enumerate(results)]
+        self._constants = {key: results[key] for key in keys if isinstance(key, int)}
+        self._constants |= {node: attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr")}
+        self._take_results = _getter(keys)
 
-    def __call__(self, arguments: list[Any]) -> Any:
-        while True:
-            try:
-                return self._run(*arguments)
-            except RefusalError as refusal:
+        # What no user sees lies as Keel's kernels like it: a convolution's result stays channels-last for the backward.
+        hidden = [node for node, role in assigned.items() if role is Role.KEEL and _is_hidden(node, assigned)]
+        self._loose = set(filter(nodes.dense_order, hidden + (self._inputs if is_backward else [])))
+
+        saved = [node for node in self._inputs if node.meta.get(tracing.SAVED)] if is_backward else []
+        wanted = set(graph.output_node().all_input_nodes)
+        views = [node for node in assigned if node in wanted and assigned[node] is Role.FREE]
+        groups = _group(assigned, cuts.choose(assigned, saved) if saved else set())
+        self._steps = self._make_steps([*groups, views] if views else groups, assigned, wanted)
+
+    def _make_steps(self, groups: list[list[Node]], assigned: Roles, wanted: set[Node]) -> list[_Step]:
+        """`wanted` has what is read after the last group."""
+        steps = []
+        for group in reversed(groups):
+            body, inputs = (sorted(found, key=self._position) for found in _close(group, assigned))
+            outputs = [node for node in group if node in wanted]
+            run: Segment | fallback.Fallback
+            if assigned[group[0]] is Role.KEEL:
+                run = Segment(body, inputs, outputs, self._settings, self._frozen, self._loose)
+            else:
                 if not self._settings.fallback:
-                    raise refusal.__cause__ or refusal from None
-                self._refused |= refusal.names
-                self._run = self._split()
+                    fallback.refuse_work(body)
+                run = fallback.Fallback(body, inputs, outputs, self._loose)
+            dead = [node for node in inputs if node not in wanted]
+            steps.append(_Step(run, _getter(run.inputs), dead, {node: assigned[node] for node in body}))
+            wanted = wanted.union(inputs)
+        return steps[::-1]
+
+    def _divide(self, step: _Step, refusal: RefusalError) -> list[_Step]:
+        """Steps that do the same, and leave to PyTorch only the nodes that are at fault."""
+        if not self._settings.fallback:
+            raise refusal.error from None
+        own = [node for node, role in step.roles.items() if role is Role.KEEL and not nodes.is_item(node)]
+        culprits = {node for node in step.roles if node.name in refusal.culprits}
+        if not culprits and isinstance(refusal.error, InputError):
+            culprits = set(filter(nodes.writes, own))  # what they write to overlaps another input
+        if not culprits and len(own) == 1:
+            culprits = set(own)
+        culprits |= {user for node in culprits for user in node.users if nodes.is_item(user)}
+        assigned = {node: Role.TORCH if node in culprits else role for node, role in step.roles.items()}
+        # With no node to blame, the halves are tried.
+        groups = _group(assigned, set() if culprits else {own[len(own) // 2]})
+        return self._make_steps(groups, assigned, {*step.run.outputs, *step.run.inputs}.difference(step.dead))
+
+    def __call__(self, arguments: list[Any]) -> tuple[Any, ...]:
+        values: dict[Any, Any] = dict(zip(self._inputs, arguments, strict=True))
+        values.update(self._constants)
+        arguments.clear()
+        steps, done = self._steps, 0
+        while done < len(steps):
+            run, take_inputs, dead, _ = step = steps[done]
+            try:
+                values.update(zip(run.outputs, run(take_inputs(values)), strict=True))
+            except RefusalError as refusal:
+                self._steps = steps = [*steps[:done], *self._divide(step, refusal), *steps[done + 1 :]]
+                continue
+            done += 1
+            if done < len(steps):
+                for node in dead:
+                    del values[node]
+        return self._take_results(values)
+
+
+def _is_hidden(node: Node, assigned: Roles) -> bool:
+    """Whether it is read only by Keel, and perhaps saved for the backward."""
+    if any(assigned.get(user) is Role.TORCH for user in node.users):
+        return False
+    return list(roles.seen_by_torch(node, assigned)) in ([], [node] if node.meta.get(tracing.SAVED) else [])

@@ -150,6 +150,13 @@ static void lower_addc(aten_call *c) {
     aten_return_as(c, plus(b, aten_widened(c, 0, dtype), term), dtype);
 }
 
+/* Dynamo writes `addcmul_` and its relatives so. Unlike a true fused multiply-add, it rounds twice, as eager does. */
+static void lower_multiply_add(aten_call *c) {
+    keel_dtype dtype = aten_promote(c, 0, 2);
+    ir_value product = times(c->b, aten_widened(c, 0, dtype), aten_widened(c, 1, dtype));
+    aten_return_as(c, plus(c->b, product, aten_widened(c, 2, dtype)), dtype);
+}
+
 static void lower_where(aten_call *c) {
     keel_dtype dtype = aten_promote(c, 1, 2);
     ir_value x = aten_fitting_operand(c, 1, dtype), y = aten_fitting_operand(c, 2, dtype);
@@ -249,6 +256,7 @@ static const aten_row rows[] = {
     {"pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", POWER, lower_pow, KEEL_NO_DTYPE, COMPLEX_POINTWISE},
     {"float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar", POWER, lower_pow, KEEL_FLOAT64,
      ATEN_POINTWISE | ATEN_OWN_FLOAT_DTYPE | ATEN_TAKES_COMPLEX},
+    {"prims.fma.default", "Tensor a, Tensor b, Tensor c", lower_multiply_add, 0, COMPLEX_POINTWISE},
     {"addcmul", ADDC, lower_addc, MAP_MUL, COMPLEX_POINTWISE},
     {"addcdiv", ADDC, lower_addc, MAP_DIV, COMPLEX_POINTWISE},
     {"lerp.Tensor lerp.Scalar", "Tensor self, Tensor end, Tensor weight", lower_lerp, 0, COMPLEX_POINTWISE},

@@ -193,7 +193,7 @@ static const aten_row rows[] = {
     {"sym_stride.int stride.int", "Tensor self, int dim", lower_ask_axis, ASK_STRIDE, 0},
     {"sym_numel numel", "Tensor self", lower_numel, 0, 0},
     {"dim", "Tensor self", lower_dim, 0, 0},
-    {"sym_storage_offset storage_offset", "Tensor self", lower_storage_offset, 0, 0},
+    {"sym_storage_offset storage_offset", "Tensor self", lower_storage_offset, 0, ATEN_SEES_STORAGE},
     {"sym_is_contiguous", "Tensor self, MemoryFormat memory_format=0", lower_is_contiguous, 0, 0},
     {"is_same_size", "Tensor self, Tensor other", lower_is_same_size, 0, 0},
     {"_assert_tensor_metadata",

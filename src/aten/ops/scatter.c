@@ -369,7 +369,7 @@ static const aten_row rows[] = {
      ATEN_POSITIONS_ARE_DATA},
     {"diagonal_scatter", "Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1", lower_diagonal_scatter, 0, 0},
     {"as_strided_scatter", "Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None",
-     lower_as_strided_scatter, 0, 0},
+     lower_as_strided_scatter, 0, ATEN_SEES_STORAGE},
     {"fill_diagonal_", "Tensor(a!) self, Scalar fill_value, bool wrap=False", lower_fill_diagonal, 0, 0},
 };
 

@@ -397,7 +397,7 @@ static const aten_row rows[] = {
     {"linalg_diagonal", "Tensor A, *, int offset=0, int dim1=-2, int dim2=-1", lower_diagonal, 0, ATEN_VIEW},
     {"unfold", "Tensor self, int dimension, int size, int step", lower_unfold, 0, ATEN_VIEW},
     {"as_strided", "Tensor self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None", lower_as_strided, 0,
-     ATEN_VIEW},
+     ATEN_VIEW | ATEN_SEES_STORAGE},
 };
 
 const aten_family aten_view_family = {"view", rows, COUNT_OF(rows), .takes_complex = true};

@@ -156,6 +156,9 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     heap *memory = graph->memory.heap;
     schedule s = {.graph = graph, .options = c->options, .isa = c->isa, .is_transient = is_transient, .err = err};
     s.holds = &plan->holds;
+    s.loose_outputs = is_transient ? 0 : c->options->loose_outputs;
+    plan->head.loose_orders = s.loose_orders = REGION_NEW(&plan->memory, axis_order, s.loose_outputs);
+    if (!s.loose_orders) return error_no_memory(err, "a plan");
     s.scratch = region_make(memory);
     schedule_lay_out(&s);
     schedule_settle_constants(&s);

@@ -14,11 +14,16 @@ typedef struct value_state {
     bool is_detached;   /* a small view that is copied, so that an update need not copy all that it is a view of */
 } value_state;
 
+/* The last uses of results. Kernels are told only of those that must end up row-major. */
+#define DELIVERED SIZE_MAX
+#define DELIVERED_LOOSELY (SIZE_MAX - 1)
+
 typedef struct layout_pass {
     schedule *s;
     value_state *values;
     buffer **inputs;
     buffer *nothing; /* holds every empty value */
+    size_t first_loose_output;
 } layout_pass;
 
 static placement dense_in(buffer *where, keel_dtype dtype, const tensor_shape *shape, const axis_order *order) {
@@ -240,7 +245,7 @@ static placement place_step(layout_pass *pass, ir_value node) {
     if (!step) return (placement){0};
     step->node = node;
     step->origin = node->origin;
-    step->is_delivered = pass->values[node->id].last_use == SIZE_MAX;
+    step->is_delivered = pass->values[node->id].last_use == DELIVERED;
     ir_type first = {node->dtype, node->shape};
     if (ir_has_several_results(node->op)) {
         ir_primitives[node->op].result_type(node, 0, &first);
@@ -288,13 +293,18 @@ static bool is_whole_and_row_major(const placement *place) {
     return fills_buffer(place) && layout_is_dense(&place->operand.layout, NULL);
 }
 
-static void deliver_output(schedule *s, const placement *place, size_t index, const ir_origin *origin) {
+static void deliver_output(const layout_pass *pass, const placement *place, size_t index, const ir_origin *origin) {
+    schedule *s = pass->s;
     const cpu_operand *operand = &place->operand;
+    axis_order order = order_row_major();
+    if (index >= pass->first_loose_output) {
+        s->loose_orders[index - pass->first_loose_output] = order = layout_order(&operand->layout);
+    }
     if (operand_bytes(operand) == 0) return;
     buffer *where = place->buffer->host;
-    if (where->kind != BUFFER_ARENA || !is_whole_and_row_major(place)) {
+    if (where->kind != BUFFER_ARENA || !fills_buffer(place) || !layout_is_dense(&operand->layout, &order)) {
         where = schedule_add_buffer(s, BUFFER_OUTPUT, operand_bytes(operand));
-        placement to = dense_in(where, operand->dtype, &operand->layout.shape, NULL);
+        placement to = dense_in(where, operand->dtype, &operand->layout.shape, &order);
         if (!add_copy(s, s->last, place, &to, origin)) return;
     }
     where->kind = BUFFER_OUTPUT;
@@ -316,7 +326,7 @@ static void deliver_results(layout_pass *pass) {
     for (size_t i = 0; i < graph->result_count && s->status == KEEL_OK; i++) {
         const ir_result *result = &graph->results[i];
         const placement *place = &pass->values[result->value->id].place;
-        if (result->overwrites == IR_NO_INPUT) deliver_output(s, place, output_count++, result->value->origin);
+        if (result->overwrites == IR_NO_INPUT) deliver_output(pass, place, output_count++, result->value->origin);
         if (!needs_commit(pass, result, place)) continue;
         draft_step *previous = s->last;
         sources[i] = place->buffer->host->is_overwritten ? copy_to_arena(s, &previous, place, NULL, NULL) : *place;
@@ -341,8 +351,20 @@ static bool is_worth_detaching(const value_state *values, ir_value view) {
     return update > 0 && values[view->id].last_use > update && ir_count(view) <= ir_count(base) / 2;
 }
 
+static void note_results(layout_pass *pass) {
+    const ir_graph *graph = pass->s->graph;
+    size_t output_count = 0;
+    for (size_t i = 0; i < graph->result_count; i++) output_count += graph->results[i].overwrites == IR_NO_INPUT;
+    pass->first_loose_output = output_count - pass->s->loose_outputs;
+    for (size_t i = 0, output = 0; i < graph->result_count; i++) {
+        const ir_result *result = &graph->results[i];
+        bool is_loose = result->overwrites == IR_NO_INPUT && output++ >= pass->first_loose_output;
+        value_state *value = &pass->values[result->value->id];
+        value->last_use = max_size(value->last_use, is_loose ? DELIVERED_LOOSELY : DELIVERED);
+    }
+}
+
 static void find_last_uses(const ir_graph *graph, value_state *values) {
-    for (size_t i = 0; i < graph->result_count; i++) values[graph->results[i].value->id].last_use = SIZE_MAX;
     for (size_t id = graph->node_count; id-- > 0;) {
         ir_value node = graph->nodes[id];
         values[id].is_detached = is_worth_detaching(values, node);
@@ -375,6 +397,7 @@ void schedule_lay_out(schedule *s) {
         pass.inputs[result->overwrites]->is_overwritten = true;
         pass.inputs[result->overwrites]->is_scratch = result->is_scratch;
     }
+    note_results(&pass);
     find_last_uses(graph, pass.values);
     for (size_t id = 0; id < graph->node_count && s->status == KEEL_OK; id++) {
         pass.values[id].place = place_node(&pass, graph->nodes[id]);

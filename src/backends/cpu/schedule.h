@@ -55,6 +55,8 @@ typedef struct schedule {
     isa_level isa;
     bool is_transient; /* the plan runs once, so it neither rearranges nor adds constants */
     constant_holds *holds;
+    axis_order *loose_orders; /* for schedule_lay_out to fill in: see `executable` */
+    size_t loose_outputs;
 
     region scratch;
     keel_status status;
