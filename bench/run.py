@@ -116,6 +116,13 @@ def parse_arguments() -> argparse.Namespace:
         const=list(workloads.OTHERS),
         help="other architectures and sizes than the suite's",
     )
+    parser.add_argument(
+        "--fields",
+        dest="workloads",
+        action="store_const",
+        const=list(workloads.FIELDS),
+        help="models for audio, volumes, detection, graphs and science",
+    )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7, help="bursts of each engine on each workload")

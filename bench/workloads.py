@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from other_fields import FIELDS
+
 # Delete this folder after changing a model.
 CACHE = Path.home() / ".cache" / "keel" / "bench"
 
@@ -230,7 +232,7 @@ OTHERS: dict[str, Builder] = {
     "unet_px128": partial(segmenter, 128),
 }
 
-BUILDERS = SUITE | OTHERS
+BUILDERS = SUITE | OTHERS | FIELDS
 
 
 def build(name: str) -> Workload:
