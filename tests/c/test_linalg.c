@@ -26,6 +26,7 @@ typedef struct trial {
     keel_dtype dtype;
     int threads;
     test_random random;
+    int *polls_left; /* if it is set, the run must be cancelled when this reaches 0 */
 } trial;
 
 static dense zeros(trial *t, int64_t rows, int64_t columns) {
@@ -113,6 +114,11 @@ typedef struct outcome {
     dense results[LINALG_MAX_RESULTS];
 } outcome;
 
+static keel_status count_down(void *context, keel_error *err) {
+    (void)err;
+    return --*(int *)context > 0 ? KEEL_OK : KEEL_ERROR_CANCELLED;
+}
+
 static void run_kernel(trial *t, ir_value node, const void *const *inputs, void *const *outputs) {
     cpu_operand operands[LINALG_MAX_INPUTS] = {0};
     for (int i = 0; i < LINALG_MAX_INPUTS && node->inputs[i]; i++) {
@@ -129,7 +135,8 @@ static void run_kernel(trial *t, ir_value node, const void *const *inputs, void 
     pool_retain();
     team_begin(&workers, t->threads);
     cpu_call call = {prepared.params, inputs, outputs[0], outputs + 1, scratch.data, &workers};
-    assert_int_equal(t->kernel->run(&call), KEEL_OK);
+    if (t->polls_left) call.cancel = (cancellation){count_down, t->polls_left};
+    assert_int_equal(t->kernel->run(&call), t->polls_left ? KEEL_ERROR_CANCELLED : KEEL_OK);
     team_end(&workers);
     pool_release();
     guarded_free(&scratch);
@@ -282,6 +289,24 @@ static void nothing_hangs_or_strays_on_data_that_is_not_finite(void **state) {
     }
 }
 
+/* The first poll comes before the matrix, so the others are inside the routine. */
+static void a_cancelled_routine_stops(void **state) {
+    static const struct {
+        linalg_routine routine;
+        int size, polls;
+    } cases[] = {{LINALG_LU, 260, 2},   {LINALG_CHOLESKY, 380, 2}, {LINALG_QR, 260, 2},  {LINALG_EXP, 130, 2},
+                 {LINALG_EIGH, 170, 2}, {LINALG_EIGH, 170, 3},     {LINALG_SVD, 170, 2}, {LINALG_SVD, 170, 3},
+                 {LINALG_EIG, 170, 2},  {LINALG_EIG, 170, 5}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        int polls_left = cases[i].polls;
+        trial t = {*state, &linalg_kernel, KEEL_FLOAT64, 1 + (int)(i % 2), {i}, &polls_left};
+        dense a = drawn(&t, cases[i].size, cases[i].size);
+        for (int64_t j = 0; cases[i].routine == LINALG_CHOLESKY && j < a.rows; j++) *element(a, j, j) = cases[i].size;
+        run(&t, cases[i].routine, LINALG_VECTORS, 1, &a);
+        assert_int_equal(polls_left, 0);
+    }
+}
+
 static void pivots_out_of_range_swap_nothing(void **state) {
     trial t = {*state, &linalg_kernel, KEEL_FLOAT32, 1, {1}};
     dense b = drawn(&t, 4, 9), pivots = {1, 4, (number[]){0, 5, INT32_MAX, INT32_MIN}};
@@ -294,6 +319,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(each_routine_has_its_defining_property, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_team_shares_products_that_pass_their_limits, set_up, tear_down),
         cmocka_unit_test_setup_teardown(nothing_hangs_or_strays_on_data_that_is_not_finite, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_cancelled_routine_stops, set_up, tear_down),
         cmocka_unit_test_setup_teardown(pivots_out_of_range_swap_nothing, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

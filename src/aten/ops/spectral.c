@@ -127,7 +127,12 @@ static ir_value divide_by_spectrum(ir_builder *b, const svd_factors *f, ir_value
 static void lower_pinv(aten_call *c) {
     ir_value a = aten_read(c, 0);
     svd_factors f = read_spectrum(c, LINALG_VECTORS);
-    aten_return_as(c, divide_by_spectrum(c->b, &f, find_significant(c, a, f.values), adjoint(c->b, f.u)), a->dtype);
+    ir_builder *b = c->b;
+    ir_value inverse = divide_by_spectrum(b, &f, find_significant(c, a, f.values), adjoint(b, f.u));
+
+    /* An infinity makes the values NaN. PyTorch then finds none of them significant, and gives zeros. */
+    ir_value total = ir_unsqueeze(b, ir_reduce(b, f.values, IR_SUM, 1u << (ir_rank(a) - 2)), -1);
+    aten_return_as(c, ir_where(b, ir_map2(b, MAP_EQ, total, total), inverse, ir_int(b, inverse->dtype, 0)), a->dtype);
 }
 
 /* ---- Least squares ---- */

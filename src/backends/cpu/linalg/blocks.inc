@@ -225,6 +225,7 @@ static void subtract_product(const linalg_job *job, block c, block a, block b) {
             block b_part = block_part(b, top, left, depth, columns);
             product p = {c_part.data, a_part.data,     PARTS * c.pitch, PARTS * a.pitch,
                          c.rows,      PARTS * columns, PARTS * depth};
+            if (job_is_interrupted(job, c.rows * columns * depth)) return;
             pack_negated(job, b_part);
             if (!multiplier_add(job->multiplier, &p)) subtract_product_by_rows(job, c_part, a_part, b_part);
         }

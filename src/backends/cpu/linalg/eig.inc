@@ -152,7 +152,7 @@ static void normalize_vector(const linalg_job *job, complex_number *v, int64_t n
 static void find_vectors(const linalg_job *job, const schur_form *s, const balanced_index *indices, complex_number *x) {
     int64_t n = s->t.rows;
     complex_number *balanced = x + n;
-    for (int64_t k = 0; k < n; k += 1 + starts_block(s->t, k)) {
+    for (int64_t k = 0; k < n && !job_is_interrupted(job, n * n); k += 1 + starts_block(s->t, k)) {
         complex_number *v = (complex_number *)job->results[2] + k * n;
         int64_t count = substitute(s->t, k, x);
         memset(balanced, 0, (size_t)n * sizeof *balanced);
@@ -183,6 +183,7 @@ static void run_eig(linalg_job *job) {
     if (isfinite(scale)) {
         balance(job, s.t, indices);
         reduce_to_hessenberg(job, &s, reflectors, tau);
+        if (job_is_interrupted(job, 0)) return;
         set_identity(s.z);
         apply_reflectors(job, &room, reflectors, tau, block_from(s.z, 0, 1), false);
     }

@@ -29,6 +29,10 @@ static void run_exp(linalg_job *job) {
     block all_powers = take_block(job, TAYLOR_GROUP * n, n), spare = take_block(job, n, n);
     if (!job->scratch) return;
     block sum = copy_of_input(job), first = block_rows(all_powers, 0, n);
+    if (n == 1) {
+        sum.data[0] = (element)(IS_COMPLEX ? cexp(sum.data[0]) : exp(real_part(sum.data[0])));
+        return;
+    }
     if (!isfinite(largest_part(sum))) {
         fill_with_nan(sum.data, PARTS * n * n);
         return;
@@ -49,7 +53,7 @@ static void run_exp(linalg_job *job) {
         copy_row(sum.data, spare.data, n * n);
         if (k > 0) multiply(job, spare, sum, block_rows(all_powers, (TAYLOR_GROUP - 1) * n, n));
     }
-    for (int i = 0; i < halvings; i++) {
+    for (int i = 0; i < halvings && !job_is_interrupted(job, n * n); i++) {
         multiply(job, spare, sum, sum);
         copy_row(sum.data, spare.data, n * n);
     }

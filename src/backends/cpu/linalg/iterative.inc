@@ -15,7 +15,7 @@ static block take_padded(linalg_job *job, int64_t rows, int64_t columns) {
 /* The rows of an identity matrix, if the job wants vectors. */
 static basis take_basis(linalg_job *job, int64_t n) {
     if (!(job->flags & LINALG_VECTORS)) return (basis){0};
-    basis b = {.size = n, .pitch = padded_pitch(n), .kernels = job->kernels};
+    basis b = {.size = n, .pitch = padded_pitch(n), .kernels = job->kernels, .interruption = job->interruption};
     b.rows = job_take(job, n * b.pitch, sizeof *b.rows);
     b.pending = job_take(job, basis_capacity(n), sizeof *b.pending);
     if (b.rows) basis_reset(&b);

@@ -3,6 +3,7 @@
 #ifndef KEEL_BACKENDS_CPU_LINALG_JOB_H
 #define KEEL_BACKENDS_CPU_LINALG_JOB_H
 
+#include "backends/cpu/linalg/interruption.h"
 #include "backends/cpu/linalg/product.h"
 #include "backends/cpu/linalg/rows.h"
 #include "ir/linalg.h"
@@ -16,6 +17,7 @@ typedef struct linalg_job {
     void *results[LINALG_MAX_RESULTS];
     const row_kernels *kernels;
     const multiplier *multiplier; /* NULL if products are to be plain loops */
+    interruption *interruption;
 
     /* A routine first takes all the scratch memory that it needs. With no `scratch`, it then returns, having only
      * measured that. */
@@ -27,6 +29,11 @@ static inline void *job_take(linalg_job *job, int64_t count, size_t item_size) {
     size_t offset = job->scratch_used;
     job->scratch_used += align_up((size_t)count * item_size, TENSOR_ALIGNMENT);
     return job->scratch ? job->scratch + offset : NULL;
+}
+
+/* Counts about so many operations. Once it is true, a routine may leave any values in its results. */
+static inline bool job_is_interrupted(const linalg_job *job, int64_t operations) {
+    return interruption_count(job->interruption, operations);
 }
 
 typedef void (*linalg_function)(linalg_job *job);

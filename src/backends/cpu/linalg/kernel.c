@@ -1,4 +1,6 @@
 /* IR_LINALG. Threads share the matrices of the batch or, where there are too few, the products inside each. */
+#include <math.h>
+
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/linalg/job.h"
 #include "backends/cpu/reference/kernels.h"
@@ -14,17 +16,28 @@ typedef struct linalg_params {
     multiplier multiplier;
     size_t input_steps[LINALG_MAX_INPUTS], result_steps[LINALG_MAX_RESULTS]; /* bytes from one matrix to the next */
     int result_count;
+    int64_t operations; /* for one matrix */
 } linalg_params;
 
+typedef struct linalg_run {
+    const linalg_params *params;
+    _Atomic keel_status *status;
+} linalg_run;
+
 static bool run_matrices(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
-    const linalg_params *p = call->params;
+    const linalg_run *shared = call->params;
+    const linalg_params *p = shared->params;
     linalg_job job = p->job;
+
+    /* The caller's thread has the first slot of scratch memory. */
+    interruption own = {shared->status, scratch == call->scratch ? call->cancel : (cancellation){0}, call->err};
+    job.interruption = &own;
     multiplier products = p->multiplier;
     team alone = {.threads = 1};
     multiplier_place(&products, (char *)scratch + p->job.scratch_used, products.threads > 1 ? call->team : &alone);
     job.multiplier = products.right_bytes > 0 ? &products : NULL;
     job.scratch = scratch;
-    for (size_t index = (size_t)begin; index < (size_t)end; index++) {
+    for (size_t index = (size_t)begin; index < (size_t)end && !job_is_interrupted(&job, p->operations); index++) {
         for (int i = 0; i < LINALG_MAX_INPUTS && call->inputs[i]; i++) {
             job.inputs[i] = (const char *)call->inputs[i] + index * p->input_steps[i];
         }
@@ -35,6 +48,13 @@ static bool run_matrices(const cpu_call *call, int64_t begin, int64_t end, void 
         p->function(&job);
     }
     return true;
+}
+
+static keel_status run(const cpu_call *call) {
+    const linalg_params *p = call->params;
+    _Atomic keel_status status = KEEL_OK;
+    work_share(&p->work, call, &(linalg_run){p, &status});
+    return atomic_load(&status);
 }
 
 /* The site as the node that it came from, of which the IR can tell the results and the cost. */
@@ -85,6 +105,7 @@ static bool prepare(const cpu_site *site, bool is_tuned, region *memory, cpu_pre
     }
     size_t task_bytes = p->job.scratch_used + p->multiplier.right_bytes + p->multiplier.gemm_bytes;
     double cycles = linalg_flops(&s.node) + 8 * (double)ir_count(x);
+    p->operations = (int64_t)fmin(cycles / (double)max_i64(batch, 1), OPERATIONS_BETWEEN_POLLS);
     p->work = work_make(run_matrices, batch, cycles, task_bytes, shares_products ? 1 : site->threads);
     out->name = linalg_routine_name(attrs->routine);
     return work_publish(&p->work, out);
@@ -111,5 +132,5 @@ static bool prepare_tuned(const cpu_site *site, region *memory, cpu_prepared *ou
     return prepare(site, true, memory, out);
 }
 
-const cpu_kernel reference_linalg_kernel = {"reference linalg", IR_LINALG, choose, prepare_reference, work_run, NULL};
-const cpu_kernel linalg_kernel = {"linalg", IR_LINALG, choose, prepare_tuned, work_run, NULL};
+const cpu_kernel reference_linalg_kernel = {"reference linalg", IR_LINALG, choose, prepare_reference, run, NULL};
+const cpu_kernel linalg_kernel = {"linalg", IR_LINALG, choose, prepare_tuned, run, NULL};

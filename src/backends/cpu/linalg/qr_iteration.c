@@ -36,6 +36,7 @@ void basis_reset(basis *b) {
 
 static void basis_flush(basis *b) {
     for (int64_t left = 0; left < b->size; left += STRIP_COLUMNS) {
+        if (interruption_count(b->interruption, b->pending_count * STRIP_COLUMNS)) break;
         b->kernels->rotate(b->rows + left, b->pitch, b->pending, b->pending_count,
                            min_i64(b->size - left, STRIP_COLUMNS));
     }

@@ -3,6 +3,7 @@
 #ifndef KEEL_BACKENDS_CPU_LINALG_QR_ITERATION_H
 #define KEEL_BACKENDS_CPU_LINALG_QR_ITERATION_H
 
+#include "backends/cpu/linalg/interruption.h"
 #include "backends/cpu/linalg/rows.h"
 #include "base/macros.h"
 
@@ -20,6 +21,7 @@ typedef struct basis {
     const row_kernels *kernels;
     rotation *pending; /* has room for basis_capacity */
     int64_t pending_count;
+    interruption *interruption; /* once that is true, rotations are dropped */
 } basis;
 
 static inline int64_t basis_capacity(int64_t size) { return 32 * size; }

@@ -49,7 +49,7 @@ static element clear_column(const linalg_job *job, block t, int64_t k, int64_t l
 
 /* Leaves reflector j in row j of `reflectors`. */
 static void reduce_to_hessenberg(const linalg_job *job, const schur_form *s, block reflectors, element *tau) {
-    for (int64_t j = 0, n = s->t.rows; j + 1 < n; j++) {
+    for (int64_t j = 0, n = s->t.rows; j + 1 < n && !job_is_interrupted(job, n * n); j++) {
         element *v = row(reflectors, j) + j;
         tau[j] = clear_column(job, s->t, j + 1, n - j - 1, v);
         if (tau[j] == 0) continue;
@@ -177,7 +177,7 @@ static bool iterate_schur(const linalg_job *job, const schur_form *s) {
             if (top < bottom) standardize_block(job, s, top);
             bottom = top - 1;
             sweeps = 0;
-        } else if (++sweeps > most_sweeps) {
+        } else if (++sweeps > most_sweeps || job_is_interrupted(job, 8 * s->t.rows * (bottom - top))) {
             return false;
         } else {
             sweep_schur(job, s, top, bottom, choose_schur_shift(s->t, top, bottom, sweeps));

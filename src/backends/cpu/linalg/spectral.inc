@@ -21,7 +21,7 @@ static void reflect_both_sides(const linalg_job *job, block a, block pair, eleme
 }
 
 static void tridiagonalize(const linalg_job *job, block a, block pair, element *tau, two_diagonals t) {
-    for (int64_t j = 0; j < t.size; j++) {
+    for (int64_t j = 0; j < t.size && !job_is_interrupted(job, t.size * t.size); j++) {
         element *below = row(a, j) + j + 1;
         int64_t length = t.size - j - 1;
         t.d[j] = real_part(row(a, j)[j]);
@@ -61,9 +61,12 @@ static void run_eigh(linalg_job *job) {
         clear_row(row(a, j), j);
         row(a, j)[j] = real_part(row(a, j)[j]);
     }
-    double scale = scale_into_range(job, a);
+    /* PyTorch gives a lone element as it is, and for an infinity among several it fails or gives NaN. */
+    double scale = n == 1 ? 1 : scale_into_range(job, a);
+    if (isinf(scale)) scale = NAN;
     if (isfinite(scale)) tridiagonalize(job, a, pair, tau, t);
-    bool has_converged = isfinite(scale) && diagonalize_tridiagonal(t, &z, iteration_epsilon(job));
+    bool has_converged =
+        isfinite(scale) && !job_is_interrupted(job, 0) && diagonalize_tridiagonal(t, &z, iteration_epsilon(job));
     if (!finish_values(job, has_converged, scale) || !z.rows) return;
     block vectors = dense_block(job->results[2], n, n);
     copy_basis(vectors, &z);
@@ -88,7 +91,7 @@ typedef struct bidiagonal_form {
 } bidiagonal_form;
 
 static void bidiagonalize(const linalg_job *job, const bidiagonal_form *f) {
-    for (int64_t j = 0; j < f->b.size; j++) {
+    for (int64_t j = 0; j < f->b.size && !job_is_interrupted(job, f->a.rows * f->a.columns); j++) {
         element *column = row(f->a, j) + j, *v = row(f->right, j) + j + 1;
         int64_t later = f->b.size - j - 1;
         f->left_tau[j] = make_reflector(job, column, f->a.columns - j);
@@ -120,8 +123,9 @@ static void run_svd(linalg_job *job) {
     double scale = scale_into_range(job, f.a), epsilon = iteration_epsilon(job);
     if (isfinite(scale)) bidiagonalize(job, &f);
     bool is_lower = job->flags & LINALG_ADJOINT;
-    bool has_converged = isfinite(scale) && diagonalize_bidiagonal(f.b, is_lower, is_lower ? &right : &left,
-                                                                   is_lower ? &left : &right, epsilon);
+    bool has_converged =
+        isfinite(scale) && !job_is_interrupted(job, 0) &&
+        diagonalize_bidiagonal(f.b, is_lower, is_lower ? &right : &left, is_lower ? &left : &right, epsilon);
     if (!finish_values(job, has_converged, scale) || !left.rows) return;
     block u = dense_block(job->results[2], left_count, m), v = dense_block(job->results[3], n, n);
     copy_basis(u, &left);
