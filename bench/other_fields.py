@@ -37,7 +37,11 @@ class VolumeLevel(nn.Module):
     def block(inputs: int, outputs: int) -> nn.Module:
         layers: list[nn.Module] = []
         for channels in (inputs, outputs):
-            layers += [nn.Conv3d(channels, outputs, 3, padding=1), nn.InstanceNorm3d(outputs, affine=True), nn.LeakyReLU()]
+            layers += [
+                nn.Conv3d(channels, outputs, 3, padding=1),
+                nn.InstanceNorm3d(outputs, affine=True),
+                nn.LeakyReLU(),
+            ]
         return nn.Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -109,6 +109,12 @@ ir_value ir_matmul(ir_builder *b, ir_value x, ir_value y) {
         return ir_fail(b, KEEL_ERROR_INPUT, "cannot multiply shapes %s and %s", shape_format(&x->shape).text,
                        shape_format(&y->shape).text);
     }
+    if (ir_dim(x, -1) == 1 && ir_dim(y, -2) == 1 && dtype_compute(x->dtype) == dtype_compute(y->dtype) &&
+        x->dtype != KEEL_BOOL) {
+        /* An outer product sums nothing, and a map writes it in the order that memory takes fastest. */
+        ir_value column = ir_cast(b, x, dtype_compute(x->dtype));
+        return ir_map2(b, MAP_MUL, column, ir_cast(b, y, column->dtype));
+    }
     if (are_narrow_integers(x, y)) return narrow_matmul(b, x, y);
     ir_value left = ir_broadcast(b, x, with_matrix(batch, ir_dim(x, -2), ir_dim(x, -1)));
     ir_value right = ir_broadcast(b, y, with_matrix(batch, ir_dim(y, -2), ir_dim(y, -1)));

@@ -80,6 +80,27 @@ static bool sliding_window(int64_t query, int64_t key) { return key >= 9 * query
 static bool one_far_key(int64_t query, int64_t key) { return key < 5 || (query == 0 && key == 1077); }
 static bool nothing(int64_t query, int64_t key) { return query < 0 && key < 0; }
 
+static void doubles_match(void **state) {
+    (void)state;
+    uint64_t seed = 11;
+    for (int trial = 0; trial < 80; trial++) {
+        sizes s = {.batch = site_random(&seed, 1, 2), .groups = site_random(&seed, 1, 2)};
+        s.heads = s.groups * site_random(&seed, 1, 3);
+        s.queries = site_random_size(&seed, 110);
+        s.keys = site_random_size(&seed, 120);
+        s.key_size = site_random_size(&seed, 40);
+        s.value_size = site_random_size(&seed, 40);
+        ir_attention_attrs attrs = {site_chance(&seed, 4) ? 300 : 0.4, site_chance(&seed, 3)};
+        site_case c = attention_case(&seed, s, &attrs, KEEL_FLOAT64, site_chance(&seed, 2));
+        c.dtype = KEEL_FLOAT64;
+        if (trial % 4 == 1) set_mask(&c, KEEL_BOOL, 0, trial % 8 == 1 ? all_but_first_row : sliding_window);
+        if (trial % 4 == 2) set_mask(&c, KEEL_FLOAT64, trial % 8 == 2 ? -INFINITY : -2.5, all_but_first_row);
+        if (trial % 8 == 3) site_set(&c.inputs[QUERY], 0, NAN);
+        site_check(cpu_contraction_kernels, &c, 1e-14 * (1 + attrs.scale), 0);
+        site_case_free(&c);
+    }
+}
+
 static void structured_masks_match(void **state) {
     (void)state;
     bool (*const rules[])(int64_t, int64_t) = {all_but_first_row, late_keys,   early_keys,
@@ -186,6 +207,7 @@ static void scratch_memory_does_not_grow_with_the_sequence(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_sites_match),
+        cmocka_unit_test(doubles_match),
         cmocka_unit_test(structured_masks_match),
         cmocka_unit_test(masked_blocks_are_skipped),
         cmocka_unit_test(long_caches_match),

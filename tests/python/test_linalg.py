@@ -224,7 +224,7 @@ def test_infinities_give_pytorchs_answer_or_an_error():
     a = torch.eye(4).repeat(2, 1, 1)
     a[1, 2, 2] = math.inf
     assert_matches_eager(linalg.pinv, a, runs=1)
-    with pytest.raises(keel.DataError, match="Batch element 1.*failed to converge"):
+    with pytest.raises(keel.DataError, match=r"Batch element 1.*failed to converge"):
         keel.load(export(linalg.eigvalsh, a))(a)
     lone = torch.tensor([-math.inf, math.nan, math.inf, -1e20]).view(4, 1, 1)
     assert_matches_eager(lambda x: (linalg.matrix_exp(x), *linalg.eigh(x)), lone, runs=1)

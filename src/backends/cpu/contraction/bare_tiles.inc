@@ -34,13 +34,45 @@ static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const ti
     }
 }
 
-/* All shapes share this, which keeps the code small. */
-static __attribute__((noinline)) void store_tile(const tile_stack *t, int64_t first_row, const vector *sums) {
-    const float *addend = t->resumes ? t->sink.out : t->sink.addend;
-    for (int64_t row = first_row; row < first_row + t->rows; row++) {
+/* For a panel whose last vector is partial. All shapes share this, which keeps the code small. */
+static __attribute__((noinline)) void store_ragged(const tile_stack *t, float *out, const float *addend,
+                                                   const vector *sums) {
+    for (int64_t row = 0; row < t->rows; row++) {
         for (int64_t column = 0; column < t->columns; column += LANES, sums++) {
             int64_t at = row * t->sink.stride + column * WORDS, count = min_i64(LANES, t->columns - column);
-            store_first(t->sink.out + at, addend ? *sums + load_first(addend + at, count) : *sums, count);
+            store_first(out + at, addend ? *sums + load_first(addend + at, count) : *sums, count);
+        }
+    }
+}
+
+static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
+                                      int vectors) {
+    sink to = sink_at(&(sink){t->sink.out, t->sink.stride, .addend = t->resumes ? t->sink.out : t->sink.addend},
+                      first_row, 0);
+    for (int i = 0; i < rows; i++) {
+        for (int64_t j = 0; j < vectors * VF32_LANES; j += CACHE_LINE_BYTES / sizeof(float))
+            prefetch_l1(hint_address((uintptr_t)(to.out + i * to.stride) +
+                                     (size_t)(t->columns * WORDS - 1 - j) * sizeof(float)));
+    }
+    vector sums[TILE_MAX_ROWS * TILE_MAX_VECTORS], spilled[TILE_MAX_ROWS * TILE_MAX_VECTORS];
+    KEEL_UNROLL
+    for (int i = 0; i < rows * vectors; i++) sums[i] = (vector){0};
+    const element *panel = (const element *)t->panel;
+    for (const tile_segment *s = t->segments; s < t->segments + t->segment_count; s++) {
+        if (s->rows[0]) add_segment(sums, t, s, t->end + first_row * t->row_pitch, panel, upcoming, rows, vectors);
+        panel += (t->end - t->begin) / WORDS * vectors * LANES;
+    }
+    KEEL_UNROLL
+    for (int i = 0; i < rows * vectors; i++) spilled[i] = sums[i];
+    if (t->columns < vectors * LANES) {
+        store_ragged(t, to.out, to.addend, spilled);
+        return;
+    }
+    for (int i = 0; i < rows; i++) {
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++) {
+            int64_t at = i * to.stride + v * VF32_LANES;
+            store(to.out + at, to.addend ? spilled[i * vectors + v] + load(to.addend + at) : spilled[i * vectors + v]);
         }
     }
 }
@@ -48,19 +80,7 @@ static __attribute__((noinline)) void store_tile(const tile_stack *t, int64_t fi
 static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, int rows, int vectors) {
     uintptr_t upcoming = t->prefetch.address;
     if (vectors > MOST_VECTORS || rows > ROWS_FOR(vectors)) return upcoming;
-    for (int64_t first_row = 0; first_row < t->count * rows; first_row += rows) {
-        vector sums[TILE_MAX_ROWS * TILE_MAX_VECTORS], stored[TILE_MAX_ROWS * TILE_MAX_VECTORS];
-        KEEL_UNROLL
-        for (int i = 0; i < rows * vectors; i++) sums[i] = (vector){0};
-        const element *panel = (const element *)t->panel;
-        for (const tile_segment *s = t->segments; s < t->segments + t->segment_count; s++) {
-            if (s->rows[0]) add_segment(sums, t, s, t->end + first_row * t->row_pitch, panel, &upcoming, rows, vectors);
-            panel += (t->end - t->begin) / WORDS * vectors * LANES;
-        }
-        KEEL_UNROLL
-        for (int i = 0; i < rows * vectors; i++) stored[i] = sums[i];
-        store_tile(t, first_row, stored);
-    }
+    for (int64_t i = 0; i < t->count; i++) multiply_tile(t, i * rows, &upcoming, rows, vectors);
     return upcoming;
 }
 
@@ -78,8 +98,20 @@ static void read_panel(const panel_piece *piece, float *spare, tile_stack *t) {
     for (int64_t k = 0; k < depth && in_vectors > 0; k++) {
         for (int64_t j = 0; j < in_vectors; j += LANES) store(to + k * width + j, load(from + k * depth_stride + j));
     }
+
+    /* A cache line of each column at a time, so that the columns are read side by side. */
+    const int64_t line = CACHE_LINE_BYTES / sizeof(element);
+    int64_t in_lines = depth_stride == 1 ? depth - depth % line : 0;
+    for (int64_t k = 0; k < in_lines; k += line) {
+        for (int64_t j = in_vectors; j < columns; j++) {
+            const element *column = from + j * column_stride + k;
+            prefetch_l1(hint_address((uintptr_t)column + 2 * CACHE_LINE_BYTES));
+            KEEL_UNROLL
+            for (int64_t i = 0; i < line; i++) to[(k + i) * width + j] = column[i];
+        }
+    }
     for (int64_t j = in_vectors; j < width; j++) {
-        for (int64_t k = 0; k < depth; k++)
+        for (int64_t k = j < columns ? in_lines : 0; k < depth; k++)
             to[k * width + j] = j < columns ? from[k * depth_stride + j * column_stride] : 0;
     }
 }

@@ -1,5 +1,5 @@
 /* Vectors of `element`, for a kernel that is written once for several types. The `*.isa.c` file defines that type. */
-#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/simd/wide.h"
 
 typedef element vector __attribute__((vector_size(sizeof(vf32))));
 
@@ -26,19 +26,6 @@ static KEEL_INLINE vector load_first(const void *from, int64_t count) {
 static KEEL_INLINE void store_first(void *to, vector x, int64_t count) {
     if (count == LANES) store(to, x);
     for (int64_t i = 0; count < LANES && i < count; i++) ((element *)to)[i] = x[i];
-}
-
-typedef double vf64 __attribute__((vector_size(sizeof(vf32))));
-static KEEL_INLINE vf64 vf64_fma(vf64 a, vf64 b, vf64 c) {
-#if defined(KEEL_ISA_AVX512)
-    return _mm512_fmadd_pd(a, b, c);
-#elif defined(KEEL_ISA_AVX2)
-    return _mm256_fmadd_pd(a, b, c);
-#elif defined(KEEL_ISA_NEON)
-    return vfmaq_f64(c, a, b);
-#else
-    return a * b + c;
-#endif
 }
 
 static KEEL_INLINE vector multiply_add(vector a, vector b, vector c) {

@@ -14,10 +14,6 @@
 #define CACHED_RIGHT_BYTES (256 * 1024)
 #define SHORT_BLOCK_TILES 16
 
-/* A product this shallow spends its time on stores, which memory takes fastest along a few rows at a time. */
-#define SHALLOW_STEPS 12
-#define SHALLOW_BLOCK_TILES 3
-
 /* However deep a single pass is, a block must have enough rows to pay for reading each panel. */
 #define ONE_PASS_BLOCK_TILES 12
 
@@ -91,7 +87,6 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
         if (!copies_panels(plan)) most = min_i64(most, SHORT_BLOCK_TILES);
         /* A panel of codes fills only part of each line of the output, which must stay cached for the next. */
         if (dtype_is_byte(p->right.dtype)) most = min_i64(most, 2 * SHORT_BLOCK_TILES);
-        if (plan->segments * plan->depth <= SHALLOW_STEPS) most = min_i64(most, SHALLOW_BLOCK_TILES);
     }
     /* Windows overlap, so more taps add little, unless they are copied to patches. */
     int64_t row_floats = pass_depth(plan) * min_i64(pass_segments, 2);

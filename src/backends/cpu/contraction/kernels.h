@@ -7,7 +7,7 @@
 extern const cpu_kernel matmul_kernel;
 extern const cpu_kernel depthwise_conv_kernel, winograd_conv_kernel, planar_conv_kernel, direct_conv_kernel;
 extern const cpu_kernel expanded_depthwise_kernel;
-extern const cpu_kernel recurrent_kernel;
+extern const cpu_kernel recurrent_kernel, float64_attention_kernel;
 extern const cpu_kernel linalg_kernel;
 
 #endif

@@ -53,14 +53,17 @@ typedef struct planar_product {
     int64_t weight_pitch; /* between output channels */
     void *sums;
     int64_t rows, length, sum_pitch; /* the length is rounded up to whole tiles */
+
+    /* Where each row of sums is likely to be stored, for prefetching. */
+    uintptr_t output, output_pitch;
 } planar_product;
 
 typedef struct planar_kernels {
     int64_t lanes;
     void (*multiply)(const planar_product *p);
 
-    /* Copies `count` elements, which are a step apart on each side. */
-    void (*copy)(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t count);
+    /* Copies `count` elements, which are a step apart on each side. It prefetches what is `ahead` bytes past them. */
+    void (*copy)(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t count, int64_t ahead);
 
     /* Stores a line of one channel's sums, which may be in the sink already. That has one bias, scale and shift.
      * NULL for a type with no epilogue. */

@@ -31,6 +31,12 @@ static KEEL_INLINE void multiply_rows(const planar_product *p, int64_t begin, in
         vector sums[PLANAR_MAX_ROWS * PLANAR_MAX_VECTORS];
         KEEL_UNROLL
         for (int i = 0; i < rows * vectors; i++) sums[i] = (vector){0};
+        for (int i = 0; i < rows; i++) {
+            uintptr_t row = p->output + (size_t)i * p->output_pitch + (size_t)x * sizeof(element);
+            KEEL_UNROLL
+            for (size_t byte = 0; byte < vectors * sizeof(vector); byte += CACHE_LINE_BYTES)
+                prefetch_l2(hint_address(row + byte));
+        }
         const element *band = (const element *)p->band + x;
         for (const planar_step *s = first; s < last; s++)
             add_step(sums, band + s->band, weights, s->weight, rows, vectors);
@@ -54,9 +60,13 @@ static void multiply(const planar_product *p) {
     }
 }
 
-static void copy(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t count) {
-    if (to_step == 1 && from_step == 1) {
-        memcpy(to, from, (size_t)count * sizeof(element));
+static void copy(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t count, int64_t ahead) {
+    if (to_step == 1 && from_step == 1 && count >= LANES) {
+        for (int64_t i = 0; i < count - LANES; i += LANES) {
+            prefetch_l2(hint_address((uintptr_t)((const element *)from + i) + (uintptr_t)ahead));
+            store((element *)to + i, load((const element *)from + i));
+        }
+        store((element *)to + count - LANES, load((const element *)from + count - LANES));
         return;
     }
     for (int64_t i = 0; i < count; i++) ((element *)to)[i * to_step] = ((const element *)from)[i * from_step];

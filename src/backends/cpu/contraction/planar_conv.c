@@ -13,6 +13,9 @@
 #define WORTHWHILE_SHARE 0.85
 #define CYCLES_PER_TRANSPOSED_ELEMENT 2.0
 
+/* The channels are far apart, so the processor would not fetch the next one's lines by itself. */
+#define CHANNELS_AHEAD 2
+
 typedef struct phase {
     int64_t at[IR_MAX_SPATIAL];
     const planar_step *steps;
@@ -58,27 +61,66 @@ static void place_block(const planar_plan *plan, int64_t index, block *b) {
     b->image = index / plan->window.groups;
 }
 
-/* Copies one channel's input along an axis and those within it. `from` is NULL in the padding. */
-static void fill_band(const planar_params *p, const block *b, int index, const char *from, char *to) {
+/* The elements of one plane of the band, along one axis. Those outside [begin, end) are padding. */
+typedef struct span {
+    int64_t begin, end;
+    int64_t first, step; /* in bytes of the input, from `begin` on */
+} span;
+
+static span span_of(const planar_params *p, const block *b, int index, int64_t plane) {
     const planar_axis *axis = &p->plan.axes[index];
-    int64_t size = p->element_size, stride = p->input_strides[index], length = p->plan.window.axes[index].input;
-    for (int64_t plane = 0; plane < axis->planes; plane++, to += axis->plane_pitch * size) {
-        int64_t start = axis->origin + plane * axis->plane_step + b->first[index] * axis->step;
-        int64_t end = from && start < length ? min_i64(ceil_div(length - start, axis->step), axis->extent) : 0;
-        int64_t begin = start < 0 ? min_i64(ceil_div(-start, axis->step), end) : 0;
-        const char *first = begin < end ? from + (start + begin * axis->step) * stride * size : NULL;
-        int64_t step = end - begin > 1 ? axis->step * stride : 0;
-        if (index == AXIS_WIDTH) {
-            if (begin > 0) memset(to, 0, (size_t)(begin * size));
-            if (first) p->kernels->copy(to + begin * size, 1, first, step, end - begin);
-            if (end < axis->extent) memset(to + end * size, 0, (size_t)((axis->extent - end) * size));
-            continue;
-        }
-        for (int64_t i = 0; i < axis->extent; i++) {
-            const char *part = i >= begin && i < end ? first + (i - begin) * step * size : NULL;
-            fill_band(p, b, index + 1, part, to + i * axis->pitch * size);
+    int64_t stride = p->input_strides[index] * p->element_size, length = p->plan.window.axes[index].input;
+    int64_t start = axis->origin + plane * axis->plane_step + b->first[index] * axis->step;
+    int64_t end = start < length ? min_i64(ceil_div(length - start, axis->step), axis->extent) : 0;
+    int64_t begin = start < 0 ? min_i64(ceil_div(-start, axis->step), end) : 0;
+    if (begin == end) return (span){0};
+    return (span){begin, end, (start + begin * axis->step) * stride, end - begin > 1 ? axis->step * stride : 0};
+}
+
+/* Copies one plane of each channel's input to the band. */
+static void fill_plane(const planar_params *p, const span s[IR_MAX_SPATIAL], const char *input, char *band) {
+    const planar_axis *axes = p->plan.axes;
+    const span *z = &s[AXIS_DEPTH], *y = &s[AXIS_HEIGHT], *x = &s[AXIS_WIDTH];
+    int64_t size = p->element_size, inputs = p->plan.window.input_channels / p->plan.window.groups;
+    int64_t ahead = inputs > 1 ? CHANNELS_AHEAD * p->channel_stride * size : axes[AXIS_HEIGHT].block * y->step;
+    bool has_padding = false;
+    for (int i = 0; i < IR_MAX_SPATIAL; i++) has_padding |= s[i].end - s[i].begin < axes[i].extent;
+    for (int64_t c = 0; c < inputs; c++) {
+        char *plane = band + c * p->plan.channel_pitch * size;
+        if (has_padding) memset(plane, 0, (size_t)(axes[AXIS_WIDTH].plane_pitch * size));
+        for (int64_t i = z->begin; i < z->end && x->begin < x->end; i++) {
+            const char *slice = input + c * p->channel_stride * size + z->first + (i - z->begin) * z->step + x->first;
+            for (int64_t j = y->begin; j < y->end; j++) {
+                char *line = plane + (i * axes[AXIS_DEPTH].pitch + j * axes[AXIS_HEIGHT].pitch + x->begin) * size;
+                const char *from = slice + y->first + (j - y->begin) * y->step;
+                p->kernels->copy(line, 1, from, x->step == size ? 1 : x->step / size, x->end - x->begin, ahead);
+            }
         }
     }
+}
+
+static void fill_band(const planar_params *p, const block *b, const char *input) {
+    const planar_axis *axes = p->plan.axes;
+    span s[IR_MAX_SPATIAL];
+    char *plane = b->band;
+    for (int64_t z = 0; z < axes[AXIS_DEPTH].planes; z++) {
+        s[AXIS_DEPTH] = span_of(p, b, AXIS_DEPTH, z);
+        for (int64_t y = 0; y < axes[AXIS_HEIGHT].planes; y++) {
+            s[AXIS_HEIGHT] = span_of(p, b, AXIS_HEIGHT, y);
+            for (int64_t x = 0; x < axes[AXIS_WIDTH].planes;
+                 x++, plane += axes[AXIS_WIDTH].plane_pitch * p->element_size) {
+                s[AXIS_WIDTH] = span_of(p, b, AXIS_WIDTH, x);
+                fill_plane(p, s, input, plane);
+            }
+        }
+    }
+}
+
+/* In elements, for a position along each axis. */
+static int64_t output_offset(const window *w, int64_t image, int64_t channel, const int64_t at[IR_MAX_SPATIAL]) {
+    int64_t offset = image * w->output_channels + channel;
+    for (int i = 0; i < IR_MAX_SPATIAL; i++) offset = offset * w->axes[i].output + at[i];
+    return offset;
 }
 
 /* The phases along the width interleave, so a line of the output is whole only after the last of them. */
@@ -91,15 +133,15 @@ static void store_channel(const planar_job *job, const block *b, const phase *ph
     int64_t height = w->axes[AXIS_HEIGHT].output, width = w->axes[AXIS_WIDTH].output;
     int64_t phases = p->plan.axes[AXIS_WIDTH].phases, own = ph->at[AXIS_WIDTH], x = at[AXIS_WIDTH] - own;
     int64_t count = min_i64(b->size[AXIS_WIDTH] * phases, width - x), y = at[AXIS_HEIGHT];
-    int64_t plane = (b->image * w->output_channels + channel) * w->axes[AXIS_DEPTH].output + at[AXIS_DEPTH];
+    int64_t corner = output_offset(w, b->image, channel, at) - own;
     sink to = sink_for_columns(&job->sink, channel);
     for (int64_t line = 0; line < b->size[AXIS_HEIGHT] && y < height; line++, y += p->plan.axes[AXIS_HEIGHT].phases) {
-        int64_t offset = (plane * height + y) * width + x;
+        int64_t offset = corner + (y - at[AXIS_HEIGHT]) * width;
         const void *from = sums + line * p->plan.axes[AXIS_HEIGHT].pitch * size;
         to.out = job->sink.out + offset * words;
         if (to.addend) to.addend = job->sink.addend + offset;
         if ((phases > 1 || !p->kernels->finish) && own < count)
-            p->kernels->copy(to.out + own * words, phases, from, 1, ceil_div(count - own, phases));
+            p->kernels->copy(to.out + own * words, phases, from, 1, ceil_div(count - own, phases), 0);
         if (own == phases - 1 && p->kernels->finish) p->kernels->finish(&to, phases > 1 ? to.out : from, count);
     }
 }
@@ -108,19 +150,21 @@ static void convolve_block(const planar_job *job, const block *b) {
     const planar_params *p = job->params;
     const window *w = &p->plan.window;
     int64_t inputs = w->input_channels / w->groups, outputs = w->output_channels / w->groups, size = p->element_size;
-    for (int64_t c = 0; c < inputs; c++) {
-        int64_t offset = b->image * p->image_stride + (b->group * inputs + c) * p->channel_stride;
-        fill_band(p, b, AXIS_DEPTH, job->input + offset * size, b->band + c * p->plan.channel_pitch * size);
-    }
+    fill_band(p, b, job->input + (b->image * p->image_stride + b->group * inputs * p->channel_stride) * size);
     planar_product product = {.band = b->band,
                               .weight_pitch = p->weight_pitch,
                               .sums = b->sums,
                               .length =
                                   (b->size[AXIS_HEIGHT] - 1) * p->plan.axes[AXIS_HEIGHT].pitch + b->size[AXIS_WIDTH],
                               .sum_pitch = p->plan.sum_pitch};
+    bool is_unbroken =
+        p->phase_count == 1 && (b->size[AXIS_HEIGHT] == 1 || b->size[AXIS_WIDTH] == w->axes[AXIS_WIDTH].output);
+    if (is_unbroken) product.output_pitch = (uintptr_t)(window_output_pixels(w) / w->batch * size);
     for (int64_t first = 0; first < outputs; first += PLANAR_MAX_ROWS) {
         product.rows = min_i64(PLANAR_MAX_ROWS, outputs - first);
         product.weights = job->weights + (b->group * p->group_pitch + first * p->weight_pitch) * size;
+        int64_t offset = output_offset(w, b->image, b->group * outputs + first, b->first);
+        product.output = is_unbroken ? (uintptr_t)job->sink.out + (uintptr_t)(offset * size) : (uintptr_t)b->sums;
         for (const phase *ph = p->phases; ph < p->phases + p->phase_count; ph++) {
             product.steps = ph->steps;
             product.step_count = ph->step_count;
