@@ -165,6 +165,9 @@ static value_range range_of_node(lazy_session *s, ir_value x, int depth) {
         int64_t count = ir_count(x->inputs[0]) / max_i64(ir_count(x), 1);
         return range_of_totals(s, x, count, count, depth);
     }
+    case IR_DENSE_RANK: return positions_below(ir_count(x));
+    case IR_SEARCH: return (value_range){0, ir_dim(x->inputs[0], 1)};
+    case IR_ARGSELECT:
     case IR_ARG_REDUCE:
     case IR_ARGSORT: return positions_below(ir_dim(x->inputs[0], x->attrs.along->axis));
     case IR_POOL:

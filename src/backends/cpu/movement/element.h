@@ -13,6 +13,13 @@ static KEEL_INLINE float float_from_bits(uint32_t bits) {
     return x;
 }
 
+/* As float_to_bfloat16, in a form that a loop can keep in vectors. */
+static KEEL_INLINE uint16_t nearest_bfloat16(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (uint16_t)((bits & INT32_MAX) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 /* Of float32 or a half type. */
 static KEEL_INLINE float float_at(keel_dtype dtype, const void *data, int64_t index) {
     if (dtype == KEEL_FLOAT32) return ((const float *)data)[index];
@@ -24,7 +31,7 @@ static KEEL_INLINE void set_float(keel_dtype dtype, void *data, int64_t index, f
     if (dtype == KEEL_FLOAT32) {
         ((float *)data)[index] = x;
     } else {
-        ((uint16_t *)data)[index] = dtype == KEEL_BFLOAT16 ? float_to_bfloat16(x) : float_to_float16(x);
+        ((uint16_t *)data)[index] = dtype == KEEL_BFLOAT16 ? nearest_bfloat16(x) : float_to_float16(x);
     }
 }
 
@@ -52,6 +59,17 @@ static KEEL_INLINE int64_t integer_at(keel_dtype dtype, const void *data, int64_
     case KEEL_UINT32: return ((const uint32_t *)data)[index];
     case KEEL_INT32: return ((const int32_t *)data)[index];
     default: return ((const int64_t *)data)[index];
+    }
+}
+
+/* It wraps. For uint8, int32 and int64. */
+static KEEL_INLINE void set_integer(keel_dtype dtype, void *data, int64_t index, int64_t x) {
+    if (dtype == KEEL_UINT8) {
+        ((uint8_t *)data)[index] = (uint8_t)x;
+    } else if (dtype == KEEL_INT32) {
+        ((int32_t *)data)[index] = (int32_t)x;
+    } else {
+        ((int64_t *)data)[index] = x;
     }
 }
 

@@ -5,6 +5,8 @@
 #include "backends/cpu/kernel.h"
 
 /* Members of cpu_vector_kernels. */
+extern const cpu_kernel vector_copy_kernel, vector_concat_kernel, vector_update_kernel;
+extern const cpu_kernel vector_gather_kernel, vector_scatter_kernel;
 extern const cpu_kernel radix_sort_kernel, vector_resample_kernel, vector_grid_sample_kernel;
 
 /* These are plain C and take every site, so they stand as their primitives' reference kernels. */

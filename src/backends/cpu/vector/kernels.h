@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernel.h"
 
-extern const cpu_kernel vector_copy_kernel, vector_map_kernel, vector_concat_kernel, vector_gather_kernel;
+extern const cpu_kernel vector_map_kernel;
 extern const cpu_kernel vector_reduce_kernel, vector_arg_reduce_kernel, vector_softmax_kernel, vector_norm_kernel;
 extern const cpu_kernel vector_moments_kernel, vector_pool_kernel, vector_bag_kernel, vector_attention_kernel;
 extern const cpu_kernel vector_nms_kernel, vector_roi_align_kernel;

@@ -1,12 +1,27 @@
-/* Changes of layout, and IR_CONCAT. */
-#include "backends/cpu/vector/copy.h"
+/* Changes of layout, IR_CONCAT and IR_UPDATE. A copy is cut into planes that are small enough for the caches. */
+#include "backends/cpu/movement/copy.h"
 
+#include <string.h>
+
+#include "backends/cpu/movement/kernels.h"
+#include "backends/cpu/reference/kernels.h"
 #include "backends/cpu/vector/kernels.h"
+#include "backends/cpu/vector/loop.h"
 
 enum { TO, FROM };
 
-#define PLANE_ELEMENTS 4096
+#define PLANE_BYTES 16384
 #define TRANSPOSED_ROWS 64
+
+typedef struct copy_plan {
+    plane_copy copy;
+    plane_strides strides;
+    int64_t rows, columns;           /* in all */
+    int64_t row_chunk, column_chunk; /* in one plane */
+    int64_t plane_count;
+    loop_nest planes; /* the last two axes step over the rows and the columns */
+    uint8_t lanes[FEW_CHANNELS][FEW_CHANNELS][16];
+} copy_plan;
 
 /* The axis along which the source is contiguous, or -1. */
 static int find_unit_stride(const loop_nest *nest) {
@@ -16,23 +31,41 @@ static int find_unit_stride(const loop_nest *nest) {
     return -1;
 }
 
-static plane_copy pick_routine(const copy_plan *plan, const plane_library *library) {
-    const plane_strides *s = &plan->strides;
-    if (s->to_column == 1 && s->from_column == 1) return library->runs;
-    if (s->element_size != sizeof(float) || s->to_column != 1 || s->from_row != 1) return library->elements;
-    if (plan->columns <= FEW_CHANNELS && s->to_row == plan->columns) return library->interleave;
-    if (plan->rows <= FEW_CHANNELS && s->from_column == plan->rows) return library->deinterleave;
-    return library->transpose;
+/* Each channel has a vector of its own on one side, and on the other the same bytes are whole pixels. */
+static void plan_shuffles(copy_plan *plan, int channels, bool to_planar) {
+    int size = (int)plan->strides.element_size;
+    memset(plan->lanes, BYTE_NONE, sizeof plan->lanes);
+    for (int mixed = 0; mixed < 16 * channels; mixed++) {
+        int element = mixed / size, planar = element % channels * 16 + element / channels * size + mixed % size;
+        int to = to_planar ? planar : mixed, from = to_planar ? mixed : planar;
+        plan->lanes[to / 16][from / 16][to % 16] = (uint8_t)(from % 16);
+    }
+    plan->strides.lanes = (const uint8_t(*)[FEW_CHANNELS][16])plan->lanes;
 }
 
-void copy_plan_make(const tensor_layout *to, const tensor_layout *from, keel_dtype dtype, isa_level isa,
-                    copy_plan *out) {
+static plane_copy pick_routine(copy_plan *plan, const plane_library *library) {
+    const plane_strides *s = &plan->strides;
+    if (s->to_column == 1 && s->from_column == 1) return library->runs;
+    if (s->to_column != 1 || s->from_row != 1) return library->elements;
+    bool interleaves = plan->columns <= FEW_CHANNELS && s->to_row == plan->columns;
+    bool deinterleaves = plan->rows <= FEW_CHANNELS && s->from_column == plan->rows;
+    if (!interleaves && !deinterleaves) return s->from_column == 0 ? library->elements : library->transpose;
+    if (!library->interleave) return library->elements;
+    plan_shuffles(plan, (int)(interleaves ? plan->columns : plan->rows), !interleaves);
+    return interleaves ? library->interleave : library->deinterleave;
+}
+
+/* The layouts are not empty, and `to` does not overlap itself. The plan must not move afterwards. */
+static void copy_plan_make(const tensor_layout *to, const tensor_layout *from, keel_dtype dtype, isa_level isa,
+                           copy_plan *out) {
     const tensor_layout *layouts[] = {to, from};
     axis_order order = layout_order(to);
     loop_nest *nest = &out->planes;
     *nest = loop_make(layouts, 2, &order, LOOP_ALL_AXES);
     loop_axis columns = loop_pop(nest);
-    int contiguous = columns.strides[FROM] > 1 ? find_unit_stride(nest) : -1;
+    int contiguous = columns.strides[FROM] != 1 && (columns.strides[FROM] > 1 || columns.size <= FEW_CHANNELS)
+                         ? find_unit_stride(nest)
+                         : -1;
     loop_axis rows = contiguous >= 0 ? loop_remove(nest, contiguous) : loop_pop(nest);
 
     out->rows = rows.size;
@@ -42,14 +75,15 @@ void copy_plan_make(const tensor_layout *to, const tensor_layout *from, keel_dty
     out->copy = pick_routine(out, ISA_SELECT(planes, isa));
 
     int64_t least_rows = contiguous >= 0 ? min_i64(rows.size, TRANSPOSED_ROWS) : 1;
-    out->column_chunk = min_i64(columns.size, round_up(PLANE_ELEMENTS / least_rows, TRANSPOSED_ROWS));
-    out->row_chunk = round_up(ceil_div(PLANE_ELEMENTS, out->column_chunk), least_rows);
+    int64_t elements = PLANE_BYTES / out->strides.element_size;
+    out->column_chunk = min_i64(columns.size, round_up(elements / least_rows, TRANSPOSED_ROWS));
+    out->row_chunk = round_up(ceil_div(elements, out->column_chunk), least_rows);
     loop_push_chunks(nest, &rows, out->row_chunk);
     loop_push_chunks(nest, &columns, out->column_chunk);
     out->plane_count = loop_count(nest);
 }
 
-void copy_planes(const copy_plan *plan, void *to, const void *from, int64_t begin, int64_t end) {
+static void copy_planes(const copy_plan *plan, void *to, const void *from, int64_t begin, int64_t end) {
     if (plan->plane_count == 1) {
         plan->copy(to, from, plan->rows, plan->columns, &plan->strides);
         return;
@@ -72,6 +106,7 @@ typedef struct part {
     int input;
     int64_t offset; /* in the output, in bytes */
     copy_plan plan;
+    sequence place; /* of an update, which a journal saves */
 } part;
 
 typedef struct copy_params {
@@ -97,11 +132,13 @@ static bool copy_parts(const cpu_call *call, int64_t begin, int64_t end, void *s
 static bool publish_parts(const cpu_site *site, const part *parts, int count, region *memory, cpu_prepared *out) {
     copy_params *p = REGION_NEW(memory, copy_params, 1);
     if (!p) return false;
-    int64_t planes = 0;
-    for (int i = 0; i < count; i++) planes += parts[i].plan.plane_count;
+    int64_t planes = 0, elements = 0;
+    for (int i = 0; i < count; i++) {
+        planes += parts[i].plan.plane_count;
+        elements += shape_count(&site->inputs[parts[i].input].layout.shape);
+    }
     p->parts = parts;
-    p->work = work_make(copy_parts, planes, CYCLES_PER_ADDITION * (double)shape_count(&site->output.layout.shape), 0,
-                        site->threads);
+    p->work = work_make(copy_parts, planes, CYCLES_PER_ADDITION * (double)elements, 0, site->threads);
     return work_publish(&p->work, out);
 }
 
@@ -147,3 +184,29 @@ static bool prepare_concat(const cpu_site *site, region *memory, cpu_prepared *o
 }
 
 const cpu_kernel vector_concat_kernel = {"concat", IR_CONCAT, choose_concat, prepare_concat, work_run, NULL};
+
+static bool prepare_update(const cpu_site *site, region *memory, cpu_prepared *out) {
+    part *only = REGION_NEW(memory, part, 1);
+    if (!only) return false;
+    const ir_slice_attrs *slice = site->attrs.slice;
+    cpu_operand window = site->output;
+    window.layout.shape = site->inputs[1].layout.shape;
+    for (int axis = 0; axis < window.layout.shape.rank; axis++) {
+        only->offset += slice->starts[axis] * window.layout.strides[axis] * (int64_t)keel_dtype_size(window.dtype);
+        if (window.layout.shape.dims[axis] > 1) window.layout.strides[axis] *= slice->steps[axis];
+    }
+    axis_order order = layout_order(&window.layout);
+    only->input = 1;
+    only->place = sequence_ordered(&window, EVERY_AXIS, &order);
+    out->journal_room = sequence_journal_room(&only->place);
+    copy_plan_make(&window.layout, &site->inputs[1].layout, window.dtype, site->isa, &only->plan);
+    return publish_parts(site, only, 1, memory, out);
+}
+
+static keel_status run_update(const cpu_call *call) {
+    const part *only = ((const copy_params *)call->params)->parts;
+    if (call->journal) sequence_save(&only->place, (char *)call->output + only->offset, call->journal);
+    return work_run(call);
+}
+
+const cpu_kernel vector_update_kernel = {"update", IR_UPDATE, reference_accept, prepare_update, run_update, NULL};

@@ -1,0 +1,93 @@
+#include "backends/cpu/movement/picks.h"
+
+#include "backends/cpu/simd/bytes.h"
+
+typedef uint64_t vu64 __attribute__((vector_size(sizeof(vf32))));
+
+#define VU64_LANES (VF32_LANES / 2)
+#define PICKS_AHEAD 8
+
+/* An index is in range if neither it nor its distance from the last has its top bit set. Most strides are powers of
+ * two, and few instruction sets can multiply 64-bit lanes. */
+static KEEL_INLINE uint64_t add_vectors(int64_t *out, const int64_t *in, const int64_t *indices, int64_t count,
+                                        const indexed_axis *axis, bool wrap, bool shifts) {
+    uint64_t last = (uint64_t)axis->size - 1, turn = wrap ? last + 1 : 0, stride = (uint64_t)axis->stride, bad = 0;
+    int shift = shifts ? __builtin_ctzll(stride) : 0;
+    vu64 signs = {0};
+    for (int64_t i = 0; i < count; i += VU64_LANES) {
+        vu64 index, offset;
+        memcpy(&index, indices + i, sizeof index);
+        memcpy(&offset, in + i, sizeof offset);
+        index += -(index >> 63) & turn;
+        signs |= index | (last - index);
+        offset += shifts ? index << shift : index * stride;
+        memcpy(out + i, &offset, sizeof offset);
+    }
+    for (int i = 0; i < VU64_LANES; i++) bad |= signs[i];
+    return bad >> 63;
+}
+
+static bool add_offsets(int64_t *out, const int64_t *in, const int64_t *indices, int64_t count,
+                        const indexed_axis *axis, bool wrap) {
+    int64_t whole = count - count % VU64_LANES;
+    bool shifts = axis->stride > 0 && (axis->stride & (axis->stride - 1)) == 0;
+    if (shifts ? add_vectors(out, in, indices, whole, axis, wrap, true)
+               : add_vectors(out, in, indices, whole, axis, wrap, false)) {
+        return false;
+    }
+    for (int64_t i = whole; i < count; i++) {
+        uint64_t index = resolve_index(indices[i], axis->size, wrap);
+        if (index >= (uint64_t)axis->size) return false;
+        out[i] = in[i] + (int64_t)index * axis->stride;
+    }
+    return true;
+}
+
+static KEEL_INLINE void gather_elements(char *to, const char *from, const int64_t *offsets, int64_t count,
+                                        int64_t bytes) {
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        KEEL_UNROLL
+        for (int j = 0; j < 4; j++) memcpy(to + (i + j) * bytes, from + offsets[i + j], (size_t)bytes);
+    }
+    for (; i < count; i++) memcpy(to + i * bytes, from + offsets[i], (size_t)bytes);
+}
+
+static void gather(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes) {
+    switch (bytes) {
+    case 1: gather_elements(to, from, offsets, count, 1); break;
+    case 2: gather_elements(to, from, offsets, count, 2); break;
+    case 4: gather_elements(to, from, offsets, count, 4); break;
+    case 8: gather_elements(to, from, offsets, count, 8); break;
+    default:
+        for (int64_t i = 0; i < count; i++) {
+            if (i + PICKS_AHEAD < count) prefetch_l1(from + offsets[i + PICKS_AHEAD]);
+            copy_run(to + i * bytes, from + offsets[i], bytes);
+        }
+    }
+}
+
+static KEEL_INLINE vbytes shuffled(const char *from, const shuffle *shuffles, int ways) {
+    vbytes x = bytes_shuffle(bytes_load(from + shuffles->source), bytes_load(shuffles->lanes));
+    for (int i = 1; i < ways; i++)
+        x |= bytes_shuffle(bytes_load(from + shuffles[i].source), bytes_load(shuffles[i].lanes));
+    return x;
+}
+
+static KEEL_INLINE void shuffle_ways(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes) {
+    for (int64_t at = 0; at < bytes - 16; at += 16, shuffles += ways)
+        bytes_store(to + at, shuffled(from, shuffles, ways));
+    bytes_store(to + bytes - 16, shuffled(from, shuffles, ways));
+}
+
+static void shuffle_line(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes) {
+    if (ways == 1) {
+        shuffle_ways(to, from, shuffles, 1, bytes);
+    } else if (ways == 2) {
+        shuffle_ways(to, from, shuffles, 2, bytes);
+    } else {
+        shuffle_ways(to, from, shuffles, ways, bytes);
+    }
+}
+
+const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, HAS_BYTE_SHUFFLE ? shuffle_line : NULL};
