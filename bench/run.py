@@ -17,7 +17,7 @@ import workloads
 from engines import ENGINES, Call
 
 # The largest error allowed, as a fraction of the largest output.
-TOLERANCE = 2e-4
+TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-12}
 WARM_UP_CALLS = 3
 PEERS = [name for name in ENGINES if name != "keel"]
 
@@ -43,7 +43,7 @@ def checked_call(result: Result, workload: workloads.Workload, expected: torch.T
     if actual.shape != expected.shape:
         raise ValueError(f"wrong shape: {list(actual.shape)}")
     result.error = float((actual - expected).abs().max() / expected.abs().max())
-    if not result.error <= TOLERANCE:
+    if not result.error <= TOLERANCES[expected.dtype]:
         raise ValueError(f"wrong answer: the error is {result.error:.1e}")
     return call
 

@@ -218,6 +218,28 @@ static void winograd_at_any_size(void **state) {
     }
 }
 
+static void winograd_takes_volumes(void **state) {
+    (void)state;
+    uint64_t seed = 10;
+    for (int round = 0; round < 6; round++) {
+        conv_shape s = square_conv(site_random(&seed, 14, 21), site_random(&seed, 30, 50), 0, 3, 1);
+        s.axes = 3;
+        s.batch = 1 + round % 2;
+        for (int axis = 0; axis < 3; axis++) {
+            s.size[axis] = axis == 0 ? site_random(&seed, 3, 4) : site_random(&seed, 10, 12);
+            s.taps[axis] = axis == 0 && round == 2 ? 2 : 3;
+            s.attrs.window.stride[axis] = s.attrs.window.dilation[axis] = 1;
+            s.attrs.window.padding[axis] = 1;
+        }
+        s.attrs.window.stride[0] += round == 3;
+        s.attrs.window.dilation[0] += round == 5;
+        site_case c = winograd_case(&seed, &s);
+        if (round == 4) site_set(&c.inputs[IR_LEFT], 700, INFINITY);
+        assert_memory_equal(contraction_kernel_name(&c), "conv_winograd", 13);
+        check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
+    }
+}
+
 static void winograd_does_not_spread_nan_or_infinity(void **state) {
     (void)state;
     static const double specials[] = {NAN, INFINITY, -INFINITY};
@@ -258,6 +280,7 @@ int main(void) {
         cmocka_unit_test(images_of_many_blocks_and_few_channels),
         cmocka_unit_test(winograd_is_used_only_when_allowed),
         cmocka_unit_test(winograd_at_any_size),
+        cmocka_unit_test(winograd_takes_volumes),
         cmocka_unit_test(winograd_does_not_spread_nan_or_infinity),
         cmocka_unit_test(winograd_keeps_whole_numbers_and_zeros_exact),
     };

@@ -82,9 +82,9 @@ def depthwise_conv(x, weight):
     return convolve(x, weight, groups=x.shape[1] // weight.shape[1])
 
 
-def hard_filters(channels):
+def hard_filters(channels, taps=(3, 3)):
     def plain():
-        return torch.randn(channels, channels, 3, 3)
+        return torch.randn(channels, channels, *taps)
 
     blind, halves, weak_corners = plain(), plain(), plain()
     blind[..., 1, 1] = 0
@@ -216,7 +216,7 @@ CASES = {
     "deep linear": deep_layer("matmul_thin", F.linear, (1, MILLION), (3, MILLION)),
     "deep, wide linear": deep_layer("matmul_thin", F.linear, (1, 20_000), (256, 20_000)),
     "conv": product("conv", F.conv2d, (1, 5, 9, 11), (7, 5, 3, 3)),
-    "conv, padded": layer("conv", padded_conv, (1, 5, 9, 11), (7, 5, 3, 3)),
+    "conv, padded": layer("conv", padded_conv, (3, 5, 4, 3), (16, 5, 3, 3)),
     "conv, transposed": layer("conv", lambda x, w: F.conv_transpose2d(x, w, stride=2), (1, 6, 5, 7), (6, 9, 3, 3)),
     "conv, pointwise": layer("conv_pointwise", F.conv2d, (1, 20, 6, 7), (24, 20, 1, 1)),
     "conv, depthwise": layer("conv_depthwise", depthwise_conv, (1, 20, 9, 12), (20, 1, 3, 3)),
@@ -224,6 +224,15 @@ CASES = {
     "conv, pointwise and depthwise": Case("conv_pointwise_depthwise", expanded_depthwise, [(1, 8, 10, 11)]),
     "Winograd 4x4": Case("conv_winograd_4x4", lambda: WithWeights(padded_conv, hard_filters(32)), [(1, 32, 22, 23)]),
     "Winograd 2x2": Case("conv_winograd_2x2", lambda: WithWeights(padded_conv, hard_filters(64)), [(1, 64, 7, 7)]),
+    "Winograd in 3-d": Case(
+        "conv_winograd_4x4",
+        lambda: WithWeights(lambda x, w: F.conv3d(x, w, padding=(0, 1, 1)), hard_filters(16, (3, 3, 3))),
+        [(1, 16, 4, 11, 12)],
+    ),
+    "conv, planar": layer("conv_planar", padded_conv, (1, 32, 7, 42), (3, 32, 5, 5)),
+    "conv, planar and transposed": layer(
+        "conv_planar", lambda x, w: F.conv_transpose1d(x, w, stride=3), (1, 20, 200), (20, 2, 7)
+    ),
     "Winograd, whole filters": Case(
         "conv_winograd_4x4",
         lambda: WithWeights(padded_conv, whole_filters(32)),
@@ -313,6 +322,38 @@ def test_each_element_is_as_right_as_eagers(name, monkeypatch, tmp_path):
     assert case.kernel in [step["kernel"] for step in steps]
 
 
+FLOAT64_PRODUCTS = {
+    "matmul": (torch.matmul, (13, 700), (700, 37)),
+    "matrix and vector": (lambda x, y: (x @ y, y @ x.T.contiguous()), (21, 700), (700,)),
+    "conv": (lambda x, w: F.conv2d(x, w, padding=1), (2, 40, 3, 3), (24, 40, 3, 3)),
+    "planar conv": (F.conv2d, (1, 2, 20, 50), (2, 2, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("name", FLOAT64_PRODUCTS)
+def test_each_element_of_a_float64_product_is_eagers(name, monkeypatch):
+    torch.manual_seed(SEED)
+    function, *shapes = FLOAT64_PRODUCTS[name]
+    saved = export(function, *(draw("plain", shape, torch.float64) for shape in shapes))
+    models = load_on_each_instruction_set(saved, monkeypatch)
+    for kind in KINDS:
+        inputs = draw(kind, shapes[0], torch.float64), draw("plain", shapes[1], torch.float64)
+        results, eager = {f"{kind} on {isa}": model(*inputs) for isa, model in models.items()}, function(*inputs)
+        assert_as_right_as_eager(results, eager, eager, with_magnitudes(function)(*inputs))
+
+
+def test_float64_attention_is_eagers(monkeypatch):
+    torch.manual_seed(SEED)
+    function, shapes = F.scaled_dot_product_attention, [(1, 1, 20, 8), (1, 1, 150, 8), (1, 1, 150, 4)]
+    plain = [draw("plain", shape, torch.float64) for shape in shapes]
+    models = load_on_each_instruction_set(export(function, *plain), monkeypatch)
+    for kind in KINDS:
+        for chosen in range(3):
+            inputs = [draw(kind, x.shape, x.dtype) if index == chosen else x for index, x in enumerate(plain)]
+            results = {f"{kind} in {chosen} on {isa}": model(*inputs) for isa, model in models.items()}
+            assert_as_right_as_eager(results, function(*inputs), written_attention(*inputs), attention_terms(*inputs))
+
+
 # ---- What follows a product ----
 
 CONTRACTIONS = {
@@ -321,6 +362,7 @@ CONTRACTIONS = {
     "linear, one row": (lambda: nn.Linear(16, 24), (1, 16)),
     "conv in passes": (lambda: nn.Conv2d(100, 24, 3, stride=2), (1, 100, 7, 7)),
     "Winograd": (lambda: nn.Conv2d(32, 24, 3), (1, 32, 18, 18)),
+    "planar conv": (lambda: nn.Conv1d(1, 24, 3), (1, 1, 500)),
     "pointwise and depthwise": (lambda: expanded_depthwise()[:2], (1, 8, 10, 11)),
 }
 

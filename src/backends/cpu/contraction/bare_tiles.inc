@@ -11,6 +11,7 @@
 
 /* A thin product keeps this many sums going at once, so that none waits for the one before. */
 #define CHAINS 4
+#define CHAIN_TERMS 32
 
 /* So much of an output row stays in the first-level cache while the rows of the right operand go by. */
 #define STREAMED_COLUMNS 1024
@@ -116,7 +117,13 @@ static void read_panel(const panel_piece *piece, float *spare, tile_stack *t) {
     }
 }
 
+/* A long sum is made of halves, so that its rounding errors grow only with the logarithm of its length. */
 static element dot(const element *x, const element *y, int64_t depth) {
+    if (depth > CHAIN_TERMS * CHAINS * LANES) {
+        int64_t half = round_up(depth / 2, CHAINS * LANES);
+        element first = dot(x, y, half);
+        return first + dot(x + half, y + half, depth - half);
+    }
     vector sums[CHAINS] = {{0}};
     int64_t k = 0;
     for (; k + CHAINS * LANES <= depth; k += CHAINS * LANES) {

@@ -73,7 +73,7 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     panel_format format = right_format(site);
     if (right_is_worth_packing(site, &format)) {
         wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
-    } else if (!is_contiguous(format.columns) && !is_contiguous(format.depth)) {
+    } else if (!is_contiguous(format.depth) && (format.columns.size == 1 || format.columns.stride != 1)) {
         wishes->inputs[IR_RIGHT] = row_major;
     }
     epilogue_wish(site, order_row_major(), !gemm_takes_passes(1, format.depth.size), wishes);

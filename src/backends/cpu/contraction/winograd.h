@@ -1,7 +1,10 @@
 /* The transforms of Winograd's minimal filtering, F(2x2, 3x3) and F(4x4, 3x3).
  *
  * A square of `size` outputs on a side depends on a patch of size + 2 inputs on a side. Once the patch and the filter
- * are transformed, their convolution is one product at each of the patch's points, in place of nine for each output. */
+ * are transformed, their convolution is one product at each of the patch's points, in place of nine for each output.
+ *
+ * A filter of three dimensions is a stack of 3x3 *slices*. Each slice meets its own patch, and the products sum over
+ * the slices as they do over the channels. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_H
 
@@ -11,6 +14,7 @@
 
 #define WINOGRAD_TAPS 3
 #define WINOGRAD_MAX_SIDE 6
+#define WINOGRAD_MAX_SLICES 7
 
 static inline int winograd_side(int size) { return size + WINOGRAD_TAPS - 1; }
 static inline int winograd_points(int size) { return winograd_side(size) * winograd_side(size); }

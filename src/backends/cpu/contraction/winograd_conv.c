@@ -1,4 +1,5 @@
-/* IR_CONV by Winograd's method, for constant 3x3 weights at stride 1, where that should beat the direct method.
+/* IR_CONV by Winograd's method, for constant weights that are 3x3 at stride 1 in their last two axes, where that should
+ * beat the direct method.
  *
  * A task takes some squares and some output channels. It transforms their patches, does one small matrix product for
  * each point, and transforms the results back, all in its own scratch memory. The squares that the guard turns
@@ -63,7 +64,7 @@ typedef struct winograd_job {
 
 /* The first output pixel of a square. */
 typedef struct corner {
-    int64_t image, y, x;
+    int64_t image, y, x; /* each position along the depth counts as an image */
 } corner;
 
 typedef struct block {
@@ -74,7 +75,7 @@ typedef struct block {
 } block;
 
 static bool has_winograd_shape(const window *w) {
-    if (w->transposed || w->groups != 1 || !window_is_planar(w)) return false;
+    if (w->transposed || w->groups != 1 || w->axes[AXIS_DEPTH].taps > WINOGRAD_MAX_SLICES) return false;
     for (int i = AXIS_HEIGHT; i <= AXIS_WIDTH; i++) {
         if (w->axes[i].taps != WINOGRAD_TAPS || w->axes[i].stride != 1 || w->axes[i].dilation != 1) return false;
     }
@@ -82,19 +83,23 @@ static bool has_winograd_shape(const window *w) {
 }
 
 static int64_t count_squares(const window *w, int size) {
-    return w->batch * ceil_div(w->axes[AXIS_HEIGHT].output, size) * ceil_div(w->axes[AXIS_WIDTH].output, size);
+    return w->batch * w->axes[AXIS_DEPTH].output * ceil_div(w->axes[AXIS_HEIGHT].output, size) *
+           ceil_div(w->axes[AXIS_WIDTH].output, size);
 }
+
+static int64_t summed_channels(const window *w) { return w->axes[AXIS_DEPTH].taps * w->input_channels; }
 
 /* For `products` matrix products of `rows` rows, at two multiply-adds a cycle. */
 static double product_cycles(const window *w, int lanes, int products, int64_t rows) {
-    double weight_vectors = (double)(products * w->input_channels * ceil_div(w->output_channels, lanes));
+    double weight_vectors = (double)(products * summed_channels(w) * ceil_div(w->output_channels, lanes));
     return weight_vectors * fmax((double)rows / 2, lanes * (double)sizeof(float) / WEIGHT_BYTES_PER_CYCLE);
 }
 
 static double winograd_cycles(const window *w, int lanes, int size) {
     int64_t squares = count_squares(w, size);
     if (squares < MIN_SQUARES) return INFINITY;
-    int64_t vectors = ceil_div(w->input_channels, lanes) + ceil_div(w->output_channels, lanes);
+    int64_t vectors =
+        w->axes[AXIS_DEPTH].taps * ceil_div(w->input_channels, lanes) + ceil_div(w->output_channels, lanes);
     double transforms = (double)squares * (double)(winograd_points(size) * vectors) * TRANSFORM_CYCLES_PER_POINT;
     return product_cycles(w, lanes, winograd_points(size), squares) + transforms;
 }
@@ -115,7 +120,7 @@ static bool choose_format(const cpu_site *site, winograd_format *out) {
     double small = is_allowed(site, &out->direct, 2) ? winograd_cycles(&w, lanes, 2) : INFINITY;
     double large = is_allowed(site, &out->direct, 4) ? winograd_cycles(&w, lanes, 4) : INFINITY;
     out->size = large < small ? 4 : 2;
-    return w.input_channels >= MIN_CHANNELS && w.input_channels <= MAX_CHANNELS &&
+    return summed_channels(&w) >= MIN_CHANNELS && summed_channels(&w) <= MAX_CHANNELS &&
            fmin(small, large) < WORTHWHILE_SHARE * direct;
 }
 
@@ -133,7 +138,7 @@ static void plan_blocks(winograd_params *p, const tile_kernels *tiles, int threa
     int size = (int)p->format.size;
     int64_t squares = count_squares(&p->window, size), panels = panels_per_group(&p->format.direct);
     int64_t square_bytes =
-        winograd_points(size) * (p->window.input_channels + p->window.output_channels) * (int64_t)sizeof(float);
+        winograd_points(size) * (summed_channels(&p->window) + p->window.output_channels) * (int64_t)sizeof(float);
     bool has_large_filters = winograd_filter_bytes(&p->format) > LARGE_FILTER_BYTES;
     int64_t enough = has_large_filters ? BLOCK_SQUARES_FOR_LARGE_FILTERS : BLOCK_SQUARES;
     int64_t down = ceil_div(squares, max_i64(BLOCK_BYTES / square_bytes, enough));
@@ -153,7 +158,9 @@ static int64_t spread_stride(int64_t floats) {
 /* Returns the bytes that a thread needs. */
 static size_t plan_scratch(winograd_params *p, int lanes) {
     int64_t squares = partition_largest(&p->square_blocks);
-    p->patch_stride = round_up(p->window.input_channels, lanes);
+    /* Each slice is stored in whole vectors, over whose padding the next one starts. */
+    int64_t channels = p->window.input_channels;
+    p->patch_stride = round_up(summed_channels(&p->window) - channels + round_up(channels, lanes), lanes);
     p->sum_stride = partition_largest(&p->panel_blocks) * p->format.direct.width;
     p->patch_point_stride = spread_stride(squares * p->patch_stride);
     p->sum_point_stride = spread_stride(squares * p->sum_stride);
@@ -177,13 +184,16 @@ static int64_t square_extent(const winograd_params *p, int axis, int64_t positio
     return min_i64(p->format.size, p->window.axes[axis].output - position);
 }
 
-static void list_pixels(const winograd_job *job, corner at, const float **pixels) {
+static void list_pixels(const winograd_job *job, corner at, int64_t slice, const float **pixels) {
     const winograd_params *p = job->params;
+    const window_axis *depth = &p->window.axes[AXIS_DEPTH];
+    int64_t z = window_source(depth, false, at.image % depth->output, slice),
+            image = at.image / depth->output * depth->input + z;
     const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
     int64_t side = winograd_side((int)p->format.size), channels = p->window.input_channels;
     for (int64_t y = at.y - height->padding; y < at.y - height->padding + side; y++) {
-        bool line_exists = y >= 0 && y < height->input;
-        const float *line = line_exists ? job->input + (at.image * height->input + y) * width->input * channels : NULL;
+        bool line_exists = z >= 0 && y >= 0 && y < height->input;
+        const float *line = line_exists ? job->input + (image * height->input + y) * width->input * channels : NULL;
         for (int64_t x = at.x - width->padding; x < at.x - width->padding + side; x++) {
             *pixels++ = line && x >= 0 && x < width->input ? line + x * channels : p->zeros;
         }
@@ -202,13 +212,17 @@ static void leave_to_direct_method(const winograd_job *job, corner at) {
 static void transform_patch(const winograd_job *job, block *b, corner at) {
     const winograd_params *p = job->params;
     int size = (int)p->format.size;
-    int64_t channels = p->window.input_channels;
-    const float *pixels[WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE];
-    list_pixels(job, at, pixels);
-    if (p->guard->accepts_patch(size, pixels, job->weights.strengths, channels, square_extent(p, AXIS_HEIGHT, at.y),
-                                square_extent(p, AXIS_WIDTH, at.x))) {
-        p->kernels->transform_input(size, pixels, channels, b->patches + b->squares * p->patch_stride,
-                                    p->patch_point_stride);
+    int64_t channels = p->window.input_channels, slices = p->window.axes[AXIS_DEPTH].taps,
+            points = winograd_points(size);
+    const float *pixels[WINOGRAD_MAX_SLICES * WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE];
+    list_pixels(job, at, 0, pixels);
+    for (int64_t slice = 1; slice < slices; slice++) list_pixels(job, at, slice, pixels + slice * points);
+    if (p->guard->accepts_patch(size, pixels, job->weights.strengths, slices, channels,
+                                square_extent(p, AXIS_HEIGHT, at.y), square_extent(p, AXIS_WIDTH, at.x))) {
+        for (int64_t slice = 0; slice < slices; slice++) {
+            float *to = b->patches + b->squares * p->patch_stride + slice * channels;
+            p->kernels->transform_input(size, pixels + slice * points, channels, to, p->patch_point_stride);
+        }
         b->corners[b->squares++] = at;
     } else if (b->first_column == 0) {
         leave_to_direct_method(job, at);
@@ -217,13 +231,14 @@ static void transform_patch(const winograd_job *job, block *b, corner at) {
 
 static const float *filter_panel(const winograd_job *job, int64_t point, int64_t column) {
     const winograd_format *format = &job->params->format;
-    return job->weights.filters + (point * winograd_padded_columns(format) + column) * format->direct.depth.size;
+    return job->weights.filters +
+           (point * winograd_padded_columns(format) + column) * summed_channels(&job->params->window);
 }
 
 static void multiply_panel(const winograd_job *job, const block *b, const partition *tile_rows, int64_t point,
                            int64_t column, const float *next_panel) {
     const winograd_params *p = job->params;
-    int64_t depth = p->window.input_channels;
+    int64_t depth = summed_channels(&p->window);
     tile_stack t = {.columns = min_i64(p->format.direct.width, b->end_column - column),
                     .end = depth,
                     .row_pitch = p->patch_stride,

@@ -18,7 +18,8 @@ int64_t winograd_padded_columns(const winograd_format *format) {
 }
 
 size_t winograd_filter_bytes(const winograd_format *format) {
-    int64_t floats = winograd_points((int)format->size) * winograd_padded_columns(format) * format->direct.depth.size;
+    int64_t floats =
+        winograd_points((int)format->size) * winograd_padded_columns(format) * winograd_depth(&format->direct);
     return (size_t)floats * sizeof(float);
 }
 
@@ -28,7 +29,7 @@ typedef struct verdict {
 } verdict;
 
 static size_t verdict_bytes(const winograd_format *format) {
-    return align_up(sizeof(verdict) + (size_t)format->direct.depth.size * sizeof(float), TENSOR_ALIGNMENT);
+    return align_up(sizeof(verdict) + (size_t)winograd_depth(&format->direct) * sizeof(float), TENSOR_ALIGNMENT);
 }
 
 static size_t panels_offset(const winograd_format *format) {
@@ -52,12 +53,18 @@ static void pack(const ir_packing *packing, const void *plain, void *packed) {
     const winograd_kernels *kernels = ISA_SELECT(winograd_table, direct->isa);
     float *filters = packed;
     char *panels = (char *)packed + panels_offset(&format);
-    int64_t depth = direct->depth.size, point_stride = winograd_padded_columns(&format) * depth;
+    int64_t channels = direct->depth.size, depth = winograd_depth(direct),
+            point_stride = winograd_padded_columns(&format) * depth;
     for (int64_t index = 0; index < panels_per_group(direct); index++) {
         panel_pack(direct, plain, panels, index);
         int64_t column = index * direct->width;
         matrix panel = panel_at(direct, panels, 0, column);
-        kernels->transform_filters((int)format.size, &panel, depth, filters + column * depth, point_stride);
+        int64_t width = min_i64(direct->width, winograd_padded_columns(&format) - column);
+        for (int64_t first = 0; first < depth; first += channels) {
+            matrix slice = matrix_at(&panel, first * WINOGRAD_TAPS * WINOGRAD_TAPS, 0);
+            kernels->transform_filters((int)format.size, &slice, channels, filters + column * depth + first * width,
+                                       point_stride);
+        }
     }
     verdict *found = memset((char *)packed + winograd_filter_bytes(&format), 0, verdict_bytes(&format));
     found->is_accepted =

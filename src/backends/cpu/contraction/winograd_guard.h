@@ -12,14 +12,24 @@
 #include "backends/cpu/contraction/panels.h"
 #include "backends/cpu/contraction/winograd.h"
 
+static inline int64_t winograd_slices(const panel_format *format) {
+    return format->taps.size / WINOGRAD_TAPS / WINOGRAD_TAPS;
+}
+
+/* The terms that each point's product sums: the channels of every slice. */
+static inline int64_t winograd_depth(const panel_format *format) {
+    return winograd_slices(format) * format->depth.size;
+}
+
 typedef struct winograd_guard {
-    /* Whether every filter in the packed panels suits the method. If so, `strengths` has each input channel's. */
+    /* Whether every filter in the packed panels suits the method. If so, `strengths` has one for each input channel of
+     * each slice. */
     bool (*accepts_filters)(const panel_format *format, const void *panels, float *strengths);
 
-    /* Whether a patch suits it, for the first `height` by `width` outputs of its square. An accepted patch is finite,
-     * and gives finite sums with accepted filters. */
-    bool (*accepts_patch)(int size, const float *const *pixels, const float *strengths, int64_t channels,
-                          int64_t height, int64_t width);
+    /* Whether the patches of all slices together suit it, for the first `height` by `width` outputs of its square. An
+     * accepted patch is finite, and gives finite sums with accepted filters. */
+    bool (*accepts_patch)(int size, const float *const *pixels, const float *strengths, int64_t slices,
+                          int64_t channels, int64_t height, int64_t width);
 } winograd_guard;
 
 ISA_DECLARE(winograd_guard, winograd_guard_table);

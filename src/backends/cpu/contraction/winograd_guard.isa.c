@@ -27,18 +27,19 @@
 /* ---- Filters. Each lane has one. ---- */
 
 typedef struct filters {
-    matrix weights; /* [taps * channels, lanes] */
-    int64_t channels, lanes;
+    matrix weights;                          /* [slices, taps, slice_channels, lanes] */
+    int64_t channels, slice_channels, lanes; /* the first counts those of every slice */
 } filters;
 
 static filters filters_at(const panel_format *format, const void *panels, int64_t column) {
     matrix panel = panel_at(format, panels, 0, column - column % format->width);
-    return (filters){matrix_at(&panel, 0, column % format->width), format->depth.size,
+    return (filters){matrix_at(&panel, 0, column % format->width), winograd_depth(format), format->depth.size,
                      min_i64(VF32_LANES, format->columns.size - column)};
 }
 
 static KEEL_INLINE vf32 magnitude(const filters *f, int64_t tap, int64_t channel) {
-    int64_t index = (tap * f->channels + channel) * f->weights.depth_stride;
+    int64_t slice = channel < f->slice_channels ? 0 : channel / f->slice_channels;
+    int64_t index = ((slice * (TAPS - 1) + tap) * f->slice_channels + channel) * f->weights.depth_stride;
     return vf32_abs(load_part_as(f->weights.dtype, f->weights.data, index, f->lanes));
 }
 
@@ -109,7 +110,7 @@ static bool are_spread_evenly(const filters *f, const float *strengths) {
 }
 
 static bool accepts_filters(const panel_format *format, const void *panels, float *strengths) {
-    int64_t channels = format->depth.size;
+    int64_t channels = winograd_depth(format);
     memset(strengths, 0, (size_t)channels * sizeof(float));
     for (int64_t column = 0; column < format->columns.size; column += VF32_LANES) {
         filters f = filters_at(format, panels, column);
@@ -141,8 +142,8 @@ static KEEL_INLINE void measure_line(int side, const float *const *pixels, const
     }
 }
 
-static KEEL_INLINE bool accepts_patch_of(int size, const float *const *pixels, const float *strengths, int64_t channels,
-                                         int64_t height, int64_t width) {
+static KEEL_INLINE bool accepts_patch_of(int size, const float *const *pixels, const float *strengths, int64_t slices,
+                                         int64_t channels, int64_t height, int64_t width) {
     int side = winograd_side(size);
     vf32 squares[WINOGRAD_MAX_SIDE], triples[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE];
     KEEL_UNROLL
@@ -151,10 +152,13 @@ static KEEL_INLINE bool accepts_patch_of(int size, const float *const *pixels, c
         vf32 sums[WINOGRAD_MAX_SIDE];
         KEEL_UNROLL
         for (int j = 0; j < side; j++) sums[j] = vf32_zero();
-        int64_t channel = 0;
-        for (; channel + VF32_LANES <= channels; channel += VF32_LANES)
-            measure_line(side, pixels, strengths, channel, VF32_LANES, sums, squares);
-        if (channel < channels) measure_line(side, pixels, strengths, channel, channels - channel, sums, squares);
+        for (int64_t slice = 0; slice < slices; slice++) {
+            const float *const *line = pixels + slice * side * side, *own = strengths + slice * channels;
+            int64_t channel = 0;
+            for (; channel + VF32_LANES <= channels; channel += VF32_LANES)
+                measure_line(side, line, own, channel, VF32_LANES, sums, squares);
+            if (channel < channels) measure_line(side, line, own, channel, channels - channel, sums, squares);
+        }
         KEEL_UNROLL
         for (int j = 0; j < size; j++) triples[i][j] = vf32_add(vf32_add(sums[j], sums[j + 1]), sums[j + 2]);
     }
@@ -173,10 +177,10 @@ static KEEL_INLINE bool accepts_patch_of(int size, const float *const *pixels, c
     return true;
 }
 
-static bool accepts_patch(int size, const float *const *pixels, const float *strengths, int64_t channels,
-                          int64_t height, int64_t width) {
-    return size == 2 ? accepts_patch_of(2, pixels, strengths, channels, height, width)
-                     : accepts_patch_of(4, pixels, strengths, channels, height, width);
+static bool accepts_patch(int size, const float *const *pixels, const float *strengths, int64_t slices,
+                          int64_t channels, int64_t height, int64_t width) {
+    return size == 2 ? accepts_patch_of(2, pixels, strengths, slices, channels, height, width)
+                     : accepts_patch_of(4, pixels, strengths, slices, channels, height, width);
 }
 
 const winograd_guard ISA_NAME(winograd_guard_table) = {accepts_filters, accepts_patch};
