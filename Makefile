@@ -9,17 +9,20 @@ ARGS ?=
 BENCH ?= run
 FUZZERS ?= $(notdir $(wildcard tests/fuzz/corpus/*))
 FUZZ_SECONDS ?= 600
+TORCH_VERSIONS ?= 2.11.0:0.26.0 2.16.0:0.29.2
 
 export PYTHON
 MAKEFLAGS += --no-print-directory
 
 CONFIGURE = cmake -S . --log-level=WARNING -DKEEL_TEST_VENV="$(VENV)" $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
-RUN_PYTHON = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))" "$(VENV)/bin/python"
+WITH_BUILD = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))"
+RUN_PYTHON = $(WITH_BUILD) "$(VENV)/bin/python"
+TORCH_TESTS = $(wildcard $(patsubst %,tests/python/test_%*.py,lazy training processes compile export))
 C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.inc' | sort)
 
 .NOTPARALLEL:
-.PHONY: all demo install clean configure-tests python test test-c test-python test-models test-sanitizers \
+.PHONY: all demo install clean configure-tests python test test-c test-python test-models test-pytorch test-sanitizers \
 	test-processors test-windows fuzz c-tests-only conformance census bench lint format
 
 all:
@@ -61,6 +64,14 @@ test-python: configure-tests
 test-models: configure-tests
 	@$(COMPILE)
 	$(RUN_PYTHON) -m pytest -q -m slow $(ARGS)
+
+# The extension does not link libtorch, so one build serves every version.
+test-pytorch: configure-tests
+	@$(COMPILE)
+	$(RUN_PYTHON) -m pytest -q $(TORCH_TESTS) $(ARGS)
+	@for pair in $(TORCH_VERSIONS); do torch=$${pair%:*} && echo "PyTorch $$torch" && \
+		tools/python-env "$(VENV)-torch-$$torch" $$torch $${pair#*:} && \
+		$(WITH_BUILD) "$(VENV)-torch-$$torch/bin/python" -m pytest -q $(TORCH_TESTS) $(ARGS) || exit 1; done
 
 conformance: python
 	$(RUN_PYTHON) -m tests.conformance $(ARGS)

@@ -22,10 +22,26 @@ static PyObject *device_counters(PyObject *self, PyObject *Py_UNUSED(unused)) {
     if (!device_enter(d)) return NULL;
     lazy_controls now = *lazy_session_controls(d->session);
     size_t bytes = lazy_session_bytes(d->session);
+    size_t peak = lazy_session_peak_bytes(d->session);
     if (!device_leave(d, "", KEEL_OK, NULL)) return NULL;
-    return Py_BuildValue("{sKsKsKsn}", "compiles", (unsigned long long)now.compiles, "executions",
+    return Py_BuildValue("{sKsKsKsnsn}", "compiles", (unsigned long long)now.compiles, "executions",
                          (unsigned long long)now.executions, "cache_hits", (unsigned long long)now.cache_hits, "bytes",
-                         (Py_ssize_t)bytes);
+                         (Py_ssize_t)bytes, "peak_bytes", (Py_ssize_t)peak);
+}
+
+static PyObject *with_session(PyObject *self, void (*action)(lazy_session *s)) {
+    device_object *d = (device_object *)self;
+    if (!device_enter(d)) return NULL;
+    action(d->session);
+    return device_leave(d, "", KEEL_OK, NULL) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *device_reset_peak(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return with_session(self, lazy_session_reset_peak);
+}
+
+static PyObject *device_shed(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return with_session(self, lazy_session_shed);
 }
 
 static PyObject *device_random_state(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -49,9 +65,12 @@ static PyObject *device_set_random_state(PyObject *self, PyObject *args) {
 static PyMethodDef device_methods[] = {{"sync", device_sync, METH_NOARGS, NULL},
                                        {"set_threads", device_set_threads, METH_VARARGS, NULL},
                                        {"counters", device_counters, METH_NOARGS, NULL},
+                                       {"reset_peak", device_reset_peak, METH_NOARGS, NULL},
+                                       {"shed", device_shed, METH_NOARGS, NULL},
                                        {"random_state", device_random_state, METH_NOARGS, NULL},
                                        {"set_random_state", device_set_random_state, METH_VARARGS, NULL},
                                        {"allocate", device_allocate, METH_O, NULL},
+                                       {"redirect", device_redirect, METH_VARARGS, NULL},
                                        {"transfer", device_transfer, METH_VARARGS, NULL},
                                        {"kernel", device_kernel, METH_VARARGS, NULL},
                                        {"before_fork", device_before_fork, METH_NOARGS, NULL},

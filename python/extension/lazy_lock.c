@@ -43,11 +43,13 @@ bool device_leave(device_object *d, const char *cause, keel_status status, const
     const lazy_controls *now = lazy_session_controls(d->session);
     bool has_run = now->executions != d->at_entry.executions;
     int compile_reason = now->compiles != d->at_entry.compiles ? (int)now->last_compile_reason : -1;
+    long long planning = now->planning_nanoseconds - d->at_entry.planning_nanoseconds;
+    long long running = now->running_nanoseconds - d->at_entry.running_nanoseconds;
     bool is_bad_index = now->bad_indices != d->at_entry.bad_indices;
     unlock(d);
     if (status != KEEL_OK && PyErr_Occurred()) return false;
     if (has_run) {
-        PyObject *result = PyObject_CallFunction(d->on_run, "si", cause, compile_reason);
+        PyObject *result = PyObject_CallFunction(d->on_run, "siLL", cause, compile_reason, planning, running);
         if (!result) return false;
         Py_DECREF(result);
     }

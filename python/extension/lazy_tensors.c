@@ -138,6 +138,30 @@ PyObject *device_allocate(PyObject *self, PyObject *size) {
     return tensor_wrap(d, &tensor);
 }
 
+/* A storage may die on another thread meanwhile, which empties its range. */
+static void redirect(const address_book *book, lazy_buffer *from, lazy_buffer *to) {
+    for (size_t i = 0; i < book->count; i++) {
+        lazy_buffer *expected = from;
+        if (atomic_load(&book->ranges[i]->buffer) != from) continue;
+        lazy_buffer_retain(to);
+        lazy_buffer_release(atomic_compare_exchange_strong(&book->ranges[i]->buffer, &expected, to) ? from : to);
+    }
+}
+
+PyObject *device_redirect(PyObject *self, PyObject *args) {
+    device_object *d = (device_object *)self;
+    PyObject *objects[2];
+    if (!PyArg_ParseTuple(args, "O!O!", d->tensor_type, &objects[0], d->tensor_type, &objects[1])) return NULL;
+    operand sides[2];
+    size_t held = 0;
+    while (held < 2 && operand_borrow(d, objects[held], &sides[held])) held++;
+    if (held == 2 && sides[0].tensor.buffer && sides[1].tensor.buffer) {
+        redirect(&d->addresses, sides[0].tensor.buffer, sides[1].tensor.buffer);
+    }
+    while (held > 0) operand_release(&sides[--held]);
+    Py_RETURN_NONE;
+}
+
 static bool transfer(device_object *d, operand *to, operand *from, const char *cause) {
     if (to->is_on_host == from->is_on_host || to->tensor.view.dtype != from->tensor.view.dtype ||
         !shape_equal(&to->tensor.view.layout.shape, &from->tensor.view.layout.shape)) {

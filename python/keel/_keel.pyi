@@ -68,10 +68,17 @@ class Device:
     def sync(self) -> None: ...
     def set_threads(self, threads: int, /) -> None: ...
     def counters(self) -> dict[str, int]: ...
+    def reset_peak(self) -> None: ...
+    def shed(self) -> None:
+        """Frees the working memory that is kept between syncs."""
+
     def random_state(self) -> tuple[int, int]: ...
     def set_random_state(self, seed: int, offset: int, /) -> None: ...
     def allocate(self, size: int, /) -> torch.Tensor:
         """A uint8 tensor of zeros."""
+
+    def redirect(self, old: torch.Tensor, new: torch.Tensor, /) -> None:
+        """From now on, each storage that shows the bytes of `old` shows those of `new`, which has at least as many."""
 
     def transfer(self, target: torch.Tensor, source: torch.Tensor, cause: str, /) -> None:
         """Copies between tensors of one dtype and shape, of which one is on the CPU."""
@@ -142,12 +149,12 @@ def open_device(
     dtypes: dict[torch.dtype, int],
     constants: dict[object, int | None],
     get_default_dtype: Callable[[], torch.dtype],
-    on_run: Callable[[str, int], None],
+    on_run: Callable[[str, int, int, int], None],
     index_error: type[Exception],
     grow: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     /,
 ) -> Device:
-    """`on_run` hears of each sync: its cause, and its lazy_compile_reason or -1.
+    """`on_run` hears of each sync: its cause, its lazy_compile_reason or -1, and the nanoseconds to plan and to run.
 
     `grow` gives an empty `out=` its result.
     """

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections import Counter
+import time
+from collections import Counter, deque
 from typing import Any
 
 from keel import _keel
@@ -17,6 +18,7 @@ _COMPILE_REASONS = (
     "a number or an offset changed, and is an input from now on",
 )
 _MOST_SITES = 1000
+_MOST_SAMPLES = 1024
 
 
 _lock = threading.RLock()
@@ -24,6 +26,10 @@ _counts: Counter[str] = Counter()
 _fallbacks: Counter[str] = Counter()
 _syncs: Counter[str] = Counter()
 _compiles: Counter[str] = Counter()
+_nanoseconds: Counter[str] = Counter()
+_samples: dict[str, deque[tuple[float, float]]] = {
+    name: deque(maxlen=_MOST_SAMPLES) for name in ("compiles", "executions")
+}
 _session: _keel.Device | None = None
 
 
@@ -48,6 +54,10 @@ def count(*names: str) -> None:
             _counts[name] += 1
 
 
+def count_of(name: str) -> int:
+    return _counts[name]
+
+
 def count_fallback(operator: str) -> None:
     with _lock:
         _fallbacks[operator] += 1
@@ -61,12 +71,32 @@ def _user_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def note_run(cause: str, compile_reason: int) -> None:
+def _note_time(name: str, nanoseconds: int) -> None:
+    _nanoseconds[name] += nanoseconds
+    _samples[name].append((time.time(), float(nanoseconds)))
+
+
+def times(name: str) -> tuple[float, list[tuple[float, float]]]:
+    """The nanoseconds of the lazy device's "compiles" or "executions", and when the latest were, with their own."""
+    with _lock:
+        return float(_nanoseconds[name]), list(_samples[name])
+
+
+def forget_times() -> None:
+    with _lock:
+        _nanoseconds.clear()
+        for samples in _samples.values():
+            samples.clear()
+
+
+def note_run(cause: str, compile_reason: int, planning_nanoseconds: int, running_nanoseconds: int) -> None:
     """The device calls this after it has run a graph. The reason is negative if the plan was cached."""
     with _lock:
         line = _user_line() if len(_syncs) < _MOST_SITES else "elsewhere"
         _syncs[f"{line}: {cause}"] += 1
+        _note_time("executions", running_nanoseconds)
         if compile_reason >= 0:
+            _note_time("compiles", planning_nanoseconds)
             _compiles[f"{line}: {_COMPILE_REASONS[compile_reason]}"] += 1
 
 

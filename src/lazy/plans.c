@@ -54,15 +54,19 @@ static keel_status execute(lazy_plans *plans, const lazy_run *run, const lifted_
 
 static keel_status attempt(lazy_plans *plans, const lazy_run *run, keel_error *err) {
     executor *e = &plans->executor;
-    const lazy_controls *controls = plans->controls;
+    lazy_controls *controls = plans->controls;
     compile_options options = executor_compile_options(e, (cancellation){controls->poll, controls->poll_context});
     region scratch = region_make(e->heap);
     lifted_plan plan;
     workspace_begin(&plans->workspace, options.cancel, controls->observer);
+    int64_t start = system_nanoseconds();
     keel_status status = lifting_plan(e, run->work, &options, &scratch, &plan, err);
     if (status == KEEL_OK) {
         count_plan(plans, &plan);
+        int64_t planned = system_nanoseconds();
         status = execute(plans, run, &plan, err);
+        controls->planning_nanoseconds += planned - start;
+        controls->running_nanoseconds += system_nanoseconds() - planned;
         plan_release(&e->plans, plan.family);
     }
     workspace_end(&plans->workspace, status);

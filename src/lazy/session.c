@@ -56,6 +56,16 @@ size_t lazy_session_bytes(lazy_session *s) {
     return atomic_load(&s->heap.used);
 }
 
+size_t lazy_session_peak_bytes(const lazy_session *s) { return atomic_load(&s->heap.peak); }
+
+void lazy_session_reset_peak(lazy_session *s) { atomic_store(&s->heap.peak, lazy_session_bytes(s)); }
+
+void lazy_session_shed(lazy_session *s) {
+    session_bury_dead(s);
+    workspaces_shed(&s->plans.executor);
+    workspaces_shed(&s->probes.executor);
+}
+
 keel_status lazy_find_operator(lazy_session *s, const char *name, const lazy_operator **out, keel_error *err) {
     *out = NULL;
     const aten_operator *op;

@@ -94,6 +94,7 @@ typedef struct lazy_controls {
     const step_observer *observer; /* may be NULL */
 
     uint64_t compiles, executions, cache_hits;
+    int64_t planning_nanoseconds, running_nanoseconds;
     lazy_compile_reason last_compile_reason;
     uint64_t bad_indices; /* how many calls have failed on an index */
 } lazy_controls;
@@ -103,7 +104,12 @@ lazy_controls *lazy_session_controls(lazy_session *s);
 /* For later syncs. The count is brought into the range that the pool allows. */
 void lazy_session_set_threads(lazy_session *s, int threads);
 
-/* The bytes that the session and its buffers hold. */
+/* The bytes that the session and its buffers hold, and the most that they have held since the last reset. */
 size_t lazy_session_bytes(lazy_session *s);
+size_t lazy_session_peak_bytes(const lazy_session *s);
+void lazy_session_reset_peak(lazy_session *s);
+
+/* Frees the working memory that is kept between syncs. */
+void lazy_session_shed(lazy_session *s);
 
 #endif

@@ -91,6 +91,13 @@ open("detector.pt", "wb").write(scripts.defined(scripts.DETECTOR))
 shutil.copy(importlib.metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit"), ".")
 image, chunk = torch.ones(3, 4, 4), torch.zeros(512)
 """,
+    "lazy-device.md": """
+import torch, transformers
+transformers.logging.disable_progress_bar()
+sizes = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
+classifier = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
+samples = [{"input_ids": torch.tensor([1, 2, n]), "labels": n % 2} for n in range(8)]
+""",
     "memory.md": """
 import torch, support
 open("m.pt2", "wb").write(support.export(torch.nn.Linear(2, 2), torch.ones(2)))

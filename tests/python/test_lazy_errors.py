@@ -1,6 +1,7 @@
 """On the lazy device, bad data raises at the operator, as it does on the CPU, and costs nothing else."""
 
 import copy
+import random
 
 import pytest
 import torch
@@ -104,6 +105,50 @@ def test_indices_that_cannot_be_bad_take_no_sync(dev):
     ]
     sum(z.sum() for z in picks + others).backward()
     assert counts.executions == 0
+
+
+def random_step(choose):
+    """A function of two integer vectors of length 4."""
+    k = choose.choice([-7, -2, -1, 1, 2, 3, 5, 100, 2**31, 2**62])
+    dtype = choose.choice([torch.bool, torch.int8, torch.uint8, torch.int32, torch.float64])
+    compare = choose.choice([torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge])
+    with_either = [torch.add, torch.sub, torch.mul, torch.floor_divide, torch.remainder, torch.fmod, torch.bitwise_and]
+    with_either += [torch.clamp_min, torch.clamp_max, lambda x, y: torch.div(x, y, rounding_mode="trunc")]
+    binary = choose.choice(with_either)
+    return choose.choice(
+        [
+            *[lambda x, y: binary(x, k), lambda x, y: binary(x, y % 50)] * 3,
+            lambda x, y: torch.where(compare(x, k) | compare(x, y) & ~compare(y, k), x, y),
+            lambda x, y: x.clamp(-(2**40), 2**40).to(dtype).long(),
+            lambda x, y: x.abs(),
+            lambda x, y: -x,
+            lambda x, y: x.cumsum(0),
+            lambda x, y: x.sum() + y.amax(),
+            lambda x, y: x.argsort(stable=True) + y.argmin(),
+            lambda x, y: torch.cat([x[1:], y[:1]]),
+            lambda x, y: x[y],
+        ]
+    )
+
+
+def test_an_index_from_random_arithmetic_is_refused_exactly_when_it_is_bad(dev):
+    def outcome(steps, start, device):
+        x, y = start.to(device)
+        try:
+            for step in steps:
+                x, y = step(x, y).expand(4), x
+            return torch.arange(5, device=device)[x]
+        except (IndexError, RuntimeError):
+            return None
+
+    choose, refused = random.Random(0), 0
+    for _ in range(400):
+        steps = [random_step(choose) for _ in range(choose.randint(1, 4))]
+        start = torch.randint(choose.randint(-3, 1), choose.randint(2, 6), (2, 4))
+        expected, result = outcome(steps, start, "cpu"), outcome(steps, start, dev)
+        assert_close(result, expected, check_device=False)
+        refused += result is None
+    assert 50 < refused < 350
 
 
 class Tagger(nn.Module):

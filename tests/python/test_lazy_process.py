@@ -108,9 +108,33 @@ def test_ctrl_c_at_any_moment_leaves_a_working_device():
     assert result.returncode == 0, result.stderr
 
 
+def test_any_signal_handler_runs_once_and_may_raise_while_autograd_works():
+    code = """
+        import signal, torch, keel
+        model = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(30)))
+        x = torch.ones(2, device=keel.device(), requires_grad=True)
+        loss, calls = model(x).sum(), []
+
+        def stop(number, frame):
+            calls.append(number)
+            raise SystemExit
+
+        signal.signal(signal.SIGALRM, stop)
+        for trial in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + trial * 1e-5)
+                while len(calls) == trial:
+                    model(x) if trial % 2 else loss.backward(retain_graph=True)
+            except SystemExit:
+                pass
+        assert len(calls) == 300 and signal.getsignal(signal.SIGALRM) is stop
+    """
+    assert_passes_silently(code)
+
+
 def test_code_on_the_cpu_still_works(tmp_path):
     code = """
-        import os, sys, warnings, torch, keel, transformers
+        import os, sys, warnings, accelerate, pytest, torch, keel, transformers
         torch.ones(1, requires_grad=True).backward()
         dev = keel.device()
         warnings.simplefilter("ignore")
@@ -130,6 +154,13 @@ def test_code_on_the_cpu_still_works(tmp_path):
         options = transformers.TrainingArguments(sys.argv[1], max_steps=2, report_to=[], disable_tqdm=True)
         assert transformers.Trainer(model, options, train_dataset=samples).train().global_step == 2
         assert model.device.type == "cpu"
+
+        with pytest.warns(UserWarning, match="moved off Keel's device.*ACCELERATE_TORCH_DEVICE"):
+            transformers.Trainer(model.to(dev), options)
+        with pytest.warns(UserWarning, match="moved off Keel's device"):
+            accelerate.Accelerator().prepare(torch.nn.Linear(2, 2).to(dev))
+        warnings.simplefilter("error")
+        model.to(dev).cpu()
     """
     result = run_python(code, tmp_path)
     assert result.returncode == 0, result.stderr

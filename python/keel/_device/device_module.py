@@ -1,6 +1,7 @@
 """`torch.keel`: what torch's device-independent code asks of a device."""
 
 import contextlib
+import os
 import struct
 from types import ModuleType
 from typing import Any
@@ -46,13 +47,36 @@ class DeviceModule(ModuleType):
     def synchronize(self, device: Any = None) -> None:
         self._session.sync()
 
+    def empty_cache(self) -> None:
+        """Frees the working memory that is kept between syncs."""
+        self._session.native.shed()
+
+    def memory_allocated(self, device: Any = None) -> int:
+        return self._session.native.counters()["bytes"]
+
+    def max_memory_allocated(self, device: Any = None) -> int:
+        return self._session.native.counters()["peak_bytes"]
+
+    memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+
+    def reset_peak_memory_stats(self, device: Any = None) -> None:
+        self._session.native.reset_peak()
+
+    def mem_get_info(self, device: Any = None) -> tuple[int, int]:
+        """The free and the total bytes of the host's memory, which is what the other figures count."""
+        page = os.sysconf("SC_PAGE_SIZE")
+        return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
+
     def get_amp_supported_dtype(self) -> list[torch.dtype]:
         return [torch.bfloat16, torch.float16]
 
     def manual_seed(self, seed: int) -> None:
         self._session.native.set_random_state(seed % 2**64, 0)
 
-    manual_seed_all = manual_seed
+    def seed(self) -> None:
+        self.manual_seed(int.from_bytes(os.urandom(8)))
+
+    manual_seed_all, seed_all = manual_seed, seed
 
     def initial_seed(self) -> int:
         return self._session.native.random_state()[0]
@@ -64,3 +88,24 @@ class DeviceModule(ModuleType):
         if new_state.dtype != torch.uint8 or new_state.shape != (_STATE.size,):
             raise InputError(f"a random state must come from torch.{NAME}.get_rng_state()")
         self._session.native.set_random_state(*_STATE.unpack(bytes(new_state.tolist())))
+
+
+def serve_accelerator_api(module: DeviceModule) -> None:
+    """`torch.accelerator` now means this device, and would look for its allocator and its queue of work in C++."""
+
+    def statistics(index: int) -> dict[str, Any]:
+        held = {"all": {"current": module.memory_allocated(), "peak": module.max_memory_allocated()}}
+        return {"allocated_bytes": held, "reserved_bytes": held}
+
+    functions = {
+        "synchronizeDevice": module.synchronize,
+        "isAllocatorInitialized": module.is_initialized,
+        "emptyCache": module.empty_cache,
+        "emptyHostCache": lambda: None,
+        "getDeviceStats": statistics,
+        "getMemoryInfo": module.mem_get_info,
+        "resetAccumulatedStats": lambda index: None,
+        "resetPeakStats": module.reset_peak_memory_stats,
+    }
+    for name, function in functions.items():
+        setattr(torch._C, f"_accelerator_{name}", function)

@@ -58,9 +58,22 @@ def _written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, A
     return [given.get(name) for name in written]
 
 
+def _draw(session: Session, operator: Any, call: _HostCall) -> Any:
+    """Unless it is given a generator, a draw follows the device's seed, and leaves the CPU's generator alone."""
+    names = [parameter.name for parameter in operator._schema.arguments]
+    given = dict(zip(names, call.args, strict=False)) | call.kwargs
+    if "generator" in names:
+        given["generator"] = given.get("generator") or session.next_host_generator()
+        return operator(**given)
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(session.next_host_generator().get_state())
+        return operator(*call.args, **call.kwargs)
+
+
 def run_on_cpu(session: Session, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = _HostCall(session, f"{operator} ran on the CPU", args, kwargs)
-    results = operator(*call.args, **call.kwargs)
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags
+    results = _draw(session, operator, call) if is_random else operator(*call.args, **call.kwargs)
     _map(call.write_back, _written_arguments(operator, args, kwargs))
     _metrics.count_fallback(str(operator))
     return _map(call.to_device, results)

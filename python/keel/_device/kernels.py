@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from keel._device.fallback import communicate, run_on_cpu
+from keel._device.libraries import warn_if_moved_unasked
 from keel._device.memory_kernels import Kernel, MemoryKernels
-from keel._device.session import NAME, Session
+from keel._device.session import NAME, Session, dense_only
 
 _C: Any = torch._C
 _KEY = "PrivateUse1"
@@ -39,6 +40,9 @@ _LEFT_TO_TORCH |= {"_linalg_check_errors", "_pack_padded_sequence"}
 
 # Torch's compositions of these read memory directly, or know only its own devices.
 _NEVER_COMPOSED = frozenset(("convolution_overrideable", "convolution_backward_overrideable"))
+
+# The starts of dispatch keys, and the tensors that have them.
+_NOT_DENSE = {"Sparse": "sparse", "SparseCsr": "sparse", "NestedTensor": "nested", "Quantized": "quantised"}
 
 # The extension's codes for a return that is no argument.
 _NEW_RESULT, _ALL_RESULTS = -1, -2
@@ -126,7 +130,13 @@ def _attention(
 
 def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     """Without this, Module.to makes a new Parameter for each slot, and so unties tied weights."""
+    if tensor.device.type == NAME != other.device.type:
+        warn_if_moved_unasked()
     return all(x.device.type in ("cpu", NAME) and x.layout == torch.strided for x in (tensor, other))
+
+
+def _refuse(kind: str, operator: Any, /, *args: Any, **kwargs: Any) -> None:
+    raise dense_only(f"the {kind} ones of {operator}")
 
 
 def install(session: Session) -> list[torch.library.Library]:
@@ -154,4 +164,6 @@ def install(session: Session) -> list[torch.library.Library]:
             if has_kernel(name, _KEY):
                 collectives.impl(name, partial(communicate, session, find_operator(name)), _KEY)
     everything.fallback(partial(run_on_cpu, session), _KEY)
+    for key, kind in _NOT_DENSE.items():
+        everything.fallback(partial(_refuse, kind), f"{key}{_KEY}")
     return [aten, collectives, everything]

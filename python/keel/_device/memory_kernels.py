@@ -54,13 +54,8 @@ class MemoryKernels:
         storage, offset, stride = tensor.untyped_storage(), tensor.storage_offset(), _dense_strides(size, memory_format)
         needed = span_bytes(size, stride, int(offset), tensor.dtype)
         if needed > storage.nbytes():
-            old = self._bytes_of(storage)
-            storage = self._session.storage(needed)
-            self._copy(self._bytes_of(storage)[: len(old)], old)
+            storage = self._session.resize(storage, needed)
         return point_at(tensor, storage, offset, size, stride)
-
-    def _bytes_of(self, storage: torch.UntypedStorage) -> Any:
-        return point_at(self._session.empty((0,), (1,), torch.uint8), storage, 0, (storage.nbytes(),), (1,))
 
     def _copy(self, target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
         if is_on_device(target) and is_on_device(source) and not _is_flagged(target) and not _is_flagged(source):

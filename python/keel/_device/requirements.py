@@ -37,7 +37,7 @@ def check() -> None:
     if missing:
         raise DeviceError(
             f"the lazy device cannot work with PyTorch {torch.__version__}, which lacks torch.{missing[0]}. "
-            "It is tested with PyTorch 2.13"
+            "It is tested with PyTorch 2.11 to 2.16"
         )
     owner = torch._C._get_privateuse1_backend_name()
     if owner != "privateuseone":

@@ -1,7 +1,7 @@
 """The native session, and tensors' way onto it and off it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
@@ -16,6 +16,17 @@ _set_storage = torch.ops.aten.set_.source_Storage_storage_offset
 
 def is_on_device(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == NAME
+
+
+def is_device(value: object) -> TypeGuard[str | torch.device]:
+    return isinstance(value, str | torch.device) and torch.device(value).type == NAME
+
+
+def dense_only(what: object) -> UnsupportedError:
+    return UnsupportedError(
+        f"the device holds only dense tensors, and not {what}. Keep them on the CPU. An Embedding or an EmbeddingBag "
+        "trains on the device with sparse=False"
+    )
 
 
 def span_bytes(size: Sequence[int], stride: Sequence[int], offset: int, dtype: torch.dtype) -> int:
@@ -36,13 +47,16 @@ def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor) if model.is_neg() else tensor
 
 
-def _grow(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+def _grow(out: Any, result: torch.Tensor) -> Any:
     """Other tensors may show the storage of an empty `out=`, unless that is empty too."""
     return out.resize_(result.shape).copy_(result) if out.untyped_storage().nbytes() else out.set_(result)
 
 
 class Session:
     """Lasts as long as the process, and is safe from any thread."""
+
+    # PyTorch 2.11 has no way to change the size of a storage that it did not allocate.
+    can_resize_storages = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 
     def __init__(self, backend: str) -> None:
         self.backend = backend
@@ -84,11 +98,32 @@ class Session:
         if device is not None and device.type == NAME and device.index:
             raise DeviceError(f"there is no {device}: a process has one Keel device, {self.device}")
         if layout not in (None, torch.strided):
-            raise UnsupportedError(f"the device holds only dense tensors, and not {layout}")
+            raise dense_only(layout)
 
     def storage(self, size: int) -> torch.UntypedStorage:
         """A storage that reads as zeros, and takes no memory until it is written."""
         return self.native.allocate(size).untyped_storage()
+
+    def bytes_of(self, storage: torch.UntypedStorage) -> Any:
+        return point_at(self.empty((0,), (1,), torch.uint8), storage, 0, (storage.nbytes(),), (1,))
+
+    def resize(self, storage: Any, size: int) -> Any:
+        """The storage with another size, or else a larger one that shares its bytes from now on."""
+        resized, kept = self.native.allocate(size), min(size, storage.nbytes())
+        resized[:kept].copy_(self.bytes_of(storage)[:kept])
+        if not self.can_resize_storages:
+            self.native.redirect(self.bytes_of(storage), resized)
+            return resized.untyped_storage()
+        # Torch swaps only with a storage that is empty, or of the same size.
+        storage._swap_data_ptr_(self.storage(0))
+        storage._swap_data_ptr_(resized.untyped_storage())
+        return storage
+
+    def next_host_generator(self) -> torch.Generator:
+        """For one operator that draws on the CPU. It follows from the device's random state, which moves on."""
+        seed, draws = self.native.random_state()
+        self.native.set_random_state(seed, draws + 1)
+        return torch._C.Generator().manual_seed(hash((seed, draws)))
 
     def empty(self, size: Sequence[int], stride: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         tensor: torch.Tensor = _C._acc.create_empty_tensor((0,), dtype)
@@ -108,6 +143,8 @@ class Session:
         self.native.transfer(target, host.expand(target.shape), "a copy to the device")
 
     def upload(self, host: torch.Tensor) -> torch.Tensor:
+        if host.is_quantized or host.is_nested:
+            raise dense_only("quantised or nested ones")
         self.check_target(None, host.layout)
         tensor = self.empty(host.shape, torch.empty_like(host, device="meta").stride(), host.dtype)
         self.write(tensor, host)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from keel import _launch, _lazy
+from keel import _launch, _lazy, _metrics
 from keel._errors import DeviceError
 
 __all__ = ["compile", "device", "device_count", "devices", "launch", "manual_seed", "real_devices", "step", "sync"]
@@ -34,22 +34,29 @@ def device_count() -> int:
 def real_devices() -> list[str]:
     """What runs the graphs, such as ["CPU:0"]."""
     kind, *options = _lazy.session().backend.split(":")
+    if kind == "pjrt" and options and options[0].isalpha():
+        kind, *options = options
     return [f"{kind.upper()}:{options[0] if options and options[0].isdigit() else 0}"]
 
 
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
     """Ends a step: runs all that is pending, and then the step's closures."""
     _lazy.sync(wait)
-    while _step_closures:
-        _step_closures.pop(0)()
+    _metrics.count("steps")
+    closures = _step_closures.copy()
+    _step_closures.clear()
+    for closure in closures:
+        closure()
 
 
 @contextlib.contextmanager
 def step() -> Iterator[None]:
     """Makes a block, or the function that it decorates, a graph of its own."""
     _lazy.sync()
-    yield
-    sync()
+    try:
+        yield
+    finally:
+        sync()
 
 
 def compile(
@@ -81,4 +88,4 @@ def launch(
         fn(0, *args)
 
 
-from keel.xla import core, debug, distributed, runtime  # noqa: E402, F401
+from keel.xla import core, debug, distributed, runtime, utils  # noqa: E402, F401

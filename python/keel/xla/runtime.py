@@ -32,6 +32,14 @@ def local_process_count() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", world_size()))
 
 
+def host_index() -> int:
+    return global_ordinal() // local_process_count()
+
+
+def is_spmd() -> bool:
+    return False
+
+
 def addressable_device_count() -> int:
     return xla.device_count()
 

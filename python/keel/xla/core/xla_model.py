@@ -1,15 +1,14 @@
 """`torch_xla.core.xla_model`, usually imported as `xm`."""
 
 import contextlib
-import copy
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from keel import _lazy, _metrics, xla
+from keel import _lazy, xla
 from keel._device.session import is_on_device
 from keel.xla import runtime
 from keel.xla.core._collectives import (
@@ -22,15 +21,20 @@ from keel.xla.core._collectives import (
     Groups,
     all_gather as all_gather,
     all_reduce as all_reduce,
+    all_to_all as all_to_all,
     broadcast_master_param as broadcast_master_param,
     collective_broadcast as collective_broadcast,
+    collective_permute as collective_permute,
     mesh_reduce as mesh_reduce,
     reduce_gradients as reduce_gradients,
+    reduce_scatter as reduce_scatter,
     rendezvous as rendezvous,
 )
+from keel.xla.core._moving import moved, on_cpu
 
 is_xla_tensor = is_on_device
 mark_step = xla.sync
+get_ordinal, get_local_ordinal, xrt_world_size = runtime.global_ordinal, runtime.local_ordinal, runtime.world_size
 
 
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
@@ -39,6 +43,10 @@ def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device
 
 def get_xla_supported_devices(devkind: str | None = None, max_devices: int | None = None) -> list[str]:
     return [str(device) for device in xla.devices() if devkind in (None, runtime.device_type())][:max_devices]
+
+
+def xla_real_devices(devices: Sequence[object] | None = None) -> list[str]:
+    return xla.real_devices() * len(devices or xla.devices())
 
 
 def xla_device_hw(device: object) -> str:
@@ -50,7 +58,10 @@ def xla_device_kind(device: object = None) -> str:
 
 
 def get_memory_info(device: object = None) -> dict[str, int]:
-    return {"bytes_used": _metrics.metrics()["bytes"]}
+    """Of the host's memory."""
+    module = torch.get_device_module(xla.device())
+    used, peak, limit = module.memory_allocated(), module.max_memory_allocated(), module.mem_get_info()[1]
+    return {"bytes_used": used, "bytes_limit": limit, "peak_bytes_used": peak}
 
 
 def wait_device_ops(devices: Sequence[object] = ()) -> None:
@@ -90,32 +101,22 @@ def master_print(*args: object, fd: Any = None, local: bool = False, flush: bool
         print(*args, file=fd, flush=flush)
 
 
-def _moved(data: Any, device: torch.device | str, seen: dict[object, torch.Tensor]) -> Any:
-    """A copy of nested containers, with their tensors on `device`. Tied tensors stay tied."""
-    if isinstance(data, torch.Tensor):
-        view = (data.device, data.data_ptr(), data.dtype, data.shape, data.stride()) if is_on_device(data) else id(data)
-        if view not in seen:
-            seen[view] = data.to(device)
-        return seen[view]
-    if isinstance(data, Mapping):
-        result: Any = copy.copy(data)
-        result.update({key: _moved(value, device, seen) for key, value in data.items()})
-        return result
-    if isinstance(data, list | tuple):
-        items = [_moved(item, device, seen) for item in data]
-        return type(data)(*items) if hasattr(data, "_fields") else type(data)(items)
-    return data
-
-
 def send_cpu_data_to_device(datas: Any, device: torch.device | str, input_sharding: object = None) -> Any:
-    return _moved(datas, device, {})
+    """A copy of nested containers, with their tensors on the device. A lone tensor gives a list of one."""
+    return moved([datas] if isinstance(datas, torch.Tensor) else datas, device)
 
 
 def save(data: Any, file_or_path: Any, master_only: bool = True, global_master: bool = False) -> None:
     """As torch.save, with the tensors moved to the CPU, so that the file loads anywhere."""
     if not master_only or is_master_ordinal(local=not global_master):
-        with torch.no_grad():
-            torch.save(_moved(data, "cpu", {}), file_or_path)
+        torch.save(on_cpu(data), file_or_path)
+
+
+def do_on_ordinals(target: Callable[..., Any], data: Sequence[Any] = (), ordinals: Collection[int] = (0,)) -> Any:
+    """Calls `target(*data)` on the CPU in some of the processes, while the others wait and get None."""
+    result = target(*on_cpu(data)) if runtime.global_ordinal() in ordinals else None
+    rendezvous("do_on_ordinals")
+    return result
 
 
 def get_rng_state(device: object = None) -> int:

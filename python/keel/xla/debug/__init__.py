@@ -1,5 +1,5 @@
 """PyTorch/XLA's `debug` package."""
 
-from keel.xla.debug import metrics
+from keel.xla.debug import metrics, profiler
 
-__all__ = ["metrics"]
+__all__ = ["metrics", "profiler"]

@@ -1,11 +1,10 @@
 """`torch_xla.debug.metrics`, on top of `keel.metrics()`. Clearing here leaves that alone."""
 
 from collections import Counter
-from typing import Any
 
 from keel import _metrics
 
-_COUNTERS = {"UncachedCompile": "compiles", "CachedCompile": "cache_hits"}
+_COUNTERS = {"UncachedCompile": "compiles", "CachedCompile": "cache_hits", "MarkStep": "steps"}
 _METRICS = {"CompileTime": "compiles", "ExecuteTime": "executions"}
 
 _at_clearing: dict[str, int] = {}
@@ -13,6 +12,7 @@ _at_clearing: dict[str, int] = {}
 
 def _totals() -> tuple[dict[str, int], dict[str, int]]:
     now = _metrics.metrics()
+    now["steps"] = _metrics.count_of("steps")
     fallbacks: Counter[str] = Counter()
     for operator, count in now["fallbacks"].items():
         fallbacks["::".join(operator.split(".")[:2])] += count
@@ -36,10 +36,10 @@ def metric_names() -> list[str]:
     return list(_since_clearing(_totals()[1]))
 
 
-def metric_data(name: str) -> tuple[int, float, tuple[Any, ...]] | None:
-    """The count, the total time and the samples. Keel keeps no times, so the last two are NaN and empty."""
+def metric_data(name: str) -> tuple[int, float, list[tuple[float, float]]] | None:
+    """The count, the nanoseconds in all, and for the latest few the time of day and the nanoseconds."""
     count = _since_clearing(_totals()[1]).get(name)
-    return None if count is None else (count, float("nan"), ())
+    return None if count is None else (count, *_metrics.times(_METRICS[name]))
 
 
 def executed_fallback_ops() -> list[str]:
@@ -53,6 +53,7 @@ def clear_counters() -> None:
 def clear_metrics() -> None:
     _at_clearing.update(_totals()[1])
     _metrics.forget_sites()
+    _metrics.forget_times()
 
 
 def clear_all() -> None:

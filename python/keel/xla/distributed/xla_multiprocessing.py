@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from keel import _launch, xla
-from keel._errors import UsageError
 
 
 def spawn(
@@ -15,9 +14,10 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> None:
-    """Calls `fn(index, *args)` in `nprocs` processes, and waits. By default there is one for each device."""
-    if not join:
-        raise UsageError("spawn always waits for its workers, so join must be True")
+    """Calls `fn(index, *args)` in `nprocs` processes, and waits. By default there is one for each device.
+
+    As in PyTorch/XLA, `join` and `daemon` have no effect.
+    """
     if nprocs in (None, 1):
         xla.launch(fn, args)
     else:

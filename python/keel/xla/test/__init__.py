@@ -1,0 +1,1 @@
+"""PyTorch/XLA's `test` package, whose helpers its examples use."""
