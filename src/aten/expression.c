@@ -37,6 +37,7 @@ expression_syntax expression_syntax_of(expression_op op) {
         [EXPRESSION_POWER] = {"**", BINDS_AS_POWER},
         [EXPRESSION_MAX] = {"max", BINDS_AS_ATOM},
         [EXPRESSION_MIN] = {"min", BINDS_AS_ATOM},
+        [EXPRESSION_ROUND] = {"round", BINDS_AS_ATOM},
     };
     return syntax[op];
 }

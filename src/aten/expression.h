@@ -55,6 +55,7 @@ typedef enum expression_op {
     EXPRESSION_POWER,
     EXPRESSION_MAX,
     EXPRESSION_MIN,
+    EXPRESSION_ROUND, /* to a number of decimal places */
     EXPRESSION_OP_COUNT
 } expression_op;
 

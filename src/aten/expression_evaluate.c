@@ -1,8 +1,10 @@
 /* The values of expressions. */
 #include <math.h>
+#include <stdio.h>
 
 #include "aten/expression.h"
 #include "base/dtype.h"
+#include "base/number.h"
 
 static expression_value of_int(int64_t i) { return (expression_value){.i = i}; }
 static expression_value of_float(double f) { return (expression_value){.is_float = true, .f = f}; }
@@ -112,8 +114,43 @@ static bool apply_to_floats(expression_op op, double x, double y, double *out) {
     }
 }
 
+/* To a multiple of 10 ** `zeros`, with ties to even. */
+static bool round_int(int64_t x, int64_t zeros, int64_t *out) {
+    int64_t unit, count = 0, rest = 0;
+    *out = 0;
+    if (!power(10, zeros, &unit)) return zeros > 19 || (x >= -5000000000000000000 && x <= 5000000000000000000);
+    divide_ints(EXPRESSION_FLOOR_DIVIDE, x, unit, &count);
+    divide_ints(EXPRESSION_MODULO, x, unit, &rest);
+    return checked_mul(count + (2 * rest > unit || (2 * rest == unit && count % 2 != 0)), unit, out);
+}
+
+/* Python rounds the exact value, so round(2.675, 2) is 2.67. printf does too, and only its digits are kept, since the
+ * decimal point follows the locale. */
+static double round_float(double x, int64_t places) {
+    if (!isfinite(x) || places > 330 || (places >= 0 && fabs(x) >= 0x1p52)) return x;
+    if (places < -308) return copysign(0, x);
+    if (places < 0) return copysign(x - remainder(x, pow(10, (double)-places)), x);
+    char digits[400];
+    snprintf(digits, sizeof digits, "%.*f", (int)places, x);
+    size_t length = 0;
+    for (const char *c = digits; *c; c++) {
+        if (*c >= '0' && *c <= '9') digits[length++] = *c;
+    }
+    length += (size_t)snprintf(digits + length, sizeof digits - length, "e-%d", (int)places);
+    double rounded = 0;
+    number_parse(digits, length, &rounded);
+    return copysign(rounded, x);
+}
+
+static bool round_to_places(expression_value *x, expression_value places) {
+    if (places.is_float) return false;
+    if (x->is_float) x->f = round_float(x->f, places.i);
+    return x->is_float || places.i >= 0 || round_int(x->i, -max_i64(places.i, -100), &x->i);
+}
+
 /* Replaces `x` by the result. */
 static bool apply_binary(expression_op op, expression_value *x, expression_value y) {
+    if (op == EXPRESSION_ROUND) return round_to_places(x, y);
     if (expression_syntax_of(op).precedence == BINDS_AS_COMPARISON) {
         *x = of_int(compare(op, *x, y));
         return true;

@@ -31,6 +31,7 @@ static const known_function known_functions[] = {
     {"math.floor floor FloorToInt ", EXPRESSION_TO_INT, "floor", floor},
     {"math.ceil ceiling CeilToInt ", EXPRESSION_TO_INT, "ceil", ceil},
     {"round RoundToInt ", EXPRESSION_TO_INT, "round", nearbyint},
+    {"RoundDecimal ", EXPRESSION_ROUND, NULL, NULL},
     {"float torch.sym_float ToFloat ", EXPRESSION_TO_FLOAT, "float", NULL},
     {"TruncToFloat ", EXPRESSION_TO_FLOAT, "trunc", trunc},
     {"math.sqrt torch._sym_sqrt OpaqueUnaryFn_sqrt ", EXPRESSION_TO_FLOAT, "sqrt", sqrt},
@@ -219,6 +220,18 @@ static const expression *parse_pieces(parser *p) {
     return make_if(p, test, value, rest);
 }
 
+/* The arguments of Where(test, a, b), and of ModularIndexing(x, a, b), which PyTorch prints as (x // a) % b. */
+static const expression *parse_three(parser *p, bool is_where) {
+    const expression *x[3];
+    for (int i = 0; i < 3; i++) {
+        x[i] = parse_expression(p, BINDS_AS_IF);
+        if (!x[i] || !accept(p, i < 2 ? "," : ")")) return NULL;
+    }
+    if (is_where) return make_if(p, x[0], x[1], x[2]);
+    return expression_binary(p->b, EXPRESSION_MODULO, expression_binary(p->b, EXPRESSION_FLOOR_DIVIDE, x[0], x[1]),
+                             x[2]);
+}
+
 static const known_function *find_function(const char *name) {
     size_t length = strlen(name);
     for (size_t i = 0; i < COUNT_OF(known_functions); i++) {
@@ -232,6 +245,7 @@ static const known_function *find_function(const char *name) {
 static const expression *parse_call(parser *p, const char *name) {
     if (strcmp(name, "Float") == 0) return parse_sympy_float(p);
     if (strcmp(name, "Piecewise") == 0) return parse_pieces(p);
+    if (strcmp(name, "Where") == 0 || strcmp(name, "ModularIndexing") == 0) return parse_three(p, *name == 'W');
     if (strcmp(name, "Symbol") == 0) {
         const char *symbol = parse_quoted_argument(p);
         return symbol ? p->scope->symbol(p->scope->context, symbol) : NULL;
@@ -240,7 +254,9 @@ static const expression *parse_call(parser *p, const char *name) {
     const known_function *known = find_function(name);
     if (!known) return NULL;
     const expression *result = parse_expression(p, BINDS_AS_IF);
-    if (known->op < EXPRESSION_OR) {
+    if (strcmp(name, "round") == 0 && result && accept(p, ",")) {
+        result = expression_binary(p->b, EXPRESSION_ROUND, result, parse_expression(p, BINDS_AS_IF));
+    } else if (known->op < EXPRESSION_OR) {
         expression node = {.op = known->op, .name = known->shown_as, .function = known->function};
         result = make_unary(p, node, result);
     } else {

@@ -151,6 +151,14 @@ static void expressions_mean_what_they_do_in_python(void **state) {
         {"(n > 1) == (n != 2)", 1},
         {"max(1, n, 3) + min(n, 2.5) + abs(-n)", 16.5},
         {"round(2.5) + round(3.5) + math.floor(-0.5) + math.ceil(0.5) + math.trunc(-1.9)", 5},
+        {"round(n / 3, 2)", 2.33},
+        {"round(2.675, 2)", 2.67},
+        {"round(-0.125, 2) + round(1e300, 9) * 0 + round(5e-324, 400) * 0", -0.12},
+        {"round(250.0, -2) + round(350.0, -2) + round(n, 3) + round(1e5, -400)", 607},
+        {"round(25, -1) + round(-35, -1) + round(5*n + 1, -1) + round(n, -30)", 20},
+        {"RoundDecimal(FloatTrueDiv(ToFloat(n), Float('8.0', precision=53)), Integer(2))", 0.88},
+        {"ModularIndexing(Mul(n, n), Integer(4), Integer(5))", 2},
+        {"Where(StrictLessThan(n, Integer(8)), n, FloorDiv(n, Integer(0))) + Where(n > 7, 1, 2)", 9},
         {"math.trunc(0.7*torch.sym_float(L['it\\'s'].size()[-1]))", 4},
         {"Add(Mul(Integer(-2), Symbol('n', positive=True, integer=True)), FloorDiv(n, Integer(2)), Integer(1))", -10},
         {"Piecewise(ExprCondPair(Integer(1), LessThan(n, Integer(6))), ExprCondPair(Float('0.5', precision=53), true))",
@@ -169,9 +177,17 @@ static void expressions_mean_what_they_do_in_python(void **state) {
 
 static void expressions_have_no_value_where_arithmetic_fails(void **state) {
     (void)state;
-    static const char *const codes[] = {
-        "n // 0",  "n % 0",      "n / 0",   "n << 62",       "n >> -1",
-        "n ** 40", "int(1e300)", "1.5 & 1", "math.sqrt(-n)", "(-9223372036854775807 - 1) // -1"};
+    static const char *const codes[] = {"n // 0",
+                                        "n % 0",
+                                        "n / 0",
+                                        "n << 62",
+                                        "n >> -1",
+                                        "n ** 40",
+                                        "int(1e300)",
+                                        "1.5 & 1",
+                                        "round(n, 0.5)",
+                                        "math.sqrt(-n)",
+                                        "(-9223372036854775807 - 1) // -1"};
     for (size_t i = 0; i < COUNT_OF(codes); i++) {
         if (!isnan(value_of(codes[i]))) fail_msg("%s has a value", codes[i]);
     }
@@ -179,8 +195,19 @@ static void expressions_have_no_value_where_arithmetic_fails(void **state) {
 
 static void expressions_are_never_half_understood(void **state) {
     (void)state;
-    static const char *const bad[] = {"",          "m",     "n +",    "n n",         "(n",     "mystery(n)",
-                                      "1 < n < 3", "L['it", "n if n", "round(n, 2)", "n.real", "n = 1"};
+    static const char *const bad[] = {"",
+                                      "m",
+                                      "n +",
+                                      "n n",
+                                      "(n",
+                                      "mystery(n)",
+                                      "1 < n < 3",
+                                      "L['it",
+                                      "n if n",
+                                      "round(n, 2, 1)",
+                                      "Where(n, 1)",
+                                      "n.real",
+                                      "n = 1"};
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         if (parse_expression(bad[i])) fail_msg("accepted %s", bad[i]);
     }
