@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from keel._placement import become_worker
+
 
 def is_under_launcher() -> bool:
     """Whether torchrun, or something like it, has already started one process for each rank."""
@@ -30,7 +32,9 @@ def launch(
     """
     if is_under_launcher():
         join_launchers_group()
-        fn(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])), *args)
+        local_rank = int(os.environ.get("LOCAL_RANK", os.environ["RANK"]))
+        become_worker(local_rank)
+        fn(local_rank, *args)
     else:
         from keel._workers import run_workers  # Its imports would nearly double the time of `import keel`.
 

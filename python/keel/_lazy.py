@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from keel import _keel, _metrics
 from keel._errors import DeviceError, Error, UsageError
+from keel._placement import own_device
 
 if TYPE_CHECKING:
     import torch
@@ -70,8 +71,8 @@ def session(backend: str | None = None) -> Session:
     global _session
     with _lock:
         if _session is None:
-            _session = _register(backend or _configured_backend())
-    if backend is not None and backend != _session.backend:
+            _session = _register(own_device(backend or _configured_backend()))
+    if backend is not None and _session.backend not in (backend, own_device(backend)):
         raise UsageError(f"the device is open on {_session.backend!r}, and cannot change to {backend!r}")
     return _session
 
@@ -91,7 +92,7 @@ def is_available() -> bool:
     try:
         with _lock:
             if _session is None:
-                _check(_configured_backend())
+                _check(own_device(_configured_backend()))
     except (Error, OSError, ValueError):
         return False
     return True

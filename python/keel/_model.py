@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 from keel import _dtypes, _keel, _method
 from keel._errors import FileError, UnsupportedError, UsageError
 from keel._operators import Functions, Libraries, Supplied
+from keel._placement import own_device
 from keel._runner import Runner
 from keel._signature import Port
 
@@ -192,7 +193,7 @@ def load(
     options = _Options(
         threads=_count("threads", threads, 2**31 - 1),
         flags=sum(flag for flag, is_set in chosen.items() if is_set),
-        device=str(device),
+        device=own_device(str(device)),
         memory_limit=_count("memory_limit", memory_limit, sys.maxsize),
         plan_cache_limit=_count("plan_cache_limit", plan_cache_limit, sys.maxsize),
         default_dtype=_dtypes.torch_default(),

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keel._errors import Error, UsageError
+from keel._placement import become_worker
 
 _SECONDS_TO_STOP = 5
 
@@ -38,6 +39,7 @@ def _work(worker: _Worker, fn: Callable[..., object], args: Sequence[Any]) -> No
     import torch.distributed
 
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    become_worker(worker.rank)
     os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK"), str(worker.rank)))
     os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(worker.world_size)))
     for _, interface in socket.if_nameindex():

@@ -23,7 +23,8 @@ import keel.xla.debug.profiler as xp
 import keel.xla.distributed.parallel_loader as pl
 import keel.xla.test.test_utils as test_utils
 import keel.xla.utils.utils as xu
-from programs import run
+from keel import _lazy, _placement
+from programs import TAGGER, run
 
 SCRIPT = Path(__file__).with_name("xla_script.py")
 TORCHRUN = (
@@ -45,6 +46,29 @@ def test_two_ranks_match_one_process_with_the_doubled_batch(tmp_path):
         states.append(torch.load(tmp_path / "model.pt"))
         (tmp_path / "model.pt").unlink()
     torch.testing.assert_close(states[1:], [states[0]] * 2)
+
+
+def name_a_gpu(rank):
+    for name, placed in {"pjrt:cuda": f"pjrt:cuda:{rank % 2}", "cuda:tf32": f"cuda:{rank % 2}:tf32"}.items():
+        assert _placement.own_device(name) == placed
+    for name in "cuda:0", "pjrt:cuda:tf32:0", "cpu", "pjrt:cpu":
+        assert _placement.own_device(name) == name
+    with pytest.raises(LookupError, match=f"^cuda:{rank % 2}$"):
+        keel.load(TAGGER, device="cuda")
+    _lazy._session = None  # which the parent may have opened
+    with pytest.raises(LookupError, match=f"^cuda:{rank % 2}$"):
+        keel.device(backend="cuda")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_each_worker_gets_a_gpu_of_its_own(monkeypatch):
+    def tell(name):
+        raise LookupError(name)
+
+    monkeypatch.setattr(_placement, "_gpu_count", lambda: 2)
+    monkeypatch.setattr(keel._keel, "check_device", tell)
+    keel.launch(name_a_gpu, nprocs=3, start_method="fork")
+    assert _placement.own_device("cuda") == "cuda"
 
 
 def use_collectives(rank):

@@ -14,6 +14,7 @@ from keel._compile import tracing
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Settings
 from keel._errors import UsageError
+from keel._placement import own_device
 
 
 def _unchanging_inputs() -> frozenset[int]:
@@ -46,7 +47,7 @@ def backend(
     """Compiles one of Dynamo's graphs. `mode` chooses among Inductor's settings, and means nothing here."""
     chosen = dict(options or {})
     freeze = bool(chosen.pop("freeze", False))
-    device = str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu")
+    device = own_device(str(chosen.pop("device", None) or os.environ.get("KEEL_DEVICE") or "cpu"))
     fallback = bool(chosen.pop("fallback", True))
     if chosen:
         raise UsageError(f"the options are 'freeze', 'device' and 'fallback', and not {next(iter(chosen))!r}")
