@@ -1,16 +1,19 @@
-"""Measures what Keel adds to a call on XLA's CPU plugin. The tests' wrapper plugin times what is spent inside it."""
+"""Measures what Keel adds to a call on XLA's CPU plugin: Python, the library, and the trip to the plugin's process.
+
+The tests' wrapper plugin times what is spent inside the real one.
+"""
 
 import argparse
-import ctypes
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import engines
 import keel
 import machine
 import workloads
-
-WRAPPER = machine.BUILD / "tests/libpjrt_wrapper.so"
+from pjrt_wrapper import link_wrapper
 
 
 def main() -> None:
@@ -18,20 +21,23 @@ def main() -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=workloads.BUILDERS, default=["mlp20", "resnet18", "minilm_s16"]
     )
-    parser.add_argument("--calls", type=int, default=50)
+    parser.add_argument("--seconds", type=float, default=2, help="for each workload")
     arguments = parser.parse_args()
-    counters = (ctypes.c_int64 * 3).in_dll(ctypes.CDLL(str(WRAPPER)), "wrapper")
-    print("| Workload | In the plugin, µs | Keel and Python add, µs |\n| --- | ---: | ---: |")
-    for name in arguments.workloads:
-        workload = workloads.build(name)
-        model, inputs = keel.load(workload.pt2(), device=f"pjrt:{WRAPPER}", fallback=False), engines.arrays(workload)
-        inside, added = [], []
-        for _ in range(arguments.calls):
-            counters[2], begin = 0, time.perf_counter_ns()
+    print("| Workload | In the plugin, µs | Added, µs | Added, % |\n| --- | ---: | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as folder:
+        device, controls = link_wrapper(machine.BUILD, Path(folder) / "wrapper.so")
+        for name in arguments.workloads:
+            workload = workloads.build(name)
+            model, inputs = keel.load(workload.pt2(), device=device, fallback=False), engines.arrays(workload)
             model(*inputs)
-            added.append(time.perf_counter_ns() - begin - counters[2])
-            inside.append(counters[2])
-        print(f"| {name} | {median(inside) / 1000:.0f} | {median(added) / 1000:.1f} |")
+            inside, added, end = [], [], time.monotonic() + arguments.seconds
+            while time.monotonic() < end:
+                controls.nanoseconds_in_plugin, begin = 0, time.perf_counter_ns()
+                model(*inputs)
+                added.append(time.perf_counter_ns() - begin - controls.nanoseconds_in_plugin)
+                inside.append(controls.nanoseconds_in_plugin)
+            plugin, extra = median(inside) / 1000, median(added) / 1000
+            print(f"| {name} | {plugin:.0f} | {extra:.0f} | {100 * extra / plugin:.1f} |")
 
 
 if __name__ == "__main__":

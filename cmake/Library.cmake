@@ -27,6 +27,9 @@ if(WIN32)
 else()
   list(FILTER keel_sources EXCLUDE REGEX "/src/base/windows/")
 endif()
+set(keel_child_sources ${keel_sources})
+list(FILTER keel_child_sources INCLUDE REGEX "/src/.*/child/[^/]*$")
+list(FILTER keel_sources EXCLUDE REGEX "/src/.*/child/[^/]*$")
 keel_glob(keel_inputs src/*.[ch] src/*.inc include/*.h)
 set(keel_identity_script "${PROJECT_SOURCE_DIR}/cmake/BuildIdentity.cmake")
 set(keel_identity_source "${PROJECT_BINARY_DIR}/build_identity.c")
@@ -61,13 +64,17 @@ if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   set_target_properties(keel_shared PROPERTIES LINK_DEPENDS "${keel_exports}")
 endif()
 
+if(NOT WIN32)
+  include(cmake/Child.cmake)
+endif()
+
 # Hidden symbols still clash in a static link. Joined into one object they can be made local, which leaves a host free
 # to have a json_parse of its own.
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY AND CMAKE_LINKER)
   add_custom_command(OUTPUT keel.o
-    COMMAND "${CMAKE_LINKER}" -r -o keel.o --whole-archive $<TARGET_FILE:keel_core>
+    COMMAND "${CMAKE_LINKER}" -r -o keel.o $<TARGET_OBJECTS:keel_child_image> --whole-archive $<TARGET_FILE:keel_core>
     COMMAND "${CMAKE_OBJCOPY}" --localize-hidden keel.o
-    DEPENDS keel_core
+    DEPENDS keel_core keel_child_image $<TARGET_OBJECTS:keel_child_image>
     COMMENT "Making Keel's internal symbols local"
     VERBATIM)
   add_library(keel_static STATIC "${PROJECT_BINARY_DIR}/keel.o")

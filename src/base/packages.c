@@ -53,3 +53,15 @@ bool packages_find(const char *relative, package_path *out) {
     }
     return false;
 }
+
+bool packages_find_installed(const char *relative, package_path *out) {
+    package_path own;
+    if (!platform_own_file(own.text, sizeof own.text)) return false;
+    char *slash;
+    for (int level = 0; level < 3 && (slash = strrchr(own.text, '/')); level++) {
+        slash[1] = '\0';
+        if (find_in(own.text, max_size((size_t)(slash - own.text), 1), relative, out)) return true;
+        slash[0] = '\0';
+    }
+    return false;
+}

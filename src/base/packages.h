@@ -18,4 +18,7 @@ KEEL_MUST_CHECK bool packages_add_folder(const char *folder);
 /* Whether one of the folders has the file at `relative`, and its path if so. */
 bool packages_find(const char *relative, package_path *out);
 
+/* The same for a file that is installed with Keel: in the folder of the library's own file, or one of the two above. */
+bool packages_find_installed(const char *relative, package_path *out);
+
 #endif

@@ -74,6 +74,13 @@ void platform_unmap(const void *bytes, size_t size);
 KEEL_MUST_CHECK keel_status platform_create_file(const char *path, uint64_t size, intptr_t *file, keel_error *err);
 KEEL_MUST_CHECK keel_status platform_write(intptr_t file, const void *bytes, size_t size, keel_error *err);
 
+/* Puts the working folder before a relative path, and follows no link. False if `size` bytes are too few. */
+KEEL_MUST_CHECK bool platform_make_absolute(char *path, size_t size);
+
+/* The file that this code was loaded from, a library or a program, where it is now. False if the system does not say.
+ */
+KEEL_MUST_CHECK bool platform_own_file(char *path, size_t size);
+
 /* Replaces any file at `to` in one step. */
 KEEL_MUST_CHECK keel_status platform_rename_file(const char *from, const char *to, keel_error *err);
 

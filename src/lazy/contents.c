@@ -28,6 +28,10 @@ keel_status contents_read(const lazy_plans *plans, void *contents, const void **
     return KEEL_OK;
 }
 
+keel_status contents_check(const lazy_plans *plans, const void *contents, keel_error *err) {
+    return contents && accelerator_of(plans) ? resident_check(contents, err) : KEEL_OK;
+}
+
 void contents_free(const lazy_plans *plans, void *contents) {
     if (contents && accelerator_of(plans)) resident_clear(contents);
     heap_free(plans->executor.heap, contents);

@@ -14,6 +14,9 @@ KEEL_MUST_CHECK void *contents_create_on_host(lazy_plans *plans, size_t bytes, v
 /* Gives the bytes in host memory, until the contents are next written. */
 KEEL_MUST_CHECK keel_status contents_read(const lazy_plans *plans, void *contents, const void **host, keel_error *err);
 
+/* Fails with the cause if the accelerator is known to have lost them. NULL is ignored. */
+KEEL_MUST_CHECK keel_status contents_check(const lazy_plans *plans, const void *contents, keel_error *err);
+
 /* NULL is ignored. */
 void contents_free(const lazy_plans *plans, void *contents);
 

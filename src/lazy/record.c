@@ -10,6 +10,7 @@
 
 static keel_status begin(lazy_session *s, const ir_origin *origin, keel_error *err) {
     session_bury_dead(s);
+    session_drop_doomed(s);
     size_t recorded = s->graph.node_count + s->binding_count;
     bool is_too_much = recorded > MAX_PENDING_NODES || s->graph.memory.bytes + s->orphaned_bytes > MAX_ORPHANED_BYTES;
     if (is_too_much) KEEL_TRY(lazy_sync(s, err));
@@ -40,7 +41,8 @@ static bool add_binding(lazy_session *s, binding added) {
 static void bind(lazy_session *s, lazy_tensor *tensor) {
     ir_builder *b = &s->recorder.builder;
     lazy_buffer *buffer = tensor->buffer;
-    if (buffer->is_lost) ir_fail(b, KEEL_ERROR_VALUE, "%s", s->loss.message);
+    if (buffer->is_lost) ir_fail(b, s->loss.status, "%s", s->loss.message);
+    if (!ir_failed(b)) b->status = contents_check(&s->plans, buffer->data, b->err);
     if (ir_failed(b)) return;
     if (buffer->binding == 0) {
         keel_dtype dtype = buffer->bytes % keel_dtype_size(tensor->view.dtype) == 0 ? tensor->view.dtype : KEEL_UINT8;
@@ -228,7 +230,7 @@ keel_status lazy_read(lazy_session *s, lazy_tensor *from, void *to, const tensor
     const lazy_buffer *buffer = from->buffer;
     KEEL_TRY(check_view(from, to_layout, err));
     if (is_pending(s, buffer)) KEEL_TRY(lazy_sync(s, err));
-    if (buffer->is_lost) return error_set(err, KEEL_ERROR_VALUE, "%s", s->loss.message);
+    if (buffer->is_lost) return error_set(err, s->loss.status, "%s", s->loss.message);
     if (shape_count(&to_layout->shape) == 0) return KEEL_OK;
     size_t element_size = keel_dtype_size(from->view.dtype);
     if (buffer->data) {

@@ -52,6 +52,7 @@ struct lazy_session {
     lazy_plans plans;
     _Atomic(lazy_buffer *) dead;
     keel_error loss; /* what a lost buffer says */
+    bool is_doomed;  /* the pending graph reads what the accelerator has lost */
 
     /* Probes run on the CPU whatever the device is, and are not counted as its graphs. */
     lazy_plans probes;
@@ -87,6 +88,9 @@ void session_bury_dead(lazy_session *s);
 
 /* Takes a buffer out of the pending graph, which keeps its old contents if it reads them. */
 void session_unbind(lazy_session *s, lazy_buffer *buffer);
+
+/* Gives up a pending graph that is doomed. Its results then say why. */
+void session_drop_doomed(lazy_session *s);
 
 /* Starts a new, empty graph. */
 void session_clear_pending(lazy_session *s);

@@ -97,6 +97,13 @@ static keel_status run_job(sync_job *job, scalar *answer) {
     return status;
 }
 
+static bool reads_lost_contents(lazy_session *s) {
+    for (size_t i = 0; i < s->binding_count; i++) {
+        if (contents_check(&s->plans, s->bindings[i].data, &s->loss) != KEEL_OK) return true;
+    }
+    return false;
+}
+
 keel_status session_sync(lazy_session *s, ir_value demand, scalar *answer, keel_error *err) {
     session_bury_dead(s);
     sync_job job = {.s = s, .scratch = region_make(&s->heap), .err = err};
@@ -104,20 +111,28 @@ keel_status session_sync(lazy_session *s, ir_value demand, scalar *answer, keel_
     if (status == KEEL_OK) status = run_job(&job, answer);
     for (size_t i = 0; i < job.count; i++) contents_free(&s->plans, job.deliveries[i].data);
     region_free(&job.scratch);
+    s->is_doomed = status != KEEL_OK && reads_lost_contents(s);
     return status;
 }
 
 /* A graph that would fail again has to go, or the device could never be used again. */
 static void lose_pending(lazy_session *s, const keel_error *cause) {
     s->loss = *cause;
+    if (s->loss.status != KEEL_ERROR_DEVICE) s->loss.status = KEEL_ERROR_VALUE;
     error_context(&s->loss, "this tensor was never computed, because an earlier sync failed");
     for (size_t i = 0; i < s->binding_count; i++) {
         if (binding_is_pending(&s->bindings[i])) s->bindings[i].buffer->is_lost = true;
     }
     session_clear_pending(s);
+    s->is_doomed = false;
+}
+
+void session_drop_doomed(lazy_session *s) {
+    if (s->is_doomed) lose_pending(s, &s->loss);
 }
 
 keel_status lazy_sync(lazy_session *s, keel_error *err) {
+    session_drop_doomed(s);
     keel_status status = session_sync(s, NULL, &(scalar){0}, err);
     bool may_pass = status == KEEL_ERROR_CANCELLED || status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_DEVICE;
     if (status != KEEL_OK && !may_pass) lose_pending(s, err);

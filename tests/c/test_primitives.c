@@ -57,7 +57,8 @@ static void devices_refuse_a_primitive_that_they_do_not_know(void **state) {
     assert_false(cuda_can_lower(IR_RECURRENT));
 
     text module = text_make(&f->memory);
-    assert_int_equal(stablehlo_emit(&f->graph, &module, &f->err), KEEL_ERROR_UNSUPPORTED);
+    assert_int_equal(stablehlo_emit(&(device_graph){&f->graph}, (stablehlo_target){0}, &module, &f->err),
+                     KEEL_ERROR_UNSUPPORTED);
     assert_string_equal(f->err.message, "StableHLO has no form of assert");
     text_free(&module);
 }

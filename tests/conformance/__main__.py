@@ -7,6 +7,8 @@ import argparse
 import os
 import sys
 
+from keel import _keel
+
 from . import entries, report
 from .judge import Outcome
 from .sweep import Settings, Task, sweep, worst
@@ -45,6 +47,8 @@ def main():
     load_options["device"] = os.environ["KEEL_DEVICE"] = options.device
     settings = Settings(options.decompose, options.samples, options.seed, load_options, options.lazy)
 
+    # While it is open here, each forked worker starts one process for a PJRT plugin, and not one for each model.
+    _open_device = _keel.check_device(options.device) if options.device.startswith("pjrt") else None
     results = {}
     for task, findings in sweep(tasks, settings, options.jobs):
         results[task] = findings

@@ -1,7 +1,7 @@
 /* Keel's declarations of the PJRT API against a real plugin's header. A difference fails the build. */
 #include <pjrt_c_api.h>
 
-#include "backends/pjrt/abi.h"
+#include "backends/pjrt/child/abi.h"
 #include "base/dtype_table.h"
 
 #define SAME_FIELD(ours, field, theirs, their_field)                                     \
@@ -24,7 +24,6 @@ SAME_END(pjrt_head, extensions, PJRT_Plugin_Initialize_Args);
 SAME_END(pjrt_object_args, object, PJRT_Error_Destroy_Args);
 SAME_END(pjrt_object_args, object, PJRT_Event_Destroy_Args);
 SAME_END(pjrt_object_args, object, PJRT_Event_Await_Args);
-SAME_END(pjrt_object_args, object, PJRT_Client_Destroy_Args);
 SAME_END(pjrt_object_args, object, PJRT_LoadedExecutable_Destroy_Args);
 SAME_END(pjrt_object_args, object, PJRT_Buffer_Destroy_Args);
 
@@ -35,6 +34,15 @@ SAME_END(pjrt_text_args, length, PJRT_Client_PlatformName_Args);
 SAME_END(pjrt_error_code_args, code, PJRT_Error_GetCode_Args);
 SAME_END(pjrt_is_deleted_args, is_deleted, PJRT_Buffer_IsDeleted_Args);
 
+SAME_FIELD(pjrt_named_value, type, PJRT_NamedValue, type);
+SAME_FIELD(pjrt_named_value, integers, PJRT_NamedValue, int64_array_value);
+SAME_END(pjrt_named_value, count, PJRT_NamedValue);
+SAME_VALUE(PJRT_VALUE_INT64_LIST, PJRT_NamedValue_kInt64List);
+SAME_VALUE(PJRT_VALUE_FLOAT, PJRT_NamedValue_kFloat);
+SAME_VALUE(PJRT_VALUE_BOOL, PJRT_NamedValue_kBool);
+
+SAME_FIELD(pjrt_client_create_args, options, PJRT_Client_Create_Args, create_options);
+SAME_FIELD(pjrt_client_create_args, option_count, PJRT_Client_Create_Args, num_options);
 SAME_FIELD(pjrt_client_create_args, client, PJRT_Client_Create_Args, client);
 SAME_END(pjrt_client_create_args, unused_callbacks, PJRT_Client_Create_Args);
 SAME_FIELD(pjrt_devices_args, devices, PJRT_Client_AddressableDevices_Args, addressable_devices);
@@ -60,7 +68,9 @@ SAME_FIELD(pjrt_download_args, to, PJRT_Buffer_ToHostBuffer_Args, dst);
 SAME_FIELD(pjrt_download_args, bytes, PJRT_Buffer_ToHostBuffer_Args, dst_size);
 SAME_END(pjrt_download_args, done, PJRT_Buffer_ToHostBuffer_Args);
 
-SAME_END(pjrt_execute_options, unused, PJRT_ExecuteOptions);
+SAME_FIELD(pjrt_execute_options, kept_inputs, PJRT_ExecuteOptions, non_donatable_input_indices);
+SAME_FIELD(pjrt_execute_options, kept_count, PJRT_ExecuteOptions, num_non_donatable_input_indices);
+SAME_END(pjrt_execute_options, unused_later, PJRT_ExecuteOptions);
 SAME_FIELD(pjrt_execute_args, options, PJRT_LoadedExecutable_Execute_Args, options);
 SAME_FIELD(pjrt_execute_args, arguments, PJRT_LoadedExecutable_Execute_Args, argument_lists);
 SAME_FIELD(pjrt_execute_args, device_count, PJRT_LoadedExecutable_Execute_Args, num_devices);

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from pjrt_wrapper import REAL_PLUGIN
 from programs import DIGITS, ROOT, run
 
 # The host has a function with the name of one of Keel's own.
@@ -90,6 +91,10 @@ def test_pip_installs_into_a_new_environment(source, host):
     assert "float32" in run(scripts / "keel", "run", DIGITS, **clean)
     script = f"import keel, numpy; print(keel.load({str(DIGITS)!r})(numpy.ones((3, 1, 8, 8), 'f')).shape)"
     assert run(scripts / "python", "-c", script, **clean) == "(3, 10)\n"
+
+    device = f"pjrt:{REAL_PLUGIN}"
+    assert "float32" in run(scripts / "keel", "run", DIGITS, "--device", device, **clean)
+    run(scripts / "python", "-c", f"import keel; keel.load({str(DIGITS)!r}, device={device!r})", **clean)
 
     (package,) = host.glob("environment/lib/*/site-packages/keel")
     assert_cmake_builds(host, package)

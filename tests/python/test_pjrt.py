@@ -1,12 +1,7 @@
-"""The PJRT back end, on XLA's real CPU plugin and on a wrapper around it that refuses and fails."""
+"""The PJRT back end, on XLA's real CPU plugin and on a wrapper around it that refuses and logs."""
 
-import ctypes
-import gc
-import itertools
 import json
-import os
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import re
 
 import pytest
 import torch
@@ -15,10 +10,19 @@ from torch.nn.functional import max_pool2d, max_pool3d
 import keel
 import workloads
 from device_checks import Accumulator, DeviceChecks
-from programs import BUILD, EXIT_REPEATS, TAGGER, assert_passes_silently, run
+from pjrt_wrapper import link_wrapper
+from programs import BUILD, TAGGER, assert_passes_silently, run
 from support import Counts, assert_matches_eager, assert_model_matches, export
 
-WRAPPER = BUILD / "tests/libpjrt_wrapper.so"
+
+@pytest.fixture(scope="module", autouse=True)
+def one_process_for_all():
+    yield keel.load(TAGGER, device="pjrt:cpu")
+
+
+@pytest.fixture
+def wrapped(tmp_path):
+    return link_wrapper(BUILD, tmp_path / "wrapper.so")[0]
 
 
 class TestRealPlugin(DeviceChecks):
@@ -108,117 +112,118 @@ def test_torch_compile():
     assert counts.device_executions == 1
 
 
-def test_the_command_prints_stablehlo_and_fallbacks(keel_command, tmp_path):
+def test_the_command_prints_stablehlo_and_fallbacks(keel_command, wrapped, tmp_path):
     path = tmp_path / "m.pt2"
     path.write_bytes(export(lambda x: (x + 1).gcd(x) * 2, torch.arange(3)))
     first, second = run(keel_command, "info", path, "--stablehlo").split("// -----")
     assert "stablehlo.add" in first and "stablehlo.multiply" in second
-    plan = json.loads(run(keel_command, "info", path, "--json", "--device", f"pjrt:{WRAPPER}"))["plan"]
+    plan = json.loads(run(keel_command, "info", path, "--json", "--device", wrapped))["plan"]
     assert (plan["device_programs"], plan["fallbacks"]) == (2, [{"name": "aten.gcd.default", "primitives": 1}])
-    assert "aten.gcd.default" in run(keel_command, "info", path, "--device", f"pjrt:{WRAPPER}")
+    assert "aten.gcd.default" in run(keel_command, "info", path, "--device", wrapped)
 
 
 # ---- The wrapper ----
 
 
-class Controls(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_int64) for name in ("calls_until_failure", "live_objects", "nanoseconds", "major_version")
-    ]
-
-
-def new_wrapper(path):
-    """A copy has a state of its own, both in Keel and in the wrapper."""
-    shutil.copy(WRAPPER, path)
-    return f"pjrt:{path}", Controls.in_dll(ctypes.CDLL(path), "wrapper")
-
-
-def test_a_refused_int64_dot_falls_back_or_raises(tmp_path):
-    device, _ = new_wrapper(tmp_path / "wrapper.so")
+def test_a_refused_int64_dot_falls_back_or_raises(wrapped):
     x, y = torch.tensor([1, 2, 3]), torch.tensor([3, 4, 5])
     saved = export(lambda x, y: (x + 0) @ y, x, y)
     counts = Counts()
-    assert keel.load(saved, device=device)(x, y).item() == 26
+    assert keel.load(saved, device=wrapped)(x, y).item() == 26
     assert list(counts.fallbacks.values()) == [1]
 
-    bystander = keel.load(export(Accumulator(), x), device=device).runner()
+    bystander = keel.load(export(Accumulator(), x), device=wrapped).runner()
     once = bystander(x)
     with pytest.raises(keel.UnsupportedError, match="no dot of s64"):
-        keel.load(saved, device=device, fallback=False)(x, y)
+        keel.load(saved, device=wrapped, fallback=False)(x, y)
     torch.testing.assert_close(bystander(x), 2 * once)
 
 
-def test_a_refused_int64_dot_on_the_lazy_device():
+def test_a_refused_int64_dot_on_the_lazy_device(wrapped):
     code = """
         import keel, torch
         dev = keel.device()
         assert (torch.tensor([1, 2, 3], device=dev) @ torch.tensor([3, 4, 5], device=dev)).item() == 26
         assert list(keel.metrics()["fallbacks"].values()) == [1]
     """
-    assert_passes_silently(code, KEEL_DEVICE=f"pjrt:{WRAPPER}")
+    assert_passes_silently(code, KEEL_DEVICE=wrapped)
 
 
-def test_each_call_fails_in_turn(tmp_path):
-    module, ids = Accumulator(), torch.tensor([1, 2, 3])
-    saved, expected = export(module, ids), module.table(ids).sum(0)[:2].detach()
-    for position in itertools.count(1):
-        device, controls = new_wrapper(tmp_path / f"wrapper{position}.so")
-        controls.calls_until_failure = position
-        runner = None
-        try:
-            runner = keel.load(saved, device=device).runner()
-            torch.testing.assert_close([runner(ids), runner(ids)], [expected, 2 * expected])
-        except keel.DeviceError as error:
-            assert "the test's failure" in str(error)
-            if runner:
-                runner.reset()
-                torch.testing.assert_close(runner(ids), expected)
-        del runner
-        if controls.live_objects:
-            gc.collect()
-        assert controls.live_objects == 0
-        if controls.calls_until_failure > 0:
-            break
-    assert position > 40
+# ---- What reaches a GPU's plugin ----
 
 
-def assert_always_fails(device, message):
-    def attempt(_):
-        with pytest.raises(keel.DeviceError, match=message) as failure:
-            keel.load(TAGGER, device=device)
-        return str(failure.value)
-
-    with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(attempt, range(104)))) == 1
-
-
-def test_a_plugin_that_cannot_start_fails_alike_every_time(tmp_path):
-    assert_always_fails("pjrt", "needs a plugin")
-    assert_always_fails(f"pjrt:{tmp_path}/missing.so", "cannot load")
-    assert_always_fails(f"pjrt:{BUILD}/libkeel.so", "not a PJRT plugin")
-    device, controls = new_wrapper(tmp_path / "future.so")
-    controls.major_version = 1
-    assert_always_fails(device, r"version 1\.\d+ of the PJRT API")
-    device, controls = new_wrapper(tmp_path / "failing.so")
-    controls.calls_until_failure = 1
-    assert_always_fails(device, "did not start: PJRT_Plugin_Initialize failed")
+@pytest.fixture
+def gpu(tmp_path):
+    """The wrapper under the name of XLA's GPU plugin, and a function that reads the new part of its log."""
+    path, log = tmp_path / "xla_cuda_plugin.so", tmp_path / "xla_cuda_plugin.so.log"
+    device, controls = link_wrapper(BUILD, path)
+    controls.platform = b"cuda"
+    log.touch()
+    with log.open() as file:
+        yield device, file.read
 
 
-def test_a_library_named_libtpu_is_not_loaded_unprepared(tmp_path, monkeypatch):
-    monkeypatch.delenv("TPU_SKIP_MDS_QUERY", raising=False)
-    dummy = shutil.copy(WRAPPER, tmp_path / "libtpu.so")
-    assert_always_fails(f"pjrt:{dummy}", "was not loaded")
-    with open("/proc/self/maps") as maps:
-        assert "libtpu.so" not in maps.read()
+def test_a_gpu_is_not_taken_whole(gpu, monkeypatch):
+    device, read_log = gpu
+
+    def options(name):
+        keel.load(TAGGER, device=name)
+        return " ".join(re.findall("option (.*)", read_log()))
+
+    assert options(device) == "preallocate=0 memory_fraction=1 visible_devices=0"
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
+    assert options(f"{device}:3") == "preallocate=1 memory_fraction=0.75 visible_devices=3"
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", ".25")
+    assert options(f"{device}:tf32:1") == "preallocate=1 memory_fraction=0.25 visible_devices=1"
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "half")
+    with pytest.raises(keel.DeviceError, match="XLA_CLIENT_MEM_FRACTION must be a positive number"):
+        options(device)
+
+
+def test_another_device_of_a_plugin_can_be_chosen():
+    x = torch.tensor([1, 2, 3])
+    runner = keel.load(export(Accumulator(), x), device="pjrt:cpu:1", fallback=False).runner()
+    once = runner(x)
+    torch.testing.assert_close([runner(x), runner(x)], [2 * once, 3 * once])
+
+
+def test_a_gpu_divides_in_float64(gpu):
+    def function(x, y):
+        return x / y, (x / 7).long(), x.div(y, rounding_mode="trunc"), x // y, x.half() / y.half()
+
+    device, read_log = gpu
+    y = torch.rand(4096) + 1
+    assert_matches_eager(function, y * torch.arange(4096), y, device=device, fallback=False, rtol=0, atol=0, runs=1)
+    quotients = re.findall(r'"stablehlo.divide".*x(\w+)>$', read_log(), re.MULTILINE)
+    assert quotients.count("f32") == 1 and quotients.count("f64") >= 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "suffix", "operands", "precision"),
+    [
+        (torch.float32, "", "f32", "HIGHEST"),
+        (torch.float32, ":tf32", "f32", "HIGH"),
+    ],
+)
+def test_products_get_their_own_type(gpu, dtype, suffix, operands, precision):
+    device, read_log = gpu
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.Linear(6, 7)).to(dtype)
+    assert_matches_eager(module, torch.randn(2, 3, 8, 8).to(dtype), device=device + suffix, fallback=False, runs=1)
+    log = read_log()
+    products = re.findall(r"(dot_general|convolution).*precision (\w+)>.*x(\w+)>, .*x(\w+)>\) -> .*x(\w+)>", log)
+    assert products == [(name, precision, operands, operands, "f32") for name in ("convolution", "dot_general")]
+
+
+def test_weights_have_their_own_shape_unless_on_a_gpu(wrapped, tmp_path):
+    log = tmp_path / "wrapper.so.log"
+    log.touch()
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 5, (3, 1)), torch.nn.Linear(8, 7))
+    assert_matches_eager(module, torch.randn(2, 3, 8, 8), device=wrapped, fallback=False, runs=1)
+    assert sorted(re.findall("upload (.*)", log.read_text())) == ["384", "5", "5 3 3", "7", "7 8"]
+    assert re.search(r"%\d+: tensor<7x8xf32>", log.read_text())
 
 
 # ---- The process ----
-
-
-def test_listing_the_devices_loads_no_plugin():
-    assert_passes_silently(
-        "import keel; assert 'pjrt:cpu' in keel.backends(); assert 'xla_cpu' not in open('/proc/self/maps').read()"
-    )
 
 
 def test_a_child_forked_while_another_thread_counts_can_read_the_metrics():
@@ -239,37 +244,3 @@ def test_a_child_forked_while_another_thread_counts_can_read_the_metrics():
         assert os.wait()[1] == 0
     """
     assert_passes_silently(code)
-
-
-def test_exit_with_buffers_alive_and_work_in_flight():
-    code = f"""
-        import keel, numpy, threading, time
-        model, ids = keel.load({str(TAGGER)!r}, device="pjrt:cpu"), numpy.zeros(4096, "int64")
-        model(ids)
-        def repeat(rows):
-            while True:
-                model(ids[:rows])
-        for rows in (4096, 7):
-            threading.Thread(target=repeat, args=[rows], daemon=True).start()
-        time.sleep(0.02)
-    """
-    for _ in range(EXIT_REPEATS):
-        assert_passes_silently(code)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_use_in_a_forked_child_is_an_error():
-    model, ids = keel.load(TAGGER, device="pjrt:cpu"), torch.arange(3)
-    before = model(ids)
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            for use in (lambda: model(ids.numpy()), lambda: keel.load(TAGGER, device="pjrt:cpu")):
-                with pytest.raises(keel.DeviceError, match="forked"):
-                    use()
-            model = None
-            status = 0
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
-    torch.testing.assert_close(model(ids), before)

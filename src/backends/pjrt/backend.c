@@ -1,75 +1,104 @@
-/* Every call waits for its work, so nothing is pending between them, and a lease is just the client. */
+/* The accelerator table as commands to the plugin's process. A buffer's handle is its id there. The calls of a lease
+ * are collected into one batch, which is sent when they are waited for. */
 #include "backends/pjrt/backend.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backends/pjrt/link.h"
 #include "backends/pjrt/plugin.h"
 #include "backends/stablehlo/emit.h"
+#include "base/system.h"
 
 /* PJRT cannot say what an executable holds, so the plan cache gets an estimate from the length of its source. */
 #define EXECUTABLE_BYTES_PER_CHARACTER 8
 #define EXECUTABLE_LEAST_BYTES ((size_t)128 << 10)
 
-typedef struct pjrt_client {
+typedef struct pjrt_context {
     device_context head;
-    const pjrt_api *api;
-    void *handle, *device;
-} pjrt_client;
+    pjrt_link *link;
+    bool allows_tf32;
+} pjrt_context;
 
 typedef struct pjrt_program {
     device_program head;
     heap *heap;
-    void *executable;
+    pjrt_id id;
+    uint64_t generation;
+    hash128 source;
+    int64_t compile_time;         /* the only hint of how long a first run takes */
+    _Atomic(int64_t) longest_run; /* 0 until it has run */
+    bool overwrites_inputs;
     size_t argument_count, result_count;
     int *arguments;  /* the input that each is */
     int *overwrites; /* for each result */
 } pjrt_program;
 
-/* ---- The client ---- */
+static pjrt_link *link_of(const device_context *context) { return ((const pjrt_context *)context)->link; }
+
+/* ---- The device ---- */
 
 static keel_status locate(const char *argument, char *description, size_t size, keel_error *err) {
-    package_path path;
-    KEEL_TRY(pjrt_locate(argument, &path, err));
-    snprintf(description, size, "%.*s", (int)size - 1, path.text);
+    pjrt_opening opening;
+    KEEL_TRY(pjrt_locate(argument, &opening, &(bool){false}, err));
+    KEEL_TRY(pjrt_guard_libtpu(opening.plugin.text, err));
+    snprintf(description, size, "%.*s", (int)size - 1, opening.plugin.text);
     return KEEL_OK;
 }
 
-static keel_status describe_client(pjrt_client *client, keel_error *err) {
-    pjrt_devices_args devices = {PJRT_HEAD(pjrt_devices_args, count), client->handle};
-    KEEL_TRY(pjrt_call(client->api, PJRT_DEVICES, &devices, err));
-    if (devices.count == 0) return error_set(err, KEEL_ERROR_DEVICE, "the PJRT plugin has no device");
-    client->device = devices.devices[0];
-    pjrt_text_args platform = {PJRT_HEAD(pjrt_text_args, length), client->handle};
-    KEEL_TRY(pjrt_call(client->api, PJRT_PLATFORM_NAME, &platform, err));
-    snprintf(client->head.description, sizeof client->head.description, "XLA's %.*s, PJRT %d.%d",
-             (int)min_size(platform.length, 20), platform.text, client->api->major_version, client->api->minor_version);
-    return KEEL_OK;
-}
-
-static void close_client(device_context *context) {
-    pjrt_client *client = (pjrt_client *)context;
-    pjrt_destroy(client->api, PJRT_CLIENT_DESTROY, client->handle);
-    free(client);
-}
-
-static keel_status open_client(const char *argument, device_context **out, keel_error *err) {
-    package_path path;
-    const pjrt_api *api;
-    KEEL_TRY(pjrt_locate(argument, &path, err));
-    KEEL_TRY(pjrt_load(path.text, &api, err));
-    pjrt_client *client = calloc(1, sizeof *client);
-    if (!client) return error_no_memory(err, "a device");
-    client->api = api;
-    pjrt_client_create_args created = {PJRT_HEAD(pjrt_client_create_args, unused_callbacks)};
-    keel_status status = pjrt_call(api, PJRT_CLIENT_CREATE, &created, err);
-    if (status == KEEL_OK) {
-        client->handle = created.client;
-        status = describe_client(client, err);
+static keel_status open_context(const char *argument, device_context **out, keel_error *err) {
+    pjrt_opening opening;
+    bool allows_tf32;
+    KEEL_TRY(pjrt_locate(argument, &opening, &allows_tf32, err));
+    pjrt_context *context = calloc(1, sizeof *context);
+    pjrt_link *link = context ? link_create(&opening, context->head.description) : NULL;
+    if (!link) {
+        free(context);
+        return error_no_memory(err, "a device");
     }
-    if (status != KEEL_OK) close_client(&client->head);
-    if (status == KEEL_OK) *out = &client->head;
+    context->head.index = opening.ordinal;
+    context->link = link;
+    context->allows_tf32 = allows_tf32;
+    *out = &context->head;
+    return KEEL_OK;
+}
+
+static void close_context(device_context *context) {
+    link_free(link_of(context));
+    free(context);
+}
+
+static keel_status start(device_context *context, cancellation cancel, keel_error *err) {
+    pjrt_lease *lease;
+    KEEL_TRY(lease_begin(link_of(context), cancel, &lease, err));
+    lease_end(lease);
+    return KEEL_OK;
+}
+
+static uint64_t generation(device_context *context) { return link_generation(link_of(context)); }
+
+static keel_status check(device_context *context, const device_buffer *buffer, keel_error *err) {
+    return link_check(link_of(context), buffer->generation, err);
+}
+
+static keel_status begin(device_context *context, cancellation cancel, device_lease **out, keel_error *err) {
+    pjrt_lease *lease = NULL;
+    keel_status status = lease_begin(link_of(context), cancel, &lease, err);
+    *out = (device_lease *)lease;
     return status;
+}
+
+static keel_status wait_for_batch(device_lease *lease, keel_error *err) {
+    return lease_flush((pjrt_lease *)lease, NULL, err);
+}
+
+static void end(device_lease *lease) { lease_end((pjrt_lease *)lease); }
+
+/* Fails unless something of this generation is in the lease's process. */
+static keel_status check_generation(const pjrt_lease *lease, uint64_t made_in, keel_error *err) {
+    uint64_t own = lease_generation(lease);
+    if (made_in == own || link_check(lease_link(lease), made_in < own ? made_in : own, err) == KEEL_OK) return KEEL_OK;
+    return error_context(err, "what this call needs on the device was lost");
 }
 
 /* ---- Programs ---- */
@@ -79,23 +108,27 @@ static bool supports(const device_context *context, const ir_node *node) {
     return stablehlo_supports(node);
 }
 
-/* A CompileOptionsProto. XLA aborts without the counts of one replica and one partition. The two flags are set to
- * false, or it would skip roundings to half types, and lose NaN in a maximum. */
-#define FLAG_OFF(lengths, name) "\x3A" lengths name "\x12\x02\x10\x00"
-static const char compile_options_proto[] =
-    "\x1A\x04\x20\x01\x28\x01" FLAG_OFF("\x20\x0A\x1A", "xla_allow_excess_precision")
-        FLAG_OFF("\x21\x0A\x1B", "xla_cpu_enable_fast_min_max");
+/* On a GPU a reshape costs nothing, and a flat weight serves every plan. */
+static keel_status rewrite(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err) {
+    return link_is_gpu(link_of(context)) ? KEEL_OK : stablehlo_shape_weights(context, graph, flags, err);
+}
 
-static pjrt_program *create_program(const device_graph *part) {
+static pjrt_program *create_program(const device_graph *part, const text *code) {
     const ir_graph *graph = part->graph;
     size_t input_count = (size_t)graph->input_count;
     pjrt_program *program =
         heap_alloc_zeroed(part->heap, 1, sizeof *program + (input_count + graph->result_count) * sizeof(int));
     if (!program) return NULL;
-    *program =
-        (pjrt_program){.heap = part->heap, .result_count = graph->result_count, .arguments = (int *)(program + 1)};
+    program->head.held_bytes = EXECUTABLE_LEAST_BYTES + EXECUTABLE_BYTES_PER_CHARACTER * code->length;
+    program->heap = part->heap;
+    program->source = hash_bytes((hash128){0}, text_string(code), code->length);
+    program->result_count = graph->result_count;
+    program->arguments = (int *)(program + 1);
     program->overwrites = program->arguments + input_count;
-    for (size_t i = 0; i < graph->result_count; i++) program->overwrites[i] = graph->results[i].overwrites;
+    for (size_t i = 0; i < graph->result_count; i++) {
+        program->overwrites[i] = graph->results[i].overwrites;
+        program->overwrites_inputs |= program->overwrites[i] != IR_NO_INPUT;
+    }
     for (size_t id = 0; id < graph->node_count; id++) {
         if (graph->nodes[id]->op == IR_INPUT) program->arguments[*graph->nodes[id]->attrs.index] = true;
     }
@@ -105,131 +138,166 @@ static pjrt_program *create_program(const device_graph *part) {
     return program;
 }
 
-static keel_status compile_text(pjrt_client *client, const device_graph *part, const text *code, device_program **out,
-                                keel_error *err) {
-    pjrt_program *program = create_program(part);
-    if (!program) return error_no_memory(err, "a plan");
-    pjrt_source source = {PJRT_HEAD(pjrt_source, format_size), text_string(code), code->length, "mlir", 4};
-    pjrt_compile_args args = {PJRT_HEAD(pjrt_compile_args, executable), client->handle, &source, compile_options_proto,
-                              sizeof compile_options_proto - 1};
-    keel_status status = pjrt_call(client->api, PJRT_COMPILE, &args, err);
-    if (status != KEEL_OK) {
-        heap_free(part->heap, program);
-        return status;
-    }
-    program->executable = args.executable;
-    program->head.held_bytes = EXECUTABLE_LEAST_BYTES + EXECUTABLE_BYTES_PER_CHARACTER * code->length;
-    *out = &program->head;
+static void release_program(device_context *context, device_program *head) {
+    pjrt_program *program = (pjrt_program *)head;
+    if (program->id) link_release(link_of(context), program->generation, program->id, head->held_bytes);
+    heap_free(program->heap, program);
+}
+
+static keel_status send_source(pjrt_lease *lease, pjrt_program *program, const text *code, keel_error *err) {
+    program->id = lease_new_ids(lease, ID_PROGRAM, 1);
+    program->generation = lease_generation(lease);
+    void *payload;
+    KEEL_TRY(lease_add(lease, &(pjrt_command){PJRT_DO_COMPILE, program->id, code->length}, NULL, &payload, err));
+    memcpy(payload, text_string(code), code->length);
+    lease_expect(lease, (pjrt_work){WORK_COMPILATION, program->source});
+    int64_t start = system_nanoseconds();
+    KEEL_TRY(lease_flush(lease, NULL, err));
+    program->compile_time = system_nanoseconds() - start;
     return KEEL_OK;
 }
 
+static keel_status compile_text(device_context *context, const device_graph *part, const text *code,
+                                device_program **out, keel_error *err) {
+    pjrt_program *program = create_program(part, code);
+    if (!program) return error_no_memory(err, "a plan");
+    pjrt_lease *lease;
+    keel_status status = lease_begin(link_of(context), part->cancel, &lease, err);
+    if (status == KEEL_OK) {
+        status = send_source(lease, program, code, err);
+        lease_end(lease);
+    }
+    if (status == KEEL_OK) {
+        *out = &program->head;
+    } else {
+        release_program(context, &program->head);
+    }
+    return status;
+}
+
 static keel_status compile(device_context *context, const device_graph *part, device_program **out, keel_error *err) {
+    stablehlo_target target = {link_is_gpu(link_of(context)), ((const pjrt_context *)context)->allows_tf32};
     text code = text_make(part->heap);
-    keel_status status = stablehlo_emit(part->graph, &code, err);
-    if (status == KEEL_OK) status = compile_text((pjrt_client *)context, part, &code, out, err);
+    keel_status status = stablehlo_emit(part, target, &code, err);
+    if (status == KEEL_OK) status = compile_text(context, part, &code, out, err);
     text_free(&code);
     return status;
 }
 
-static void release_program(device_context *context, device_program *head) {
-    pjrt_program *program = (pjrt_program *)head;
-    pjrt_destroy(((pjrt_client *)context)->api, PJRT_EXECUTABLE_DESTROY, program->executable);
-    heap_free(program->heap, program);
-}
-
 /* ---- Buffers ---- */
 
-static void replace_handle(const pjrt_client *client, device_buffer *buffer, void *handle) {
-    pjrt_destroy(client->api, PJRT_BUFFER_DESTROY, buffer->handle);
-    buffer->handle = handle;
-}
+static pjrt_id id_of(const device_buffer *buffer) { return (pjrt_id)buffer->handle; }
 
 static void release_buffer(device_context *context, device_buffer *buffer) {
-    replace_handle((pjrt_client *)context, buffer, NULL);
+    link_release(link_of(context), buffer->generation, id_of(buffer), buffer->capacity);
 }
 
-static keel_status begin(device_context *context, cancellation cancel, device_lease **out, keel_error *err) {
-    (void)cancel, (void)err;
-    *out = (device_lease *)context;
+static void replace_handle(pjrt_lease *lease, device_buffer *buffer, pjrt_id id) {
+    if (buffer->handle) link_release(lease_link(lease), buffer->generation, id_of(buffer), buffer->capacity);
+    buffer->handle = (void *)id; // NOLINT(performance-no-int-to-ptr): it is never followed
+    buffer->generation = lease_generation(lease);
+    buffer->capacity = device_buffer_bytes(buffer);
+}
+
+static keel_status upload(device_lease *head, device_buffer *to, const void *from, keel_error *err) {
+    pjrt_lease *lease = (pjrt_lease *)head;
+    replace_handle(lease, to, lease_new_ids(lease, ID_UPLOAD, 1));
+    pjrt_command command = {PJRT_DO_UPLOAD, id_of(to), device_buffer_bytes(to),
+                            .upload = {dtype_row_of(to->dtype)->pjrt, to->shape ? *to->shape : SHAPE(to->count)}};
+    void *payload;
+    KEEL_TRY(lease_add(lease, &command, NULL, &payload, err));
+    memcpy(payload, from, command.payload_bytes);
     return KEEL_OK;
 }
 
-static void end(device_lease *lease) { (void)lease; }
-
-static keel_status upload(device_lease *lease, device_buffer *to, const void *from, keel_error *err) {
-    int type = dtype_row_of(to->dtype)->pjrt;
-    const pjrt_client *client = (const pjrt_client *)lease;
-    pjrt_upload_args args = {PJRT_HEAD(pjrt_upload_args, buffer), client->handle,          from, type, &to->count, 1,
-                             .semantics = PJRT_COPY_DURING_CALL,  .device = client->device};
-    KEEL_TRY(pjrt_call(client->api, PJRT_UPLOAD, &args, err));
-    replace_handle(client, to, args.buffer);
-    return pjrt_await(client->api, args.done, err);
-}
-
-static keel_status download(device_lease *lease, void *to, const device_buffer *from, keel_error *err) {
-    const pjrt_client *client = (const pjrt_client *)lease;
-    pjrt_download_args args = {PJRT_HEAD(pjrt_download_args, done), from->handle, NULL, to, device_buffer_bytes(from)};
-    KEEL_TRY(pjrt_call(client->api, PJRT_DOWNLOAD, &args, err));
-    return pjrt_await(client->api, args.done, err);
+static keel_status download(device_lease *head, void *to, const device_buffer *from, keel_error *err) {
+    pjrt_lease *lease = (pjrt_lease *)head;
+    KEEL_TRY(check_generation(lease, from->generation, err));
+    pjrt_command command = {PJRT_DO_DOWNLOAD, id_of(from), device_buffer_bytes(from)};
+    return lease_add(lease, &command, to, &(void *){NULL}, err);
 }
 
 /* ---- Running ---- */
 
-static keel_status execute(const pjrt_client *client, const pjrt_program *program, void *const *arguments,
-                           void **results, keel_error *err) {
-    void *done = NULL;
-    pjrt_execute_options options = {PJRT_HEAD(pjrt_execute_options, unused)};
-    pjrt_execute_args args = {PJRT_HEAD(pjrt_execute_args, device),
-                              program->executable,
-                              &options,
-                              &arguments,
-                              1,
-                              program->argument_count,
-                              &results,
-                              &done,
-                              client->device};
-    KEEL_TRY(pjrt_call(client->api, PJRT_EXECUTE, &args, err));
-    keel_status status = pjrt_await(client->api, done, err);
-    for (size_t i = 0; status != KEEL_OK && i < program->result_count; i++) {
-        pjrt_destroy(client->api, PJRT_BUFFER_DESTROY, results[i]);
+typedef struct execution {
+    pjrt_lease *lease;
+    pjrt_program *program;
+    device_buffer *const *inputs;
+    pjrt_id first_result;
+    bool has_donated;
+} execution;
+
+static keel_status add_execution(const execution *e, bool may_donate, keel_error *err) {
+    pjrt_program *program = e->program;
+    pjrt_command command = {
+        PJRT_DO_EXECUTE, program->id, program->argument_count * sizeof(pjrt_id),
+        .execute = {e->first_result, program->result_count, program->overwrites_inputs && !may_donate}};
+    void *payload;
+    KEEL_TRY(lease_add(e->lease, &command, NULL, &payload, err));
+    for (size_t i = 0; i < program->argument_count; i++)
+        ((pjrt_id *)payload)[i] = id_of(e->inputs[program->arguments[i]]);
+    int64_t longest = program->longest_run;
+    pjrt_work work = {WORK_RUN, program->source, longest > 0 ? longest : program->compile_time / 4,
+                      &program->longest_run};
+    for (size_t i = 0; may_donate && i < program->result_count; i++) {
+        const device_buffer *old = program->overwrites[i] == IR_NO_INPUT ? NULL : e->inputs[program->overwrites[i]];
+        if (old && old->generation == program->generation)
+            work.donated_results += id_of(old) % PJRT_ID_STEP == ID_RESULT;
     }
-    return status;
+    lease_expect(e->lease, work);
+    return KEEL_OK;
 }
 
-static bool has_taken_donations(const pjrt_client *client, const pjrt_program *program, device_buffer *const *inputs) {
-    for (size_t i = 0; i < program->result_count; i++) {
-        if (program->overwrites[i] == IR_NO_INPUT || !inputs[program->overwrites[i]]->handle) continue;
-        pjrt_is_deleted_args args = {PJRT_HEAD(pjrt_is_deleted_args, is_deleted),
-                                     inputs[program->overwrites[i]]->handle};
-        keel_error unknown;
-        if (pjrt_call(client->api, PJRT_BUFFER_IS_DELETED, &args, &unknown) != KEEL_OK || args.is_deleted) return true;
+/* It waits, to know what became of the inputs. Nobody knows how long a first run should take, so that one leaves them
+ * whole if memory allows, and can be cancelled with no loss. */
+static keel_status overwrite(execution *e, bool *has_written, keel_error *err) {
+    if (e->program->longest_run == 0) {
+        KEEL_TRY(lease_flush(e->lease, NULL, err)); /* so that a lack of memory below is the run's own */
+        KEEL_TRY(add_execution(e, false, err));
+        keel_status status = lease_flush(e->lease, NULL, err);
+        if (status != KEEL_ERROR_MEMORY) return status;
     }
-    return false;
+    KEEL_TRY(add_execution(e, true, err));
+    bool may_have_donated = false;
+    keel_status status = lease_flush(e->lease, &may_have_donated, err);
+    *has_written |= may_have_donated;
+    e->has_donated = true;
+    return status;
 }
 
 static keel_status run(device_lease *lease, const device_program *head, device_buffer *const *inputs,
                        device_buffer *const *outputs, bool *has_written, keel_error *err) {
-    const pjrt_client *client = (const pjrt_client *)lease;
-    const pjrt_program *program = (const pjrt_program *)head;
-    void **handles = heap_alloc_zeroed(program->heap, program->argument_count + program->result_count, sizeof(void *));
-    if (!handles) return error_no_memory(err, "a run's buffers");
-    void **results = handles + program->argument_count;
-    for (size_t i = 0; i < program->argument_count; i++) handles[i] = inputs[program->arguments[i]]->handle;
-    keel_status status = execute(client, program, handles, results, err);
-    if (status != KEEL_OK) *has_written |= has_taken_donations(client, program, inputs);
-    for (size_t i = 0; status == KEEL_OK && i < program->result_count; i++) {
-        int overwrites = program->overwrites[i];
-        replace_handle(client, overwrites == IR_NO_INPUT ? *outputs++ : inputs[overwrites], results[i]);
+    pjrt_program *program = (pjrt_program *)head;
+    execution e = {(pjrt_lease *)lease, program, inputs};
+    KEEL_TRY(check_generation(e.lease, program->generation, err));
+    for (size_t i = 0; i < program->argument_count; i++) {
+        KEEL_TRY(check_generation(e.lease, inputs[program->arguments[i]]->generation, err));
     }
-    heap_free(program->heap, handles);
+    e.first_result = lease_new_ids(e.lease, ID_RESULT, program->result_count);
+    keel_status status = program->overwrites_inputs ? overwrite(&e, has_written, err) : add_execution(&e, false, err);
+    for (size_t i = 0; i < program->result_count; i++) {
+        pjrt_id result = e.first_result + i * PJRT_ID_STEP;
+        int overwrites = program->overwrites[i];
+        if (status != KEEL_OK) {
+            link_release(lease_link(e.lease), program->generation, result, 0);
+            continue;
+        }
+        device_buffer *target = overwrites == IR_NO_INPUT ? *outputs++ : inputs[overwrites];
+        if (overwrites != IR_NO_INPUT && e.has_donated) target->capacity = 0; /* its memory is the result's now */
+        replace_handle(e.lease, target, result);
+    }
     return status;
 }
 
+static const device_isolation isolation = {start, generation, check};
+
 const accelerator pjrt_accelerator = {.name = "pjrt",
+                                      .isolation = &isolation,
                                       .locate = locate,
-                                      .open = open_client,
-                                      .close = close_client,
+                                      .open = open_context,
+                                      .close = close_context,
                                       .supports = supports,
+                                      .rewrite = rewrite,
                                       .compile = compile,
                                       .release_program = release_program,
                                       .release_buffer = release_buffer,
@@ -237,4 +305,5 @@ const accelerator pjrt_accelerator = {.name = "pjrt",
                                       .end = end,
                                       .upload = upload,
                                       .download = download,
-                                      .run = run};
+                                      .run = run,
+                                      .wait = wait_for_batch};

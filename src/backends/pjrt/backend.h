@@ -1,4 +1,4 @@
-/* XLA's devices, through a PJRT plugin. It uses the plugin's first device. */
+/* XLA's devices, through a PJRT plugin that runs in a child process. */
 #ifndef KEEL_BACKENDS_PJRT_BACKEND_H
 #define KEEL_BACKENDS_PJRT_BACKEND_H
 

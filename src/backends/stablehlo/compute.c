@@ -3,15 +3,28 @@
 
 #include "backends/stablehlo/writer.h"
 
-/* GPUs and TPUs would otherwise round float32 operands to fewer digits. */
-#define FULL_PRECISION "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
-
 static hlo identity_of(hlo_writer *w, ir_combiner combiner, keel_dtype dtype) {
     return hlo_scalar(w, dtype, ir_identity(combiner, dtype));
 }
 
-static hlo widened_input(hlo_writer *w, const ir_node *node, int index) {
-    return hlo_convert(w, hlo_of(w, node->inputs[index]), node->dtype);
+/* Two halves of one type go to a product as they are, and it sums in float32. */
+static keel_dtype factor_dtype(const ir_node *node) {
+    keel_dtype left = node->inputs[IR_LEFT]->dtype;
+    return dtype_is_half(left) && left == node->inputs[IR_RIGHT]->dtype && node->dtype == KEEL_FLOAT32 ? left
+                                                                                                       : node->dtype;
+}
+
+static hlo factor(hlo_writer *w, const ir_node *node, int index) {
+    return hlo_convert(w, hlo_of(w, node->inputs[index]), factor_dtype(node));
+}
+
+/* Below HIGHEST, a GPU rounds operands to TF32, which holds either half type exactly. A TPU rounds them to bfloat16 at
+ * DEFAULT, and to about TF32 or better at HIGH. */
+static void write_precision(hlo_writer *w, const ir_node *node) {
+    keel_dtype dtype = factor_dtype(node);
+    bool is_exact = dtype == KEEL_BFLOAT16 || (dtype == KEEL_FLOAT16 && w->target.is_gpu);
+    const char *level = is_exact ? "DEFAULT" : dtype == KEEL_FLOAT32 && w->target.allows_tf32 ? "HIGH" : "HIGHEST";
+    text_printf(w->out, ", precision_config = [#stablehlo<precision %s>, #stablehlo<precision %s>]}", level, level);
 }
 
 hlo hlo_reduce(hlo_writer *w, const ir_node *node) {
@@ -62,7 +75,7 @@ hlo hlo_matmul(hlo_writer *w, const ir_node *node) {
     int batch_rank = ir_rank(node) - 2;
     int64_t batch_axes[KEEL_MAX_RANK];
     for (int axis = 0; axis < batch_rank; axis++) batch_axes[axis] = axis;
-    hlo left = widened_input(w, node, IR_LEFT), right = widened_input(w, node, IR_RIGHT);
+    hlo left = factor(w, node, IR_LEFT), right = factor(w, node, IR_RIGHT);
     hlo_operation operation = hlo_open(w, "dot_general", HLO_OPERANDS(left, right));
     text_printf(w->out, " {dot_dimension_numbers = #stablehlo.dot<");
     for (int side = 0; side < 2 && batch_rank > 0; side++) {
@@ -70,8 +83,9 @@ hlo hlo_matmul(hlo_writer *w, const ir_node *node) {
         hlo_write_list(w, batch_axes, batch_rank);
         text_printf(w->out, "], ");
     }
-    text_printf(w->out, "lhs_contracting_dimensions = [%d], rhs_contracting_dimensions = [%d]>, " FULL_PRECISION "}",
-                batch_rank + 1, batch_rank);
+    text_printf(w->out, "lhs_contracting_dimensions = [%d], rhs_contracting_dimensions = [%d]>", batch_rank + 1,
+                batch_rank);
+    write_precision(w, node);
     return hlo_close(w, operation, node->dtype, node->shape);
 }
 
@@ -114,7 +128,7 @@ static hlo turn_weight(hlo_writer *w, hlo weight, int64_t groups) {
 hlo hlo_conv(hlo_writer *w, const ir_node *node) {
     const ir_conv_attrs *conv = node->attrs.conv;
     const ir_window *window = &conv->window;
-    hlo x = widened_input(w, node, IR_LEFT), weight = widened_input(w, node, IR_RIGHT);
+    hlo x = factor(w, node, IR_LEFT), weight = factor(w, node, IR_RIGHT);
     if (conv->transposed) weight = turn_weight(w, weight, conv->groups);
     int spatial = ir_rank(node) - 2;
     padded_windows p = {.shape = node->shape};
@@ -134,8 +148,9 @@ hlo hlo_conv(hlo_writer *w, const ir_node *node) {
     text_printf(
         w->out,
         ", dimension_numbers = #stablehlo.conv<[b, f, %s]x[o, i, %s]->[b, f, %s]>, feature_group_count = %" PRId64
-        " : i64, batch_group_count = 1 : i64, " FULL_PRECISION "}",
+        " : i64, batch_group_count = 1 : i64",
         axes, axes, axes, conv->groups);
+    write_precision(w, node);
     return hlo_slice(w, hlo_close(w, operation, node->dtype, p.shape), p.cropped, NULL, node->shape);
 }
 

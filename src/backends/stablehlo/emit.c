@@ -3,6 +3,7 @@
 #include "backends/stablehlo/writer.h"
 #include "passes/expand.h"
 #include "passes/passes.h"
+#include "passes/rewriter.h"
 
 static hlo write_view(hlo_writer *w, const ir_node *node) {
     hlo x = hlo_of(w, node->inputs[0]);
@@ -32,6 +33,27 @@ bool stablehlo_supports(const ir_node *node) {
     return writers[node->op] || can_expand(node);
 }
 
+/* Axes of size 1 are left out, so that plans which differ only in those still share the weight. */
+static ir_value shape_weight(rewriter *r, ir_value node, void *context) {
+    (void)context;
+    ir_value flat = node->op == IR_RESHAPE ? node->inputs[0] : NULL;
+    if (!flat || flat->op != IR_CONSTANT || r->facts[flat->id].uses > 1) return rewriter_copy(r, node);
+    tensor_shape shape = SCALAR_SHAPE;
+    for (int axis = 0; axis < ir_rank(node); axis++) {
+        if (ir_dim(node, axis) != 1) shape.dims[shape.rank++] = ir_dim(node, axis);
+    }
+    if (shape.rank < 2) return rewriter_copy(r, node);
+    return ir_reshape(&r->builder, ir_constant_value(&r->builder, *flat->attrs.constant, flat->dtype, shape),
+                      node->shape);
+}
+
+keel_status stablehlo_shape_weights(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err) {
+    (void)context, (void)flags;
+    rewriter r;
+    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, shape_weight, NULL);
+    return rewriter_finish(&r, graph);
+}
+
 /* `parameters` has one for each of the graph's inputs. */
 static hlo write_node(hlo_writer *w, const ir_node *node, const hlo *parameters) {
     if (node->op == IR_INPUT) return hlo_reshape(w, parameters[*node->attrs.index], node->shape);
@@ -41,9 +63,13 @@ static hlo write_node(hlo_writer *w, const ir_node *node, const hlo *parameters)
 static hlo flat_type(ir_value x) { return (hlo){0, x->dtype, SHAPE(ir_count(x))}; }
 
 /* An input with no node keeps KEEL_NO_DTYPE. */
-static void write_parameters(hlo_writer *w, const ir_graph *graph, hlo *parameters) {
+static void write_parameters(hlo_writer *w, const device_graph *part, hlo *parameters) {
+    const ir_graph *graph = part->graph;
     for (size_t id = 0; id < graph->node_count; id++) {
-        if (graph->nodes[id]->op == IR_INPUT) parameters[*graph->nodes[id]->attrs.index] = flat_type(graph->nodes[id]);
+        ir_value node = graph->nodes[id];
+        if (node->op != IR_INPUT) continue;
+        bool is_weight = *node->attrs.index >= graph->input_count - part->weight_count;
+        parameters[*node->attrs.index] = is_weight ? (hlo){0, node->dtype, node->shape} : flat_type(node);
     }
     for (int i = 0; i < graph->input_count; i++) {
         if (parameters[i].dtype == KEEL_NO_DTYPE) continue;
@@ -57,11 +83,12 @@ static void write_parameters(hlo_writer *w, const ir_graph *graph, hlo *paramete
     }
 }
 
-static void write_module(hlo_writer *w, const ir_graph *graph, hlo *parameters, hlo *results) {
+static void write_module(hlo_writer *w, const device_graph *part, hlo *parameters, hlo *results) {
+    const ir_graph *graph = part->graph;
     int result_count = (int)graph->result_count;
     for (int i = 0; i < result_count; i++) results[i] = flat_type(graph->results[i].value);
     text_printf(w->out, "module @keel {\n  func.func public @main(");
-    write_parameters(w, graph, parameters);
+    write_parameters(w, part, parameters);
     text_printf(w->out, ")\n      -> (");
     hlo_write_operand_types(w, results, result_count);
     text_printf(w->out, ") {\n");
@@ -76,7 +103,8 @@ static void write_module(hlo_writer *w, const ir_graph *graph, hlo *parameters, 
     text_printf(w->out, ") -> ()\n  }\n}\n");
 }
 
-keel_status stablehlo_emit(ir_graph *graph, text *out, keel_error *err) {
+keel_status stablehlo_emit(const device_graph *part, stablehlo_target target, text *out, keel_error *err) {
+    ir_graph *graph = part->graph;
     KEEL_TRY(pass_expand(graph, can_expand, err));
     KEEL_TRY(pass_remove_dead(graph, err));
     for (size_t id = 0; id < graph->node_count; id++) {
@@ -84,10 +112,10 @@ keel_status stablehlo_emit(ir_graph *graph, text *out, keel_error *err) {
         if (op == IR_INPUT || writers[op]) continue;
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "StableHLO has no form of %s", ir_op_name(op));
     }
-    hlo_writer w = {out, 0, REGION_NEW(&graph->memory, int, graph->node_count)};
+    hlo_writer w = {out, target, 0, REGION_NEW(&graph->memory, int, graph->node_count)};
     hlo *parameters = REGION_NEW(&graph->memory, hlo, (size_t)graph->input_count);
     hlo *results = REGION_NEW(&graph->memory, hlo, graph->result_count);
     if (!w.ids || !parameters || !results) return error_no_memory(err, "a StableHLO program");
-    write_module(&w, graph, parameters, results);
+    write_module(&w, part, parameters, results);
     return out->failed ? error_no_memory(err, "a StableHLO program") : KEEL_OK;
 }

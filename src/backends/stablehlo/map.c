@@ -10,7 +10,6 @@ typedef struct direct_form {
 
 static const direct_form direct_forms[MAP_OPCODE_COUNT] = {
     [MAP_SUB] = {"subtract"},
-    [MAP_DIV] = {"divide"},
     [MAP_FMOD] = {"remainder"},
     [MAP_POW] = {"power"},
     [MAP_AND] = {"and"},
@@ -114,10 +113,20 @@ static hlo copy_sign(hlo_writer *w, hlo x, hlo y) {
     return hlo_select(w, is_negative, hlo_unary(w, "negate", size), size);
 }
 
+/* On a GPU, XLA's float32 division is not correctly rounded: x / x can be less than 1. Its float64 division is, and
+ * rounding that again changes nothing. Both operands are doubled, or LLVM would narrow the division again. Operands
+ * that were widened from a half type do not need this, since the error vanishes in their rounding. */
+static hlo divide(hlo_writer *w, hlo x, hlo y, keel_dtype dtype) {
+    if (dtype != KEEL_FLOAT32 || !w->target.is_gpu) return hlo_binary(w, "divide", x, y);
+    x = with_number(w, "multiply", hlo_convert(w, x, KEEL_FLOAT64), 2);
+    y = with_number(w, "multiply", hlo_convert(w, y, KEEL_FLOAT64), 2);
+    return hlo_convert(w, hlo_binary(w, "divide", x, y), dtype);
+}
+
 /* XLA turns a division by a constant into a multiplication, whose last bit decides on which side of a whole number the
  * quotient falls. The barrier hides the constant. */
-static hlo exact_quotient(hlo_writer *w, hlo x, hlo y) {
-    return hlo_binary(w, "divide", x, dtype_is_float(x.dtype) ? hlo_unary(w, "optimization_barrier", y) : y);
+static hlo exact_quotient(hlo_writer *w, hlo x, hlo y, keel_dtype dtype) {
+    return divide(w, x, dtype_is_float(x.dtype) ? hlo_unary(w, "optimization_barrier", y) : y, dtype);
 }
 
 /* Whether truncation rounded the quotient up, given the remainder that it left. */
@@ -138,10 +147,11 @@ static hlo round_to(hlo_writer *w, hlo x, keel_dtype dtype) {
 
 /* The steps of the reference kernel, each rounded to `dtype`. */
 static hlo floored_quotient(hlo_writer *w, hlo x, hlo y, keel_dtype dtype) {
-    hlo rest = hlo_binary(w, "remainder", x, y), plain = exact_quotient(w, x, y);
+    hlo rest = hlo_binary(w, "remainder", x, y), plain = exact_quotient(w, x, y, dtype);
     hlo step = hlo_convert(w, was_rounded_up(w, rest, y), x.dtype);
     if (!dtype_is_float(dtype)) return hlo_binary(w, "subtract", plain, step);
-    hlo quotient = round_to(w, exact_quotient(w, round_to(w, hlo_binary(w, "subtract", x, rest), dtype), y), dtype);
+    hlo quotient =
+        round_to(w, exact_quotient(w, round_to(w, hlo_binary(w, "subtract", x, rest), dtype), y, dtype), dtype);
     quotient = round_to(w, hlo_binary(w, "subtract", quotient, step), dtype);
     hlo whole = hlo_unary(w, "floor", quotient);
     hlo is_nearer_next = compare_with(w, "GT", hlo_binary(w, "subtract", quotient, whole), 0.5);
@@ -160,7 +170,7 @@ static hlo gelu(hlo_writer *w, hlo x) {
 /* In float64, so that a power of the base gives a whole number. */
 static hlo logarithm(hlo_writer *w, hlo x, double base) {
     hlo natural = hlo_unary(w, "log", hlo_convert(w, x, KEEL_FLOAT64));
-    return exact_quotient(w, natural, hlo_number(w, natural, log(base)));
+    return exact_quotient(w, natural, hlo_number(w, natural, log(base)), KEEL_FLOAT64);
 }
 
 static hlo hypotenuse(hlo_writer *w, hlo x, hlo y) {
@@ -182,8 +192,9 @@ static hlo compute(hlo_writer *w, map_opcode opcode, hlo x, hlo y, keel_dtype dt
     case MAP_MUL: return hlo_combine(w, IR_PRODUCT, x, y);
     case MAP_MAX: return hlo_combine(w, IR_MAX, x, y);
     case MAP_MIN: return hlo_combine(w, IR_MIN, x, y);
+    case MAP_DIV: return divide(w, x, y, dtype);
     case MAP_DIV_TRUNC:
-        x = exact_quotient(w, x, y);
+        x = exact_quotient(w, x, y, dtype);
         return dtype_is_float(dtype) ? truncate_float(w, round_to(w, x, dtype)) : x;
     case MAP_DIV_FLOOR: return floored_quotient(w, x, y, dtype);
     case MAP_REMAINDER: return floored_remainder(w, x, y);

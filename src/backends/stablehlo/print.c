@@ -18,7 +18,7 @@ static keel_status compile(device_context *context, const device_graph *part, de
     printer *p = (printer *)context;
     text later = p->listing;
     p->listing = text_make(later.heap);
-    keel_status status = stablehlo_emit(part->graph, &p->listing, err);
+    keel_status status = stablehlo_emit(part, (stablehlo_target){0}, &p->listing, err);
     if (later.length > 0) text_printf(&p->listing, "// -----\n%s", text_string(&later));
     p->listing.failed |= later.failed;
     text_free(&later);
@@ -43,6 +43,7 @@ static keel_status drop_upload(device_lease *lease, device_buffer *to, const voi
 
 static const accelerator printing_accelerator = {.name = "StableHLO",
                                                  .supports = supports,
+                                                 .rewrite = stablehlo_shape_weights,
                                                  .compile = compile,
                                                  .release_program = release_program,
                                                  .begin = begin,

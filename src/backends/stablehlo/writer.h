@@ -3,10 +3,11 @@
 #ifndef KEEL_BACKENDS_STABLEHLO_WRITER_H
 #define KEEL_BACKENDS_STABLEHLO_WRITER_H
 
-#include "ir/ir.h"
+#include "backends/stablehlo/emit.h"
 
 typedef struct hlo_writer {
     text *out;
+    stablehlo_target target;
     int next_id;
     int *ids; /* for each node that has been written */
 } hlo_writer;

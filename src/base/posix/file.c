@@ -12,10 +12,11 @@
 #include <unistd.h>
 
 #include "base/platform.h"
+#include "base/posix/reason.h"
 
 #define LARGEST_READ ((size_t)1 << 30)
 
-static keel_status append_reason(keel_error *err, int code) {
+keel_status append_reason(keel_error *err, int code) {
     char reason[256];
     return strerror_r(code, reason, sizeof reason) == 0 ? error_append(err, ": %s", reason)
                                                         : error_append(err, ": error %d", code);
@@ -132,6 +133,18 @@ keel_status platform_write(intptr_t file, const void *bytes, size_t size, keel_e
         }
     }
     return KEEL_OK;
+}
+
+bool platform_make_absolute(char *path, size_t size) {
+    char folder[4096];
+    if (*path == '/') return true;
+    if (!getcwd(folder, sizeof folder)) return false;
+    size_t length = strlen(folder), bytes = strlen(path) + 1;
+    if (length + 1 + bytes > size) return false;
+    memmove(path + length + 1, path, bytes);
+    memcpy(path, folder, length); // NOLINT(bugprone-not-null-terminated-result): the path follows
+    path[length] = '/';
+    return true;
 }
 
 keel_status platform_rename_file(const char *from, const char *to, keel_error *err) {

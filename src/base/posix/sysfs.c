@@ -1,5 +1,5 @@
-/* What Linux tells through /sys: the devices on the PCI bus, and CPU quotas in both versions of control groups. A file
- * that is missing or makes no sense tells nothing. */
+/* What Linux tells through /sys and /proc: where this code came from, the devices on the PCI bus, and CPU quotas in
+ * both versions of control groups. A file that is missing or makes no sense tells nothing. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <dirent.h>
@@ -29,6 +29,42 @@ static void read_text(const char *folder, const char *name, char *text, size_t c
     } while (length < 0 && errno == EINTR);
     text[length > 0 ? length : 0] = '\0';
     close(descriptor);
+}
+
+/* Shows each line of a file to `is_wanted`, which may change it, until that says yes. */
+static bool find_line(const char *folder, const char *name, bool (*is_wanted)(void *context, char *line),
+                      void *context) {
+    char path[PATH_BYTES], *line = NULL;
+    if ((size_t)snprintf(path, sizeof path, "%s/%s", folder, name) >= sizeof path) return false;
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    bool is_found = false;
+    for (size_t capacity = 0; !is_found && getline(&line, &capacity, file) > 0;) {
+        line[strcspn(line, "\n")] = '\0';
+        is_found = is_wanted(context, line);
+    }
+    free(line);
+    fclose(file);
+    return is_found;
+}
+
+typedef struct path_room {
+    char *path;
+    size_t size;
+} path_room;
+
+/* A line is "start-end permissions offset device inode path". */
+static bool is_own_mapping(void *context, char *line) {
+    const path_room *room = context;
+    uintptr_t here = (uintptr_t)is_own_mapping;
+    char *dash, *path = strchr(line, '/');
+    if (!path || strtoull(line, &dash, 16) > here || strtoull(dash + 1, NULL, 16) <= here) return false;
+    return (size_t)snprintf(room->path, room->size, "%s", path) < room->size;
+}
+
+/* dladdr would give the name that the library was opened by, which may be relative to another working folder. */
+bool platform_own_file(char *path, size_t size) {
+    return find_line("", "proc/self/maps", is_own_mapping, &(path_room){path, size});
 }
 
 bool platform_has_pci_vendor(uint32_t vendor) {
@@ -89,22 +125,65 @@ static bool lists_cpu(char *controllers) {
     return false;
 }
 
+/* The process's groups that can limit its CPU time. Either may be NULL. */
+typedef struct cpu_groups {
+    const char *root, *version_1, *version_2;
+    int64_t quota;
+    bool is_mounted;
+} cpu_groups;
+
 /* A line is "number:controllers:group", with no controllers in version 2. */
-static int64_t quota_of_line(const char *root, char *line) {
+static void read_group(cpu_groups *groups, char *line) {
     char *controllers = strchr(line, ':');
     char *group = controllers ? strchr(++controllers, ':') : NULL;
-    if (!group) return NO_QUOTA;
+    if (!group) return;
     *group++ = '\0';
-    if (*controllers == '\0') return tightest_quota(root, "/sys/fs/cgroup", group, version_2_quota);
-    return lists_cpu(controllers) ? tightest_quota(root, "/sys/fs/cgroup/cpu", group, version_1_quota) : NO_QUOTA;
+    if (*controllers == '\0') groups->version_2 = group;
+    if (lists_cpu(controllers)) groups->version_1 = group;
+}
+
+/* mountinfo writes a space, among others, as a backslash and three octal digits. */
+static char *unescape(char *field) {
+    char *to = field;
+    for (const char *from = field; *from; from++) {
+        bool is_escape = *from == '\\' && strspn(from + 1, "01234567") >= 3;
+        *to++ = (char)(is_escape ? (from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0') : *from);
+        if (is_escape) from += 3;
+    }
+    *to = '\0';
+    return field;
+}
+
+/* A line is "id parent device top mount options... - type source options", where `top` is the group that is mounted. */
+static bool read_mount(void *context, char *line) {
+    cpu_groups *groups = context;
+    char *after = strstr(line, " - cgroup"), *rest = NULL, *fields[5], *type[3];
+    if (!after) return false;
+    *after = '\0';
+    for (size_t i = 0; i < COUNT_OF(fields); i++) fields[i] = strtok_r(i == 0 ? line : NULL, " ", &rest);
+    for (size_t i = 0; i < COUNT_OF(type); i++) type[i] = strtok_r(i == 0 ? after + 3 : NULL, " ", &rest);
+    if (!fields[4] || !type[2]) return false;
+    bool is_version_2 = strcmp(type[0], "cgroup2") == 0;
+    const char *group = is_version_2 ? groups->version_2 : lists_cpu(type[2]) ? groups->version_1 : NULL;
+    const char *top = unescape(fields[3]);
+    size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
+    if (!group || strncmp(group, top, length) != 0 || (group[length] != '/' && group[length] != '\0')) return false;
+    groups->is_mounted = true;
+    groups->quota = min_i64(groups->quota, tightest_quota(groups->root, unescape(fields[4]), group + length,
+                                                          is_version_2 ? version_2_quota : version_1_quota));
+    return false;
 }
 
 int platform_cpu_quota(const char *root) {
-    char groups[4096], *rest = NULL;
-    read_text(root, "proc/self/cgroup", groups, sizeof groups);
-    int64_t quota = NO_QUOTA;
-    for (char *line = strtok_r(groups, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
-        quota = min_i64(quota, quota_of_line(root, line));
-    }
-    return (int)quota;
+    char list[4096], *rest = NULL;
+    read_text(root, "proc/self/cgroup", list, sizeof list);
+    cpu_groups groups = {root, .quota = NO_QUOTA};
+    for (char *line = strtok_r(list, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) read_group(&groups, line);
+    find_line(root, "proc/self/mountinfo", read_mount, &groups);
+    if (groups.is_mounted) return (int)groups.quota;
+
+    /* Some sandboxes do not list their mounts, and these are the usual places. */
+    if (groups.version_1) groups.quota = tightest_quota(root, "/sys/fs/cgroup/cpu", groups.version_1, version_1_quota);
+    if (!groups.version_2) return (int)groups.quota;
+    return (int)min_i64(groups.quota, tightest_quota(root, "/sys/fs/cgroup", groups.version_2, version_2_quota));
 }

@@ -43,6 +43,14 @@ bool platform_has_pci_vendor(uint32_t vendor) {
     return false;
 }
 
+/* Only a child process needs these two, and Windows has none. */
+bool platform_make_absolute(char *path, size_t size) { return path && size > 0; }
+
+bool platform_own_file(char *path, size_t size) {
+    (void)path, (void)size;
+    return false;
+}
+
 uint64_t system_process_epoch(void) { return 1; }
 
 int64_t system_nanoseconds(void) {

@@ -110,6 +110,29 @@ static void version_1_quotas_are_read_in_a_container(void **state) {
     assert_int_equal(platform_cpu_quota("."), INT_MAX);
 }
 
+static void quotas_are_found_wherever_they_are_mounted(void **state) {
+    (void)state;
+    write_file("proc/self/cgroup", "4:memory:/pod/app\n2:cpuacct,cpu:/pod/app\n0::/slice/app\n");
+    write_file("proc/self/mountinfo", "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
+                                      "21 20 0:5 - cgroup\n"
+                                      "22 20 0:6 /pod /mnt/memory rw - cgroup cgroup rw,memory\n"
+                                      "23 20 0:7 /po /mnt/other rw - cgroup cgroup rw,cpu\n"
+                                      "24 20 0:7 /pod /mnt/my\\040groups rw shared:9 - cgroup none rw,cpuacct,cpu\n"
+                                      "25 20 0:8 / /run/unified rw - cgroup2 cgroup2 rw,nsdelegate\n");
+    static const char *const files[][2] = {
+        {"mnt/my groups/app", "700"}, {"mnt/memory/app", "100"}, {"mnt/other", "100"}};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        char path[64];
+        snprintf(path, sizeof path, "%s/cpu.cfs_period_us", files[i][0]);
+        write_file(path, "100");
+        snprintf(path, sizeof path, "%s/cpu.cfs_quota_us", files[i][0]);
+        write_file(path, files[i][1]);
+    }
+    assert_int_equal(platform_cpu_quota("."), 7);
+    write_file("run/unified/slice/cpu.max", "500000 100000\n");
+    assert_int_equal(platform_cpu_quota("."), 5);
+}
+
 static void the_affinity_mask_limits_the_cpus(void **state) {
     (void)state;
     cpu_set_t all, one;
@@ -179,6 +202,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(only_files_and_pipes_open, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(version_2_quotas_are_read, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(version_1_quotas_are_read_in_a_container, enter_new_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(quotas_are_found_wherever_they_are_mounted, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(the_affinity_mask_limits_the_cpus, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(the_float_mode_is_put_back, enter_new_folder, remove_folder),
         cmocka_unit_test_setup_teardown(seeds_differ_and_time_advances, enter_new_folder, remove_folder),

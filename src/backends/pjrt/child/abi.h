@@ -1,7 +1,7 @@
 /* The few parts of PJRT's C API that Keel uses, under its own names. A test compares them with a plugin's header.
  * Each call takes one struct, whose `struct_size` is the offset just past its last field. */
-#ifndef KEEL_BACKENDS_PJRT_ABI_H
-#define KEEL_BACKENDS_PJRT_ABI_H
+#ifndef KEEL_BACKENDS_PJRT_CHILD_ABI_H
+#define KEEL_BACKENDS_PJRT_CHILD_ABI_H
 
 #include "base/macros.h"
 
@@ -17,7 +17,6 @@
     X(PJRT_EVENT_DESTROY, PJRT_Event_Destroy, 5)                  \
     X(PJRT_EVENT_AWAIT, PJRT_Event_Await, 8)                      \
     X(PJRT_CLIENT_CREATE, PJRT_Client_Create, 10)                 \
-    X(PJRT_CLIENT_DESTROY, PJRT_Client_Destroy, 11)               \
     X(PJRT_PLATFORM_NAME, PJRT_Client_PlatformName, 12)           \
     X(PJRT_DEVICES, PJRT_Client_AddressableDevices, 16)           \
     X(PJRT_COMPILE, PJRT_Client_Compile, 20)                      \
@@ -70,9 +69,26 @@ typedef struct pjrt_error_code_args {
     int code;
 } pjrt_error_code_args;
 
+enum { PJRT_VALUE_INT64_LIST = 2, PJRT_VALUE_FLOAT = 3, PJRT_VALUE_BOOL = 4 };
+
+typedef struct pjrt_named_value {
+    pjrt_head head;
+    const char *name;
+    size_t name_length;
+    int type;
+    union {
+        const int64_t *integers;
+        float real;
+        bool boolean;
+    };
+    size_t count; /* 1 for a scalar */
+} pjrt_named_value;
+
 typedef struct pjrt_client_create_args {
     pjrt_head head;
-    void *unused_options[6];
+    const pjrt_named_value *options;
+    size_t option_count;
+    void *unused_store[4];
     void *client;
     void *unused_callbacks[2];
 } pjrt_client_create_args;
@@ -118,7 +134,10 @@ typedef struct pjrt_upload_args {
 
 typedef struct pjrt_execute_options {
     pjrt_head head;
-    void *unused[12];
+    void *unused[5];
+    const int64_t *kept_inputs; /* the positions of arguments that must not be donated */
+    size_t kept_count;
+    void *unused_later[5];
 } pjrt_execute_options;
 
 typedef struct pjrt_execute_args {
