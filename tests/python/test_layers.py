@@ -418,3 +418,20 @@ def test_the_gradients_that_a_chunked_linear_cross_entropy_gives():
 
     targets = torch.tensor([0, 1, 2, 4, 4, 3])
     assert_matches_eager(function, torch.randn(6, 4), torch.randn(5, 4), targets, torch.randn(5), torch.rand(5))
+
+
+class IntegerProducts(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.register_buffer("weight", torch.randint(-120, 250, (20, 70)).to(dtype))
+
+    def forward(self, x, image):
+        filters = self.weight[:6, :18].reshape(6, 2, 3, 3)
+        thin = x @ x[0], x[:, 0] @ x, x[:, :1] @ x[:1], x[0] @ x[1]
+        return F.linear(x, self.weight), x.T @ x, *thin, F.conv2d(image, filters, padding=1)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])
+def test_integer_products_wrap_as_eagers_do(dtype):
+    inputs = [torch.randint(-(2**62), 2**62, shape).to(dtype) for shape in [(9, 70), (1, 2, 9, 40)]]
+    assert_matches_eager(IntegerProducts(dtype), *inputs, runs=1, rtol=0, atol=0)

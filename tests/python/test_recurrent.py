@@ -166,3 +166,8 @@ def test_a_long_sequence_has_a_plan_of_a_few_steps():
     x = torch.randn(2, 3000, 2)
     # The gates of all steps take 12 MB, and the outputs 3 MB.
     assert_model_matches(keel.load(saved, threads=2, memory_limit=24 << 20), layer, x, runs=1)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_float64_cells_keep_every_digit(kind, isa):
+    assert_matches_eager(kind(5, 19).double(), 4 * torch.randn(6, 3, 5).double(), runs=1, rtol=1e-12, atol=1e-14)

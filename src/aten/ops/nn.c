@@ -102,6 +102,9 @@ static bool require_multipliable(aten_call *c, ir_value x, ir_value y) {
 ir_value nn_matmul(aten_call *c, ir_value x, ir_value y) {
     ir_builder *b = c->b;
     if (!require_multipliable(c, x, y)) return x;
+
+    /* The right operand is the one that kernels stream, either way round and with no widening. */
+    if (ir_rank(y) == 1 && ir_rank(x) == 2) return multiply_rows(b, y, ir_transpose(b, x, 0, 1), NULL);
     if (ir_rank(y) == 1) return ir_select(b, multiply_rows(b, x, ir_unsqueeze(b, y, 1), NULL), -1, 0);
     if (ir_rank(y) == 2) return multiply_rows(b, x, y, NULL);
     if (ir_rank(x) == 1) return ir_select(b, ir_matmul(b, ir_unsqueeze(b, widened(b, x), 0), y), -2, 0);

@@ -161,8 +161,26 @@ static bool prepare_copy(const cpu_site *site, region *memory, cpu_prepared *out
 
 const cpu_kernel vector_copy_kernel = {"copy", IR_MAP, choose_copy, prepare_copy, work_run, NULL};
 
+/* The inputs of a stack have no say in where its new axis goes. If the axes on either side of it are together, it goes
+ * between them, so that it can be flattened into either without a copy. */
+static axis_order between_neighbours(axis_order order, int rank, int axis) {
+    axis_order moved = order;
+    int count = 0;
+    for (int i = 0; i < rank; i++) {
+        if (order.axes[i] == axis) continue;
+        if (count > 0 && moved.axes[count - 1] == axis - 1 && order.axes[i] == axis + 1)
+            moved.axes[count++] = (uint8_t)axis;
+        moved.axes[count++] = order.axes[i];
+    }
+    return count == rank ? moved : order;
+}
+
 static bool choose_concat(const cpu_site *site, cpu_wishes *wishes) {
-    wishes->output_order = dominant_order(site->inputs, site->input_count);
+    const tensor_shape *shape = &site->output.layout.shape;
+    int axis = site->attrs.along->axis;
+    axis_order order = dominant_order(site->inputs, site->input_count);
+    wishes->output_order =
+        shape->dims[axis] == site->input_count ? between_neighbours(order, shape->rank, axis) : order;
     return true;
 }
 

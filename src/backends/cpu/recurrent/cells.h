@@ -20,7 +20,7 @@ typedef void (*cell_function)(ir_cell cell, const cell_row *row);
 /* Computes in double, for any dtype. */
 void reference_cell(ir_cell cell, const cell_row *row);
 
-/* For float32. */
-ISA_DECLARE(cell_function, vector_cell);
+ISA_DECLARE(cell_function, float32_cell);
+ISA_DECLARE(cell_function, float64_cell);
 
 #endif

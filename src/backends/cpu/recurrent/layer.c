@@ -309,7 +309,8 @@ static bool choose_tuned(const cpu_site *site, cpu_wishes *wishes) {
 }
 
 static bool prepare_tuned(const cpu_site *site, region *memory, cpu_prepared *out) {
-    cell_function advance = site->output.dtype == KEEL_FLOAT32 ? *ISA_SELECT(vector_cell, site->isa) : reference_cell;
+    cell_function advance = site->output.dtype == KEEL_FLOAT32 ? *ISA_SELECT(float32_cell, site->isa)
+                                                               : *ISA_SELECT(float64_cell, site->isa);
     return prepare_layer((layer){&matmul_kernel, advance}, 1, site, memory, out);
 }
 
