@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "aten/operator.h"
+#include "aten/dispatch.h"
 #include "backends/backend.h"
 #include "backends/offload/metrics.h"
 #include "backends/offload/shared_device.h"
@@ -119,7 +119,7 @@ static PyObject *has_operator(PyObject *module, PyObject *args) {
 
 static PyObject *operator_flags(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name;
-    return PyArg_ParseTuple(args, "s", &name) ? PyLong_FromUnsignedLong(aten_operator_flags(name)) : NULL;
+    return PyArg_ParseTuple(args, "s", &name) ? PyLong_FromUnsignedLong(aten_dispatch_flags(name)) : NULL;
 }
 
 /* After a failure `*counts` is NULL. */
@@ -209,7 +209,13 @@ static bool add_constants(PyObject *module) {
     } constants[] = {
         {"MAX_RANK", KEEL_MAX_RANK},
         {"MAX_THREADS", KEEL_MAX_THREADS},
+        {"AUTOCAST_LOWER", ATEN_AUTOCAST_LOWER},
+        {"AUTOCAST_PROMOTE", ATEN_AUTOCAST_PROMOTE},
+        {"LEFT_TO_TORCH", ATEN_LEFT_TO_TORCH},
+        {"METADATA_ONLY", ATEN_METADATA_ONLY},
+        {"NEVER_COMPOSED", ATEN_NEVER_COMPOSED},
         {"SEES_STORAGE", ATEN_SEES_STORAGE},
+        {"WRITES_IN_TRAINING", ATEN_WRITES_IN_TRAINING},
     };
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) != 0) return false;

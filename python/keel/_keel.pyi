@@ -195,8 +195,14 @@ def has_operator(name: str, /) -> bool:
 MAX_RANK: int
 MAX_THREADS: int
 
-# Flags of the operator table.
+# Flags of the operator table: see src/aten/operator.h and dispatch.h.
+AUTOCAST_LOWER: int
+AUTOCAST_PROMOTE: int
+LEFT_TO_TORCH: int
+METADATA_ONLY: int
+NEVER_COMPOSED: int
 SEES_STORAGE: int
+WRITES_IN_TRAINING: int
 
 def operator_flags(name: str, /) -> int:
     """Takes a full name. An operator that Keel does not know has none."""

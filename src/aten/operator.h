@@ -20,6 +20,7 @@ enum aten_row_flags {
     /* Under CPU autocast, floating arguments other than float64 are cast to the region's dtype, or to float32. */
     ATEN_AUTOCAST_LOWER = 2,
     ATEN_AUTOCAST_FLOAT32 = 4,
+    ATEN_AUTOCAST_PROMOTE = 1 << 22, /* to float32 if any of them has that dtype, and otherwise to the region's */
     /* It writes to its `Tensor(a!)` arguments only when `train`, `training` or `use_input_stats` is true. */
     ATEN_WRITES_IN_TRAINING = 8,
     /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a

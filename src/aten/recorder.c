@@ -49,10 +49,20 @@ static aten_value cast_if_eligible(aten_call *c, aten_value value, keel_dtype dt
     return value;
 }
 
+static bool has_float32(const aten_value *values, size_t count) {
+    for (const aten_value *value = values; value < values + count; value++) {
+        if (value->kind == ATEN_TENSOR && value->tensor->dtype == KEEL_FLOAT32) return true;
+        if (value->kind == ATEN_LIST && has_float32(value->items, value->count)) return true;
+    }
+    return false;
+}
+
 static void apply_autocast(aten_call *c) {
-    unsigned policy = c->op->row->flags & (ATEN_AUTOCAST_LOWER | ATEN_AUTOCAST_FLOAT32);
+    unsigned policy = c->op->row->flags & (ATEN_AUTOCAST_LOWER | ATEN_AUTOCAST_FLOAT32 | ATEN_AUTOCAST_PROMOTE);
     if (c->autocast == KEEL_NO_DTYPE || !policy || c->op->form != ATEN_FORM_PLAIN) return;
-    keel_dtype dtype = policy == ATEN_AUTOCAST_LOWER ? c->autocast : KEEL_FLOAT32;
+    bool is_wide = policy == ATEN_AUTOCAST_PROMOTE ? has_float32(c->args, c->op->parameter_count)
+                                                   : policy == ATEN_AUTOCAST_FLOAT32;
+    keel_dtype dtype = is_wide ? KEEL_FLOAT32 : c->autocast;
     aten_value *args = ir_alloc(c->b, c->op->parameter_count, sizeof *args);
     if (!args) return;
     for (size_t i = 0; i < c->op->parameter_count; i++) {

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from keel import _keel
+from keel._device.attention import attend
 from keel._device.fallback import communicate, run_on_cpu
 from keel._device.libraries import warn_if_moved_unasked
 from keel._device.memory_kernels import Kernel, MemoryKernels
@@ -14,32 +16,6 @@ from keel._device.session import NAME, Session, dense_only
 
 _C: Any = torch._C
 _KEY = "PrivateUse1"
-_aten = torch.ops.aten
-
-# These touch no data, so the CPU's kernels serve. Torch derives every other view from them.
-_METADATA_ONLY = (
-    "_reshape_alias",
-    "as_strided",
-    "is_set_to",
-    "set_.source_Storage",
-    "set_.source_Storage_storage_offset",
-    "set_.source_Tensor",
-    "unfold",
-    "view",
-    "view_as_complex",
-    "view_as_real",
-)
-
-# Torch composes these of calls that the device takes. The recorder would take time over them, or miss a sign.
-_LEFT_TO_TORCH = frozenset(
-    ("_unsafe_view", "empty_like", "is_same_size", "neg_", "new_empty", "new_empty_strided", "resize_as_")
-)
-
-# The first raises torch's own LinAlgError at once, which programs catch. The second gives a result on the CPU.
-_LEFT_TO_TORCH |= {"_linalg_check_errors", "_pack_padded_sequence"}
-
-# Torch's compositions of these read memory directly, or know only its own devices.
-_NEVER_COMPOSED = frozenset(("convolution_overrideable", "convolution_backward_overrideable"))
 
 # The starts of dispatch keys, and the tensors that have them.
 _NOT_DENSE = {"Sparse": "sparse", "SparseCsr": "sparse", "NestedTensor": "nested", "Quantized": "quantised"}
@@ -85,47 +61,18 @@ def _otherwise(session: Session, operator: Any, /, *args: Any, **kwargs: Any) ->
 
 def _choose(session: Session, name: str) -> Kernel | None:
     """None leaves the operator to torch's composition, or to the catch-all."""
-    short_name = name.removeprefix("aten::")
-    has_own_kernel = has_kernel(name, "CPU")
-    if short_name in _LEFT_TO_TORCH or has_kernel(name, "CompositeImplicitAutograd"):
+    if has_kernel(name, "CompositeImplicitAutograd"):
         return None
     operator = find_operator(name)
-    if operator.is_view or torch.Tag.inplace_view in operator.tags:
+    flags = _keel.operator_flags(str(operator))
+    if flags & _keel.METADATA_ONLY:
+        return partial(operator._op_dk, _C.DispatchKey.CPU)
+    if flags & _keel.LEFT_TO_TORCH or operator.is_view or torch.Tag.inplace_view in operator.tags:
         return None
     recorder = _recorder(session, operator, partial(_otherwise, session, operator))
-    if recorder is None and (has_own_kernel or short_name in _NEVER_COMPOSED):
+    if recorder is None and (has_kernel(name, "CPU") or flags & _keel.NEVER_COMPOSED):
         return partial(run_on_cpu, session, operator)
     return recorder
-
-
-def _attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    **options: Any,
-) -> Any:
-    """Keeps attention whole, under the name of the CPU's fused kernel, for which autograd has a formula."""
-    is_grouped = (
-        options.get("enable_gqa") and key.dim() == 4 == query.dim() and query.size(1) % max(key.size(1), 1) == 0
-    )
-    can_fuse = (
-        dropout_p == 0
-        and query.dim() == key.dim() == 4
-        and query.numel() * key.numel() > 0
-        and key.shape == value.shape
-        and query.size(0) == key.size(0)
-        and (query.size(1) == key.size(1) or is_grouped)
-        and (attn_mask is None or not (attn_mask.requires_grad or is_causal))
-    )
-    if not can_fuse:
-        return _aten.scaled_dot_product_attention.default._op_dk(
-            _C.DispatchKey.CompositeImplicitAutograd, query, key, value, attn_mask, dropout_p, is_causal, **options
-        )
-    fused = _aten._scaled_dot_product_flash_attention_for_cpu.default
-    return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=options.get("scale"))[0]
 
 
 def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -145,9 +92,8 @@ def install(session: Session) -> list[torch.library.Library]:
     special: dict[str, Kernel] = MemoryKernels(
         session, lambda op, otherwise: _recorder(session, op, otherwise) or otherwise
     ).by_name()
-    special |= {name: partial(find_operator(f"aten::{name}")._op_dk, _C.DispatchKey.CPU) for name in _METADATA_ONLY}
     above_autograd: dict[str, Kernel] = {
-        "scaled_dot_product_attention": _attention,
+        "scaled_dot_product_attention": attend,
         "_has_compatible_shallow_copy_type": _can_swap_data,
     }
 

@@ -164,6 +164,21 @@ static void lower_flash_attention(aten_call *c) {
     aten_return(c, ir_squeeze(b, log_sum_exp_of(b, &a), 1U << KEY_AXIS));
 }
 
+/* Whether the fused kernel and its gradient can take a call of scaled_dot_product_attention. */
+static bool can_fuse(aten_call *c) {
+    const tensor_shape *q = &aten_tensor_arg(c, 0)->layout.shape, *k = &aten_tensor_arg(c, 1)->layout.shape;
+    if (q->rank != 4 || k->rank != 4 || shape_count(q) == 0 || shape_count(k) == 0) return false;
+    bool heads_fit = aten_named_bool(c, "enable_gqa", false) ? q->dims[1] % k->dims[1] == 0 : q->dims[1] == k->dims[1];
+    bool has_two_masks = aten_has(c, 3) && aten_named_bool(c, "is_causal", false);
+    return heads_fit && q->dims[0] == k->dims[0] && shape_equal(k, &aten_tensor_arg(c, 2)->layout.shape) &&
+           !has_two_masks && aten_named_float(c, "dropout_p", 0) == 0;
+}
+
+static void lower_choice(aten_call *c) {
+    enum { SDP_BACKEND_MATH, SDP_BACKEND_FLASH }; /* PyTorch's numbers */
+    aten_return_value(c, (aten_value){.kind = ATEN_INT, .i = can_fuse(c) ? SDP_BACKEND_FLASH : SDP_BACKEND_MATH});
+}
+
 /* ---- The kernels that a decomposed export from a GPU names ---- */
 
 typedef enum gpu_kernel { GPU_FLASH, GPU_EFFICIENT, GPU_CUDNN, GPU_OVERRIDEABLE } gpu_kernel;
@@ -280,14 +295,15 @@ static void lower_flash_attention_backward(aten_call *c) {
 }
 
 #define OPERANDS "Tensor query, Tensor key, Tensor value, "
+#define PUBLIC                                                                                           \
+    OPERANDS "Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, *, float? scale=None, " \
+             "bool enable_gqa=False"
 #define BIASED OPERANDS "Tensor? attn_bias, bool compute_log_sumexp, "
 #define GPU_OPTIONS "float dropout_p=0.0, bool is_causal=False, bool return_debug_mask=False, *, float? scale=None"
 
 static const aten_row rows[] = {
-    {"scaled_dot_product_attention",
-     "Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, *, "
-     "float? scale=None, bool enable_gqa=False",
-     lower_attention, 0, ATEN_AUTOCAST_LOWER},
+    {"scaled_dot_product_attention", PUBLIC, lower_attention, 0, ATEN_AUTOCAST_LOWER},
+    {"_fused_sdp_choice", PUBLIC, lower_choice, 0, 0},
     {"_scaled_dot_product_flash_attention_for_cpu",
      "Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
      "float? scale=None",

@@ -123,11 +123,11 @@ static void lower_polar(aten_call *c) {
 
 static const aten_row rows[] = {
     {"complex", "Tensor real, Tensor imag", lower_complex, 0, ATEN_POINTWISE},
-    {"polar", "Tensor abs, Tensor angle", lower_polar, 0, ATEN_POINTWISE},
+    {"polar", "Tensor abs, Tensor angle", lower_polar, 0, ATEN_POINTWISE | ATEN_AUTOCAST_FLOAT32},
     {"real", UNARY, lower_part, REAL_PART, ATEN_VIEW},
     {"imag", UNARY, lower_part, IMAGINARY_PART, ATEN_VIEW},
     {"view_as_real", UNARY, lower_view_as_real, 0, ATEN_VIEW},
-    {"view_as_complex", UNARY, lower_view_as_complex, 0, ATEN_VIEW},
+    {"view_as_complex", UNARY, lower_view_as_complex, 0, ATEN_VIEW | ATEN_AUTOCAST_FLOAT32},
     {"conj _conj", UNARY, lower_flip_bit, CONJUGATE_BIT, ATEN_VIEW},
     {"_neg_view", UNARY, lower_flip_bit, NEGATIVE_BIT, ATEN_VIEW},
     {"resolve_conj", UNARY, lower_resolve, CONJUGATE_BIT, ATEN_VIEW},

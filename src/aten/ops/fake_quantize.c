@@ -171,7 +171,7 @@ static void lower_observed(aten_call *c) {
 #define WRITTEN "Tensor(a!) running_min, Tensor(b!) running_max, Tensor(c!) scale, Tensor(d!) zero_point"
 
 static const aten_row rows[] = {
-    {"fake_quantize_per_tensor_affine", NUMBERS, lower_fake_quantize, 0, ATEN_POINTWISE},
+    {"fake_quantize_per_tensor_affine", NUMBERS, lower_fake_quantize, 0, ATEN_POINTWISE | ATEN_AUTOCAST_FLOAT32},
     {"fake_quantize_per_tensor_affine.tensor_qparams", TENSORS RANGE, lower_fake_quantize, 0, ATEN_POINTWISE},
     {"fake_quantize_per_tensor_affine_cachemask", NUMBERS, lower_fake_quantize, GIVES_MASK, ATEN_POINTWISE},
     {"_fake_quantize_per_tensor_affine_cachemask_tensor_qparams", TENSORS "Tensor fake_quant_enabled, " RANGE,

@@ -245,8 +245,8 @@ static void lower_repeat_interleave(aten_call *c) {
 }
 
 static const aten_row rows[] = {
-    {"cat concat concatenate", "Tensor[] tensors, int dim=0", lower_cat, 0, 0},
-    {"stack _stack", "Tensor[] tensors, int dim=0", lower_stack, 0, 0},
+    {"cat concat concatenate", "Tensor[] tensors, int dim=0", lower_cat, 0, ATEN_AUTOCAST_PROMOTE},
+    {"stack _stack", "Tensor[] tensors, int dim=0", lower_stack, 0, ATEN_AUTOCAST_PROMOTE},
     {"hstack", "Tensor[] tensors", lower_directed_stack, HORIZONTAL, 0},
     {"vstack row_stack", "Tensor[] tensors", lower_directed_stack, VERTICAL, 0},
     {"dstack", "Tensor[] tensors", lower_directed_stack, DEPTH, 0},

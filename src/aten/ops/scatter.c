@@ -347,7 +347,7 @@ static const aten_row rows[] = {
      lower_masked_index_accumulate, 0, 0},
     {"put", "Tensor self, Tensor index, Tensor source, bool accumulate=False", lower_put, 0, 0},
     {"masked_scatter", "Tensor self, Tensor mask, Tensor source", lower_masked_scatter, 0, 0},
-    {"index_copy", "Tensor self, int dim, Tensor index, Tensor source", lower_index_copy, 0, 0},
+    {"index_copy", "Tensor self, int dim, Tensor index, Tensor source", lower_index_copy, 0, ATEN_AUTOCAST_PROMOTE},
     {"index_add", "Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1", lower_index_add, 0, 0},
     {"index_fill.int_Scalar index_fill.int_Tensor", "Tensor self, int dim, Tensor index, Scalar value",
      lower_index_fill, 0, ATEN_NUMBERS_ARE_DATA},

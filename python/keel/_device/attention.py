@@ -1,0 +1,33 @@
+"""scaled_dot_product_attention, above autograd."""
+
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend
+
+_aten = torch.ops.aten
+
+
+def _may_fuse(attn_mask: Any) -> bool:
+    """`sdpa_kernel(MATH)` asks for the composed form, which has more derivatives, the mask's among them."""
+    settings: Any = torch.backends.cuda
+    is_allowed = settings.flash_sdp_enabled() or not settings.math_sdp_enabled()
+    return is_allowed and not (attn_mask is not None and attn_mask.requires_grad)
+
+
+def attend(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Any:
+    """Where the operator table says so, keeps attention whole under the name of the CPU's fused kernel."""
+    arguments = query, key, value, attn_mask, dropout_p, is_causal
+    if _may_fuse(attn_mask) and _aten._fused_sdp_choice.default(*arguments, **options) != SDPBackend.MATH.value:
+        fused = _aten._scaled_dot_product_flash_attention_for_cpu.default
+        return fused(query, key, value, dropout_p, is_causal, attn_mask=attn_mask, scale=options.get("scale"))[0]
+    composed = torch._C.DispatchKey.CompositeImplicitAutograd
+    return _aten.scaled_dot_product_attention.default._op_dk(composed, *arguments, **options)
