@@ -21,7 +21,8 @@ bool ir_is_complex_function(map_opcode opcode) {
 
 keel_status check_complex_map(const ir_node *node, keel_error *err) {
     map_opcode opcode = (map_opcode)*node->attrs.index;
-    REQUIRE(ir_is_complex_function(opcode) && (opcode == MAP_POW) == (node->inputs[1] != NULL),
+    bool is_binary = opcode == MAP_POW || opcode == MAP_MUL;
+    REQUIRE((is_binary || ir_is_complex_function(opcode)) && is_binary == (node->inputs[1] != NULL),
             "there is no such complex function");
     KEEL_TRY(expect(node->inputs[0], node->dtype, &node->shape, err));
     if (node->inputs[1]) KEEL_TRY(expect(node->inputs[1], node->dtype, &node->shape, err));

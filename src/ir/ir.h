@@ -114,7 +114,8 @@ typedef enum ir_op {
 
     /* (real part, imaginary part) or (pairs) -> a complex value. It is never in a graph: see ir/complex.h. */
     IR_COMPLEX,
-    /* (pairs, pairs of the exponent or NULL) -> pairs: an opcode of ir_is_complex_function at each element. */
+    /* (pairs, pairs of the exponent or NULL) -> pairs: an opcode of ir_is_complex_function at each element. Only
+     * pass_recognize makes it a MAP_MUL of two inputs, which has no reference kernel. */
     IR_COMPLEX_MAP,
     /* (pairs) -> pairs: IR_SCAN with IR_PRODUCT or IR_LOG_ADD_EXP. */
     IR_COMPLEX_SCAN,

@@ -119,19 +119,20 @@ static ir_value recognize_node(rewriter *r, ir_value node, void *context) {
     }
     if (!found) found = recognize_rotary_embedding(r, node);
     if (!found) found = recognize_position_comparison(r, node);
+    if (!found) found = recognize_complex_product(r, node);
     return found ? found : rewriter_copy(r, node);
 }
 
-static bool may_have_norm_or_attention(const ir_graph *graph) {
+static bool may_have_patterns(const ir_graph *graph) {
     for (size_t id = 0; id < graph->node_count; id++) {
         ir_op op = graph->nodes[id]->op;
-        if (op == IR_SOFTMAX || op == IR_REDUCE || op == IR_ATTENTION) return true;
+        if (op == IR_SOFTMAX || op == IR_REDUCE || op == IR_ATTENTION || is_joined_pairs(graph->nodes[id])) return true;
     }
     return false;
 }
 
 keel_status pass_recognize(ir_graph *graph, keel_error *err) {
-    if (!may_have_norm_or_attention(graph)) return KEEL_OK;
+    if (!may_have_patterns(graph)) return KEEL_OK;
     rewriter r;
     if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, recognize_node, NULL);
     return rewriter_finish(&r, graph);

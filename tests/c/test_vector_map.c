@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backends/cpu/reference/block.h"
 #include "backends/cpu/vector/activation.h"
 #include "support/guarded.h"
 #include "support/site_views.h"
@@ -67,10 +68,10 @@ static bool in_domain(map_opcode opcode, keel_dtype dtype) {
 }
 
 static void emit_random(listing *l, uint64_t *seed, bool floats_only) {
-    static const map_opcode opcodes[] = {MAP_ADD, MAP_ADD,  MAP_ADD,   MAP_MUL,   MAP_MUL,  MAP_MUL, MAP_SUB, MAP_MAX,
-                                         MAP_MIN, MAP_NEG,  MAP_WHERE, MAP_EQ,    MAP_NE,   MAP_LT,  MAP_LE,  MAP_GT,
-                                         MAP_GE,  MAP_ABS,  MAP_FLOOR, MAP_ROUND, MAP_AND,  MAP_OR,  MAP_XOR, MAP_NOT,
-                                         MAP_DIV, MAP_SQRT, MAP_ATAN,  MAP_FMOD,  MAP_CAST, MAP_CAST};
+    static const map_opcode opcodes[] = {
+        MAP_ADD,   MAP_ADD, MAP_ADD, MAP_MUL, MAP_MUL, MAP_MUL,  MAP_SUB,       MAP_MAX,  MAP_MIN,   MAP_NEG,
+        MAP_WHERE, MAP_EQ,  MAP_NE,  MAP_LT,  MAP_LE,  MAP_GT,   MAP_GE,        MAP_ABS,  MAP_FLOOR, MAP_ROUND,
+        MAP_AND,   MAP_OR,  MAP_XOR, MAP_NOT, MAP_DIV, MAP_SQRT, MAP_DIV_FLOOR, MAP_FMOD, MAP_CAST,  MAP_CAST};
     map_opcode opcode = opcodes[site_random(seed, 0, COUNT_OF(opcodes) - 1)];
     int a = site_chance(seed, 4) ? (int)site_random(seed, 0, l->count - 1) : l->count - 1;
     keel_dtype dtype = (keel_dtype)l->code[a].dtype;
@@ -81,8 +82,9 @@ static void emit_random(listing *l, uint64_t *seed, bool floats_only) {
         emit(l, opcode, dtype, condition, a, random_operand(l, seed, dtype));
     } else {
         /* The sign of a maximum of two zeros is unspecified, and a division by it would show. */
-        int b = opcode == MAP_DIV ? emit_constant(l, dtype, 3) : 0;
-        if (opcode != MAP_DIV && map_opcodes[opcode].operands == 2) b = random_operand(l, seed, dtype);
+        bool divides = opcode == MAP_DIV || opcode == MAP_DIV_FLOOR;
+        int b = divides ? emit_constant(l, dtype, 3) : 0;
+        if (!divides && map_opcodes[opcode].operands == 2) b = random_operand(l, seed, dtype);
         emit(l, opcode, map_opcodes[opcode].gives_bool ? KEEL_BOOL : dtype, a, b, 0);
     }
 }
@@ -111,32 +113,89 @@ static void random_programs_match_exactly(void **state) {
     }
 }
 
-static void integers_wrap_and_convert_as_in_the_reference(void **state) {
-    (void)state;
-    static const keel_dtype integers[] = {KEEL_INT8, KEEL_UINT8, KEEL_INT32};
-    static const keel_dtype others[] = {KEEL_INT8,    KEEL_UINT8,    KEEL_INT16, KEEL_INT32,
-                                        KEEL_FLOAT32, KEEL_BFLOAT16, KEEL_BOOL};
-    static const map_opcode opcodes[] = {MAP_ADD, MAP_SUB, MAP_MUL, MAP_MAX, MAP_MIN, MAP_XOR};
-    uint64_t seed = 8;
-    for (int trial = 0; trial < 300; trial++) {
-        keel_dtype dtype = integers[trial % 3], from = others[site_random(&seed, 0, COUNT_OF(others) - 1)];
-        listing l = {0};
-        int a = emit_input(&l, dtype, 0), b = emit(&l, MAP_CAST, dtype, emit_input(&l, from, 1), 0, 0);
-        int result = emit(&l, opcodes[site_random(&seed, 0, COUNT_OF(opcodes) - 1)], dtype, a, b, 0);
-        if (site_chance(&seed, 2))
-            emit(&l, MAP_CAST, others[site_random(&seed, 0, COUNT_OF(others) - 1)], result, 0, 0);
-        site_case c = map_case(&l, SHAPE(3, site_random_size(&seed, 300)));
-        for (; c.input_count < 2; c.input_count++) {
-            site_tensor *input = &c.inputs[c.input_count];
-            *input = site_random_view(&seed, c.input_count ? from : dtype, c.shape, true);
-            if (dtype_is_float(input->dtype)) {
-                site_fill_uniform(input, &seed, -1000, trial % 2 ? 1000 : 6e9);
-                site_add_non_finite(input, &seed, 3);
-            } else {
-                site_fill_integers(input, &seed, dtype_lowest(input->dtype).i, dtype_highest(input->dtype).i);
-            }
+/* ---- Each exact opcode and each cast in each dtype, on values of every magnitude ---- */
+
+/* Half of the tensors have only small values, which some steps take a shorter way with. */
+static void fill_with_any_values(site_tensor *t, uint64_t *seed, bool avoids_zero) {
+    static const double edges[] = {0, -0.0, 1, -1, 0.5, 0x1p31, -0x1p31, 0x1p63, -0x1p63, INFINITY, -INFINITY, NAN};
+    int most_bits = site_chance(seed, 2) ? 6 : 63;
+    for (int64_t i = 0; i < layout_span(&t->layout); i++) {
+        int64_t whole = site_random(seed, -INT32_MAX, INT32_MAX) * 0x100000000 + site_random(seed, 0, UINT32_MAX);
+        scalar value = {.i = whole >> (63 - site_random(seed, 0, most_bits))};
+        if (dtype_is_float(t->dtype)) value.f = (double)value.i / (site_chance(seed, 2) ? 1 : 7);
+        value = scalar_cast(value, dtype_is_float(t->dtype) ? KEEL_FLOAT64 : KEEL_INT64, t->dtype);
+        if (most_bits == 63 && site_chance(seed, 8)) {
+            value =
+                scalar_cast((scalar){.f = edges[site_random(seed, 0, COUNT_OF(edges) - 1)]}, KEEL_FLOAT64, t->dtype);
         }
-        site_check(cpu_vector_kernels, &c, 0, 0);
+        if (avoids_zero && !dtype_is_float(t->dtype) && value.i == 0) value.i = 1;
+        scalar_store((char *)t->data + i * (int64_t)keel_dtype_size(t->dtype), t->dtype, value);
+    }
+}
+
+static void check_on_any_values(const listing *l, int input_count, uint64_t *seed) {
+    site_case c = map_case(l, SHAPE(2, site_random_size(seed, 200)));
+    c.overwrite = site_chance(seed, 2);
+    for (; c.input_count < input_count; c.input_count++) {
+        keel_dtype dtype = (keel_dtype)l->code[c.input_count].dtype;
+        site_tensor *input = &c.inputs[c.input_count];
+        bool is_uniform = input_count > 1 && site_chance(seed, 4);
+        *input = is_uniform ? site_broadcast(dtype, c.shape, 3) : site_random_view(seed, dtype, c.shape, false);
+        fill_with_any_values(input, seed, map_can_fail(c.program) && !site_chance(seed, 8));
+    }
+    site_check(cpu_vector_kernels, &c, 0, 0);
+    site_case_free(&c);
+}
+
+static void each_exact_opcode_matches_in_each_dtype(void **state) {
+    (void)state;
+    uint64_t seed = 8;
+    FOR_EACH_DTYPE (dtype) {
+        for (map_opcode opcode = MAP_WHERE; opcode <= MAP_SQRT && !dtype_is_complex(dtype); opcode++) {
+            if (!in_domain(opcode, dtype) || (opcode == MAP_POW && dtype_is_float(dtype))) continue;
+            listing l = {0};
+            int count = map_opcodes[opcode].operands;
+            for (int i = 0; i < count; i++) emit_input(&l, count == 3 && i == 0 ? KEEL_BOOL : dtype, i);
+            emit(&l, opcode, map_opcodes[opcode].gives_bool ? KEEL_BOOL : dtype, 0, count > 1, count > 2 ? 2 : 0);
+            bool divides = opcode >= MAP_DIV_TRUNC && opcode <= MAP_REMAINDER;
+            for (int trial = 0; trial < (divides ? 12 : 3); trial++) check_on_any_values(&l, count, &seed);
+        }
+    }
+}
+
+static void each_cast_matches(void **state) {
+    (void)state;
+    uint64_t seed = 9;
+    FOR_EACH_DTYPE (from) {
+        FOR_EACH_DTYPE (to) {
+            if (dtype_is_complex(from) || dtype_is_complex(to)) continue;
+            listing l = {0};
+            emit(&l, MAP_CAST, to, emit_input(&l, from, 0), 0, 0);
+            for (int trial = 0; trial < 4; trial++) check_on_any_values(&l, 1, &seed);
+        }
+    }
+}
+
+static void a_complex_product_rounds_as_its_real_ones_do(void **state) {
+    (void)state;
+    uint64_t seed = 10;
+    for (int trial = 0; trial < 40; trial++) {
+        int64_t opcode = MAP_MUL, rows = site_random(&seed, 1, 9), length = site_random_size(&seed, 700);
+        keel_dtype dtype = trial % 2 ? KEEL_FLOAT32 : KEEL_FLOAT64;
+        site_case c = {IR_COMPLEX_MAP, {.index = &opcode}, .input_count = 2, .dtype = dtype, SHAPE(rows, length, 2)};
+        c.inputs[0] = site_tensor_new(dtype, c.shape, NULL);
+        c.inputs[1] = site_broadcast(dtype, c.shape, 1);
+        for (int i = 0; i < 2; i++) site_fill_uniform(&c.inputs[i], &seed, -9, 9);
+        site_result expected = {.output = site_tensor_new(dtype, c.shape, NULL)};
+        for (int64_t i = 0; i < shape_count(&c.shape); i++) {
+            double re = site_get(&c.inputs[0], i & -2), im = site_get(&c.inputs[0], i | 1);
+            double own = site_get(&c.inputs[1], i % (2 * length)),
+                   other = site_get(&c.inputs[1], (i ^ 1) % (2 * length));
+            site_set(&expected.output, i,
+                     round_step(re * own, dtype) + round_step(i % 2 ? im * other : -im * other, dtype));
+        }
+        site_expect(cpu_vector_kernels, &c, &expected, 0, 0);
+        site_tensor_free(&expected.output);
         site_case_free(&c);
     }
 }
@@ -288,7 +347,9 @@ static void known_formulas_and_their_near_misses_match(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_programs_match_exactly),
-        cmocka_unit_test(integers_wrap_and_convert_as_in_the_reference),
+        cmocka_unit_test(each_exact_opcode_matches_in_each_dtype),
+        cmocka_unit_test(each_cast_matches),
+        cmocka_unit_test(a_complex_product_rounds_as_its_real_ones_do),
         cmocka_unit_test(a_program_may_keep_many_values_alive),
         cmocka_unit_test(a_map_needs_no_input),
         cmocka_unit_test(channels_last_survives_a_bias),

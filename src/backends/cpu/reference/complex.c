@@ -132,7 +132,12 @@ static bool prepare_scan(const cpu_site *site, region *memory, cpu_prepared *out
     return reference_keep_work(memory, &p, sizeof p, out);
 }
 
+static bool choose_map(const cpu_site *site, cpu_wishes *wishes) {
+    (void)wishes;
+    return ir_is_complex_function((map_opcode)*site->attrs.index);
+}
+
 const cpu_kernel reference_complex_map_kernel = {
-    "reference complex map", IR_COMPLEX_MAP, reference_accept, prepare_map, work_run, NULL};
+    "reference complex map", IR_COMPLEX_MAP, choose_map, prepare_map, work_run, NULL};
 const cpu_kernel reference_complex_scan_kernel = {
     "reference complex scan", IR_COMPLEX_SCAN, reference_accept, prepare_scan, work_run, NULL};

@@ -115,6 +115,12 @@ static void evaluate_floats(map_opcode opcode, blocks b) {
     }
 }
 
+double evaluate_float(map_opcode opcode, keel_dtype dtype, double x, double y) {
+    scalar result;
+    evaluate_floats(opcode, (blocks){&(scalar){.f = x}, &(scalar){.f = y}, &result, 1, dtype});
+    return result.f;
+}
+
 /* ---- Integers and bool. They are computed in 64 bits, and wrapped to their dtype afterwards. ---- */
 
 static int64_t integer_quotient(int64_t x, int64_t y) { return y == -1 ? wrapping_sub(0, x) : x / y; }

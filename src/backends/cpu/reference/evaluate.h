@@ -12,6 +12,9 @@
 KEEL_MUST_CHECK bool evaluate_instruction(map_program program, int at, const scalar *const *operands, scalar *out,
                                           int64_t count);
 
+/* One operation on floats of `dtype`, before its result is rounded. An opcode with one operand ignores y. */
+double evaluate_float(map_opcode opcode, keel_dtype dtype, double x, double y);
+
 /* The error of a run in which evaluate_instruction failed. */
 keel_status evaluate_error(keel_error *err);
 

@@ -40,7 +40,6 @@ static double stirling_remainder(double x) {
 }
 
 static double lgamma_positive(double x) {
-    if (x < 1e-17) return -log(x);
     if (x < SERIES_START) return log(tgamma(x));
     return (x - 0.5) * (log(x) - 1) + (log(2 * pi) - 1) / 2 + stirling_remainder(x);
 }
@@ -49,6 +48,7 @@ static double lgamma_positive(double x) {
 double special_lgamma(double x) {
     if (isnan(x)) return x;
     if (isinf(x) || (x <= 0 && x == floor(x))) return INFINITY;
+    if (fabs(x) < 1e-17) return -log(fabs(x));
     if (x > 0) return lgamma_positive(x);
     return log(pi) - log(fabs(sin(pi * (x - round(x))))) - lgamma_positive(1 - x);
 }

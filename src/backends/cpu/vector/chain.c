@@ -1,136 +1,64 @@
+/* The second half of compiling a chain, which gives values their steps and registers, and running one. */
 #include "backends/cpu/vector/chain.h"
 
 #include <string.h>
 
 #include "backends/cpu/reference/evaluate.h"
-#include "ir/quantization.h"
-
-/* What one instruction becomes. */
-typedef struct draft {
-    bool is_step;
-    step_function run, round;
-    int operands[3], operand_count;
-    int holder;       /* the instruction whose place has this value: itself, unless it is a cast that changes nothing */
-    int uses;         /* by steps that have not been emitted yet */
-    step_place place; /* a register's offset is its number, until the registers' size is known */
-} draft;
+#include "backends/cpu/vector/chain_values.h"
 
 typedef struct compiler {
     chain *chain;
-    draft drafts[MAP_MAX_INSTRUCTIONS];
+    isa_level isa;
+    chain_values values;
+    int16_t uses[COUNT_OF(((chain_values *)0)->items)];      /* by steps that have not been emitted yet */
+    step_place places[COUNT_OF(((chain_values *)0)->items)]; /* a register's offset is at first its number */
     uint64_t busy_registers;
-    int register_count;
+    int register_count, constant_count;
+    size_t widest_element;
 } compiler;
 
-_Static_assert(MAP_MAX_INSTRUCTIONS <= 64, "registers are the bits of a uint64_t");
+_Static_assert(MAP_MAX_INSTRUCTIONS + MOST_VALUES_EACH <= 64, "registers are the bits of a uint64_t");
 
-static keel_dtype dtype_at(const chain *c, int at) { return (keel_dtype)c->program.code[at].dtype; }
+static const step_place result_place = {0, CHAIN_RESULT, -1};
 
-/* For a float that is the exact result, or the one that float32 gives. NULL where that needs no more rounding. */
-static step_function rounding_to(const step_library *library, keel_dtype dtype) {
-    switch (dtype) {
-    case KEEL_FLOAT16: return library->round_float16;
-    case KEEL_BFLOAT16: return library->round_bfloat16;
-    case KEEL_INT8: return library->to_int8;
-    case KEEL_UINT8: return library->to_uint8;
-    default: return NULL;
+static bool is_step(const chain_value *v) { return v->operand_count > 0; }
+static size_t element_size_of(const chain_value *v) { return keel_dtype_size((keel_dtype)v->dtype); }
+
+static bool may_fail(const chain_value *v) {
+    return v->opcode >= MAP_DIV_TRUNC && v->opcode <= MAP_REMAINDER && !dtype_is_float((keel_dtype)v->dtype);
+}
+
+/* A value with no uses is dropped. One that may fail counts as used. */
+static void count_uses(compiler *k) {
+    memset(k->uses, 0, (size_t)k->values.count * sizeof *k->uses);
+    k->uses[k->values.result] = 1;
+    for (int at = k->values.count - 1; at >= 0; at--) {
+        const chain_value *v = &k->values.items[at];
+        if (k->uses[at] == 0 && may_fail(v)) k->uses[at] = 1;
+        for (int i = 0; k->uses[at] > 0 && i < v->operand_count; i++) k->uses[v->operands[i]]++;
     }
 }
 
-static void draft_cast_of_int32(const step_library *library, keel_dtype to, draft *d) {
-    if (dtype_is_float(to)) {
-        d->run = library->from_int32;
-        d->round = rounding_to(library, to);
-    } else if (dtype_is_byte(to)) {
-        d->run = to == KEEL_INT8 ? library->int32_to_int8 : library->int32_to_uint8;
-    }
+/* Makes one step of a value and its operand on one side, if nothing else reads that operand. */
+static bool fuse_pair(compiler *k, chain_value *outer, int side) {
+    int16_t inner_at = outer->operands[side], other = outer->operands[1 - side];
+    const chain_value *inner = &k->values.items[inner_at];
+    const real_steps *steps = real_steps_for((keel_dtype)outer->dtype, k->isa);
+    step_function run = steps->find_pair((map_opcode)outer->opcode, (map_opcode)inner->opcode);
+    if (!run || k->uses[inner_at] != 1 || inner->run != steps->find((map_opcode)inner->opcode)) return false;
+    outer->run = run;
+    memcpy(outer->operands, inner->operands, sizeof outer->operands);
+    outer->operands[inner->operand_count] = other;
+    outer->operand_count = inner->operand_count + 1;
+    k->uses[inner_at] = 0;
+    return true;
 }
 
-static void draft_cast(const step_library *library, keel_dtype from, keel_dtype to, draft *d) {
-    if (dtype_is_wide(from) || dtype_is_wide(to)) return;
-    if (from != to && from == KEEL_INT32) {
-        draft_cast_of_int32(library, to, d);
-    } else if (from != to && to == KEEL_INT32) {
-        d->run = library->to_int32;
-    } else if (from == to || from == KEEL_BOOL || to == KEEL_FLOAT32 || (dtype_is_byte(from) && to == KEEL_INT16)) {
-        d->is_step = false;
-        d->holder = d->operands[0];
-    } else {
-        d->run = to == KEEL_BOOL ? library->to_bool : rounding_to(library, to);
-    }
-}
-
-static float lane_of(scalar value, keel_dtype dtype) {
-    if (dtype != KEEL_INT32) return dtype_is_float(dtype) ? (float)value.f : (float)value.i;
-    float lane;
-    memcpy(&lane, &(int32_t){(int32_t)value.i}, sizeof lane);
-    return lane;
-}
-
-static void draft_operation(const step_library *library, map_opcode opcode, keel_dtype operands, keel_dtype dtype,
-                            draft *d) {
-    if (operands == KEEL_BOOL) d->run = library->on_bools[opcode];
-    if (operands == KEEL_INT32) d->run = library->on_int32[opcode];
-    if (dtype_compute(operands) == KEEL_FLOAT32) d->run = library->on_floats[opcode];
-    if (dtype_is_byte(operands)) d->run = library->on_bytes[opcode];
-    if (d->run) d->round = rounding_to(library, dtype);
-}
-
-static void draft_instruction(compiler *k, int at) {
-    const chain *c = k->chain;
-    const map_instruction *instruction = &c->program.code[at];
-    keel_dtype dtype = dtype_at(c, at);
-    draft *d = &k->drafts[at];
-    *d = (draft){.is_step = true, .holder = at, .operand_count = map_opcodes[instruction->opcode].operands};
-    for (int i = 0; i < d->operand_count; i++) d->operands[i] = k->drafts[instruction->operands[i]].holder;
-
-    if (instruction->opcode == MAP_INPUT) {
-        d->is_step = false;
-        d->place = (step_place){0, (int8_t)(CHAIN_FIRST_INPUT + instruction->value.i), -1};
-    } else if (instruction->opcode == MAP_CONST) {
-        if (dtype_is_wide(dtype)) return;
-        float value = lane_of(instruction->value, dtype);
-        for (int lane = 0; lane < MAX_LANES; lane++) c->constants[at * MAX_LANES + lane] = value;
-        d->is_step = false;
-        d->place = (step_place){at * MAX_LANES * (int32_t)sizeof(float), CHAIN_CONSTANTS, 0};
-    } else if (instruction->opcode == MAP_CAST) {
-        draft_cast(c->library, dtype_at(c, instruction->operands[0]), dtype, d);
-    } else {
-        keel_dtype operand_dtype = dtype_at(c, instruction->operands[d->operand_count - 1]);
-        draft_operation(c->library, (map_opcode)instruction->opcode, operand_dtype, dtype, d);
-    }
-}
-
-/* Makes one step of instruction `at` and its operand on one side, if nothing else reads that operand. */
-static bool fuse_pair(compiler *k, int at, int side) {
-    const chain *c = k->chain;
-    draft *outer = &k->drafts[at];
-    int inner_at = outer->operands[side], other = outer->operands[1 - side];
-    draft *inner = &k->drafts[inner_at];
-    map_opcode inner_opcode = (map_opcode)c->program.code[inner_at].opcode;
-    if (inner->uses != 1 || dtype_at(c, inner_at) != KEEL_FLOAT32) return false;
-    if (inner->run != c->library->on_floats[inner_opcode]) return false;
-
-    for (size_t i = 0; i < COUNT_OF(c->library->pairs); i++) {
-        const step_pair *pair = &c->library->pairs[i];
-        if (pair->outer != c->program.code[at].opcode || pair->inner != inner_opcode) continue;
-        outer->run = pair->run;
-        outer->operand_count = inner->operand_count + 1;
-        for (int j = 0; j < inner->operand_count; j++) outer->operands[j] = inner->operands[j];
-        outer->operands[inner->operand_count] = other;
-        inner->is_step = false;
-        return true;
-    }
-    return false;
-}
-
-/* Counts uses, and drops the steps that the result does not need, apart from those that may fail. */
-static void count_uses(compiler *k, int result) {
-    k->drafts[result].uses = 1;
-    for (int at = k->chain->program.count - 1; at >= 0; at--) {
-        draft *d = &k->drafts[at];
-        if (d->uses == 0 && d->run) d->is_step = false;
-        for (int i = 0; d->is_step && i < d->operand_count; i++) k->drafts[d->operands[i]].uses++;
+static void fuse_pairs(compiler *k) {
+    for (int at = 0; at < k->values.count; at++) {
+        chain_value *v = &k->values.items[at];
+        if (k->uses[at] == 0 || v->operand_count != 2 || !dtype_is_float((keel_dtype)v->dtype)) continue;
+        if (!fuse_pair(k, v, 0)) fuse_pair(k, v, 1);
     }
 }
 
@@ -141,41 +69,77 @@ static step_place take_register(compiler *k) {
     return (step_place){number, CHAIN_REGISTERS, -1};
 }
 
-static void release_operands(compiler *k, const draft *d) {
-    for (int i = 0; i < d->operand_count; i++) {
-        draft *operand = &k->drafts[d->operands[i]];
-        if (--operand->uses > 0 || operand->place.base != CHAIN_REGISTERS) continue;
-        k->busy_registers &= ~((uint64_t)1 << operand->place.offset);
+/* Releases the operands whose elements have the size of the result's, or the others. */
+static void release_operands(compiler *k, const chain_value *v, bool of_same_size) {
+    for (int i = 0; i < v->operand_count; i++) {
+        int at = v->operands[i];
+        if ((element_size_of(&k->values.items[at]) == element_size_of(v)) != of_same_size) continue;
+        if (--k->uses[at] > 0 || k->places[at].base != CHAIN_REGISTERS) continue;
+        k->busy_registers &= ~((uint64_t)1 << k->places[at].offset);
     }
 }
 
-static const step_place result_place = {0, CHAIN_RESULT, -1};
+static step_place emit_step(compiler *k, const chain_value *v, bool writes_result) {
+    release_operands(k, v, true);
+    step_place place = writes_result ? result_place : take_register(k);
+    release_operands(k, v, false);
+    step *s = &k->chain->steps[k->chain->step_count++];
+    *s = (step){v->run, place, .at = v->at, .opcode = v->opcode, .element_size = (uint8_t)element_size_of(v)};
+    for (int i = 0; i < v->operand_count; i++) s->operands[i] = k->places[v->operands[i]];
+    return place;
+}
 
-/* The evaluator's result never takes an operand's register, because their elements may differ in size. */
-static void emit(compiler *k, int at, bool writes_result) {
+static step_place emit_constant(compiler *k, const chain_value *v) {
+    int32_t offset = k->constant_count++ * MAX_VECTOR_BYTES;
+    char *vector = k->chain->constants + offset;
+    scalar_store(vector, (keel_dtype)v->dtype, v->number);
+    for (size_t filled = element_size_of(v); filled < MAX_VECTOR_BYTES; filled *= 2) {
+        memcpy(vector + filled, vector, filled);
+    }
+    return (step_place){offset, CHAIN_CONSTANTS, 0};
+}
+
+/* The result may lie over an input, so only the last step writes it. */
+static bool emit_values(compiler *k, region *memory) {
     chain *c = k->chain;
-    draft *d = &k->drafts[at];
-    if (d->run) release_operands(k, d);
-    d->place = writes_result ? result_place : take_register(k);
-    if (!d->run) release_operands(k, d);
+    size_t steps = 1, constants = 0;
+    int last_step = -1, result = k->values.result;
+    for (int at = 0; at < k->values.count; at++) {
+        if (k->uses[at] == 0) continue;
+        steps += is_step(&k->values.items[at]);
+        constants += k->values.items[at].opcode == MAP_CONST;
+        if (is_step(&k->values.items[at])) last_step = at;
+    }
+    c->steps = REGION_NEW(memory, step, steps);
+    char *room = REGION_NEW(memory, char, (constants + 1) * MAX_VECTOR_BYTES);
+    if (!c->steps || !room) return false;
+    c->constants = room + -(uintptr_t)room % MAX_VECTOR_BYTES;
 
-    step *s = &c->steps[c->step_count++];
-    *s = (step){.run = d->run, .result = d->place, .at = at};
-    for (int i = 0; i < d->operand_count; i++) s->operands[i] = k->drafts[d->operands[i]].place;
-    bool store_rounds = writes_result && at == c->program.count - 1;
-    if (d->round && !store_rounds) c->steps[c->step_count++] = (step){d->round, d->place, {d->place}, at};
+    for (int at = 0; at < k->values.count; at++) {
+        const chain_value *v = &k->values.items[at];
+        if (k->uses[at] == 0) continue;
+        k->widest_element = max_size(k->widest_element, element_size_of(v));
+        if (is_step(v)) {
+            k->places[at] = emit_step(k, v, at == result && at == last_step);
+        } else if (v->opcode == MAP_CONST) {
+            k->places[at] = emit_constant(k, v);
+        } else {
+            k->places[at] = (step_place){0, (int8_t)(CHAIN_FIRST_INPUT + v->number.i), -1};
+        }
+    }
+    if (result != last_step) {
+        chain_value copy = {ISA_SELECT(integer_table, k->isa)->copy, .operands = {(int16_t)result}, .operand_count = 1,
+                            .opcode = MAP_CAST, .dtype = k->values.items[result].dtype};
+        emit_step(k, &copy, true);
+    }
+    return true;
 }
 
 static void size_registers(compiler *k) {
     chain *c = k->chain;
-    int element_size = sizeof(float);
-    for (int at = 0; at < c->program.count; at++) {
-        if (dtype_is_wide(dtype_at(c, at))) element_size = sizeof(scalar);
-    }
-    c->length = CHAIN_MAX_LENGTH;
-    while (c->length * element_size * k->register_count > CHAIN_REGISTER_BYTES) c->length /= 2;
-
-    int32_t register_bytes = (int32_t)c->length * element_size;
+    int32_t register_bytes = CHAIN_BLOCK_BYTES;
+    while (register_bytes * k->register_count > CHAIN_REGISTER_BYTES) register_bytes /= 2;
+    c->length = register_bytes / (int64_t)k->widest_element;
     for (step *s = c->steps; s < c->steps + c->step_count; s++) {
         if (s->result.base == CHAIN_REGISTERS) s->result.offset *= register_bytes;
         for (size_t i = 0; i < COUNT_OF(s->operands); i++) {
@@ -184,31 +148,35 @@ static void size_registers(compiler *k) {
     }
 }
 
-bool chain_compile(map_program program, isa_level isa, region *memory, chain *out) {
-    *out = (chain){.library = ISA_SELECT(steps, isa), .program = program};
-    out->steps = REGION_NEW(memory, step, 2 * (size_t)program.count + 1);
-    out->constants = REGION_NEW(memory, float, (size_t)program.count *MAX_LANES);
-    if (!out->steps || !out->constants) return false;
-
-    compiler k = {.chain = out};
-    for (int at = 0; at < program.count; at++) draft_instruction(&k, at);
-    int result = k.drafts[program.count - 1].holder;
-    count_uses(&k, result);
-
-    int last_step = -1;
+bool chain_compile_as(map_program program, keel_dtype dtype, isa_level isa, region *memory, chain *out) {
+    *out = (chain){.library = ISA_SELECT(block_table, isa), .program = program};
+    compiler k = {.chain = out, .isa = isa, .widest_element = 1};
+    chain_values_of(program, dtype, isa, &k.values);
+    /* An input that nothing needs is still loaded into a block. */
     for (int at = 0; at < program.count; at++) {
-        if (!k.drafts[at].is_step) continue;
-        last_step = at;
-        if (k.drafts[at].operand_count == 2 && !fuse_pair(&k, at, 0)) fuse_pair(&k, at, 1);
+        k.widest_element = max_size(k.widest_element, keel_dtype_size((keel_dtype)program.code[at].dtype));
     }
-    for (int at = 0; at < program.count; at++) {
-        if (k.drafts[at].is_step) emit(&k, at, at == result && at == last_step);
-    }
-    if (result != last_step) {
-        out->steps[out->step_count++] = (step){out->library->copy, result_place, {k.drafts[result].place}, result};
-    }
+    count_uses(&k);
+    fuse_pairs(&k);
+    if (!emit_values(&k, memory)) return false;
     size_registers(&k);
     return true;
+}
+
+bool chain_compile(map_program program, isa_level isa, region *memory, chain *out) {
+    return chain_compile_as(program, (keel_dtype)program.code[program.count - 1].dtype, isa, memory, out);
+}
+
+bool chain_of_complex_product(keel_dtype dtype, isa_level isa, region *memory, chain *out) {
+    size_t size = keel_dtype_size(dtype);
+    step product = {real_steps_for(dtype, isa)->complex_product,
+                    result_place,
+                    {{0, CHAIN_FIRST_INPUT, -1}, {0, CHAIN_FIRST_INPUT + 1, -1}},
+                    .opcode = MAP_MUL,
+                    .element_size = (uint8_t)size};
+    *out = (chain){region_copy(memory, &product, sizeof product), 1, CHAIN_BLOCK_BYTES / (int64_t)size,
+                   .library = ISA_SELECT(block_table, isa)};
+    return out->steps != NULL;
 }
 
 void chain_set_uniform(chain *c, int input) {
@@ -219,58 +187,45 @@ void chain_set_uniform(chain *c, int input) {
     }
 }
 
+bool chain_uses_evaluator(const chain *c) {
+    for (int i = 0; i < c->step_count; i++) {
+        if (!c->steps[i].run) return true;
+    }
+    return false;
+}
+
+double chain_cost(const chain *c) {
+    double cost = 0;
+    for (const step *s = c->steps; s < c->steps + c->step_count; s++) {
+        bool is_costly = s->opcode >= MAP_SQRT || (s->opcode >= MAP_DIV_TRUNC && s->opcode <= MAP_POW);
+        cost += (s->run ? s->element_size / 4.0 : 16) * (is_costly ? 4 : 1);
+    }
+    return cost;
+}
+
 /* ---- Running ---- */
 
 #define EVALUATED_AT_ONCE 128
 
-/* Elements [first, first + count) of an operand as scalars: where they are if they are wide, or else in `buffer`. */
-static const scalar *as_scalars(step_place place, keel_dtype dtype, char *const *bases, int64_t first, int64_t count,
-                                scalar *buffer) {
-    const void *data = bases[place.base] + place.offset;
-    if (dtype_is_wide(dtype)) return (const scalar *)data + first;
-    const float *floats = data;
-    if (dtype_is_float(dtype)) {
-        for (int64_t i = 0; i < count; i++) buffer[i].f = floats[(first + i) & place.index_mask];
-    } else if (dtype == KEEL_INT32) {
-        for (int64_t i = 0; i < count; i++) buffer[i] = scalar_load(&floats[(first + i) & place.index_mask], dtype);
-    } else {
-        for (int64_t i = 0; i < count; i++) buffer[i].i = (int64_t)floats[(first + i) & place.index_mask];
-    }
-    return buffer;
-}
-
-static void narrow_scalars(float *to, const scalar *values, keel_dtype dtype, int64_t count) {
-    for (int64_t i = 0; i < count; i++) to[i] = lane_of(values[i], dtype);
-}
-
 static bool evaluate_step(const chain *c, const step *s, char *const *bases, int64_t count) {
-    const map_instruction *instruction = &c->program.code[s->at];
-    keel_dtype dtype = dtype_at(c, s->at);
-    void *result = bases[s->result.base] + s->result.offset;
-    scalar buffers[3][EVALUATED_AT_ONCE];
+    scalar *result = (scalar *)(bases[s->result.base] + s->result.offset), repeated[2][EVALUATED_AT_ONCE];
     for (int64_t first = 0; first < count; first += EVALUATED_AT_ONCE) {
         int64_t n = min_i64(EVALUATED_AT_ONCE, count - first);
         const scalar *operands[3] = {0};
-        for (int i = 0; i < map_opcodes[instruction->opcode].operands; i++) {
-            operands[i] =
-                as_scalars(s->operands[i], dtype_at(c, instruction->operands[i]), bases, first, n, buffers[i]);
+        for (int i = 0; i < map_opcodes[s->opcode].operands; i++) {
+            const scalar *data = (const scalar *)(bases[s->operands[i].base] + s->operands[i].offset);
+            if (s->operands[i].index_mask == 0) block_fill(repeated[i], *data, n);
+            operands[i] = s->operands[i].index_mask == 0 ? repeated[i] : data + first;
         }
-        scalar *values = dtype_is_wide(dtype) ? (scalar *)result + first : buffers[0];
-        if (!evaluate_instruction(c->program, s->at, operands, values, n)) return false;
-        if (!dtype_is_wide(dtype)) narrow_scalars((float *)result + first, values, dtype, n);
+        if (!evaluate_instruction(c->program, s->at, operands, result + first, n)) return false;
     }
     return true;
 }
 
 bool chain_run(const chain *c, char **bases, int64_t count) {
-    int64_t padded = (count + c->library->lanes - 1) & -(int64_t)c->library->lanes;
-    bases[CHAIN_CONSTANTS] = (char *)c->constants;
+    bases[CHAIN_CONSTANTS] = c->constants;
     for (const step *s = c->steps; s < c->steps + c->step_count; s++) {
-        if (s->run) {
-            s->run(s, bases, padded);
-        } else if (!evaluate_step(c, s, bases, count)) {
-            return false;
-        }
+        if (!(s->run ? s->run(s, bases, count) : evaluate_step(c, s, bases, count))) return false;
     }
     return true;
 }

@@ -1,7 +1,7 @@
 /* A map program, compiled to a few vector loops that each cover a block of elements.
  *
- * Within a chain, a "wide" value is a block of `scalar`, and any other is a block of floats, in which an int32 lies
- * as its bits. Instructions that have no vector loop go to the reference evaluator. */
+ * Inputs and the result lie in their own dtypes. Between steps a half is a float32 that has been rounded. An operation
+ * that has no loop for its dtype is done in a wider one, and as a last resort by the reference evaluator. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_CHAIN_H
 #define KEEL_BACKENDS_CPU_VECTOR_CHAIN_H
 
@@ -12,38 +12,50 @@
 enum {
     CHAIN_REGISTERS,
     CHAIN_CONSTANTS,
-    CHAIN_RESULT, /* may be one of the inputs. A half or a byte is left for the store to round */
+    CHAIN_RESULT, /* may be one of the inputs, of the same dtype */
     CHAIN_FIRST_INPUT,
     CHAIN_BASE_COUNT = CHAIN_FIRST_INPUT + MAP_MAX_INPUTS
 };
 
 /* The registers of any chain fit in this, so that they stay in the first-level cache. */
 #define CHAIN_REGISTER_BYTES 16384
+
+/* The most that a block of any value takes, and the floats that this holds. */
+#define CHAIN_BLOCK_BYTES 4096
 #define CHAIN_MAX_LENGTH 1024
 
 typedef struct chain {
     step *steps;
     int step_count;
     int64_t length; /* the most elements in a block: a multiple of MAX_LANES */
-    float *constants;
-    const step_library *library;
+    char *constants;
+    const block_library *library;
     map_program program;
 } chain;
 
-/* Whether a lane holds a value as the tensor does. */
-static inline bool dtype_fills_lane(keel_dtype t) { return t == KEEL_FLOAT32 || t == KEEL_INT32; }
-
-/* Whether a lane cannot hold every value. */
-static inline bool dtype_is_wide(keel_dtype t) { return !dtype_fills_lane(t) && keel_dtype_size(t) > sizeof(int16_t); }
-
-/* The result must not be just a wide input. The chain points into `program`. False if memory runs out. */
+/* The chain points into `program`. False if memory runs out. */
 KEEL_MUST_CHECK bool chain_compile(map_program program, isa_level isa, region *memory, chain *out);
 
-/* Says that an input that is not wide will be given as one vector, which stands for the whole block. */
+/* The same, with a cast of the result to `dtype`. */
+KEEL_MUST_CHECK bool chain_compile_as(map_program program, keel_dtype dtype, isa_level isa, region *memory, chain *out);
+
+/* Of one step that multiplies its two inputs as pairs of real and imaginary parts, in float32 or float64. */
+KEEL_MUST_CHECK bool chain_of_complex_product(keel_dtype dtype, isa_level isa, region *memory, chain *out);
+
+/* Says that an input will be given as one vector, which stands for the whole block. */
 void chain_set_uniform(chain *c, int input);
 
-/* Runs over `count` elements. Blocks of floats are read and written up to the end of their last vector.
- * False if an integer was divided by zero. */
+/* A run reads and writes blocks up to the next multiple of this many elements, a power of two. */
+static inline int64_t chain_granule(const chain *c, int64_t element_size) {
+    return element_size >= 4 ? c->library->lanes : (int64_t)c->library->lanes << (3 - element_size);
+}
+
+bool chain_uses_evaluator(const chain *c);
+
+/* For each element, in additions of floats. */
+double chain_cost(const chain *c);
+
+/* Runs over `count` elements. False if an integer was divided by zero. */
 bool chain_run(const chain *c, char **bases, int64_t count);
 
 #endif

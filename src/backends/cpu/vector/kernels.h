@@ -8,7 +8,7 @@ extern const cpu_kernel vector_map_kernel;
 extern const cpu_kernel vector_reduce_kernel, vector_arg_reduce_kernel, vector_softmax_kernel, vector_norm_kernel;
 extern const cpu_kernel vector_moments_kernel, vector_pool_kernel, vector_bag_kernel, vector_attention_kernel;
 extern const cpu_kernel vector_nms_kernel, vector_roi_align_kernel;
-extern const cpu_kernel vector_fft_kernel;
+extern const cpu_kernel vector_fft_kernel, vector_complex_product_kernel;
 
 /* The order of the input that has the most elements of its own, preferring one that is not a constant. An output in
  * this order keeps channels-last tensors so. */

@@ -1,0 +1,221 @@
+#include "backends/cpu/vector/chain_values.h"
+
+typedef struct lowering {
+    chain_values *values;
+    isa_level isa;
+    const integer_steps *integers;
+    const cast_steps *casts;
+    int at; /* the instruction in hand */
+} lowering;
+
+/* A value, and the dtype that it is taken for. That may differ from the one in which it was made, in sign alone. */
+typedef struct typed {
+    int value;
+    keel_dtype dtype;
+} typed;
+
+static const chain_value *value_of(const lowering *l, typed x) { return &l->values->items[x.value]; }
+
+static typed add_value(lowering *l, chain_value value, keel_dtype dtype) {
+    value.dtype = (uint8_t)dtype;
+    value.at = (uint8_t)l->at;
+    l->values->items[l->values->count] = value;
+    return (typed){l->values->count++, dtype};
+}
+
+static typed add_constant(lowering *l, scalar number, keel_dtype dtype) {
+    return add_value(l, (chain_value){.number = number, .opcode = MAP_CONST}, dtype);
+}
+
+static typed add_integer(lowering *l, int64_t number, keel_dtype dtype) {
+    return add_constant(l, scalar_cast((scalar){.i = number}, KEEL_INT64, dtype), dtype);
+}
+
+static typed add_step(lowering *l, step_function run, map_opcode opcode, const typed *operands, keel_dtype dtype) {
+    chain_value value = {run, .operand_count = (uint8_t)map_opcodes[opcode].operands, .opcode = (uint8_t)opcode};
+    for (int i = 0; i < value.operand_count; i++) value.operands[i] = (int16_t)operands[i].value;
+    return add_value(l, value, dtype);
+}
+
+/* ---- Casts ---- */
+
+static typed operate(lowering *l, map_opcode opcode, const typed *operands);
+
+/* The next dtype on the way from one to another, where no step goes straight there. */
+static keel_dtype next_dtype(keel_dtype from, keel_dtype to) {
+    if (dtype_is_half(from) || dtype_is_half(to)) return KEEL_FLOAT32;
+    if (from == KEEL_UINT32) return KEEL_INT64;
+    if (!dtype_is_float(from)) return keel_dtype_size(from) == 4 ? KEEL_INT64 : KEEL_INT32;
+    if (dtype_truncated_through(to) == KEEL_INT32) return KEEL_INT32;
+    return from == KEEL_FLOAT32 ? KEEL_FLOAT64 : KEEL_INT64;
+}
+
+static bool is_rounding(const lowering *l, typed x, keel_dtype half) {
+    return value_of(l, x)->run == (half == KEEL_FLOAT16 ? l->casts->round_float16 : l->casts->round_bfloat16);
+}
+
+/* As scalar_cast, but not between uint64 and a float. */
+static typed convert(lowering *l, typed x, keel_dtype to) {
+    if (x.dtype == to) return x;
+    if (value_of(l, x)->opcode == MAP_CONST) {
+        return add_constant(l, scalar_cast(value_of(l, x)->number, x.dtype, to), to);
+    }
+    if (to == KEEL_BOOL) return operate(l, MAP_NE, (typed[]){x, add_integer(l, 0, x.dtype)});
+    if (!dtype_is_float(x.dtype) && !dtype_is_float(to)) {
+        if (keel_dtype_size(x.dtype) == keel_dtype_size(to)) return (typed){x.value, to};
+        if (x.dtype == KEEL_UINT64) x.dtype = KEEL_INT64;
+    }
+    /* Narrowing rounds anyway. */
+    if (dtype_is_half(to) && is_rounding(l, x, to)) x.value = value_of(l, x)->operands[0];
+    step_function run = l->casts->find(x.dtype, to);
+    if (run) return add_step(l, run, MAP_CAST, &x, to);
+    return convert(l, convert(l, x, next_dtype(x.dtype, to)), to);
+}
+
+/* Converts to the way in which a chain holds values of `dtype`. */
+static typed hold_as(lowering *l, typed x, keel_dtype dtype) {
+    if (!dtype_is_half(dtype)) return convert(l, x, dtype);
+    if (value_of(l, x)->opcode == MAP_CONST) x = convert(l, x, dtype);
+    x = convert(l, x, KEEL_FLOAT32);
+    if (value_of(l, x)->opcode == MAP_CONST) return x;
+    step_function round = dtype == KEEL_FLOAT16 ? l->casts->round_float16 : l->casts->round_bfloat16;
+    return add_step(l, round, MAP_CAST, &x, KEEL_FLOAT32);
+}
+
+/* ---- Operations. Each gives its result in the operands' dtype or a wider one, or as bool. ---- */
+
+static keel_dtype widest_dtype(keel_dtype dtype) {
+    return dtype_is_float(dtype) ? KEEL_FLOAT64 : dtype == KEEL_UINT64 ? KEEL_UINT64 : KEEL_INT64;
+}
+
+static keel_dtype wider_dtype(keel_dtype dtype) {
+    return keel_dtype_size(dtype) < 4 ? KEEL_INT32 : widest_dtype(dtype);
+}
+
+static step_function find_step(const lowering *l, map_opcode opcode, keel_dtype dtype) {
+    if (opcode == MAP_WHERE) return l->integers->find_where(keel_dtype_size(dtype));
+    return dtype_is_float(dtype) ? real_steps_for(dtype, l->isa)->find(opcode) : l->integers->find(opcode, dtype);
+}
+
+/* With no step, it is the evaluator's, which takes and gives the widest dtypes. */
+static typed operate_in(lowering *l, step_function run, map_opcode opcode, const typed *operands, keel_dtype dtype) {
+    typed converted[3];
+    for (int i = 0; i < map_opcodes[opcode].operands; i++) {
+        converted[i] = opcode == MAP_WHERE && i == 0 ? operands[i] : convert(l, operands[i], dtype);
+    }
+    keel_dtype truth = run ? KEEL_BOOL : KEEL_INT64;
+    return add_step(l, run, opcode, converted, map_opcodes[opcode].gives_bool ? truth : dtype);
+}
+
+static keel_dtype operand_dtype(map_opcode opcode, const typed *operands) {
+    return operands[map_opcodes[opcode].operands - 1].dtype;
+}
+
+/* The first dtype, from that of the operands on, that has a step for the opcode. KEEL_NO_DTYPE if none has. */
+static keel_dtype dtype_with_step(const lowering *l, map_opcode opcode, keel_dtype dtype) {
+    for (; !find_step(l, opcode, dtype); dtype = wider_dtype(dtype)) {
+        if (dtype == widest_dtype(dtype)) return KEEL_NO_DTYPE;
+    }
+    return dtype;
+}
+
+/* For an opcode that has a step in some dtype. */
+static typed operate(lowering *l, map_opcode opcode, const typed *operands) {
+    keel_dtype dtype = dtype_with_step(l, opcode, operand_dtype(opcode, operands));
+    return operate_in(l, find_step(l, opcode, dtype), opcode, operands, dtype);
+}
+
+/* Writes an opcode that has no step of its own in terms of one that may. Returns that, and sets its operands. */
+static map_opcode rewrite(lowering *l, map_opcode opcode, keel_dtype dtype, typed *operands) {
+    typed x = operands[0];
+    bool is_integer = !dtype_is_float(dtype);
+    if (opcode == MAP_GT || opcode == MAP_GE) {
+        operands[0] = operands[1];
+        operands[1] = x;
+        return opcode == MAP_GT ? MAP_LT : MAP_LE;
+    }
+    if (opcode == MAP_ATAN) {
+        operands[1] = add_integer(l, 1, x.dtype);
+        return MAP_ATAN2;
+    }
+    if (opcode == MAP_DIV_TRUNC && !is_integer) {
+        operands[0] = hold_as(l, operate(l, MAP_DIV, operands), dtype);
+        return MAP_TRUNC;
+    }
+    if (opcode == MAP_NOT) {
+        operands[1] = add_integer(l, -1, dtype);
+        return MAP_XOR;
+    }
+    if (opcode == MAP_NEG && is_integer) {
+        operands[0] = add_integer(l, 0, dtype);
+        operands[1] = x;
+        return MAP_SUB;
+    }
+    if (opcode == MAP_ABS && is_integer) {
+        operands[1] = dtype_is_unsigned(dtype) ? x : operate(l, MAP_SUB, (typed[]){add_integer(l, 0, dtype), x});
+        return dtype_is_unsigned(dtype) ? MAP_OR : MAP_MAX;
+    }
+    if (dtype == KEEL_BOOL && opcode == MAP_ADD) return MAP_OR;
+    return dtype == KEEL_BOOL && opcode == MAP_MUL ? MAP_AND : opcode;
+}
+
+/* Whether the result is always one that the operands' dtype holds. */
+static bool is_exact(map_opcode opcode) {
+    return opcode == MAP_WHERE || opcode == MAP_MAX || opcode == MAP_MIN || opcode == MAP_COPYSIGN ||
+           (opcode >= MAP_NEG && opcode <= MAP_ROUND);
+}
+
+/* `dtype` is that of the operands in the program. */
+static typed lower_operation(lowering *l, map_opcode opcode, keel_dtype dtype, const typed *operands) {
+    typed rewritten[3] = {operands[0], operands[1], operands[2]};
+    map_opcode simpler = rewrite(l, opcode, dtype, rewritten);
+    /* The floor of a quotient of halves is rounded at each of its steps. */
+    bool has_step = dtype_with_step(l, simpler, dtype_compute(dtype)) != KEEL_NO_DTYPE &&
+                    !(opcode == MAP_DIV_FLOOR && dtype_is_half(dtype));
+    typed result =
+        has_step ? operate(l, simpler, rewritten) : operate_in(l, NULL, opcode, operands, widest_dtype(dtype));
+    if (map_opcodes[opcode].gives_bool) return convert(l, result, KEEL_BOOL);
+    return hold_as(l, result, is_exact(simpler) ? dtype_compute(dtype) : dtype);
+}
+
+static typed lower_cast(lowering *l, typed x, keel_dtype to) {
+    bool involves_uint64 = x.dtype == KEEL_UINT64 || to == KEEL_UINT64;
+    if (involves_uint64 && dtype_is_float(x.dtype) != dtype_is_float(to)) {
+        x = convert(l, x, widest_dtype(x.dtype));
+        x = add_step(l, NULL, MAP_CAST, &x, widest_dtype(to));
+    }
+    return hold_as(l, x, to);
+}
+
+static typed lower_input(lowering *l, scalar position, keel_dtype dtype) {
+    /* Any byte but 0 is true in a tensor. */
+    typed x =
+        add_value(l, (chain_value){.number = position, .opcode = MAP_INPUT}, dtype == KEEL_BOOL ? KEEL_UINT8 : dtype);
+    return convert(l, x, dtype_compute(dtype));
+}
+
+void chain_values_of(map_program program, keel_dtype result_dtype, isa_level isa, chain_values *out) {
+    lowering l = {out, isa, ISA_SELECT(integer_table, isa), ISA_SELECT(cast_table, isa)};
+    typed results[MAP_MAX_INSTRUCTIONS] = {0};
+    out->count = 0;
+    for (; l.at < program.count; l.at++) {
+        const map_instruction *instruction = &program.code[l.at];
+        map_opcode opcode = (map_opcode)instruction->opcode;
+        keel_dtype dtype = (keel_dtype)instruction->dtype;
+        int count = map_opcodes[opcode].operands;
+        typed operands[3] = {0};
+        for (int i = 0; i < count; i++) operands[i] = results[instruction->operands[i]];
+        if (opcode == MAP_INPUT) {
+            results[l.at] = lower_input(&l, instruction->value, dtype);
+        } else if (opcode == MAP_CONST) {
+            results[l.at] = add_constant(&l, instruction->value, dtype_compute(dtype));
+        } else if (opcode == MAP_CAST) {
+            results[l.at] = lower_cast(&l, operands[0], dtype);
+        } else {
+            keel_dtype given = (keel_dtype)program.code[instruction->operands[count - 1]].dtype;
+            results[l.at] = lower_operation(&l, opcode, given, operands);
+        }
+    }
+    l.at--;
+    out->result = convert(&l, results[l.at], result_dtype).value;
+}
