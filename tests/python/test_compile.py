@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import keel
-from keel._compile import cuts
+from keel._compile import cuts, direct
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Segment, Settings
 from programs import assert_passes_silently
@@ -278,8 +278,39 @@ def test_pytorch_gets_a_saved_tensor_with_the_strides_that_were_traced():
     )
 
 
+def test_a_plain_graph_takes_the_short_way_into_autograd(monkeypatch):
+    def model(x, w, unused):
+        y = (x @ w).tanh()
+        return y.argmax(1), y.sum(0), (x * 2).view(-1), unused + 1
+
+    connect, connected = direct.connect, []
+    monkeypatch.setattr(direct, "connect", lambda *given: connected.append(given) or connect(*given))
+    inputs = torch.randn(2, 3, requires_grad=True), nn.Parameter(torch.randn(3, 4)), torch.ones(2)
+    fast, outcomes = compiled(model), []
+    for function in (fast, model):
+        results = function(*inputs)
+        results[2].mul_(3)
+        assert [y.requires_grad for y in results] == [False, True, True, False]
+        first = torch.autograd.grad(results[1].square().sum(), inputs[:2], retain_graph=True)
+        outcomes.append((results, first, torch.autograd.grad(results[1].sum() + results[2].sum(), inputs[:2])))
+    assert_close(*outcomes)
+    assert len(connected) == 1
+
+    total = fast(*inputs)[1].sum()
+    (slope,) = torch.autograd.grad(total, inputs[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        slope.sum().backward()
+    total.backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        total.backward()
+    total = fast(*inputs)[1].sum()
+    inputs[1].detach().add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        total.backward()
+
+
 def test_a_later_backward_may_retain_its_graph():
-    fast, x = compiled(lambda x: (x @ x).sin() @ x), torch.randn(3, 3, requires_grad=True)
+    fast, x = compiled(lambda x: (x @ x).sin() @ x, dynamic=True), torch.randn(3, 3, requires_grad=True)
     (expected,) = torch.autograd.grad(fast(x).sum(), x)
     total = fast(x).sum()
     for _ in range(2):

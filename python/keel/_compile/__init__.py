@@ -1,45 +1,61 @@
 """The torch.compile backend. Torch finds it through an entry point, and it needs no device to be registered."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
+from torch.fx import GraphModule
 
 from keel import _dtypes, _keel
-from keel._compile import tracing
+from keel._compile import direct, tracing
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Settings
 from keel._errors import UsageError
 from keel._placement import own_device
 
 
-def _unchanging_inputs() -> frozenset[int]:
-    """The positions of the parameters and buffers that the graph being compiled does not write to."""
-    facts = TracingContext.get().fw_metadata
-    if facts is None:
-        return frozenset()
-    written = {i for i, given in enumerate(facts.input_info) if given.mutates_data or given.mutates_metadata}
-    return frozenset(facts.static_input_indices) - written
+class _Compilation:
+    """What AOTAutograd calls back while it compiles one of Dynamo's graphs."""
 
+    def __init__(self, settings: Settings, freeze: bool) -> None:
+        self._settings, self._freeze = settings, freeze
+        self._facts: Any = None
+        self._halves: tuple[GraphModule, ...] = ()
+        self._forward: CompiledGraph | None = None
 
-def _compile(settings: Settings, freeze: bool, module: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
-    return CompiledGraph(module, settings, frozen_positions=_unchanging_inputs() if freeze else frozenset())
+    def inference(self, module: GraphModule, _: Sequence[Any]) -> CompiledGraph:
+        facts = TracingContext.get().fw_metadata
+        if not self._freeze or facts is None:
+            return CompiledGraph(module, self._settings)
+        written = {i for i, given in enumerate(facts.input_info) if given.mutates_data or given.mutates_metadata}
+        return CompiledGraph(module, self._settings, frozen_positions=set(facts.static_input_indices) - written)
 
+    def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, ...]:
+        self._halves = tracing.partition(joint, inputs, **options)
+        return self._halves
 
-def _compile_backward(settings: Settings, module: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
-    # Keel overwrites no saved tensor. Unless torch is told so, it refuses `retain_graph` in a later backward.
-    context = TracingContext.try_get()
-    if context is not None and context.fw_metadata is not None:
-        context.fw_metadata.bw_donated_idxs = []
-    return CompiledGraph(module, settings, is_backward=True)
+    def forward(self, module: GraphModule, _: Sequence[Any]) -> CompiledGraph:
+        self._facts = TracingContext.get().fw_metadata
+        self._forward = CompiledGraph(module, self._settings)
+        return self._forward
+
+    def backward(self, module: GraphModule, _: Sequence[Any] = ()) -> CompiledGraph:
+        # Keel overwrites no saved tensor. Unless torch is told so, it refuses `retain_graph` in a later backward.
+        if self._facts is not None:
+            self._facts.bw_donated_idxs = []
+        return CompiledGraph(module, self._settings, is_backward=True)
+
+    def shortcut(self, inputs: Sequence[Any]) -> Callable[..., Any] | None:
+        """What can take the place of AOTAutograd's result, if anything can."""
+        if self._forward is None or self._facts is None or not direct.is_enough(inputs, self._facts, *self._halves):
+            return None
+        return direct.connect(self._facts, self._forward, self.backward(self._halves[1]))
 
 
 def backend(
-    module: torch.fx.GraphModule,
+    module: GraphModule,
     inputs: Sequence[Any],
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
@@ -51,14 +67,15 @@ def backend(
     fallback = bool(chosen.pop("fallback", True))
     if chosen:
         raise UsageError(f"the options are 'freeze', 'device' and 'fallback', and not {next(iter(chosen))!r}")
-    settings = Settings(device, fallback, _dtypes.torch_default(), _keel.check_device(device))
+    compilation = _Compilation(Settings(device, fallback, _dtypes.torch_default(), _keel.check_device(device)), freeze)
     compiler = aot_autograd(
-        fw_compiler=partial(_compile, settings, False),
-        bw_compiler=partial(_compile_backward, settings),
-        inference_compiler=partial(_compile, settings, freeze),
-        partition_fn=tracing.partition,
+        inference_compiler=compilation.inference,
+        partition_fn=compilation.partition,
+        fw_compiler=compilation.forward,
+        bw_compiler=compilation.backward,
         decompositions=tracing.decompositions(),
         keep_inference_input_mutations=True,
     )
     with tracing.keeping_operators_whole():
-        return compiler(module, inputs)
+        compiled = compiler(module, inputs)
+    return compilation.shortcut(inputs) or compiled

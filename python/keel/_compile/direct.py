@@ -1,0 +1,81 @@
+"""A short way into autograd for a graph that needs none of AOTAutograd's wrappers.
+
+Those handle writes, aliases, subclasses and symbolic sizes, and cost more than a small model's arithmetic does.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from keel._compile import nodes
+from keel._compile.graph import CompiledGraph
+
+_NEW_TENSORS = ("non_alias", "unsafe_view_alias")
+
+
+def _values(module: GraphModule) -> tuple[list[Any], list[Any]]:
+    """What was traced for its inputs, and for its outputs."""
+    outputs: Any = module.graph.output_node().args[0]
+    inputs = module.graph.find_nodes(op="placeholder")
+    return [nodes.value_of(node) for node in inputs], [node and nodes.value_of(node) for node in outputs]
+
+
+def _is_static(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and nodes.is_plain(value) and all(type(n) is int for n in value.shape)
+
+
+def is_enough(inputs: Sequence[Any], facts: Any, forward: GraphModule, backward: GraphModule) -> bool:
+    """`facts` is AOTAutograd's metadata. Anything that it adds to the graphs shows in their numbers of values."""
+    (taken, given), (needed, gradients) = _values(forward), _values(backward)
+    tangent_count = sum(output.requires_grad for output in facts.output_info)
+    return (
+        all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in inputs)
+        and all(map(_is_static, taken + given + needed))
+        and len(inputs) == len(taken) == len(gradients) == len(facts.input_info)
+        and len(needed) == len(given) - len(facts.output_info) + tangent_count
+        and all(x.requires_grad == (gradient is not None) for x, gradient in zip(inputs, gradients, strict=True))
+        and not any(each.mutates_data or each.mutates_metadata for each in facts.input_info)
+        and all(output.output_type.name in _NEW_TENSORS for output in facts.output_info)
+        and not getattr(facts, "num_tensors_saved_with_no_vc_check", 0)
+        and facts.grad_enabled_mutation is None
+    )
+
+
+class _Underivable(torch.autograd.Function):
+    """Makes a second derivative an error, where it would otherwise be zero."""
+
+    @staticmethod
+    def forward(context: Any, graph: CompiledGraph, _: torch.Tensor, *arguments: Any) -> tuple[Any, ...]:
+        return graph(list(arguments))
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> None:
+        raise RuntimeError("torch.compile does not support double backward")
+
+
+def connect(facts: Any, forward_graph: CompiledGraph, backward_graph: CompiledGraph) -> Callable[..., Any]:
+    count = len(facts.output_info)
+    varying = [i for i, output in enumerate(facts.output_info) if output.requires_grad]
+    constant = [i for i in range(count) if i not in varying]
+
+    class CompiledFunction(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, *inputs: torch.Tensor) -> tuple[Any, ...]:
+            results = forward_graph(list(inputs))
+            context.save_for_backward(*results[count:])
+            if constant:
+                context.mark_non_differentiable(*(results[i] for i in constant))
+            return results[:count]
+
+        @staticmethod
+        @torch.compiler.disable
+        def backward(context: Any, *tangents: torch.Tensor) -> Any:
+            arguments = [*context.saved_tensors, *(tangents[i] for i in varying)]
+            context.maybe_clear_saved_tensors()
+            if torch.is_grad_enabled():
+                return _Underivable.apply(backward_graph, torch.empty(0, requires_grad=True), *arguments)
+            return backward_graph(arguments)
+
+    return CompiledFunction.apply
