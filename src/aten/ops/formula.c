@@ -1,11 +1,18 @@
 #include "aten/ops/formula.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "aten/recorder.h"
 #include "base/number.h"
 
 ir_value aten_lerp(ir_builder *b, ir_value start, ir_value end, ir_value weight) {
+    scalar known;
+    if (ir_as_scalar(weight, &known) && dtype_is_float(weight->dtype)) {
+        bool is_near_start = fabs(known.f) < 0.5;
+        ir_value fraction = is_near_start ? weight : shifted(b, weight, -1);
+        return plus(b, is_near_start ? start : end, times(b, fraction, minus(b, end, start)));
+    }
     ir_value near_start = ir_map_with(b, MAP_LT, magnitude(b, weight), 0.5);
     ir_value fraction = ir_where(b, near_start, weight, shifted(b, weight, -1));
     return plus(b, ir_where(b, near_start, start, end), times(b, fraction, minus(b, end, start)));

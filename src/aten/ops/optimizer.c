@@ -117,7 +117,8 @@ static void descend_by_moments(const update *u) {
     ir_builder *b = c->b;
     keel_dtype compute = u->parameter->dtype;
     ir_value beta1 = read_setting(c, "beta1"), beta2 = read_setting(c, "beta2");
-    ir_value mean = aten_lerp(b, read_state(u, ARG_MEAN), u->grad, ir_cast(b, complement(b, beta1), compute));
+    ir_value weight = ir_float(b, compute, 1 - aten_named_float(c, "beta1", 0));
+    ir_value mean = aten_lerp(b, read_state(u, ARG_MEAN), u->grad, weight);
     ir_value news = times(b, times_setting(b, u->grad, complement(b, beta2)), u->grad);
     ir_value square = plus(b, times_setting(b, read_state(u, ARG_SQUARE), beta2), news);
     write_item(u, ARG_MEAN, mean);
@@ -128,8 +129,11 @@ static void descend_by_moments(const update *u) {
     }
     ir_value step = as_double(b, read_item(u, ARG_STEPS));
     ir_value root_bias = ir_map1(b, MAP_SQRT, complement(b, ir_map2(b, MAP_POW, beta2, step)));
-    ir_value spread = with_epsilon(c, over(b, ir_map1(b, MAP_SQRT, square), ir_cast(b, root_bias, compute)));
-    descend(u, over(b, mean, spread), over(b, read_setting(c, "lr"), complement(b, ir_map2(b, MAP_POW, beta1, step))));
+    /* The root's bias moves into the two numbers, which saves a division for each element. */
+    ir_value epsilon = ir_cast(b, times(b, read_setting(c, "eps"), root_bias), compute);
+    ir_value rate =
+        over(b, times(b, read_setting(c, "lr"), root_bias), complement(b, ir_map2(b, MAP_POW, beta1, step)));
+    descend(u, over(b, mean, plus(b, ir_map1(b, MAP_SQRT, square), epsilon)), rate);
 }
 
 static void update_adam(update *u) {
@@ -149,8 +153,8 @@ enum { SGD, ADAGRAD, ADAM, ADAMW };
 static void lower_optimizer(aten_call *c) {
     static void (*const rules[])(update *) = {update_sgd, update_adagrad, update_adam, update_adamw};
     /* A tensor here would make a demand, after a write. */
-    static const char *const decisive[] = {"weight_decay", "momentum",      "maximize",
-                                           "nesterov",     "is_first_step", "amsgrad"};
+    static const char *const decisive[] = {"weight_decay",  "momentum", "maximize", "nesterov",
+                                           "is_first_step", "amsgrad",  "beta1"};
     for (size_t i = 0; i < COUNT_OF(decisive); i++) {
         int arg = aten_named(c, decisive[i]);
         if (arg != ATEN_ABSENT && aten_is_tensor(c, arg)) aten_unsupported(c, "'%s' must be a number", decisive[i]);

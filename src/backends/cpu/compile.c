@@ -90,21 +90,30 @@ static cpu_address address_of(const placement *place) {
     }
 }
 
+static bool is_journaled(const placement *output) {
+    return output->buffer->host->kind == BUFFER_INPUT && !output->buffer->host->is_scratch;
+}
+
+static cpu_address address_of_output(const draft_step *draft, const placement *output) {
+    cpu_address address = address_of(output);
+    if (draft->is_commit && is_journaled(output)) address.commit_bytes = output->buffer->bytes;
+    return address;
+}
+
 static cpu_step finish_step(const draft_step *draft, cpu_address *operands) {
     int count = 0;
     for (int i = 0; i < draft->input_count; i++) operands[count++] = address_of(&draft->inputs[i]);
-    for (int i = 0; i < draft->later_output_count; i++) operands[count++] = address_of(&draft->later_outputs[i]);
-    const buffer *written = draft->output.buffer->host;
-    bool is_journaled = written->kind == BUFFER_INPUT && !written->is_scratch;
+    for (int i = 0; i < draft->later_output_count; i++)
+        operands[count++] = address_of_output(draft, &draft->later_outputs[i]);
     return (cpu_step){
         .run = draft->kernel->run,
         .params = draft->prepared.params,
         .operands = operands,
         .input_count = draft->input_count,
         .operand_count = count,
-        .is_journaled = is_journaled,
-        .commit_bytes = draft->is_commit && is_journaled ? draft->output.buffer->bytes : 0,
-        .output = address_of(&draft->output),
+        .is_journaled = is_journaled(&draft->output),
+        .is_commit = draft->is_commit,
+        .output = address_of_output(draft, &draft->output),
         .scratch_offset = draft->scratch ? draft->scratch->index : 0,
     };
 }
@@ -117,6 +126,10 @@ static void note_upcoming_weights(const schedule *s, cpu_step *steps) {
         for (; noted < index; noted++)
             steps[noted].upcoming_weights = right->operand.packable ? right->buffer->constant : NULL;
     }
+}
+
+static size_t room_to_commit(const cpu_address *output) {
+    return output->commit_bytes > 0 ? journal_room(1, output->commit_bytes) : 0;
 }
 
 static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
@@ -133,7 +146,9 @@ static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
         cpu_step *step = &steps[head->step_count++];
         *step = finish_step(draft, operands);
         if (step->is_journaled) head->journal_room += draft->prepared.journal_room;
-        if (step->commit_bytes > 0) head->overwrite_room += journal_room(1, step->commit_bytes);
+        head->overwrite_room += room_to_commit(&step->output);
+        for (int i = step->input_count; i < step->operand_count; i++)
+            head->overwrite_room += room_to_commit(&operands[i]);
         most_operands = max_size(most_operands, operand_count);
     }
     note_upcoming_weights(s, steps);
@@ -165,6 +180,7 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     /* Settling wants only the effect on the constants. */
     if (is_transient || !c->options->constants->is_settling) {
         schedule_join_steps(&s);
+        schedule_join_commits(&s);
         schedule_prepare(&s, &plan->memory);
         schedule_place(&s, &plan->head);
         if (s.status == KEEL_OK) s.status = emit_steps(&s, plan);

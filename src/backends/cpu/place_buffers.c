@@ -1,5 +1,6 @@
 /* Gives a schedule's buffers their place in the arena. */
 #include "backends/cpu/schedule.h"
+#include "backends/cpu/vector/map_sequence.h"
 #include "plan/overlap_check.h"
 #include "plan/place.h"
 
@@ -91,15 +92,24 @@ static void trace_read(trace *t, const placement *place) {
         (plan_access){start, (size_t)layout_span(&place->operand.layout) * element_size, read->id, false};
 }
 
-/* What a step writes is claimed before its reads, which so must lie elsewhere, unless it works in place. */
+static void trace_later_outputs(trace *t, const draft_step *step, bool in_place) {
+    for (int i = 0; i < step->later_output_count; i++) {
+        const buffer *output = step->later_outputs[i].buffer;
+        if ((output->host != output) == in_place) trace_whole(t, output, true);
+    }
+}
+
+/* What a step writes is claimed before its reads, which so must lie elsewhere, unless it works in place. A commit that
+ * is a plain copy does not. */
 static void trace_step(trace *t, const draft_step *step) {
     const buffer *output = step->output.buffer;
-    bool is_in_place = output->host != output && !step->is_commit;
+    bool is_in_place = step->is_commit ? step->kernel == &map_sequence_kernel : output->host != output;
     trace_whole(t, step->scratch, true);
     if (!is_in_place) trace_whole(t, output, true);
-    for (int i = 0; i < step->later_output_count; i++) trace_whole(t, step->later_outputs[i].buffer, true);
+    trace_later_outputs(t, step, false);
     for (int i = 0; i < step->input_count; i++) trace_read(t, &step->inputs[i]);
     if (is_in_place) trace_whole(t, output, true);
+    trace_later_outputs(t, step, true);
     for (int i = 0; i < step->later_output_count; i++) trace_whole(t, step->later_outputs[i].buffer, false);
     trace_whole(t, output, false);
     trace_whole(t, step->scratch, false);

@@ -9,6 +9,7 @@ typedef struct cpu_address {
     size_t index;         /* of the input or output */
     size_t offset;        /* in bytes */
     const void *constant; /* BUFFER_CONSTANT; NULL for an input that is absent */
+    size_t commit_bytes;  /* of a journaled input that the step replaces whole; otherwise 0 */
 } cpu_address;
 
 typedef struct cpu_step {
@@ -17,7 +18,7 @@ typedef struct cpu_step {
     const cpu_address *operands; /* the inputs, and then the outputs after the first */
     int input_count, operand_count;
     bool is_journaled;
-    size_t commit_bytes; /* of the journaled input that it replaces whole; 0 if there is none */
+    bool is_commit; /* once such a step has run, the run cannot be cancelled */
     cpu_address output;
     size_t scratch_offset;
     const ir_constant *upcoming_weights; /* may be NULL */

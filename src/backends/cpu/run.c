@@ -9,6 +9,10 @@ static void *resolve(const cpu_address *address, const run_args *args) {
     }
 }
 
+static void save_if_committed(const cpu_address *output, const run_args *args) {
+    if (output->commit_bytes > 0) journal_save(args->journal, resolve(output, args), output->commit_bytes);
+}
+
 static keel_status run_step(const cpu_step *step, const run_args *args, void **pointers, keel_error *err) {
     for (int i = 0; i < step->operand_count; i++) pointers[i] = resolve(&step->operands[i], args);
     cpu_call call = {
@@ -25,7 +29,10 @@ static keel_status run_step(const cpu_step *step, const run_args *args, void **p
         .upcoming_weights = step->upcoming_weights ? step->upcoming_weights->data : NULL,
         .upcoming_bytes = step->upcoming_weights ? step->upcoming_weights->bytes : 0,
     };
-    if (step->commit_bytes > 0 && !args->is_final) journal_save(args->journal, call.output, step->commit_bytes);
+    if (step->is_commit && !args->is_final) {
+        save_if_committed(&step->output, args);
+        for (int i = step->input_count; i < step->operand_count; i++) save_if_committed(&step->operands[i], args);
+    }
     return step->run(&call);
 }
 
@@ -35,7 +42,7 @@ keel_status cpu_run(const executable *plan, const run_args *args, keel_error *er
     const step_observer *observer = args->observer;
     for (size_t i = 0; i < plan->step_count; i++) {
         const cpu_step *step = &whole->steps[i];
-        if (step->commit_bytes == 0) KEEL_TRY(cancellation_check(args->cancel, err));
+        if (i == 0 || !step[-1].is_commit) KEEL_TRY(cancellation_check(args->cancel, err));
         int64_t begin = observer ? system_nanoseconds() : 0;
         if (run_step(step, args, pointers, err) != KEEL_OK) return ir_blame(whole->infos[i].origin, err);
         if (observer) observer->on_step(observer->context, &whole->infos[i], begin, system_nanoseconds());

@@ -64,7 +64,7 @@ static cpu_site site_of(const schedule *s, const draft_step *step, const cpu_ope
 
     return (cpu_site){
         .op = step->node ? step->node->op : IR_MAP,
-        .attrs = step->node ? step->node->attrs : (ir_attrs){0},
+        .attrs = step->node ? step->node->attrs : step->attrs,
         .program = step->node ? step->node->program : (map_program){&copies[step->output.operand.dtype], 1},
         .inputs = operands,
         .input_count = step->input_count,

@@ -33,17 +33,18 @@ typedef struct placement {
 typedef struct draft_step {
     struct draft_step *next;
     const cpu_kernel *kernel;
-    ir_value node; /* NULL for a copy */
+    ir_value node;  /* NULL for a copy, and for a sequence of maps */
+    ir_attrs attrs; /* of a step that has no node */
     const ir_origin *origin;
     int input_count;
     placement *inputs;
     cpu_input_wish *wishes;
     placement output;
-    placement *later_outputs; /* of a node with several results */
+    placement *later_outputs; /* of a node with several results, or of a sequence */
     int later_output_count;
     const struct draft_step *producer; /* a step that was joined into this one, whose inputs are the last here */
     bool is_delivered;                 /* as in cpu_site */
-    bool is_commit;                    /* it replaces a whole input, after the last step that can fail */
+    bool is_commit;                    /* it replaces whole inputs, after the last step that can fail */
 
     cpu_prepared prepared;
     buffer *scratch;
@@ -79,6 +80,9 @@ void schedule_settle_constants(schedule *s);
 
 /* Makes one step of each two that have a cpu_pairing. */
 void schedule_join_steps(schedule *s);
+
+/* Lets the maps that compute an input's new contents write them in place, at the end of the plan. */
+void schedule_join_commits(schedule *s);
 
 /* Prepares the kernels, with their parameters in `memory`. */
 void schedule_prepare(schedule *s, region *memory);

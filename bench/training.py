@@ -1,0 +1,218 @@
+"""Times training steps on the lazy device and under torch.compile beside eager PyTorch, with their peak memory.
+
+Each way trains in a process of its own, so that the peak is its own, and the processes take turns.
+"""
+
+import argparse
+import itertools
+import math
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from statistics import median
+from typing import Any
+
+import torch
+import torchvision
+import transformers
+from torch import Tensor, nn
+
+import keel
+import timing
+import workloads
+
+WAYS = EAGER, DEVICE, COMPILED = "eager", "lazy device", "torch.compile"
+
+# Keel has stopped compiling by then. Adam turns rounding errors into whole steps, so the losses slowly part.
+FIRST_STEPS = 4
+LOSS_TOLERANCE = 2e-3
+
+# Trains for ever in the given way, with or without dropout, and reports the loss after each step.
+Report = Callable[[float], None]
+Loop = Callable[[str, bool, Report], None]
+
+
+def device_of(way: str) -> torch.device:
+    return keel.device() if way == DEVICE else torch.device("cpu")
+
+
+def classify(model: nn.Module, inputs: workloads.Inputs, labels: Tensor, way: str, report: Report) -> None:
+    """The usual loop. Scores are along the model's last axis."""
+    device = device_of(way)
+    optimizer = torch.optim.AdamW(model.train().to(device).parameters(), 1e-5)
+    forward = torch.compile(model, backend="keel") if way == COMPILED else model
+    while True:
+        scores = forward(*(x.to(device) for x in inputs))
+        loss = nn.functional.cross_entropy(scores.flatten(0, -2), labels.to(device).flatten())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        report(loss.item())
+
+
+def resnet18(way: str, _: bool, report: Report, batch: int = 8) -> None:
+    classify(torchvision.models.resnet18(), (torch.randn(batch, 3, 224, 224),), torch.arange(batch), way, report)
+
+
+def minilm(way: str, dropout: bool, report: Report, batch: int = 8) -> None:
+    rate = 0.1 if dropout else 0.0
+    model, inputs = workloads.minilm(128, batch=batch, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+    classify(model, inputs, torch.randint(384, (batch, 128)), way, report)
+
+
+def lstm(way: str, _: bool, report: Report) -> None:
+    classify(*workloads.tagger(8, 50), torch.randint(17, (8, 50)), way, report)
+
+
+def tiny_mlp(way: str, _: bool, report: Report) -> None:
+    model = workloads.perceptron(32, 64, 64, 10, last=nn.Identity())
+    classify(model, (torch.randn(32, 32),), torch.randint(10, (32,)), way, report)
+
+
+def fused_adamw(way: str, _: bool, report: Report) -> None:
+    """The optimiser's step alone, over 16M parameters."""
+    device = device_of(way)
+    parameters = [nn.Parameter(torch.randn(1024, 1024).to(device)) for _ in range(16)]
+    for parameter in parameters:
+        parameter.grad = torch.randn(1024, 1024).to(device)
+    step = torch.optim.AdamW(parameters, 0.1, fused=True).step
+    if way == COMPILED:
+        step = torch.compile(step, backend="keel")
+    while True:
+        step()
+        if way == DEVICE:
+            keel.sync()
+        report(parameters[-1].detach()[0].sum().item())
+
+
+def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) -> None:
+    """With the Trainer's defaults, among which are fused AdamW and gradient clipping."""
+
+    class Reporter(transformers.TrainerCallback):
+        def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+            report(logs["loss"])
+
+    os.environ["ACCELERATE_TORCH_DEVICE"] = str(device_of(way))
+    rates = {} if dropout else {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
+    model = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig(**rates))
+    texts = [{"input_ids": torch.randint(5, 30000, (32,)), "labels": i % 2} for i in range(100 * batch)]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = transformers.TrainingArguments(
+            folder,
+            per_device_train_batch_size=batch,
+            logging_steps=1,
+            disable_tqdm=True,
+            dataloader_pin_memory=False,
+            torch_compile_backend="keel" if way == COMPILED else None,
+        )
+        trainer = transformers.Trainer(model, settings, train_dataset=texts, callbacks=[Reporter()])
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+
+
+LOOPS: dict[str, Loop] = {
+    loop.__name__: loop for loop in (resnet18, minilm, distilbert_trainer, fused_adamw, lstm, tiny_mlp)
+}
+WITH_DROPOUT = ("minilm", "distilbert_trainer")
+
+
+def serve(loop: Callable[[Report], None], parent: Connection) -> None:
+    """Each request names a number of threads and of steps. The reply has their times and losses, and the peak."""
+    steps: list[tuple[float, float]] = []
+    threads, count = parent.recv()
+
+    def report(loss: float) -> None:
+        nonlocal count, begin
+        steps.append((time.perf_counter() - begin, loss))
+        if len(steps) == count:
+            parent.send((*zip(*steps, strict=True), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
+            steps.clear()
+            threads, count = parent.recv()
+            if count == 0:
+                raise SystemExit
+            torch.set_num_threads(threads)
+        begin = time.perf_counter()
+
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    begin = time.perf_counter()
+    loop(report)
+
+
+Steps = Callable[[int], tuple[list[float], list[float], int]]
+
+
+@contextmanager
+def trainers(name: str, dropout: bool, threads: int) -> Iterator[dict[str, Steps]]:
+    """For each way, a function that takes some steps in that way's process."""
+
+    def take_steps(child: Connection, count: int) -> Any:
+        child.send((threads, count))
+        return child.recv()
+
+    children = {}
+    for way in WAYS:
+        near, far = multiprocessing.Pipe()
+        loop = partial(LOOPS[name], way, dropout)
+        process = multiprocessing.get_context("fork").Process(target=serve, args=(loop, far), daemon=True)
+        process.start()
+        far.close()
+        children[way] = near, process
+    yield {way: partial(take_steps, near) for way, (near, _) in children.items()}
+    for near, process in children.values():
+        near.send((threads, 0))
+        process.join()
+
+
+def check_losses(name: str, ways: dict[str, Steps]) -> None:
+    losses = {way: take_steps(FIRST_STEPS)[1] for way, take_steps in ways.items()}
+    for way, own in losses.items():
+        if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in zip(own, losses[EAGER], strict=True)):
+            raise ValueError(f"{way} gives the losses {own} on {name}, and eager {losses[EAGER]}")
+
+
+def print_row(name: str, threads: int, rounds: int) -> None:
+    with trainers(name, True, threads) as ways:
+        if name in WITH_DROPOUT:
+            for take_steps in ways.values():
+                take_steps(FIRST_STEPS)
+        else:
+            check_losses(name, ways)
+        burst = math.ceil(timing.BURST_SECONDS / ways[EAGER](1)[0][0])
+        seconds: dict[str, list[float]] = {way: [] for way in ways}
+        peaks = {}
+        for turn, i in itertools.product(range(rounds), range(len(WAYS))):
+            way = WAYS[(turn + i) % len(WAYS)]
+            time.sleep(timing.PAUSE_SECONDS)
+            durations, _, peaks[way] = ways[way](burst)
+            seconds[way].append(median(durations))
+    cells = [
+        f"{way} {1000 * median(t):.4g} ms ({timing.ratio(seconds[EAGER], t):.2f}x) {peaks[way] / 1e6:.0f} MB"
+        for way, t in seconds.items()
+    ]
+    print(f"{name}, threads {threads}: {', '.join(cells)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=LOOPS, default=list(LOOPS))
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    print("Median ms of a step, eager's time as a multiple of it, and the process's peak resident memory.")
+    for name in arguments.workloads:
+        if name in WITH_DROPOUT:  # the ways draw different masks, so their losses are compared without
+            with trainers(name, False, max(arguments.threads)) as ways:
+                check_losses(name, ways)
+        for threads in arguments.threads:
+            print_row(name, threads, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
