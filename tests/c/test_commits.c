@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/backend.h"
+#include "base/system.h"
 #include "support/graph_fixture.h"
 #include "support/guarded.h"
 #include "support/random.h"

@@ -239,6 +239,19 @@ static void place_later_outputs(layout_pass *pass, draft_step *step) {
     pass->values[step->node->id].later_results = step->later_outputs = places;
 }
 
+/* A map that makes the new contents of an input keeps that input's order, so that it can later work in place. */
+static void follow_overwritten_input(layout_pass *pass, draft_step *step, draft_step **previous) {
+    const placement *model = step->inputs, *end = model + step->input_count;
+    while (model < end && !(model->buffer->is_overwritten && is_dense_in_some_order(&model->operand.layout))) model++;
+    for (int i = 0; model < end && i < step->input_count && pass->s->status == KEEL_OK; i++) {
+        const tensor_layout *layout = &step->inputs[i].operand.layout;
+        if (step->inputs[i].buffer->kind == BUFFER_CONSTANT || !is_dense_in_some_order(layout)) continue;
+        step->wishes[i].order = layout_order(&model->operand.layout);
+        grant_relayout(pass, step, i, previous);
+        step->wishes[i] = (cpu_input_wish){0};
+    }
+}
+
 static placement place_step(layout_pass *pass, ir_value node) {
     schedule *s = pass->s;
     draft_step *previous = s->last, *step = schedule_add_step(s, previous, node->input_count);
@@ -255,6 +268,7 @@ static placement place_step(layout_pass *pass, ir_value node) {
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i]) set_input(s, step, i, &pass->values[node->inputs[i]->id].place);
     }
+    if (node->op == IR_MAP && step->is_delivered) follow_overwritten_input(pass, step, &previous);
     axis_order order = choose_kernel(s, step);
     for (int i = 0; i < node->input_count && s->status == KEEL_OK; i++) {
         if (node->inputs[i] && step->wishes[i].relayout) grant_relayout(pass, step, i, &previous);
