@@ -39,6 +39,7 @@ static void run_twice(fixture *f, const device *d, const executable *plan, int t
     journal saved = {0};
     assert_true(journal_reserve(&f->memory, &saved, plan->journal_room + plan->overwrite_room));
     team workers;
+    pool_retain();
     team_begin(&workers, threads);
     run_args args = {addresses, addresses + INPUTS, heap_alloc(&f->memory, plan->arena_bytes), &workers};
     args.journal = &saved;
@@ -48,6 +49,7 @@ static void run_twice(fixture *f, const device *d, const executable *plan, int t
     args.observer = &(step_observer){count_sequences, &out->sequences};
     assert_int_equal(d->backend->run(plan, &args, &f->err), KEEL_OK);
     team_end(&workers);
+    pool_release();
     heap_free(&f->memory, args.arena);
     heap_buffer_free(&f->memory, &saved.buffer);
 }
