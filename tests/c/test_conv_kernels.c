@@ -191,6 +191,17 @@ static void winograd_is_used_only_when_allowed(void **state) {
     small.batch = 16;
     site_case c = winograd_case(&seed, &large);
     assert_string_equal(contraction_kernel_name(&c), "conv_winograd_4x4");
+    c.inputs[IR_RIGHT].packable = false; /* one small image does not pay for transforming the filters */
+    assert_string_equal(contraction_kernel_name(&c), "conv");
+    site_case_free(&c);
+
+    large.batch = 4;
+    large.attrs.transposed = true;
+    c = winograd_case(&seed, &large);
+    c.inputs[IR_RIGHT].packable = false;
+    assert_string_equal(contraction_kernel_name(&c), "conv_winograd_4x4");
+    check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
+    c = winograd_case(&seed, &large);
     c.allow_winograd = false;
     assert_string_equal(contraction_kernel_name(&c), "conv");
     site_case_free(&c);
@@ -211,9 +222,13 @@ static void winograd_at_any_size(void **state) {
         s.batch = is_small ? 9 : site_random(&seed, 1, 2);
         for (int axis = 0; axis < 2; axis++) {
             s.size[axis] = is_small ? site_random(&seed, 2, 6) : site_random(&seed, 13, 23);
-            s.attrs.window.padding[axis] = site_random(&seed, 0, 2);
+            s.attrs.window.padding[axis] = site_random(&seed, 0, is_small ? 2 : 3);
         }
+        s.attrs.transposed = round % 3 == 0;
+        bool is_constant = round % 5 < 3;
+        if (!is_constant) s.batch += 3;
         site_case c = winograd_case(&seed, &s);
+        c.inputs[IR_RIGHT].packable = is_constant;
         check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);
     }
 }
@@ -233,6 +248,7 @@ static void winograd_takes_volumes(void **state) {
         }
         s.attrs.window.stride[0] += round == 3;
         s.attrs.window.dilation[0] += round == 5;
+        s.attrs.transposed = round == 1 || round == 3;
         site_case c = winograd_case(&seed, &s);
         if (round == 4) site_set(&c.inputs[IR_LEFT], 700, INFINITY);
         assert_memory_equal(contraction_kernel_name(&c), "conv_winograd", 13);
@@ -247,7 +263,10 @@ static void winograd_does_not_spread_nan_or_infinity(void **state) {
     for (int round = 0; round < 9; round++) {
         conv_shape s = square_conv(32, 40, 18, 3, 1);
         s.attrs.window.padding[0] = s.attrs.window.padding[1] = round % 2;
+        s.attrs.transposed = round > 4 && round < 8;
+        s.batch = round % 3 == 1 ? 1 : 3;
         site_case c = winograd_case(&seed, &s);
+        c.inputs[IR_RIGHT].packable = round % 3 == 1;
         site_tensor *t = &c.inputs[round % 4 == 0 ? IR_RIGHT : IR_LEFT];
         site_set(t, site_random(&seed, 0, shape_count(&t->layout.shape) - 1), specials[round % 3]);
         check_contraction(&c, CHANNEL_AXIS, WINOGRAD_TOLERANCE);

@@ -95,7 +95,7 @@ typedef struct gemm_operands {
     const void *right;
     sink sink;
 
-    /* May be NULL, for all. Otherwise the product is one of windows that are not transposed, and a tile with no wanted
+    /* May be NULL, for all. Otherwise the product is one of windows with a stride of 1, and a tile with no wanted
      * row is left out. */
     const bool *wanted_rows;
 

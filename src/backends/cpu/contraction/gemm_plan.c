@@ -17,6 +17,10 @@
 /* However deep a single pass is, a block must have enough rows to pay for reading each panel. */
 #define ONE_PASS_BLOCK_TILES 12
 
+/* Each block copies the panels of a plain right operand. Sharing a copy among this many rows gains more than it costs
+ * to read those rows from the third-level cache. */
+#define COPIED_PANEL_ROWS 256
+
 /* A larger left operand has left the second-level cache since it was written. */
 #define CACHED_LEFT_BYTES (512 * 1024)
 
@@ -93,6 +97,7 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
     if (p->windows && p->windows->joins_width) row_floats = plan->depth * pass_segments;
     int64_t budget = isa_has(p->right.isa, CPU_AVX512) ? LEFT_BLOCK_BYTES_AVX512 : LEFT_BLOCK_BYTES;
     int64_t fitting = budget / (row_floats * (int64_t)sizeof(float) * partition_largest(&plan->tile_rows));
+    if (!p->is_packed) fitting = max_i64(fitting, ceil_div(COPIED_PANEL_ROWS, partition_largest(&plan->tile_rows)));
     return min_i64(most, plan->tiles->pass_steps ? fitting : max_i64(fitting, ONE_PASS_BLOCK_TILES));
 }
 
@@ -118,8 +123,8 @@ static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t th
     double columns = (double)(panels * plan->problem.right.width);
     double rounds = (double)ceil_div(g.down * g.across, threads);
     bool left_stays_cached = g.down == 1 && gemm_pass_count(plan) == 1;
-    double floats =
-        rows * (left_stays_cached ? 1 : rounds) + columns / PREFETCH_GAIN * (plan->right_stays_cached ? 1 : rounds);
+    double right_floats = plan->problem.is_packed ? columns / PREFETCH_GAIN : columns;
+    double floats = rows * (left_stays_cached ? 1 : rounds) + right_floats * (plan->right_stays_cached ? 1 : rounds);
     return rounds * rows * columns / (2 * plan->tiles->lanes) + floats / FETCHED_FLOATS_PER_CYCLE;
 }
 

@@ -19,6 +19,12 @@
 static inline int winograd_side(int size) { return size + WINOGRAD_TAPS - 1; }
 static inline int winograd_points(int size) { return winograd_side(size) * winograd_side(size); }
 
+/* An odd number of cache lines, so that the points of a patch or a filter do not compete for one set of a cache. */
+static inline int64_t winograd_spread_stride(int64_t floats) {
+    const int64_t line = TENSOR_ALIGNMENT / sizeof(float);
+    return (ceil_div(floats, line) | 1) * line;
+}
+
 /* The outputs of one square that exist. */
 typedef struct winograd_square {
     sink sink;           /* at its first pixel */
@@ -28,8 +34,9 @@ typedef struct winograd_square {
 
 /* Transformed values are `point_stride` floats apart, and their channels are padded to a whole vector. */
 typedef struct winograd_kernels {
-    /* From a packed panel of [9 taps, depth, columns]. */
-    void (*transform_filters)(int size, const matrix *panel, int64_t depth, float *to, int64_t point_stride);
+    /* From a packed panel of [9 taps, depth, columns], whose taps are taken in reverse if `is_flipped`. */
+    void (*transform_filters)(int size, const matrix *panel, int64_t depth, bool is_flipped, float *to,
+                              int64_t point_stride);
 
     /* `pixels` has the patch in row-major order. */
     void (*transform_input)(int size, const float *const *pixels, int64_t channels, float *to, int64_t point_stride);

@@ -99,16 +99,18 @@ static KEEL_INLINE void transform_filter(int size, const matrix *first, int64_t 
     }
 }
 
-static void transform_filters(int size, const matrix *panel, int64_t depth, float *to, int64_t point_stride) {
-    int64_t columns = panel->depth_stride;
+static void transform_filters(int size, const matrix *panel, int64_t depth, bool is_flipped, float *to,
+                              int64_t point_stride) {
+    int64_t columns = panel->depth_stride, tap_stride = is_flipped ? -depth * columns : depth * columns;
+    int64_t first_row = is_flipped ? (WINOGRAD_TAPS * WINOGRAD_TAPS - 1) * depth : 0;
     for (int64_t k = 0; k < depth; k++) {
         for (int64_t column = 0; column < columns; column += VF32_LANES, to += VF32_LANES) {
-            matrix first = matrix_at(panel, k, column);
+            matrix first = matrix_at(panel, first_row + k, column);
             int64_t lanes = min_i64(VF32_LANES, columns - column);
             if (size == 2) {
-                transform_filter(2, &first, depth * columns, lanes, to, point_stride);
+                transform_filter(2, &first, tap_stride, lanes, to, point_stride);
             } else {
-                transform_filter(4, &first, depth * columns, lanes, to, point_stride);
+                transform_filter(4, &first, tap_stride, lanes, to, point_stride);
             }
         }
     }

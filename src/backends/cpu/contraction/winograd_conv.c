@@ -1,5 +1,5 @@
-/* IR_CONV by Winograd's method, for constant weights that are 3x3 at stride 1 in their last two axes, where that should
- * beat the direct method.
+/* IR_CONV by Winograd's method, for weights that are 3x3 at stride 1 in their last two axes, where that should beat the
+ * direct method. Weights that are not constant, as in training, are transformed at the start of each run.
  *
  * A task takes some squares and some output channels. It transforms their patches, does one small matrix product for
  * each point, and transforms the results back, all in its own scratch memory. The squares that the guard turns
@@ -17,6 +17,10 @@
 /* The cost model, in cycles. Weights are taken to come from memory, since a whole model's seldom fit in a cache. */
 #define WEIGHT_BYTES_PER_CYCLE 5.0
 #define TRANSFORM_CYCLES_PER_POINT 4.0
+
+/* For a vector of filters that is transformed in the run: to write each point, and for the guard. */
+#define FILTER_CYCLES_PER_POINT 18.0
+#define FILTER_GUARD_CYCLES 250.0
 
 /* To be worth their memory, transformed filters must promise at most this share of the direct time, and each must be
  * used this often in a run. */
@@ -44,7 +48,7 @@ typedef struct winograd_params {
     widening input;
     gemm_plan fallback;
     const float *zeros; /* one pixel */
-    int64_t squares_down, squares_across;
+    int64_t filter_stride, squares_down, squares_across;
     partition square_blocks, panel_blocks;
     work work; /* of those blocks */
 
@@ -52,6 +56,9 @@ typedef struct winograd_params {
     int64_t patch_stride, patch_point_stride, sum_stride, sum_point_stride;
     size_t corners_offset;
     size_t direct_pixels_offset; /* beyond what the threads and the direct method use */
+
+    work packing; /* of the panels; it has no task if the weights are constant */
+    size_t packed_offset;
 } winograd_params;
 
 typedef struct winograd_job {
@@ -75,11 +82,19 @@ typedef struct block {
 } block;
 
 static bool has_winograd_shape(const window *w) {
-    if (w->transposed || w->groups != 1 || w->axes[AXIS_DEPTH].taps > WINOGRAD_MAX_SLICES) return false;
+    if (w->groups != 1 || w->axes[AXIS_DEPTH].taps > WINOGRAD_MAX_SLICES) return false;
     for (int i = AXIS_HEIGHT; i <= AXIS_WIDTH; i++) {
         if (w->axes[i].taps != WINOGRAD_TAPS || w->axes[i].stride != 1 || w->axes[i].dilation != 1) return false;
     }
     return true;
+}
+
+/* Along the last two axes, a transposed convolution is a plain one with reversed taps and this padding. */
+static window window_of_patches(const cpu_site *site) {
+    window w = window_of_site(site);
+    for (int i = AXIS_HEIGHT; w.transposed && i <= AXIS_WIDTH; i++)
+        w.axes[i].padding = WINOGRAD_TAPS - 1 - w.axes[i].padding;
+    return w;
 }
 
 static int64_t count_squares(const window *w, int size) {
@@ -104,10 +119,18 @@ static double winograd_cycles(const window *w, int lanes, int size) {
     return product_cycles(w, lanes, winograd_points(size), squares) + transforms;
 }
 
-static bool is_allowed(const cpu_site *site, const panel_format *direct, int size) {
-    const ir_packing *settled = site->inputs[IR_RIGHT].transform,
-                     own = winograd_packing(&(winograd_format){*direct, size});
-    return !settled || packings_equal(settled, &own);
+static double packing_cycles(const window *w, int lanes, int size) {
+    double vectors = (double)(summed_channels(w) * ceil_div(w->output_channels, lanes));
+    return vectors * (winograd_points(size) * FILTER_CYCLES_PER_POINT + FILTER_GUARD_CYCLES);
+}
+
+/* Infinite if the weights have been settled in another form. */
+static double cycles_with_size(const cpu_site *site, const window *w, winograd_format format, int size) {
+    format.size = size;
+    const ir_packing *settled = site->inputs[IR_RIGHT].transform, own = winograd_packing(&format);
+    if (settled && !packings_equal(settled, &own)) return INFINITY;
+    int lanes = ISA_SELECT(tile_table, site->isa)->lanes;
+    return winograd_cycles(w, lanes, size) + (conv_weight_is_packable(site) ? 0 : packing_cycles(w, lanes, size));
 }
 
 /* False if the direct method is the better. */
@@ -117,25 +140,24 @@ static bool choose_format(const cpu_site *site, winograd_format *out) {
     int lanes = ISA_SELECT(tile_table, site->isa)->lanes;
     w.batch *= max_i64(site->growth, 1);
     double direct = product_cycles(&w, lanes, WINOGRAD_TAPS * WINOGRAD_TAPS, window_output_pixels(&w));
-    double small = is_allowed(site, &out->direct, 2) ? winograd_cycles(&w, lanes, 2) : INFINITY;
-    double large = is_allowed(site, &out->direct, 4) ? winograd_cycles(&w, lanes, 4) : INFINITY;
+    out->is_flipped = w.transposed;
+    double small = cycles_with_size(site, &w, *out, 2), large = cycles_with_size(site, &w, *out, 4);
     out->size = large < small ? 4 : 2;
     return summed_channels(&w) >= MIN_CHANNELS && summed_channels(&w) <= MAX_CHANNELS &&
            fmin(small, large) < WORTHWHILE_SHARE * direct;
 }
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    winograd_format format;
-    if (!site->allow_winograd || site->output.dtype != KEEL_FLOAT32) return false;
-    if (!conv_weight_is_packable(site) || !choose_format(site, &format)) return false;
+    winograd_format format = {0};
+    if (!site->allow_winograd || site->output.dtype != KEEL_FLOAT32 || !choose_format(site, &format)) return false;
     conv_wish_channels_last(site, false, wishes);
-    wishes->inputs[IR_RIGHT].packing = winograd_packing(&format);
+    if (conv_weight_is_packable(site)) wishes->inputs[IR_RIGHT].packing = winograd_packing(&format);
     return true;
 }
 
 /* Threads share the squares if there are enough. Otherwise they share the filters, and each transforms every patch. */
 static void plan_blocks(winograd_params *p, const tile_kernels *tiles, int threads) {
-    int size = (int)p->format.size;
+    int size = p->format.size;
     int64_t squares = count_squares(&p->window, size), panels = panels_per_group(&p->format.direct);
     int64_t square_bytes =
         winograd_points(size) * (summed_channels(&p->window) + p->window.output_channels) * (int64_t)sizeof(float);
@@ -149,12 +171,6 @@ static void plan_blocks(winograd_params *p, const tile_kernels *tiles, int threa
     p->panel_blocks = partition_make(panels, across);
 }
 
-/* An odd number of cache lines, so that the points of one patch do not compete for the same set of a cache. */
-static int64_t spread_stride(int64_t floats) {
-    const int64_t line = TENSOR_ALIGNMENT / sizeof(float);
-    return (ceil_div(floats, line) | 1) * line;
-}
-
 /* Returns the bytes that a thread needs. */
 static size_t plan_scratch(winograd_params *p, int lanes) {
     int64_t squares = partition_largest(&p->square_blocks);
@@ -162,9 +178,9 @@ static size_t plan_scratch(winograd_params *p, int lanes) {
     int64_t channels = p->window.input_channels;
     p->patch_stride = round_up(summed_channels(&p->window) - channels + round_up(channels, lanes), lanes);
     p->sum_stride = partition_largest(&p->panel_blocks) * p->format.direct.width;
-    p->patch_point_stride = spread_stride(squares * p->patch_stride);
-    p->sum_point_stride = spread_stride(squares * p->sum_stride);
-    int64_t floats = winograd_points((int)p->format.size) * (p->patch_point_stride + p->sum_point_stride);
+    p->patch_point_stride = winograd_spread_stride(squares * p->patch_stride);
+    p->sum_point_stride = winograd_spread_stride(squares * p->sum_stride);
+    int64_t floats = winograd_points(p->format.size) * (p->patch_point_stride + p->sum_point_stride);
     p->corners_offset = (size_t)floats * sizeof(float);
     return p->corners_offset + (size_t)squares * sizeof(corner);
 }
@@ -187,10 +203,10 @@ static int64_t square_extent(const winograd_params *p, int axis, int64_t positio
 static void list_pixels(const winograd_job *job, corner at, int64_t slice, const float **pixels) {
     const winograd_params *p = job->params;
     const window_axis *depth = &p->window.axes[AXIS_DEPTH];
-    int64_t z = window_source(depth, false, at.image % depth->output, slice),
+    int64_t z = window_source(depth, p->window.transposed, at.image % depth->output, slice),
             image = at.image / depth->output * depth->input + z;
     const window_axis *height = &p->window.axes[AXIS_HEIGHT], *width = &p->window.axes[AXIS_WIDTH];
-    int64_t side = winograd_side((int)p->format.size), channels = p->window.input_channels;
+    int64_t side = winograd_side(p->format.size), channels = p->window.input_channels;
     for (int64_t y = at.y - height->padding; y < at.y - height->padding + side; y++) {
         bool line_exists = z >= 0 && y >= 0 && y < height->input;
         const float *line = line_exists ? job->input + (image * height->input + y) * width->input * channels : NULL;
@@ -211,7 +227,7 @@ static void leave_to_direct_method(const winograd_job *job, corner at) {
 /* Adds a square to the block, if the guard accepts it. Of the blocks that share it, the first reports a refusal. */
 static void transform_patch(const winograd_job *job, block *b, corner at) {
     const winograd_params *p = job->params;
-    int size = (int)p->format.size;
+    int size = p->format.size;
     int64_t channels = p->window.input_channels, slices = p->window.axes[AXIS_DEPTH].taps,
             points = winograd_points(size);
     const float *pixels[WINOGRAD_MAX_SLICES * WINOGRAD_MAX_SIDE * WINOGRAD_MAX_SIDE];
@@ -230,9 +246,7 @@ static void transform_patch(const winograd_job *job, block *b, corner at) {
 }
 
 static const float *filter_panel(const winograd_job *job, int64_t point, int64_t column) {
-    const winograd_format *format = &job->params->format;
-    return job->weights.filters +
-           (point * winograd_padded_columns(format) + column) * summed_channels(&job->params->window);
+    return job->weights.filters + point * job->params->filter_stride + column * summed_channels(&job->params->window);
 }
 
 static void multiply_panel(const winograd_job *job, const block *b, const partition *tile_rows, int64_t point,
@@ -251,7 +265,7 @@ static void multiply_panel(const winograd_job *job, const block *b, const partit
 static void multiply_points(const winograd_job *job, const block *b) {
     const winograd_params *p = job->params;
     int64_t width = p->format.direct.width;
-    int points = winograd_points((int)p->format.size);
+    int points = winograd_points(p->format.size);
     partition tile_rows = partition_by_size(b->squares, tile_max_rows(p->fallback.tiles, width));
     for (int point = 0; point < points; point++) {
         for (int64_t column = b->first_column; column < b->end_column; column += width) {
@@ -272,7 +286,7 @@ static void transform_sums(const winograd_job *job, const block *b) {
                                   .height = square_extent(p, AXIS_HEIGHT, at.y),
                                   .width = square_extent(p, AXIS_WIDTH, at.x),
                                   .channels = min_i64(b->end_column, p->window.output_channels) - b->first_column};
-        p->kernels->transform_output((int)p->format.size, b->sums + s * p->sum_stride, p->sum_point_stride, &square);
+        p->kernels->transform_output(p->format.size, b->sums + s * p->sum_stride, p->sum_point_stride, &square);
     }
 }
 
@@ -286,7 +300,7 @@ static bool convolve_block(const winograd_job *job, int64_t index, char *scratch
                .end_column =
                    min_i64(partition_start(&p->panel_blocks, across + 1) * width, winograd_padded_columns(&p->format)),
                .patches = (float *)scratch};
-    b.sums = b.patches + winograd_points((int)p->format.size) * p->patch_point_stride;
+    b.sums = b.patches + winograd_points(p->format.size) * p->patch_point_stride;
     int64_t end = partition_start(&p->square_blocks, down + 1);
     for (int64_t s = partition_start(&p->square_blocks, down); s < end; s++) transform_patch(job, &b, corner_of(p, s));
     if (b.squares == 0) return false;
@@ -301,15 +315,33 @@ static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, vo
     return is_complete;
 }
 
+static bool pack_panels(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const winograd_params *p = call->params;
+    for (int64_t i = begin; i < end; i++)
+        winograd_pack_panel(&p->format, call->inputs[IR_RIGHT], (char *)call->scratch + p->packed_offset, i);
+    return true;
+}
+
+static winograd_weights read_weights(const cpu_call *call) {
+    const winograd_params *p = call->params;
+    if (!p->packing.task) return winograd_weights_in(&p->format, call->inputs[IR_RIGHT]);
+    void *packed = (char *)call->scratch + p->packed_offset;
+    work_share(&p->packing, call, p);
+    winograd_judge_filters(&p->format, packed);
+    return winograd_weights_in(&p->format, packed);
+}
+
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     winograd_params *p = REGION_NEW(memory, winograd_params, 1);
     if (!p || !epilogue_prepare(site, memory, &p->epilogue) || !direct_conv_plan(site, memory, &p->fallback))
         return false;
     p->kernels = ISA_SELECT(winograd_table, site->isa);
     p->guard = ISA_SELECT(winograd_guard_table, site->isa);
-    p->window = window_of_site(site);
+    p->window = window_of_patches(site);
     p->zeros = p->fallback.problem.windows->zeros;
     choose_format(site, &p->format);
+    p->filter_stride = winograd_filter_stride(&p->format);
     p->squares_down = ceil_div(p->window.axes[AXIS_HEIGHT].output, p->format.size);
     p->squares_across = ceil_div(p->window.axes[AXIS_WIDTH].output, p->format.size);
     plan_blocks(p, p->fallback.tiles, site->threads);
@@ -319,6 +351,11 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     reserve_scratch(out, max_size(p->work.scratch_bytes, p->fallback.work.scratch_bytes));
     p->direct_pixels_offset = reserve_scratch(out, (size_t)window_output_pixels(&p->window) * sizeof(bool));
     p->input = widening_prepare(site, IR_LEFT, out);
+    if (!site->inputs[IR_RIGHT].packing.packer) {
+        double cycles = packing_cycles(&p->window, p->fallback.tiles->lanes, p->format.size);
+        p->packing = work_make(pack_panels, panels_per_group(&p->format.direct), cycles, 0, site->threads);
+        p->packed_offset = reserve_scratch(out, winograd_packed_bytes(&p->format));
+    }
     out->params = p;
     out->name = p->format.size == 2 ? "conv_winograd_2x2" : "conv_winograd_4x4";
     return true;
@@ -328,7 +365,7 @@ static keel_status run(const cpu_call *call) {
     const winograd_params *p = call->params;
     winograd_job job = {.params = p,
                         .input = widened_input(&p->input, call),
-                        .weights = winograd_weights_in(&p->format, call->inputs[IR_RIGHT]),
+                        .weights = read_weights(call),
                         .sink = sink_of_call(call, &p->epilogue, p->window.output_channels)};
     if (job.weights.filters) {
         job.direct_pixels = (bool *)((char *)call->scratch + p->direct_pixels_offset);

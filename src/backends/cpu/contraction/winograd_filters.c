@@ -17,10 +17,12 @@ int64_t winograd_padded_columns(const winograd_format *format) {
     return round_up(format->direct.columns.size, ISA_SELECT(tile_table, format->direct.isa)->lanes);
 }
 
+int64_t winograd_filter_stride(const winograd_format *format) {
+    return winograd_spread_stride(winograd_padded_columns(format) * winograd_depth(&format->direct));
+}
+
 size_t winograd_filter_bytes(const winograd_format *format) {
-    int64_t floats =
-        winograd_points((int)format->size) * winograd_padded_columns(format) * winograd_depth(&format->direct);
-    return (size_t)floats * sizeof(float);
+    return (size_t)(winograd_points(format->size) * winograd_filter_stride(format)) * sizeof(float);
 }
 
 typedef struct verdict {
@@ -42,33 +44,48 @@ winograd_weights winograd_weights_in(const winograd_format *format, const void *
                               (const char *)packed + panels_offset(format)};
 }
 
+size_t winograd_packed_bytes(const winograd_format *format) {
+    return panels_offset(format) + panel_format_bytes(&format->direct);
+}
+
+void winograd_pack_panel(const winograd_format *format, const void *plain, void *packed, int64_t panel) {
+    const panel_format *direct = &format->direct;
+    char *panels = (char *)packed + panels_offset(format);
+    panel_pack(direct, plain, panels, panel);
+    const winograd_kernels *kernels = ISA_SELECT(winograd_table, direct->isa);
+    int64_t channels = direct->depth.size, depth = winograd_depth(direct), column = panel * direct->width;
+    int64_t width = min_i64(direct->width, winograd_padded_columns(format) - column);
+    matrix taps = panel_at(direct, panels, 0, column);
+    for (int64_t first = 0; first < depth; first += channels) {
+        matrix slice = matrix_at(&taps, first * WINOGRAD_TAPS * WINOGRAD_TAPS, 0);
+        float *filters = (float *)packed + column * depth + first * width;
+        kernels->transform_filters(format->size, &slice, channels, format->is_flipped, filters,
+                                   winograd_filter_stride(format));
+    }
+}
+
+void winograd_judge_filters(const winograd_format *format, void *packed) {
+    verdict *found = memset((char *)packed + winograd_filter_bytes(format), 0, verdict_bytes(format));
+    found->is_accepted =
+        ISA_SELECT(winograd_guard_table, format->direct.isa)
+            ->accepts_filters(&format->direct, (char *)packed + panels_offset(format), found->strengths);
+}
+
 static size_t packed_bytes(const ir_packing *packing) {
     winograd_format format = format_in(packing);
-    return panels_offset(&format) + panel_format_bytes(&format.direct);
+    return winograd_packed_bytes(&format);
 }
 
 static void pack(const ir_packing *packing, const void *plain, void *packed) {
     winograd_format format = format_in(packing);
-    const panel_format *direct = &format.direct;
-    const winograd_kernels *kernels = ISA_SELECT(winograd_table, direct->isa);
-    float *filters = packed;
-    char *panels = (char *)packed + panels_offset(&format);
-    int64_t channels = direct->depth.size, depth = winograd_depth(direct),
-            point_stride = winograd_padded_columns(&format) * depth;
-    for (int64_t index = 0; index < panels_per_group(direct); index++) {
-        panel_pack(direct, plain, panels, index);
-        int64_t column = index * direct->width;
-        matrix panel = panel_at(direct, panels, 0, column);
-        int64_t width = min_i64(direct->width, winograd_padded_columns(&format) - column);
-        for (int64_t first = 0; first < depth; first += channels) {
-            matrix slice = matrix_at(&panel, first * WINOGRAD_TAPS * WINOGRAD_TAPS, 0);
-            kernels->transform_filters((int)format.size, &slice, channels, filters + column * depth + first * width,
-                                       point_stride);
-        }
-    }
-    verdict *found = memset((char *)packed + winograd_filter_bytes(&format), 0, verdict_bytes(&format));
-    found->is_accepted =
-        ISA_SELECT(winograd_guard_table, direct->isa)->accepts_filters(direct, panels, found->strengths);
+    /* The gaps between the points go into cache files too. */
+    int64_t stride = winograd_filter_stride(&format),
+            used = winograd_padded_columns(&format) * winograd_depth(&format.direct);
+    for (int point = 0; point < winograd_points(format.size); point++)
+        memset((float *)packed + point * stride + used, 0, (size_t)(stride - used) * sizeof(float));
+    for (int64_t panel = 0; panel < panels_per_group(&format.direct); panel++)
+        winograd_pack_panel(&format, plain, packed, panel);
+    winograd_judge_filters(&format, packed);
 }
 
 const ir_packer winograd_packer = {.name = "winograd", .packed_bytes = packed_bytes, .pack = pack};

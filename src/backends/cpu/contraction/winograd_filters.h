@@ -8,7 +8,8 @@
 
 typedef struct winograd_format {
     panel_format direct;
-    int64_t size; /* of a square of outputs: 2 or 4 */
+    int32_t size;       /* of a square of outputs: 2 or 4 */
+    int32_t is_flipped; /* the convolution is transposed, which at stride 1 reverses its taps */
 } winograd_format;
 
 extern const ir_packer winograd_packer;
@@ -16,6 +17,9 @@ ir_packing winograd_packing(const winograd_format *format);
 
 /* The output channels, rounded up to a whole vector. */
 int64_t winograd_padded_columns(const winograd_format *format);
+
+/* The floats from one point's filters to the next one's. */
+int64_t winograd_filter_stride(const winograd_format *format);
 
 /* Of the transformed filters alone. */
 size_t winograd_filter_bytes(const winograd_format *format);
@@ -28,5 +32,11 @@ typedef struct winograd_weights {
 } winograd_weights;
 
 winograd_weights winograd_weights_in(const winograd_format *format, const void *packed);
+
+/* For weights that are made into that form on each run: its size, and the steps that make it. The first is for each
+ * panel, and the second follows them all. */
+size_t winograd_packed_bytes(const winograd_format *format);
+void winograd_pack_panel(const winograd_format *format, const void *plain, void *packed, int64_t panel);
+void winograd_judge_filters(const winograd_format *format, void *packed);
 
 #endif
