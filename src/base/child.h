@@ -11,6 +11,12 @@
 
 #include "base/error.h"
 
+#ifdef _WIN32
+#define HAS_CHILD_PROCESSES false
+#else
+#define HAS_CHILD_PROCESSES true
+#endif
+
 /* ---- In the host. A child_process is safe from any thread, and a channel is for one at a time. ---- */
 
 typedef struct child_process child_process;

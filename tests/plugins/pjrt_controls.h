@@ -43,7 +43,7 @@ typedef struct pjrt_controls {
 /* Makes the file if need be. NULL on failure. */
 static inline pjrt_controls *map_controls(const char *wrapper) {
     char path[4200];
-    snprintf(path, sizeof path, "%s" CONTROLS_SUFFIX, wrapper);
+    if ((size_t)snprintf(path, sizeof path, "%s" CONTROLS_SUFFIX, wrapper) >= sizeof path) return NULL;
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (file < 0) return NULL;
     void *controls = ftruncate(file, sizeof(pjrt_controls)) == 0

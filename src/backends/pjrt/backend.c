@@ -42,6 +42,7 @@ static keel_status locate(const char *argument, char *description, size_t size, 
     pjrt_opening opening;
     KEEL_TRY(pjrt_locate(argument, &opening, &(bool){false}, err));
     KEEL_TRY(pjrt_guard_libtpu(opening.plugin.text, err));
+    KEEL_TRY(pjrt_find_program(&(package_path){0}, &(child_program){0}, err));
     snprintf(description, size, "%.*s", (int)size - 1, opening.plugin.text);
     return KEEL_OK;
 }

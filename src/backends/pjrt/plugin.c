@@ -78,6 +78,7 @@ static bool takes_gpu_options(const char *path) {
 keel_status pjrt_locate(const char *name, pjrt_opening *out, bool *allows_tf32, keel_error *err) {
     *out = (pjrt_opening){0};
     *allows_tf32 = false;
+    if (!HAS_CHILD_PROCESSES) return error_set(err, KEEL_ERROR_DEVICE, "Keel cannot run PJRT plugins on this system");
     char *path = out->plugin.text;
     if ((size_t)snprintf(path, sizeof out->plugin.text, "%s", name ? name : "") >= sizeof out->plugin.text) {
         return error_set(err, KEEL_ERROR_DEVICE, "the plugin's path is too long");

@@ -33,7 +33,7 @@ typedef struct launch {
 static int go_between(void *context) {
     launch *l = context;
     l->code = posix_spawn(&l->process, l->path, &l->actions, &l->attributes, l->arguments, environ);
-    return 0;
+    return l->code;
 }
 
 /* The go-between shares the host's memory while this thread sleeps, so no page is copied and no handler of forks runs.
@@ -44,9 +44,12 @@ static int run_go_between(launch *l) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &host);
     l->code = ECHILD; /* if it is killed */
+    int status = -1;
     pid_t between = clone(go_between, stack + sizeof stack, CLONE_VM | CLONE_VFORK, l);
     if (between < 0) l->code = errno;
-    if (between > 0) waitpid(between, NULL, (int)__WCLONE);
+    if (between > 0) waitpid(between, &status, (int)__WCLONE);
+    if (WIFEXITED(status)) l->code = WEXITSTATUS(status); /* Valgrind gives it memory of its own */
+    if (between < 0 && l->code == EINVAL) go_between(l);  /* QEMU has only ordinary children */
     pthread_sigmask(SIG_SETMASK, &host, NULL);
     return l->code;
 }
@@ -78,6 +81,6 @@ int spawn_orphan(const char *path, char *const *arguments, const int inherited[2
         posix_spawnattr_destroy(&l.attributes);
     }
     posix_spawn_file_actions_destroy(&l.actions);
-    *adopted = code == 0 && waitpid(l.process, NULL, WNOHANG) == 0 ? l.process : 0;
+    *adopted = code == 0 && l.process > 0 && waitpid(l.process, NULL, WNOHANG) == 0 ? l.process : 0;
     return code;
 }

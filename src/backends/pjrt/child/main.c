@@ -55,16 +55,21 @@ typedef struct execution {
     int64_t *positions; /* 0, 1, 2 and so on, for each argument */
 } execution;
 
-static keel_status find_operands(execution *e, keel_error *err) {
-    if (!e->arguments || !e->handles || !e->positions) return error_no_memory(err, "a run's buffers");
-    if (!(e->executable = objects_get(&objects, e->command->id, err))) return err->status;
+static bool find_operands(execution *e, keel_error *err) {
+    if (!e->arguments || !e->handles || !e->positions) {
+        error_no_memory(err, "a run's buffers");
+        return false;
+    }
+    e->executable = objects_get(&objects, e->command->id, err);
+    if (!e->executable) return false;
     const pjrt_id *ids = payload_of(e->command);
     for (size_t i = 0; i < e->argument_count; i++) {
-        if (!(e->arguments[i] = objects_get(&objects, ids[i], err))) return err->status;
+        e->arguments[i] = objects_get(&objects, ids[i], err);
+        if (!e->arguments[i]) return false;
         e->handles[i] = e->arguments[i]->handle;
         e->positions[i] = (int64_t)i;
     }
-    return KEEL_OK;
+    return true;
 }
 
 static keel_status launch(const execution *e, keel_error *err) {
@@ -111,11 +116,9 @@ static keel_status execute(pjrt_batch *batch, pjrt_command *command, keel_error 
     e.arguments = calloc(e.argument_count + 1, sizeof(pjrt_object *));
     e.handles = calloc(e.argument_count + e.result_count + 1, sizeof(void *));
     e.positions = calloc(e.argument_count + 1, sizeof(int64_t));
-    keel_status status = find_operands(&e, err);
-    if (status == KEEL_OK) {
-        status = launch(&e, err);
-        if (status != KEEL_OK) batch->has_taken_donations = has_lost_an_argument(&e);
-    }
+    bool is_ready = find_operands(&e, err);
+    keel_status status = is_ready ? launch(&e, err) : err->status;
+    if (is_ready && status != KEEL_OK) batch->has_taken_donations = has_lost_an_argument(&e);
     object_put(e.executable);
     for (size_t i = 0; e.arguments && i < e.argument_count; i++) object_put(e.arguments[i]);
     free(e.arguments);
