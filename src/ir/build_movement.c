@@ -199,14 +199,31 @@ ir_value ir_flip(ir_builder *b, ir_value x, int axis) {
     return ir_flip_axes(b, x, 1U << axis);
 }
 
+/* A long axis is flipped as rows and columns where its size allows, which takes two short indices. */
+static int64_t columns_to_flip(int64_t size) {
+    enum { LONG_AXIS = 4096, MOST_COLUMNS = 1024, FEWEST_COLUMNS = 32 };
+    for (int64_t columns = MOST_COLUMNS; size > LONG_AXIS && columns >= FEWEST_COLUMNS; columns--) {
+        if (size % columns == 0) return columns;
+    }
+    return size;
+}
+
 ir_value ir_flip_axes(ir_builder *b, ir_value x, uint32_t axes) {
     if (!ir_usable(b, x)) return &ir_placeholder;
+    tensor_shape split = x->shape;
+    int last = ir_rank(x) - 1;
+    if (last >= 0 && last + 2 < KEEL_MAX_RANK && axes >> last & 1 &&
+        columns_to_flip(split.dims[last]) < split.dims[last]) {
+        split.dims[split.rank++] = columns_to_flip(ir_dim(x, last));
+        split.dims[last] /= split.dims[last + 1];
+        axes |= 2U << last;
+    }
     ir_value by_axis[KEEL_MAX_RANK] = {0};
-    for (int axis = 0; axis < ir_rank(x); axis++) {
-        int64_t size = ir_dim(x, axis);
+    for (int axis = 0; axis < split.rank; axis++) {
+        int64_t size = split.dims[axis];
         if (axes >> axis & 1 && size > 1) by_axis[axis] = ir_map_from(b, MAP_SUB, (double)(size - 1), ir_iota(b, size));
     }
-    return ir_take_each(b, x, by_axis);
+    return ir_reshape(b, ir_take_each(b, ir_reshape(b, x, split), by_axis), x->shape);
 }
 
 ir_value ir_offsets(ir_builder *b, const tensor_layout *layout, int64_t first) {

@@ -76,7 +76,8 @@ void ir_print_grid_attrs(text *out, const ir_grid_attrs *attrs) {
 
 static ir_value reflected(ir_builder *b, ir_value position, double low, double span) {
     ir_value distance = ir_map1(b, MAP_ABS, ir_map_with(b, MAP_SUB, position, low));
-    ir_value phase = ir_map_with(b, MAP_FMOD, distance, 2 * span);
+    ir_value turns = ir_map1(b, MAP_TRUNC, ir_map_with(b, MAP_DIV, distance, 2 * span));
+    ir_value phase = ir_map2(b, MAP_SUB, distance, ir_map_with(b, MAP_MUL, turns, 2 * span));
     return ir_map_with(b, MAP_ADD, ir_map2(b, MAP_MIN, phase, ir_map_from(b, MAP_SUB, 2 * span, phase)), low);
 }
 

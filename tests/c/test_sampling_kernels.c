@@ -19,6 +19,9 @@ static void add_taps(site_case *c, uint64_t *seed, int axis) {
         site_set(&windows, 2 * i + 1, (double)site_random(seed, jumps ? -1 : taps, taps + 1));
     }
     site_fill_integers(&weights, seed, is_bytes ? -(1 << 18) : -1, is_bytes ? 1 << 20 : 1);
+    for (int64_t i = 0; is_bytes && outputs % 4 != 0 && i < outputs * taps; i++) {
+        ((int32_t *)weights.data)[i] &= -256; /* as short as PyTorch's, so that they can be paired */
+    }
     c->inputs[c->input_count++] = windows;
     c->inputs[c->input_count++] = weights;
     c->shape.dims[axis] = outputs;
@@ -46,12 +49,13 @@ static site_tensor resample_axis(site_tensor x, int axis, const site_tensor *win
 
 static void resampling_follows_its_definition(void **state) {
     (void)state;
-    static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_UINT8, KEEL_FLOAT16, KEEL_BFLOAT16, KEEL_FLOAT64};
+    static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_UINT8, KEEL_FLOAT16, KEEL_BFLOAT16,
+                                        KEEL_FLOAT64, KEEL_UINT8, KEEL_UINT8};
     uint64_t seed = 1;
-    for (int trial = 0; trial < 150; trial++) {
+    for (int trial = 0; trial < 180; trial++) {
         ir_axis_attrs attrs = {.axis = 1};
         site_case c = {IR_RESAMPLE, {.along = &attrs}, .input_count = 1, .dtype = dtypes[trial % COUNT_OF(dtypes)]};
-        int64_t width = trial % 2 ? site_random(&seed, 1, 3) : site_random_size(&seed, 70);
+        int64_t width = trial % 2 ? site_random(&seed, 1, 4) : site_random_size(&seed, 70);
         c.shape =
             SHAPE(site_random(&seed, 1, 3), site_random_size(&seed, 40), site_random_size(&seed, 300 / width), width);
         c.inputs[0] =
@@ -69,7 +73,7 @@ static void resampling_follows_its_definition(void **state) {
                 resample_axis(expected.output, attrs.axis + i, &c.inputs[1 + 2 * i], &c.inputs[2 + 2 * i]);
         }
         site_expect((const cpu_kernel *[]){&vector_resample_kernel, &plain_resample_kernel, NULL}, &c, &expected, 0, 0);
-        if (trial % 7 == 0) site_expect((const cpu_kernel *[]){&plain_resample_kernel, NULL}, &c, &expected, 0, 0);
+        if (trial % 5 == 0) site_expect((const cpu_kernel *[]){&plain_resample_kernel, NULL}, &c, &expected, 0, 0);
         site_tensor_free(&expected.output);
         site_case_free(&c);
     }

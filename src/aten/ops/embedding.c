@@ -32,9 +32,12 @@ static void lower_embedding_backward(aten_call *c) {
         ir_value uses = sum_by_index(b, ir_int(b, updates->dtype, 1), indices, SHAPE(row_count));
         updates = over(b, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
     }
-    ir_value counts = ir_map2(b, MAP_NE, indices, ir_int(b, KEEL_INT64, aten_int(c, 3)));
-    updates = nn_keep(b, ir_unsqueeze(b, counts, 1), updates);
-    aten_return_as(c, sum_by_index(b, updates, indices, SHAPE(row_count, ir_dim(grad, -1))), grad->dtype);
+    ir_value sums = sum_by_index(b, updates, indices, SHAPE(row_count, ir_dim(grad, -1)));
+    int64_t padding_row = aten_int(c, 3);
+    if (padding_row >= 0 && padding_row < row_count) {
+        sums = ir_update_axis(b, sums, filled(b, sums->dtype, SHAPE(1, ir_dim(grad, -1)), 0), 0, padding_row, 1);
+    }
+    aten_return_as(c, sums, grad->dtype);
 }
 
 /* Shortens the rows that are looked up, where they are longer than max_norm. */

@@ -59,20 +59,22 @@ static void lower_pixel_shuffle(aten_call *c) {
     int64_t batch = shape_count_range(&x->shape, 0, ir_rank(x) - 3);
     tensor_shape shape = x->shape;
     int64_t *image = &shape.dims[shape.rank - 3];
+    bool is_channels_last = aten_is_channels_last(&c->args[0]) && shape.rank == 4; /* then the one copy keeps it so */
     if (c->variant == SHUFFLE) {
         aten_require(c, image[0] % area == 0, "%" PRId64 " channels do not divide by %" PRId64, image[0], area);
         image[0] /= area;
         x = ir_reshape(b, x, SHAPE(batch, image[0], factor, factor, image[1], image[2]));
-        x = ir_permute(b, x, (axis_order){{0, 1, 4, 2, 5, 3}});
+        x = ir_permute(b, x, is_channels_last ? (axis_order){{0, 4, 2, 5, 3, 1}} : (axis_order){{0, 1, 4, 2, 5, 3}});
         for (int i = 1; i < 3; i++) image[i] = indexing_size_product(c, image[i], factor);
     } else {
         aten_require(c, image[1] % factor == 0 && image[2] % factor == 0,
                      "the height and the width must divide by %" PRId64, factor);
         for (int i = 1; i < 3; i++) image[i] /= factor;
         x = ir_reshape(b, x, SHAPE(batch, image[0], image[1], factor, image[2], factor));
-        x = ir_permute(b, x, (axis_order){{0, 1, 3, 5, 2, 4}});
+        x = ir_permute(b, x, is_channels_last ? (axis_order){{0, 2, 4, 1, 3, 5}} : (axis_order){{0, 1, 3, 5, 2, 4}});
         image[0] = indexing_size_product(c, image[0], area);
     }
+    if (is_channels_last) x = ir_move_axis(b, ir_reshape(b, x, SHAPE(batch, image[1], image[2], image[0])), 3, 1);
     aten_return_image(c, ir_reshape(b, x, shape), aten_is_channels_last(&c->args[0]));
 }
 

@@ -6,6 +6,7 @@
 #include "aten/ops/position.h"
 #include "aten/ops/view_edit.h"
 #include "aten/storage.h"
+#include "ir/selection.h"
 
 /* A tensor must have x's dtype, and a number takes it. */
 static ir_value read_source(aten_call *c, int arg, ir_value x) {
@@ -83,21 +84,37 @@ static void lower_put(aten_call *c) {
     indexing_return_like_self(c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, 3) ? IR_SUM : IR_REPLACE));
 }
 
+/* One element of the mask for each row of `shape`, where a row is the last axes along which the mask only repeats. */
+static ir_value mask_of_rows(ir_builder *b, ir_value mask, tensor_shape shape) {
+    mask = ir_broadcast(b, mask, shape);
+    while (mask->op == IR_BROADCAST) mask = mask->inputs[0];
+    for (int axis = shape.rank - 1; axis >= 0 && ir_dim(mask, axis) == 1; axis--) shape.dims[axis] = 1;
+    return flattened(b, ir_broadcast(b, mask, shape));
+}
+
+/* The k-th true row takes the k-th of the source. The source's other rows go to one more at the end, which is cut off.
+ */
 static void lower_masked_scatter(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value mask = aten_read(c, 1);
-    ir_value source = flattened(b, read_source(c, 2, x));
+    ir_value x = aten_read(c, 0), mask = aten_read(c, 1), source = flattened(b, read_source(c, 2, x));
     tensor_shape shape = x->shape;
+    aten_require(c, mask->dtype == KEEL_BOOL, "expected a bool mask, but got %s", keel_dtype_name(mask->dtype));
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
-
-    /* The k-th true element takes the k-th of the source. */
-    ir_value taken = ir_scan(b, ir_cast(b, flattened(b, ir_broadcast(b, mask, shape)), KEEL_INT64), IR_SUM, 0);
-    ir_assert(b, ir_map_with(b, MAP_LE, taken, (double)ir_count(source)),
+    x = ir_broadcast(b, x, shape);
+    if (ir_count(x) == 0) {
+        aten_return(c, x);
+        return;
+    }
+    mask = mask_of_rows(b, mask, shape);
+    int64_t rows = ir_count(mask), width = ir_count(x) / rows, given = min_i64(ir_count(source) / width, rows);
+    ir_value places = flattened(b, ir_nonzero(b, mask, given + 1));
+    ir_assert(b, ir_map_with(b, MAP_LT, ir_select(b, places, 0, given), 0),
               "the mask has more true elements than the source has elements");
-    ir_value positions = ir_map_with(b, MAP_MAX, ir_map_with(b, MAP_SUB, taken, 1), 0);
-    ir_value values = ir_count(source) == 0 ? x : ir_reshape(b, ir_take(b, source, 0, positions), shape);
-    aten_return(c, ir_where(b, mask, values, x));
+    places = ir_slice_axis(b, places, 0, 0, given, 1);
+    source = ir_reshape(b, ir_slice_axis(b, source, 0, 0, given * width, 1), SHAPE(given, width));
+    const ir_value parts[] = {ir_reshape(b, x, SHAPE(rows, width)), filled(b, x->dtype, SHAPE(1, width), 0)};
+    x = ir_scatter(b, ir_concat(b, parts, 2, 0), 0, &places, 1, true, source, IR_REPLACE);
+    aten_return(c, ir_reshape(b, ir_slice_axis(b, x, 0, 0, rows, 1), shape));
 }
 
 /* ---- Along one axis ---- */

@@ -40,12 +40,16 @@ static void lower_bucketize(aten_call *c) {
 }
 
 static void lower_isin(aten_call *c) {
+    enum { FEW_MEMBERS = 16 }; /* which are compared one by one */
     ir_builder *b = c->b;
     keel_dtype dtype = aten_promote(c, 0, 1);
     ir_value x = aten_operand(c, 0, dtype), members = flattened(b, aten_operand(c, 1, dtype));
     int64_t count = ir_count(members);
     ir_value found = filled(b, KEEL_BOOL, x->shape, 0);
-    if (count > 0) {
+    if (count <= FEW_MEMBERS) {
+        for (int64_t i = 0; i < count; i++)
+            found = either(b, found, ir_map2(b, MAP_EQ, x, ir_select(b, members, 0, i)));
+    } else {
         ir_value sorted = ir_take(b, members, 0, ir_argsort(b, members, 0, false, count));
         ir_value ordered = dtype_is_float(dtype) ? replaced(b, sorted, is_nan(b, sorted), INFINITY) : sorted;
         ir_value position = ir_map_with(b, MAP_MIN, ir_search(b, ordered, x, false), (double)(count - 1));

@@ -100,6 +100,17 @@ static ir_value distinct_slices(ir_builder *b, ir_value x, int axis, grouping g,
     return ir_scatter(b, filled(b, x->dtype, shape, 0), axis, &g.group, 1, false, x, IR_REPLACE);
 }
 
+static ir_value group_sizes(ir_builder *b, grouping g, int64_t groups) {
+    if (!g.starts || groups == 0) {
+        ir_value zeros = filled(b, KEEL_INT64, SHAPE(groups), 0);
+        return ir_scatter(b, zeros, 0, &g.group, 1, false, ir_int(b, KEEL_INT64, 1), IR_SUM);
+    }
+    ir_value firsts = flattened(b, ir_nonzero(b, g.starts, groups));
+    const ir_value ends[] = {ir_slice_axis(b, firsts, 0, 1, groups - 1, 1),
+                             filled(b, KEEL_INT64, SHAPE(1), (double)ir_count(g.starts))};
+    return minus(b, ir_concat(b, ends, 2, 0), firsts);
+}
+
 /* Groups the equal slices of a tensor along an axis, or its equal elements. */
 static void lower_unique(aten_call *c) {
     ir_builder *b = c->b;
@@ -125,9 +136,7 @@ static void lower_unique(aten_call *c) {
     }
     int counts = aten_named(c, "return_counts");
     if (counts == ATEN_ABSENT) return;
-    ir_value zeros = filled(b, KEEL_INT64, SHAPE(groups.i), 0), one = ir_int(b, KEEL_INT64, 1);
-    bool wants_counts = !is_flat || aten_bool(c, counts);
-    aten_return(c, wants_counts ? ir_scatter(b, zeros, 0, &g.group, 1, false, one, IR_SUM) : nothing);
+    aten_return(c, !is_flat || aten_bool(c, counts) ? group_sizes(b, g, groups.i) : nothing);
 }
 
 #define ORDER "int dim=-1, bool descending=False"

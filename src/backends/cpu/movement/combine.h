@@ -10,9 +10,15 @@ typedef struct update_line {
     const int64_t *offsets;
     const char *from;
     int64_t count, bytes, step;
+
+    /* For single elements, an offset must be below `limit`, and is multiplied by `scale`. Longer picks must have a
+     * scale of 1 and no limit. */
+    int64_t scale;
+    uint64_t limit;
 } update_line;
 
-typedef void (*update_loop)(const update_line *line);
+/* False if it stops at an offset that is out of range. */
+typedef bool (*update_loop)(const update_line *line);
 
 /* NULL where there is none. */
 update_loop update_loop_for(ir_combiner combiner, keel_dtype dtype);

@@ -12,6 +12,7 @@ enum { TO, FROM };
 
 #define PLANE_BYTES 16384
 #define TRANSPOSED_ROWS 64
+#define TINY_PLANE 48
 
 typedef struct copy_plan {
     plane_copy copy;
@@ -29,6 +30,16 @@ static int find_unit_stride(const loop_nest *nest) {
         if (nest->axes[a].strides[FROM] == 1) return a;
     }
     return -1;
+}
+
+/* The axis that makes a plane with the columns: `preferred`, or else the next, unless that would be a tiny plane. */
+static int choose_rows(const loop_nest *nest, int preferred, int64_t columns) {
+    if (preferred < 0) preferred = nest->rank - 1;
+    if (preferred < 0 || nest->axes[preferred].size * columns >= TINY_PLANE) return preferred;
+    for (int a = nest->rank - 1; a >= max_i64(nest->rank - 2, 0); a--) {
+        if (nest->axes[a].size * columns >= 2 * TINY_PLANE) return a;
+    }
+    return preferred;
 }
 
 /* Each channel has a vector of its own on one side, and on the other the same bytes are whole pixels. */
@@ -66,7 +77,9 @@ static void copy_plan_make(const tensor_layout *to, const tensor_layout *from, k
     int contiguous = columns.strides[FROM] != 1 && (columns.strides[FROM] > 1 || columns.size <= FEW_CHANNELS)
                          ? find_unit_stride(nest)
                          : -1;
-    loop_axis rows = contiguous >= 0 ? loop_remove(nest, contiguous) : loop_pop(nest);
+    int chosen = choose_rows(nest, contiguous, columns.size);
+    if (chosen != contiguous) contiguous = -1;
+    loop_axis rows = chosen >= 0 ? loop_remove(nest, chosen) : loop_pop(nest);
 
     out->rows = rows.size;
     out->columns = columns.size;

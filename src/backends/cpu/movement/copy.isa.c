@@ -25,7 +25,12 @@ static KEEL_INLINE void copy_line(char *to, int64_t to_step, const char *from, i
         bytes_store(to + (count - lanes) * to_step, fill);
         return;
     }
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, size);
+    int64_t i = 0;
+    for (; i + 2 <= count; i += 2) {
+        memcpy(to + i * to_step, from + i * from_step, size);
+        memcpy(to + (i + 1) * to_step, from + (i + 1) * from_step, size);
+    }
+    if (i < count) memcpy(to + i * to_step, from + i * from_step, size);
 }
 
 /* The inner loop runs along the columns, unless they are too few to pay for it. */
@@ -121,7 +126,18 @@ static KEEL_INLINE void transpose_sized(char *to, const char *from, int64_t rows
     }
 }
 
+/* A plane touches a little of more streams than the processor follows. So it asks for what comes next in each. */
+static KEEL_INLINE void prefetch_streams(const void *first, int64_t streams, int64_t stride, int64_t bytes) {
+    for (int64_t i = 0; stride >= 2 * bytes && i < streams; i++) {
+        for (int64_t at = bytes; at < 2 * bytes; at += CACHE_LINE_BYTES) {
+            prefetch_l2(hint_address((uintptr_t)first + (uintptr_t)(i * stride + at)));
+        }
+    }
+}
+
 static void transpose(void *to, const void *from, int64_t rows, int64_t columns, const plane_strides *s) {
+    prefetch_streams(from, columns, s->from_column * s->element_size, rows * s->element_size);
+    prefetch_streams(to, rows, s->to_row * s->element_size, columns * s->element_size);
     switch (s->element_size) {
     case 1: transpose_sized(to, from, rows, columns, s, 1); break;
     case 2: transpose_sized(to, from, rows, columns, s, 2); break;

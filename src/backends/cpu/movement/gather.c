@@ -1,13 +1,15 @@
 /* IR_GATHER. Flips, paddings and nearest neighbours are gathers whose lines all share their offsets, and whose picks
  * come from close together. Such a line is compiled into shuffles of 16 bytes, whatever the size of its elements. */
-#include <string.h>
-
 #include "backends/cpu/contraction/packed_table.h"
 #include "backends/cpu/movement/kernels.h"
 #include "backends/cpu/movement/picks.h"
 
 /* Compiling a line pays if it serves this many lines for each byte of a pick. */
 #define LINES_PER_PICK_BYTE 16
+
+#define MIDDLE_RUN_BYTES 256
+#define LINES_AT_ONCE 64
+#define PREFETCHED_LINE_BYTES 512
 
 typedef struct gather_params {
     work work; /* of lines */
@@ -63,37 +65,80 @@ static int compile_line(shuffle *shuffles, int most_ways, const pick_walk *w) {
     return 0;
 }
 
-/* A packed table's offsets are those of its plain form, where rows are a pick apart. */
-static void pick_packed(const gather_params *p, char *to, const void *table, const pick_walk *w) {
+/* How the lines that have the current offsets are copied. */
+typedef struct line_method {
+    shuffle *shuffles;
+    int ways; /* 0 unless they have been compiled */
+    bool reverses;
+    int64_t first, end; /* the picks that are one run, if that is nearly all of them, as in a padded row */
+    bool is_streamed;   /* the source is read in order, and so needs no prefetching */
+} line_method;
+
+static void find_middle_run(const pick_walk *w, line_method *m) {
+    int64_t size = w->lines->pick_bytes, first = w->count / 2, end = first + 1;
+    while (first > 0 && w->offsets[first] - w->offsets[first - 1] == size) first--;
+    while (end < w->count && w->offsets[end] - w->offsets[end - 1] == size) end++;
+    bool is_worthwhile = (end - first) * size >= MIDDLE_RUN_BYTES + SHUFFLE_BYTES * (w->count - (end - first));
+    m->first = is_worthwhile ? first : 0;
+    m->end = is_worthwhile ? end : 0;
+}
+
+static void choose_method(const gather_params *p, const pick_walk *w, int64_t lines_left, line_method *m) {
     int64_t size = p->lines.pick_bytes;
-    for (int64_t i = 0; i < w->count; i++) {
-        packed_table_read_row(p->packed, table, (w->base + w->offsets[i]) / size, to + i * size);
+    m->reverses = w->is_reversed && p->plan.loops->reverse && size <= 8 && (size & (size - 1)) == 0;
+    m->reverses &= w->count * size >= REVERSED_BYTES;
+    if (!w->is_contiguous) find_middle_run(w, m);
+    m->is_streamed = w->is_contiguous || m->reverses || m->end > 0;
+    bool compiles = p->most_ways > 0 && !m->is_streamed && lines_left >= LINES_PER_PICK_BYTE * size;
+    m->ways = compiles ? compile_line(m->shuffles, p->most_ways, w) : 0;
+}
+
+static KEEL_INLINE void copy_line(const gather_params *p, const pick_walk *w, const line_method *m, char *to,
+                                  int64_t base) {
+    int64_t size = p->lines.pick_bytes, bytes = w->count * size;
+    const char *source = w->inputs[0], *from = source + base;
+    if (p->packed) {
+        /* Its offsets are those of its plain form, where rows are a pick apart. */
+        for (int64_t i = 0; i < w->count; i++)
+            packed_table_read_row(p->packed, source, (base + w->offsets[i]) / size, to + i * size);
+    } else if (w->is_contiguous) {
+        p->plan.loops->gather(to, from, w->offsets, 1, bytes);
+    } else if (m->reverses && bytes >= REVERSED_BYTES) {
+        p->plan.loops->reverse(to, from + w->offsets[w->count - 1], bytes, size);
+    } else if (m->end > 0 && m->end <= w->count) {
+        p->plan.loops->gather(to, from, w->offsets, m->first, size);
+        p->plan.loops->gather(to + m->first * size, from, w->offsets + m->first, 1, (m->end - m->first) * size);
+        p->plan.loops->gather(to + m->end * size, from, w->offsets + m->end, w->count - m->end, size);
+    } else if (m->ways > 0 && w->count == w->known_count) {
+        p->plan.loops->shuffle(to, from, m->shuffles, m->ways, bytes);
+    } else {
+        p->plan.loops->gather(to, from, w->offsets, w->count, size);
     }
 }
 
 static bool gather_lines(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const gather_params *p = call->params;
-    shuffle *shuffles = (void *)((char *)scratch + picks_scratch_bytes(picks_per_line(&p->lines)));
-    int64_t size = p->lines.pick_bytes, worthwhile = LINES_PER_PICK_BYTE * size;
-    int ways = 0;
+    line_method method = {(void *)((char *)scratch + picks_scratch_bytes(picks_per_line(&p->lines)))};
+    int64_t bases[LINES_AT_ONCE], step = loop_innermost(&p->lines.nest).strides[DENSE];
     pick_walk w;
     picks_begin(&w, &p->plan, &p->lines, call, begin, scratch);
-    for (int64_t line = begin; line < end; line++, picks_next(&w)) {
+    for (int64_t line = begin, count; line < end; line += count, picks_next(&w)) {
         if (!picks_find(&w)) return false;
-        if (w.is_new) {
-            bool compiles = p->most_ways > 0 && !w.is_contiguous && end - line >= worthwhile;
-            ways = compiles ? compile_line(shuffles, p->most_ways, &w) : 0;
-        }
+        if (w.is_new && !w.unchecked) choose_method(p, &w, end - line, &method);
         char *to = (char *)call->output + w.at.offsets[DENSE];
-        const char *from = (const char *)call->inputs[0] + w.base;
-        if (p->packed) {
-            pick_packed(p, to, call->inputs[0], &w);
-        } else if (w.is_contiguous) {
-            memcpy(to, from + w.offsets[0], (size_t)(w.count * size));
-        } else if (ways > 0 && w.count == w.known_count) {
-            p->plan.loops->shuffle(to, from, shuffles, ways, w.count * size);
-        } else {
-            p->plan.loops->gather(to, from, w.offsets, w.count, size);
+        count = 1;
+        if (w.unchecked) {
+            const char *from = (const char *)call->inputs[0] + w.base;
+            if (!p->plan.loops->gather_listed(to, from, w.offsets, w.count, w.unchecked, p->lines.pick_bytes))
+                return false;
+            continue;
+        }
+        bases[0] = w.base;
+        if (p->lines.sharing > 1) count = picks_take_alike(&w, min_i64(end - line, LINES_AT_ONCE), bases);
+        bool prefetches = !method.is_streamed && w.count * p->lines.pick_bytes >= PREFETCHED_LINE_BYTES;
+        for (int64_t i = 0; i < count; i++) {
+            if (prefetches && i > 0) picks_prefetch(&w, bases[i], bases[i - 1]);
+            copy_line(p, &w, &method, to + i * step, bases[i]);
         }
     }
     return true;
@@ -167,6 +212,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
         if (!p->packed) return false;
     }
     p->lines = picks_cut(&p->plan, &p->plan.nest, true);
+    p->lines.is_listed &= !p->packed;
     p->most_ways = most_ways(p);
 
     int64_t size = p->lines.pick_bytes, picks = picks_per_line(&p->lines), lines = loop_count(&p->lines.nest);

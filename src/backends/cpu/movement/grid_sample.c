@@ -61,23 +61,48 @@ static KEEL_INLINE void weigh_samples(const grid_params *p, void *to, const void
         for (int64_t i = 0; i < count; i++) {
             const sample *s = &samples[i];
             double sum = s->start;
-            for (int k = 0; k < s->count; k++)
+            int k = 0;
+            for (; dtype == KEEL_FLOAT64 && k + 4 <= s->count; k += 4) {
+                KEEL_UNROLL
+                for (int j = k; j < k + 4; j++)
+                    sum += s->corners[j].weight * double_at(dtype, image, plane + s->corners[j].offset);
+            }
+            for (; k < s->count; k++)
                 sum += s->corners[k].weight * double_at(dtype, image, plane + s->corners[k].offset);
             set_double(dtype, to, channel * p->output.strides[1] + i, sum);
         }
     }
 }
 
+/* The common case: a bilinear sample whose four corners are all inside. */
+static bool find_inner_corners(const grid_params *p, double y, double x, sample *s) {
+    const int64_t *sizes = p->x.shape.dims + 2, *strides = p->x.strides + 2;
+    if (!(y >= 0 && y < (double)(sizes[0] - 1) && x >= 0 && x < (double)(sizes[1] - 1))) return false;
+    int64_t row = (int64_t)y, column = (int64_t)x, offset = row * strides[0] + column * strides[1];
+    double down = y - (double)row, right = x - (double)column;
+    s->corners[0] = (corner){offset, (1 - right) * (1 - down)};
+    s->corners[1] = (corner){offset + strides[1], right * (1 - down)};
+    s->corners[2] = (corner){offset + strides[0], (1 - right) * down};
+    s->corners[3] = (corner){offset + strides[0] + strides[1], right * down};
+    s->count = 4;
+    return true;
+}
+
 static void sample_plainly(const grid_params *p, void *to, const void *image, const void *const *positions,
                            int64_t count) {
     sample samples[GRID_BLOCK];
+    keel_dtype dtype = p->dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : KEEL_FLOAT32;
+    bool is_bilinear = p->axes == 2 && p->attrs.mode == IR_GRID_LINEAR;
     for (int64_t i = 0; i < count; i++) {
         sample *s = &samples[i];
         s->corners[0] = (corner){0, 1};
         s->count = 1;
         s->start = 0;
+        if (is_bilinear &&
+            find_inner_corners(p, double_at(dtype, positions[0], i), double_at(dtype, positions[1], i), s))
+            continue;
         for (int axis = p->axes - 1; axis >= 0; axis--) {
-            double position = double_at(dtype_compute(p->dtype), positions[axis], i);
+            double position = double_at(dtype, positions[axis], i);
             if (grid_shows_nan(p) && !isfinite(position)) s->start = NAN;
             s->count = add_axis(p, axis, position, s->corners, s->count);
         }

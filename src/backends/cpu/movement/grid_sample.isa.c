@@ -38,12 +38,12 @@ static KEEL_INLINE vf32 cubic(vf32 x, float third, float second, float first, fl
     return vf32_add(vf32_mul(vf32_add(vf32_mul(sum, x), vf32_splat(first)), x), vf32_splat(constant));
 }
 
-static KEEL_INLINE void find_taps(const grid_params *p, vf32 position, int axis, tap *taps) {
+static KEEL_INLINE void find_taps(const grid_params *p, ir_grid_mode mode, vf32 position, int axis, tap *taps) {
     int64_t size = p->x.shape.dims[2 + axis], stride = p->x.strides[2 + axis];
     vf32 one = vf32_splat(1), base = vf32_floor(position), fraction = vf32_sub(position, base);
-    if (p->attrs.mode == IR_GRID_NEAREST) {
+    if (mode == IR_GRID_NEAREST) {
         taps[0] = make_tap(vf32_round(position), one, size, stride);
-    } else if (p->attrs.mode == IR_GRID_LINEAR) {
+    } else if (mode == IR_GRID_LINEAR) {
         taps[0] = make_tap(base, vf32_sub(one, fraction), size, stride);
         taps[1] = make_tap(vf32_add(base, one), fraction, size, stride);
     } else {
@@ -57,29 +57,46 @@ static KEEL_INLINE void find_taps(const grid_params *p, vf32 position, int axis,
     }
 }
 
-/* Each axis multiplies the corners so far by its taps. */
-static void find_corners(const grid_params *p, const void *const *positions, int64_t count, corner_block *b) {
-    int tap_count = ir_grid_taps(p->attrs.mode);
+static KEEL_INLINE tap joined(tap a, tap b) {
+    vi32 outside = vi32_shift_right(vi32_or(a.offset, b.offset), 31);
+    return (tap){vi32_or(vi32_add(a.offset, b.offset), outside), vf32_mul(a.weight, b.weight)};
+}
+
+static KEEL_INLINE void keep_corner(corner_block *b, int corner, int64_t i, tap t) {
+    vi32_store(b->offsets[corner] + i, t.offset);
+    vf32_store(b->weights[corner] + i, t.weight);
+}
+
+static KEEL_INLINE void find_corners_as(const grid_params *restrict p, const void *const *positions, int64_t count,
+                                        corner_block *restrict b, ir_grid_mode mode) {
+    int tap_count = ir_grid_taps(mode), last = p->axes - 1;
     for (int64_t i = 0; i < count; i += VF32_LANES) {
-        vf32 start = vf32_zero();
-        vi32_store(b->offsets[0] + i, vi32_splat(0));
-        vf32_store(b->weights[0] + i, vf32_splat(1));
-        for (int axis = p->axes - 1, made = 1; axis >= 0; axis--, made *= tap_count) {
-            vf32 position = load_part((const float *)positions[axis] + i, min_i64(count - i, VF32_LANES));
-            if (grid_shows_nan(p)) start = vf32_add(start, vf32_sub(position, position));
-            tap taps[GRID_MAX_TAPS];
-            find_taps(p, position, axis, taps);
-            for (int corner = 0; corner < made; corner++) {
-                vi32 offset = vi32_load(b->offsets[corner] + i);
-                vf32 weight = vf32_load(b->weights[corner] + i);
-                for (int t = 0; t < tap_count; t++) {
-                    vi32 outside = vi32_shift_right(vi32_or(offset, taps[t].offset), 31);
-                    vi32_store(b->offsets[t * made + corner] + i, vi32_or(vi32_add(offset, taps[t].offset), outside));
-                    vf32_store(b->weights[t * made + corner] + i, vf32_mul(weight, taps[t].weight));
-                }
+        int64_t n = min_i64(count - i, VF32_LANES);
+        vf32 x = load_part((const float *)positions[last] + i, n),
+             y = load_part((const float *)positions[last - 1] + i, n);
+        vf32_store(b->starts + i, grid_shows_nan(p) ? vf32_add(vf32_sub(x, x), vf32_sub(y, y)) : vf32_zero());
+        tap columns[GRID_MAX_TAPS], rows[GRID_MAX_TAPS], layers[GRID_MAX_TAPS];
+        find_taps(p, mode, x, last, columns);
+        find_taps(p, mode, y, last - 1, rows);
+        bool is_volume = mode != IR_GRID_CUBIC && last == 2;
+        if (is_volume) find_taps(p, mode, load_part((const float *)positions[0] + i, n), 0, layers);
+        for (int row = 0; row < tap_count; row++) {
+            KEEL_UNROLL
+            for (int column = 0; column < tap_count; column++) {
+                tap t = joined(columns[column], rows[row]);
+                int corner = row * tap_count + column;
+                keep_corner(b, corner, i, is_volume ? joined(t, layers[0]) : t);
+                if (is_volume && mode == IR_GRID_LINEAR) keep_corner(b, 4 + corner, i, joined(t, layers[1]));
             }
         }
-        vf32_store(b->starts + i, start);
+    }
+}
+
+static void find_corners(const grid_params *p, const void *const *positions, int64_t count, corner_block *b) {
+    switch (p->attrs.mode) {
+    case IR_GRID_LINEAR: find_corners_as(p, positions, count, b, IR_GRID_LINEAR); break;
+    case IR_GRID_NEAREST: find_corners_as(p, positions, count, b, IR_GRID_NEAREST); break;
+    default: find_corners_as(p, positions, count, b, IR_GRID_CUBIC); break;
     }
 }
 
@@ -130,43 +147,69 @@ static void by_pixel(const grid_params *p, void *to, const void *image, const vo
 
 /* ---- A vector holds samples of one channel ---- */
 
-static KEEL_INLINE void pick_corners(void *values, const int32_t *offsets, const char *plane, int64_t count,
-                                     int64_t size) {
-    for (int64_t i = 0; i < count; i += 4) {
+/* The channels that share each load of an offset. */
+#define SHARING_CHANNELS 3
+
+/* Halves are picked as integers, and widened together. */
+static KEEL_INLINE vf32 pick(const void *plane, const int32_t *offsets, keel_dtype dtype) {
+    if (dtype != KEEL_FLOAT32) {
+        uint16_t halves[VF32_LANES];
+        for (int i = 0; i < VF32_LANES; i++) halves[i] = ((const uint16_t *)plane)[offsets[i]];
+        return vf32_load_as(dtype, halves, 0);
+    }
+    vf32 x = vf32_zero();
+    KEEL_UNROLL
+    for (int i = 0; i < VF32_LANES; i++) x[i] = ((const float *)plane)[offsets[i]];
+    return x;
+}
+
+static KEEL_INLINE void sample_planes(const grid_params *p, const corner_block *b, const int32_t (*picked)[GRID_BLOCK],
+                                      void *to, const char *image, int64_t first, int64_t count, int channels,
+                                      keel_dtype dtype) {
+    int64_t plane_bytes = p->x.strides[1] * (dtype == KEEL_FLOAT32 ? 4 : 2);
+    for (int64_t i = 0; i < count; i += VF32_LANES) {
+        vf32 sums[SHARING_CHANNELS];
         KEEL_UNROLL
-        for (int j = 0; j < 4; j++)
-            memcpy((char *)values + (i + j) * size, plane + offsets[i + j] * size, (size_t)size);
+        for (int c = 0; c < channels; c++) sums[c] = vf32_load(b->starts + i);
+        for (int corner = 0; corner < p->corners; corner++) {
+            vf32 inside =
+                vf32_from_bits(vi32_shift_right(vi32_xor(vi32_load(b->offsets[corner] + i), vi32_splat(-1)), 31));
+            vf32 weight = vf32_and(vf32_load(b->weights[corner] + i), inside);
+            KEEL_UNROLL
+            for (int c = 0; c < channels; c++) {
+                vf32 x = pick(image + (first + c) * plane_bytes, picked[corner] + i, dtype);
+                sums[c] = vf32_fma(vf32_and(x, inside), weight, sums[c]);
+            }
+        }
+        KEEL_UNROLL
+        for (int c = 0; c < channels; c++) {
+            int64_t at = (first + c) * p->output.strides[1] + i;
+            if (count - i >= VF32_LANES) store_floats(dtype, to, at, sums[c]);
+            if (count - i < VF32_LANES) store_any(dtype, to, at, sums[c], count - i);
+        }
     }
 }
 
 static void by_plane(const grid_params *p, void *to, const void *image, const void *const *positions, int64_t count) {
     corner_block b;
     find_corners(p, positions, count, &b);
-    int32_t picked[GRID_MAX_CORNERS][GRID_BLOCK]; /* a corner outside reads the first pixel, and ignores it */
-    int64_t whole = round_up(count, VF32_LANES), size = (int64_t)keel_dtype_size(p->dtype);
+    int32_t safe[GRID_MAX_CORNERS][GRID_BLOCK]; /* a corner outside reads the first pixel, and ignores it */
     for (int corner = 0; corner < p->corners; corner++) {
-        for (int64_t i = 0; i < whole; i += VF32_LANES) {
-            vi32_store(picked[corner] + i, vi32_max(vi32_load(b.offsets[corner] + i), vi32_splat(0)));
+        for (int64_t i = 0; i < count; i += VF32_LANES) {
+            vi32_store(safe[corner] + i, vi32_max(vi32_load(b.offsets[corner] + i), vi32_splat(0)));
         }
     }
-    float values[GRID_MAX_CORNERS][GRID_BLOCK];
-    for (int64_t channel = 0; channel < p->x.shape.dims[1]; channel++) {
-        const char *plane = (const char *)image + channel * p->x.strides[1] * size;
-        for (int corner = 0; corner < p->corners; corner++) {
-            if (size == sizeof(float)) {
-                pick_corners(values[corner], picked[corner], plane, whole, sizeof(float));
-            } else {
-                pick_corners(values[corner], picked[corner], plane, whole, sizeof(uint16_t));
-            }
-        }
-        for (int64_t i = 0; i < count; i += VF32_LANES) {
-            vf32 sum = vf32_load(b.starts + i);
-            for (int corner = 0; corner < p->corners; corner++) {
-                vf32 more = vf32_fma(vf32_load_as(p->dtype, values[corner], i), vf32_load(b.weights[corner] + i), sum);
-                sum = vf32_select(vi32_lt(vi32_load(b.offsets[corner] + i), vi32_splat(0)), sum, more);
-            }
-            store_any(p->dtype, to, channel * p->output.strides[1] + i, sum, min_i64(count - i, VF32_LANES));
-        }
+    const int32_t(*picked)[GRID_BLOCK] = (const int32_t(*)[GRID_BLOCK])safe;
+    int64_t channel = 0, channels = p->x.shape.dims[1];
+    for (; p->dtype == KEEL_FLOAT32 && channel + SHARING_CHANNELS <= channels; channel += SHARING_CHANNELS) {
+        sample_planes(p, &b, picked, to, image, channel, count, SHARING_CHANNELS, KEEL_FLOAT32);
+    }
+    for (; p->dtype == KEEL_FLOAT32 && channel < channels; channel++) {
+        sample_planes(p, &b, picked, to, image, channel, count, 1, KEEL_FLOAT32);
+    }
+    for (; channel < channels; channel++) {
+        sample_planes(p, &b, picked, to, image, channel, count, 1,
+                      p->dtype == KEEL_FLOAT16 ? KEEL_FLOAT16 : KEEL_BFLOAT16);
     }
 }
 

@@ -72,6 +72,18 @@ static void take_line(pick_lines *lines) {
     }
 }
 
+static bool lies_side_by_side(const pick_lines *lines, int operand) {
+    return lines->along.strides[operand] == lines->within.size &&
+           (lines->within.size == 1 || lines->within.strides[operand] == 1);
+}
+
+static bool is_listed(const pick_plan *plan, const pick_lines *lines) {
+    bool has_steps = (lines->along.strides[INDEXED] | lines->within.strides[INDEXED]) != 0;
+    bool is_of_elements = lines->pick_bytes == plan->element_size && !lines->repeats_run;
+    return plan->axis_count == 1 && !plan->wrap && is_of_elements && !has_steps && lines->sharing == 1 &&
+           lies_side_by_side(lines, FIRST_INDEX);
+}
+
 pick_lines picks_cut(const pick_plan *plan, const loop_nest *nest, bool may_reorder) {
     pick_lines lines = {*nest, .sharing = 1};
     take_run(plan, &lines);
@@ -99,6 +111,7 @@ pick_lines picks_cut(const pick_plan *plan, const loop_nest *nest, bool may_reor
     } else if (chunks.size > 1) {
         lines.sharing = 1;
     }
+    lines.is_listed = is_listed(plan, &lines);
     return lines;
 }
 
@@ -114,11 +127,6 @@ void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, c
             *steps++ = i * lines->along.strides[INDEXED] + j * lines->within.strides[INDEXED];
         }
     }
-}
-
-static bool lies_side_by_side(const pick_lines *lines, int operand) {
-    return lines->along.strides[operand] == lines->within.size &&
-           (lines->within.size == 1 || lines->within.strides[operand] == 1);
 }
 
 /* An index that was expanded and then made contiguous, as a graph network's are, only shows in its values. */
@@ -141,7 +149,7 @@ static const int64_t *side_by_side(const pick_walk *w, int k) {
     return w->staged;
 }
 
-static bool is_contiguous(const int64_t *offsets, int64_t count, int64_t bytes) {
+static bool are_evenly_spaced(const int64_t *offsets, int64_t count, int64_t bytes) {
     if (offsets[count - 1] - offsets[0] != (count - 1) * bytes) return false;
     int64_t i = 1;
     while (i < count && offsets[i] - offsets[i - 1] == bytes) i++;
@@ -153,6 +161,7 @@ bool picks_find(pick_walk *w) {
     const pick_lines *lines = w->lines;
     int64_t done = w->at.index[lines->chunk_axis] * lines->chunk;
     w->count = min_i64(lines->chunk, lines->along.size - done) * lines->within.size;
+    int64_t previous = w->base;
     w->base = w->at.offsets[INDEXED];
     w->is_new = w->count > w->known_count;
     for (int k = 0; k < plan->axis_count; k++) {
@@ -161,16 +170,21 @@ bool picks_find(pick_walk *w) {
         if (is_uniform(w, k, indices)) {
             uint64_t index = resolve_index(indices[0], axis->size, plan->wrap);
             if (index >= (uint64_t)axis->size) return false;
-            w->base += (int64_t)index * axis->stride;
+            w->uniform[k] = (int64_t)index;
+            w->base += w->uniform[k] * axis->stride;
             indices = NULL;
         }
         w->is_new |= indices != w->known[k];
         w->known[k] = indices;
     }
+    if (!w->is_contiguous) picks_prefetch(w, w->base, previous);
     if (!w->is_new) return true;
 
     w->known_count = w->count;
-    w->offsets = w->steps;
+    w->unchecked = lines->is_listed && w->known[0] ? plan->axes : NULL;
+    w->offsets = w->unchecked ? w->known[0] : w->steps;
+    w->is_contiguous = w->is_reversed = false;
+    if (w->unchecked) return true;
     for (int k = 0; k < plan->axis_count; k++) {
         if (!w->known[k]) continue;
         if (!plan->loops->add_offsets(w->sums, w->offsets, side_by_side(w, k), w->count, &plan->axes[k], plan->wrap)) {
@@ -178,8 +192,33 @@ bool picks_find(pick_walk *w) {
         }
         w->offsets = w->sums;
     }
-    w->is_contiguous = is_contiguous(w->offsets, w->count, lines->pick_bytes);
+    w->is_contiguous = are_evenly_spaced(w->offsets, w->count, lines->pick_bytes);
+    w->is_reversed = are_evenly_spaced(w->offsets, w->count, -lines->pick_bytes);
     return true;
+}
+
+int64_t picks_take_alike(pick_walk *w, int64_t most, int64_t *bases) {
+    const pick_plan *plan = w->plan;
+    int last = w->lines->nest.rank - 1;
+    const loop_axis *loop = &w->lines->nest.axes[last];
+    int64_t count = last == w->lines->chunk_axis ? 1 : min_i64(most, loop->size - w->at.index[last]);
+    unsigned moving = moving_indices(plan, loop);
+    if (moving & (moving_indices(plan, &w->lines->along) | moving_indices(plan, &w->lines->within))) count = 1;
+    for (int64_t i = 0; i < count; i++) bases[i] = w->base + i * loop->strides[INDEXED];
+    for (; moving && count > 1; moving &= moving - 1) {
+        int k = __builtin_ctz(moving);
+        const indexed_axis *axis = &plan->axes[k];
+        const int64_t *indices = (const int64_t *)w->inputs[axis->input] + w->at.offsets[FIRST_INDEX + k];
+        for (int64_t i = 1; i < count; i++) {
+            uint64_t index = resolve_index(indices[i * loop->strides[FIRST_INDEX + k]], axis->size, plan->wrap);
+            if (index >= (uint64_t)axis->size) count = i; /* picks_find will meet it */
+            if (i < count) bases[i] += ((int64_t)index - w->uniform[k]) * axis->stride;
+        }
+    }
+    w->at.index[last] += count - 1;
+    for (int i = 0; i < w->lines->nest.operands; i++) w->at.offsets[i] += (count - 1) * loop->strides[i];
+    w->base = bases[count - 1];
+    return count;
 }
 
 keel_status picks_explain_failure(const pick_plan *plan, const cpu_call *call) {

@@ -27,6 +27,7 @@ typedef struct shuffle {
 } shuffle;
 
 #define MAX_SHUFFLES 4
+#define REVERSED_BYTES 64
 
 typedef struct pick_loops {
     /* Sets out[i] to in[i] plus the offset of indices[i]. False if one is out of range. `out` may be `in`. */
@@ -36,9 +37,16 @@ typedef struct pick_loops {
     /* Copies picks of `bytes` from their offsets to adjacent places. */
     void (*gather)(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes);
 
+    /* The same for single elements, from indices that it checks. False if one is out of range. */
+    bool (*gather_listed)(char *to, const char *from, const int64_t *indices, int64_t count, const indexed_axis *axis,
+                          int64_t bytes);
+
     /* Fills at least 16 bytes with `ways` shuffles for each 16. The last 16 may overlap those before. NULL if the
      * instruction set has no such thing. */
     void (*shuffle)(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes);
+
+    /* Copies at least REVERSED_BYTES with its elements, of 1, 2, 4 or 8 bytes, in the opposite order. NULL likewise. */
+    void (*reverse)(char *to, const char *from, int64_t bytes, int64_t size);
 } pick_loops;
 
 ISA_DECLARE(pick_loops, pick_table);
@@ -73,6 +81,10 @@ typedef struct pick_lines {
     int64_t dense_step; /* from one pick of a line to the next */
     bool repeats_run;   /* the dense tensor has one element for a whole pick */
     int64_t sharing;    /* how many lines in a row have the same offsets */
+
+    /* A line is single elements at the positions that one index lists, as in torch.gather along the last axis. The loop
+     * that moves them can then check the index itself, which overlaps its reading with theirs. */
+    bool is_listed;
 } pick_lines;
 
 /* Cuts a nest, which is the plan's or a part of it, into lines. They are in the nest's order unless `may_reorder`. */
@@ -88,13 +100,17 @@ typedef struct pick_walk {
     loop_cursor at;
     int64_t *steps, *staged, *sums;    /* in scratch memory */
     const int64_t *known[MAX_INDICES]; /* the indices that are in the offsets, or NULL for those in the base */
+    int64_t uniform[MAX_INDICES];      /* the values of those in the base */
     int64_t known_count;
 
     /* Of the current line. Pick i lies at base + offsets[i] in the indexed tensor. */
     int64_t count, base;
     const int64_t *offsets;
+    const indexed_axis
+        *unchecked;     /* unless it is NULL, the offsets are still this axis's indices, as they were given */
     bool is_new;        /* the offsets are not those of the line before */
     bool is_contiguous; /* each pick follows the one before it */
+    bool is_reversed;   /* or precedes it */
 } pick_walk;
 
 void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, const cpu_call *call, int64_t line,
@@ -102,6 +118,23 @@ void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, c
 
 /* Works out the current line. False if an index is out of range. */
 KEEL_MUST_CHECK bool picks_find(pick_walk *w);
+
+/* Gives the bases of the current line and of those after it in the innermost loop that have its offsets, up to `most`
+ * in all, and returns how many. The last of them becomes the current line. */
+int64_t picks_take_alike(pick_walk *w, int64_t most, int64_t *bases);
+
+/* Lines that each jump about in one short row defeat the processor's own prefetching, so this asks for the row that
+ * follows those at two bases. It must be inlined: GCC drops a call that only prefetches. */
+static KEEL_INLINE void picks_prefetch(const pick_walk *w, int64_t base, int64_t previous) {
+    enum { ROW_BYTES_PER_PICK = 16 };
+    int64_t bytes = max_i64(base - previous, previous - base);
+    if (bytes > ROW_BYTES_PER_PICK * w->count) return;
+    uintptr_t row = (uintptr_t)w->inputs[0] + (uintptr_t)(2 * base - previous);
+    for (int64_t at = 0; at < bytes; at += TENSOR_ALIGNMENT) {
+        __builtin_prefetch(
+            (const void *)(row + (uintptr_t)at)); /* NOLINT(performance-no-int-to-ptr): it may lie outside */
+    }
+}
 
 static inline void picks_next(pick_walk *w) { loop_next(&w->lines->nest, &w->at); }
 

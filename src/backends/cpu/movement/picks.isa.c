@@ -1,10 +1,8 @@
 #include "backends/cpu/movement/picks.h"
 
 #include "backends/cpu/simd/bytes.h"
+#include "backends/cpu/simd/wide.h"
 
-typedef uint64_t vu64 __attribute__((vector_size(sizeof(vf32))));
-
-#define VU64_LANES (VF32_LANES / 2)
 #define PICKS_AHEAD 8
 
 /* An index is in range if neither it nor its distance from the last has its top bit set. Most strides are powers of
@@ -14,7 +12,7 @@ static KEEL_INLINE uint64_t add_vectors(int64_t *out, const int64_t *in, const i
     uint64_t last = (uint64_t)axis->size - 1, turn = wrap ? last + 1 : 0, stride = (uint64_t)axis->stride, bad = 0;
     int shift = shifts ? __builtin_ctzll(stride) : 0;
     vu64 signs = {0};
-    for (int64_t i = 0; i < count; i += VU64_LANES) {
+    for (int64_t i = 0; i < count; i += VF64_LANES) {
         vu64 index, offset;
         memcpy(&index, indices + i, sizeof index);
         memcpy(&offset, in + i, sizeof offset);
@@ -23,13 +21,13 @@ static KEEL_INLINE uint64_t add_vectors(int64_t *out, const int64_t *in, const i
         offset += shifts ? index << shift : index * stride;
         memcpy(out + i, &offset, sizeof offset);
     }
-    for (int i = 0; i < VU64_LANES; i++) bad |= signs[i];
+    for (int i = 0; i < VF64_LANES; i++) bad |= signs[i];
     return bad >> 63;
 }
 
 static bool add_offsets(int64_t *out, const int64_t *in, const int64_t *indices, int64_t count,
                         const indexed_axis *axis, bool wrap) {
-    int64_t whole = count - count % VU64_LANES;
+    int64_t whole = count - count % VF64_LANES;
     bool shifts = axis->stride > 0 && (axis->stride & (axis->stride - 1)) == 0;
     if (shifts ? add_vectors(out, in, indices, whole, axis, wrap, true)
                : add_vectors(out, in, indices, whole, axis, wrap, false)) {
@@ -59,6 +57,7 @@ static void gather(char *to, const char *from, const int64_t *offsets, int64_t c
     case 2: gather_elements(to, from, offsets, count, 2); break;
     case 4: gather_elements(to, from, offsets, count, 4); break;
     case 8: gather_elements(to, from, offsets, count, 8); break;
+    case 12: gather_elements(to, from, offsets, count, 12); break;
     default:
         for (int64_t i = 0; i < count; i++) {
             if (i + PICKS_AHEAD < count) prefetch_l1(from + offsets[i + PICKS_AHEAD]);
@@ -67,6 +66,30 @@ static void gather(char *to, const char *from, const int64_t *offsets, int64_t c
     }
 }
 
+static KEEL_INLINE bool gather_sized(char *to, const char *from, const int64_t *indices, int64_t count,
+                                     const indexed_axis *axis, int64_t bytes) {
+    int64_t stride = axis->stride;
+    uint64_t size = (uint64_t)axis->size;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = indices[i];
+        if ((uint64_t)index >= size) return false;
+        memcpy(to + i * bytes, from + index * stride, (size_t)bytes);
+    }
+    return true;
+}
+
+static bool gather_listed(char *to, const char *from, const int64_t *indices, int64_t count, const indexed_axis *axis,
+                          int64_t bytes) {
+    switch (bytes) {
+    case 1: return gather_sized(to, from, indices, count, axis, 1);
+    case 2: return gather_sized(to, from, indices, count, axis, 2);
+    case 4: return gather_sized(to, from, indices, count, axis, 4);
+    default: return gather_sized(to, from, indices, count, axis, 8);
+    }
+}
+
+#if HAS_BYTE_SHUFFLE
+
 static KEEL_INLINE vbytes shuffled(const char *from, const shuffle *shuffles, int ways) {
     vbytes x = bytes_shuffle(bytes_load(from + shuffles->source), bytes_load(shuffles->lanes));
     for (int i = 1; i < ways; i++)
@@ -74,20 +97,41 @@ static KEEL_INLINE vbytes shuffled(const char *from, const shuffle *shuffles, in
     return x;
 }
 
-static KEEL_INLINE void shuffle_ways(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes) {
-    for (int64_t at = 0; at < bytes - 16; at += 16, shuffles += ways)
-        bytes_store(to + at, shuffled(from, shuffles, ways));
-    bytes_store(to + bytes - 16, shuffled(from, shuffles, ways));
+static KEEL_INLINE void shuffle_ways(char *to, const char *from, const shuffle *shuffles, int ways, int unrolled,
+                                     int64_t bytes) {
+    char *last = to + bytes - SHUFFLE_BYTES;
+    while (unrolled > 1 && last - to >= unrolled * SHUFFLE_BYTES) {
+        KEEL_UNROLL
+        for (int i = 0; i < unrolled; i++, to += SHUFFLE_BYTES, shuffles += ways)
+            bytes_store(to, shuffled(from, shuffles, ways));
+    }
+    for (; to < last; to += SHUFFLE_BYTES, shuffles += ways) bytes_store(to, shuffled(from, shuffles, ways));
+    bytes_store(last, shuffled(from, shuffles, ways));
 }
 
 static void shuffle_line(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes) {
     if (ways == 1) {
-        shuffle_ways(to, from, shuffles, 1, bytes);
+        shuffle_ways(to, from, shuffles, 1, 4, bytes);
     } else if (ways == 2) {
-        shuffle_ways(to, from, shuffles, 2, bytes);
+        shuffle_ways(to, from, shuffles, 2, 2, bytes);
     } else {
-        shuffle_ways(to, from, shuffles, ways, bytes);
+        shuffle_ways(to, from, shuffles, ways, 1, bytes);
     }
 }
 
-const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, HAS_BYTE_SHUFFLE ? shuffle_line : NULL};
+/* It reads forwards, which is what the processor prefetches best. */
+static void reverse(char *to, const char *from, int64_t bytes, int64_t size) {
+    const int64_t step = sizeof(vi32);
+    vbytes order = (vbytes){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} ^ (uint8_t)(SHUFFLE_BYTES - size);
+    vi32 lanes = blocks_load((const uint8_t *)&order, 0);
+    for (int64_t next = 0; next < bytes; next += step) {
+        int64_t at = min_i64(next, bytes - step);
+        vi32 x = blocks_load((const uint8_t *)from + at + step - SHUFFLE_BYTES, -SHUFFLE_BYTES);
+        vi64_store(to + bytes - step - at, (vi64)blocks_shuffle(x, lanes));
+    }
+}
+
+const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_listed, shuffle_line, reverse};
+#else
+const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_listed, NULL, NULL};
+#endif

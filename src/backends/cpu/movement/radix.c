@@ -7,7 +7,8 @@
 /* Up to this many entries are sorted by comparing them. */
 #define FEW_ENTRIES 16
 
-/* Entries that fit the caches, and whose keys have few digits, are sorted from the lowest digit up. */
+/* Entries that fit the caches, and whose keys have few digits, are sorted from the lowest digit up. So are any with
+ * two. */
 #define CACHED_ENTRIES 131072
 #define FEW_DIGITS 3
 
@@ -151,7 +152,7 @@ static sort_entry *sort_entries(sort_entry *items, sort_entry *spare, int64_t co
     key_range range = radix_range(items, count);
     if (range.span == 0) return items;
     digit top = top_digit(range, count);
-    if (top.shift <= (count <= CACHED_ENTRIES ? (FEW_DIGITS - 1) * top.bits : 0)) {
+    if (top.shift <= (count <= CACHED_ENTRIES ? FEW_DIGITS - 1 : 1) * top.bits) {
         return sort_from_lowest_digit(items, spare, count, top);
     }
     distribute(spare, items, count, top);

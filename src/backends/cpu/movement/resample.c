@@ -6,6 +6,7 @@
 
 #include "backends/cpu/movement/element.h"
 #include "backends/cpu/movement/kernels.h"
+#include "backends/cpu/movement/resample_bytes.h"
 #include "backends/cpu/reference/kernels.h"
 
 /* The rows of a group where a pixel is one element, and otherwise. */
@@ -18,6 +19,8 @@
 typedef struct resample_params {
     work work;
     const resample_loops *loops; /* NULL for plain loops alone */
+    const byte_loops *bytes;     /* NULL unless pixels are bytes that can be paired */
+    size_t records_offset;       /* of their paired taps in a task's scratch memory */
     axis_taps down, across;      /* without their tables */
     int64_t width, rows;         /* `rows` counts those of all planes of the input */
     keel_dtype from_dtype, between_dtype, to_dtype;
@@ -29,31 +32,6 @@ typedef struct resample_params {
 } resample_params;
 
 /* ---- Plain loops ---- */
-
-typedef double two_doubles __attribute__((vector_size(16)));
-
-#define DOUBLE_STRIP 8
-
-static KEEL_INLINE int64_t first_element(const pixel_line *line, tap_window window, int64_t tap) {
-    return ((line->origin + pixel_of(&line->axis, window, tap)) & line->mask) * line->width;
-}
-
-static KEEL_INLINE void weigh_double_strip(double *to, const pixel_line *line, tap_window window, const double *weights,
-                                           int64_t column) {
-    two_doubles sums[DOUBLE_STRIP / 2], x;
-    KEEL_UNROLL
-    for (int i = 0; i < DOUBLE_STRIP / 2; i++) sums[i] = (two_doubles){0, 0};
-    for (int64_t tap = 0; tap < window.count; tap++) {
-        const double *from = (const double *)line->from + first_element(line, window, tap) + column;
-        KEEL_UNROLL
-        for (int i = 0; i < DOUBLE_STRIP / 2; i++) {
-            memcpy(&x, from + 2 * i, sizeof x);
-            sums[i] += x * weights[tap];
-        }
-    }
-    KEEL_UNROLL
-    for (int i = 0; i < DOUBLE_STRIP / 2; i++) memcpy(to + 2 * i, &sums[i], sizeof x);
-}
 
 static KEEL_INLINE void weigh_element(void *to, int64_t at, const pixel_line *line, tap_window window, int64_t weights,
                                       int64_t column, keel_dtype dtype) {
@@ -76,24 +54,59 @@ static KEEL_INLINE void weigh_element(void *to, int64_t at, const pixel_line *li
 }
 
 static KEEL_INLINE void weigh_plainly_as(void *to, pixel_line line, int64_t begin, int64_t end, keel_dtype dtype) {
-    for (int64_t output = begin; output < end; output++) {
+    for (int64_t output = begin, at = 0; output < end; output++) {
         tap_window window = window_of(&line.axis, output);
-        int64_t at = (output - begin) * line.width, weights = output * line.axis.taps, column = 0;
-        for (; dtype == KEEL_FLOAT64 && column + DOUBLE_STRIP <= line.width; column += DOUBLE_STRIP) {
-            weigh_double_strip((double *)to + at + column, &line, window, (const double *)line.axis.weights + weights,
-                               column);
+        for (int64_t column = 0; column < line.width; column++) {
+            weigh_element(to, at++, &line, window, output * line.axis.taps, column, dtype);
         }
-        for (; column < line.width; column++) weigh_element(to, at + column, &line, window, weights, column, dtype);
+    }
+}
+
+/* One channel with two taps, as in the linear interpolation of a sound. A window inside the line is read as it is. */
+static KEEL_INLINE void weigh_samples(void *to, const pixel_line *line, int64_t begin, int64_t end, keel_dtype dtype) {
+    const void *from = line->from, *weights = line->axis.weights;
+    const int64_t *windows = line->axis.windows;
+    for (int64_t i = begin, last = line->axis.inputs - 1; i < end; i++) {
+        int64_t first = windows[2 * i];
+        if ((uint64_t)first >= (uint64_t)last || windows[2 * i + 1] != 2) {
+            weigh_element(to, i - begin, line, window_of(&line->axis, i), 2 * i, 0, dtype);
+        } else if (dtype == KEEL_FLOAT64) {
+            const double *x = (const double *)from + first, *w = (const double *)weights + 2 * i;
+            ((double *)to)[i - begin] = x[0] * w[0] + x[1] * w[1];
+        } else {
+            const float *x = (const float *)from + first, *w = (const float *)weights + 2 * i;
+            ((float *)to)[i - begin] = x[0] * w[0] + x[1] * w[1];
+        }
     }
 }
 
 static void weigh_plainly(void *to, const pixel_line *line, int64_t begin, int64_t end) {
-    switch (line->from_dtype) {
-    case KEEL_FLOAT64: weigh_plainly_as(to, *line, begin, end, KEEL_FLOAT64); break;
-    case KEEL_FLOAT32: weigh_plainly_as(to, *line, begin, end, KEEL_FLOAT32); break;
-    case KEEL_FLOAT16: weigh_plainly_as(to, *line, begin, end, KEEL_FLOAT16); break;
-    case KEEL_BFLOAT16: weigh_plainly_as(to, *line, begin, end, KEEL_BFLOAT16); break;
-    default: weigh_plainly_as(to, *line, begin, end, KEEL_UINT8); break;
+    bool is_samples = line->width == 1 && line->origin == 0 && line->mask == -1 && line->axis.taps == 2;
+    keel_dtype dtype = line->from_dtype;
+    if (is_samples && dtype == KEEL_FLOAT64) {
+        weigh_samples(to, line, begin, end, KEEL_FLOAT64);
+    } else if (is_samples && dtype == KEEL_FLOAT32 && line->to_dtype == dtype) {
+        weigh_samples(to, line, begin, end, KEEL_FLOAT32);
+    } else if (dtype == KEEL_FLOAT32) {
+        weigh_plainly_as(to, *line, begin, end, KEEL_FLOAT32);
+    } else {
+        weigh_plainly_as(to, *line, begin, end, dtype);
+    }
+}
+
+static void transpose_doubles_in(const row_group *g, const void *matrix, int64_t columns) {
+    double *to = g->transposed;
+    for (int64_t row = 0; row < g->group; row++) {
+        const double *from = (const double *)matrix + min_i64(row, g->rows - 1) * g->row_stride;
+        for (int64_t column = 0; column < columns; column++) to[column * g->group + row] = from[column];
+    }
+}
+
+static void transpose_doubles_out(const row_group *g, void *matrix, int64_t columns) {
+    const double *from = g->transposed;
+    for (int64_t row = 0; row < g->rows; row++) {
+        double *to = (double *)matrix + row * g->row_stride;
+        for (int64_t column = 0; column < columns; column++) to[column] = from[column * g->group + row];
     }
 }
 
@@ -124,14 +137,16 @@ static int64_t across_transposed(const resample_params *p, char *to, const pixel
         if (pixel_of(axis, window, 0) < low || last >= low + p->transposed_size) break;
         high = max_i64(high, last);
     }
-    keel_dtype lane = line->from_dtype == KEEL_UINT8 ? KEEL_INT32 : KEEL_FLOAT32;
+    keel_dtype lane = line->from_dtype == KEEL_UINT8 ? KEEL_INT32 : dtype_compute(line->from_dtype);
+    bool is_double = lane == KEEL_FLOAT64;
     row_group in = {line->from_dtype, rows, p->group, axis->inputs * p->width, scratch};
     row_group out = {line->to_dtype, rows, p->group, axis->outputs * p->width, scratch + p->transposed_bytes};
-    p->loops->transpose_in(&in, (const char *)line->from + bytes_of(in.dtype, low * p->width),
-                           (high + 1 - low) * p->width);
+    (is_double ? transpose_doubles_in : p->loops->transpose_in)(
+        &in, (const char *)line->from + bytes_of(in.dtype, low * p->width), (high + 1 - low) * p->width);
     pixel_line wide = {*axis, p->width * p->group, lane, lane, in.transposed, -low, -1};
     p->loops->weigh(out.transposed, &wide, begin, next);
-    p->loops->transpose_out(&out, to + bytes_of(out.dtype, begin * p->width), (next - begin) * p->width);
+    (is_double ? transpose_doubles_out : p->loops->transpose_out)(&out, to + bytes_of(out.dtype, begin * p->width),
+                                                                  (next - begin) * p->width);
     return next;
 }
 
@@ -145,17 +160,45 @@ static void across(const resample_params *p, char *to, const pixel_line *line, i
     while (begin < end) begin = across_transposed(p, to, line, rows, begin, end, scratch);
 }
 
+/* Gives NULL records where the loop for bytes does not apply. */
+static paired_taps pair_if_possible(const resample_params *p, const pixel_line *line, char *scratch) {
+    paired_taps taps;
+    bool is_paired = p->bytes && pair_taps(&line->axis, p->width, (void *)(scratch + p->records_offset), &taps);
+    return is_paired ? taps : (paired_taps){0};
+}
+
+/* Resamples the whole group that starts at a row of the input. The loop for bytes reads on into the next row, so the
+ * last group is transposed instead. */
+static void across_group(const cpu_call *call, char *to, pixel_line line, const paired_taps *paired, int64_t row,
+                         void *scratch) {
+    const resample_params *p = call->params;
+    int64_t from_row = bytes_of(p->from_dtype, p->across.inputs * p->width);
+    const uint8_t *from = line.from = (const uint8_t *)call->inputs[0] + row * from_row;
+    if (!paired->records || (p->rows - row - p->group) * from_row < SHUFFLE_BYTES) {
+        across(p, to, &line, min_i64(p->group, p->rows - row), 0, p->across.outputs, scratch);
+        return;
+    }
+    for (int64_t i = 0; i < p->group; i += p->bytes->rows) {
+        p->bytes->across((uint8_t *)to + i * p->across.outputs * p->width, from + i * from_row, from_row, paired);
+    }
+}
+
 /* A unit is one output pixel of a group of rows. */
 static bool only_across(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const resample_params *p = call->params;
     pixel_line line = line_of(call, p->across, p->across_input, p->width, p->from_dtype, p->to_dtype);
     int64_t outputs = p->across.outputs;
+    paired_taps paired = pair_if_possible(p, &line, scratch);
     for (int64_t group = begin / outputs; group * outputs < end; group++) {
-        int64_t row = group * p->group;
+        int64_t row = group * p->group, first = max_i64(begin - group * outputs, 0),
+                last = min_i64(end - group * outputs, outputs);
+        char *to = (char *)call->output + bytes_of(p->to_dtype, row * outputs * p->width);
         line.from = (const char *)call->inputs[0] + bytes_of(p->from_dtype, row * p->across.inputs * p->width);
-        across(p, (char *)call->output + bytes_of(p->to_dtype, row * outputs * p->width), &line,
-               min_i64(p->group, p->rows - row), max_i64(begin - group * outputs, 0),
-               min_i64(end - group * outputs, outputs), scratch);
+        if (last - first == outputs) {
+            across_group(call, to, line, &paired, row, scratch);
+        } else {
+            across(p, to, &line, min_i64(p->group, p->rows - row), first, last, scratch);
+        }
     }
     return true;
 }
@@ -167,6 +210,7 @@ static bool across_then_down(const cpu_call *call, int64_t begin, int64_t end, v
     char *ring = (char *)scratch + 2 * p->transposed_bytes;
     pixel_line first = line_of(call, p->across, p->across_input, p->width, p->from_dtype, p->between_dtype);
     pixel_line second = line_of(call, p->down, 1, row_size, p->between_dtype, p->to_dtype);
+    paired_taps paired = pair_if_possible(p, &first, scratch);
     second.from = ring;
     second.mask = p->held_rows - 1;
     for (int64_t unit = begin; unit < end; unit++) {
@@ -176,9 +220,8 @@ static bool across_then_down(const cpu_call *call, int64_t begin, int64_t end, v
         int64_t low = second.origin + pixel_of(&second.axis, window, 0);
         if (low < max_i64(oldest, made - p->held_rows) || low >= made) oldest = made = low - low % p->group;
         for (; made <= second.origin + pixel_of(&second.axis, window, window.count - 1); made += p->group) {
-            first.from = (const char *)call->inputs[0] + bytes_of(p->from_dtype, made * p->across.inputs * p->width);
-            across(p, ring + bytes_of(p->between_dtype, (made & second.mask) * row_size), &first,
-                   min_i64(p->group, p->rows - made), 0, p->across.outputs, scratch);
+            char *rows = ring + bytes_of(p->between_dtype, (made & second.mask) * row_size);
+            across_group(call, rows, first, &paired, made, scratch);
         }
         weigh(p, (char *)call->output + bytes_of(p->to_dtype, unit * row_size), &second, output, output + 1);
     }
@@ -235,10 +278,17 @@ static int64_t pixel_width(const cpu_site *site, int axis) { return site->output
 static void plan_transposes(resample_params *p, int64_t rows) {
     p->group = 1;
     if (!p->loops || p->width >= p->loops->lanes || rows * p->width < 3) return;
-    bool fills_group = p->width == 1 && rows > NARROW_PIXEL_GROUP;
+    if (p->from_dtype == KEEL_FLOAT64 && p->width == 1 && p->across.taps == 2) return; /* weigh_samples is quicker */
+    bool fills_group = p->width == 1 && rows > NARROW_PIXEL_GROUP && p->from_dtype != KEEL_FLOAT64;
     p->group = fills_group ? SINGLE_ELEMENT_GROUP : NARROW_PIXEL_GROUP;
     p->transposed_size = max_i64(TRANSPOSED_PIXELS, 4 * p->across.taps);
-    p->transposed_bytes = (size_t)((p->transposed_size * p->width + p->loops->lanes) * p->group) * sizeof(float);
+    size_t lane_size = max_size(keel_dtype_size(p->from_dtype), sizeof(float));
+    p->transposed_bytes = (size_t)((p->transposed_size * p->width + p->loops->lanes) * p->group) * lane_size;
+}
+
+static bool can_pair(const resample_params *p) {
+    bool has_few_channels = p->width > 1 && p->width <= MAX_PAIRED_CHANNELS && p->group > 1;
+    return p->from_dtype == KEEL_UINT8 && has_few_channels && p->across.inputs * p->width <= INT32_MAX;
 }
 
 static bool prepare_with(const cpu_site *site, const resample_loops *loops, region *memory, cpu_prepared *out) {
@@ -269,16 +319,17 @@ static bool prepare_with(const cpu_site *site, const resample_loops *loops, regi
         held = p.held_rows * p.across.outputs;
     }
     size_t bytes = 2 * p.transposed_bytes + (size_t)bytes_of(p.between_dtype, held * p.width);
+    if (loops && can_pair(&p) && ISA_SELECT(byte_table, site->isa)->across) {
+        p.bytes = ISA_SELECT(byte_table, site->isa);
+        p.records_offset = align_up(bytes, sizeof(int32_t));
+        bytes = p.records_offset + (size_t)(p.across.outputs * paired_record_words(p.across.taps)) * sizeof(int32_t);
+    }
     double cycles = 0.5 * (double)results * (double)(p.across.taps + (last > axis ? p.down.taps : 0));
     /* Each task makes its own first group of rows, so it should have several. */
     int64_t tasks = worthwhile_tasks(cycles, site->threads);
     if (last > axis) tasks = min_i64(tasks, max_i64(site->threads, p.rows / (8 * p.group)));
     p.work = work_in_tasks(task, units, tasks, bytes, site->threads);
     return reference_keep_work(memory, &p, sizeof p, out);
-}
-
-static bool choose_vector(const cpu_site *site, cpu_wishes *wishes) {
-    return site->output.dtype != KEEL_FLOAT64 && choose(site, wishes);
 }
 
 static bool prepare_vector(const cpu_site *site, region *memory, cpu_prepared *out) {
@@ -289,5 +340,5 @@ static bool prepare_plain(const cpu_site *site, region *memory, cpu_prepared *ou
     return prepare_with(site, NULL, memory, out);
 }
 
-const cpu_kernel vector_resample_kernel = {"resample", IR_RESAMPLE, choose_vector, prepare_vector, work_run, NULL};
+const cpu_kernel vector_resample_kernel = {"resample", IR_RESAMPLE, choose, prepare_vector, work_run, NULL};
 const cpu_kernel plain_resample_kernel = {"resample, plain", IR_RESAMPLE, choose, prepare_plain, work_run, NULL};

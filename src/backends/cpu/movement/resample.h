@@ -35,6 +35,10 @@ typedef struct pixel_line {
     int64_t origin, mask; /* input pixel i lies at (origin + i) & mask, so that `from` can be a ring */
 } pixel_line;
 
+static KEEL_INLINE int64_t first_element(const pixel_line *line, tap_window window, int64_t tap) {
+    return ((line->origin + pixel_of(&line->axis, window, tap)) & line->mask) * line->width;
+}
+
 /* Writes the output pixels in [begin, end), with the first at `to`. */
 typedef void (*pixel_weigher)(void *to, const pixel_line *line, int64_t begin, int64_t end);
 
@@ -42,14 +46,15 @@ typedef void (*pixel_weigher)(void *to, const pixel_line *line, int64_t begin, i
 typedef struct row_group {
     keel_dtype dtype;
     int64_t rows, group, row_stride;
-    void *transposed; /* floats, or int32 for bytes */
+    void *transposed; /* floats for half types, and int32 for bytes */
 } row_group;
 
 typedef struct resample_loops {
     int64_t lanes;
     pixel_weigher weigh; /* for a width of at least `lanes` */
 
-    /* These move so many columns between a matrix and its transpose. `group` is a multiple of `lanes`. */
+    /* These move so many columns between a matrix and its transpose. `group` is a multiple of `lanes`, and
+     * the dtype is not float64. */
     void (*transpose_in)(const row_group *g, const void *matrix, int64_t columns);
     void (*transpose_out)(const row_group *g, void *matrix, int64_t columns);
 } resample_loops;

@@ -14,7 +14,7 @@
 #define LEAST_SHARE_BYTES 128
 
 /* An update that fills a whole run is first repeated to this many bytes. */
-#define REPEATED_BYTES 256
+#define REPEATED_BYTES 4096
 
 typedef struct scatter_params {
     work work; /* of granules of the shared axis */
@@ -26,15 +26,18 @@ typedef struct scatter_params {
     bool saves_whole; /* which takes less of a journal than its picks would */
 } scatter_params;
 
+/* Picks that all have the same update go together. */
 static void update_with_repeats(const scatter_params *p, const update_line *line) {
-    int64_t size = p->plan.element_size, repeated[REPEATED_BYTES / sizeof(int64_t)];
-    for (int64_t i = 0; i < line->count; i++) {
-        for (int64_t at = 0; (i == 0 || line->step != 0) && at < min_i64(line->bytes, REPEATED_BYTES); at += size) {
-            memcpy((char *)repeated + at, line->from + i * line->step, (size_t)size);
+    int64_t size = p->plan.element_size, together = line->step == 0 ? line->count : 1;
+    _Alignas(int64_t) char repeated[REPEATED_BYTES];
+    for (int64_t i = 0; i < line->count; i += together) {
+        memcpy(repeated, line->from + i * line->step, (size_t)size);
+        for (int64_t done = size; done < min_i64(line->bytes, REPEATED_BYTES); done *= 2) {
+            memcpy(repeated + done, repeated, (size_t)done);
         }
         for (int64_t at = 0; at < line->bytes; at += REPEATED_BYTES) {
-            p->update(&(update_line){line->to + at, line->offsets + i, (const char *)repeated, 1,
-                                     min_i64(line->bytes - at, REPEATED_BYTES), 0});
+            p->update(&(update_line){line->to + at, line->offsets + i, repeated, together,
+                                     min_i64(line->bytes - at, REPEATED_BYTES), 0, 1, UINT64_MAX});
         }
     }
 }
@@ -49,6 +52,7 @@ static bool scatter_part(const cpu_call *call, int64_t begin, int64_t end, void 
         for (int i = 0; i < nest.operands; i++) skipped[i] = begin * p->granule * axis->strides[i];
     }
     pick_lines lines = picks_cut(&p->plan, &nest, false);
+    lines.is_listed &= !call->journal;
     pick_walk w;
     picks_begin(&w, &p->plan, &lines, call, 0, scratch);
     memcpy(w.at.offsets, skipped, sizeof skipped);
@@ -59,7 +63,9 @@ static bool scatter_part(const cpu_call *call, int64_t begin, int64_t end, void 
                             (const char *)call->inputs[1] + w.at.offsets[DENSE],
                             w.count,
                             lines.pick_bytes,
-                            lines.dense_step};
+                            lines.dense_step,
+                            w.unchecked ? w.unchecked->stride : 1,
+                            w.unchecked ? (uint64_t)w.unchecked->size : UINT64_MAX};
         if (w.is_contiguous && line.step == line.bytes && !lines.repeats_run) {
             line.bytes *= line.count;
             line.count = 1;
@@ -69,8 +75,8 @@ static bool scatter_part(const cpu_call *call, int64_t begin, int64_t end, void 
         }
         if (lines.repeats_run) {
             update_with_repeats(p, &line);
-        } else {
-            p->update(&line);
+        } else if (!p->update(&line)) {
+            return false;
         }
     }
     return true;

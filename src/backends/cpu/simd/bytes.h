@@ -3,7 +3,13 @@
  *   bytes_shuffle(x, lanes)   byte i is x[lanes[i]], or 0 where that is BYTE_NONE.
  *   HAS_BYTE_SHUFFLE          whether that is one instruction. Without it, moving single elements is quicker.
  *   bytes_zip(a, b, size, high)   elements of `size` bytes from a and b in turn, from their low or their high halves.
- *                             The size is a constant: 1, 2 or 8. */
+ *                             The size is a constant: 1, 2 or 8.
+ *
+ * With HAS_BYTE_SHUFFLE, a vi32 is also VECTOR_BLOCKS blocks of sixteen bytes:
+ *
+ *   blocks_load(p, stride)    block i comes from p + i * stride.
+ *   blocks_shuffle(x, lanes)  bytes_shuffle within each block.
+ *   blocks_pack(a, b, c, d)   in each block, the words of the four in turn, clamped to bytes from 0 to 255. */
 #ifndef KEEL_BACKENDS_CPU_SIMD_BYTES_H
 #define KEEL_BACKENDS_CPU_SIMD_BYTES_H
 
@@ -43,6 +49,38 @@ static KEEL_INLINE vbytes bytes_shuffle(vbytes x, vbytes lanes) {
 }
 #endif
 
+#define VECTOR_BLOCKS (VF32_LANES / 4)
+
+#if defined(KEEL_ISA_AVX512)
+static KEEL_INLINE vi32 blocks_load(const uint8_t *p, int64_t stride) {
+    __m256i low = _mm256_set_m128i((__m128i)bytes_load(p + stride), (__m128i)bytes_load(p));
+    __m256i high = _mm256_set_m128i((__m128i)bytes_load(p + 3 * stride), (__m128i)bytes_load(p + 2 * stride));
+    return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+}
+static KEEL_INLINE vi32 blocks_shuffle(vi32 x, vi32 lanes) { return _mm512_shuffle_epi8(x, lanes); }
+static KEEL_INLINE vi32 blocks_pack(vi32 a, vi32 b, vi32 c, vi32 d) {
+    return _mm512_packus_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+}
+#elif defined(KEEL_ISA_AVX2)
+static KEEL_INLINE vi32 blocks_load(const uint8_t *p, int64_t stride) {
+    return _mm256_set_m128i((__m128i)bytes_load(p + stride), (__m128i)bytes_load(p));
+}
+static KEEL_INLINE vi32 blocks_shuffle(vi32 x, vi32 lanes) { return _mm256_shuffle_epi8(x, lanes); }
+static KEEL_INLINE vi32 blocks_pack(vi32 a, vi32 b, vi32 c, vi32 d) {
+    return _mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+}
+#elif defined(KEEL_ISA_NEON)
+static KEEL_INLINE vi32 blocks_load(const uint8_t *p, int64_t stride) {
+    (void)stride;
+    return (vi32)bytes_load(p);
+}
+static KEEL_INLINE vi32 blocks_shuffle(vi32 x, vi32 lanes) { return (vi32)bytes_shuffle((vbytes)x, (vbytes)lanes); }
+static KEEL_INLINE vi32 blocks_pack(vi32 a, vi32 b, vi32 c, vi32 d) {
+    int16x8_t low = vqmovn_high_s32(vqmovn_s32(a), b), high = vqmovn_high_s32(vqmovn_s32(c), d);
+    return (vi32)vqmovun_high_s16(vqmovun_s16(low), high);
+}
+#endif
+
 static KEEL_INLINE vbytes bytes_zip(vbytes a, vbytes b, int size, bool high) {
 #if defined(__SSE2__)
     __m128i x = (__m128i)a, y = (__m128i)b;
@@ -62,9 +100,6 @@ static KEEL_INLINE vbytes bytes_zip(vbytes a, vbytes b, int size, bool high) {
 #endif
 }
 
-/* From this size on, the C library's copy pays for its call. */
-#define LONG_RUN_BYTES 2048
-
 static KEEL_INLINE void copy_vector(char *to, const char *from) {
     typedef char any_vector __attribute__((vector_size(sizeof(vf32)), aligned(1), may_alias));
     *(any_vector *)to = *(const any_vector *)from;
@@ -75,11 +110,19 @@ static KEEL_INLINE void copy_both_ends(char *to, const char *from, int64_t bytes
     memcpy(to + bytes - part, from + bytes - part, (size_t)part);
 }
 
-/* As memcpy, for one byte or more. A short run is two moves that overlap. */
+/* As memcpy, for one byte or more. A short run is two moves that overlap. The C library takes a long one with a
+ * string instruction, which on some processors is several times slower between certain addresses. */
 static KEEL_INLINE void copy_run(char *to, const char *from, int64_t bytes) {
     const int64_t step = sizeof(vf32);
-    if (bytes >= LONG_RUN_BYTES) {
-        memcpy(to, from, (size_t)bytes);
+    if (bytes > 8 * step) {
+        copy_vector(to, from);
+        int64_t i = step - (int64_t)((uintptr_t)to % step); /* so that no store crosses a cache line */
+        for (; i < bytes - 2 * step; i += 2 * step) {
+            copy_vector(to + i, from + i);
+            copy_vector(to + i + step, from + i + step);
+        }
+        copy_vector(to + bytes - 2 * step, from + bytes - 2 * step);
+        copy_vector(to + bytes - step, from + bytes - step);
     } else if (bytes >= step) {
         for (int64_t i = 0; i < bytes - step; i += step) copy_vector(to + i, from + i);
         copy_vector(to + bytes - step, from + bytes - step);
