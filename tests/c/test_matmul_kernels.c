@@ -60,6 +60,18 @@ static void several_passes_blocks_and_threads(void **state) {
     }
 }
 
+static void few_rows_sweep_a_wide_matrix(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {{1, 1539, 131}, {1, 43, 3301}, {2, 771, 200}, {3, 66, 2050}, {4, 170, 777}};
+    uint64_t seed = 12;
+    for (int round = 0; round < 15; round++) {
+        const int64_t *size = sizes[round % COUNT_OF(sizes)];
+        site_tensor left = small_integers(&seed, KEEL_FLOAT32, SHAPE(size[0], size[1]), NULL);
+        site_tensor right = small_integers(&seed, random_operand_dtype(&seed), SHAPE(size[1], size[2]), NULL);
+        check_with_epilogue(&seed, matmul_of(left, right));
+    }
+}
+
 /* A permuted tensor, in which some axes are repeated and, unless it is a constant, some skip elements. */
 static site_tensor random_view(uint64_t *seed, tensor_shape shape, bool is_constant, bool shares_batch) {
     tensor_shape stored = shape;
@@ -217,6 +229,7 @@ int main(void) {
         cmocka_unit_test(doubles_multiply_and_add_in_place),
         cmocka_unit_test(every_tile_shape),
         cmocka_unit_test(several_passes_blocks_and_threads),
+        cmocka_unit_test(few_rows_sweep_a_wide_matrix),
         cmocka_unit_test(batches_and_strides),
         cmocka_unit_test(nan_and_infinity_stay_in_their_rows_and_columns),
         cmocka_unit_test(packing_does_not_depend_on_the_rows),

@@ -281,6 +281,16 @@ static void multiply_thin(const block *b) {
     }
 }
 
+static void sweep_rows(const block *b) {
+    const panel_format *format = &b->plan->problem.right;
+    for (int64_t t = b->first_tile; t < b->first_tile + b->tile_count; t++) {
+        thin_block thin = thin_block_of(b, rows_of_tile(b->plan, t), b->first_panel);
+        thin.columns = min_i64(b->end_panel * format->width, format->columns.size) - b->first_panel * format->width;
+        b->plan->thin->sweep_rows(&thin);
+        sink_activate(&thin.sink, thin.rows, thin.columns);
+    }
+}
+
 static void stream_panels(const block *b) {
     const gemm_problem *p = &b->plan->problem;
     int64_t first_row = partition_start(&b->plan->tile_rows, b->first_tile);
@@ -353,7 +363,8 @@ bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void
     for (int64_t i = begin; i < end; i++, at = block_after(plan, at)) {
         select_block(&b, at);
         if (plan->method != GEMM_TILES) {
-            (plan->method == GEMM_STREAM_PANELS ? stream_panels : multiply_thin)(&b);
+            bool sweeps = plan->method == GEMM_SWEEP_ROWS;
+            (sweeps ? sweep_rows : plan->method == GEMM_STREAM_PANELS ? stream_panels : multiply_thin)(&b);
             continue;
         }
         b.right_is_cached = plan->right_stays_cached && i > begin && at.row > 0;

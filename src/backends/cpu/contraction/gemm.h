@@ -40,7 +40,13 @@ typedef struct row_span {
  * registers, this many passes add up in the output, and such runs of passes add up in doubles. */
 #define GEMM_FLOAT_PASSES 32
 
-typedef enum gemm_method { GEMM_TILES, GEMM_STREAM_ROWS, GEMM_DOT_COLUMNS, GEMM_STREAM_PANELS } gemm_method;
+typedef enum gemm_method {
+    GEMM_TILES,
+    GEMM_STREAM_ROWS,
+    GEMM_SWEEP_ROWS,
+    GEMM_DOT_COLUMNS,
+    GEMM_STREAM_PANELS
+} gemm_method;
 
 /* Immutable once made. */
 typedef struct gemm_plan {

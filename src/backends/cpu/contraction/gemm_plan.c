@@ -37,6 +37,15 @@
 
 #define MAX_DOT_COLUMNS 4
 
+/* A smaller or narrower matrix is likely to be in the cache, where sums in registers are faster. */
+#define LEAST_SWEPT_BYTES (256 * 1024)
+#define LEAST_SWEPT_COLUMNS 128
+
+static bool is_worth_sweeping(const panel_format *right) {
+    return right->columns.size >= LEAST_SWEPT_COLUMNS && right->depth.size <= THIN_MAX_STREAMED_DEPTH &&
+           right->columns.size * right->depth.size * element_bytes(right->dtype) >= LEAST_SWEPT_BYTES;
+}
+
 static gemm_method choose_method(const gemm_problem *p) {
     if (p->tiles) return p->tiles->stream ? GEMM_STREAM_PANELS : GEMM_TILES;
     if (p->windows) return GEMM_TILES;
@@ -45,7 +54,8 @@ static gemm_method choose_method(const gemm_problem *p) {
     if (p->is_packed) return has_few_rows ? GEMM_STREAM_ROWS : GEMM_TILES;
     bool columns_are_dense = right->depth.stride == 1 && right->depth.size > 1;
     if (columns_are_dense && (has_few_rows || right->columns.size <= MAX_DOT_COLUMNS)) return GEMM_DOT_COLUMNS;
-    return has_few_rows && right->columns.stride == 1 ? GEMM_STREAM_ROWS : GEMM_TILES;
+    if (!has_few_rows || right->columns.stride != 1) return GEMM_TILES;
+    return is_worth_sweeping(right) ? GEMM_SWEEP_ROWS : GEMM_STREAM_ROWS;
 }
 
 /* Returns the number of tiles. */
@@ -153,7 +163,7 @@ static int64_t plan_blocks(gemm_plan *plan, int64_t tiles, int threads) {
            cycles > 2.0 * (double)tasks * MIN_TASK_CYCLES) {
         if (plan->products < 2 * tasks) {
             grid finer = best_grid(plan, tiles, ceil_div(2 * tasks, plan->products), threads_each);
-            if (finer.cost > affordable) break;
+            if (finer.cost > affordable || plan->method == GEMM_SWEEP_ROWS) break; /* a sweep needs long rows */
             chosen = finer;
         }
         tasks *= 2;

@@ -10,10 +10,10 @@
 /* Memory delivers more when it is read in this many places at once than in one. */
 #define THIN_STREAMS 4
 
-/* stream_panels adds up its parts of SUM_DEPTH in floats, so it takes only so many. */
+/* stream_panels and sweep_rows add up their parts of the depth in floats, so they take only so many. */
 #define THIN_MAX_STREAMED_DEPTH (32 * SUM_DEPTH)
 
-/* At most THIN_MAX_ROWS rows and one panel's columns. */
+/* At most THIN_MAX_ROWS rows and, unless a kernel says otherwise, one panel's columns. */
 typedef struct thin_block {
     const float *left;
     int64_t left_stride;
@@ -26,6 +26,10 @@ typedef struct thin_block {
 typedef struct thin_kernels {
     void (*stream_rows)(const thin_block *b); /* for a column stride of 1 */
     void (*dot_columns)(const thin_block *b); /* for a depth stride of 1 */
+
+    /* For a column stride of 1, any number of columns, and a depth of at most THIN_MAX_STREAMED_DEPTH. It reads along
+     * whole rows of a wide matrix, which memory delivers twice as fast as the same rows a panel at a time. */
+    void (*sweep_rows)(const thin_block *b);
 
     /* For a single row, and THIN_STREAMS * length whole, packed panels, of which `b` has the first. */
     void (*stream_panels)(const thin_block *b, int64_t length);

@@ -183,6 +183,93 @@ static KEEL_INLINE void stream_runs_of(const thin_block *b, int64_t length, keel
     }
 }
 
+/* ---- Along whole rows, with the sums in memory ---- */
+
+/* The sums of one sweep, for all its rows. They stay in the first-level cache. */
+#define SWEEP_FLOATS 3072
+
+typedef struct sweep {
+    const thin_block *block;
+    float *sums;
+    int64_t pitch; /* between the rows of `sums` */
+} sweep;
+
+/* Adds one vector from each of `streams` rows of the right operand, which are `spacing` rows apart. */
+static KEEL_INLINE void sweep_vector(const sweep *s, int64_t k, int64_t spacing, int streams, int64_t column,
+                                     int64_t lanes, int64_t ahead, keel_dtype dtype) {
+    const thin_block *b = s->block;
+    vf32 right[THIN_STREAMS];
+    KEEL_UNROLL
+    for (int i = 0; i < streams; i++) {
+        int64_t at = (k + i * spacing) * b->right.depth_stride + column;
+        right[i] = load_part_as(dtype, b->right.data, at, lanes);
+        prefetch_l1(hint_address((uintptr_t)b->right.data + (uintptr_t)((at + ahead) * element_bytes(dtype))));
+    }
+    for (int64_t row = 0; row < b->rows; row++) {
+        const float *left = b->left + row * b->left_stride + k;
+        float *sum = s->sums + row * s->pitch + column;
+        vf32 term = vf32_mul(vf32_splat(left[0]), right[0]);
+        KEEL_UNROLL
+        for (int i = 1; i < streams; i++) term = vf32_fma(vf32_splat(left[i * spacing]), right[i], term);
+        vf32_store(sum, vf32_add(vf32_load(sum), term));
+    }
+}
+
+static KEEL_INLINE void sweep_across(sweep s, int64_t k, int64_t spacing, int streams, keel_dtype dtype) {
+    const thin_block own = *s.block; /* which a store to the sums cannot be thought to change */
+    s.block = &own;
+    int64_t column = 0, ahead = PREFETCH_BYTES / element_bytes(dtype);
+    for (; column + VF32_LANES <= own.columns; column += VF32_LANES) {
+        /* Near the end of a row, it fetches the start of the next. */
+        int64_t gap = column + ahead < own.columns ? 0 : own.right.depth_stride - own.columns;
+        sweep_vector(&s, k, spacing, streams, column, VF32_LANES, ahead + gap, dtype);
+    }
+    if (column < own.columns) sweep_vector(&s, k, spacing, streams, column, own.columns - column, 0, dtype);
+}
+
+static KEEL_INLINE void sweep_part(sweep s, int64_t first, int64_t end, keel_dtype dtype) {
+    int64_t length = (end - first) / THIN_STREAMS;
+    for (int64_t k = first; k < first + length; k++) sweep_across(s, k, length, THIN_STREAMS, dtype);
+    for (int64_t k = first + THIN_STREAMS * length; k < end; k++) sweep_across(s, k, 0, 1, dtype);
+}
+
+static void sweep_columns(const thin_block *b) {
+    _Alignas(TENSOR_ALIGNMENT) float totals[SWEEP_FLOATS], sums[SWEEP_FLOATS];
+    int64_t pitch = round_up(b->columns, VF32_LANES), count = b->rows * pitch;
+    for (int64_t k = 0; k < b->depth; k += SUM_DEPTH) {
+        sweep s = {b, k == 0 ? totals : sums, pitch};
+        memset(s.sums, 0, (size_t)count * sizeof *s.sums);
+        int64_t end = min_i64(k + SUM_DEPTH, b->depth);
+        switch (b->right.dtype) {
+        case KEEL_FLOAT16: sweep_part(s, k, end, KEEL_FLOAT16); break;
+        case KEEL_BFLOAT16: sweep_part(s, k, end, KEEL_BFLOAT16); break;
+        default: sweep_part(s, k, end, KEEL_FLOAT32); break;
+        }
+        for (int64_t i = 0; k > 0 && i < count; i += VF32_LANES) {
+            vf32_store(totals + i, vf32_add(vf32_load(totals + i), vf32_load(sums + i)));
+        }
+    }
+    for (int64_t row = 0; row < b->rows; row++) {
+        sink to = sink_at(&b->sink, row, 0);
+        for (int64_t column = 0; column < b->columns; column += VF32_LANES) {
+            vf32 total = vf32_load(totals + row * pitch + column);
+            sink_store(&to, column, &total, (sum_shape){1, 1, 1, min_i64(VF32_LANES, b->columns - column)});
+        }
+    }
+}
+
+static void sweep_rows(const thin_block *b) {
+    int64_t vectors = ceil_div(b->columns, VF32_LANES), most = SWEEP_FLOATS / VF32_LANES / b->rows;
+    int64_t width = ceil_div(vectors, ceil_div(vectors, most)) * VF32_LANES;
+    for (int64_t column = 0; column < b->columns; column += width) {
+        thin_block part = *b;
+        part.right = matrix_at(&b->right, 0, column);
+        part.columns = min_i64(width, b->columns - column);
+        part.sink = sink_at(&b->sink, 0, column);
+        sweep_columns(&part);
+    }
+}
+
 /* ---- Down its columns ---- */
 
 /* Adds the products of `lanes` elements from k on. */
@@ -295,4 +382,4 @@ static void stream_panels(const thin_block *b, int64_t length) {
 }
 
 const thin_kernels ISA_NAME(thin_table) = {
-    .stream_rows = stream_rows, .dot_columns = dot_columns, .stream_panels = stream_panels};
+    .stream_rows = stream_rows, .dot_columns = dot_columns, .sweep_rows = sweep_rows, .stream_panels = stream_panels};
