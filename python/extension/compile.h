@@ -25,12 +25,16 @@ typedef struct compiler_object {
     heap heap;
     pooled_arena *idle_arenas;
     size_t program_count, run_count;
+
+    struct program_object *lenders; /* the programs whose frozen weights a later one may borrow */
 } compiler_object;
 
 typedef struct program_object {
     PyObject header;
     compiler_object *compiler;
     keel_model *model;
+    PyObject *borrowed_from;            /* a set of the lenders that it keeps alive */
+    struct program_object *next_lender; /* in the compiler's list, if it is there */
 } program_object;
 
 /* ---- compile_run.c ---- */

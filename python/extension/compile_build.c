@@ -8,6 +8,9 @@
 #include "exec/settle.h"
 #include "exec/tensors.h"
 
+/* Borrowing a weight keeps all of its lender alive, which a small one is not worth. */
+#define LEAST_SHARED_BYTES ((size_t)16 << 10)
+
 typedef struct description {
     PyObject *slots, *inputs, *weights, *calls, *outputs;
     Py_ssize_t loose_outputs;
@@ -16,6 +19,7 @@ typedef struct description {
 
 typedef struct graph_reader {
     const compiler_object *compiler;
+    program_object *built;
     program *program;
     program_builder builder;
     keel_error err;
@@ -101,19 +105,52 @@ static bool add_input(graph_reader *r, const named_value *first) {
     return true;
 }
 
-/* This is the only copy: settling packs it where it lies. */
+/* Stands for one tensor with its present contents. Zero for one that is not worth sharing, or cannot be shared. */
+static hash128 weight_digest(const graph_reader *r, const keel_tensor *tensor, size_t bytes) {
+    tensor_layout layout = tensor_layout_of(tensor);
+    axis_order order = layout_order(&layout);
+    if (bytes < LEAST_SHARED_BYTES || model_device(r->built->model)->shared || !layout_is_dense(&layout, &order)) {
+        return (hash128){0};
+    }
+    hash128 digest = hash_word(hash_word((hash128){0}, (uintptr_t)tensor->data), tensor->dtype);
+    return hash_bytes(digest, tensor->data, bytes);
+}
+
+/* An earlier program's copy of a weight, or NULL. */
+static const module_storage *find_copy(const compiler_object *c, hash128 digest, program_object **lender) {
+    if (hash_equal(digest, (hash128){0})) return NULL;
+    for (*lender = c->lenders; *lender; *lender = (*lender)->next_lender) {
+        const aten_module *m = &(*lender)->model->module;
+        for (size_t i = 0; i < m->storage_count; i++) {
+            if (hash_equal(m->storages[i].digest, digest)) return &m->storages[i];
+        }
+    }
+    return NULL;
+}
+
+/* A weight is copied once, and settling packs that copy where it lies. Dynamo makes several graphs of one model, as for
+ * a prompt and for the tokens after it, and the later ones borrow it. */
 static bool add_weight(graph_reader *r, const named_value *weight) {
     aten_module *m = r->program->module;
     const keel_tensor *tensor = &weight->tensor;
     tensor_layout given = tensor_layout_of(tensor);
     axis_order order = layout_order(&given);
     tensor_layout dense = layout_dense(&given.shape, &order);
-    size_t element_size = keel_dtype_size(tensor->dtype), count = (size_t)shape_count(&given.shape);
-    module_storage *storage = module_add_storage(m, weight->name, tensor->dtype, count * element_size);
-    if (!has_room(r, storage)) return false;
-    if (count > 0) layout_copy(storage->constant.data, &dense, tensor->data, &given, element_size);
+    size_t element_size = keel_dtype_size(tensor->dtype), bytes = (size_t)shape_count(&given.shape) * element_size;
     r->program->weights[r->program->weight_count++] =
-        (program_weight){weight->name, weight->slot, m->storage_count - 1, tensor->dtype, dense};
+        (program_weight){weight->name, weight->slot, m->storage_count, tensor->dtype, dense};
+
+    hash128 digest = weight_digest(r, tensor, bytes);
+    program_object *lender;
+    const module_storage *earlier = find_copy(r->compiler, digest, &lender);
+    if (earlier) {
+        return PySet_Add(r->built->borrowed_from, &lender->header) == 0 &&
+               has_room(r, module_borrow_storage(m, weight->name, earlier));
+    }
+    module_storage *storage = module_add_storage(m, weight->name, tensor->dtype, bytes);
+    if (!has_room(r, storage)) return false;
+    storage->digest = digest;
+    if (bytes > 0) layout_copy(storage->constant.data, &dense, tensor->data, &given, element_size);
     return true;
 }
 
@@ -320,7 +357,7 @@ static keel_status start(keel_model *model, keel_error *err) {
 }
 
 static bool fill(program_object *built, const keel_load_options *options, const description *d) {
-    graph_reader r = {.compiler = built->compiler};
+    graph_reader r = {built->compiler, built};
     if (!check(&r, model_create(options, &built->model, &r.err))) return false;
     aten_module *m = &built->model->module;
     if (!has_room(&r, module_add_programs(m, 1) ? m->programs : NULL)) return false;
@@ -335,6 +372,10 @@ static bool fill(program_object *built, const keel_load_options *options, const 
     PyThreadState *thread = PyEval_SaveThread();
     keel_status status = start(built->model, &r.err);
     PyEval_RestoreThread(thread);
+    if (status == KEEL_OK && m->storage_count > 0) {
+        built->next_lender = built->compiler->lenders;
+        built->compiler->lenders = built;
+    }
     return check(&r, status);
 }
 
@@ -352,6 +393,7 @@ PyObject *compiler_build(PyObject *self, PyObject *args) {
     program_object *built = (program_object *)object;
     built->compiler = (compiler_object *)Py_NewRef(self);
     compiler->program_count++;
-    if (!fill(built, &options, &d)) Py_CLEAR(object);
+    built->borrowed_from = PySet_New(NULL);
+    if (!built->borrowed_from || !fill(built, &options, &d)) Py_CLEAR(object);
     return object;
 }

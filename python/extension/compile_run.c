@@ -291,13 +291,22 @@ static PyObject *program_run(PyObject *object, PyObject *const *args, Py_ssize_t
 
 static void program_dealloc(PyObject *object) {
     program_object *self = (program_object *)object;
+    program_object **link = &self->compiler->lenders;
+    while (*link && *link != self) link = &(*link)->next_lender;
+    if (*link) *link = self->next_lender;
     keel_model_free(self->model);
+    Py_XDECREF(self->borrowed_from);
     if (--self->compiler->program_count == 0) free_idle_arenas(self->compiler, 0);
     Py_DECREF((PyObject *)self->compiler);
     instance_free(object);
 }
 
-static PyMethodDef program_methods[] = {{"run", FAST_METHOD(program_run), NULL}, {NULL, NULL, 0, NULL}};
+static PyObject *program_bytes(PyObject *object, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromSize_t(atomic_load(&((program_object *)object)->model->heap.peak));
+}
+
+static PyMethodDef program_methods[] = {
+    {"run", FAST_METHOD(program_run), NULL}, {"peak_bytes", program_bytes, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
 
 static PyType_Slot program_slots[] = {
     {Py_tp_methods, program_methods}, {Py_tp_dealloc, (void *)program_dealloc}, {0, NULL}};

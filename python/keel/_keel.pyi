@@ -101,6 +101,9 @@ class Program:
     def run(self, inputs: tuple[Any, ...], threads: int, /) -> list[Any]:
         """Gives numbers, and new tensors of torch's own. If it raises the compiler's `refusal`, nothing has changed."""
 
+    def peak_bytes(self) -> int:
+        """The most that its weights and plans have taken. The arena is the compiler's."""
+
 @final
 class Compiler:
     """Makes programs that share their working memory."""
@@ -121,7 +124,8 @@ class Compiler:
     ) -> Program:
         """Each value has a slot, described by its traced dtype, sizes and strides, or by None if it is a number.
 
-        An input or a weight is its slot, its name and its value in the first call. Weights are copied.
+        An input or a weight is its slot, its name and its value in the first call. Weights are copied, or
+        borrowed from a program that has copied them.
         A call is its operator, its name, its arguments, and a slot or -1 for each result. An argument is None, a
         number, a string, a slot in a tuple of one, or a list of those. A dtype or a memory format is its number.
         An output is its slot, its name and its dtype. The last `loose_outputs` may come with any strides.

@@ -5,6 +5,7 @@
 aten_module module_make(heap *memory) { return (aten_module){.memory = region_make(memory)}; }
 
 static void free_contents(aten_module *m, module_storage *storage) {
+    if (storage->is_borrowed) return;
     constant_free_data(m->memory.heap, &storage->constant);
     constant_free_data(m->memory.heap, &storage->scales);
 }
@@ -72,6 +73,16 @@ bool module_allocate_plain(aten_module *m, module_storage *storage) {
 module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size) {
     module_storage *added = module_add_hollow_storage(m, name, dtype, size);
     return added && (m->is_hollow || module_allocate_plain(m, added)) ? added : NULL;
+}
+
+module_storage *module_borrow_storage(aten_module *m, const char *name, const module_storage *lender) {
+    module_storage *added = module_add_hollow_storage(m, name, lender->dtype, lender->file_bytes);
+    if (!added) return NULL;
+    added->is_borrowed = true;
+    added->constant.data = lender->constant.data;
+    added->constant.packing = lender->constant.packing;
+    added->constant.layout_fixed = true;
+    return added;
 }
 
 hash128 module_coding_key(const module_storage *storage) {

@@ -26,8 +26,9 @@ typedef struct module_storage {
 
     storage_coding coding;
     ir_constant scales;   /* likewise the module's. Only floats that were quantised have any; int8 is just narrowed */
-    hash128 digest;       /* of the file's bytes, where `constant` holds codes */
+    hash128 digest;       /* of the bytes that it was made from, where `constant` holds codes or may be lent */
     bool starts_as_zeros; /* it is state, and `constant` has been given up, apart from its size */
+    bool is_borrowed;     /* its data is another module's */
     bool is_parameter;    /* the file or its name says that training set it */
 } module_storage;
 
@@ -97,6 +98,10 @@ KEEL_MUST_CHECK module_storage *module_add_storage(aten_module *m, const char *n
 KEEL_MUST_CHECK module_storage *module_add_hollow_storage(aten_module *m, const char *name, keel_dtype dtype,
                                                           size_t size);
 KEEL_MUST_CHECK bool module_allocate_plain(aten_module *m, module_storage *storage);
+
+/* Adds a storage that shows the bytes of another module's, laid out as they are. That module must be settled, and
+ * outlive this one. NULL if memory runs out. */
+KEEL_MUST_CHECK module_storage *module_borrow_storage(aten_module *m, const char *name, const module_storage *lender);
 
 /* As module_allocate_plain, for codes and scales. */
 KEEL_MUST_CHECK bool module_allocate_storage(aten_module *m, module_storage *storage, storage_coding coding,

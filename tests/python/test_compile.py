@@ -1,6 +1,7 @@
 """The torch.compile backend."""
 
 import copy
+import gc
 import pickle
 import re
 import weakref
@@ -384,6 +385,28 @@ def test_changed_weights_are_seen_unless_frozen(freeze):
         model[0].weight.data.mul_(2)
         assert_close(fast(x), before if freeze else model(x))
         assert_close(compiled(other, options={"freeze": freeze})(x), other(x))
+
+
+def test_graphs_share_one_copy_of_a_frozen_weight(monkeypatch):
+    programs, build = [], Segment._build
+    monkeypatch.setattr(Segment, "_build", lambda *given: programs.append(build(*given)) or programs[-1])
+    model = nn.Linear(1024, 2048)
+    fast, size = compiled(model, options={"freeze": True}, dynamic=False), model.weight.nbytes
+    with torch.no_grad():
+        for rows in (1, 9, 2):
+            if rows == 2:
+                model.weight.data[5, 7] += 1  # a new graph takes the weights as they are by then
+            x = torch.randn(rows, 1024)
+            assert_close(fast(x), model(x))
+        assert [round(program.peak_bytes() / size) for program in programs] == [1, 0, 1]
+
+        # The borrower outlives every other use of its lender.
+        borrower, programs[:] = programs[1], []
+        torch.compiler.reset()
+        gc.collect()
+        model.weight.data[5, 7] -= 1
+        x = torch.randn(9, 1024)
+        assert_close(borrower.run((x,), 1), [model(x)])
 
 
 def test_dropout_follows_the_seed_and_its_backward_uses_the_same_mask():
