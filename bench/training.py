@@ -95,9 +95,15 @@ def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) 
     """With the Trainer's defaults, among which are fused AdamW and gradient clipping."""
 
     class Reporter(transformers.TrainerCallback):
-        def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
-            report(logs["loss"])
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            report(losses.pop().item())
 
+    def compute_loss(outputs: Any, labels: Tensor, **_: Any) -> Tensor:
+        loss = nn.functional.cross_entropy(outputs.logits, labels)
+        losses.append(loss.detach())
+        return loss
+
+    losses: list[Tensor] = []
     os.environ["ACCELERATE_TORCH_DEVICE"] = str(device_of(way))
     rates = {} if dropout else {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
     model = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig(**rates))
@@ -106,13 +112,13 @@ def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) 
         settings = transformers.TrainingArguments(
             folder,
             per_device_train_batch_size=batch,
-            logging_steps=1,
             disable_tqdm=True,
             dataloader_pin_memory=False,
             torch_compile_backend="keel" if way == COMPILED else None,
         )
-        trainer = transformers.Trainer(model, settings, train_dataset=texts, callbacks=[Reporter()])
-        trainer.remove_callback(transformers.PrinterCallback)
+        trainer = transformers.Trainer(
+            model, settings, train_dataset=texts, callbacks=[Reporter()], compute_loss_func=compute_loss
+        )
         trainer.train()
 
 

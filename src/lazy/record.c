@@ -2,6 +2,7 @@
 #include "base/system.h"
 #include "lazy/checks.h"
 #include "lazy/session_state.h"
+#include "lazy/updates.h"
 
 /* Past either, the session syncs unasked, so that a loop that never does stays bounded. A training step of BERT-large
  * is well below the first. */
@@ -187,6 +188,7 @@ static keel_status finish_call(lazy_session *s, lazy_results *results, keel_erro
     check_outcome checked;
     keel_status status = checks_judge(s, s->first_node_of_call, s->call_takes_integers, &checked, err);
     if (status == KEEL_OK) status = adopt_results(s, results, err);
+    if (status == KEEL_OK) updates_count(s);
     if (status == KEEL_OK && checked.needs_sync) {
         status = session_sync(s, NULL, &(scalar){0}, err);
         if (status != KEEL_OK) release_results(results->items, results->count);
@@ -198,6 +200,7 @@ static keel_status finish_call(lazy_session *s, lazy_results *results, keel_erro
 
 keel_status lazy_call(lazy_session *s, const lazy_operator *op, const aten_value *args, lazy_results *results,
                       keel_error *err) {
+    if (updates_are_due(s, op->op, args)) KEEL_TRY(lazy_sync(s, err));
     for (size_t answer_count = 0;;) {
         KEEL_TRY(begin(s, &op->origin, err));
         keel_status status = record(s, op, args, answer_count, err);

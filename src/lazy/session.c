@@ -87,7 +87,7 @@ void session_clear_pending(lazy_session *s) {
     s->recorder = (recorder){.builder = ir_builder_make(&s->graph, NULL)};
     s->call_results = (call_results){0};
     s->bindings = NULL;
-    s->binding_count = s->binding_capacity = s->orphaned_bytes = 0;
+    s->binding_count = s->binding_capacity = s->orphaned_bytes = s->updated_bytes = 0;
     s->fact_count = s->first_node_of_call = s->saved_count = 0;
 }
 

@@ -66,6 +66,7 @@ struct lazy_session {
     binding *bindings; /* in the graph's memory */
     size_t binding_count, binding_capacity;
     size_t orphaned_bytes; /* that bindings own */
+    size_t updated_bytes;  /* of the inputs that maps replace */
 
     heap_buffer facts; /* node_facts, for the first `fact_count` nodes */
     size_t fact_count;

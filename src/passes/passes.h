@@ -19,6 +19,9 @@ KEEL_MUST_CHECK keel_status pass_simplify(ir_graph *graph, keel_error *err);
 /* Computes only the rows of a product or of attention that a later slice keeps. It goes before the fusions. */
 KEEL_MUST_CHECK keel_status pass_narrow(ir_graph *graph, keel_error *err);
 
+/* Makes one product of a long sum of shallow ones. It sees only maps of one operation, and goes before the fusions. */
+KEEL_MUST_CHECK keel_status pass_join_products(ir_graph *graph, keel_error *err);
+
 /* Moves the per-channel bias, scale and shift and the residual that follow a float32 matmul or convolution into its
  * epilogue, as far as they come in that order. It sees only maps of one operation, so it goes before pass_fuse_maps. */
 KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);

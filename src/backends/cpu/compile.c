@@ -179,6 +179,7 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     schedule_settle_constants(&s);
     /* Settling wants only the effect on the constants. */
     if (is_transient || !c->options->constants->is_settling) {
+        schedule_share_packings(&s);
         schedule_join_steps(&s);
         schedule_join_commits(&s);
         schedule_prepare(&s, &plan->memory);
@@ -248,6 +249,7 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
     if (is_tuned) KEEL_TRY(pass_recognize(graph, err));
     KEEL_TRY(pass_simplify(graph, err));
     KEEL_TRY(pass_narrow(graph, err));
+    KEEL_TRY(pass_join_products(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     if (is_tuned) KEEL_TRY(pass_quantize(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));

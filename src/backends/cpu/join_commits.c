@@ -20,15 +20,10 @@ typedef struct value_facts {
     int number;
 } value_facts;
 
-static bool is_whole(const placement *place) {
-    return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes &&
-           layout_span(&place->operand.layout) == shape_count(&place->operand.layout.shape);
-}
-
 /* Whether each element of the input is at the same position in its buffer as that of the output. */
 static bool reads_in_step(const draft_step *step, int index) {
     const placement *input = &step->inputs[index];
-    return is_whole(input) && map_sequence_can_read(&input->operand, &step->output.operand);
+    return placement_is_whole(input) && map_sequence_can_read(&input->operand, &step->output.operand);
 }
 
 static bool could_be_sequenced(const draft_step *step, const value_facts *facts) {

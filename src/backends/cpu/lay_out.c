@@ -61,7 +61,7 @@ static placement repeated_to(placement place, const tensor_shape *shape) {
 static bool is_packable(const placement *place) {
     if (place->buffer->kind != BUFFER_CONSTANT) return false;
     placement distinct = without_repeats(*place);
-    return fills_buffer(&distinct) && is_dense_in_some_order(&distinct.operand.layout);
+    return placement_is_whole(&distinct);
 }
 
 static void set_input(const schedule *s, draft_step *step, int index, const placement *place) {

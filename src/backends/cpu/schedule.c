@@ -47,6 +47,13 @@ draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count
     return step;
 }
 
+bool placement_is_whole(const placement *place) {
+    const tensor_layout *layout = &place->operand.layout;
+    axis_order order = layout_order(layout);
+    return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes &&
+           layout_is_dense(layout, &order);
+}
+
 bool placements_lie_alike(const placement *a, const placement *b) {
     const tensor_layout *layout = &a->operand.layout, *other = &b->operand.layout;
     if (a->offset != b->offset || a->operand.dtype != b->operand.dtype) return false;

@@ -78,6 +78,9 @@ void schedule_lay_out(schedule *s);
 /* Packs the constants whose readers all want it, and unpacks for the readers that cannot read what is packed. */
 void schedule_settle_constants(schedule *s);
 
+/* Packs a right operand that is no constant once, if many small products read it. */
+void schedule_share_packings(schedule *s);
+
 /* Makes one step of each two that have a cpu_pairing. */
 void schedule_join_steps(schedule *s);
 
@@ -107,6 +110,9 @@ buffer *schedule_relaid_constant(schedule *s, const placement *from, const tenso
 
 /* For a constant's cpu_operand. */
 const ir_packing *schedule_settled_transform(const schedule *s, const ir_constant *constant);
+
+/* Whether it fills its buffer, dense in some order of its axes. */
+bool placement_is_whole(const placement *place);
 
 /* Whether each element has the same offset in both. */
 bool placements_lie_alike(const placement *a, const placement *b);
