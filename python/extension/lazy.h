@@ -75,6 +75,7 @@ PyObject *tensor_wrap(device_object *d, const lazy_tensor *tensor);
 
 PyObject *device_allocate(PyObject *self, PyObject *size);
 PyObject *device_redirect(PyObject *self, PyObject *args);
+PyObject *device_upload(PyObject *self, PyObject *host);
 PyObject *device_transfer(PyObject *self, PyObject *args);
 
 /* ---- lazy_kernel.c ---- */

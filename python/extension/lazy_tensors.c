@@ -162,6 +162,24 @@ PyObject *device_redirect(PyObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+PyObject *device_upload(PyObject *self, PyObject *host) {
+    device_object *d = (device_object *)self;
+    operand from;
+    if (!operand_borrow(d, host, &from)) Py_RETURN_NONE;
+    operand_release(&from);
+    const tensor_layout *layout = &from.tensor.view.layout;
+    if (!from.host_data || from.is_opaque || !layout_is_dense(layout, NULL)) Py_RETURN_NONE;
+    if (!device_enter(d)) return NULL;
+    size_t bytes = (size_t)shape_count(&layout->shape) * keel_dtype_size(from.tensor.view.dtype);
+    lazy_tensor to = {.view = from.tensor.view, .buffer = lazy_buffer_create(d->session, bytes)};
+    keel_error err;
+    keel_status status =
+        to.buffer ? lazy_write(d->session, &to, from.host_data, layout, &err) : error_no_memory(&err, "a tensor");
+    if (device_leave(d, "a copy to the device", status, &err)) return tensor_wrap(d, &to);
+    if (to.buffer) lazy_buffer_release(to.buffer);
+    return NULL;
+}
+
 static bool transfer(device_object *d, operand *to, operand *from, const char *cause) {
     if (to->is_on_host == from->is_on_host || to->tensor.view.dtype != from->tensor.view.dtype ||
         !shape_equal(&to->tensor.view.layout.shape, &from->tensor.view.layout.shape)) {

@@ -80,6 +80,9 @@ class Device:
     def redirect(self, old: torch.Tensor, new: torch.Tensor, /) -> None:
         """From now on, each storage that shows the bytes of `old` shows those of `new`, which has at least as many."""
 
+    def upload(self, host: torch.Tensor, /) -> torch.Tensor | None:
+        """A copy of a contiguous tensor. None if it is empty, or of a kind that the recorder does not know."""
+
     def transfer(self, target: torch.Tensor, source: torch.Tensor, cause: str, /) -> None:
         """Copies between tensors of one dtype and shape, of which one is on the CPU."""
 

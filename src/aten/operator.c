@@ -1,12 +1,15 @@
 /* Finding a row by name, and deriving the forms that have no row of their own. */
 #include "aten/operator.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "aten/schema.h"
+#include "base/hash.h"
 
 #define MAX_NAME 128
+#define RECENT_ROWS 512
 
 /* "add_" and "Tensor" of "aten.add_.Tensor". The default overload is "". */
 typedef struct split_name {
@@ -24,10 +27,18 @@ static const aten_row *find_row(const char *base, const char *overload) {
     char name[2 * MAX_NAME + 1];
     int length = snprintf(name, sizeof name, "%s%s%s", base, overload[0] ? "." : "", overload);
     if (length <= 0 || (size_t)length >= sizeof name || strchr(name, ' ')) return NULL;
+
+    /* A search takes longer than recording an operator, and each _foreach_ call makes one. */
+    static _Atomic(const aten_row *) recent[RECENT_ROWS];
+    _Atomic(const aten_row *) *slot = &recent[hash_bytes((hash128){0}, name, (size_t)length).low % RECENT_ROWS];
+    const aten_row *row = atomic_load_explicit(slot, memory_order_relaxed);
+    if (row && lists_name(row->names, name, (size_t)length)) return row;
     for (size_t f = 0; f < aten_family_count; f++) {
         const aten_family *family = aten_families[f];
-        for (size_t r = 0; r < family->count; r++) {
-            if (lists_name(family->rows[r].names, name, (size_t)length)) return &family->rows[r];
+        for (row = family->rows; row < family->rows + family->count; row++) {
+            if (!lists_name(row->names, name, (size_t)length)) continue;
+            atomic_store_explicit(slot, row, memory_order_relaxed);
+            return row;
         }
     }
     return NULL;

@@ -80,6 +80,22 @@ static void bias_residual_and_activation_join_a_matmul(void **state) {
                     "output %6\n");
 }
 
+static void a_long_sum_of_shallow_products_is_one_product(void **state) {
+    fixture *f = *state;
+    ir_builder *b = &f->builder;
+    ir_value terms[4];
+    for (int i = 0; i < 4; i++) {
+        ir_value left = input(f, SHAPE(9, 1 + i));
+        terms[i] = ir_matmul(b, left, input(f, SHAPE(1 + i, 8)));
+    }
+    ir_value half = ir_map2(b, MAP_ADD, terms[0], terms[1]);
+    ir_add_result(b, ir_map2(b, MAP_ADD, half, ir_map2(b, MAP_ADD, terms[2], terms[3])), IR_NO_INPUT);
+    run_pass(f, pass_join_products);
+    ir_value product = f->graph.results[0].value;
+    assert_int_equal(product->op, IR_MATMUL);
+    assert_int_equal(ir_dim(product->inputs[IR_LEFT], 1), 10);
+}
+
 static void a_bias_for_each_row_is_not_taken_for_one_for_each_column(void **state) {
     fixture *f = *state;
     ir_builder *b = &f->builder;
@@ -152,6 +168,7 @@ int main(void) {
         TEST(maps_fuse_unless_something_else_reads_them),
         TEST(a_long_chain_is_split_at_the_limits),
         TEST(bias_residual_and_activation_join_a_matmul),
+        TEST(a_long_sum_of_shallow_products_is_one_product),
         TEST(a_bias_for_each_row_is_not_taken_for_one_for_each_column),
         TEST(only_the_rows_that_a_slice_keeps_are_multiplied),
         TEST(strides_become_slices_and_permutations),

@@ -1,9 +1,15 @@
 """Whole training runs, on the lazy device and through torch.compile."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
+from torch import nn
 
+import keel
 import trainees
+from support import Counts
 
 MODELS = [trainees.mlp, trainees.resnet18, trainees.bert, trainees.dlrm]
 
@@ -32,3 +38,81 @@ def test_sgd_and_batch_norm_statistics(dev, options):
             optimizer.step()
         states.append(model.cpu().state_dict())
     torch.testing.assert_close(*states)
+
+
+def gradients(model, x, device, loss=lambda y: y.square().sum()):
+    model, x = copy.deepcopy(model).to(device), x.detach().to(device).requires_grad_()
+    return [grad.cpu() for grad in torch.autograd.grad(loss(model(x)), [x, *model.parameters()])]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"bias": False, "batch_first": True}, {"num_layers": 2, "bidirectional": True}, {"proj_size": 3}]
+)
+@pytest.mark.parametrize("used", [(0,), (1,), (2,), (0, 1, 2)])
+def test_every_gradient_of_an_lstm(dev, options, used):
+    torch.manual_seed(0)
+    layer, x = nn.LSTM(3, 5, **options), torch.randn(9, 9, 3)
+    first = [torch.randn_like(state) for state in layer(x)[1]]
+    results, counts = [], Counts()
+    for device in (dev, "cpu"):
+        moved = copy.deepcopy(layer).to(device)
+        inputs = [tensor.detach().to(device).requires_grad_() for tensor in (x, *first)]
+        output, last = moved(inputs[0], inputs[1:])
+        loss = sum((output, *last)[i].square().sum() for i in used)
+        grads = torch.autograd.grad(loss, [*inputs, *moved.parameters()], materialize_grads=True)
+        results.append([tensor.cpu() for tensor in (output, *last, *grads)])
+    torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5)
+    assert counts.fallbacks == {}
+
+
+def test_an_lstms_second_derivative(dev):
+    torch.manual_seed(0)
+    layer, x, results = nn.LSTM(2, 3, bidirectional=True), torch.randn(3, 2, 2), []
+    for device in (dev, "cpu"):
+        moved, inputs = copy.deepcopy(layer).to(device), x.detach().to(device).requires_grad_()
+        (slope,) = torch.autograd.grad(moved(inputs)[0].sum(), inputs, create_graph=True)
+        results.append([grad.cpu() for grad in torch.autograd.grad(slope.square().sum(), list(moved.parameters()))])
+    torch.testing.assert_close(*results)
+
+
+def test_a_weight_that_a_loop_uses_at_each_step(dev):
+    torch.manual_seed(0)
+    layer, x = nn.GRU(40, 50), torch.randn(12, 6, 40)
+    own, eager = (gradients(layer, x, device, lambda results: results[0].square().sum()) for device in (dev, "cpu"))
+    torch.testing.assert_close(own, eager, rtol=1e-5, atol=2e-5)
+
+
+def test_convolutions_that_are_large_enough_for_winograd(dev):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Conv2d(32, 40, 3, padding=1), nn.Conv2d(40, 32, 3)), torch.randn(4, 32, 19, 22)
+    x[1, :, :8] = 0
+    exact = gradients(copy.deepcopy(model).double(), x.double(), "cpu")
+    for own, wanted in zip(gradients(model, x, dev), exact, strict=True):
+        torch.testing.assert_close(own.double(), wanted, rtol=0, atol=3e-6 * wanted.abs().max().item())
+
+
+OPTIMIZERS = {
+    "fused_adamw": partial(torch.optim.AdamW, fused=True),
+    "amsgrad": partial(torch.optim.Adam, amsgrad=True, weight_decay=0.1, betas=(0.3, 0.9)),
+    "single_adam": partial(torch.optim.Adam, foreach=False),
+    "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
+    "rmsprop": partial(torch.optim.RMSprop, centered=True, momentum=0.5),
+}
+
+
+@pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
+def test_an_optimizer_runs_before_its_large_updates_are_used(dev, make):
+    torch.manual_seed(0)
+    start, grad, results = torch.randn(1100, 1001), torch.randn(1100, 1001), []
+    keel.sync()
+    for device in (dev, "cpu"):
+        weight, x = nn.Parameter(start.clone().to(device)), torch.ones(1001).to(device)
+        weight.grad = grad.clone().to(device)
+        optimizer, counts = make([weight], 1e-2), Counts()
+        for _ in range(3):
+            optimizer.step()
+            y = weight.detach() @ x
+        if device == dev:
+            assert counts.executions == 3
+        results.append((weight.detach().cpu(), y.cpu() / 100))
+    torch.testing.assert_close(*results)

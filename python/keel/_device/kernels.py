@@ -12,6 +12,7 @@ from keel._device.attention import attend
 from keel._device.fallback import communicate, run_on_cpu
 from keel._device.libraries import warn_if_moved_unasked
 from keel._device.memory_kernels import Kernel, MemoryKernels
+from keel._device.recurrent import LayerKernels, lstm
 from keel._device.session import NAME, Session, dense_only
 
 _C: Any = torch._C
@@ -89,11 +90,14 @@ def _refuse(kind: str, operator: Any, /, *args: Any, **kwargs: Any) -> None:
 def install(session: Session) -> list[torch.library.Library]:
     """The kernels last as long as the libraries that this returns."""
     aten, collectives, everything = (torch.library.Library(name, "IMPL") for name in ("aten", "c10d", "_"))
-    special: dict[str, Kernel] = MemoryKernels(
-        session, lambda op, otherwise: _recorder(session, op, otherwise) or otherwise
-    ).by_name()
+
+    def recording(operator: Any, otherwise: Kernel) -> Kernel:
+        return _recorder(session, operator, otherwise) or otherwise
+
+    special = MemoryKernels(session, recording).by_name() | LayerKernels(recording).by_name()
     above_autograd: dict[str, Kernel] = {
         "scaled_dot_product_attention": attend,
+        "lstm.input": lstm,
         "_has_compatible_shallow_copy_type": _can_swap_data,
     }
 

@@ -14,6 +14,19 @@ def _is_flagged(tensor: torch.Tensor) -> bool:
     return tensor.is_neg() or tensor.is_conj()
 
 
+def _is_plain_move(
+    tensor: torch.Tensor, dtype: torch.dtype | None = None, memory_format: Any = None, **options: Any
+) -> bool:
+    """Whether a copy has the tensor's own bytes and strides, as a batch's usually does."""
+    return (
+        dtype in (None, tensor.dtype)
+        and memory_format in (None, torch.preserve_format)
+        and options.get("layout") in (None, torch.strided)
+        and tensor.is_contiguous()
+        and not _is_flagged(tensor)
+    )
+
+
 def _dense_strides(size: Sequence[int], memory_format: torch.memory_format | None) -> tuple[int, ...]:
     return torch.empty(size, device="meta", memory_format=memory_format or torch.contiguous_format).stride()
 
@@ -72,6 +85,11 @@ class MemoryKernels:
         return target
 
     def _to_copy(self, tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> Any:
+        if tensor.is_cpu and _is_plain_move(tensor, **options):
+            self._session.check_target(options["device"])
+            moved = self._session.native.upload(tensor)
+            if moved is not None:
+                return moved
         stays = is_on_device(tensor) and (options.get("device") or tensor.device).type == NAME
         return (self._record_cast if stays and not _is_flagged(tensor) else self._allocate_and_copy)(tensor, **options)
 

@@ -20,6 +20,7 @@ _INTERFACES = (
     "ops.aten.view.default._op_dk",
     "ops.aten._has_compatible_shallow_copy_type.default",
     "ops.aten._scaled_dot_product_flash_attention_for_cpu.default",
+    "ops.aten.mkldnn_rnn_layer.default",
     "utils.backend_registration._setup_privateuseone_for_python_backend",
 )
 

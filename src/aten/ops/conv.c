@@ -6,6 +6,9 @@
 #include "aten/ops/nn.h"
 #include "aten/ops/window.h"
 
+/* A depthwise kernel adds up all of its taps in one float, which drifts if they are many more than this. */
+#define MAX_DEPTHWISE_WINDOWS 16384
+
 typedef struct convolution {
     int rank; /* of the spatial axes */
     ir_conv_attrs attrs;
@@ -120,6 +123,46 @@ static void lower_conv_tbc(aten_call *c) {
     aten_return_as(c, plus(b, ir_move_axis(b, y, 2, 0), aten_operand(c, 2, y->dtype)), x->dtype);
 }
 
+/* With one tap and no padding, the weight's gradient is one product over all the pixels that are used. */
+static ir_value pointwise_weight_gradient(ir_builder *b, const convolution *conv, ir_value image, ir_value windows,
+                                          ir_value weight) {
+    for (int i = 0; i < conv->rank; i++)
+        image = ir_slice_axis(b, image, 2 + i, 0, ir_dim(windows, 2 + i), conv->attrs.window.stride[i]);
+    ir_value pixels = ir_flatten(b, ir_move_axis(b, image, 1, -1), 0, -2);
+    ir_value gradients = ir_flatten(b, ir_move_axis(b, windows, 1, -1), 0, -2);
+
+    /* The left operand will be copied, so it is the narrower. */
+    if (ir_dim(gradients, 1) <= ir_dim(pixels, 1))
+        return ir_reshape(b, ir_matmul(b, ir_transpose(b, gradients, 0, 1), pixels), weight->shape);
+    return ir_reshape(b, ir_transpose(b, ir_matmul(b, ir_transpose(b, pixels, 0, 1), gradients), 0, 1), weight->shape);
+}
+
+/* [N, C, spatial...] as [N * C, spatial...], by a way that keeps channels-last rows whole. */
+static ir_value batch_as_channels(ir_builder *b, ir_value x) {
+    return ir_move_axis(b, ir_flatten(b, ir_move_axis(b, ir_move_axis(b, x, 0, -1), 0, -1), -2, -1), -1, 0);
+}
+
+/* With one channel in each group, each image's share is a depthwise convolution of its own. */
+static ir_value depthwise_weight_gradient(ir_builder *b, ir_conv_attrs attrs, ir_value image, ir_value windows,
+                                          ir_value weight) {
+    attrs.groups *= ir_dim(image, 0);
+    ir_value shares = ir_conv(b, ir_unsqueeze(b, batch_as_channels(b, image), 0),
+                              ir_unsqueeze(b, batch_as_channels(b, windows), 1), &attrs, &weight->shape.dims[2]);
+    tensor_shape by_image = weight->shape;
+    by_image.dims[0] = ir_dim(image, 0);
+    by_image.dims[1] = ir_dim(weight, 0);
+    return ir_reshape(b, ir_reduce(b, ir_reshape(b, shares, by_image), IR_SUM, 1), weight->shape);
+}
+
+static bool is_pointwise(const convolution *conv, ir_value image, ir_value windows, ir_value weight) {
+    const ir_window *window = &conv->attrs.window;
+    for (int i = 0; i < conv->rank; i++) {
+        bool is_inside = ir_dim(windows, 2 + i) == ceil_div(ir_dim(image, 2 + i), window->stride[i]);
+        if (ir_dim(weight, 2 + i) != 1 || window->padding[i] != 0 || !is_inside) return false;
+    }
+    return conv->attrs.groups == 1;
+}
+
 /* The weight's gradient is a convolution in which the batch is summed as channels are, and stride and dilation change
  * places. `windows` has one element for each window that lies over `image`. */
 static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value image, ir_value windows,
@@ -127,6 +170,13 @@ static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value
     ir_conv_attrs attrs = {.window = conv->attrs.window, .groups = conv->attrs.groups};
     memcpy(attrs.window.stride, conv->attrs.window.dilation, sizeof(attrs.window.stride));
     memcpy(attrs.window.dilation, conv->attrs.window.stride, sizeof(attrs.window.dilation));
+    if (ir_count(image) > 0 && ir_count(windows) > 0) {
+        if (is_pointwise(conv, image, windows, weight))
+            return pointwise_weight_gradient(b, conv, image, windows, weight);
+        bool is_short = shape_count_range(&windows->shape, 2, ir_rank(windows)) <= MAX_DEPTHWISE_WINDOWS;
+        if (attrs.groups > 1 && ir_dim(weight, 1) == 1 && is_short)
+            return depthwise_weight_gradient(b, attrs, image, windows, weight);
+    }
 
     tensor_shape grouped = {conv->rank + 3, {ir_dim(image, 0), attrs.groups, ir_dim(weight, 1)}};
     for (int i = 0; i < conv->rank; i++) grouped.dims[3 + i] = ir_dim(image, 2 + i);

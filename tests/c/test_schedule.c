@@ -1,4 +1,4 @@
-/* Plans whose maps write inputs in place give the bits of plans that compute first and copy last. */
+/* Plans that write inputs in place, or that share a packing, give the bits of plans made with no passes. */
 #include <math.h>
 #include <string.h>
 
@@ -14,7 +14,7 @@ enum { INPUTS = 5, MAX_OUTPUTS = 2, MAX_VALUES = 24 };
 /* The inputs after a run, and then the outputs. */
 typedef struct outcome {
     guarded_buffer tensors[INPUTS + MAX_OUTPUTS];
-    size_t steps, arena_bytes, sequences;
+    size_t steps, arena_bytes, sequences, packs;
 } outcome;
 
 typedef void (*graph_maker)(fixture *f, test_random *random, int64_t side);
@@ -27,9 +27,11 @@ static void fill(float *to, int64_t count, test_random *random) {
     }
 }
 
-static void count_sequences(void *context, const step_info *step, int64_t begin, int64_t end) {
+static void count_kernels(void *context, const step_info *step, int64_t begin, int64_t end) {
     (void)begin, (void)end;
-    *(size_t *)context += strcmp(step->kernel, "map_sequence") == 0;
+    outcome *out = context;
+    out->sequences += strcmp(step->kernel, "map_sequence") == 0;
+    out->packs += strcmp(step->kernel, "pack") == 0;
 }
 
 /* The first run is rolled back, so the second sees the same inputs only if all that was overwritten had been saved. */
@@ -46,7 +48,7 @@ static void run_twice(fixture *f, const device *d, const executable *plan, int t
     assert_int_equal(d->backend->run(plan, &args, &f->err), KEEL_OK);
     journal_roll_back(&saved);
     args.is_final = true;
-    args.observer = &(step_observer){count_sequences, &out->sequences};
+    args.observer = &(step_observer){count_kernels, out};
     assert_int_equal(d->backend->run(plan, &args, &f->err), KEEL_OK);
     team_end(&workers);
     pool_release();
@@ -173,6 +175,25 @@ static void the_terms_of_a_long_sum_are_not_all_kept(void **state) {
     assert_true(got.arena_bytes < (size_t)(side * side) * sizeof(float) * 2 * MAP_MAX_INPUTS);
 }
 
+static void unrolled_loop(fixture *f, test_random *random, int64_t side) {
+    (void)random;
+    ir_builder *b = &f->builder;
+    ir_value x = input(f, SHAPE(side, side)), raw = input(f, SHAPE(side, side));
+    ir_value weight = ir_cast(b, ir_map_with(b, MAP_GT, raw, 0), KEEL_FLOAT32);
+    for (int i = 0; i < 10; i++) {
+        ir_value left = ir_cast(b, ir_map_with(b, MAP_GT, x, i == 0 ? 0 : (double)side / 4), KEEL_FLOAT32);
+        x = ir_matmul(b, left, i < 5 ? weight : ir_transpose(b, weight, 0, 1));
+    }
+    ir_add_result(b, x, 0);
+}
+
+static void a_weight_that_many_small_products_read_is_packed_once_each_way(void **state) {
+    for (int isa = 0; isa < ISA_COUNT; isa++) {
+        if (system_has_isa((isa_level)isa))
+            assert_int_equal(check(*state, unrolled_loop, 3, 53, (isa_level)isa).packs, 2);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -180,6 +201,7 @@ int main(void) {
         TEST(random_graphs_write_in_place_as_if_they_copied),
         TEST(an_optimizer_is_one_step_with_no_copy_in_the_arena),
         TEST(the_terms_of_a_long_sum_are_not_all_kept),
+        TEST(a_weight_that_many_small_products_read_is_packed_once_each_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
