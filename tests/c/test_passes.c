@@ -85,15 +85,15 @@ static void a_long_sum_of_shallow_products_is_one_product(void **state) {
     ir_builder *b = &f->builder;
     ir_value terms[4];
     for (int i = 0; i < 4; i++) {
-        ir_value left = input(f, SHAPE(9, 1 + i));
-        terms[i] = ir_matmul(b, left, input(f, SHAPE(1 + i, 8)));
+        ir_value left = input(f, SHAPE(12, 2 + i));
+        terms[i] = ir_matmul(b, left, input(f, SHAPE(2 + i, 11)));
     }
     ir_value half = ir_map2(b, MAP_ADD, terms[0], terms[1]);
     ir_add_result(b, ir_map2(b, MAP_ADD, half, ir_map2(b, MAP_ADD, terms[2], terms[3])), IR_NO_INPUT);
     run_pass(f, pass_join_products);
     ir_value product = f->graph.results[0].value;
     assert_int_equal(product->op, IR_MATMUL);
-    assert_int_equal(ir_dim(product->inputs[IR_LEFT], 1), 10);
+    assert_int_equal(ir_dim(product->inputs[IR_LEFT], 1), 14);
 }
 
 static void a_bias_for_each_row_is_not_taken_for_one_for_each_column(void **state) {

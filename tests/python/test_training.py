@@ -107,9 +107,9 @@ def test_an_optimizer_runs_before_its_large_updates_are_used(dev, make):
     keel.sync()
     for device in (dev, "cpu"):
         weight, x = nn.Parameter(start.clone().to(device)), torch.ones(1001).to(device)
-        weight.grad = grad.clone().to(device)
         optimizer, counts = make([weight], 1e-2), Counts()
         for _ in range(3):
+            weight.grad = grad.clone().to(device)
             optimizer.step()
             y = weight.detach() @ x
         if device == dev:
