@@ -38,7 +38,8 @@ SCENARIO(each_call_may_fail_in_each_way, EXITS + 1) {
         if (status == KEEL_OK) status = read_state(&h);
         if (h.controls->calls_until_failure > 0) {
             CHECK(status == KEEL_OK && position > 20 && position <= MOST_CALLS);
-            return;
+            unload(&h);
+            exit(0); /* where LeakSanitizer looks */
         }
         /* Nothing can be done about an error from a call that destroys. */
         CHECK(status == KEEL_ERROR_DEVICE || (status == KEEL_OK && argument == RETURNS_ERROR));

@@ -206,7 +206,7 @@ void child_free(child_process *child) {
     if (!child) return;
     child_stop(child);
     /* An adopted supervisor exits right after its report, and would otherwise stay as a zombie. */
-    int64_t deadline = system_nanoseconds() + STOP_PATIENCE_NANOSECONDS / 5;
+    int64_t deadline = system_nanoseconds() + STOP_PATIENCE_NANOSECONDS;
     while (child->adopted && !is_inherited(child) && waitpid(child->adopted, NULL, WNOHANG) == 0 &&
            system_nanoseconds() < deadline) {
         thread_nap();
