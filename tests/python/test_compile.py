@@ -146,6 +146,19 @@ def test_nothing_is_left_to_pytorch_with_fallback_off(function, message):
         compiled(lambda x: function(x), options={"fallback": False}, fullgraph=True)(torch.randn(3))
 
 
+def test_a_varying_float_and_the_checks_of_linear_algebra_need_no_fallback():
+    def model(x, scale):
+        return torch.linalg.inv(x) * scale
+
+    fast, x = compiled(model, options={"fallback": False}, dynamic=True), torch.eye(3) + 0.1
+    for scale in (0.5, 0.7):
+        assert_close(fast(x, scale), model(x, scale))
+    with pytest.raises(keel.DataError):
+        fast(x * 0, 0.5)
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(model)(x * 0, 0.5)
+
+
 def test_cuda_tensors_are_refused_with_fallback_off():
     graph = make_fx(lambda x: [x * 2])(torch.ones(3))
     with FakeTensorMode():

@@ -22,10 +22,14 @@ def _is_work(node: Node) -> bool:
     return not nodes.is_item(node) and not computes_nothing(node) and _devices(node) != {"meta"}
 
 
+def _name(node: Node) -> str:
+    return str(nodes.wrapped_operator(node) or nodes.operator_name(node))
+
+
 def refuse_work(body: Sequence[Node]) -> None:
     """For when fallback is off. PyTorch hands the operators on the lazy device's tensors back to Keel."""
     for node in filter(_is_work, body):
-        name, devices = nodes.operator_name(node), _devices(node)
+        name, devices = _name(node), _devices(node)
         if _LAZY_DEVICE in devices and _keel.has_operator(name):
             continue
         foreign = sorted(devices - {"cpu", _LAZY_DEVICE})
@@ -56,7 +60,7 @@ class Fallback:
         self._run = GraphModule({}, graph).forward
         # The lazy device counts its own.
         counted = (node for node in body if _is_work(node) and _LAZY_DEVICE not in _devices(node))
-        self._counted = [nodes.operator_name(node) for node in counted]
+        self._counted = [_name(node) for node in counted]
 
     def __call__(self, arguments: tuple[Any, ...]) -> list[Any]:
         results: list[Any] = self._run(*arguments)

@@ -63,6 +63,8 @@ class CompiledGraph:
         self._boxed_call = True  # on the instance, where wrappers look for it
         self._settings = settings
         graph = module.graph
+        if not settings.fallback:
+            roles.unwrap_checks(graph)
         roles.tidy(graph)
         assigned = roles.assign(graph)
         self._position = {node: position for position, node in enumerate(graph.nodes)}.__getitem__

@@ -34,6 +34,13 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def wrapped_operator(node: Node) -> Any:
+    """The operator inside a node that only keeps it in order or makes it functional, or None."""
+    if not isinstance(node.target, torch._ops.HigherOrderOperator):
+        return None
+    return next((given for given in node.args if isinstance(given, torch._ops.OpOverload)), None)
+
+
 def operator_name(node: Node) -> str:
     if isinstance(node.target, torch._ops.OpOverload):
         return str(node.target)

@@ -88,6 +88,19 @@ def tidy(graph: Graph) -> None:
             node.replace_all_uses_with(node.all_input_nodes[0])
 
 
+def unwrap_checks(graph: Graph) -> None:
+    """Lets Keel make the checks that tracing keeps in order with a token. PyTorch's own raise more exact errors."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        token, check, *arguments = node.args
+        if _is_known(str(check)) and not check._schema.returns:
+            with graph.inserting_before(node):
+                graph.call_function(check, tuple(arguments), node.kwargs)
+            for item in list(node.users):
+                item.replace_all_uses_with(token)
+                graph.erase_node(item)
+            graph.erase_node(node)
+
+
 def seen_by_torch(node: Node, roles: Roles) -> Iterator[Node]:
     """Those of the node and its views that leave the graph, or that PyTorch computes with."""
     if any(roles.get(user, Role.TORCH) is Role.TORCH for user in node.users):

@@ -83,6 +83,9 @@ static void lower_to_copy(aten_call *c) {
     return_copy(c, target_dtype(c, 1), format_or(c, 6, ATEN_PRESERVE_FORMAT));
 }
 
+/* Tracing makes such calls of a Python float that varies. */
+static void lower_convert(aten_call *c) { return_copy(c, target_dtype(c, 1), ATEN_PRESERVE_FORMAT); }
+
 static void lower_clone(aten_call *c) {
     int64_t format = c->op->parameter_count > 1 ? format_or(c, 1, ATEN_PRESERVE_FORMAT) : c->variant;
     return_copy(c, aten_tensor_arg(c, 0)->dtype, format);
@@ -181,6 +184,7 @@ static const aten_row rows[] = {
     {"to_dense", "Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None", lower_type_as, 0, ATEN_VIEW},
     {"_to_copy", "Tensor self, *, " TENSOR_OPTIONS ", bool non_blocking=False, MemoryFormat? memory_format=None",
      lower_to_copy, 0, 0},
+    {"prims.convert_element_type.default", "Tensor a, ScalarType dtype", lower_convert, 0, 0},
     {"clone", "Tensor self, *, MemoryFormat? memory_format=None", lower_clone, 0, 0},
     {"_lazy_clone", "Tensor self", lower_clone, ATEN_PRESERVE_FORMAT, 0},
     {"lift_fresh_copy", "Tensor self", lower_clone, ATEN_CONTIGUOUS_FORMAT, 0},
