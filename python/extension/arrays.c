@@ -38,14 +38,20 @@ static bool view_buffer(array_hold *hold, keel_tensor *out) {
 }
 
 static bool view_capsule(PyObject *capsule, bool may_be_on_device, keel_tensor *out) {
-    const dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
-    if (!tensor || tensor->lanes != 1 || tensor->rank > KEEL_MAX_RANK) return false;
+    const dlpack_managed *versioned =
+        PyCapsule_IsValid(capsule, DLPACK_VERSIONED_NAME) ? PyCapsule_GetPointer(capsule, DLPACK_VERSIONED_NAME) : NULL;
+    if (versioned && versioned->major != DLPACK_MAJOR_VERSION) return false;
+    const dlpack_tensor *tensor = versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, DLPACK_NAME);
+    if (!tensor || tensor->lanes != 1 || tensor->bits % 8 != 0 || tensor->rank > KEEL_MAX_RANK) return false;
+    /* A write to a copy would not reach the caller. */
+    bool is_read_only = versioned && versioned->flags & (DLPACK_IS_READ_ONLY | DLPACK_IS_COPY);
     bool is_on_host = tensor->device_type == DLPACK_CPU || tensor->device_type == DLPACK_PINNED;
     if (!is_on_host && !may_be_on_device) return false;
     *out = (keel_tensor){.data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
                          .dtype = dlpack_find_dtype(tensor->code, tensor->bits / 8),
                          .rank = tensor->rank,
                          .strides = tensor->strides,
+                         .flags = is_read_only ? KEEL_TENSOR_READ_ONLY : 0,
                          .device_type = is_on_host ? 0 : tensor->device_type,
                          .device_index = tensor->device_index};
     for (int i = 0; i < out->rank; i++) out->shape[i] = tensor->shape[i];
@@ -69,7 +75,8 @@ bool array_borrow(const module_state *state, PyObject *object, keel_tensor *out,
     bool is_viewed;
     hold->capsule = NULL;
     hold->buffer.obj = NULL;
-    if (state->tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)state->tensor_type)) {
+    hold->is_tensor = state->tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)state->tensor_type);
+    if (hold->is_tensor) {
         hold->capsule = export_tensor(state, object);
         is_viewed = hold->capsule && view_capsule(hold->capsule, false, out) &&
                     (!dtype_is_complex(out->dtype) || lacks_bit(object, state->is_conj_name));

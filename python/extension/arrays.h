@@ -6,7 +6,8 @@
 
 /* What keeps an input's memory and strides alive. */
 typedef struct array_hold {
-    PyObject *capsule; /* of a torch tensor; otherwise NULL, and `buffer` is in use */
+    PyObject *capsule; /* DLPack's; otherwise NULL, and `buffer` is in use */
+    bool is_tensor;    /* torch's */
     Py_buffer buffer;
     int64_t strides[KEEL_MAX_RANK];
 } array_hold;

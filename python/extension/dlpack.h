@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 
-/* DLTensor, which is also the start of what a "dltensor" capsule holds. */
+/* DLTensor. */
 typedef struct dlpack_tensor {
     void *data;
     int32_t device_type, device_index;
@@ -17,6 +17,19 @@ typedef struct dlpack_tensor {
 
 enum { DLPACK_MAJOR_VERSION = 1 };
 enum { DLPACK_CPU = 1, DLPACK_PINNED = 3, DLPACK_EXTENSION = 12 };
+
+enum { DLPACK_IS_READ_ONLY = 1, DLPACK_IS_COPY = 2 };
+
+/* The names of the capsules that hold the next two. */
+#define DLPACK_NAME "dltensor"
+#define DLPACK_VERSIONED_NAME "dltensor_versioned"
+
+/* DLManagedTensor. */
+typedef struct dlpack_unversioned {
+    dlpack_tensor tensor;
+    void *context;
+    void (*deleter)(struct dlpack_unversioned *self);
+} dlpack_unversioned;
 
 /* DLManagedTensorVersioned. */
 typedef struct dlpack_managed {

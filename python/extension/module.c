@@ -9,6 +9,7 @@
 #include "backends/offload/shared_device.h"
 #include "base/packages.h"
 #include "compile.h"
+#include "device_memory.h"
 #include "lazy.h"
 #include "signals.h"
 
@@ -160,6 +161,7 @@ static PyMethodDef functions[] = {{"load", (PyCFunction)(void (*)(void))model_lo
                                   {"has_operator", has_operator, METH_VARARGS, NULL},
                                   {"operator_flags", operator_flags, METH_VARARGS, NULL},
                                   {"open_compiler", compiler_open, METH_VARARGS, NULL},
+                                  {"lend_device_memory", device_memory_lend, METH_VARARGS, NULL},
                                   {"use_torch", use_torch, METH_VARARGS, NULL},
                                   {"accelerator_metrics", accelerator_metrics, METH_NOARGS, NULL},
                                   {"check_device", check_device, METH_VARARGS, NULL},

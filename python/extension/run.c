@@ -1,4 +1,5 @@
 /* One call from Python: borrow the arguments, run without the GIL, and hand over the results. */
+#include "device_memory.h"
 #include "signals.h"
 #include "values.h"
 
@@ -7,6 +8,7 @@
 
 typedef struct call {
     const module_state *state;
+    const keel_model *model;
     const keel_method *method;
     keel_runner *runner; /* may be NULL */
     double timeout_seconds;
@@ -48,7 +50,7 @@ static PyObject *run_borrowed(const call *c) {
     if (run_without_gil(c, &err) != KEEL_OK) return raise_failure(c->state, &err);
 
     bool has_tensors = false;
-    for (size_t i = 0; i < c->input_count; i++) has_tensors |= c->holds[i].capsule != NULL;
+    for (size_t i = 0; i < c->input_count; i++) has_tensors |= c->holds[i].is_tensor;
 
     PyObject *results = PyTuple_New((Py_ssize_t)c->output_count);
     for (size_t i = 0; i < c->output_count; i++) {
@@ -59,13 +61,19 @@ static PyObject *run_borrowed(const call *c) {
     return results;
 }
 
-/* Adds (tensor, its capsule) for an output of known shape, and points the output at it. */
+/* Adds (tensor, its capsule) or (device memory, shape) for an output of known shape, and points the output at it. */
 static bool make_output(const call *c, size_t index, PyObject *made) {
     keel_tensor *output = &c->outputs[index], viewed;
     PyObject *shape = array_shape(output);
     PyObject *pair = shape ? PyObject_CallFunction(c->make_output, "nO", (Py_ssize_t)index, shape) : NULL;
+    bool is_keels = pair == Py_None;
+    if (is_keels) {
+        Py_DECREF(pair);
+        pair = Py_BuildValue("NO", device_memory_new(c->state, c->model, output), shape);
+    }
     Py_XDECREF(shape);
     if (!pair || PyTuple_SetItem(made, (Py_ssize_t)index, pair) != 0) return false;
+    if (is_keels) return true;
     array_hold hold;
     PyObject *memory = PyTuple_GetItem(pair, 1);
     if (!memory || !array_borrow(c->state, memory, &viewed, &hold)) {
@@ -112,6 +120,7 @@ static PyObject *borrow_and_run(const call *c, PyObject *arguments) {
 
 /* Reads the first two arguments, which are the method and the timeout. */
 static bool begin_call(call *c, keel_model *model, PyObject *const *args) {
+    c->model = model;
     c->method = keel_model_method(model, PyLong_AsSize_t(args[0]));
     c->timeout_seconds = c->method ? PyFloat_AsDouble(args[1]) : 0;
     if (!c->method && !PyErr_Occurred()) PyErr_Format(PyExc_IndexError, "the model has no such method");

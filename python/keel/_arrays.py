@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keel import _dtypes, _keel
+from keel import _dlpack, _dtypes, _keel
 from keel._errors import InputError
 from keel._signature import Port
 
 Run = Callable[..., tuple[Any, ...] | None]
-
-_DEFAULT_STREAM = 1  # as DLPack numbers it
 
 _NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "bool": ("a bool", (bool, np.bool_)),
@@ -24,26 +22,9 @@ _NUMBER_KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
 
 def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
     """Runs on any values that suit the inputs, and gives results of the same kind."""
-    arguments = tuple(adapt(value, port) for value, port in zip(values, inputs, strict=True))
-    gpus = [value.device for value in values if is_tensor(value) and value.is_cuda]
-    results = _run_on_gpu(run, arguments, outputs, gpus[0]) if gpus else run(arguments)
-    if results is None:
-        raise InputError("an argument has more than 16 dimensions, or is a tensor without data of its own")
-
-    for value, argument, port in zip(values, arguments, inputs, strict=True):
-        if port.is_written:
-            finish_write(value, argument)
-    results = tuple(_finish_result(result, port, values) for result, port in zip(results, outputs, strict=True))
-    return tuple(result.to(gpus[0]) if is_tensor(result) else result for result in results) if gpus else results
-
-
-def share(value: Any) -> object:
-    """A tensor on a GPU as a DLPack capsule, and anything else as it is."""
-    return value.detach().__dlpack__(stream=_DEFAULT_STREAM) if is_tensor(value) and value.is_cuda else value
-
-
-def _run_on_gpu(run: Run, arguments: Sequence[Any], outputs: Sequence[Port], gpu: Any) -> tuple[Any, ...] | None:
-    """Results are made by torch. A run follows the work on the default stream, and has ended when it returns."""
+    gpu = next((value.device for value in values if is_tensor(value) and value.is_cuda), None)
+    if gpu is None:
+        return _run_anywhere(run, values, inputs, outputs)
     torch = sys.modules["torch"]
 
     def make_output(index: int, shape: tuple[int, ...]) -> tuple[Any, object]:
@@ -51,9 +32,49 @@ def _run_on_gpu(run: Run, arguments: Sequence[Any], outputs: Sequence[Port], gpu
         result = torch.empty(shape, dtype=getattr(torch, port.dtype), device="cpu" if port.is_number else gpu)
         return result, share(result)
 
-    with torch.cuda.device(gpu):
-        results = run(tuple(map(share, arguments)), make_output)
-    return results and tuple(result[0] if isinstance(result, tuple) else result for result in results)
+    def run_on_gpu(arguments: tuple[object, ...], *_: object) -> tuple[Any, ...] | None:
+        results = run(arguments, make_output)
+        return results and tuple(result[0] if isinstance(result, tuple) else result for result in results)
+
+    with _dlpack.beside_captures(), torch.cuda.device(gpu):
+        results = _run_anywhere(run_on_gpu, values, inputs, outputs)
+        return tuple(
+            result if port.is_number else torch.as_tensor(result, device=gpu)
+            for result, port in zip(results, outputs, strict=True)
+        )
+
+
+def _run_anywhere(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
+    """A run on a GPU follows the work on the default stream, and has ended when it returns."""
+    arguments = tuple(adapt(value, port) for value, port in zip(values, inputs, strict=True))
+    foreign = next((x for x in arguments if isinstance(x, _dlpack.Borrowed) and x.device[0] == _dlpack.CUDA), None)
+
+    def make_output(index: int, shape: tuple[int, ...]) -> tuple[Any, object] | None:
+        return (np.empty(shape, outputs[index].dtype),) * 2 if outputs[index].is_number else None
+
+    def finish(result: Any, port: Port) -> object:
+        if foreign is None or not isinstance(result, tuple):
+            return _finish_result(result, port, values)
+        if port.is_number:
+            return result[0].item()
+        memory, shape = result
+        return _dlpack.like(foreign.array, _dlpack.DeviceArray(memory, shape, port.dtype, foreign.device[1]))
+
+    shared = tuple(map(share, arguments))
+    results = run(shared, make_output) if foreign else run(shared)
+    if results is None:
+        raise InputError("an argument has more than 16 dimensions, a dtype that Keel lacks, or no data of its own")
+    for value, argument, port in zip(values, arguments, inputs, strict=True):
+        if port.is_written:
+            finish_write(value, argument)
+    return tuple(map(finish, results, outputs))
+
+
+def share(value: Any) -> object:
+    """A tensor on a GPU or another library's array as a DLPack capsule, and anything else as it is."""
+    if isinstance(value, _dlpack.Borrowed):
+        return value.capsule
+    return value.detach().__dlpack__(stream=_dlpack.DEFAULT_STREAM) if is_tensor(value) and value.is_cuda else value
 
 
 def is_tensor(value: object) -> bool:
@@ -79,12 +100,28 @@ def adapt(value: Any, port: Port) -> object:
         return _adapt_tensor(value, port)
     if isinstance(value, np.ndarray):
         return _adapt_array(value, port)
+    if hasattr(value, "__dlpack__") and (not hasattr(value, "__array__") or _is_on_gpu(value) or port.is_written):
+        return _adapt_foreign(value, port)
     if hasattr(value, "__array__") or isinstance(value, memoryview):
         # This may be a copy, so a write to it might not reach the caller.
         array = np.asarray(value).view()
         array.flags.writeable = False
         return _adapt_array(array, port)
     raise _wrong(port, f"a NumPy array or a torch tensor of {port.dtype}", f"a {type(value).__name__}")
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return bool(value.__dlpack_device__()[0] == _dlpack.CUDA)
+
+
+def _adapt_foreign(value: Any, port: Port) -> _dlpack.Borrowed:
+    try:
+        borrowed = _dlpack.Borrowed(value)
+    except BufferError as error:
+        raise _wrong(port, "an array that DLPack can share", f"a {type(value).__name__}: {error}") from error
+    if port.is_written and not borrowed.says_if_writable:
+        raise _wrong(port, "writable, since the model writes to it", f"a {type(value).__name__} that does not say so")
+    return borrowed
 
 
 def _adapt_number(value: Any, port: Port) -> NDArray[Any]:
@@ -133,7 +170,7 @@ def finish_write(value: Any, argument: Any) -> None:
         if not value.is_inference():
             # Autograd must learn that a tensor it may have saved has changed.
             sys.modules["torch"].autograd.graph.increment_version(value)
-    elif argument.flags.writeable and not np.may_share_memory(value, argument):
+    elif isinstance(argument, np.ndarray) and argument.flags.writeable and not np.may_share_memory(value, argument):
         value[...] = argument.view(value.dtype) if _is_numpy_bfloat16(value) else argument
 
 

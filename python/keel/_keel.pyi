@@ -5,7 +5,7 @@ import torch
 
 version: str
 
-_MakeOutput: TypeAlias = Callable[[int, tuple[int, ...]], tuple[Any, object]]
+_MakeOutput: TypeAlias = Callable[[int, tuple[int, ...]], tuple[Any, object] | None]
 
 # Makes what the extension cannot: from a class's name, the keys and a tuple or a dict; or from None, whether torch's
 # tensors are wanted and an array of bfloat16.
@@ -20,7 +20,8 @@ class Model:
 
         `method` is a position in `methods()`, and a `timeout` of 0 is none.
         An argument may be a DLPack capsule of a device's memory. `make_output(index, shape)` gives a result and its
-        memory, and those pairs are then returned, unless shapes depend on data.
+        memory, and those pairs are then returned, unless shapes depend on data. Where it gives None, the pair is
+        memory on the model's device and its shape.
         """
 
     def call(self, method: int, timeout: float, arguments: tuple[object, ...], finish: _Finish, /) -> Any:
@@ -213,6 +214,9 @@ WRITES_IN_TRAINING: int
 
 def operator_flags(name: str, /) -> int:
     """Takes a full name. An operator that Keel does not know has none."""
+
+def lend_device_memory(memory: object, is_versioned: bool, /) -> object:
+    """A DLPack capsule for memory that `Model.run` gave."""
 
 def use_torch(tensor_type: type, to_dlpack: Callable[[Any], object], from_numpy: Callable[[Any], object], /) -> None:
     """Lets `run` take tensors from now on."""

@@ -80,7 +80,7 @@ class Runner(_method.Callable):
             # Anything that would be rounded did not come from state(), and is refused for its dtype.
             if _arrays.widen_bfloat16(narrowed).tobytes() == adapted.tobytes():
                 return narrowed
-        return adapted
+        return _arrays.share(adapted)
 
     def reset(self) -> None:
         """Puts the state back to what the file stores."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keel import _arrays
+from keel import _arrays, _dlpack
 from keel._errors import InputError
 from keel._signature import Fields, Port, named_tuple
 
@@ -61,7 +61,7 @@ class _Adapter:
         return self._adapt_array(value, name)
 
     def _adapt_array(self, value: Any, name: str) -> object:
-        if not hasattr(value, "__array__") and not isinstance(value, memoryview):
+        if not hasattr(value, "__array__") and not hasattr(value, "__dlpack__") and not isinstance(value, memoryview):
             raise InputError(f"{name!r} holds a {type(value).__name__}, which a script cannot take")
         sizes = dict.fromkeys(("min_shape", "max_shape", "symbolic_shape"), ())
         port = Port(name=name, dtype="a dtype that Keel has", is_written=False, is_number=False, **sizes)  # type: ignore[arg-type]
@@ -74,7 +74,7 @@ class _Adapter:
 
 def _is_changed_copy(value: Any, passed: Any) -> bool:
     """Finds the writes that the survey of the code at load did not foresee."""
-    if passed is value:
+    if passed is value or isinstance(passed, _dlpack.Borrowed):
         return False
     if _arrays.is_tensor(value):
         return not passed.isclose(value, rtol=0, atol=0, equal_nan=True).all()
