@@ -22,6 +22,15 @@ typedef struct folding {
     ir_constant *constant;
 } folding;
 
+/* Whether x is a map's operand that is broadcast to the shape of another, which does not depend on the inputs'. */
+static bool follows_fixed_shape(const folding *nodes, ir_value map, ir_value x) {
+    if (map->op != IR_MAP || x->op != IR_BROADCAST || nodes[x->inputs[0]->id].is_of_shape) return false;
+    for (int i = 0; i < map->input_count; i++) {
+        if (!nodes[map->inputs[i]->id].is_of_shape) return true;
+    }
+    return false;
+}
+
 static void classify(folding *nodes, ir_value node) {
     folding *f = &nodes[node->id];
     f->is_foldable = true;
@@ -31,7 +40,7 @@ static void classify(folding *nodes, ir_value node) {
         if (!node->inputs[i]) continue;
         const folding *input = &nodes[node->inputs[i]->id];
         f->is_foldable &= input->is_foldable;
-        f->is_of_shape |= input->is_of_shape;
+        f->is_of_shape |= input->is_of_shape && !follows_fixed_shape(nodes, node, node->inputs[i]);
         f->weight_bytes = min_size(f->weight_bytes + input->weight_bytes, SIZE_MAX / 4);
     }
     /* Twice, so that a half-precision weight can be widened. */

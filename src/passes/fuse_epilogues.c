@@ -5,6 +5,7 @@
 
 #include "ir/quantization.h"
 #include "passes/passes.h"
+#include "passes/patterns.h"
 #include "passes/rewriter.h"
 
 typedef struct fusion {
@@ -32,8 +33,7 @@ static ir_value draft_finish(rewriter *r, const draft *d) {
     return ir_add(&r->builder, &d->node);
 }
 
-/* If `operand`, a reshape away from the contraction's shape, varies only with the channel: one element for each. */
-static ir_value as_channel_vector(ir_builder *b, ir_value operand, ir_value contraction) {
+ir_value as_channel_vector(ir_builder *b, ir_value operand, ir_value contraction) {
     int channel_axis = contraction->op == IR_CONV ? 1 : ir_rank(contraction) - 1;
     int64_t channels = ir_dim(contraction, channel_axis);
     int64_t inner = shape_count_range(&contraction->shape, channel_axis + 1, ir_rank(contraction));

@@ -16,6 +16,10 @@ KEEL_MUST_CHECK keel_status pass_recognize(ir_graph *graph, keel_error *err);
 /* Merges equal nodes, and moves views out of the way of the other passes. */
 KEEL_MUST_CHECK keel_status pass_simplify(ir_graph *graph, keel_error *err);
 
+/* Lets a product or attention read halves where all its operands are widened from one half type. The result is the
+ * same float32. It sees only maps of one operation, and goes before folding, which would widen weights for good. */
+KEEL_MUST_CHECK keel_status pass_unwiden(ir_graph *graph, keel_error *err);
+
 /* Computes only the rows of a product or of attention that a later slice keeps. It goes before the fusions. */
 KEEL_MUST_CHECK keel_status pass_narrow(ir_graph *graph, keel_error *err);
 

@@ -3,7 +3,7 @@
 #ifndef KEEL_PASSES_PATTERNS_H
 #define KEEL_PASSES_PATTERNS_H
 
-#include "ir/ir.h"
+#include "ir/builder.h"
 
 static inline const map_instruction *result_of(ir_value map) { return &map->program.code[map->program.count - 1]; }
 
@@ -33,5 +33,11 @@ static inline ir_value beside_number(ir_value x, map_opcode opcode, int index, d
     ir_value other = operand(x, opcode, 1 - index);
     return other && is_number(x, index, number) ? other : NULL;
 }
+
+/* If `operand`, a reshape away from the contraction's shape, varies only with the channel: one element for each. */
+ir_value as_channel_vector(ir_builder *b, ir_value operand, ir_value contraction);
+
+/* The halves that x is widened from, under the same views. x itself if it is not. */
+ir_value unwidened(ir_builder *b, ir_value x);
 
 #endif

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backends/cuda/libraries.h"
 #include "support/cuda_controls.h"
 #include "support/host.h"
 #include "support/test.h"
@@ -40,7 +41,7 @@ static void a_warm_run_is_one_graph_and_moves_no_weight(void **state) {
     (void)state;
     keel_model *tagger;
     keel_error err;
-    assert_int_equal(load_tagger("cuda", &tagger, &err), KEEL_OK);
+    assert_int_equal(load_tagger("cuda:capture", &tagger, &err), KEEL_OK);
     for (int run = 0; run < 2; run++) assert_int_equal(tagger_check(&linked_keel, tagger, 2, run, &err), KEEL_OK);
     stand_in->kernel_launches = stand_in->graph_launches = stand_in->bytes_copied = 0;
     assert_int_equal(tagger_check(&linked_keel, tagger, 2, 5, &err), KEEL_OK);
@@ -48,6 +49,63 @@ static void a_warm_run_is_one_graph_and_moves_no_weight(void **state) {
     assert_int_equal(stand_in->graph_launches, 1);
     assert_in_range(stand_in->bytes_copied, 1, 128);
     keel_model_free(tagger);
+}
+
+/* A capture would fail any thread that synchronised the GPU meanwhile. */
+static void by_default_nothing_is_captured_and_no_capture_is_spoiled(void **state) {
+    (void)state;
+    stand_in->captures = 0;
+    stand_in->another_is_capturing = true;
+    for (int load = 0; load < 2; load++) {
+        keel_model *tagger;
+        keel_error err;
+        stand_in->handles_made = 0;
+        assert_int_equal(load_tagger("cuda", &tagger, &err), KEEL_OK);
+        for (int run = 0; run < 3; run++) assert_int_equal(tagger_check(&linked_keel, tagger, 2, run, &err), KEEL_OK);
+        keel_model_free(tagger);
+    }
+    stand_in->another_is_capturing = false;
+    assert_int_equal(stand_in->captures, 0);
+    assert_int_equal(stand_in->handles_made, 0);
+}
+
+static void blocks_can_be_allocated_apart(void **state) {
+    (void)state;
+    keel_model *tagger;
+    keel_error err;
+    int64_t objects[2];
+    for (int is_apart = 0; is_apart < 2; is_apart++) {
+        stand_in->live_objects = 0;
+        assert_int_equal(load_tagger(is_apart ? "cuda:noarena" : "cuda", &tagger, &err), KEEL_OK);
+        for (int run = 0; run < 3; run++) assert_int_equal(tagger_check(&linked_keel, tagger, 2, run, &err), KEEL_OK);
+        objects[is_apart] = stand_in->live_objects;
+        keel_model_free(tagger);
+        assert_int_equal(stand_in->live_objects, 0);
+    }
+    assert_true(objects[1] > objects[0]);
+}
+
+static void an_old_driver_or_gpu_asks_for_cuda_12(void **state) {
+    (void)state;
+    for (int is_gpu = 0; is_gpu < 2; is_gpu++) {
+        keel_model *tagger;
+        keel_error err;
+        *(is_gpu ? &stand_in->architecture : &stand_in->driver_version) = is_gpu ? 70 : 12080;
+        keel_status status = load_tagger(is_gpu ? "cuda:3998" : "cuda:3999", &tagger, &err);
+        stand_in->architecture = stand_in->driver_version = 0;
+        assert_int_equal(status, KEEL_ERROR_DEVICE);
+        assert_non_null(strstr(err.message, "needs CUDA 12's libraries"));
+    }
+}
+
+static void the_libraries_run_out_of_memory_as_keel_does(void **state) {
+    (void)state;
+    cuda_api api = {0};
+    keel_error err;
+    assert_int_equal(cuda_status(&api, 3, "cublasLtCreate", &err), KEEL_ERROR_MEMORY);
+    assert_int_equal(cuda_status(&api, 4003, "cudnnCreate", &err), KEEL_ERROR_MEMORY);
+    assert_int_equal(cuda_status(&api, 4004, "cudnnBackendFinalize", &err), KEEL_ERROR_MEMORY);
+    assert_int_equal(cuda_status(&api, 3, "nvrtcCompileProgram", &err), KEEL_ERROR_DEVICE);
 }
 
 static void graphs_can_be_turned_off(void **state) {
@@ -139,6 +197,7 @@ static void a_gpu_that_cudnn_refuses_is_a_device_error(void **state) {
 static void each_call_may_fail(void **state) {
     (void)state;
     int position = 0;
+    stand_in->has_few_engines = true;
     do {
         char device[32];
         snprintf(device, sizeof device, "cuda:%d", ++position);
@@ -157,8 +216,9 @@ static void each_call_may_fail(void **state) {
         }
         keel_model_free(tagger);
         /* With no context, nothing can be given back. */
-        if (status != KEEL_OK || !strstr(stand_in->failed_call, "cuCtxPushCurrent"))
-            assert_int_equal(stand_in->live_objects, 0);
+        bool had_no_context =
+            strstr(stand_in->failed_call, "cuCtxPushCurrent") || strstr(stand_in->failed_call, "CaptureMode");
+        if (status != KEEL_OK || !had_no_context) assert_int_equal(stand_in->live_objects, 0);
     } while (stand_in->calls_until_failure <= 0);
     stand_in->calls_until_failure = 0;
     assert_true(position > 200);
@@ -174,6 +234,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_older_than_the_library_share_a_few_handles),
         cmocka_unit_test(a_warm_run_is_one_graph_and_moves_no_weight),
+        cmocka_unit_test(by_default_nothing_is_captured_and_no_capture_is_spoiled),
+        cmocka_unit_test(blocks_can_be_allocated_apart),
+        cmocka_unit_test(an_old_driver_or_gpu_asks_for_cuda_12),
+        cmocka_unit_test(the_libraries_run_out_of_memory_as_keel_does),
         cmocka_unit_test(graphs_can_be_turned_off),
         cmocka_unit_test(tf32_is_used_only_when_allowed),
         cmocka_unit_test(a_callers_device_memory_is_used_where_it_is),

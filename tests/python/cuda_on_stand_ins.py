@@ -1,17 +1,25 @@
 """The CUDA back end's answers. test_cuda.py runs these in a process whose NVIDIA libraries are the stand-ins."""
 
 import ctypes
+import gc
+import sys
+import types
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torchvision import models
 
+import cuda_cases
 import keel
+import stand_ins
 import trainees
 import workloads
 from device_checks import DeviceChecks
-from support import Counts, assert_matches_eager, export
+from keel._dlpack import beside_captures
+from stand_ins import OnGpu, controls, on_host
+from support import Counts, assert_close, assert_matches_eager, export
 
 
 class TestStandIns(DeviceChecks):
@@ -79,28 +87,122 @@ def test_torch_compile_trains():
     assert counts.device_executions == 2
 
 
-def as_device_capsule(tensor):
-    """DLPack for a tensor's memory, marked as the stand-ins mark that of GPU 0."""
-    capsule = torch.utils.dlpack.to_dlpack(tensor)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    fields = (ctypes.c_uint64 * 2).from_address(
-        pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    )
-    fields[0] |= 1 << 48
-    fields[1] = 2
-    return capsule
+@pytest.mark.parametrize("name", cuda_cases.CASES)
+def test_parallel_kernels_and_fused_products(name):
+    cuda_cases.check(name)
 
 
-def test_dlpack_memory_goes_in_and_out_with_no_copy():
-    """Torch cannot make CUDA tensors here, so this stands just below the code that asks it for them."""
-    x, counts = torch.randn(2, 3), Counts()
-    model = keel.load(export(lambda x: x.mul_(2).sum(1), x), device="cuda")
-    given = x.clone()
+def test_float32_channels_last():
+    cuda_cases.check("layers_float32", "cuda:tf32:capture")
 
-    def make_output(_, shape):
-        result = torch.empty(shape)
-        return result, as_device_capsule(result)
 
-    ((result, _),) = model._run((as_device_capsule(given),), make_output)
-    torch.testing.assert_close((result, given), (2 * x.sum(1), 2 * x))
-    assert counts.bytes_uploaded + counts.bytes_downloaded == 0
+@pytest.mark.parametrize(
+    ("quirk", "name"),
+    [
+        ("refuses_fusion", "layers_bfloat16"),
+        ("refuses_fusion", "attention_float16"),
+        ("relu_loses_nan", "odd_values_through_relu"),
+        ("blind_rows_are_nan", "attention_float16"),
+    ],
+)
+def test_a_kernel_does_what_a_library_will_not_or_gets_wrong(quirk, name):
+    with stand_ins.set_to(**{quirk: True}):
+        cuda_cases.check(name)
+
+
+def test_floats_that_are_made_from_halves_keep_their_digits():
+    def function(x, w, q):
+        product, wide = x @ w, q.float()
+        return (
+            x.float() @ w.float() + 1e-3,
+            product.float() + w[0].float() / 3,
+            nn.functional.conv1d(x.float()[..., None], w.float()[..., None]),
+            nn.functional.scaled_dot_product_attention(wide, wide, wide),
+            (x.float() / 3).bfloat16().float().softmax(1),
+        )
+
+    x, w, q = (torch.randn(shape).bfloat16() for shape in ([4, 8], [8, 8], [1, 1, 4, 8]))
+    assert_matches_eager(function, x, w, q, device="cuda", fallback=False)
+
+
+# ---- Arrays on the GPU, through DLPack ----
+
+
+def test_any_array_goes_in_and_out_with_no_copy():
+    x = torch.randn(2, 3)
+    model = keel.load(export(lambda x: (x.mul_(2).sum(1), x.bfloat16(), x[:0], 7), x), device="cuda")
+    model(x.clone())
+    given, counts = OnGpu(x.clone()), Counts()
+    sums, halves, empty, number = model(given)
+    assert (sums.shape, halves.dtype, empty.shape, number) == ((2,), "bfloat16", (0, 3), 7)
+    assert_close((on_host(sums), on_host(halves), given.tensor), (2 * x.sum(1), (2 * x).bfloat16(), 2 * x))
+    assert given.streams == [1]
+    assert counts.bytes_uploaded == 0 and counts.bytes_downloaded <= 8
+
+
+def test_a_result_is_an_input_and_outlives_its_model():
+    x = torch.randn(5)
+    gc.collect()
+    before = controls.live_objects
+    model = keel.load(export(torch.neg, x), device="cuda:0:nographs")
+    result = model(model(model(OnGpu(x))))
+    result.__dlpack__(max_version=(1, 0))
+    tensor = on_host(result)
+    del model, result
+    gc.collect()
+    assert_close(tensor, -x)
+    del tensor
+    assert controls.live_objects == before
+
+
+def test_results_are_of_the_arguments_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "arrays", types.SimpleNamespace(from_dlpack=on_host))
+    standard = type("Array", (OnGpu,), {"__array_namespace__": lambda _: sys.modules["arrays"]})
+    plain = type("Array", (OnGpu,), {"__module__": "arrays.core"})
+    x = torch.randn(5)
+    model = keel.load(export(torch.neg, x), device="cuda")
+    for kind in standard, plain:
+        torch.testing.assert_close(model(kind(x)), -x)
+
+
+def test_results_whose_sizes_depend_on_data_are_the_hosts():
+    x = torch.tensor([1.0, -1, 2])
+    result = keel.load(export(lambda x: x[x > 0], x), device="cuda")(OnGpu(x))
+    assert isinstance(result, np.ndarray) and result.tolist() == [1, 2]
+
+
+def test_arrays_that_will_not_do():
+    x = torch.ones(2, 2)
+    saved = export(torch.neg, x)
+    with pytest.raises(keel.InputError, match="host's memory"):
+        keel.load(saved)(OnGpu(x))
+    with pytest.raises(keel.InputError, match="on GPU 0"):
+        keel.load(saved, device="cuda:1")(OnGpu(x))
+    with pytest.raises(keel.InputError, match="dense"):
+        keel.load(saved, device="cuda")(OnGpu(x.t()))
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:capture"])
+def test_graphs_serve_any_addresses(device):
+    def function(x):
+        for _ in range(5):
+            x = x.softmax(0)
+        return x
+
+    model = keel.load(export(function, torch.ones(9)), device=device)
+    inputs, results = [torch.randn(9) for _ in range(8)], []
+    for call, x in enumerate(inputs):
+        with stand_ins.logged() as log:
+            results.append(model(OnGpu(x)))
+        assert call < 3 or [launch.call for launch in log.launches] == ["kernel", "graph", "kernel"]
+    assert_close(list(map(on_host, results)), list(map(function, inputs)))
+
+
+def test_the_allocations_of_torch_spoil_no_capture():
+    """The stand-in aborts at a call that would."""
+    driver, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    driver.cuCtxPushCurrent_v2(context)
+    with stand_ins.set_to(another_is_capturing=True), beside_captures():
+        assert driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(8)) == driver.cuMemFree_v2(address) == 0
+    driver.cuCtxPopCurrent_v2(ctypes.byref(context))

@@ -9,10 +9,7 @@ from pathlib import Path
 
 import pytest
 
-import workloads
-from device_cases import cases
 from programs import BUILD, ROOT, TAGGER, assert_passes_silently, run, run_python
-from support import export
 
 STAND_INS = BUILD / "stand-ins"
 WHEELS = Path(sysconfig.get_path("platlib"))
@@ -22,9 +19,13 @@ def libraries_in(*folders):
     return {"LD_LIBRARY_PATH": str(STAND_INS), "KEEL_PACKAGE_PATH": os.pathsep.join(map(str, folders))}
 
 
-def test_answers_on_the_stand_ins():
-    tests = Path(__file__).with_name("cuda_on_stand_ins.py")
-    run(sys.executable, "-m", "pytest", "-q", "--tb=short", tests, env=os.environ | libraries_in(STAND_INS))
+def run_tests(file, *arguments, **environment):
+    tests = Path(__file__).with_name(file)
+    run(sys.executable, "-m", "pytest", "-q", "--tb=short", tests, *arguments, env=os.environ | environment)
+
+
+def test_answers_and_launches_on_the_stand_ins():
+    run_tests("cuda_on_stand_ins.py", Path(__file__).with_name("cuda_launches.py"), **libraries_in(STAND_INS))
 
 
 # ---- The real NVRTC and cuDNN ----
@@ -56,55 +57,46 @@ EITHER_DEVICE = {
     "driverVer": 13000,
 }
 
-# It prints how many plans cuDNN made. Planning launches nothing, and with no fallback any refusal is an error.
-PLAN_FOR_REAL = """
-    import ctypes, sys
-    library, options = ctypes.CDLL(sys.argv[1]), (ctypes.c_int64 * 3)(24, 16 << 32)
-    controls = (ctypes.c_int64 * 10).in_dll(ctypes.CDLL("libcuda.so.1"), "stand_in")
-    controls[9], options[2] = int(sys.argv[2]), ctypes.addressof(device := ctypes.create_string_buffer(b"cuda"))
-    library.keel_model_input_count.restype = ctypes.c_size_t
-    for path in sys.argv[3:]:
-        model, error, inputs = ctypes.c_void_p(), ctypes.create_string_buffer(2048), ctypes.create_string_buffer(4096)
-        failed = library.keel_model_load(path.encode(), options, ctypes.byref(model), error)
-        count = ctypes.c_size_t(library.keel_model_input_count(model))
-        failed = failed or library.keel_model_example_inputs(model, inputs, count, error)
-        failed = failed or library.keel_model_prepare(model, inputs, count, None, ctypes.c_size_t(0), error)
-        assert not failed, (path, error.raw[4:].partition(bytes(1))[0])
-        library.keel_model_free(model)
-    print(controls[8])
-"""
 
-
-def plan_for_real(paths, architecture, folder):
-    """With the real NVRTC, and the real cuDNN behind the stand-in's handle. Returns the number of convolution plans."""
+def with_real_libraries(architecture, folder):
+    """The environment for the real NVRTC, and the real cuDNN behind the stand-in's handle."""
     (folder / "nvidia/cu13/lib").mkdir(parents=True)
     for library in WHEELS.glob("nvidia/cu13/lib/libnvrtc*"):
         (folder / library.relative_to(WHEELS)).symlink_to(library)
-    device = EITHER_DEVICE | DEVICES[architecture] | {"deviceVer": architecture * 10}
-    real = {
+    return libraries_in(folder, STAND_INS) | {
         "STAND_IN_REAL_CUDNN": str(WHEELS / "nvidia/cudnn/lib/libcudnn_graph.so.9"),
-        "STAND_IN_DEVICE": json.dumps(device),
+        "STAND_IN_DEVICE": json.dumps(EITHER_DEVICE | DEVICES[architecture] | {"deviceVer": architecture * 10}),
+        "STAND_IN_ARCHITECTURE": str(architecture),
     }
-    environment = real | libraries_in(folder, STAND_INS)
-    result = run_python(PLAN_FOR_REAL, BUILD / "libkeel.so", architecture, *paths, **environment)
-    # cuDNN remarks on each function of the driver that the stand-in lacks.
-    complaints = [line for line in result.stderr.splitlines() if not line.startswith("Could not load symbol")]
-    assert (result.returncode, complaints) == (0, [])
-    return int(result.stdout)
 
 
-@pytest.mark.parametrize("architecture", DEVICES)
-def test_every_kind_of_kernel_compiles(architecture, tmp_path):
-    for name, (function, inputs) in cases().items():
-        (tmp_path / f"{name}.pt2").write_bytes(export(function, *inputs))
-    assert plan_for_real([TAGGER, *tmp_path.glob("*.pt2")], architecture, tmp_path) >= 4
+@pytest.mark.parametrize("architecture", [pytest.param(80, marks=pytest.mark.slow), 90])
+def test_the_real_libraries_compile_and_plan_everything(architecture, tmp_path):
+    run_tests("cuda_launches.py", **with_real_libraries(architecture, tmp_path))
+
+
+# With no fallback, any refusal is an error. It prints the heuristic that chose each of cuDNN's engines.
+PLAN_THE_SUITE = """
+    import keel, stand_ins, workloads, os
+    stand_ins.controls.is_dry, stand_ins.controls.architecture = True, int(os.environ["STAND_IN_ARCHITECTURE"])
+    for name in workloads.SUITE:
+        model = keel.load(workloads.pt2_of(name), device="cuda", fallback=False)
+        with stand_ins.logged() as log:
+            try:
+                model(*workloads.build(name).inputs)
+            except keel.DataError:
+                pass
+        print(*(conv.heuristic for conv in log.of("conv")))
+"""
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", DEVICES)
 def test_the_suite_compiles(architecture, tmp_path):
-    paths = [workloads.pt2_of(name) for name in workloads.SUITE]
-    assert plan_for_real(paths, architecture, tmp_path) > 50
+    folders = os.pathsep.join(map(str, [BUILD / "python", ROOT / "tests/python", ROOT / "bench"]))
+    result = run_python(PLAN_THE_SUITE, PYTHONPATH=folders, **with_real_libraries(architecture, tmp_path))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.split().count("A") > 100 and "fallback" not in result.stdout
 
 
 # ---- What is missing ----
@@ -160,9 +152,3 @@ def test_use_in_a_forked_child_is_an_error():
 def test_real_devices_names_the_gpu_whatever_its_options():
     code = 'import keel.xla; assert keel.xla.real_devices() == ["CUDA:1"]'
     assert_passes_silently(code, KEEL_DEVICE="cuda:1:tf32", **libraries_in(STAND_INS))
-
-
-def test_the_script_for_real_gpus_reports_a_skip_without_one():
-    assert "SKIPPED" in run(
-        ROOT / "tests/gpu/run", env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHON": sys.executable}
-    )

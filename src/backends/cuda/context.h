@@ -8,13 +8,18 @@
 #include "base/mutex.h"
 
 #define CUDA_WORKSPACE_BYTES ((size_t)32 << 20)
+#define CUDA_WORKSPACE_ALIGNMENT 256
 #define CUDA_MAX_SPARE_BUFFERS 2048
 
 typedef struct cuda_context {
     device_context head;
     cuda_api api;
     int device, architecture; /* 90 is sm_90 */
-    bool allows_tf32, avoids_graphs;
+    int target;               /* what NVRTC compiles for. The driver finishes the job if that is older */
+    int dnn_minor_version;
+    bool allows_tf32;
+    bool avoids_arena; /* each block is an allocation, so that a memory checker sees its ends */
+    enum { GRAPHS_OF_KERNELS, GRAPHS_BY_CAPTURE, NO_GRAPHS } graphs; /* see replay.c */
     void *primary;
 
     mutex lock; /* for the rest; never held across a call of CUDA's */
@@ -26,18 +31,21 @@ typedef struct cuda_context {
 struct device_lease {
     cuda_context *context;
     device_lease *next_free;
+    int device;
     void *stream, *event, *blas, *dnn;
     void *workspace; /* the libraries', of CUDA_WORKSPACE_BYTES */
     device_buffer arena;
     bool may_be_busy;
+    int callers_mode; /* from cuda_push */
 };
 
 keel_status cuda_open(const char *argument, device_context **out, keel_error *err);
 void cuda_close(device_context *head);
 
-/* Makes the context current on this thread, and puts back what was. They nest. */
-KEEL_MUST_CHECK keel_status cuda_push(const cuda_context *context, keel_error *err);
-void cuda_pop(const cuda_context *context);
+/* Makes the context current on this thread, and puts back what was. They nest. In between, the thread's capture mode
+ * is relaxed. Otherwise an allocation or a wait would fail while another thread captures a graph, and spoil that. */
+KEEL_MUST_CHECK keel_status cuda_push(const cuda_context *context, int *callers_mode, keel_error *err);
+void cuda_pop(const cuda_context *context, int callers_mode);
 
 keel_status cuda_begin(device_context *head, device_lease **out, keel_error *err);
 keel_status cuda_wait(device_lease *lease, keel_error *err);

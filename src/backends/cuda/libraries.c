@@ -85,7 +85,7 @@ static keel_status bind(const symbol *symbols, const found_library *library, cud
     return KEEL_OK;
 }
 
-static keel_status load_driver(cuda_api *api, keel_error *err) {
+keel_status cuda_load_driver(cuda_api *api, keel_error *err) {
     found_library driver = {.path = {DRIVER_FILE}};
     if (shared_library_open(DRIVER_FILE, LIBRARY_UNTIL_EXIT, &driver.handle, err) != KEEL_OK) {
         return error_context(err, "CUDA needs NVIDIA's driver");
@@ -95,9 +95,10 @@ static keel_status load_driver(cuda_api *api, keel_error *err) {
 }
 
 /* NVRTC looks for its other half by name, which fails in a wheel. Elsewhere it may well find what this does not. */
-static keel_status load_nvrtc(cuda_api *api, keel_error *err) {
+static keel_status load_nvrtc(cuda_api *api, bool needs_12, keel_error *err) {
     found_library nvrtc;
-    KEEL_TRY(open_any(nvrtc_names, COUNT_OF(nvrtc_names), "nvidia-cuda-nvrtc", &nvrtc, err));
+    KEEL_TRY(open_any(nvrtc_names + needs_12, COUNT_OF(nvrtc_names) - needs_12,
+                      needs_12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc", &nvrtc, err));
     KEEL_TRY(BIND(NVRTC_FUNCTIONS, &nvrtc, api, err));
     int major, minor;
     CUDA_TRY(api, err, nvrtcVersion, &major, &minor);
@@ -107,17 +108,41 @@ static keel_status load_nvrtc(cuda_api *api, keel_error *err) {
     return KEEL_OK;
 }
 
-keel_status cuda_load(cuda_api *api, keel_error *err) {
-    KEEL_TRY(load_driver(api, err));
-    KEEL_TRY(load_nvrtc(api, err));
+static keel_status load_libraries(cuda_api *api, bool needs_12, keel_error *err) {
+    KEEL_TRY(load_nvrtc(api, needs_12, err));
     found_library library;
-    KEEL_TRY(open_any(blas_names, COUNT_OF(blas_names), "nvidia-cublas", &library, err));
+    KEEL_TRY(open_any(blas_names + needs_12, COUNT_OF(blas_names) - needs_12,
+                      needs_12 ? "nvidia-cublas-cu12" : "nvidia-cublas", &library, err));
     KEEL_TRY(BIND(BLAS_FUNCTIONS, &library, api, err));
-    KEEL_TRY(open_any(dnn_names, COUNT_OF(dnn_names), "nvidia-cudnn-cu13", &library, err));
+    KEEL_TRY(
+        open_any(dnn_names, COUNT_OF(dnn_names), needs_12 ? "nvidia-cudnn-cu12" : "nvidia-cudnn-cu13", &library, err));
     for (size_t i = 0; i < COUNT_OF(dnn_parts); i++) {
         if (open_beside(&library, dnn_parts[i], err) != KEEL_OK) return error_context(err, "cuDNN 9 is incomplete");
     }
     return BIND(DNN_FUNCTIONS, &library, api, err);
+}
+
+/* CUDA 13 needs a driver of its own version, and has dropped the GPUs before Turing. */
+keel_status cuda_load_libraries(cuda_api *api, int architecture, keel_error *err) {
+    int driver;
+    CUDA_TRY(api, err, cuDriverGetVersion, &driver);
+    bool needs_12 = driver < 13000 || architecture < 75;
+    keel_status status = load_libraries(api, needs_12, err);
+    if (status == KEEL_OK || !needs_12) return status;
+    return error_context(err, "an sm_%d GPU with a driver for CUDA %d.%d needs CUDA 12's libraries", architecture,
+                         driver / 1000, driver % 1000 / 10);
+}
+
+keel_status cuda_choose_target(const cuda_api *api, int architecture, int *target, keel_error *err) {
+    int count, known[256];
+    CUDA_TRY(api, err, nvrtcGetNumSupportedArchs, &count);
+    if (count > (int)COUNT_OF(known)) return error_set(err, KEEL_ERROR_DEVICE, "NVRTC lists %d architectures", count);
+    CUDA_TRY(api, err, nvrtcGetSupportedArchs, known);
+    *target = 0;
+    for (int i = 0; i < count; i++) {
+        if (known[i] <= architecture && known[i] > *target) *target = known[i];
+    }
+    return *target ? KEEL_OK : error_set(err, KEEL_ERROR_DEVICE, "NVRTC is too new for an sm_%d GPU", architecture);
 }
 
 static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
@@ -127,6 +152,9 @@ keel_status cuda_status(const cuda_api *api, int result, const char *function, k
     bool is_blas = starts_with(function, "cublas"), is_dnn = starts_with(function, "cudnn");
     if ((is_blas && result == BLAS_NOT_SUPPORTED) || (is_dnn && DNN_IS_NOT_SUPPORTED(result))) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "%s does not support this case (status %d)", function, result);
+    }
+    if ((is_blas && result == BLAS_OUT_OF_MEMORY) || (is_dnn && DNN_IS_OUT_OF_MEMORY(result))) {
+        return error_set(err, KEEL_ERROR_MEMORY, "%s ran out of memory (status %d)", function, result);
     }
     if (is_blas || is_dnn || starts_with(function, "nvrtc")) {
         return error_set(err, KEEL_ERROR_DEVICE, "%s failed with status %d", function, result);

@@ -14,8 +14,13 @@ typedef struct cuda_api {
 } cuda_api;
 #undef CUDA_POINTER
 
-/* Also initialises the driver. A failure is KEEL_ERROR_DEVICE, and says what to install. */
-KEEL_MUST_CHECK keel_status cuda_load(cuda_api *api, keel_error *err);
+/* The first also initialises the driver. The second takes the newest libraries that suit the driver and a GPU of that
+ * architecture, where 90 is sm_90. A failure is KEEL_ERROR_DEVICE, and says what to install. */
+KEEL_MUST_CHECK keel_status cuda_load_driver(cuda_api *api, keel_error *err);
+KEEL_MUST_CHECK keel_status cuda_load_libraries(cuda_api *api, int architecture, keel_error *err);
+
+/* The newest architecture that NVRTC compiles for and that is not above the GPU's. Fails if there is none. */
+KEEL_MUST_CHECK keel_status cuda_choose_target(const cuda_api *api, int architecture, int *target, keel_error *err);
 
 /* The status for what a function of that name returned. A library's "not supported" is KEEL_ERROR_UNSUPPORTED. */
 keel_status cuda_status(const cuda_api *api, int result, const char *function, keel_error *err);

@@ -1,110 +1,7 @@
-/* From a graph to steps. A view is only another placement, and all that is computed is dense and row-major. */
-#include "backends/cuda/program.h"
+/* From a graph to steps. What is computed is dense, and row-major unless it is on its way to or from a convolution. */
+#include "backends/cuda/lowering.h"
 
-#define NO_BUFFER (-1)
-
-typedef struct lowered_node {
-    placement at;
-    int uses;
-    int wanted_in; /* the buffer of the result that it becomes by reshapes alone, or NO_BUFFER */
-} lowered_node;
-
-/* Errors are sticky. */
-typedef struct lowering {
-    device_lease *lease;
-    cuda_program *program;
-    text *source;
-    region scratch;
-    lowered_node *nodes;
-    hash_table kernels, products; /* by what they compute; a kernel's value is 1 + its number */
-    kernel *kernel;               /* the one being written */
-    size_t step_capacity, block_capacity;
-    keel_status status;
-    keel_error *err;
-} lowering;
-
-static bool require(lowering *l, bool has_memory) {
-    if (!has_memory && l->status == KEEL_OK) l->status = error_no_memory(l->err, "a plan");
-    return l->status == KEEL_OK;
-}
-
-/* ---- Buffers and steps ---- */
-
-static placement dense_in(int buffer, keel_dtype dtype, const tensor_shape *shape) {
-    return (placement){buffer, 0, dtype, layout_dense(shape, NULL)};
-}
-
-static placement new_block(lowering *l, keel_dtype dtype, const tensor_shape *shape) {
-    cuda_program *p = l->program;
-    plan_block *blocks = region_grow(&l->scratch, p->blocks, p->block_count, &l->block_capacity, sizeof *blocks);
-    if (!require(l, blocks) || !blocks) return dense_in(0, dtype, shape);
-    p->blocks = blocks;
-    blocks[p->block_count] = (plan_block){(size_t)shape_count(shape) * keel_dtype_size(dtype), SIZE_MAX, 0};
-    return dense_in(p->external_count + (int)p->block_count++, dtype, shape);
-}
-
-static placement result_of(lowering *l, ir_value node) {
-    int wanted = l->nodes[node->id].wanted_in;
-    return wanted >= l->program->input_count ? dense_in(wanted, node->dtype, &node->shape)
-                                             : new_block(l, node->dtype, &node->shape);
-}
-
-/* The first operand is the one that is written. */
-static void add_step(lowering *l, cuda_step step, const placement *operands, int count) {
-    cuda_program *p = l->program;
-    cuda_step *steps = region_grow(&l->scratch, p->steps, p->step_count, &l->step_capacity, sizeof step);
-    step.operands = REGION_NEW(&p->memory, cuda_operand, (size_t)count);
-    if (!require(l, steps && step.operands) || !steps || !step.operands) return;
-    step.operand_count = count;
-    step.writes_input = operands[0].buffer < p->input_count;
-    for (int i = 0; i < count; i++) {
-        int buffer = operands[i].buffer;
-        step.operands[i] = (cuda_operand){buffer, operands[i].offset};
-        if (buffer < p->external_count) {
-            p->external_uses[buffer] |= BUFFER_IS_USED | (i == 0 ? BUFFER_IS_WRITTEN : 0);
-        } else {
-            plan_block *block = &p->blocks[buffer - p->external_count];
-            block->first_step = min_size(block->first_step, p->step_count);
-            block->last_step = p->step_count;
-        }
-    }
-    p->steps = steps;
-    steps[p->step_count++] = step;
-}
-
-/* Adds a step for the kernel that has been written, and empties that. */
-static void add_kernel(lowering *l) {
-    kernel *k = l->kernel;
-    hash128 key = hash_word(hash_bytes((hash128){0}, text_string(&k->body), k->body.length), k->is_large);
-    size_t number = (uintptr_t)hash_table_find(&l->kernels, key);
-    if (number == 0) {
-        number = ++l->program->kernel_count;
-        kernel_write(k, number - 1, l->source);
-        require(l,
-                hash_table_put(l->scratch.heap, &l->kernels, key, (void *)number)); // NOLINT(performance-no-int-to-ptr)
-    }
-    require(l, !k->body.failed && !l->source->failed);
-    add_step(l, (cuda_step){.kernel = number - 1, .blocks = k->blocks, .threads = k->threads}, k->operands,
-             k->operand_count);
-    text_free(&k->body);
-    *k = (kernel){text_make(l->scratch.heap)};
-}
-
-static placement copy_to(lowering *l, placement to, const placement *from) {
-    kernel_copy(l->kernel, &to, from);
-    add_kernel(l);
-    return to;
-}
-
-static placement dense_copy(lowering *l, const placement *from, keel_dtype dtype) {
-    return copy_to(l, new_block(l, dtype, &from->layout.shape), from);
-}
-
-static bool is_plain(const placement *p) {
-    return layout_is_dense(&p->layout, NULL) && p->offset % PRODUCT_ALIGNMENT == 0;
-}
-
-/* ---- Views and movement ---- */
+/* ---- Views and updates ---- */
 
 static placement slice_of(placement whole, const ir_slice_attrs *slice, const tensor_shape *shape) {
     whole.layout.shape = *shape;
@@ -125,24 +22,13 @@ static placement lower_view(lowering *l, ir_value node, placement x) {
     }
     placement viewed = x;
     if (node->op == IR_RESHAPE && layout_reshape(&x.layout, &node->shape, &viewed.layout)) return viewed;
-    if (!is_plain(&x)) x = dense_copy(l, &x, x.dtype);
-    viewed = (placement){x.buffer, x.offset, node->dtype, layout_dense(&node->shape, NULL)};
+    bool is_bitcast = node->op == IR_BITCAST;
+    x = lowering_plain(l, &x, is_bitcast ? node->inputs[0]->dtype : x.dtype, NULL);
+    viewed = (placement){x.buffer, x.offset, is_bitcast ? node->dtype : x.dtype, layout_dense(&node->shape, NULL)};
     if (node->op != IR_STRIDED) return viewed;
     viewed.offset += node->attrs.strided->offset * (int64_t)keel_dtype_size(x.dtype);
     for (int axis = 0; axis < ir_rank(node); axis++) viewed.layout.strides[axis] = node->attrs.strided->strides[axis];
     return viewed;
-}
-
-static placement lower_concat(lowering *l, ir_value node) {
-    placement whole = result_of(l, node), part = whole;
-    int axis = node->attrs.along->axis;
-    for (int i = 0; i < node->input_count && l->status == KEEL_OK; i++) {
-        part.layout.shape = node->inputs[i]->shape;
-        copy_to(l, part, &l->nodes[node->inputs[i]->id].at);
-        part.offset +=
-            ir_dim(node->inputs[i], axis) * whole.layout.strides[axis] * (int64_t)keel_dtype_size(node->dtype);
-    }
-    return whole;
 }
 
 /* Where an update or scatter works: in its first input if nothing else reads that, so that a KV cache is not copied. */
@@ -151,60 +37,142 @@ static placement edited_copy(lowering *l, ir_value node, const placement *x) {
     while (source->op == IR_RESHAPE && l->nodes[source->id].uses == 1) source = source->inputs[0];
     bool may_write =
         source->op == IR_INPUT ? l->nodes[node->id].wanted_in == x->buffer : x->buffer >= l->program->external_count;
-    bool is_owner = !ir_is_view(source->op) && source->op != IR_BITCAST && l->nodes[source->id].uses == 1;
-    return may_write && is_owner ? *x : copy_to(l, result_of(l, node), x);
+    bool is_owner = !l->nodes[source->id].is_alias && l->nodes[source->id].uses == 1 && x->dtype == node->dtype;
+    return may_write && is_owner ? *x : lowering_copy(l, lowering_room(l, node, node->dtype, NULL), x);
 }
 
-/* ---- Products ---- */
+/* ---- Where a kernel's result goes ---- */
 
-static const product_plan *find_product(lowering *l, ir_value node, const placement operands[3]) {
-    hash128 key = hash_word(hash_bytes((hash128){0}, node->attrs.bytes, node->attrs_size), node->op);
-    for (int i = 0; i < 3; i++) {
-        const tensor_layout *layout = &operands[i].layout;
-        key = hash_word(key, operands[i].dtype);
-        for (int axis = 0; axis < layout->shape.rank; axis++) {
-            key = hash_word(hash_word(key, (uint64_t)layout->shape.dims[axis]), (uint64_t)layout->strides[axis]);
+static bool is_channels_last(const placement *p) {
+    axis_order order = order_channels_last(p->layout.shape.rank);
+    return layout_is_dense(&p->layout, &order) && !layout_is_dense(&p->layout, NULL);
+}
+
+static placement part_of(placement whole, ir_value concat, int part, int64_t position) {
+    whole.offset += position * whole.layout.strides[concat->attrs.along->axis] * (int64_t)keel_dtype_size(whole.dtype);
+    whole.layout.shape = concat->inputs[part]->shape;
+    return whole;
+}
+
+/* A concatenation gets its place when the first of its parts asks. `follows_channels_last` says that an input is. */
+static placement place_of(lowering *l, ir_value node, bool follows_channels_last) {
+    lowered_node *facts = &l->nodes[node->id];
+    if (placement_exists(&facts->at)) return facts->at;
+    if (facts->joined_into) {
+        placement whole = place_of(l, facts->joined_into, follows_channels_last);
+        placement part = part_of(whole, facts->joined_into, facts->joined_part, facts->joined_at), viewed = part;
+        if (layout_reshape(&part.layout, &node->shape, &viewed.layout)) return facts->at = viewed;
+    }
+    bool has_choice = node->op == IR_MAP || node->op == IR_CONCAT || node->op == IR_POOL;
+    bool is_last = facts->order == ANY_ORDER ? follows_channels_last : facts->order == WANTS_CHANNELS_LAST;
+    axis_order order = has_choice && is_last ? order_channels_last(ir_rank(node)) : order_row_major();
+    return facts->at = lowering_room(l, node, facts->stored, &order);
+}
+
+static placement result_of(lowering *l, ir_value node) {
+    bool follows_channels_last = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]) follows_channels_last |= is_channels_last(&l->nodes[node->inputs[i]->id].at);
+    }
+    return place_of(l, node, follows_channels_last);
+}
+
+/* ---- Reductions and scans. Rows that are cut into parts take a second round, over the parts' totals. ---- */
+
+/* Gives the totals as [rows, parts]. */
+static placement reduce_parts(lowering *l, const row_split *split, reduction how, const placement *x) {
+    placement totals = lowering_block(l, how.dtype, &SHAPE(split->parts, split->rows), NULL);
+    kernel_reduce(l->kernel, split, how, &totals, x);
+    lowering_add_kernel(l);
+    return placement_permute(&totals, &(axis_order){{1, 0}});
+}
+
+static placement reduce_rows(lowering *l, reduction how, placement out, placement x, int64_t width) {
+    for (;;) {
+        row_split split = kernel_split_rows(&x, width, false);
+        how.dtype = kernel_total_dtype(how.combiner, how.dtype, split.span / split.team);
+        if (split.parts == 1) {
+            kernel_reduce(l->kernel, &split, how, &out, &x);
+            lowering_add_kernel(l);
+            return out;
         }
+        x = reduce_parts(l, &split, how, &x);
+        width = split.parts;
     }
-    product_plan *plan = hash_table_find(&l->products, key);
-    if (plan) return plan;
-    plan = REGION_NEW(&l->program->memory, product_plan, 1);
-    if (!require(l, plan && hash_table_put(l->scratch.heap, &l->products, key, plan)) || !plan) return NULL;
-    plan->next = l->program->products;
-    l->program->products = plan;
-    l->status = node->op == IR_MATMUL ? matmul_prepare(l->lease, operands, &plan->matmul, l->err)
-                                      : conv_prepare(l->lease, node->attrs.conv, operands, &plan->conv, l->err);
-    return plan;
 }
 
-/* Two halves of one kind go to the tensor cores. cuDNN then gives a half too, as it does for PyTorch. */
-static placement lower_product(lowering *l, ir_value node, const placement *inputs) {
-    bool is_matmul = node->op == IR_MATMUL;
-    keel_dtype dtype = inputs[0].dtype == inputs[1].dtype ? inputs[0].dtype : node->dtype;
-    placement operands[3];
-    for (int i = 0; i < 2; i++) {
-        bool is_readable = inputs[i].dtype == dtype && (is_matmul ? matmul_can_read(&inputs[i]) : is_plain(&inputs[i]));
-        operands[1 + i] = is_readable ? inputs[i] : dense_copy(l, &inputs[i], dtype);
+static placement lower_reduce(lowering *l, ir_value node, const placement *inputs) {
+    int64_t width;
+    placement x = placement_as_rows(&inputs[0], node->attrs.along->axes, &width);
+    return reduce_rows(l, (reduction){node->attrs.along->combiner, node->dtype}, result_of(l, node), x, width);
+}
+
+static void scan_rows(lowering *l, reduction how, const placement *out, const placement *x, int64_t width) {
+    row_split split = kernel_split_rows(x, width, true);
+    placement earlier = {0};
+    if (split.parts > 1) {
+        placement totals = reduce_parts(l, &split, how, x);
+        earlier = lowering_block(l, how.dtype, &SHAPE(split.parts, split.rows), NULL);
+        placement by_row = placement_permute(&earlier, &(axis_order){{1, 0}});
+        scan_rows(l, how, &by_row, &totals, split.parts);
     }
-    bool is_direct = is_matmul || dtype == node->dtype;
-    operands[0] = is_direct ? result_of(l, node) : new_block(l, dtype, &node->shape);
-    const product_plan *plan = find_product(l, node, operands);
-    if (plan)
-        add_step(l, is_matmul ? (cuda_step){.matmul = &plan->matmul} : (cuda_step){.conv = &plan->conv}, operands, 3);
-    return is_direct ? operands[0] : copy_to(l, result_of(l, node), &operands[0]);
+    kernel_scan(l->kernel, &split, how, out, x, &earlier);
+    lowering_add_kernel(l);
+}
+
+/* As on the CPU, running sums and products of float32 are kept in float64. */
+static placement lower_scan(lowering *l, ir_value node, const placement *inputs) {
+    reduction how = {node->attrs.along->combiner, dtype_compute(node->dtype)};
+    if (dtype_is_float(how.dtype) && (how.combiner == IR_SUM || how.combiner == IR_PRODUCT)) how.dtype = KEEL_FLOAT64;
+    int64_t width;
+    uint32_t axes = 1u << node->attrs.along->axis;
+    placement out = result_of(l, node), rows = placement_as_rows(&out, axes, &width);
+    placement x = placement_as_rows(&inputs[0], axes, &width);
+    scan_rows(l, how, &rows, &x, width);
+    return out;
+}
+
+/* One kernel reads x as two rows, and gives the least element of one and the greatest of the other. */
+static placement lower_range(lowering *l, ir_value node, ir_value source) {
+    placement x = l->nodes[source->id].at, twice = {x.buffer, x.offset, x.dtype, {{1, {2}}}};
+    for (int axis = 0; ir_count(source) > 1 && axis < ir_rank(source); axis++) {
+        twice.layout.strides[twice.layout.shape.rank] = x.layout.strides[axis];
+        twice.layout.shape.dims[twice.layout.shape.rank++] = ir_dim(source, axis);
+    }
+    return reduce_rows(l, (reduction){IR_MIN, node->dtype, true}, result_of(l, node), twice, ir_count(source));
 }
 
 /* ---- The graph ---- */
 
+static placement lower_concat(lowering *l, ir_value node) {
+    if (cuda_range_source(node)) return lower_range(l, node, cuda_range_source(node));
+    placement whole = result_of(l, node);
+    int64_t position = 0;
+    for (int i = 0; i < node->input_count && l->status == KEEL_OK; i++) {
+        placement part = part_of(whole, node, i, position);
+        const placement *from = &l->nodes[node->inputs[i]->id].at;
+        if (from->buffer != part.buffer || from->offset != part.offset) lowering_copy(l, part, from);
+        position += ir_dim(node->inputs[i], node->attrs.along->axis);
+    }
+    return whole;
+}
+
 static void (*const writers[IR_OP_COUNT])(kernel *, const ir_node *, const placement *, const placement *) = {
-    [IR_MAP] = kernel_map,          [IR_IOTA] = kernel_iota,       [IR_RANDOM] = kernel_random,
-    [IR_GATHER] = kernel_gather,    [IR_SCATTER] = kernel_scatter, [IR_REDUCE] = kernel_reduce,
-    [IR_SOFTMAX] = kernel_softmax,  [IR_NORM] = kernel_norm,       [IR_POOL] = kernel_pool,
-    [IR_EMBEDDING_BAG] = kernel_bag};
+    [IR_MAP] = kernel_map,       [IR_IOTA] = kernel_iota,       [IR_RANDOM] = kernel_random,
+    [IR_GATHER] = kernel_gather, [IR_SCATTER] = kernel_scatter, [IR_SOFTMAX] = kernel_softmax,
+    [IR_NORM] = kernel_norm,     [IR_POOL] = kernel_pool,       [IR_EMBEDDING_BAG] = kernel_bag};
+
+/* These may take several steps. */
+static placement (*const lowerers[IR_OP_COUNT])(lowering *, ir_value,
+                                                const placement *) = {[IR_REDUCE] = lower_reduce,
+                                                                      [IR_SCAN] = lower_scan,
+                                                                      [IR_MATMUL] = cuda_lower_matmul,
+                                                                      [IR_CONV] = cuda_lower_conv,
+                                                                      [IR_ATTENTION] = cuda_lower_attention};
 
 bool cuda_can_lower(ir_op op) {
-    return writers[op] || ir_is_view(op) || op == IR_INPUT || op == IR_BITCAST || op == IR_CONCAT || op == IR_UPDATE ||
-           op == IR_MATMUL || op == IR_CONV;
+    return writers[op] || lowerers[op] || ir_is_view(op) || op == IR_INPUT || op == IR_BITCAST || op == IR_CONCAT ||
+           op == IR_UPDATE;
 }
 
 static placement lower_node(lowering *l, ir_value node) {
@@ -212,60 +180,44 @@ static placement lower_node(lowering *l, ir_value node) {
         l->status = error_set(l->err, KEEL_ERROR_UNSUPPORTED, "CUDA has no kernel for %s", ir_op_name(node->op));
         return (placement){0};
     }
-    if (node->op == IR_INPUT) return dense_in((int)*node->attrs.index, node->dtype, &node->shape);
+    if (node->op == IR_INPUT) return dense_in((int)*node->attrs.index, node->dtype, &node->shape, NULL);
     if (node->op == IR_CONCAT) return lower_concat(l, node);
     placement inputs[KERNEL_MAX_OPERANDS] = {0};
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i]) inputs[i] = l->nodes[node->inputs[i]->id].at;
     }
-    if (ir_is_view(node->op) || node->op == IR_BITCAST) return lower_view(l, node, inputs[0]);
-    if (node->op == IR_MATMUL || node->op == IR_CONV) return lower_product(l, node, inputs);
+    l->nodes[node->id].is_alias =
+        ir_is_view(node->op) || node->op == IR_BITCAST || cuda_is_half_cast(node, inputs[0].dtype);
+    if (l->nodes[node->id].is_alias) return node->op == IR_MAP ? inputs[0] : lower_view(l, node, inputs[0]);
+    if (lowerers[node->op]) return lowerers[node->op](l, node, inputs);
     placement out = ir_has_trait(node->op, IR_UPDATES) ? edited_copy(l, node, &inputs[0]) : result_of(l, node);
     if (node->op == IR_UPDATE) {
-        copy_to(l, slice_of(out, node->attrs.slice, &node->inputs[1]->shape), &inputs[1]);
+        lowering_copy(l, slice_of(out, node->attrs.slice, &node->inputs[1]->shape), &inputs[1]);
     } else {
         writers[node->op](l->kernel, node, &out, inputs);
-        add_kernel(l);
+        lowering_add_kernel(l);
     }
     return out;
-}
-
-/* Gives each result's buffer. */
-static void survey(lowering *l, const ir_graph *graph, int *homes) {
-    for (size_t id = 0; id < graph->node_count; id++) {
-        ir_value node = graph->nodes[id];
-        l->nodes[id].wanted_in = NO_BUFFER;
-        for (int i = 0; i < node->input_count; i++) {
-            if (node->inputs[i]) l->nodes[node->inputs[i]->id].uses++;
-        }
-    }
-    for (size_t i = 0; i < graph->result_count; i++) {
-        ir_value value = graph->results[i].value;
-        homes[i] =
-            graph->results[i].overwrites == IR_NO_INPUT ? l->program->external_count++ : graph->results[i].overwrites;
-        l->nodes[value->id].uses++;
-        while (value->op == IR_RESHAPE) value = value->inputs[0];
-        l->nodes[value->id].wanted_in = homes[i];
-    }
 }
 
 /* Inputs are overwritten last, from copies wherever the new contents still lie in an input. */
 static void deliver(lowering *l, const ir_graph *graph, int *homes, placement *sources) {
     for (size_t i = 0; i < graph->result_count; i++) {
-        sources[i] = l->nodes[graph->results[i].value->id].at;
-        const placement *from = &sources[i];
-        if (from->buffer == homes[i] && from->offset == 0 && layout_is_dense(&from->layout, NULL)) {
+        ir_value value = graph->results[i].value;
+        const placement *from = &l->nodes[value->id].at;
+        sources[i] = *from;
+        if (from->buffer == homes[i] && from->offset == 0 && is_plain(from, NULL)) {
             homes[i] = NO_BUFFER;
         } else if (homes[i] >= graph->input_count) {
-            copy_to(l, dense_in(homes[i], from->dtype, &from->layout.shape), from);
+            lowering_copy(l, dense_in(homes[i], value->dtype, &value->shape, NULL), from);
             homes[i] = NO_BUFFER;
         } else if (from->buffer < graph->input_count) {
-            sources[i] = dense_copy(l, from, from->dtype);
+            sources[i] = lowering_copy(l, lowering_block(l, from->dtype, &value->shape, NULL), from);
         }
     }
     for (size_t i = 0; i < graph->result_count; i++) {
-        if (homes[i] != NO_BUFFER)
-            copy_to(l, dense_in(homes[i], sources[i].dtype, &sources[i].layout.shape), &sources[i]);
+        ir_value value = graph->results[i].value;
+        if (homes[i] != NO_BUFFER) lowering_copy(l, dense_in(homes[i], value->dtype, &value->shape, NULL), &sources[i]);
     }
 }
 
@@ -279,15 +231,16 @@ static keel_status lower_graph(lowering *l, const ir_graph *graph) {
     placement *sources = REGION_NEW(&l->scratch, placement, graph->result_count);
     if (!p->external_uses || !l->nodes || !l->kernel || !homes || !sources) return error_no_memory(l->err, "a plan");
     l->kernel->body = text_make(l->scratch.heap);
-    survey(l, graph, homes);
-    for (size_t id = 0; id < graph->node_count && l->status == KEEL_OK; id++)
-        l->nodes[id].at = lower_node(l, graph->nodes[id]);
+    cuda_survey(l, graph, homes);
+    for (size_t id = 0; id < graph->node_count && l->status == KEEL_OK; id++) {
+        if (!l->nodes[id].is_absorbed) l->nodes[id].at = lower_node(l, graph->nodes[id]);
+    }
     if (l->status == KEEL_OK) deliver(l, graph, homes, sources);
     KEEL_TRY(l->status);
 
     plan_totals totals;
     KEEL_TRY(plan_place(p->blocks, p->block_count, l->scratch.heap, &totals, l->err));
-    p->head.arena_bytes = totals.arena_bytes;
+    p->head.arena_bytes = l->lease->context->avoids_arena ? 0 : totals.arena_bytes;
     p->blocks = region_copy(&p->memory, p->blocks, p->block_count * sizeof *p->blocks);
     p->steps = region_copy(&p->memory, p->steps, p->step_count * sizeof *p->steps);
     return p->blocks && p->steps ? KEEL_OK : error_no_memory(l->err, "a plan");

@@ -1,8 +1,6 @@
 /* cuBLASLt's matrices are column-major, so it computes the transposed result from the swapped operands. */
 #include "backends/cuda/products.h"
 
-enum { RESULT, LEFT, RIGHT };
-
 /* A batch of matrices, each stored as lines of `length` adjacent elements. */
 typedef struct matrices {
     int64_t batch, batch_stride, length, lines, line_stride;
@@ -23,9 +21,7 @@ static bool as_matrices(const placement *p, matrices *out) {
     return (out->length == 1 || flat.strides[along] == 1) && out->line_stride >= out->length;
 }
 
-bool matmul_can_read(const placement *p) {
-    return p->offset % PRODUCT_ALIGNMENT == 0 && as_matrices(p, &(matrices){0});
-}
+bool matmul_can_read(const placement *p) { return p->offset % KERNEL_ALIGNMENT == 0 && as_matrices(p, &(matrices){0}); }
 
 static int blas_dtype(keel_dtype dtype) {
     if (dtype_is_half(dtype)) return dtype == KEEL_FLOAT16 ? BLAS_FLOAT16 : BLAS_BFLOAT16;
@@ -47,52 +43,77 @@ static keel_status describe_operand(const cuda_api *api, const placement *p, int
         CUDA_TRY(api, err, cublasLtMatrixLayoutSetAttribute, *layout, BLAS_BATCH_STRIDE, &m.batch_stride,
                  sizeof m.batch_stride);
     }
-    if (role == RESULT) return KEEL_OK;
+    if (role == PRODUCT_RESULT) return KEEL_OK;
     return CUDA_CALL(api, err, cublasLtMatmulDescSetAttribute, plan->operation,
-                     role == RIGHT ? BLAS_TRANSPOSE_A : BLAS_TRANSPOSE_B, &m.is_transposed, sizeof m.is_transposed);
+                     role == PRODUCT_RIGHT ? BLAS_TRANSPOSE_A : BLAS_TRANSPOSE_B, &m.is_transposed,
+                     sizeof m.is_transposed);
 }
 
-static keel_status choose(device_lease *lease, void *wishes, matmul_plan *plan, keel_error *err) {
+static keel_status choose(device_lease *lease, void *wishes, const product *p, matmul_plan *plan, keel_error *err) {
     const cuda_api *api = &lease->context->api;
     CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, BLAS_MAX_WORKSPACE,
              &(uint64_t){CUDA_WORKSPACE_BYTES}, sizeof(uint64_t));
     for (int attribute = BLAS_ALIGNMENT_OF_A; attribute <= BLAS_ALIGNMENT_OF_D; attribute++) {
-        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, attribute, &(uint32_t){PRODUCT_ALIGNMENT},
+        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, attribute, &(uint32_t){KERNEL_ALIGNMENT},
                  sizeof(uint32_t));
     }
+    /* Otherwise a product that is split along its depth could round each part to a half. */
+    if (dtype_is_half(p->operands[PRODUCT_RESULT].dtype)) {
+        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, BLAS_REDUCTION_SCHEMES,
+                 &(uint32_t){BLAS_REDUCE_IN_COMPUTE_TYPE}, sizeof(uint32_t));
+    }
     int found = 0;
-    CUDA_TRY(api, err, cublasLtMatmulAlgoGetHeuristic, lease->blas, plan->operation, plan->layouts[RIGHT],
-             plan->layouts[LEFT], plan->layouts[RESULT], plan->layouts[RESULT], wishes, 1, &plan->choice, &found);
+    void **layouts = plan->layouts;
+    CUDA_TRY(api, err, cublasLtMatmulAlgoGetHeuristic, lease->blas, plan->operation, layouts[PRODUCT_RIGHT],
+             layouts[PRODUCT_LEFT], layouts[PRODUCT_RESULT], layouts[PRODUCT_RESULT], wishes, 1, &plan->choice, &found);
     return found > 0 ? KEEL_OK : error_set(err, KEEL_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm for this product");
 }
 
-keel_status matmul_prepare(device_lease *lease, const placement operands[3], matmul_plan *plan, keel_error *err) {
+static keel_status point_at_bias(const cuda_api *api, const matmul_plan *plan, const void *bias, keel_error *err) {
+    return CUDA_CALL(api, err, cublasLtMatmulDescSetAttribute, plan->operation, BLAS_BIAS_POINTER, &bias, sizeof bias);
+}
+
+keel_status matmul_prepare(device_lease *lease, const product *p, matmul_plan *plan, keel_error *err) {
     const cuda_api *api = &lease->context->api;
-    plan->is_double = operands[RESULT].dtype == KEEL_FLOAT64;
+    keel_dtype dtype = p->operands[PRODUCT_LEFT].dtype;
+    plan->is_double = dtype == KEEL_FLOAT64;
     int compute = plan->is_double ? BLAS_COMPUTE_FLOAT64 : BLAS_COMPUTE_FLOAT32;
-    if (lease->context->allows_tf32 && operands[LEFT].dtype == KEEL_FLOAT32) compute = BLAS_COMPUTE_TF32;
-    CUDA_TRY(api, err, cublasLtMatmulDescCreate, &plan->operation, compute, blas_dtype(operands[RESULT].dtype));
-    for (int role = RESULT; role <= RIGHT; role++) KEEL_TRY(describe_operand(api, &operands[role], role, plan, err));
+    if (lease->context->allows_tf32 && dtype == KEEL_FLOAT32) compute = BLAS_COMPUTE_TF32;
+    CUDA_TRY(api, err, cublasLtMatmulDescCreate, &plan->operation, compute, blas_dtype(dtype_compute(dtype)));
+    for (int role = PRODUCT_RESULT; role <= PRODUCT_RIGHT; role++)
+        KEEL_TRY(describe_operand(api, &p->operands[role], role, plan, err));
+
+    bool has_bias = placement_exists(&p->operands[PRODUCT_BIAS]);
+    uint32_t epilogue = (has_bias ? BLAS_WITH_BIAS : 0) | (p->has_relu ? BLAS_WITH_RELU : 0);
+    if (epilogue)
+        CUDA_TRY(api, err, cublasLtMatmulDescSetAttribute, plan->operation, BLAS_EPILOGUE, &epilogue, sizeof epilogue);
+    /* The choice of an algorithm looks at this address only for its alignment. */
+    if (has_bias) KEEL_TRY(point_at_bias(api, plan, (char *)lease->workspace + KERNEL_ALIGNMENT, err));
+
     void *wishes;
     CUDA_TRY(api, err, cublasLtMatmulPreferenceCreate, &wishes);
-    keel_status status = choose(lease, wishes, plan, err);
+    keel_status status = choose(lease, wishes, p, plan, err);
     api->cublasLtMatmulPreferenceDestroy(wishes);
     return status;
 }
 
-keel_status matmul_run(device_lease *lease, const matmul_plan *plan, void *const addresses[3], keel_error *err) {
+keel_status matmul_run(device_lease *lease, const matmul_plan *plan, void *const *addresses, keel_error *err) {
     static const float single_one = 1;
     static const double double_one = 1, zero = 0; /* zero has the same bits in both */
+    const cuda_api *api = &lease->context->api;
     const void *one = plan->is_double ? (const void *)&double_one : &single_one;
-    return CUDA_CALL(&lease->context->api, err, cublasLtMatmul, lease->blas, plan->operation, one, addresses[RIGHT],
-                     plan->layouts[RIGHT], addresses[LEFT], plan->layouts[LEFT], &zero, addresses[RESULT],
-                     plan->layouts[RESULT], addresses[RESULT], plan->layouts[RESULT], plan->choice.algorithm,
-                     lease->workspace, CUDA_WORKSPACE_BYTES, cuda_stream(lease));
+    void *const *layouts = plan->layouts, *result = addresses[PRODUCT_RESULT], *residual = addresses[PRODUCT_RESIDUAL];
+    if (addresses[PRODUCT_BIAS]) KEEL_TRY(point_at_bias(api, plan, addresses[PRODUCT_BIAS], err));
+    return CUDA_CALL(api, err, cublasLtMatmul, lease->blas, plan->operation, one, addresses[PRODUCT_RIGHT],
+                     layouts[PRODUCT_RIGHT], addresses[PRODUCT_LEFT], layouts[PRODUCT_LEFT], residual ? one : &zero,
+                     residual ? residual : result, layouts[PRODUCT_RESULT], result, layouts[PRODUCT_RESULT],
+                     plan->choice.algorithm, lease->workspace, CUDA_WORKSPACE_BYTES, cuda_stream(lease));
 }
 
 void matmul_free(const cuda_api *api, matmul_plan *plan) {
-    for (int role = RESULT; role <= RIGHT; role++) {
+    for (int role = PRODUCT_RESULT; role <= PRODUCT_RIGHT; role++) {
         if (plan->layouts[role]) api->cublasLtMatrixLayoutDestroy(plan->layouts[role]);
     }
     if (plan->operation) api->cublasLtMatmulDescDestroy(plan->operation);
+    *plan = (matmul_plan){0};
 }

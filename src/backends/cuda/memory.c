@@ -1,5 +1,6 @@
 /* The GPU's memory, and copies to and from it. */
 #include "backends/cuda/context.h"
+#include "backends/cuda/source/kernel.h"
 
 #define MAX_SPARE_BYTES ((size_t)1 << 30)
 
@@ -38,22 +39,25 @@ keel_status cuda_allocate(device_context *head, device_buffer *buffer, keel_erro
     cuda_context *context = (cuda_context *)head;
     buffer->handle = take_spare(context, buffer->capacity);
     if (buffer->handle) return KEEL_OK;
-    KEEL_TRY(cuda_push(context, err));
-    keel_status status = CUDA_CALL(&context->api, err, cuMemAlloc_v2, &buffer->handle, buffer->capacity);
+    int callers_mode;
+    size_t bytes = align_up(buffer->capacity, KERNEL_ALIGNMENT); /* an atomic change to a byte takes its whole word */
+    KEEL_TRY(cuda_push(context, &callers_mode, err));
+    keel_status status = CUDA_CALL(&context->api, err, cuMemAlloc_v2, &buffer->handle, bytes);
     if (status == KEEL_ERROR_MEMORY) {
         cuda_free_spares(context);
-        status = CUDA_CALL(&context->api, err, cuMemAlloc_v2, &buffer->handle, buffer->capacity);
+        status = CUDA_CALL(&context->api, err, cuMemAlloc_v2, &buffer->handle, bytes);
     }
-    cuda_pop(context);
+    cuda_pop(context, callers_mode);
     return status;
 }
 
 void cuda_release_buffer(device_context *head, device_buffer *buffer) {
     cuda_context *context = (cuda_context *)head;
     keel_error ignored;
-    if (keep_spare(context, buffer) || cuda_push(context, &ignored) != KEEL_OK) return;
+    int callers_mode;
+    if (keep_spare(context, buffer) || cuda_push(context, &callers_mode, &ignored) != KEEL_OK) return;
     context->api.cuMemFree_v2(buffer->handle);
-    cuda_pop(context);
+    cuda_pop(context, callers_mode);
 }
 
 keel_status cuda_upload(device_lease *lease, device_buffer *to, const void *from, keel_error *err) {

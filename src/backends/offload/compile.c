@@ -245,6 +245,7 @@ static keel_status build_plan(compilation *c) {
     KEEL_TRY(pass_expand(c->graph, is_selection_or_sampling, c->err));
     KEEL_TRY(pass_add_checks(d, c->graph, c->err));
     if (!(c->options->flags & KEEL_LOAD_NO_PASSES)) {
+        KEEL_TRY(pass_unwiden(c->graph, c->err));
         KEEL_TRY(pass_simplify(c->graph, c->err));
         KEEL_TRY(fold(c, c->graph));
     }

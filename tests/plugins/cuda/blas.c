@@ -13,6 +13,8 @@ typedef struct operation {
     cublasComputeType_t compute;
     cudaDataType_t scale;
     int32_t transposes[2];
+    uint32_t epilogue;
+    const void *bias;
 } operation;
 
 typedef struct layout {
@@ -23,6 +25,7 @@ typedef struct layout {
 
 typedef struct preference {
     uint64_t workspace, alignments[4];
+    uint32_t reductions;
 } preference;
 
 static cublasStatus_t released(void *object, const char *function) {
@@ -38,24 +41,26 @@ static cublasStatus_t store(void *to, size_t room, const void *from, size_t byte
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
     MAY_FAIL_IN_CONTEXT(FAILED);
-    *handle = stand_in_create(sizeof **handle);
+    *handle = stand_in_create_for_good(sizeof **handle);
     return CUBLAS_STATUS_SUCCESS;
 }
-
-cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return released(handle, __func__); }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out, cublasComputeType_t compute, cudaDataType_t scale) {
     MAY_FAIL(FAILED);
     RULE(scale == (compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F));
     RULE(compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_32F_FAST_TF32);
     if (compute == CUBLAS_COMPUTE_32F_FAST_TF32) stand_in.tf32_choices++;
-    *out = memcpy(stand_in_create(sizeof(operation)), &(operation){compute, scale}, sizeof(operation));
+    *out = memcpy(stand_in_create(sizeof(operation)),
+                  &(operation){compute, scale, .epilogue = CUBLASLT_EPILOGUE_DEFAULT}, sizeof(operation));
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t op, cublasLtMatmulDescAttributes_t name,
                                               const void *value, size_t bytes) {
     MAY_FAIL(FAILED);
+    if (name == CUBLASLT_MATMUL_DESC_EPILOGUE)
+        return store(&((operation *)op)->epilogue, sizeof(uint32_t), value, bytes);
+    if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return store(&((operation *)op)->bias, sizeof(void *), value, bytes);
     RULE(name == CUBLASLT_MATMUL_DESC_TRANSA || name == CUBLASLT_MATMUL_DESC_TRANSB);
     return store(&((operation *)op)->transposes[name == CUBLASLT_MATMUL_DESC_TRANSB], sizeof(int32_t), value, bytes);
 }
@@ -88,7 +93,8 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matrix) { retu
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *out) {
     MAY_FAIL(FAILED);
-    *out = memcpy(stand_in_create(sizeof(preference)), &(preference){0, {256, 256, 256, 256}}, sizeof(preference));
+    *out = memcpy(stand_in_create(sizeof(preference)),
+                  &(preference){0, {256, 256, 256, 256}, CUBLASLT_REDUCTION_SCHEME_MASK}, sizeof(preference));
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -98,6 +104,8 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t w
     MAY_FAIL(FAILED);
     if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
         return store(&((preference *)wishes)->workspace, sizeof(uint64_t), value, bytes);
+    if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+        return store(&((preference *)wishes)->reductions, sizeof(uint32_t), value, bytes);
     RULE(name >= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES && name <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
     return store(&((preference *)wishes)->alignments[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES],
                  sizeof(uint32_t), value, bytes);
@@ -113,7 +121,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulHeuristicResult_t results[], int *found) {
     MAY_FAIL_IN_CONTEXT(FAILED);
     RULE(handle && op && room >= 1 && c == d && ((layout *)a)->dtype == ((layout *)b)->dtype);
-    RULE(((layout *)c)->dtype == dtype_compute(((layout *)a)->dtype));
+    keel_dtype dtype = ((layout *)c)->dtype;
+    uint32_t epilogue = ((operation *)op)->epilogue;
+    RULE(dtype == ((layout *)a)->dtype || dtype == dtype_compute(((layout *)a)->dtype));
+    RULE(!dtype_is_half(dtype) || ((preference *)wishes)->reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    RULE(epilogue == CUBLASLT_EPILOGUE_DEFAULT || (epilogue && !(epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS)));
+    RULE(!(epilogue & CUBLASLT_EPILOGUE_BIAS) == !((operation *)op)->bias);
+    bool is_refused = stand_in.refuses_fusion && epilogue != CUBLASLT_EPILOGUE_DEFAULT;
+    if (is_refused || ((layout *)c)->batch > UINT16_MAX) return CUBLAS_STATUS_NOT_SUPPORTED;
     results[0] = (cublasLtMatmulHeuristicResult_t){.algo.data = {ALGORITHM}};
     memcpy(&results[0].algo.data[1], wishes, sizeof(preference));
     *found = 1;
@@ -141,15 +156,26 @@ static char *element(const matrix *m, int64_t batch, int64_t i, int64_t j) {
            (batch * m->strides[0] + i * m->strides[1] + j * m->strides[2]) * (int64_t)keel_dtype_size(m->dtype);
 }
 
+/* A matrix that is absent has no memory. */
+typedef struct multiplication {
+    matrix a, b, c, d, bias;
+    bool has_relu;
+} multiplication;
+
+static double value_at(const matrix *m, int64_t batch, int64_t i, int64_t j) {
+    return m->memory ? scalar_load(element(m, batch, i, j), m->dtype).f : 0;
+}
+
 static void multiply(const void *work) {
-    const matrix *a = work, *b = a + 1, *d = a + 2;
-    for (int64_t at = 0; at < d->sizes[0] * d->sizes[1] * d->sizes[2]; at++) {
+    const multiplication *m = work;
+    const matrix *d = &m->d;
+    if (stand_in.is_dry) stand_in_pretend(d->memory, d->dtype, m->has_relu);
+    for (int64_t at = 0; !stand_in.is_dry && at < d->sizes[0] * d->sizes[1] * d->sizes[2]; at++) {
         int64_t batch = at / d->sizes[2] / d->sizes[1], i = at / d->sizes[2] % d->sizes[1], j = at % d->sizes[2];
-        scalar sum = {.f = 0};
-        for (int64_t k = 0; k < a->sizes[2]; k++)
-            sum.f +=
-                scalar_load(element(a, batch, i, k), a->dtype).f * scalar_load(element(b, batch, k, j), b->dtype).f;
-        scalar_store(element(d, batch, i, j), d->dtype, scalar_cast(sum, KEEL_FLOAT64, d->dtype));
+        double sum = value_at(&m->c, batch, i, j) + value_at(&m->bias, batch, i, j);
+        for (int64_t k = 0; k < m->a.sizes[2]; k++) sum += value_at(&m->a, batch, i, k) * value_at(&m->b, batch, k, j);
+        scalar result = {.f = m->has_relu ? stand_in_relu(sum) : sum};
+        scalar_store(element(d, batch, i, j), d->dtype, scalar_cast(result, KEEL_FLOAT64, d->dtype));
     }
 }
 
@@ -162,14 +188,21 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     MAY_FAIL_IN_CONTEXT(FAILED);
     const operation *op = (const operation *)descriptor;
     keel_dtype scale = op->scale == CUDA_R_64F ? KEEL_FLOAT64 : KEEL_FLOAT32;
-    RULE(scalar_load(alpha, scale).f == 1 && scalar_load(beta, scale).f == 0 && c == d && c_layout == d_layout);
+    RULE(scalar_load(alpha, scale).f == 1 && scalar_load(beta, scale).f == (c != d) && c_layout == d_layout);
     RULE(algorithm->data[0] == ALGORITHM && workspace_bytes >= algorithm->data[1] && stand_in_memory(workspace));
-    matrix m[] = {view(a, (const layout *)a_layout, op->transposes[0], algorithm->data[2]),
-                  view(b, (const layout *)b_layout, op->transposes[1], algorithm->data[3]),
-                  view(d, (const layout *)d_layout, CUBLAS_OP_N, algorithm->data[5])};
-    RULE(m[0].sizes[0] == m[2].sizes[0] && m[1].sizes[0] == m[2].sizes[0]);
-    RULE(m[0].sizes[1] == m[2].sizes[1] && m[0].sizes[2] == m[1].sizes[1] && m[1].sizes[2] == m[2].sizes[2]);
+    multiplication m = {view(a, (const layout *)a_layout, op->transposes[0], algorithm->data[2]),
+                        view(b, (const layout *)b_layout, op->transposes[1], algorithm->data[3]),
+                        .d = view(d, (const layout *)d_layout, CUBLAS_OP_N, algorithm->data[5]),
+                        .has_relu = op->epilogue & CUBLASLT_EPILOGUE_RELU};
+    if (c != d) m.c = view(c, (const layout *)c_layout, CUBLAS_OP_N, algorithm->data[4]);
+    if (op->bias) m.bias = (matrix){stand_in_memory(op->bias), m.d.dtype, .strides = {0, 1, 0}};
+    RULE((uintptr_t)op->bias % 16 == 0 && m.a.sizes[0] == m.d.sizes[0] && m.b.sizes[0] == m.d.sizes[0]);
+    RULE(m.a.sizes[1] == m.d.sizes[1] && m.a.sizes[2] == m.b.sizes[1] && m.b.sizes[2] == m.d.sizes[2]);
+    stand_in_log("{\"call\": \"matmul\", \"operands\": \"%s\", \"result\": \"%s\", \"tf32\": %d, \"batch\": %d, "
+                 "\"bias\": %d, \"residual\": %d, \"relu\": %d}",
+                 keel_dtype_name(m.a.dtype), keel_dtype_name(m.d.dtype), op->compute == CUBLAS_COMPUTE_32F_FAST_TF32,
+                 (int)m.d.sizes[0], op->bias != NULL, c != d, m.has_relu);
     stand_in_use_handle(&handle->stream, stream);
-    stand_in_enqueue(stream, multiply, m, sizeof m);
+    stand_in_enqueue(stream, multiply, &m, sizeof m);
     return CUBLAS_STATUS_SUCCESS;
 }

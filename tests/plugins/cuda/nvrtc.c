@@ -38,7 +38,8 @@ static void build(nvrtcProgram program) {
     fprintf(
         file,
         "#if 0\nPATH=$PATH:/usr/bin\n" HOST_COMPILER
-        " -std=c++17 -O1 -w -shared -ffp-contract=off -include '" KEEL_SOURCE_DIR
+        " -std=c++17 -O0 -w -shared -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error -include "
+        "'" KEEL_SOURCE_DIR
         "/tests/plugins/cuda/host_kernels.inc' \"$0\" -o \"$0.so\" && mv \"$0.so\" '%s'\nexec rm \"$0\"\n#endif\n%s",
         program->library, program->source);
     fclose(file);
@@ -56,6 +57,20 @@ static void build(nvrtcProgram program) {
 nvrtcResult nvrtcVersion(int *major, int *minor) {
     MAY_FAIL(FAILED);
     *major = *minor = 0;
+    return NVRTC_SUCCESS;
+}
+
+static const int architectures[] = {75, 80, 86, 89, 90, 100};
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) {
+    MAY_FAIL(FAILED);
+    *count = COUNT_OF(architectures);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *known) {
+    MAY_FAIL(FAILED);
+    memcpy(known, architectures, sizeof architectures);
     return NVRTC_SUCCESS;
 }
 
@@ -79,7 +94,8 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) {
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
     MAY_FAIL(FAILED);
-    RULE(option_count > 0 && strncmp(options[0], "-arch=sm_", 9) == 0);
+    RULE(option_count > 0 && strncmp(options[0], "-arch=", 6) == 0);
+    if (stand_in.is_dry) return NVRTC_SUCCESS;
     if (!exists(program->library)) build(program);
     return exists(program->library) ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }
@@ -95,6 +111,9 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *image) {
     memcpy(image, program->library, sizeof program->library);
     return NVRTC_SUCCESS;
 }
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *bytes) { return nvrtcGetCUBINSize(program, bytes); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *image) { return nvrtcGetCUBIN(program, image); }
 
 /* The compiler's own words have gone to the standard error, so the log only names the file. */
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *bytes) { return nvrtcGetCUBINSize(program, bytes); }

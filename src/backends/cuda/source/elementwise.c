@@ -85,7 +85,7 @@ static void write_expression(kernel *k, map_program program, const map_instructi
     const char *form = dtype_is_float(dtype) ? forms[opcode].of_floats : forms[opcode].of_integers;
     if (dtype == KEEL_UINT64 && uint64_forms[opcode]) form = uint64_forms[opcode];
     if (opcode == MAP_INPUT) {
-        text_printf(&k->body, "x%" PRId64 "(i)", instruction->value.i);
+        text_printf(&k->body, "from%" PRId64 ".at[n]", instruction->value.i);
     } else if (opcode == MAP_CONST) {
         kernel_constant(k, instruction->dtype, instruction->value);
     } else if (opcode == MAP_CAST || form) {
@@ -96,25 +96,37 @@ static void write_expression(kernel *k, map_program program, const map_instructi
     }
 }
 
+/* Neighbouring threads should write neighbouring elements, so the axes are put in the result's order in memory. */
+static void bind_in_memory_order(kernel *k, const placement *out, const placement *inputs, int count) {
+    axis_order order = layout_order(&out->layout);
+    placement permuted = placement_permute(out, &order);
+    kernel_choose_lanes(k, &permuted, shape_count(&out->layout.shape));
+    kernel_bind(k, "out", &permuted);
+    for (int i = 0; i < count; i++) {
+        permuted = placement_permute(&inputs[i], &order);
+        kernel_bind(k, (char[]){'x', (char)('0' + i), 0}, &permuted);
+    }
+    kernel_each_element(k, shape_count(&out->layout.shape));
+}
+
 void kernel_map(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
-    kernel_bind(k, "out", out);
-    for (int i = 0; i < node->input_count; i++) kernel_bind(k, (char[]){'x', (char)('0' + i), 0}, &inputs[i]);
-    kernel_each_element(k, ir_count(node));
+    bind_in_memory_order(k, out, inputs, node->input_count);
+    for (int i = 0; i < node->input_count; i++) text_printf(&k->body, "        auto from%d = x%d.load(i);\n", i, i);
+    text_printf(&k->body, "        decltype(out.load(i)) results;\n        LANES {\n");
     for (int i = 0; i < node->program.count; i++) {
         const map_instruction *instruction = &node->program.code[i];
-        text_printf(&k->body, "        %s v%d = (%s)(", kernel_type(instruction->dtype), i,
+        text_printf(&k->body, "            %s v%d = (%s)(", kernel_type(instruction->dtype), i,
                     kernel_stored_type(instruction->dtype));
         write_expression(k, node->program, instruction);
         text_printf(&k->body, ");\n");
     }
-    text_printf(&k->body, "        out(i) = v%d;\n", node->program.count - 1);
+    text_printf(&k->body, "            results.at[n] = v%d;\n        }\n        out.store(i, results);\n",
+                node->program.count - 1);
 }
 
 void kernel_copy(kernel *k, const placement *to, const placement *from) {
-    kernel_bind(k, "out", to);
-    kernel_bind(k, "x", from);
-    kernel_each_element(k, shape_count(&to->layout.shape));
-    text_printf(&k->body, "        out(i) = x(i);\n");
+    bind_in_memory_order(k, to, from, 1);
+    text_printf(&k->body, "        out.store(i, x0.load(i));\n");
 }
 
 void kernel_iota(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {

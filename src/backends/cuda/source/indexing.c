@@ -25,57 +25,81 @@ static int64_t bind_indices(kernel *k, const ir_node *node, const placement *inp
 }
 
 void kernel_gather(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    ir_value x = node->inputs[0];
+    kernel_choose_lanes(k, out,
+                        shape_count_range(&x->shape, node->attrs.along->axis + node->input_count - 1, ir_rank(x)));
     kernel_bind(k, "out", out);
     kernel_bind(k, "x", &inputs[0]);
     bind_indices(k, node, inputs, 1);
     kernel_each_element(k, ir_count(node));
-    text_printf(&k->body, "        out(i) = x(indexed(i));\n");
+    text_printf(&k->body, "        out.store(i, x.load(indexed(i)));\n");
 }
 
-/* Among equal indices, a replacement or a sum goes in no fixed order, as in PyTorch on a GPU. For what the GPU cannot
- * do atomically, one thread takes all the indices. */
+/* The type as which a GPU adds a dtype atomically in one instruction, or NULL. */
+static const char *atomic_sum_type(keel_dtype dtype) {
+    size_t size = keel_dtype_size(dtype);
+    if (size < 4) return NULL;
+    return dtype_is_float(dtype) ? kernel_type(dtype) : size == 4 ? "unsigned" : "u64";
+}
+
+/* A thread takes a few indices in their order. With more, each update has a thread, and those with equal indices go in
+ * no fixed order, as in PyTorch on a GPU. */
 void kernel_scatter(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    enum { FEW_INDICES = 16 };
     ir_combiner combiner = node->attrs.along->combiner;
+    const char *type = kernel_type(node->dtype), *sum_type = combiner == IR_SUM ? atomic_sum_type(node->dtype) : NULL;
     kernel_bind(k, "out", out);
     kernel_bind(k, "update", &inputs[1]);
     int64_t lines = bind_indices(k, node, inputs, 2);
-    bool has_atomic_add = node->dtype == KEEL_FLOAT32 || node->dtype == KEEL_FLOAT64 || node->dtype == KEEL_INT64;
-    bool is_atomic = combiner == IR_SUM && has_atomic_add;
-    if (combiner == IR_REPLACE || is_atomic) {
-        kernel_each_element(k, ir_count(node->inputs[1]));
-        text_printf(&k->body, is_atomic ? "        add_atomically(out(indexed(i)), update(i));\n"
-                                        : "        out(indexed(i)) = update(i);\n");
-        return;
+    bool is_in_order = combiner != IR_REPLACE && ir_count(node->inputs[2]) <= FEW_INDICES;
+    text_printf(&k->body, "    auto combine = [](%s x, %s y) { return %s(x, y); };\n", type, type,
+                kernel_combiner(combiner));
+    kernel_each_element(k, is_in_order ? lines : ir_count(node->inputs[1]));
+    if (is_in_order) {
+        text_printf(
+            &k->body,
+            "        for (place n = 0, at = i / inner * count * inner + i %% inner; n < count; n++, at += inner)\n"
+            "            out(indexed(at)) = combine(out(indexed(at)), update(at));\n");
+    } else if (combiner == IR_REPLACE) {
+        text_printf(&k->body, "        out(indexed(i)) = update(i);\n");
+    } else if (sum_type) {
+        text_printf(&k->body, "        atomicAdd((%s *)&out(indexed(i)), (%s)update(i));\n", sum_type, sum_type);
+    } else {
+        text_printf(&k->body,
+                    "        change_atomically<%s>(out(indexed(i)), [y = update(i), combine](%s x) { return combine(x, "
+                    "y); });\n",
+                    keel_dtype_size(node->dtype) == 8 ? "u64" : "unsigned", type);
     }
-    const char *type = kernel_type(node->dtype);
-    kernel_each_element(k, lines);
-    text_printf(
-        &k->body,
-        "        for (place n = 0, at = i / inner * count * inner + i %% inner; n < count; n++, at += inner) {\n"
-        "            out(indexed(at)) = %s((%s)out(indexed(at)), (%s)update(at));\n        }\n",
-        kernel_combiner(combiner), type, type);
 }
 
-/* A maximum or a sum over regular windows. The others have been expanded. */
+/* A maximum or a sum over regular windows. The others have been expanded. Both tensors are seen as
+ * [outer, spatial..., inner], where `inner` is the channels if those are last in memory. */
 void kernel_pool(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
     const ir_pool_attrs *pool = node->attrs.pool;
     int rank = ir_rank(node);
-    kernel_bind(k, "out", out);
-    kernel_bind(k, "x", &inputs[0]);
-    kernel_each_element(k, ir_count(node));
-    text_printf(&k->body, "        place at1 = i / %" PRId64 "U;\n        auto total = ",
-                shape_count_range(&node->shape, 2, rank));
-    ir_combiner combiner = pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM;
-    int64_t taps = 1;
+    bool is_channels_last = !layout_is_dense(&out->layout, NULL);
+    axis_order order = is_channels_last ? order_channels_last(rank) : order_row_major();
+    int64_t inner = is_channels_last ? ir_dim(node, 1) : 1, taps = 1;
+    placement result = placement_permute(out, &order), x = placement_permute(&inputs[0], &order);
     for (int axis = 2; axis < rank; axis++) taps *= pool->size[axis - 2];
+    ir_combiner combiner = pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM;
     keel_dtype dtype = kernel_total_dtype(combiner, node->dtype, taps);
-    kernel_constant(k, dtype, combiner == IR_MAX ? dtype_lowest(dtype) : (scalar){0});
+
+    kernel_choose_lanes(k, &result, inner);
+    kernel_bind(k, "out", &result);
+    kernel_bind(k, "x", &x);
+    kernel_each_element(k, ir_count(node));
+    text_printf(&k->body,
+                "        typedef %s T;\n        const place inner = %" PRId64 "U, at1 = i / inner / %" PRId64 "U;\n"
+                "        pack<T, lanes> totals;\n        LANES totals.at[n] = ",
+                kernel_type(dtype), inner, shape_count_range(&node->shape, 2, rank));
+    kernel_constant(k, dtype, ir_identity(combiner, dtype));
     text_printf(&k->body, ";\n");
     for (int axis = 2; axis < rank; axis++) {
         int64_t size = ir_dim(node->inputs[0], axis);
         text_printf(&k->body,
                     "        for (i64 tap = 0; tap < %" PRId64 "; tap++) {\n"
-                    "        i64 j = (i64)(i / %" PRId64 "U %% %" PRId64 "U) * %" PRId64 " + tap * %" PRId64
+                    "        i64 j = (i64)(i / inner / %" PRId64 "U %% %" PRId64 "U) * %" PRId64 " + tap * %" PRId64
                     " - %" PRId64 ";\n"
                     "        if (j < 0 || j >= %" PRId64 ") continue;\n"
                     "        place at%d = at%d * %" PRId64 "U + j;\n",
@@ -84,8 +108,10 @@ void kernel_pool(kernel *k, const ir_node *node, const placement *out, const pla
                     size, axis, axis - 1, size);
     }
     text_printf(&k->body,
-                "        total = %s(total, (decltype(total))x(at%d));\n        %.*s\n        out(i) = total;\n",
-                kernel_combiner(combiner), rank - 1, rank - 2, "}}}");
+                "        auto values = x.load(at%d * inner + i %% inner);\n"
+                "        LANES totals.at[n] = %s(totals.at[n], (T)values.at[n]);\n        %.*s\n"
+                "        out.store(i, totals);\n",
+                rank - 1, kernel_combiner(combiner), rank - 2, "}}}");
 }
 
 /* As in PyTorch, a NaN is the maximum only if it comes first. */

@@ -4,31 +4,42 @@
 
 #undef bool /* C's macro would be expanded into the C++ */
 
-#define QUOTE(...) #__VA_ARGS__
-#define SOURCE(...) QUOTE(__VA_ARGS__) "\n"
-
-/* The kernels' C++, which this file's compiler only turns into a string. */
 // clang-format off
-const char kernel_prelude[] =
-    "#define ACROSS(j) for (place j = threadIdx.x; j < width; j += blockDim.x)\n"
+static const char shared_source[] =
+    "#define UNROLLED _Pragma(\"unroll\")\n"
+    "#define LANES UNROLLED for (int n = 0; n < lanes; n++)\n"
+    "#define ACROSS _Pragma(\"unroll 4\") for (place j = first + member * lanes; j < end; j += team * lanes)\n"
+    "#define STEPS _Pragma(\"unroll (kept_steps)\") "
+        "for (place s = 0, j = first + member * lanes; s < steps; s++, j += team * lanes) if (j < end)\n"
     "#ifdef __CUDA_ARCH__\n"
-    SOURCE(
+    KERNEL_SOURCE(
     inline float from_float16(unsigned short bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
     inline unsigned short to_float16(float x) { unsigned short bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; })
     "#endif\n"
-    SOURCE(
+    "#if __CUDA_ARCH__ >= 800\n"
+    KERNEL_SOURCE(
+    inline unsigned short to_bfloat16(float x) { unsigned short bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; })
+    "#else\n"
+    KERNEL_SOURCE(
+    inline unsigned short to_bfloat16(float x) {
+        return x != x ? 0x7FC0 : (__float_as_uint(x) + 0x7FFF + (__float_as_uint(x) >> 16 & 1)) >> 16;
+    })
+    "#endif\n"
+    KERNEL_SOURCE(
     typedef long long i64;
     typedef unsigned long long u64;
     struct addresses { void *at[KERNEL_MAX_OPERANDS]; };
 
     struct float16 {
         unsigned short bits;
+        float16() = default;
         float16(float x) : bits(to_float16(x)) {}
         operator float() const { return from_float16(bits); }
     };
     struct bfloat16 {
         unsigned short bits;
-        bfloat16(float x) : bits(x != x ? 0x7FC0 : (__float_as_uint(x) + 0x7FFF + (__float_as_uint(x) >> 16 & 1)) >> 16) {}
+        bfloat16() = default;
+        bfloat16(float x) : bits(to_bfloat16(x)) {}
         operator float() const { return __uint_as_float((unsigned)bits << 16); }
     };
 
@@ -41,11 +52,51 @@ const char kernel_prelude[] =
     template <class T> T larger(T x, T y) { return x > y || x != x ? x : y; }
     template <class T> T smaller(T x, T y) { return x < y || x != x ? x : y; }
     template <class T> T latter(T, T y) { return y; }
-    inline void add_atomically(float &to, float x) { atomicAdd(&to, x); }
-    inline void add_atomically(double &to, double x) { atomicAdd(&to, x); }
-    inline void add_atomically(i64 &to, i64 x) { atomicAdd((u64 *)&to, (u64)x); })
+    template <class T> T log_add_exp(T x, T y) { return larger(x, y) + log1p(exp(x == y ? 0 : smaller(x, y) - larger(x, y))); })
 
-    SOURCE(
+    /* A tensor's `step` is the distance between a thread's lanes in memory, or -1 if that is uneven. */
+    KERNEL_SOURCE(
+    template <class T, int lanes> struct alignas(sizeof(T) * lanes < KERNEL_ALIGNMENT ? sizeof(T) * lanes : KERNEL_ALIGNMENT) pack { T at[lanes]; };
+    template <class T, int lanes, bool is_packed, i64 step, class Offset> struct tensor {
+        T *start;
+        Offset offset;
+        T &operator()(u64 i) const { return start[offset(i)]; }
+        T &lane(u64 i, int n) const { return step < 0 ? start[offset(i + n)] : (start + offset(i))[n * step]; }
+        pack<T, lanes> load(u64 i) const {
+            if (is_packed) return *(const pack<T, lanes> *)(start + offset(i));
+            pack<T, lanes> values;
+            LANES values.at[n] = lane(i, n);
+            return values;
+        }
+        template <class From> void store(u64 i, pack<From, lanes> from) const {
+            pack<T, lanes> values;
+            LANES values.at[n] = from.at[n];
+            if (is_packed) *(pack<T, lanes> *)(start + offset(i)) = values;
+            else LANES lane(i, n) = values.at[n];
+        }
+    };
+    template <class T, int lanes, bool is_packed, i64 step, class Offset> auto bind(void *start, Offset offset) {
+        return tensor<T, lanes, is_packed, step, Offset>{(T *)start, offset};
+    })
+
+    /* What a GPU cannot do in one instruction swaps the whole word that holds the element. */
+    KERNEL_SOURCE(
+    template <class Word, class T, class Change> void change_atomically(T &element, Change change) {
+        Word *word = (Word *)((u64)&element / sizeof(Word) * sizeof(Word)), seen = *word;
+        const int shift = (u64)&element % sizeof(Word) * 8;
+        const Word mask = ~(Word)0 >> (sizeof(Word) - sizeof(T)) * 8;
+        for (;;) {
+            Word before = seen, bits = before >> shift & mask;
+            T value;
+            memcpy(&value, &bits, sizeof value);
+            value = change(value);
+            memcpy(&bits, &value, sizeof value);
+            Word after = (before & ~(mask << shift)) | bits << shift;
+            if (after == before || (seen = atomicCAS(word, before, after)) == before) return;
+        }
+    })
+
+    KERNEL_SOURCE(
     inline i64 to_int64(double x) { return fabs(x) < 9223372036854775808.0 ? (i64)x : -9223372036854775807LL - 1; }
     inline u64 to_uint64(double x) { return x >= 9223372036854775808.0 ? to_int64(x - 9223372036854775808.0) ^ 1ULL << 63 : to_int64(x); }
     inline int to_int32(double x) { return fabs(x) < 2147483648.0 ? (int)x : -2147483647 - 1; }
@@ -69,19 +120,24 @@ const char kernel_prelude[] =
         return exact - floor(exact) > (T)0.5 ? floor(exact) + 1 : floor(exact);
     })
 
-    SOURCE(
-    template <class T, class Combine> T across_block(T value, Combine combine) {
-        __shared__ T parts[1024];
-        __syncthreads();
-        parts[threadIdx.x] = value;
-        __syncthreads();
-        for (unsigned half = blockDim.x / 2; half > 0; half /= 2) {
-            if (threadIdx.x < half) parts[threadIdx.x] = combine(parts[threadIdx.x], parts[threadIdx.x + half]);
-            __syncthreads();
-        }
-        return parts[0];
+    /* Every thread of a warp must make these calls together, and every thread of the block if a team has several. */
+    KERNEL_SOURCE(
+    template <int team, class T> T from_lane(T x, unsigned lane) {
+        if constexpr (team == 1) return x;
+        else if constexpr (sizeof(T) < 4) return (T)__shfl_sync(~0u, (int)x, lane % 32);
+        else return __shfl_sync(~0u, x, lane % 32);
     }
-    template <class T> T block_sum(T value) { return across_block(value, [](T x, T y) { return x + y; }); }
+    template <int team, class T, class Combine> T across_team(T value, Combine combine) {
+        UNROLLED for (int gap = 1; gap < team && gap < 32; gap *= 2) value = combine(value, from_lane<team>(value, threadIdx.x ^ gap));
+        if constexpr (team > 32) {
+            __shared__ T of_warps[team / 32];
+            __syncthreads();
+            if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+            __syncthreads();
+            value = across_team<team / 32>(of_warps[threadIdx.x % (team / 32)], combine);
+        }
+        return value;
+    }
 
     struct bits128 { u64 low, high; };
     inline bits128 philox(u64 key, u64 low, u64 high) {
@@ -96,3 +152,5 @@ const char kernel_prelude[] =
         return {c0 | (u64)c1 << 32, c2 | (u64)c3 << 32};
     });
 // clang-format on
+
+void kernel_write_prelude(text *out) { text_printf(out, "%s%s", shared_source, kernel_attention_source); }

@@ -1,105 +1,205 @@
-/* Kernels that combine the elements of each row. */
+/* Kernels in which a team of threads combines the elements of a row. */
 #include <inttypes.h>
 
 #include "backends/cuda/source/kernel.h"
 
-/* Up to the first width, a thread takes a whole row. So it does up to the second, if that makes neighbouring threads
- * read neighbouring elements, and there are rows enough to fill the GPU. */
-#define SHORT_ROW 32
-#define LONG_STRIDED_ROW 2048
-#define MANY_ROWS 4096
+#define WARP 32
 
-/* Moves some axes to the end, and counts their elements. */
-static placement as_rows(const placement *p, uint32_t axes, int64_t *width) {
-    axis_order order = {0};
-    int rank = p->layout.shape.rank, next = 0;
-    *width = 1;
-    for (uint32_t is_chosen = 0; is_chosen < 2; is_chosen++) {
-        for (int axis = 0; axis < rank; axis++) {
-            if ((axes >> axis & 1) != is_chosen) continue;
-            order.axes[next++] = (uint8_t)axis;
-            if (is_chosen) *width *= p->layout.shape.dims[axis];
-        }
-    }
-    return placement_permute(p, &order);
+/* A thread takes a row of up to this many elements alone, and no part that it takes of a longer one is shorter. */
+#define SHORT_ROW 16
+
+/* The loads that each member of a team should have to make, before the team grows. */
+#define STEPS_PER_MEMBER 4
+
+/* Values that a thread can keep in its registers, so that it reads them only once. */
+#define MAX_KEPT_VALUES 32
+
+static int64_t offset_of(const tensor_layout *layout, int64_t position) {
+    int64_t offset = 0;
+    for (int axis = layout->shape.rank - 1; axis >= 0; position /= layout->shape.dims[axis--])
+        offset += position % layout->shape.dims[axis] * layout->strides[axis];
+    return offset;
 }
 
-static void declare_total(kernel *k, ir_combiner combiner, keel_dtype dtype, int64_t terms) {
-    dtype = kernel_total_dtype(combiner, dtype, terms);
-    text_printf(&k->body,
-                "        typedef %s T;\n        auto combine = [](T x, T y) { return %s(x, y); };\n        T total = ",
-                kernel_type(dtype), kernel_combiner(combiner));
-    kernel_constant(k, dtype, ir_identity(combiner, dtype));
+/* Whole rows, for teams of a size between the two that are given. */
+static row_split whole_rows(const placement *x, int64_t width, int least, int most) {
+    row_split split = {shape_count(&x->layout.shape) / width, width, 1, width, least, kernel_lanes(x, width)};
+    while (split.team < most && (int64_t)split.team * split.lanes * STEPS_PER_MEMBER < width) split.team *= 2;
+    return split;
+}
+
+/* Where rows lie side by side, as the columns of a matrix do, threads that take one each read neighbouring elements.
+ * Otherwise a team does. Rows are cut only if there are too few of them to fill the GPU. */
+row_split kernel_split_rows(const placement *x, int64_t width, bool is_scan) {
+    row_split split = whole_rows(x, width, is_scan ? WARP : 1, is_scan ? WARP : 8 * WARP);
+    bool is_side_by_side = split.rows >= WARP && offset_of(&x->layout, width) == 1 && offset_of(&x->layout, 1) > 1;
+    if (width <= SHORT_ROW || is_side_by_side) split.team = 1;
+    if (is_side_by_side) split.lanes = 1;
+    int64_t shortest = (int64_t)split.team * SHORT_ROW;
+    int64_t parts = min_i64(KERNEL_FULL_GPU / split.team / split.rows, width / shortest);
+    if (parts < 4) return split;
+    split.span = round_up(ceil_div(width, parts), (int64_t)split.team * split.lanes);
+    split.parts = ceil_div(width, split.span);
+    return split;
+}
+
+/* ---- Reductions and scans ---- */
+
+static void declare_reduction(kernel *k, reduction how) {
+    text_printf(&k->body, "        typedef %s T;\n        auto combine = [&](T x, T y) { return %s%s(x, y); };\n",
+                kernel_type(how.dtype), how.is_range ? "row ? larger(x, y) : " : "", kernel_combiner(how.combiner));
+    text_printf(&k->body, "        const T identity = ");
+    if (how.is_range) {
+        text_printf(&k->body, "row ? ");
+        kernel_constant(k, how.dtype, ir_identity(IR_MAX, how.dtype));
+        text_printf(&k->body, " : ");
+    }
+    kernel_constant(k, how.dtype, ir_identity(how.combiner, how.dtype));
     text_printf(&k->body, ";\n");
 }
 
-/* For a sum across a row, after kernel_each_row. */
-static const char *sum_type(const kernel *k, keel_dtype dtype, int64_t width) {
-    return kernel_type(kernel_total_dtype(IR_SUM, dtype, width / k->threads));
+void kernel_reduce(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x) {
+    k->lanes = split->lanes;
+    kernel_bind(k, "out", out);
+    kernel_bind(k, "x", x);
+    kernel_each_part(k, split);
+    declare_reduction(k, how);
+    text_printf(&k->body, "        T total = identity;\n"
+                          "        ACROSS { auto values = x.load(j); LANES total = combine(total, values.at[n]); }\n"
+                          "        total = across_team<team>(total, combine);\n"
+                          "        if (member == 0 && first < end) out(item) = total;\n");
 }
 
-void kernel_reduce(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
-    int64_t width, rows = ir_count(node);
-    placement x = as_rows(&inputs[0], node->attrs.along->axes, &width);
+/* A team is one thread or one warp. Each member scans its own lanes, and then takes in the members before it. */
+void kernel_scan(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x,
+                 const placement *earlier) {
+    k->lanes = split->lanes;
     kernel_bind(k, "out", out);
-    kernel_bind(k, "x", &x);
-    bool is_strided = x.layout.strides[ir_rank(node) - 1] > 1;
-    if (width <= SHORT_ROW || (is_strided && width <= LONG_STRIDED_ROW && rows >= MANY_ROWS)) {
-        kernel_each_element(k, rows);
-        declare_total(k, node->attrs.along->combiner, node->dtype, width);
-        text_printf(&k->body,
-                    "        for (place j = 0; j < %" PRId64 "U; j++) total = combine(total, x(i * %" PRId64
-                    "U + j));\n"
-                    "        out(i) = total;\n",
-                    width, width);
-        return;
-    }
-    kernel_each_row(k, rows, width);
-    declare_total(k, node->attrs.along->combiner, node->dtype, width / k->threads);
-    text_printf(&k->body, "        ACROSS(j) total = combine(total, x(first + j));\n"
-                          "        total = across_block(total, combine);\n"
-                          "        if (threadIdx.x == 0) out(row) = total;\n");
+    kernel_bind(k, "x", x);
+    if (split->parts > 1) kernel_bind(k, "earlier", earlier);
+    kernel_each_part(k, split);
+    declare_reduction(k, how);
+    text_printf(&k->body,
+                "        T carry = %sidentity;\n"
+                "        for (place start = first, j = first + member * lanes; start < end; start += team * lanes, j "
+                "+= team * lanes) {\n"
+                "            pack<T, lanes> own;\n"
+                "            LANES own.at[n] = identity;\n"
+                "            if (j < end) { auto values = x.load(j); LANES own.at[n] = values.at[n]; }\n"
+                "            LANES if (n > 0) own.at[n] = combine(own.at[n - 1], own.at[n]);\n"
+                "            T so_far = own.at[lanes - 1];\n"
+                "            UNROLLED for (unsigned gap = 1; gap < team; gap *= 2) {\n"
+                "                T other = from_lane<team>(so_far, member - gap);\n"
+                "                if (member >= gap) so_far = combine(other, so_far);\n"
+                "            }\n"
+                "            T before = from_lane<team>(so_far, member - 1);\n"
+                "            before = member > 0 ? combine(carry, before) : carry;\n"
+                "            LANES own.at[n] = combine(before, own.at[n]);\n"
+                "            if (j < end) out.store(j, own);\n"
+                "            carry = combine(carry, from_lane<team>(so_far, team - 1));\n"
+                "        }\n",
+                split->parts > 1 ? "item >= rows && first < end ? earlier(item - rows) : " : "");
+}
+
+/* ---- Softmax and norms ---- */
+
+/* Declares `read(s, j)` for the STEPS over a row of x, `over_row(total, term, combine)` and `sum_of(term)`. */
+static void each_kept_row(kernel *k, const row_split *split, keel_dtype dtype) {
+    int64_t steps = ceil_div(split->width, (int64_t)split->team * split->lanes);
+    kernel_each_part(k, split);
+    text_printf(&k->body,
+                "        typedef %s T;\n        typedef %s Sum;\n"
+                "        constexpr place steps = %" PRId64 "U, kept_steps = %" PRId64 "U;\n"
+                "        decltype(x.load(0)) kept[kept_steps];\n"
+                "        if (steps == kept_steps) STEPS kept[s] = x.load(j);\n"
+                "        auto read = [&](place s, place j) { return steps == kept_steps ? kept[s] : x.load(j); };\n"
+                "        auto over_row = [&](auto total, auto term, auto combine) {\n"
+                "            STEPS { auto values = read(s, j); LANES total = combine(total, term((T)values.at[n])); }\n"
+                "            return across_team<team>(total, combine);\n"
+                "        };\n"
+                "        auto sum_of = [&](auto term) { return over_row((Sum)0, term, [](Sum x, Sum y) { return x + y; "
+                "}); };\n",
+                kernel_type(dtype), kernel_type(kernel_total_dtype(IR_SUM, dtype, steps * split->lanes)), steps,
+                steps * split->lanes <= MAX_KEPT_VALUES ? steps : 1);
+}
+
+/* `result` is an expression of `v` and of lane n. */
+static void write_row(kernel *k, const char *loads, const char *result) {
+    text_printf(&k->body,
+                "        STEPS {\n            auto values = read(s, j);%s\n            pack<T, lanes> results;\n"
+                "            LANES { T v = values.at[n]; results.at[n] = %s; }\n"
+                "            out.store(j, results);\n        }\n",
+                loads, result);
 }
 
 void kernel_softmax(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
     int64_t width;
     uint32_t axes = 1u << node->attrs.along->axis;
-    placement x = as_rows(&inputs[0], axes, &width), result = as_rows(out, axes, &width);
+    placement x = placement_as_rows(&inputs[0], axes, &width), result = placement_as_rows(out, axes, &width);
+    row_split split = whole_rows(&x, width, 1, width <= SHORT_ROW ? 1 : 32 * WARP);
+    bool is_log = node->attrs.along->log;
+    k->lanes = split.lanes;
     kernel_bind(k, "out", &result);
     kernel_bind(k, "x", &x);
-    kernel_each_row(k, ir_count(node) / width, width);
-    declare_total(k, IR_MAX, node->dtype, width);
+    each_kept_row(k, &split, node->dtype);
+    text_printf(&k->body, "        T largest = over_row(");
+    kernel_constant(k, node->dtype, ir_identity(IR_MAX, node->dtype));
     text_printf(&k->body,
-                "        ACROSS(j) total = combine(total, x(first + j));\n"
-                "        T largest = across_block(total, combine);\n        %s sum = 0;\n"
-                "        ACROSS(j) sum += exp(x(first + j) - largest);\n"
-                "        sum = block_sum(sum);\n"
-                "        ACROSS(j) out(first + j) = %s;\n",
-                sum_type(k, node->dtype, width),
-                node->attrs.along->log ? "x(first + j) - largest - log(sum)" : "exp(x(first + j) - largest) / sum");
+                ", [](T v) { return v; }, [](T x, T y) { return larger(x, y); });\n"
+                "        T divisor = %s(sum_of([&](T v) { return exp(v - largest); }));\n",
+                is_log ? "log" : "1 / ");
+    write_row(k, "", is_log ? "v - largest - divisor" : "exp(v - largest) * divisor");
 }
 
 void kernel_norm(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
     const ir_norm_attrs *norm = node->attrs.norm;
-    int64_t width = shape_count_range(&node->shape, norm->first_axis, ir_rank(node));
+    row_split split =
+        whole_rows(&inputs[0], shape_count_range(&node->shape, norm->first_axis, ir_rank(node)), 1, 32 * WARP);
+    k->lanes = split.lanes;
     kernel_bind(k, "out", out);
     kernel_bind(k, "x", &inputs[0]);
     if (node->inputs[1]) kernel_bind(k, "weight", &inputs[1]);
     if (node->inputs[2]) kernel_bind(k, "bias", &inputs[2]);
-    kernel_each_row(k, ir_count(node) / width, width);
-    text_printf(&k->body, "        %s mean = 0, excess = 0, squares = 0, epsilon = ", sum_type(k, node->dtype, width));
+    each_kept_row(k, &split, node->dtype);
+    text_printf(&k->body, "        Sum mean = 0, excess = 0, epsilon = ");
     kernel_constant(k, node->dtype, (scalar){.f = norm->epsilon});
-    text_printf(&k->body, ";\n");
+    text_printf(&k->body, ";\n        auto deviation = [&](T v) { return v - mean - excess; };\n");
     /* The mean's own rounding would count as spread, so what it leaves is taken off too. */
-    if (norm->centered) {
-        text_printf(&k->body, "        ACROSS(j) mean += x(first + j);\n        mean = block_sum(mean) / width;\n"
-                              "        ACROSS(j) excess += x(first + j) - mean;\n"
-                              "        excess = block_sum(excess) / width;\n");
-    }
-    text_printf(&k->body,
-                "        auto deviation = [&](place j) { return x(first + j) - mean - excess; };\n"
-                "        ACROSS(j) squares += deviation(j) * deviation(j);\n"
-                "        auto scale = 1 / sqrt(block_sum(squares) / width + epsilon);\n"
-                "        ACROSS(j) out(first + j) = deviation(j) * scale%s%s;\n",
-                node->inputs[1] ? " * weight(first + j)" : "", node->inputs[2] ? " + bias(first + j)" : "");
+    if (norm->centered)
+        text_printf(&k->body,
+                    "        mean = sum_of(deviation) / width;\n        excess = sum_of(deviation) / width;\n");
+    text_printf(
+        &k->body,
+        "        Sum scale = 1 / sqrt(sum_of([&](T v) { return deviation(v) * deviation(v); }) / width + epsilon);\n"
+        "        auto same = [](T v) { pack<T, lanes> values; LANES values.at[n] = v; return values; };\n"
+        "        auto weights_at = [&](place j) { return %s; };\n"
+        "        auto biases_at = [&](place j) { return %s; };\n",
+        node->inputs[1] ? "weight.load(j)" : "same(1)", node->inputs[2] ? "bias.load(j)" : "same(-0.0)");
+    write_row(k, " auto weights = weights_at(j); auto biases = biases_at(j);",
+              "deviation(v) * scale * weights.at[n] + biases.at[n]");
+}
+
+/* ---- A row times a matrix ---- */
+
+void kernel_matvec(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+    int64_t depth;
+    placement columns = placement_as_rows(&inputs[IR_RIGHT], 1u << (ir_rank(node) - 2), &depth);
+    row_split split = whole_rows(&columns, depth, WARP, 8 * WARP);
+    k->lanes = split.lanes;
+    kernel_bind(k, "out", out);
+    kernel_bind(k, "x", &inputs[IR_LEFT]);
+    kernel_bind(k, "columns", &columns);
+    if (node->inputs[IR_EPILOGUE_BIAS]) kernel_bind(k, "bias", &inputs[IR_EPILOGUE_BIAS]);
+    if (node->inputs[IR_EPILOGUE_RESIDUAL]) kernel_bind(k, "residual", &inputs[IR_EPILOGUE_RESIDUAL]);
+    kernel_each_part(k, &split);
+    text_printf(
+        &k->body,
+        "        typedef %s T;\n        T total = 0;\n"
+        "        ACROSS {\n            auto left = x.load(j - first);\n            auto right = columns.load(j);\n"
+        "            LANES total = fma((T)left.at[n], (T)right.at[n], total);\n        }\n"
+        "        total = across_team<team>(total, [](T x, T y) { return x + y; });\n"
+        "        if (member == 0 && first < end) out(row) = %s(total%s%s, (T)0);\n",
+        kernel_type(node->dtype), node->program.count > 0 ? "larger" : "plus",
+        node->inputs[IR_EPILOGUE_BIAS] ? " + bias(row)" : "",
+        node->inputs[IR_EPILOGUE_RESIDUAL] ? " + residual(row)" : "");
 }
