@@ -105,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="time only the operators whose names contain one of these")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="5 by default, or 12 with --quick")
     parser.add_argument("--quick", action="store_true", help="take the fastest of single calls, with no pauses")
     arguments = parser.parse_args()
     names = [name for name in CASES if any(part in name for part in arguments.names or [""])]
@@ -124,7 +124,7 @@ def main() -> None:
         file = operator.export()
         for threads in arguments.threads:
             measure = partial(timing.least, threads=threads) if arguments.quick else timing.interleave
-            seconds = measure(operator.calls(file, threads), arguments.rounds)
+            seconds = measure(operator.calls(file, threads), arguments.rounds or (12 if arguments.quick else 5))
             ratios[threads].append(timing.ratio(seconds["eager"], seconds["keel"]))
             times = " | ".join(f"{1000 * median(each):.3g}" for each in seconds.values())
             print(f"| {name} | {threads} | {times} | {ratios[threads][-1]:.2f} |", flush=True)

@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     parser.add_argument("--dtypes", nargs="+", choices=[*DTYPES, "float16", "int32", "int16", "int8", "bool"])
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=12, help="the allocator settles after eight")
     parser.add_argument("--under", type=float, default=0.5, help="list what is under this many times eager's speed")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

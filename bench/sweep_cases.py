@@ -91,7 +91,7 @@ FAMILIES: dict[str, dict[str, Entry]] = {
         "mean_channels": on(lambda a: a.mean((0, 2, 3)), IMAGES),
         "max_with_indices": on(lambda a: tuple(a.max(1)), IMAGES),
         "count_nonzero": on(torch.count_nonzero),
-        "prod": within(lambda a: a.prod(1), 0.99, 1.01),
+        "prod": lambda x: (partial(torch.prod, dim=1), x(*MATRIX).sign()),
         "logsumexp": on(lambda a: a.logsumexp(1), floats=True),
         "vector_norm": on(partial(torch.linalg.vector_norm, dim=1)),
         "cdist": on(torch.cdist, (512, 64), (1024, 64)),

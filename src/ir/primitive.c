@@ -208,13 +208,24 @@ static keel_status check_map(const ir_node *node, keel_error *err) {
 
 /* ---- Along axes ---- */
 
+static keel_status expect_any_float(ir_value x, keel_error *err) {
+    return dtype_is_half(x->dtype) ? KEEL_OK : expect_float(x, err);
+}
+
+/* For the primitives that pass_absorb_casts lets convert halves. An input that is absent passes. */
+static keel_status expect_converts(ir_value x, const ir_node *result, keel_error *err) {
+    return !x || dtype_compute(x->dtype) == dtype_compute(result->dtype) ? KEEL_OK
+                                                                         : expect_dtype(x, result->dtype, err);
+}
+
 static keel_status check_accumulation(const ir_node *node, keel_error *err) {
     ir_combiner combiner = node->attrs.along->combiner;
     if (combiner == IR_LOG_ADD_EXP && node->op == IR_SCAN) {
-        return dtype_is_complex(node->dtype) ? KEEL_OK : expect_float(node, err);
+        return dtype_is_complex(node->dtype) ? KEEL_OK : expect_any_float(node, err);
     }
     REQUIRE(combiner <= IR_MIN, "this cannot combine a reduction");
-    REQUIRE(combiner >= IR_MAX || !dtype_is_half(node->dtype), "cannot accumulate in %s", keel_dtype_name(node->dtype));
+    REQUIRE(combiner >= IR_MAX || node->op == IR_SCAN || !dtype_is_half(node->dtype), "cannot accumulate in %s",
+            keel_dtype_name(node->dtype));
     return KEEL_OK;
 }
 
@@ -223,7 +234,12 @@ static keel_status check_reduce(const ir_node *node, keel_error *err) {
     uint32_t axes = node->attrs.along->axes;
     REQUIRE(axes >> ir_rank(x) == 0, "shape %s lacks a dimension to reduce", SHAPE_OF(x));
     tensor_shape shape = shape_reduced(&x->shape, axes);
-    KEEL_TRY(expect(node, x->dtype, &shape, err));
+    bool has_program = node->program.count > 0;
+    REQUIRE(node->input_count <= (has_program ? MAP_MAX_INPUTS : 1), "a reduction has %d inputs", node->input_count);
+    for (int i = 1; i < node->input_count; i++) KEEL_TRY(expect_shape(node->inputs[i], &x->shape, err));
+    if (has_program) KEEL_TRY(check_program(node, node->inputs, node->input_count, err));
+    REQUIRE(!map_can_fail(node->program), "a reduction's program cannot divide integers");
+    KEEL_TRY(expect(node, has_program ? node->dtype : x->dtype, &shape, err));
     return check_accumulation(node, err);
 }
 
@@ -231,9 +247,10 @@ static keel_status check_moments(const ir_node *node, keel_error *err) {
     ir_value x = node->inputs[0];
     uint32_t axes = node->attrs.along->axes;
     REQUIRE(axes >> ir_rank(x) == 0 && ir_count(x) > 0, "shape %s has no such moments", SHAPE_OF(x));
-    REQUIRE(x->dtype == KEEL_FLOAT32 || x->dtype == KEEL_FLOAT64, "moments need float32 or float64");
+    REQUIRE(dtype_is_float(x->dtype), "moments need a floating dtype");
     tensor_shape kept = shape_reduced(&x->shape, axes);
-    return expect(node, node->dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : x->dtype, &SHAPE(2, shape_count(&kept)), err);
+    return expect(node, node->dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : dtype_compute(x->dtype),
+                  &SHAPE(2, shape_count(&kept)), err);
 }
 
 /* The result is from `least` to `most` positions along an axis of the input. */
@@ -260,14 +277,16 @@ static keel_status check_argsort(const ir_node *node, keel_error *err) {
 
 static keel_status check_scan(const ir_node *node, keel_error *err) {
     KEEL_TRY(expect_axis(node, node->attrs.along->axis, err));
-    KEEL_TRY(expect(node->inputs[0], node->dtype, &node->shape, err));
+    KEEL_TRY(expect_converts(node->inputs[0], node, err));
+    KEEL_TRY(expect_shape(node->inputs[0], &node->shape, err));
     return check_accumulation(node, err);
 }
 
 static keel_status check_softmax(const ir_node *node, keel_error *err) {
     KEEL_TRY(expect_axis(node, node->attrs.along->axis, err));
-    KEEL_TRY(expect(node->inputs[0], node->dtype, &node->shape, err));
-    return expect_float(node, err);
+    KEEL_TRY(expect_converts(node->inputs[0], node, err));
+    KEEL_TRY(expect_shape(node->inputs[0], &node->shape, err));
+    return expect_any_float(node, err);
 }
 
 /* ---- Primitives that stay whole ---- */
@@ -351,17 +370,17 @@ static keel_status check_pool(const ir_node *node, keel_error *err) {
             KEEL_TRY(check_window(&pool->window, axis - 2, pool->size[axis - 2], count, err));
         }
     }
-    return expect_dtype(node, pool->kind == IR_POOL_ARGMAX ? KEEL_INT64 : x->dtype, err);
+    return pool->kind == IR_POOL_ARGMAX ? expect_dtype(node, KEEL_INT64, err) : expect_converts(x, node, err);
 }
 
 static keel_status check_norm(const ir_node *node, keel_error *err) {
     int first_axis = node->attrs.norm->first_axis;
     REQUIRE(first_axis >= 0 && first_axis <= ir_rank(node), "shape %s has no dimension %d", SHAPE_OF(node), first_axis);
     for (int i = 0; i < node->input_count; i++) {
-        KEEL_TRY(expect_widens(node->inputs[i], node, err));
+        KEEL_TRY(expect_converts(node->inputs[i], node, err));
         if (node->inputs[i]) KEEL_TRY(expect_shape(node->inputs[i], &node->shape, err));
     }
-    return expect_float(node, err);
+    return expect_any_float(node, err);
 }
 
 static keel_status check_attention(const ir_node *node, keel_error *err) {
@@ -481,7 +500,7 @@ const ir_primitive ir_primitives[IR_OP_COUNT] = {
     [IR_UPDATE] = {"update", 2, 2, check_update, IR_UPDATES},
     [IR_GATHER] = {"gather", 2, IR_ANY_INPUTS, check_gather, IR_CAN_FAIL},
     [IR_SCATTER] = {"scatter", 3, IR_ANY_INPUTS, check_scatter, IR_UPDATES | IR_CAN_FAIL},
-    [IR_REDUCE] = {"reduce", 1, 1, check_reduce},
+    [IR_REDUCE] = {"reduce", 1, IR_ANY_INPUTS, check_reduce},
     [IR_MOMENTS] = {"moments", 1, 1, check_moments},
     [IR_ARG_REDUCE] = {"arg_reduce", 1, 1, check_arg_reduce},
     [IR_SCAN] = {"scan", 1, 1, check_scan},

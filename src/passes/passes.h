@@ -35,6 +35,14 @@ KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);
  * IR_QUANTIZED_PRODUCT. */
 KEEL_MUST_CHECK keel_status pass_quantize(ir_graph *graph, keel_error *err);
 
+/* Takes away the casts around IR_MOMENTS, IR_SCAN, IR_POOL, IR_SOFTMAX and IR_NORM. Their first input may then be a
+ * half type in place of float32, and so may the result of all but the first. It sees only maps of one operation. */
+KEEL_MUST_CHECK keel_status pass_absorb_casts(ir_graph *graph, keel_error *err);
+
+/* Gives IR_REDUCE the program and the inputs of a map that nothing else reads, unless that can fail. Such a node has no
+ * reference kernel. It goes after the other fusions. */
+KEEL_MUST_CHECK keel_status pass_fuse_reductions(ir_graph *graph, keel_error *err);
+
 /* Joins each map with the maps that only it uses. Work on constants is kept apart, for pass_fold_constants. */
 KEEL_MUST_CHECK keel_status pass_fuse_maps(ir_graph *graph, keel_error *err);
 

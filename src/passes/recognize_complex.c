@@ -44,8 +44,15 @@ static ir_value in_pairs(rewriter *r, parts z) {
     return ir_concat(b, (ir_value[]){re, ir_unsqueeze(b, rewritten(r, z.im), -1)}, 2, -1);
 }
 
+/* The builder broadcasts a value anew for each map that reads it. */
+static bool is_same(ir_value a, ir_value b) {
+    if (a == b) return true;
+    bool are_alike = a && a->op == b->op && (a->op == IR_BROADCAST || a->op == IR_RESHAPE);
+    return are_alike && shape_equal(&a->shape, &b->shape) && is_same(a->inputs[0], b->inputs[0]);
+}
+
 static bool is_product_of(ir_value product, ir_value x, ir_value y) {
-    return operand(product, MAP_MUL, 0) == x && operand(product, MAP_MUL, 1) == y;
+    return is_same(operand(product, MAP_MUL, 0), x) && is_same(operand(product, MAP_MUL, 1), y);
 }
 
 ir_value recognize_complex_product(rewriter *r, ir_value node) {

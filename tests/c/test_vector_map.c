@@ -163,6 +163,20 @@ static void each_exact_opcode_matches_in_each_dtype(void **state) {
     }
 }
 
+static void a_number_keeps_its_digits_beside_bfloat16(void **state) {
+    (void)state;
+    uint64_t seed = 11;
+    for (map_opcode opcode = MAP_ADD; opcode <= MAP_DIV; opcode++) {
+        for (int side = 0; side < 2; side++) {
+            listing l = {0};
+            int x = emit(&l, MAP_CAST, KEEL_FLOAT32, emit_input(&l, KEEL_BFLOAT16, 0), 0, 0);
+            int number = emit_constant(&l, KEEL_FLOAT32, 1.003);
+            emit(&l, MAP_CAST, KEEL_BFLOAT16, emit_float(&l, opcode, side ? x : number, side ? number : x), 0, 0);
+            check_on_any_values(&l, 1, &seed);
+        }
+    }
+}
+
 static void each_cast_matches(void **state) {
     (void)state;
     uint64_t seed = 9;
@@ -348,6 +362,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_programs_match_exactly),
         cmocka_unit_test(each_exact_opcode_matches_in_each_dtype),
+        cmocka_unit_test(a_number_keeps_its_digits_beside_bfloat16),
         cmocka_unit_test(each_cast_matches),
         cmocka_unit_test(a_complex_product_rounds_as_its_real_ones_do),
         cmocka_unit_test(a_program_may_keep_many_values_alive),

@@ -162,7 +162,8 @@ static int find_isas(void **state) {
 
 /* Mostly of the sizes at which functions have their turns. */
 static double random_argument(uint64_t *seed) {
-    double fraction = (double)site_random(seed, -((int64_t)1 << 53), (int64_t)1 << 53) * 0x1p-53;
+    double fraction = (double)site_random(seed, -(1 << 26), (1 << 26) - 1) * 0x1p-26;
+    fraction += (double)site_random(seed, 0, (1 << 27) - 1) * 0x1p-53;
     int64_t kind = site_random(seed, 0, 15);
     if (kind == 0) return ldexp(fraction, (int)site_random(seed, -1074, 1024));
     if (kind == 1) return 1 + ldexp(fraction, (int)site_random(seed, -50, 0));

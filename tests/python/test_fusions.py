@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import keel
@@ -247,3 +248,51 @@ def test_positions_are_compared_exactly():
 
     edges = [0, 2**24 - 4, 2**24, 2**40, 2**63 - 4, -(2**24)]
     assert_matches_eager(masks, torch.tensor([edge + i for edge in edges for i in range(-3, 4)]))
+
+
+# ---- Nothing widens a whole tensor to work on it ----
+
+
+def reductions(x):
+    return x.argmax(), x.argmin(0), x.amax(1), x.sum(), x.sum(0), (x > 1).sum(1), x.count_nonzero()
+
+
+def statistics(x):
+    return x.mean(1), x.var(0), x.logsumexp(1), x.any(0)
+
+
+def lines(x):
+    images = x.view(1, 64, -1, 128)
+    return x.softmax(1), x.log_softmax(0), x.cumsum(1), F.layer_norm(x, [1024]), F.avg_pool2d(images, 2)
+
+
+def distances(x):
+    return torch.cdist(x[:256], x[256:512], p=1)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (reductions, torch.uint8),
+        (reductions, torch.bfloat16),
+        (statistics, torch.float16),
+        (lines, torch.bfloat16),
+        (distances, torch.float32),
+    ],
+)
+def test_working_memory_is_smaller_than_the_input(tmp_path, function, dtype):
+    x = torch.ones(1024, 1024, dtype=dtype)
+    path = tmp_path / "model.pt2"
+    path.write_bytes(export(function, x))
+    report = json.loads(run(BUILD / "keel", "bench", path, "--profile", "--runs", 1, "--threads", 1, "--json"))
+    assert report["memory_bytes"]["arena"] < x.nbytes / 2
+    assert not any(step["is_reference"] for step in report["steps"])
+
+
+def test_a_complex_rotary_embedding_is_one_step(tmp_path):
+    def rotate(x, turns):
+        return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns[:, None]).flatten(-2)
+
+    inputs = torch.randn(2, 7, 3, 16), torch.randn(7, 8, dtype=torch.complex64)
+    assert kernels_of(tmp_path, rotate, *inputs) == ["complex product"]
+    assert_matches_eager(rotate, *inputs)

@@ -170,6 +170,33 @@ def function_terms(x):
     return [y.abs() for y in functions(x)[:-2]] + [x.abs()] * 2
 
 
+def rarer_functions(x):
+    unary = torch.tan, torch.atan, torch.asin, torch.acos, torch.sinh, torch.cosh, torch.asinh, torch.acosh, torch.atanh
+    y = x.flip(0)
+    binary = x.abs() ** y.clamp(-3, 3), x ** y.round(), x.atan2(y), x.fmod(y), x % y
+    return [
+        *(function(x) for function in (*unary, torch.log10, torch.erfc, torch.erfinv)),
+        *binary,
+        (x.abs() + 3).lgamma(),
+    ]
+
+
+def fused_sums(x):
+    return [(x * x).sum(1), (x.abs() + x.flip(0)).sum(0), (x[:, None] * x).sum(2)]
+
+
+def complex_product(x, y):
+    return torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(y))
+
+
+def complex_terms(x, y):
+    return x[..., :1].abs() * y.abs() + x[..., 1:].abs() * y.abs().flip(-1)
+
+
+def planar_pools(x):
+    return [F.avg_pool2d(x, 3, 2, 1), F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, return_indices=True)[1].to(x.dtype)]
+
+
 def bags(table):
     return F.embedding_bag(torch.arange(60).view(6, 10) * 7 % 50, table, mode="sum")
 
@@ -244,11 +271,15 @@ CASES = {
     "deep depthwise conv": deep_layer("conv_depthwise", depthwise_conv, (1, 2, MILLION + 2), (2, 1, MILLION)),
     "sum": product("reduce", lambda x: [x.sum(0), x.sum(1), x.sum()], (70, 90)),
     "deep sum": product("reduce", lambda x: [x.sum(0), x.sum()], (MILLION, 2), kinds=DEEP_KINDS),
-    "deep running sum": product("reference scan", lambda x: x.cumsum(0), (MILLION,), kinds=DEEP_KINDS),
+    "deep running sum": product("scan", lambda x: x.cumsum(0), (MILLION,), kinds=DEEP_KINDS),
+    "fused sums": formula("reduce", fused_sums, lambda x: fused_sums(x.abs()), (20, 300)),
+    "deep fused sum": product("reduce", lambda x: [(x * x).sum(0), (x * 3).sum()], (MILLION, 2), kinds=DEEP_KINDS),
+    "running totals": product("scan", lambda x: [x.cumsum(0), x.cumsum(1), x.cumprod(0)], (9, 250)),
     "extremes": formula("arg reduce", extremes, lambda x: [0 * y for y in extremes(x)], (20, 37)),
     "variance": formula("moments", spreads, spread_terms, (5, 37, 70)),
     "deep variance": formula("moments", spreads, spread_terms, (2, MILLION // 2, 2), kinds=DEEP_KINDS),
     "pool": Case("pool", lambda: lambda x: [F.avg_pool2d(x, 3), F.adaptive_avg_pool2d(x, 2)], [(1, 5, 21, 30)]),
+    "planar pool": Case("pool", lambda: planar_pools, [(1, 9, 7, 50)]),
     "deep pool": Case("pool", lambda: lambda x: F.avg_pool1d(x, MILLION), [(1, 2, MILLION)], kinds=DEEP_KINDS),
     "bag": product("embedding bag", bags, (50, 20)),
     "deep bag": product("embedding bag", deep_bag, (3, 20), kinds=DEEP_KINDS),
@@ -269,6 +300,8 @@ CASES = {
     "written attention": attention(written_attention, 20, 150),
     "deep attention": attention(F.scaled_dot_product_attention, 1, MILLION, kinds=("constant", "plain")),
     "functions": formula("map", functions, function_terms, (9, 70)),
+    "rarer functions": formula("map", rarer_functions, lambda x: [y.abs() for y in rarer_functions(x)], (9, 70)),
+    "complex product": formula("complex product", complex_product, complex_terms, (9, 35, 2), (35, 2)),
     "moves": product("gather", moves, (9, 70)),
     "recurrent": Case("recurrent", Recurrent, [(9, 3, 20)]),
     "folded and merged": layer("matmul", with_folded_weight, (13, 70), (100, 70)),
@@ -352,6 +385,70 @@ def test_float64_attention_is_eagers(monkeypatch):
             inputs = [draw(kind, x.shape, x.dtype) if index == chosen else x for index, x in enumerate(plain)]
             results = {f"{kind} in {chosen} on {isa}": model(*inputs) for isa, model in models.items()}
             assert_as_right_as_eager(results, function(*inputs), written_attention(*inputs), attention_terms(*inputs))
+
+
+# ---- Other dtypes ----
+
+
+def along_axes(x):
+    """Each result, with the size of its terms."""
+    images, sizes = x.view(1, 4, 5, -1), x.abs()
+    normed = [F.layer_norm(x, x.shape[1:]), F.group_norm(images, 2), F.group_norm(images.permute(0, 3, 1, 2), 2)]
+    return [
+        *((x.sum(axis), sizes.sum(axis)) for axis in (0, 1)),
+        *((x.cumsum(axis), sizes.cumsum(axis)) for axis in (0, 1)),
+        *((x.softmax(axis), softmax_terms(x, axis)) for axis in (0, 1)),
+        *((y, y) for y in (x.var(0), x.var(1))),
+        *((y, 0 * y) for y in (*extremes(x), F.max_pool2d(images, 2))),
+        *((y, y.abs() + 1) for y in normed),
+        (F.avg_pool2d(images, 2), F.avg_pool2d(images.abs(), 2)),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
+def test_kernels_along_axes_in_other_dtypes(dtype, monkeypatch):
+    """The reference kernels, which compensate their sums, stand for the exact answer."""
+
+    def function(x):
+        return [result for result, _ in along_axes(x)]
+
+    torch.manual_seed(SEED)
+    models = load_on_each_instruction_set(export(function, torch.randn(20, 70, dtype=dtype)), monkeypatch)
+    exact = keel.load(export(function, torch.randn(20, 70).double()), reference=True)
+    for kind in KINDS:
+        x = draw(kind, (20, 70), torch.float64).to(dtype)
+        results = {f"{kind} on {isa}": model(x) for isa, model in models.items()}
+        terms = [size for _, size in along_axes(x.double())]
+        assert_as_right_as_eager(results, function(x), exact(x.double()), terms, ROUNDINGS if x.itemsize == 8 else 1)
+
+
+def test_functions_of_float64(monkeypatch):
+    def function(x):
+        return functions(x) + rarer_functions(x)
+
+    torch.manual_seed(SEED)
+    models = load_on_each_instruction_set(export(function, torch.randn(9, 70).double()), monkeypatch)
+    for kind in KINDS:
+        x = draw(kind, (9, 70), torch.float64)
+        eager, terms = function(x), function_terms(x) + [y.abs() for y in rarer_functions(x)]
+        assert_as_right_as_eager({f"{kind} on {isa}": model(x) for isa, model in models.items()}, eager, eager, terms)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8])
+def test_integers_are_exact_over_their_whole_range(dtype, monkeypatch):
+    def function(x):
+        y = x.flip(0) | 2
+        maps = x * 31 + 7, x % 101, x // 7, x % y, x.fmod(y), x.div(y, rounding_mode="trunc"), x >> 3, x < y, x.float()
+        return *maps, x.sum(0), x.sum(1), x.prod(1), x.cumsum(1), *x.cummax(0), *x.max(0), *x.min(1), x.count_nonzero()
+
+    torch.manual_seed(SEED)
+    limits = torch.iinfo(dtype)
+    x = torch.randint(limits.min + 1, limits.max, (20, 70), dtype=dtype) >> torch.randint(limits.bits, (20, 1)).to(
+        dtype
+    )
+    x[0, :3] = torch.tensor([limits.min + 1, limits.max, 0])
+    for model in load_on_each_instruction_set(export(function, x), monkeypatch).values():
+        torch.testing.assert_close(model(x), function(x), rtol=0, atol=0)
 
 
 # ---- What follows a product ----

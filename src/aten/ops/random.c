@@ -149,6 +149,8 @@ static void return_integers(aten_call *c, const aten_blank *blank, int64_t first
     } else if (span == INT64_MAX) {
         draws = plus(b, both(b, draws, ir_int(b, KEEL_INT64, span)), start);
     } else {
+        /* 50 bits are plenty for a small range, and divide faster. */
+        if (span < 1 << 24) draws = both(b, draws, ir_int(b, KEEL_INT64, ((int64_t)1 << 50) - 1));
         draws = plus(b, ir_map2(b, MAP_REMAINDER, draws, ir_int(b, KEEL_INT64, span + 1)), start);
     }
     return_draws(c, blank, draws);
@@ -187,7 +189,7 @@ static void lower_multinomial(aten_call *c) {
     ir_assert(b, both(b, ir_map_with(b, MAP_GE, weights, 0), is_finite(b, weights)),
               "a weight is negative, inf or NaN");
     ir_assert(b, ir_map_with(b, MAP_GT, total, 0), "the weights of a distribution are all 0");
-    if (aten_bool(c, 2)) {
+    if (aten_bool(c, 2) || count == 1) {
         tensor_shape shape = weights->shape;
         shape.dims[shape.rank - 1] = count;
         aten_return(c, ir_search(b, over(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));

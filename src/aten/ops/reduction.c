@@ -217,12 +217,12 @@ static void lower_running_extreme(aten_call *c) {
 
 /* Unlike other reductions, these take an empty list of axes to mean none, and keep uint8. */
 static void lower_any_all(aten_call *c) {
-    ir_value x = aten_operand(c, 0, KEEL_BOOL);
+    keel_dtype dtype = aten_dtype_of(c, 0) == KEEL_UINT8 ? KEEL_UINT8 : KEEL_BOOL;
+    ir_value x = aten_operand(c, 0, dtype);
     int dim = aten_named(c, "dim");
     bool has_no_axes = dim != ATEN_ABSENT && aten_int_list(c, dim).count == 0;
     aten_reduction r = has_no_axes ? reduction_over(x, 0, true) : aten_read_reduction(c, x);
-    keel_dtype dtype = aten_dtype_of(c, 0) == KEEL_UINT8 ? KEEL_UINT8 : KEEL_BOOL;
-    aten_return_reduced(c, &r, ir_reduce(c->b, x, (ir_combiner)c->variant, r.axes), dtype);
+    aten_return_reduced(c, &r, ir_cast(c->b, ir_reduce(c->b, x, (ir_combiner)c->variant, r.axes), KEEL_BOOL), dtype);
 }
 
 #define WHOLE "Tensor self"

@@ -252,8 +252,10 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
     KEEL_TRY(pass_join_products(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     if (is_tuned) KEEL_TRY(pass_quantize(graph, err));
+    if (is_tuned) KEEL_TRY(pass_absorb_casts(graph, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_activations(graph, err));
+    if (is_tuned) KEEL_TRY(pass_fuse_reductions(graph, err));
     KEEL_TRY(pass_delay_updates(graph, err));
     return fold(c, graph, &plan->holds, &plan->head.held_bytes, err);
 }

@@ -64,6 +64,11 @@ static bool suits_row_blocks(const rows *r) {
     return r->starts.count >= few && (side_by_side || r->row.count < few);
 }
 
+static bool choose_reduce(const cpu_site *site, cpu_wishes *wishes) {
+    (void)wishes;
+    return site->program.count == 0;
+}
+
 static bool prepare_reduce(const cpu_site *site, region *memory, cpu_prepared *out) {
     row_params p = {.attrs = *site->attrs.along};
     p.input = rows_along(&site->inputs[0], p.attrs.axes);
@@ -162,6 +167,8 @@ static keel_status fail_with_code(const char *message, int64_t index, int64_t co
 
 static keel_status run_assert(const cpu_call *call) {
     const assert_params *p = call->params;
+    bool is_one_run = !p->has_codes && p->condition.rank == 1 && p->condition.strides[0] == 1 && p->condition.count > 0;
+    if (is_one_run && !memchr(call->inputs[0], 0, (size_t)p->condition.count)) return KEEL_OK;
     scalar values[BLOCK_LENGTH];
     for (int64_t at = 0; at < p->condition.count; at += BLOCK_LENGTH) {
         int64_t count = min_i64(BLOCK_LENGTH, p->condition.count - at);
@@ -176,7 +183,7 @@ static keel_status run_assert(const cpu_call *call) {
     return KEEL_OK;
 }
 
-const cpu_kernel reference_reduce_kernel = {"reference reduce", IR_REDUCE, reference_accept,
+const cpu_kernel reference_reduce_kernel = {"reference reduce", IR_REDUCE, choose_reduce,
                                             prepare_reduce,     work_run,  NULL};
 const cpu_kernel reference_arg_reduce_kernel = {"reference arg reduce", IR_ARG_REDUCE, reference_accept,
                                                 prepare_arg_reduce,     work_run,      NULL};

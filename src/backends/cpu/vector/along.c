@@ -4,22 +4,22 @@
 
 #define NARROWEST_STRIP 64
 
-/* Rows that are taken together must stay in the first-level cache. */
+/* Rows that are taken together must stay in the first-level cache, and a softmax's strip in the second. */
 #define ELEMENTS_AT_ONCE 2048
+#define STRIP_ELEMENTS 32768
 
 static bool choose_along(const cpu_site *site, cpu_wishes *wishes) {
     const tensor_layout *x = &site->inputs[0].layout;
-    if (site->inputs[0].dtype != KEEL_FLOAT32) return false;
     axis_order order = layout_order(x);
     loop_nest nest = loop_make(&x, 1, &order, LOOP_ALL_AXES);
     bool is_contiguous = nest.rank == 0 || loop_innermost(&nest).strides[0] == 1;
 
-    /* A copy of a broadcast input could be far larger than it is. */
-    if (!is_contiguous && layout_distinct_count(x) < shape_count(&x->shape)) return false;
+    /* A copy of a broadcast input could be far larger than it is, and than its moments. */
+    if (site->op == IR_MOMENTS && !is_contiguous && layout_distinct_count(x) < shape_count(&x->shape)) return false;
     wishes->inputs[0].relayout = !is_contiguous;
     wishes->inputs[0].order = order;
     if (site->op != IR_MOMENTS) wishes->output_order = order;
-    wishes->inputs[0].may_overwrite = site->op == IR_SOFTMAX;
+    wishes->inputs[0].may_overwrite = site->op != IR_MOMENTS;
     return true;
 }
 
@@ -31,9 +31,16 @@ static tensor_layout output_layout(const cpu_site *site, uint32_t axes) {
     return layout_dense(&kept, &order);
 }
 
-/* Of scratch memory: a total, or two sums and an origin. */
-static size_t column_bytes(ir_op op) {
-    return op == IR_MOMENTS ? 2 * sizeof(double) + sizeof(float) : op == IR_REDUCE ? sizeof(double) : 0;
+static int64_t rows_in_unit(const along_params *p, ir_op op) {
+    int64_t fewest = op == IR_SCAN ? SCAN_ROWS : 1;
+    return max_i64(min_i64(ELEMENTS_AT_ONCE / (p->run_count * p->along.size), ALONG_ROWS), fewest);
+}
+
+static int64_t columns_in_unit(const along_params *p, const cpu_site *site) {
+    int64_t most = ALONG_COLUMNS;
+    if (site->op == IR_SOFTMAX) most = min_i64(most, max_i64(STRIP_ELEMENTS / p->along.size, NARROWEST_STRIP));
+    int64_t strips = max_i64(ceil_div(p->across.size, most), ceil_div(site->threads, loop_count(&p->units)));
+    return round_up(ceil_div(p->across.size, strips), NARROWEST_STRIP);
 }
 
 static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks *tasks, double element_cost,
@@ -42,42 +49,30 @@ static bool prepare_along(const cpu_site *site, uint32_t axes, const along_tasks
     if (!p) return false;
     tensor_layout output = output_layout(site, axes);
     const tensor_layout *layouts[] = {&site->inputs[0].layout, &output};
-    axis_order order = layout_order(layouts[ALONG_INPUT]);
+    axis_order order = layout_order(layouts[site->op == IR_MOMENTS ? ALONG_INPUT : ALONG_OUTPUT]);
     p->attrs = *site->attrs.along;
-    p->output_dtype = site->output.dtype;
+    p->dtypes[ALONG_INPUT] = site->inputs[0].dtype;
+    p->dtypes[ALONG_OUTPUT] = site->output.dtype;
+    p->casts = ISA_SELECT(cast_table, site->isa);
     p->units = loop_make(layouts, 2, &order, ~axes);
     p->line_count = loop_count(&p->units);
-    p->runs = loop_make(layouts, site->op == IR_SOFTMAX ? 2 : 1, &order, axes);
+    p->runs = loop_make(layouts, site->op == IR_MOMENTS ? 1 : 2, &order, axes);
     p->along = loop_pop(&p->runs);
     p->run_count = loop_count(&p->runs);
 
     p->across = loop_pop(&p->units);
-    bool by_rows = p->across.size == 1 || p->along.strides[ALONG_INPUT] == 1;
-    if (by_rows) {
-        p->chunk = max_i64(min_i64(ELEMENTS_AT_ONCE / (p->run_count * p->along.size), ALONG_ROWS), 1);
-    } else {
-        int64_t strips =
-            max_i64(ceil_div(p->across.size, ALONG_COLUMNS), ceil_div(site->threads, loop_count(&p->units)));
-        p->chunk = round_up(ceil_div(p->across.size, strips), NARROWEST_STRIP);
-    }
+    bool by_rows = p->across.size == 1 || p->along.strides[site->op == IR_MOMENTS ? ALONG_INPUT : ALONG_OUTPUT] == 1;
+    p->chunk = by_rows ? rows_in_unit(p, site->op) : columns_in_unit(p, site);
     loop_push_chunks(&p->units, &p->across, p->chunk);
+    size_t scratch_bytes = by_rows ? 0 : (size_t)p->chunk * ALONG_COLUMN_BYTES;
+    if (site->op == IR_SOFTMAX && dtype_is_half(site->output.dtype)) {
+        scratch_bytes += (size_t)(min_i64(p->chunk, p->across.size) * p->along.size) * sizeof(float);
+    }
     double cost = element_cost * (double)shape_count(&layouts[ALONG_INPUT]->shape);
-    size_t totals_bytes = by_rows ? 0 : (size_t)p->chunk * column_bytes(site->op);
     p->work = work_make(by_rows ? tasks->rows : tasks->columns, loop_count(&p->units), CYCLES_PER_ADDITION * cost,
-                        totals_bytes, site->threads);
+                        scratch_bytes, site->threads);
     return work_publish(&p->work, out);
 }
-
-static bool choose_reduce(const cpu_site *site, cpu_wishes *wishes) {
-    ir_combiner combiner = site->attrs.along->combiner;
-    return (combiner == IR_SUM || combiner == IR_MAX || combiner == IR_MIN) && choose_along(site, wishes);
-}
-
-static bool prepare_reduce(const cpu_site *site, region *memory, cpu_prepared *out) {
-    return prepare_along(site, site->attrs.along->axes, ISA_SELECT(reduce_tasks, site->isa), 0.5, memory, out);
-}
-
-const cpu_kernel vector_reduce_kernel = {"reduce", IR_REDUCE, choose_reduce, prepare_reduce, work_run, NULL};
 
 static bool prepare_moments(const cpu_site *site, region *memory, cpu_prepared *out) {
     return prepare_along(site, site->attrs.along->axes, ISA_SELECT(moments_tasks, site->isa), 2, memory, out);
@@ -85,20 +80,21 @@ static bool prepare_moments(const cpu_site *site, region *memory, cpu_prepared *
 
 const cpu_kernel vector_moments_kernel = {"moments", IR_MOMENTS, choose_along, prepare_moments, work_run, NULL};
 
-/* Positions are kept in 32-bit lanes. */
-static bool choose_arg_reduce(const cpu_site *site, cpu_wishes *wishes) {
-    return site->inputs[0].layout.shape.dims[site->attrs.along->axis] <= INT32_MAX && choose_along(site, wishes);
-}
-
-static bool prepare_arg_reduce(const cpu_site *site, region *memory, cpu_prepared *out) {
-    return prepare_along(site, 1U << site->attrs.along->axis, ISA_SELECT(arg_reduce_tasks, site->isa), 1, memory, out);
-}
-
-const cpu_kernel vector_arg_reduce_kernel = {"arg reduce",       IR_ARG_REDUCE, choose_arg_reduce,
-                                             prepare_arg_reduce, work_run,      NULL};
-
 static bool prepare_softmax(const cpu_site *site, region *memory, cpu_prepared *out) {
-    return prepare_along(site, 1U << site->attrs.along->axis, ISA_SELECT(softmax_tasks, site->isa), 5, memory, out);
+    bool is_double = site->output.dtype == KEEL_FLOAT64;
+    const along_tasks *tasks =
+        is_double ? ISA_SELECT(softmax_float64_tasks, site->isa) : ISA_SELECT(softmax_float32_tasks, site->isa);
+    return prepare_along(site, 1U << site->attrs.along->axis, tasks, is_double ? 15 : 5, memory, out);
 }
 
 const cpu_kernel vector_softmax_kernel = {"softmax", IR_SOFTMAX, choose_along, prepare_softmax, work_run, NULL};
+
+static bool choose_scan(const cpu_site *site, cpu_wishes *wishes) {
+    return site->attrs.along->combiner <= IR_MIN && site->output.dtype != KEEL_UINT64 && choose_along(site, wishes);
+}
+
+static bool prepare_scan(const cpu_site *site, region *memory, cpu_prepared *out) {
+    return prepare_along(site, 1U << site->attrs.along->axis, &scan_tasks, 4, memory, out);
+}
+
+const cpu_kernel vector_scan_kernel = {"scan", IR_SCAN, choose_scan, prepare_scan, work_run, NULL};

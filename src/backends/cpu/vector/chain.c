@@ -45,7 +45,8 @@ static bool fuse_pair(compiler *k, chain_value *outer, int side) {
     const chain_value *inner = &k->values.items[inner_at];
     const real_steps *steps = real_steps_for((keel_dtype)outer->dtype, k->isa);
     step_function run = steps->find_pair((map_opcode)outer->opcode, (map_opcode)inner->opcode);
-    if (!run || k->uses[inner_at] != 1 || inner->run != steps->find((map_opcode)inner->opcode)) return false;
+    if (!run || !inner->run || k->uses[inner_at] != 1 || inner->run != steps->find((map_opcode)inner->opcode))
+        return false;
     outer->run = run;
     memcpy(outer->operands, inner->operands, sizeof outer->operands);
     outer->operands[inner->operand_count] = other;

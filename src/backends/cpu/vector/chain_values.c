@@ -54,6 +54,30 @@ static bool is_rounding(const lowering *l, typed x, keel_dtype half) {
     return value_of(l, x)->run == (half == KEEL_FLOAT16 ? l->casts->round_float16 : l->casts->round_bfloat16);
 }
 
+/* Where x is one operation on inputs of `half` and constants, one step may read and write the halves themselves. */
+static bool operate_on_halves(lowering *l, typed *x, keel_dtype half) {
+    chain_value v = *value_of(l, *x);
+    map_opcode opcode = (map_opcode)v.opcode;
+    typed operands[3] = {0};
+    for (int i = 0; i < v.operand_count; i++) {
+        operands[i] = (typed){v.operands[i], half};
+        const chain_value *operand = value_of(l, operands[i]);
+        if (operand->run == l->casts->find(half, KEEL_FLOAT32)) {
+            operands[i].value = operand->operands[0];
+        } else if (operand->opcode != MAP_CONST || v.operand_count == 1) {
+            return false;
+        }
+    }
+    step_function run = half == KEEL_BFLOAT16 ? l->casts->find_on_bfloat16(opcode) : NULL;
+    if (opcode == MAP_ABS || opcode == MAP_NEG) {
+        operands[1] = add_integer(l, opcode == MAP_ABS ? INT16_MAX : INT16_MIN, KEEL_INT16);
+        opcode = opcode == MAP_ABS ? MAP_AND : MAP_XOR;
+        run = l->integers->find(opcode, KEEL_INT16);
+    }
+    if (run) *x = add_step(l, run, opcode, operands, half);
+    return run != NULL;
+}
+
 /* As scalar_cast, but not between uint64 and a float. */
 static typed convert(lowering *l, typed x, keel_dtype to) {
     if (x.dtype == to) return x;
@@ -67,6 +91,7 @@ static typed convert(lowering *l, typed x, keel_dtype to) {
     }
     /* Narrowing rounds anyway. */
     if (dtype_is_half(to) && is_rounding(l, x, to)) x.value = value_of(l, x)->operands[0];
+    if (dtype_is_half(to) && x.dtype == KEEL_FLOAT32 && operate_on_halves(l, &x, to)) return x;
     step_function run = l->casts->find(x.dtype, to);
     if (run) return add_step(l, run, MAP_CAST, &x, to);
     return convert(l, convert(l, x, next_dtype(x.dtype, to)), to);

@@ -13,12 +13,12 @@
 #define LN2_HIGH_64 0x1.62e42feep-1
 #define LN2_LOW_64 1.9082149292705877e-10
 
-/* Every `step`th coefficient from the one at `first`, by Horner's rule. */
-static KEEL_INLINE vf64 vf64_horner(vf64 x, const double *coefficients, int count, int first, int step) {
-    int last = first + (count - 1 - first) / step * step;
+/* The coefficients `gap` apart from the one at `first`, by Horner's rule. */
+static KEEL_INLINE vf64 vf64_horner(vf64 x, const double *coefficients, int count, int first, int gap) {
+    int last = first + (count - 1 - first) / gap * gap;
     vf64 sum = vf64_splat(coefficients[last]);
     KEEL_UNROLL
-    for (int i = last - step; i >= first; i -= step) sum = vf64_fma(sum, x, vf64_splat(coefficients[i]));
+    for (int i = last - gap; i >= first; i -= gap) sum = vf64_fma(sum, x, vf64_splat(coefficients[i]));
     return sum;
 }
 

@@ -7,9 +7,6 @@
 #include "backends/cpu/vector/kernels.h"
 #include "backends/cpu/vector/loop.h"
 
-/* From this size on, transposing an input by tiles first beats reading it across its rows. */
-#define WORTH_TRANSPOSING 2048
-
 typedef struct map_input {
     block_source source;
     int64_t granule;
@@ -70,15 +67,6 @@ static keel_status run(const cpu_call *call) { return work_run(call) == KEEL_OK 
 
 /* ---- Planning ---- */
 
-static bool is_transposed(const tensor_layout *layout, const axis_order *order) {
-    const tensor_layout *layouts[] = {layout};
-    loop_nest nest = loop_make(layouts, 1, order, LOOP_ALL_AXES);
-    if (loop_count(&nest) < WORTH_TRANSPOSING || loop_pop(&nest).strides[0] <= 1) return false;
-    bool has_unit_stride = false;
-    for (int a = 0; a < nest.rank; a++) has_unit_stride |= nest.axes[a].strides[0] == 1;
-    return has_unit_stride;
-}
-
 /* A result must be row-major in the end, and narrower inputs are cheaper to transpose than it is. */
 static bool is_better_row_major(const cpu_site *site) {
     size_t input_bytes = 0;
@@ -90,13 +78,8 @@ static bool is_better_row_major(const cpu_site *site) {
 }
 
 static bool wish_for_order(const cpu_site *site, axis_order order, cpu_wishes *wishes) {
-    wishes->output_order = order;
-    for (int i = 0; i < site->input_count; i++) {
-        wishes->inputs[i].may_overwrite = true;
-        wishes->inputs[i].relayout = is_transposed(&site->inputs[i].layout, &order);
-        wishes->inputs[i].keeps_repeats = true;
-        wishes->inputs[i].order = order;
-    }
+    wish_to_follow(site, order, wishes);
+    for (int i = 0; i < site->input_count; i++) wishes->inputs[i].may_overwrite = true;
     return true;
 }
 

@@ -1,13 +1,14 @@
-/* Means and variances of floats, summed in doubles, for `*.isa.c` files.
+/* Means and variances, summed in doubles, for `*.isa.c` files.
  *
  * Each element is measured from an origin among them or near their mean. Equal elements then have no variance, and one
- * pass loses too little to show in a float. */
+ * pass loses too little to show in a float. Doubles take a second pass, from the mean that the first one found. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_MOMENTS_SIMD_H
 #define KEEL_BACKENDS_CPU_VECTOR_MOMENTS_SIMD_H
 
-#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/simd/wide.h"
+#include "backends/cpu/vector/lanes.h"
 
-/* Of some elements less an origin. */
+/* Of some elements less an origin. The first is weighted, so that it overflows no sooner than their mean does. */
 typedef struct power_sums {
     double sum, squares;
 } power_sums;
@@ -17,12 +18,13 @@ typedef struct moments {
 } moments;
 
 /* An infinite origin would make NaN of a mean that is infinite. */
-static KEEL_INLINE float origin_near(float element) { return isfinite(element) ? element : 0.0f; }
+static KEEL_INLINE double origin_near(double element) { return isfinite(element) ? element : 0; }
 
-/* `share` is one over the number of elements. */
+/* `share` is one over the number of elements, and was their weight. */
 static KEEL_INLINE moments moments_of(power_sums sums, double origin, double share) {
-    double excess = sums.sum * share, variance = sums.squares * share - excess * excess;
-    return (moments){origin + excess, variance < 0 ? 0 : variance};
+    bool overflows = isinf(sums.squares) && isfinite(sums.sum);
+    double variance = overflows ? INFINITY : sums.squares * share - sums.sum * sums.sum;
+    return (moments){origin + sums.sum, variance < 0 ? 0 : variance};
 }
 
 /* Whether the origin was an outlier, from which the variance is a small difference of large sums. */
@@ -30,36 +32,33 @@ static KEEL_INLINE bool is_far_from(moments m, double origin) {
     return (m.mean - origin) * (m.mean - origin) > 256 * m.variance;
 }
 
-/* Adds each lane of x, less its origin, to that lane's sums. The compiler makes vectors of doubles of this. */
-static KEEL_INLINE void add_powers(double *restrict sums, double *restrict squares, vf32 x, vf32 origins) {
-    float elements[VF32_LANES], from[VF32_LANES];
-    vf32_store(elements, x);
-    vf32_store(from, origins);
-    for (int i = 0; i < VF32_LANES; i++) {
-        double deviation = (double)elements[i] - from[i];
-        sums[i] += deviation;
-        squares[i] += deviation * deviation;
+typedef struct doubles {
+    vf64 halves[2];
+} doubles;
+
+/* From one to VF32_LANES elements of a floating dtype, and then zeros. */
+static KEEL_INLINE doubles load_as_doubles(keel_dtype dtype, const void *data, int64_t index, int64_t n) {
+    if (dtype != KEEL_FLOAT64) {
+        vf32 x = load_part_as(dtype, data, index, n);
+        return (doubles){{vf64_from_half(x, 0), vf64_from_half(x, 1)}};
+    }
+    const double *x = (const double *)data + index;
+    if (n == VF32_LANES) return (doubles){{vf64_load(x), vf64_load(x + VF64_LANES)}};
+    int64_t low = min_i64(n, VF64_LANES);
+    return (doubles){{vf64_load_first(x, low), vf64_load_first(x + low, n - low)}};
+}
+
+/* Adds each lane of x, less its origin, to that lane's sums. */
+static KEEL_INLINE void add_powers(double *sums, double *squares, doubles x, doubles origins, double weight) {
+    KEEL_UNROLL
+    for (int half = 0, i = 0; half < 2; half++, i += VF64_LANES) {
+        vf64 deviation = x.halves[half] - origins.halves[half];
+        vf64_store(sums + i, vf64_fma(deviation, vf64_splat(weight), vf64_load(sums + i)));
+        vf64_store(squares + i, vf64_fma(deviation, deviation, vf64_load(squares + i)));
     }
 }
 
-static KEEL_INLINE power_sums run_power_sums(const float *x, int64_t count, float origin) {
-    power_sums total = {0, 0};
-    int64_t i = 0;
-    if (count >= 2 * VF32_LANES) {
-        double sums[VF32_LANES] = {0}, squares[VF32_LANES] = {0};
-        for (; i + VF32_LANES <= count; i += VF32_LANES)
-            add_powers(sums, squares, vf32_load(x + i), vf32_splat(origin));
-        for (int lane = 0; lane < VF32_LANES; lane++) {
-            total.sum += sums[lane];
-            total.squares += squares[lane];
-        }
-    }
-    for (; i < count; i++) {
-        double deviation = (double)x[i] - origin;
-        total.sum += deviation;
-        total.squares += deviation * deviation;
-    }
-    return total;
-}
+/* Of `count` adjacent elements of a floating dtype. It is in moments.isa.c. */
+power_sums ISA_NAME(run_power_sums)(keel_dtype dtype, const void *x, int64_t count, double origin, double weight);
 
 #endif

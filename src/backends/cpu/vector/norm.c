@@ -31,7 +31,7 @@ static bool fits_channels(norm_params *p) {
     p->run = p->runs.rank == 2 ? loop_pop(&p->runs) : (loop_axis){.size = 1};
     p->pixels = loop_pop(&p->runs);
     if (p->pixels.strides[NORM_WEIGHT] != 0 || p->pixels.strides[NORM_BIAS] != 0) return false;
-    return p->dtypes[NORM_X] == KEEL_FLOAT32 && p->runs.rank == 0 && p->across.size * p->run.size > 1 &&
+    return p->dtypes[NORM_X] != KEEL_FLOAT64 && p->runs.rank == 0 && p->across.size * p->run.size > 1 &&
            is_contiguous(&p->run, 1) && is_contiguous(&p->across, p->run.size);
 }
 
@@ -57,7 +57,6 @@ static arrangement arrange(const cpu_site *site, const tensor_layout *x, const t
 }
 
 static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->output.dtype != KEEL_FLOAT32) return false;
     const tensor_layout *x = &site->inputs[NORM_X].layout;
     axis_order order = layout_order(x);
     tensor_layout dense = layout_dense(&x->shape, &order);
@@ -77,12 +76,16 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     norm_params *p = REGION_NEW(memory, norm_params, 1);
     if (!p) return false;
     p->attrs = *site->attrs.norm;
-    const norm_tasks *tasks = ISA_SELECT(norm_table, site->isa);
-    double cost = 2 * (double)shape_count(&site->output.layout.shape);
+    p->dtypes[NORM_OUTPUT] = site->output.dtype;
+    p->casts = ISA_SELECT(cast_table, site->isa);
+    bool gives_halves = dtype_is_half(site->output.dtype), is_double = site->output.dtype == KEEL_FLOAT64;
+    const norm_tasks *tasks = is_double ? ISA_SELECT(norm_float64_table, site->isa) : ISA_SELECT(norm_table, site->isa);
+    double cost = (is_double ? 6 : 2) * (double)shape_count(&site->output.layout.shape);
     if (arrange(site, &site->inputs[NORM_X].layout, &site->output.layout, p) == ROWS) {
         p->chunk = max_i64(min_i64(ELEMENTS_AT_ONCE / p->count, NORM_MOST_ROWS), 1);
         loop_push_chunks(&p->units, &p->across, p->chunk);
-        p->work = work_make(tasks->rows, loop_count(&p->units), CYCLES_PER_ADDITION * cost, 0, site->threads);
+        size_t row_bytes = gives_halves ? (size_t)(p->chunk * p->count) * sizeof(float) : 0;
+        p->work = work_make(tasks->rows, loop_count(&p->units), CYCLES_PER_ADDITION * cost, row_bytes, site->threads);
         return work_publish(&p->work, out);
     }
 
@@ -91,6 +94,9 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     p->chunk = ceil_div(p->across.size, max_i64(for_threads, ceil_div(channels, MOST_CHANNELS)));
     loop_push_chunks(&p->units, &p->across, p->chunk);
     size_t scratch_bytes = (size_t)(p->chunk * p->run.size + NORM_SPARE_CHANNELS) * NORM_BYTES_PER_CHANNEL;
+    if (gives_halves || dtype_is_half(site->inputs[NORM_X].dtype)) {
+        scratch_bytes += (size_t)(p->chunk * p->run.size) * NORM_PIXELS_AT_ONCE * sizeof(float);
+    }
     p->work =
         work_make(tasks->channels, loop_count(&p->units), CYCLES_PER_ADDITION * cost, scratch_bytes, site->threads);
     out->name = "norm, channels last";

@@ -23,7 +23,8 @@ static KEEL_INLINE bool needs_doubles(const norm_params *p, power_sums s) {
 }
 
 static KEEL_INLINE standard_form standardize(const norm_params *p, power_sums s, float origin) {
-    moments m = p->attrs.centered ? moments_of(s, origin, p->share) : (moments){0, s.squares * p->share};
+    power_sums weighted = {s.sum * p->share, s.squares};
+    moments m = p->attrs.centered ? moments_of(weighted, origin, p->share) : (moments){0, s.squares * p->share};
     double scale = 1 / sqrt(m.variance + p->attrs.epsilon);
     float shift = (float)m.mean;
     return (standard_form){shift, (float)scale, p->attrs.centered ? (float)((shift - m.mean) * scale) : -0.0f};
@@ -31,7 +32,7 @@ static KEEL_INLINE standard_form standardize(const norm_params *p, power_sums s,
 
 /* For the second pass: the first one's mean, unless its sum overflowed. */
 static KEEL_INLINE float origin_from(const norm_params *p, power_sums s, float element) {
-    return isfinite(s.sum) ? (float)(s.sum * p->share) : origin_near(element);
+    return isfinite(s.sum) ? (float)(s.sum * p->share) : (float)origin_near(element);
 }
 
 static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
@@ -89,7 +90,7 @@ static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) 
     power_sums sums = row_sums(x, p->count);
     if (!needs_doubles(p, sums)) return standardize(p, sums, 0.0f);
     float origin = origin_from(p, sums, x[0]);
-    return standardize(p, run_power_sums(x, p->count, origin), origin);
+    return standardize(p, ISA_NAME(run_power_sums)(KEEL_FLOAT32, x, p->count, origin, 1), origin);
 }
 
 static KEEL_INLINE void apply_vector(float *y, const float *x, int64_t lanes, standard_form form, vf32 weight,
@@ -155,25 +156,26 @@ static KEEL_INLINE void apply_row(const cpu_call *call, const row *r, loop_curso
     }
 }
 
-/* A row of halves is widened into the output, and normalised there. */
-static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at, int64_t i) {
+/* A row of halves is widened into the output, or into scratch memory if that has halves too, and normalised there. */
+static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at, int64_t i, float *scratch) {
     const norm_params *p = call->params;
     const int64_t *strides = p->across.strides;
     int64_t x_offset = at->offsets[NORM_X] + i * strides[NORM_X];
-    float *y = (float *)call->output + at->offsets[NORM_OUTPUT] + i * strides[NORM_OUTPUT];
+    float *y = p->dtypes[NORM_OUTPUT] != KEEL_FLOAT32
+                   ? scratch + i * p->count
+                   : (float *)call->output + at->offsets[NORM_OUTPUT] + i * strides[NORM_OUTPUT];
     row r = {y, y, at->offsets[NORM_WEIGHT] + i * strides[NORM_WEIGHT],
              at->offsets[NORM_BIAS] + i * strides[NORM_BIAS]};
     if (p->dtypes[NORM_X] == KEEL_FLOAT32) {
         r.x = (const float *)call->inputs[NORM_X] + x_offset;
     } else {
-        widen_run(y, p->dtypes[NORM_X], call->inputs[NORM_X], x_offset, p->count);
+        p->casts->widen(y, p->dtypes[NORM_X], (const uint16_t *)call->inputs[NORM_X] + x_offset, p->count);
     }
     r.form = row_form(p, r.x);
     return r;
 }
 
 static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
-    (void)scratch;
     const norm_params *p = call->params;
     loop_cursor at, run;
     loop_seek(&p->units, begin, &at);
@@ -181,8 +183,12 @@ static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *sc
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         int64_t count = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
         row rows[NORM_MOST_ROWS];
-        for (int64_t i = 0; i < count; i++) rows[i] = find_row(call, &at, i);
+        for (int64_t i = 0; i < count; i++) rows[i] = find_row(call, &at, i, scratch);
         for (int64_t i = 0; i < count; i++) apply_row(call, &rows[i], &run);
+        for (int64_t i = 0; i < count && p->dtypes[NORM_OUTPUT] != KEEL_FLOAT32; i++) {
+            uint16_t *y = (uint16_t *)call->output + at.offsets[NORM_OUTPUT] + i * p->across.strides[NORM_OUTPUT];
+            p->casts->narrow(y, p->dtypes[NORM_OUTPUT], rows[i].y, p->count);
+        }
     }
     return true;
 }
@@ -193,15 +199,34 @@ static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *sc
 typedef struct channel_state {
     double *sums, *squares;
     float *shifts, *scales, *offsets;
+    float *widened; /* instead, some pixels of halves */
     int64_t count;
 } channel_state;
 
 static channel_state channel_state_in(void *scratch, int64_t count) {
     int64_t room = count + NORM_SPARE_CHANNELS;
-    double *doubles = scratch;
-    float *floats = (float *)(doubles + 2 * room);
+    double *sums = scratch;
+    float *floats = (float *)(sums + 2 * room);
     memset(floats, 0, 3 * (size_t)room * sizeof(float));
-    return (channel_state){doubles, doubles + room, floats, floats + room, floats + 2 * room, count};
+    return (channel_state){sums, sums + room, floats, floats + room, floats + 2 * room, floats + 3 * room, count};
+}
+
+/* From one pixel to the next, of those that read_pixels gives. */
+static KEEL_INLINE int64_t pixel_stride(const norm_params *p, const channel_state *s) {
+    return p->dtypes[NORM_X] == KEEL_FLOAT32 ? p->pixels.strides[NORM_X] : s->count;
+}
+
+/* `count` pixels from `first` on, of the sample that starts at `offset`. */
+static KEEL_INLINE const float *read_pixels(const cpu_call *call, const channel_state *s, int64_t offset, int64_t first,
+                                            int64_t count) {
+    const norm_params *p = call->params;
+    int64_t stride = p->pixels.strides[NORM_X];
+    if (p->dtypes[NORM_X] == KEEL_FLOAT32) return (const float *)call->inputs[NORM_X] + offset + first * stride;
+    for (int64_t i = 0; i < count; i++) {
+        const uint16_t *x = (const uint16_t *)call->inputs[NORM_X] + offset + (first + i) * stride;
+        p->casts->widen(s->widened + i * s->count, p->dtypes[NORM_X], x, s->count);
+    }
+    return s->widened;
 }
 
 static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const float *x, int64_t pixels,
@@ -227,12 +252,13 @@ static void clear_sums(const channel_state *s) {
     memset(s->sums, 0, 2 * (size_t)(s->count + NORM_SPARE_CHANNELS) * sizeof(double));
 }
 
-static void sum_channels(const channel_state *s, const float *x, const loop_axis *pixels) {
-    int64_t stride = pixels->strides[NORM_X];
+static void sum_channels(const cpu_call *call, const channel_state *s, int64_t offset) {
+    const norm_params *p = call->params;
+    int64_t stride = pixel_stride(p, s);
     clear_sums(s);
-    for (int64_t pixel = 0; pixel < pixels->size; pixel += FLOAT_SUM_TERMS / 2) {
-        int64_t count = min_i64(FLOAT_SUM_TERMS / 2, pixels->size - pixel), i = 0;
-        const float *top = x + pixel * stride;
+    for (int64_t pixel = 0; pixel < p->pixels.size; pixel += NORM_PIXELS_AT_ONCE) {
+        int64_t count = min_i64(NORM_PIXELS_AT_ONCE, p->pixels.size - pixel), i = 0;
+        const float *top = read_pixels(call, s, offset, pixel, count);
         for (; i + STRIP_WIDTH <= s->count; i += STRIP_WIDTH) {
             sum_tile(s, i, top, count, stride, STRIP_VECTORS, VF32_LANES);
         }
@@ -257,16 +283,19 @@ static bool any_group_needs_doubles(const norm_params *p, const channel_state *s
 }
 
 /* Leaves each group's origin in `shifts`. */
-static void sum_channels_in_doubles(const norm_params *p, const channel_state *s, const float *x) {
+static void sum_channels_in_doubles(const cpu_call *call, const channel_state *s, int64_t offset) {
+    const norm_params *p = call->params;
+    const float *x = read_pixels(call, s, offset, 0, 1);
     for (int64_t first = 0; first < s->count; first += p->run.size) {
         float origin = origin_from(p, group_sums(s, first, p->run.size), x[first]);
         for (int64_t i = first; i < first + p->run.size; i++) s->shifts[i] = origin;
     }
     clear_sums(s);
-    for (int64_t pixel = 0; pixel < p->pixels.size; pixel++, x += p->pixels.strides[NORM_X]) {
+    for (int64_t pixel = 0; pixel < p->pixels.size; pixel++) {
+        x = read_pixels(call, s, offset, pixel, 1);
         for (int64_t i = 0; i < s->count; i += VF32_LANES) {
-            vf32 values = load_part(x + i, min_i64(VF32_LANES, s->count - i));
-            add_powers(s->sums + i, s->squares + i, values, vf32_load(s->shifts + i));
+            doubles values = load_as_doubles(KEEL_FLOAT32, x, i, min_i64(VF32_LANES, s->count - i));
+            add_powers(s->sums + i, s->squares + i, values, load_as_doubles(KEEL_FLOAT32, s->shifts, i, VF32_LANES), 1);
         }
     }
 }
@@ -299,17 +328,18 @@ static bool norm_channels(const cpu_call *call, int64_t begin, int64_t end, void
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         int64_t groups = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
         channel_state s = channel_state_in(scratch, groups * p->run.size);
-        const float *top = (const float *)call->inputs[NORM_X] + at.offsets[NORM_X];
-        sum_channels(&s, top, &p->pixels);
-        if (any_group_needs_doubles(p, &s)) sum_channels_in_doubles(p, &s, top);
+        sum_channels(call, &s, at.offsets[NORM_X]);
+        if (any_group_needs_doubles(p, &s)) sum_channels_in_doubles(call, &s, at.offsets[NORM_X]);
         fold_factors(call, &at, &s);
 
         for (int64_t pixel = 0; pixel < p->pixels.size; pixel++) {
-            const float *x = top + pixel * p->pixels.strides[NORM_X];
-            float *y = (float *)call->output + at.offsets[NORM_OUTPUT] + pixel * p->pixels.strides[NORM_OUTPUT];
+            const float *x = read_pixels(call, &s, at.offsets[NORM_X], pixel, 1);
+            int64_t offset = at.offsets[NORM_OUTPUT] + pixel * p->pixels.strides[NORM_OUTPUT];
+            float *y = p->dtypes[NORM_OUTPUT] == KEEL_FLOAT32 ? (float *)call->output + offset : s.widened;
             int64_t i = 0;
             for (; i + VF32_LANES <= s.count; i += VF32_LANES) apply_channels(s, y, x, i, VF32_LANES);
             if (i < s.count) apply_channels(s, y, x, i, s.count - i);
+            if (y == s.widened) p->casts->narrow((uint16_t *)call->output + offset, p->dtypes[NORM_OUTPUT], y, s.count);
         }
     }
     return true;

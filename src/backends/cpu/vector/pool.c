@@ -3,14 +3,118 @@
 #include "backends/cpu/vector/kernels.h"
 #include "ir/quantization.h"
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    const cpu_operand *x = &site->inputs[0];
+/* With fewer channels than this, vectors are better run along a line. So they are along a row-major line this long,
+ * which then needs no transposing. */
+#define FEW_CHANNELS 8
+#define LONG_LINE 32
+
+/* Beyond this stride, finding a window at every position wastes too much. */
+#define LARGEST_PICKED_STRIDE 8
+
+/* Only pool.isa.c sums more float32 than this along an axis, because it moves on to doubles. */
+#define DEEPEST_FLOAT_SUM 64
+
+/* The fewest and the most elements that a window has along any axis. */
+typedef struct window_depths {
+    int64_t least, most;
+} window_depths;
+
+static window_depths depths_of(const cpu_site *site) {
+    const ir_pool_attrs *attrs = site->attrs.pool;
+    spatial_axis axes[IR_MAX_SPATIAL];
+    spatial_axes(site, &attrs->window, attrs->size, axes);
+    window_depths depths = {1, 1};
+    for (int a = 0; a < IR_MAX_SPATIAL; a++) {
+        for (int64_t i = 0; i < axes[a].output_size; i++) {
+            int64_t count = pool_span_of(&axes[a], attrs->adaptive, i).count;
+            depths = (window_depths){min_i64(depths.least, count), max_i64(depths.most, count)};
+        }
+    }
+    return depths;
+}
+
+static bool has_channel_task(const cpu_site *site) {
+    keel_dtype dtype = site->inputs[0].dtype;
+    if (dtype_is_byte(dtype)) return site->attrs.pool->kind == IR_POOL_MAX;
+    return dtype == KEEL_FLOAT32 && !dtype_is_half(site->output.dtype);
+}
+
+static bool can_fold(const cpu_site *site, window_depths depths) {
+    keel_dtype dtype = site->inputs[0].dtype;
     ir_pool_kind kind = site->attrs.pool->kind;
-    if (dtype_is_byte(x->dtype) ? kind != IR_POOL_MAX : x->dtype != KEEL_FLOAT32 || kind == IR_POOL_ARGMAX)
-        return false;
-    wishes->inputs[0].order = wishes->output_order = order_channels_last(x->layout.shape.rank);
-    wishes->inputs[0].relayout = !layout_is_dense(&x->layout, &wishes->output_order);
+    if (depths.least == 0 || kind == IR_POOL_ARGMAX || dtype == KEEL_BOOL) return false;
+    if (kind == IR_POOL_MAX) return true;
+    return has_channel_task(site) ? depths.most <= DEEPEST_FLOAT_SUM : dtype_is_float(dtype) || dtype == KEEL_INT64;
+}
+
+static bool prefers_planes(const cpu_site *site) {
+    const tensor_layout *x = &site->inputs[0].layout;
+    int rank = x->shape.rank;
+    if (x->shape.dims[1] == 1) return true;
+    return layout_order(x).axes[rank - 1] != 1 &&
+           (x->shape.dims[1] < FEW_CHANNELS || x->shape.dims[rank - 1] >= LONG_LINE);
+}
+
+/* Positions are kept in 32-bit lanes. */
+static bool can_find_positions(const cpu_site *site, window_depths depths) {
+    const tensor_shape *shape = &site->inputs[0].layout.shape;
+    return depths.least > 0 && shape_count_range(shape, 2, shape->rank) <= INT32_MAX;
+}
+
+static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+    const tensor_layout *x = &site->inputs[0].layout;
+    window_depths depths = depths_of(site);
+    bool folds = can_fold(site, depths);
+    if (!folds && !has_channel_task(site)) return false;
+    if (site->attrs.pool->kind == IR_POOL_ARGMAX && !can_find_positions(site, depths)) return false;
+    wishes->output_order = folds && prefers_planes(site) ? order_row_major() : order_channels_last(x->shape.rank);
+    wishes->inputs[0].order = wishes->output_order;
+    wishes->inputs[0].relayout = !layout_is_dense(x, &wishes->output_order);
     return true;
+}
+
+/* Returns the elements in all the windows of one plane, or 0 if memory runs out. */
+static double plan_spans(pool_params *p, bool adaptive, region *memory) {
+    double elements = 1;
+    for (int a = 0; a < IR_MAX_SPATIAL; a++) {
+        pool_span *spans = REGION_NEW(memory, pool_span, (size_t)p->axes[a].output_size);
+        if (!spans) return 0;
+        double taps = 0;
+        for (int64_t i = 0; i < p->axes[a].output_size; i++) {
+            spans[i] = pool_span_of(&p->axes[a], adaptive, i);
+            taps += (double)max_i64(spans[i].count, 1);
+            p->deepest[a] = max_i64(p->deepest[a], spans[i].count);
+        }
+        p->spans[a] = spans;
+        elements *= taps;
+    }
+    return elements;
+}
+
+static void plan_folds(pool_params *p, const cpu_site *site) {
+    p->dtype = site->inputs[0].dtype;
+    p->output_dtype = site->output.dtype;
+    p->fold = fold_for(p->kind == IR_POOL_MAX ? IR_MAX : IR_SUM, p->dtype, site->isa);
+    p->casts = ISA_SELECT(cast_table, site->isa);
+    const spatial_axis *axis = &p->axes[2];
+    if (site->attrs.pool->adaptive || p->channels >= FEW_CHANNELS || axis->stride > LARGEST_PICKED_STRIDE) return;
+    for (int64_t i = axis->output_size; i-- > 0;) {
+        if (p->spans[2][i].count < axis->taps) continue;
+        p->first_whole = i;
+        p->whole_count++;
+    }
+}
+
+static range_task channel_task(const pool_params *p, const cpu_site *site, size_t *scratch_bytes) {
+    const pool_tasks *tasks = ISA_SELECT(pool_table, site->isa);
+    size_t line = (size_t)(p->axes[2].input_size * p->channels);
+    if (p->kind == IR_POOL_ARGMAX) return tasks->position;
+    if (dtype_is_byte(site->output.dtype)) {
+        *scratch_bytes = line;
+        return tasks->byte_maximum;
+    }
+    if (p->axes[0].input_size * p->axes[1].input_size > 1) *scratch_bytes = line * sizeof(float);
+    return p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum;
 }
 
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
@@ -18,35 +122,28 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     if (!p) return false;
     const ir_pool_attrs *attrs = site->attrs.pool;
     const tensor_layout *x = &site->inputs[0].layout;
+    bool folds = can_fold(site, depths_of(site));
+    bool is_planar = folds && layout_is_dense(x, NULL) && layout_is_dense(&site->output.layout, NULL);
     p->kind = attrs->kind;
     p->sign_bit = site->output.dtype == KEEL_INT8 ? 0x80 : 0;
-    p->channels = x->shape.dims[1];
-    p->sample_stride = x->strides[0];
+    p->channels = is_planar ? 1 : x->shape.dims[1];
+    p->sample_stride = p->channels * shape_count_range(&x->shape, 2, x->shape.rank);
     spatial_axes(site, &attrs->window, attrs->size, p->axes);
+    double elements = plan_spans(p, attrs->adaptive, memory);
+    if (elements == 0) return false;
 
-    double cost = (double)x->shape.dims[0] * (double)(p->channels + 16);
-    for (int a = 0; a < IR_MAX_SPATIAL; a++) {
-        pool_span *spans = REGION_NEW(memory, pool_span, (size_t)p->axes[a].output_size);
-        if (!spans) return false;
-        double taps = 0;
-        for (int64_t i = 0; i < p->axes[a].output_size; i++) {
-            spans[i] = pool_span_of(&p->axes[a], attrs->adaptive, i);
-            taps += (double)spans[i].count;
-        }
-        p->spans[a] = spans;
-        cost *= taps;
+    size_t scratch_bytes = 0;
+    range_task task = pool_by_folds;
+    if (is_planar || !has_channel_task(site)) {
+        plan_folds(p, site);
+        scratch_bytes = pool_folds_scratch(p);
+    } else {
+        task = channel_task(p, site, &scratch_bytes);
     }
-    const pool_tasks *tasks = ISA_SELECT(pool_table, site->isa);
-    int64_t lines = x->shape.dims[0] * p->axes[0].output_size * p->axes[1].output_size;
-    bool has_one_line = p->axes[0].input_size * p->axes[1].input_size == 1;
-    size_t line_bytes = has_one_line ? 0 : (size_t)(p->axes[2].input_size * p->channels) * sizeof(float);
-    range_task task = p->kind == IR_POOL_MAX ? tasks->maximum : tasks->sum;
-    if (dtype_is_byte(site->output.dtype)) {
-        task = tasks->byte_maximum;
-        line_bytes = (size_t)(p->axes[2].input_size * p->channels);
-        cost /= sizeof(float);
-    }
-    p->work = work_make(task, lines, CYCLES_PER_ADDITION * cost / 2, line_bytes, site->threads);
+    int64_t samples = x->shape.dims[0] * (x->shape.dims[1] / p->channels);
+    double bytes = (double)(p->channels + (is_planar ? 1 : 16)) * (double)keel_dtype_size(site->inputs[0].dtype);
+    p->work = work_make(task, samples * p->axes[0].output_size * p->axes[1].output_size,
+                        CYCLES_PER_ADDITION * (double)samples * elements * bytes / 8, scratch_bytes, site->threads);
     return work_publish(&p->work, out);
 }
 

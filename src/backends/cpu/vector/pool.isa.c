@@ -1,5 +1,6 @@
 #include "backends/cpu/vector/pool.h"
 
+#include "backends/cpu/simd/wide.h"
 #include "backends/cpu/vector/lanes.h"
 
 /* Runs of floats to be combined element by element: `count` of them, `step` apart, in each of `planes` planes. */
@@ -55,35 +56,25 @@ static KEEL_INLINE void combine_runs(bool is_max, float *y, const float *x, int6
     if (i < length) combine_tile(is_max, y + i, x + i, s, divisor, 1, length - i);
 }
 
-static KEEL_INLINE int64_t step_of(const pool_span *span, int64_t stride) {
-    return span->count > 1 ? span->step * stride : 0;
-}
-
-/* What a span contributes to the divisor of a mean. */
-static KEEL_INLINE float share_of(const pool_params *p, const pool_span *span) {
-    if (p->kind == IR_POOL_SUM) return 1.0f;
-    return (float)(p->kind == IR_POOL_MEAN_PADDED ? span->padded_count : span->count);
-}
-
 static KEEL_INLINE void pool_line(bool is_max, const pool_params *p, float *y, const float *x, const pool_span *depth,
                                   const pool_span *height, float *combined) {
     int64_t channels = p->channels, lines = depth->count * height->count;
     if (lines > 0) x += depth->first * p->axes[0].input_stride + height->first * p->axes[1].input_stride;
     if (lines > 1) {
-        stack s = {depth->count, step_of(depth, p->axes[0].input_stride), height->count,
-                   step_of(height, p->axes[1].input_stride)};
+        stack s = {depth->count, pool_step(depth, p->axes[0].input_stride), height->count,
+                   pool_step(height, p->axes[1].input_stride)};
         combine_runs(is_max, combined, x, p->axes[2].input_size * channels, s, 1.0f);
         x = combined;
     }
-    float outer_share = share_of(p, depth) * share_of(p, height);
+    float outer_share = (float)pool_share(p, depth) * (float)pool_share(p, height);
     for (const pool_span *span = p->spans[2]; span < p->spans[2] + p->axes[2].output_size; span++, y += channels) {
         if (lines == 0 || span->count == 0) {
             for (int64_t i = 0; i < channels; i++) y[i] = identity(is_max);
             continue;
         }
-        stack s = {1, 0, span->count, step_of(span, channels)};
+        stack s = {1, 0, span->count, pool_step(span, channels)};
         combine_runs(is_max, y, x + span->first * channels, channels, s,
-                     is_max ? 1.0f : outer_share * share_of(p, span));
+                     is_max ? 1.0f : outer_share * (float)pool_share(p, span));
     }
 }
 
@@ -141,13 +132,13 @@ static bool pool_bytes(const cpu_call *call, int64_t begin, int64_t end, void *s
     for (int64_t line = begin; line < end; line++) {
         const pool_span *planes = &p->spans[0][line / height % depth], *rows = &p->spans[1][line % height];
         const uint8_t *x = (const uint8_t *)call->inputs[0] + line / height / depth * p->sample_stride;
-        stack lines = {planes->count, step_of(planes, p->axes[0].input_stride), rows->count,
-                       step_of(rows, p->axes[1].input_stride)};
+        stack lines = {planes->count, pool_step(planes, p->axes[0].input_stride), rows->count,
+                       pool_step(rows, p->axes[1].input_stride)};
         if (planes->count * rows->count > 0)
             x += planes->first * p->axes[0].input_stride + rows->first * p->axes[1].input_stride;
         combine_bytes(combined, x, p->axes[2].input_size * channels, lines, p->sign_bit, 0);
         for (const pool_span *span = p->spans[2]; span < p->spans[2] + p->axes[2].output_size; span++, y += channels) {
-            stack pixels = {1, 0, span->count, step_of(span, channels)};
+            stack pixels = {1, 0, span->count, pool_step(span, channels)};
             combine_bytes(y, combined + (span->count > 0 ? span->first * channels : 0), channels, pixels, 0,
                           p->sign_bit);
         }
@@ -155,4 +146,51 @@ static bool pool_bytes(const cpu_call *call, int64_t begin, int64_t end, void *s
     return true;
 }
 
-const pool_tasks ISA_NAME(pool_table) = {pool_maximum, pool_sum, pool_bytes};
+/* ---- Positions of maxima, in windows that are not empty ---- */
+
+/* As in PyTorch, the first of equal maxima wins, but the last NaN. */
+static KEEL_INLINE vi32 locate_maxima(const pool_params *p, const float *x, const pool_span *const *window,
+                                      int64_t lanes) {
+    int64_t height = p->axes[1].input_size, width = p->axes[2].input_size;
+    int64_t corner = (window[0]->first * height + window[1]->first) * width + window[2]->first;
+    vf32 best = vf32_splat(-INFINITY);
+    vi32 position = vi32_splat((int32_t)corner);
+    for (int64_t plane = 0; plane < window[0]->count; plane++) {
+        for (int64_t row = 0; row < window[1]->count; row++) {
+            int64_t at = corner + (plane * window[0]->step * height + row * window[1]->step) * width;
+            for (int64_t i = 0; i < window[2]->count; i++, at += window[2]->step) {
+                vf32 values = load_part(x + at * p->channels, lanes);
+                vmask wins = vmask_or(vf32_gt(values, best), vf32_is_nan(values));
+                best = vf32_select(wins, values, best);
+                position = vi32_select(wins, vi32_splat((int32_t)at), position);
+            }
+        }
+    }
+    return position;
+}
+
+static bool pool_positions(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
+    (void)scratch;
+    const pool_params *p = call->params;
+    int64_t depth = p->axes[0].output_size, height = p->axes[1].output_size, channels = p->channels;
+    int64_t *y = (int64_t *)call->output + begin * p->axes[2].output_size * channels;
+    for (int64_t line = begin; line < end; line++) {
+        const float *x = (const float *)call->inputs[0] + line / height / depth * p->sample_stride;
+        const pool_span *window[] = {&p->spans[0][line / height % depth], &p->spans[1][line % height], p->spans[2]};
+        for (; window[2] < p->spans[2] + p->axes[2].output_size; window[2]++, y += channels) {
+            int64_t i = 0;
+            for (; i + VF32_LANES <= channels; i += VF32_LANES) {
+                vi32 positions = locate_maxima(p, x + i, window, VF32_LANES);
+                vi64_store(y + i, vi64_from_half(positions, 0));
+                vi64_store(y + i + VF64_LANES, vi64_from_half(positions, 1));
+            }
+            if (i == channels) continue;
+            int32_t rest[VF32_LANES];
+            vi32_store(rest, locate_maxima(p, x + i, window, channels - i));
+            for (int64_t lane = 0; lane < channels - i; lane++) y[i + lane] = rest[lane];
+        }
+    }
+    return true;
+}
+
+const pool_tasks ISA_NAME(pool_table) = {pool_maximum, pool_sum, pool_bytes, pool_positions};

@@ -60,6 +60,26 @@ typedef log_parts64 vreal_log_parts;
 static KEEL_INLINE vreal vreal_select(vbits m, vreal a, vreal b) { return (vreal)((m & (vbits)a) | (~m & (vbits)b)); }
 static KEEL_INLINE bool vbits_any(vbits m) { return vi64_any((vi64)m); }
 
+/* These take as many of the `left` elements as fit a vector. */
+static KEEL_INLINE vreal vreal_load_part(const real *p, int64_t left) {
+    return left >= REAL_LANES ? vreal_load(p) : vreal_load_first(p, left);
+}
+
+static KEEL_INLINE void vreal_store_part(real *p, vreal x, int64_t left) {
+    if (left >= REAL_LANES) {
+        vreal_store(p, x);
+    } else {
+        vreal_store_first(p, x, left);
+    }
+}
+
+/* Fewer elements than fill a vector, and then `fill`. */
+static KEEL_INLINE vreal vreal_load_padded(const real *p, int64_t count, real fill) {
+    static const real numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (count == 0) return vreal_splat(fill);
+    return vreal_select(vreal_load(numbers) < (real)count, vreal_load_first(p, count), vreal_splat(fill));
+}
+
 /* x where the mask is set, and 0 elsewhere. */
 static KEEL_INLINE vreal vreal_where(vbits m, vreal x) { return (vreal)(m & (vbits)x); }
 

@@ -65,6 +65,9 @@ typedef struct cast_steps {
     /* From float32 to the nearest float32 that the half type holds. */
     step_function round_float16, round_bfloat16;
 
+    /* One operation whose result is bfloat16. An operand is too, unless it is a constant: that is a float32. */
+    step_function (*find_on_bfloat16)(map_opcode opcode);
+
     /* Between halves and floats. They take any count, and touch no more. */
     void (*widen)(float *to, keel_dtype dtype, const void *from, int64_t count);
     void (*narrow)(void *to, keel_dtype dtype, const float *from, int64_t count);

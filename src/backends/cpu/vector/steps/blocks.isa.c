@@ -24,13 +24,6 @@ static KEEL_INLINE void load_every_second(float *to, const float *from, int64_t 
     vf32_store(to + count - VF32_LANES, vf32_members(vf32_load(last), vf32_load(last + VF32_LANES), 1));
 }
 
-static KEEL_INLINE vi64 repeated(int64_t size, const void *element) {
-    if (size == 8) return vi64_splat(*(const int64_t *)element);
-    if (size == 4) return (vi64)vi32_splat(*(const int32_t *)element);
-    uint32_t word = size == 2 ? *(const uint16_t *)element * 0x10001U : *(const uint8_t *)element * 0x1010101U;
-    return (vi64)vi32_splat((int32_t)word);
-}
-
 static KEEL_INLINE void load_spaced(int64_t size, char *block, const char *tensor, const block_source *source,
                                     int64_t count) {
     int64_t bytes = min_i64(source->run, count) * size, stride = source->stride * size;
@@ -38,7 +31,7 @@ static KEEL_INLINE void load_spaced(int64_t size, char *block, const char *tenso
     char *end = block + count * size;
     if (stride == 0) {
         for (; block < end; block += bytes) {
-            vi64 x = repeated(size, tensor + *offset++ * size);
+            vi64 x = element_repeated(size, tensor + *offset++ * size);
             vi64_store(block, x);
             for (int64_t i = VECTOR_BYTES; i < bytes; i += VECTOR_BYTES) vi64_store(block + i, x);
         }

@@ -1,4 +1,5 @@
 /* The steps that change a dtype. A chain makes the other casts of two or three of these. */
+#include "backends/cpu/vector/chain.h"
 #include "backends/cpu/vector/lanes.h"
 #include "backends/cpu/vector/steps/loops.h"
 
@@ -180,6 +181,45 @@ static step_function find(keel_dtype from, keel_dtype to) {
     }
 }
 
+/* ---- One operation on bfloat16. Its even and its odd elements become floats with no shuffle. ---- */
+
+static KEEL_INLINE uint32s rounded_high_half(vf32 x) {
+    uint32s bits = (uint32s)x;
+    return (bits + 0x7fff + (bits >> 16 & 1)) | (uint32s)floats_are_nan((vi64)x);
+}
+
+static KEEL_INLINE bool operate_on_bfloat16(vf32 (*formula)(vf32, vf32), const step *s, char *const *bases,
+                                            int64_t count) {
+    step_operand a = operand_of(s, 0, bases), b = operand_of(s, 1, bases);
+    uint32_t a_shift = s->operands[0].base == CHAIN_CONSTANTS ? 0 : 16,
+             b_shift = s->operands[1].base == CHAIN_CONSTANTS ? 0 : 16;
+    char *result = result_of(s, bases);
+    for (int64_t i = 0; i < 2 * count; i += VECTOR_BYTES) {
+        uint32s x = (uint32s)vector_in(a, i), y = (uint32s)vector_in(b, i);
+        vf32 even = formula((vf32)(x << a_shift), (vf32)(y << b_shift));
+        vf32 odd = formula((vf32)(x & UINT32_MAX << a_shift), (vf32)(y & UINT32_MAX << b_shift));
+        vi64_store(result + i, (vi64)(rounded_high_half(even) >> 16 | (rounded_high_half(odd) & 0xffff0000)));
+    }
+    return true;
+}
+
+#define ON_BFLOAT16(X)                 \
+    X(MAP_ADD, add_bfloat16, vf32_add) \
+    X(MAP_SUB, sub_bfloat16, vf32_sub) X(MAP_MUL, mul_bfloat16, vf32_mul) X(MAP_DIV, div_bfloat16, vf32_div)
+
+#define DEFINE_ON_BFLOAT16(opcode, name, formula)                        \
+    static bool name(const step *s, char *const *bases, int64_t count) { \
+        return operate_on_bfloat16(formula, s, bases, count);            \
+    }
+ON_BFLOAT16(DEFINE_ON_BFLOAT16)
+
+static step_function find_on_bfloat16(map_opcode opcode) {
+#define TRY_OPCODE(its_opcode, name, formula) \
+    if (opcode == (its_opcode)) return name;
+    ON_BFLOAT16(TRY_OPCODE)
+    return NULL;
+}
+
 /* ---- Runs of halves, for other kernels ---- */
 
 static void widen(float *to, keel_dtype dtype, const void *from, int64_t count) {
@@ -202,4 +242,4 @@ static void narrow(void *to, keel_dtype dtype, const float *from, int64_t count)
     }
 }
 
-const cast_steps ISA_NAME(cast_table) = {find, round_float16, round_bfloat16, widen, narrow};
+const cast_steps ISA_NAME(cast_table) = {find, round_float16, round_bfloat16, find_on_bfloat16, widen, narrow};

@@ -141,22 +141,21 @@ static KEEL_INLINE vf64 digamma(vf64 x) {
     return unless_rare(is_rare_for_gamma(x), MAP_DIGAMMA, x, x, y);
 }
 
-#define FUSED_STEPS(X)                          \
-    X(MAP_SIN, step_sin, 1, sine(a))            \
-    X(MAP_COS, step_cos, 1, cosine(a))          \
-    X(MAP_LGAMMA, step_lgamma, 1, log_gamma(a)) \
-    X(MAP_DIGAMMA, step_digamma, 1, digamma(a))
-#else
-#define FUSED_STEPS(X)
-#endif
-
 /* As for float32, the error is at most 4 ulp of x rather than of the result. */
 static KEEL_INLINE vf64 gelu(vf64 x) {
     vf64 half = vf64_splat(0.5);
     return x * vf64_fma(vf64_erf(x * 0.7071067811865476), half, half);
 }
 
-#define OWN_STEPS(X) X(MAP_GELU, step_gelu, 1, gelu(a)) FUSED_STEPS(X)
+#define OWN_STEPS(X)                            \
+    X(MAP_GELU, step_gelu, 1, gelu(a))          \
+    X(MAP_SIN, step_sin, 1, sine(a))            \
+    X(MAP_COS, step_cos, 1, cosine(a))          \
+    X(MAP_LGAMMA, step_lgamma, 1, log_gamma(a)) \
+    X(MAP_DIGAMMA, step_digamma, 1, digamma(a))
+#else
+#define OWN_STEPS(X)
+#endif
 
 #include "backends/cpu/vector/steps/real.inc"
 

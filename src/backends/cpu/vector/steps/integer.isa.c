@@ -2,13 +2,6 @@
 #include "backends/cpu/vector/steps/divide.h"
 #include "backends/cpu/vector/steps/loops.h"
 
-typedef int8_t int8s __attribute__((vector_size(sizeof(vf32))));
-typedef uint8_t uint8s __attribute__((vector_size(sizeof(vf32))));
-typedef int16_t int16s __attribute__((vector_size(sizeof(vf32))));
-typedef uint16_t uint16s __attribute__((vector_size(sizeof(vf32))));
-typedef int32_t int32s __attribute__((vector_size(sizeof(vf32))));
-typedef uint32_t uint32s __attribute__((vector_size(sizeof(vf32))));
-
 /* ---- Bits, of any dtype ---- */
 
 DEFINE_STEP(copy, vi64, 1, a)

@@ -2,10 +2,8 @@
 #ifndef KEEL_BACKENDS_CPU_VECTOR_STEPS_LOOPS_H
 #define KEEL_BACKENDS_CPU_VECTOR_STEPS_LOOPS_H
 
-#include "backends/cpu/simd/wide.h"
+#include "backends/cpu/vector/elements.h"
 #include "backends/cpu/vector/steps.h"
-
-#define VECTOR_BYTES ((int64_t)sizeof(vf32))
 
 _Static_assert(VF32_LANES <= MAX_LANES && VECTOR_BYTES <= MAX_VECTOR_BYTES, "buffers would be too small");
 

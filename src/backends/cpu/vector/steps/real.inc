@@ -23,31 +23,38 @@ static KEEL_INLINE vreal product_of_pairs(vreal a, vreal b) {
 }
 
 /* X(opcode, the step's name, operands, expression) */
-#define ARITHMETIC(X)                                       \
-    X(MAP_ADD, step_add, 2, a + b)                          \
-    X(MAP_SUB, step_sub, 2, a - b)                          \
-    X(MAP_MUL, step_mul, 2, a *b)                           \
-    X(MAP_DIV, step_div, 2, a / b)                          \
-    X(MAP_MAX, step_max, 2, vreal_max(a, b))                \
-    X(MAP_MIN, step_min, 2, vreal_min(a, b))                \
-    X(MAP_NEG, step_neg, 1, -a)                             \
-    X(MAP_ABS, step_abs, 1, vreal_abs(a))                   \
-    X(MAP_FLOOR, step_floor, 1, vreal_floor(a))             \
-    X(MAP_CEIL, step_ceil, 1, vreal_ceil(a))                \
-    X(MAP_TRUNC, step_trunc, 1, vreal_trunc(a))             \
-    X(MAP_ROUND, step_round, 1, vreal_round(a))             \
-    X(MAP_SQRT, step_sqrt, 1, vreal_sqrt(a))                \
-    X(MAP_HYPOT, step_hypot, 2, hypotenuse(a, b))           \
-    X(MAP_COPYSIGN, step_copysign, 2, vreal_copysign(a, b)) \
-    X(MAP_EXP, step_exp, 1, vreal_exp(a))                   \
-    X(MAP_EXP2, step_exp2, 1, vreal_exp2(a))                \
-    X(MAP_EXPM1, step_expm1, 1, vreal_expm1(a))             \
-    X(MAP_LOG, step_log, 1, vreal_log(a))                   \
-    X(MAP_LOG2, step_log2, 1, vreal_log2(a))                \
-    X(MAP_LOG1P, step_log1p, 1, vreal_log1p(a))             \
-    X(MAP_TANH, step_tanh, 1, vreal_tanh(a))                \
-    X(MAP_SIGMOID, step_sigmoid, 1, vreal_sigmoid(a))       \
+#define ARITHMETIC(X)                             \
+    X(MAP_ADD, step_add, 2, a + b)                \
+    X(MAP_SUB, step_sub, 2, a - b)                \
+    X(MAP_MUL, step_mul, 2, a *b)                 \
+    X(MAP_DIV, step_div, 2, a / b)                \
+    X(MAP_MAX, step_max, 2, vreal_max(a, b))      \
+    X(MAP_MIN, step_min, 2, vreal_min(a, b))      \
+    X(MAP_NEG, step_neg, 1, -a)                   \
+    X(MAP_ABS, step_abs, 1, vreal_abs(a))         \
+    X(MAP_FLOOR, step_floor, 1, vreal_floor(a))   \
+    X(MAP_CEIL, step_ceil, 1, vreal_ceil(a))      \
+    X(MAP_TRUNC, step_trunc, 1, vreal_trunc(a))   \
+    X(MAP_ROUND, step_round, 1, vreal_round(a))   \
+    X(MAP_SQRT, step_sqrt, 1, vreal_sqrt(a))      \
+    X(MAP_HYPOT, step_hypot, 2, hypotenuse(a, b)) \
+    X(MAP_COPYSIGN, step_copysign, 2, vreal_copysign(a, b))
+
+/* Without a fused multiply-add, vectors of doubles gain too little on the C library. */
+#if VF32_HAS_FMA || REAL_BITS == 32
+#define ELEMENTARY(X)                                 \
+    X(MAP_EXP, step_exp, 1, vreal_exp(a))             \
+    X(MAP_EXP2, step_exp2, 1, vreal_exp2(a))          \
+    X(MAP_EXPM1, step_expm1, 1, vreal_expm1(a))       \
+    X(MAP_LOG, step_log, 1, vreal_log(a))             \
+    X(MAP_LOG2, step_log2, 1, vreal_log2(a))          \
+    X(MAP_LOG1P, step_log1p, 1, vreal_log1p(a))       \
+    X(MAP_TANH, step_tanh, 1, vreal_tanh(a))          \
+    X(MAP_SIGMOID, step_sigmoid, 1, vreal_sigmoid(a)) \
     X(MAP_ERF, step_erf, 1, vreal_erf(a))
+#else
+#define ELEMENTARY(X)
+#endif
 
 #if VF32_HAS_FMA
 #define FUNCTIONS(X)                                             \
@@ -84,6 +91,7 @@ static KEEL_INLINE vreal product_of_pairs(vreal a, vreal b) {
 #define DEFINE(opcode, name, operands, expression) DEFINE_STEP(name, vreal, operands, expression)
 #define DEFINE_PAIR(outer, inner, name, operands, expression) DEFINE_STEP(name, vreal, operands, expression)
 ARITHMETIC(DEFINE)
+ELEMENTARY(DEFINE)
 FUNCTIONS(DEFINE)
 OWN_STEPS(DEFINE)
 PAIRS(DEFINE_PAIR)
@@ -98,6 +106,7 @@ static step_function find(map_opcode opcode) {
     case its_opcode: return name;
     switch (opcode) {
         ARITHMETIC(CASE)
+        ELEMENTARY(CASE)
         FUNCTIONS(CASE)
         OWN_STEPS(CASE)
     case MAP_EQ: return step_eq;

@@ -1,0 +1,107 @@
+/* Two passes that keep a primitive's input from being stored first, in a wider dtype or at all. */
+#include "passes/passes.h"
+#include "passes/patterns.h"
+#include "passes/rewriter.h"
+
+static ir_value without_reshape(ir_value x) { return x->op == IR_RESHAPE ? x->inputs[0] : x; }
+
+static bool is_read_once(const rewriter *r, ir_value x) {
+    return r->facts[x->id].uses == 1 && r->facts[without_reshape(x)->id].uses == 1;
+}
+
+static keel_status rewrite_if_any(ir_graph *graph, bool (*applies)(ir_value), rewrite_rule rule, keel_error *err) {
+    size_t id = 0;
+    while (id < graph->node_count && !applies(graph->nodes[id])) id++;
+    if (id == graph->node_count) return KEEL_OK;
+    rewriter r;
+    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, rule, NULL);
+    KEEL_TRY(rewriter_finish(&r, graph));
+    return pass_remove_dead(graph, err);
+}
+
+/* ---- Casts ---- */
+
+/* What x was before a cast to a larger dtype, perhaps in another shape. NULL if it is no such cast. */
+static ir_value before_widening(ir_value x) {
+    ir_value source = operand(without_reshape(x), MAP_CAST, 0);
+    return source && keel_dtype_size(source->dtype) < keel_dtype_size(x->dtype) && ir_count(x) > 0 ? source : NULL;
+}
+
+static bool converts_halves(ir_value node) {
+    return node->op == IR_SOFTMAX || node->op == IR_NORM || node->op == IR_MOMENTS || node->op == IR_SCAN ||
+           (node->op == IR_POOL && node->attrs.pool->kind != IR_POOL_ARGMAX);
+}
+
+static bool reads_widened(ir_value node) {
+    if (node->op != IR_REDUCE && !converts_halves(node)) return false;
+    ir_value source = before_widening(node->inputs[0]);
+    return source &&
+           (node->op == IR_REDUCE || (dtype_is_half(source->dtype) && node->inputs[0]->dtype == KEEL_FLOAT32));
+}
+
+/* The node on new values, with `x` for its first input. */
+static ir_value with_input(rewriter *r, ir_value node, ir_value x, keel_dtype dtype) {
+    ir_value inputs[3] = {ir_reshape(&r->builder, x, node->inputs[0]->shape)};
+    for (int i = 1; i < node->input_count; i++) inputs[i] = rewritten(r, node->inputs[i]);
+    ir_node copy = *node;
+    copy.inputs = inputs;
+    copy.dtype = dtype;
+    r->builder.origin = node->origin;
+    return ir_add(&r->builder, &copy);
+}
+
+static ir_value narrow_input(const rewriter *r, ir_value node) {
+    return rewritten(r, reads_widened(node) ? before_widening(node->inputs[0]) : node->inputs[0]);
+}
+
+static ir_value absorb_cast(rewriter *r, ir_value node, void *context) {
+    (void)context;
+    ir_value wide = dtype_is_half(node->dtype) ? operand(node, MAP_CAST, 0) : NULL;
+    if (wide && wide->dtype == KEEL_FLOAT32 && is_read_once(r, wide)) {
+        ir_value maker = without_reshape(wide);
+        if (converts_halves(maker) && maker->op != IR_MOMENTS) {
+            return ir_reshape(&r->builder, with_input(r, maker, narrow_input(r, maker), node->dtype), node->shape);
+        }
+    }
+    if (!reads_widened(node) || r->facts[node->id].is_constant) return rewriter_copy(r, node);
+    /* A reduction gets a cast of its own, which pass_fuse_reductions can then take. */
+    ir_value x = narrow_input(r, node);
+    return with_input(r, node, node->op == IR_REDUCE ? ir_cast(&r->builder, x, node->dtype) : x, node->dtype);
+}
+
+keel_status pass_absorb_casts(ir_graph *graph, keel_error *err) {
+    return rewrite_if_any(graph, reads_widened, absorb_cast, err);
+}
+
+/* ---- Reductions ---- */
+
+static bool reduces_map(ir_value node) {
+    if (node->op != IR_REDUCE || ir_count(node->inputs[0]) == 0) return false;
+    ir_value map = without_reshape(node->inputs[0]);
+    if (map->op != IR_MAP || map->input_count == 0 || map_can_fail(map->program)) return false;
+    /* Reshaping a view may take a copy, and for a broadcast a large one. */
+    for (int i = 0; map != node->inputs[0] && i < map->input_count; i++) {
+        if (ir_is_view(without_reshape(map->inputs[i])->op)) return false;
+    }
+    return true;
+}
+
+static ir_value fuse_reduction(rewriter *r, ir_value node, void *context) {
+    (void)context;
+    if (!reduces_map(node) || !is_read_once(r, node->inputs[0]) || r->facts[node->id].is_constant) {
+        return rewriter_copy(r, node);
+    }
+    ir_value map = without_reshape(node->inputs[0]), inputs[MAP_MAX_INPUTS];
+    for (int i = 0; i < map->input_count; i++) {
+        inputs[i] = ir_reshape(&r->builder, rewritten(r, map->inputs[i]), node->inputs[0]->shape);
+    }
+    ir_node fused = *node;
+    fused.inputs = inputs;
+    fused.input_count = map->input_count;
+    fused.program = map->program;
+    return ir_add(&r->builder, &fused);
+}
+
+keel_status pass_fuse_reductions(ir_graph *graph, keel_error *err) {
+    return rewrite_if_any(graph, reduces_map, fuse_reduction, err);
+}
