@@ -93,7 +93,7 @@ def test_only_the_operators_that_keel_lacks_fall_back():
 @pytest.mark.parametrize(
     ("refused", "name"),
     [
-        (lambda x: torch.ops.aten.hardtanh(x, 0j, 1 + 0j), "aten.hardtanh.default"),
+        (lambda x: torch.ops.aten.threshold(x, 0j, 1 + 0j), "aten.threshold.default"),
         (lambda x: torch.special.chebyshev_polynomial_t(x.sin(), 9999), "aten.special_chebyshev_polynomial_t.n_scalar"),
     ],
     ids=["at load", "when planned"],
@@ -135,7 +135,7 @@ count_rows.register_fake(lambda x: torch.library.get_ctx().new_dynamic_size())
     ("function", "message"),
     [
         (lambda x: torch.special.chebyshev_polynomial_t(x, 9999), "chebyshev"),
-        (lambda x: torch.ops.aten.hardtanh(x, 0j, 1 + 0j), "complex"),
+        (lambda x: torch.ops.aten.threshold(x, 0j, 1 + 0j), "complex"),
         (lambda x: x * count_rows(x), "count_rows"),
         (lambda x: x.to(torch.float8_e5m2), "_to_copy"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),

@@ -9,6 +9,9 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.jit._async import fork, wait  # PyTorch 2.16 has dropped the public names of these four
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 import keel
 from support import Function, assert_close, with_unknown_operators
@@ -347,7 +350,7 @@ class Looping(nn.Module):
 
 class Forking(nn.Module):
     def forward(self, x: torch.Tensor):
-        return torch.jit.wait(torch.jit.fork(torch.neg, x)) if x.dim() == 1 else x
+        return wait(fork(torch.neg, x)) if x.dim() == 1 else x
 
 
 class Masking(nn.Module):
@@ -396,7 +399,7 @@ class TestConvert:
 
     def test_a_trace_with_a_batch_of_one(self, source, path):
         module, x = small_cnn().eval(), torch.randn(1, 3, 8, 8)
-        torch.jit.trace(module, x).save(source)
+        trace(module, x).save(source)
         with pytest.warns(UserWarning, match=r"fixed in m.pt2: input.shape\[1\] = 3$"):
             keel.convert(source, path, (x,))
         other = torch.randn(5, 3, 11, 9)
@@ -404,7 +407,7 @@ class TestConvert:
 
     def test_a_script_keeps_its_names_and_reports_its_methods(self, source, path):
         module, features, bias = Scripted(), torch.randn(3, 4), torch.randn(2)
-        torch.jit.script(module).save(source)
+        script(module).save(source)
         with pytest.warns(UserWarning, match="are fixed"), pytest.warns(UserWarning, match="these methods: reset"):
             keel.convert(source, path, (features,), {"bias": bias})
         assert_close(keel.load(path)(features=features, bias=bias), module(features, bias))
@@ -422,13 +425,13 @@ class TestConvert:
         ("module", "words"),
         [
             (Looping, r"(?s)failed at a loop: .*dynamic value of condition.*while bool\(x.sum"),
-            (Forking, r"(?s)failed at prim::fork: it has no rule .*torch.jit.fork"),
+            (Forking, r"(?s)failed at prim::fork: it has no rule .*fork\(torch.neg"),
             (Masking, "not a string or None, for 'mask'"),
             (Counting, "assigns to 'calls'"),
         ],
     )
     def test_a_failure_gives_its_cause(self, source, path, module, words):
-        torch.jit.script(module()).save(source)
+        script(module()).save(source)
         with pytest.raises(keel.Error, match=words):
             keel.convert(source, path, (torch.ones(2),))
         assert not path.exists()

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.jit._script import script
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
@@ -51,6 +52,7 @@ GROWTHS = [
     grow_by_resize,
     grow_twice,
     grow_under_autograd,
+    lambda x: x.set_(x.untyped_storage(), 2, (3, 2)).fill_(6),
     lambda x: x.resize_as_(torch.empty(7, device=x.device)).fill_(5),
     lambda x: torch.cat([x + 1, x + 2], out=x.resize_(0)),
     lambda x: torch.cumsum(torch.ones(6, device=x.device), 0, out=x[1:1]),
@@ -81,7 +83,7 @@ def test_a_storages_methods_do_as_on_the_cpu(dev):
         seen = [x.tolist(), storage[1], storage.new().nbytes(), storage.new().device == x.device]
         saved = io.BytesIO()
         torch.save(x, saved, _use_new_zipfile_serialization=False)
-        seen.append(torch.load(io.BytesIO(saved.getvalue())).tolist())
+        seen.append(torch.load(io.BytesIO(saved.getvalue()), weights_only=False).tolist())
         if CAN_RESIZE_STORAGES:
             seen += [storage.resize_(64).nbytes(), x.tolist(), storage.resize_(0).nbytes()]
         return seen
@@ -191,7 +193,7 @@ def test_a_transformer_encoder_evaluates_with_a_padding_mask(dev, checks_mask):
     x, padding = torch.randn(2, 3, 8), torch.arange(3) >= torch.tensor([[2], [3]])
     with torch.no_grad():
         result = model.to(dev)(x.to(dev), src_key_padding_mask=padding.to(dev)).cpu()
-        for on_cpu in (model.cpu(), torch.jit.script(model)):
+        for on_cpu in (model.cpu(), script(model)):
             expected = on_cpu(x, src_key_padding_mask=padding)
             assert_close(result[~padding], expected[~padding])
             assert not expected[padding].any()

@@ -54,7 +54,8 @@ def _kernels_for_tracing() -> dict[Any, _Kernels]:
         if hasattr(family, "vec") and DispatchKey.Autograd in family.vec.py_kernels:
             kernels[family.vec] = dict.fromkeys(_COMPOSING_KEYS, partial(_resample, family.default))
             kernels[family.default] = dict.fromkeys(_COMPOSING_KEYS)
-            kernels[getattr(aten, f"{name}_backward").default] = {DispatchKey.Meta: _resampled_gradient}
+            if backward := getattr(aten, f"{name}_backward", None):
+                kernels[backward.default] = {DispatchKey.Meta: _resampled_gradient}
     return kernels
 
 

@@ -46,6 +46,7 @@ class MemoryKernels:
             "empty_strided": self._empty_strided,
             "resize_": self._resize,
             "set_": lambda tensor: point_at(tensor, self._session.storage(0), 0, (0,), (1,)),
+            "set_.source_Storage_storage_offset": self._point_at,
             "copy_": self._copy,
             "_copy_from": lambda source, target, non_blocking=False: self._copy(target, source),
             "_to_copy": self._to_copy,
@@ -64,9 +65,14 @@ class MemoryKernels:
     def _resize(self, tensor: Any, size: Sequence[int], *, memory_format: torch.memory_format | None = None) -> Any:
         if tuple(size) == tensor.shape and memory_format is None:
             return tensor
-        storage, offset, stride = tensor.untyped_storage(), tensor.storage_offset(), _dense_strides(size, memory_format)
-        needed = span_bytes(size, stride, int(offset), tensor.dtype)
-        if needed > storage.nbytes():
+        offset = tensor.storage_offset()
+        return self._point_at(tensor, tensor.untyped_storage(), offset, size, _dense_strides(size, memory_format))
+
+    def _point_at(self, tensor: Any, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int] = ()) -> Any:
+        """Grows the storage if the view needs that."""
+        stride = stride or _dense_strides(size, None)
+        needed = span_bytes(size, stride, offset, tensor.dtype) if len(size) == len(stride) else 0
+        if needed > storage.nbytes() and storage.device.type == NAME:
             storage = self._session.resize(storage, needed)
         return point_at(tensor, storage, offset, size, stride)
 

@@ -47,7 +47,10 @@ def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any
         return value
     if not _needs_copy(value):
         storage = longest[storage_identity("", value)]
-        if storage.nbytes() == value.untyped_storage().nbytes():
+        if (storage.data_ptr(), storage.nbytes()) == (
+            value.untyped_storage().data_ptr(),
+            value.untyped_storage().nbytes(),
+        ):
             return value
         return _in_place_of(
             value, value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
@@ -66,11 +69,21 @@ def storage_identity(name: str, value: Any) -> object:
     return value.device, value.untyped_storage().data_ptr(), value.dtype
 
 
+def _longest_storages(weights: Iterable[torch.Tensor]) -> dict[object, torch.UntypedStorage]:
+    """PyTorch 2.11 cannot save a storage under two dtypes. Each further one gets a copy, as in later versions."""
+    storages = [(storage_identity("", x), x.untyped_storage()) for x in weights]
+    longest, seen = dict(sorted(storages, key=lambda pair: pair[1].nbytes())), set()
+    for identity, storage in longest.items():
+        if (place := (storage.device, storage.data_ptr())) in seen:
+            longest[identity] = storage.clone()
+        seen.add(place)
+    return longest
+
+
 def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
     """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
     weights: list[Any] = [*program.state_dict.values(), *program.constants.values()]
-    storages = [(storage_identity("", x), x.untyped_storage()) for x in weights if is_plain(x) and not _needs_copy(x)]
-    longest = dict(sorted(storages, key=lambda pair: pair[1].nbytes()))
+    longest = _longest_storages(x for x in weights if is_plain(x) and not _needs_copy(x))
     stored = copy.copy(program)
     stored._state_dict = {name: _storable(value, longest) for name, value in program.state_dict.items()}
     stored._constants = {name: _storable(value, longest) for name, value in program.constants.items()}

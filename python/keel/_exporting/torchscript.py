@@ -12,6 +12,7 @@ import torch
 from torch._export.converter import TS2EPConverter
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.jit._serialization import load as load_script  # PyTorch 2.16 has dropped the public name
 
 from keel._errors import Error, FileError, FormatError, InputError
 from keel._exporting import eager, gradients
@@ -50,7 +51,7 @@ def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, 
 def _load(source: Path) -> Any:
     try:
         with source.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            script = torch.jit.load(file, map_location="cpu")
+            script = load_script(file, map_location="cpu")
     except OSError as failure:
         raise FileError(f"cannot read {source}: {failure.strerror}") from failure
     except RuntimeError as failure:
