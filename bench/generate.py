@@ -3,7 +3,6 @@
 import argparse
 import copy
 from collections.abc import Callable
-from statistics import median
 from typing import Any
 
 import torch
@@ -69,18 +68,19 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
     prompt = transformers.AutoTokenizer.from_pretrained(arguments.model)(PROMPT, return_tensors="pt").input_ids
     models = {way: prepare(model, way) for way in (EAGER, *arguments.ways)}
-    print("Median ms for each token, eager's time as a multiple of it, and the graphs that were compiled.")
+    print("The fastest call's ms for each token, eager's time as a multiple of it, and the graphs that were compiled.")
     for threads in arguments.threads:
         torch.set_num_threads(threads)
         for cache in arguments.caches:
             torch.compiler.reset()
             calls = {way: generator(own, prompt, cache, arguments.tokens) for way, own in models.items()}
             graphs = warm_up(calls)
-            seconds = timing.interleave(calls, arguments.rounds)
-            cells = [f"{EAGER} {1000 * median(seconds[EAGER]) / arguments.tokens:.1f} ms"]
-            for way, count in graphs.items():
-                each, ratio = median(seconds[way]) / arguments.tokens, timing.ratio(seconds[EAGER], seconds[way])
-                cells.append(f"{way} {1000 * each:.1f} ms ({ratio:.2f}x, {count} graphs)")
+            seconds = timing.least(calls, arguments.rounds, threads)
+            each = {way: 1000 * fastest / arguments.tokens for way, (fastest,) in seconds.items()}
+            cells = [f"{EAGER} {each[EAGER]:.1f} ms"]
+            cells += [
+                f"{way} {each[way]:.1f} ms ({each[EAGER] / each[way]:.2f}x, {n} graphs)" for way, n in graphs.items()
+            ]
             print(f"{cache} cache, threads {threads}: {', '.join(cells)}", flush=True)
 
 

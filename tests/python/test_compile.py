@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import keel
-from keel._compile import cuts, direct
+from keel._compile import cuts, direct, roles
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Segment, Settings
 from programs import assert_passes_silently
@@ -295,7 +295,7 @@ def test_pytorch_gets_a_saved_tensor_with_the_strides_that_were_traced():
 def test_a_plain_graph_takes_the_short_way_into_autograd(monkeypatch):
     def model(x, w, unused):
         y = (x @ w).tanh()
-        return y.argmax(1), y.sum(0), (x * 2).view(-1), unused + 1
+        return y.argmax(1), y.sum(0), (x * 2)[:, 1:], unused + 1
 
     connect, connected = direct.connect, []
     monkeypatch.setattr(direct, "connect", lambda *given: connected.append(given) or connect(*given))
@@ -430,6 +430,17 @@ def test_dropout_follows_the_seed_and_its_backward_uses_the_same_mask():
     assert fast(x).equal(first)
     assert not first.equal(second)
     assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def test_autocast_leaves_alone_what_was_traced_outside_it(monkeypatch):
+    def model(x):
+        with torch.autocast("cpu", enabled=False):
+            return x @ x
+
+    monkeypatch.setattr(roles, "_is_known", lambda name: False)
+    x = torch.randn(3, 3, requires_grad=True)
+    with torch.autocast("cpu"):
+        assert_close(compiled(model)(x), model(x))
 
 
 def test_bfloat16_autocast():

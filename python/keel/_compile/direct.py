@@ -1,6 +1,6 @@
 """A short way into autograd for a graph that needs none of AOTAutograd's wrappers.
 
-Those handle writes, aliases, subclasses and symbolic sizes, and cost more than a small model's arithmetic does.
+Those handle writes, aliases, subclasses, autocast and symbolic sizes, and cost more than a small model's arithmetic.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,8 @@ def _values(module: GraphModule) -> tuple[list[Any], list[Any]]:
 
 
 def _is_static(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and nodes.is_plain(value) and all(type(n) is int for n in value.shape)
+    is_real = isinstance(value, torch.Tensor) and nodes.is_plain(value) and not value.is_complex()
+    return is_real and all(type(size) is int for size in value.shape)
 
 
 def is_enough(inputs: Sequence[Any], facts: Any, forward: GraphModule, backward: GraphModule) -> bool:
@@ -40,6 +41,7 @@ def is_enough(inputs: Sequence[Any], facts: Any, forward: GraphModule, backward:
         and all(output.output_type.name in _NEW_TENSORS for output in facts.output_info)
         and not getattr(facts, "num_tensors_saved_with_no_vc_check", 0)
         and facts.grad_enabled_mutation is None
+        and not torch.is_autocast_enabled("cpu")
     )
 
 
@@ -63,19 +65,21 @@ def connect(facts: Any, forward_graph: CompiledGraph, backward_graph: CompiledGr
     class CompiledFunction(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, *inputs: torch.Tensor) -> tuple[Any, ...]:
-            results = forward_graph(list(inputs))
+            # Autograd would forbid writing to a result that is a view, and a saved view could keep its own graph alive.
+            results = [y.detach() if y._is_view() else y for y in forward_graph(list(inputs))]
             context.save_for_backward(*results[count:])
             if constant:
                 context.mark_non_differentiable(*(results[i] for i in constant))
-            return results[:count]
+            return tuple(results[:count])
 
         @staticmethod
-        @torch.compiler.disable
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
         def backward(context: Any, *tangents: torch.Tensor) -> Any:
             arguments = [*context.saved_tensors, *(tangents[i] for i in varying)]
             context.maybe_clear_saved_tensors()
             if torch.is_grad_enabled():
-                return _Underivable.apply(backward_graph, torch.empty(0, requires_grad=True), *arguments)
+                differentiate: Callable[..., Any] = _Underivable.apply
+                return differentiate(backward_graph, torch.empty(0, requires_grad=True), *arguments)
             return backward_graph(arguments)
 
     return CompiledFunction.apply
