@@ -230,6 +230,46 @@ def moves(x):
     return [x.t().contiguous(), x[torch.arange(9) * 5 % 9], torch.cat([x, x], 1)]
 
 
+def resizes(x):
+    """Sizes that are powers of two make the weights exact, so that they are the same in float64."""
+    images = x, x.contiguous(memory_format=torch.channels_last)
+    grown = [F.interpolate(image, scale_factor=2, mode="bilinear") for image in images]
+    return grown + [F.interpolate(image, scale_factor=0.25, mode="bilinear", antialias=True) for image in images]
+
+
+def samples(x):
+    grid = ((torch.arange(2 * 90) * 37 % 161 - 80) / 64).to(x.dtype).view(1, 9, 10, 2)
+    return [F.grid_sample(image, grid, align_corners=False) for image in (x, x[:, :3])]
+
+
+def scatters(x):
+    rows, columns = torch.arange(9) % 4, torch.arange(9 * 70).view(9, 70) * 7 % 11
+    return [x.index_add(0, rows, x), x.scatter_add(1, columns, x), F.fold(x, (7, 10), 3, padding=1)]
+
+
+def extreme_scatters(x):
+    rows = (torch.arange(9) % 4)[:, None].expand_as(x)
+    return [
+        x.scatter_reduce(0, index, x, kind)
+        for kind in ("amax", "amin")
+        for index in (rows, (rows + torch.arange(70)) % 9)
+    ]
+
+
+def rearrangements(x):
+    padded = [F.pad(x[None], (3, 3, 1, 1), mode) for mode in ("reflect", "circular", "constant")]
+    return [x.flip(1), F.interpolate(x[None], scale_factor=2), F.unfold(x[None], 2), *padded]
+
+
+def selections(x):
+    values = [x.sort().values, x.topk(3).values, x.topk(90).values, x.median(1).values, x.kthvalue(7).values]
+    return [*values, torch.searchsorted(values[0], x).to(x.dtype), torch.nonzero_static(x > 0, size=99).to(x.dtype)]
+
+
+def unrounded(kernel, function, *shapes):
+    return formula(kernel, function, lambda *inputs: [0 * y for y in function(*inputs)], *shapes)
+
+
 CASES = {
     "matmul": product("matmul_unpacked", torch.matmul, (13, 70), (70, 37)),
     "matmul in passes": product("matmul_unpacked", torch.matmul, (9, 1700), (1700, 20)),
@@ -303,6 +343,12 @@ CASES = {
     "rarer functions": formula("map", rarer_functions, lambda x: [y.abs() for y in rarer_functions(x)], (9, 70)),
     "complex product": formula("complex product", complex_product, complex_terms, (9, 35, 2), (35, 2)),
     "moves": product("gather", moves, (9, 70)),
+    "resizes": formula("resample", resizes, with_magnitudes(resizes), (1, 17, 8, 16)),
+    "grid samples": formula("grid sample", samples, with_magnitudes(samples), (1, 17, 8, 16)),
+    "scatters": product("scatter", scatters, (9, 70)),
+    "extreme scatters": unrounded("scatter", extreme_scatters, (9, 70)),
+    "rearrangements": unrounded("update", rearrangements, (70, 80)),
+    "selections": unrounded("sort", selections, (3, 300)),
     "recurrent": Case("recurrent", Recurrent, [(9, 3, 20)]),
     "folded and merged": layer("matmul", with_folded_weight, (13, 70), (100, 70)),
     "narrowed": product("matmul_thin", lambda x, w: (x @ w)[:, 0], (2, 16, 40), (40, 30)),
