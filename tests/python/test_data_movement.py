@@ -240,3 +240,21 @@ def test_an_index_is_checked_even_where_the_rows_are_empty(function):
             function(table, bad)
         with pytest.raises(keel.DataError, match="out of range"):
             model(table, bad)
+
+
+@pytest.mark.parametrize("picks", [600, 9000], ids=["saved by rows", "saved whole"])
+def test_a_late_bad_index_leaves_the_state_as_it_was(picks):
+    class Totals(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("totals", numbered(4000, 64))
+
+        def forward(self, index, rows):
+            return self.totals.index_add_(0, index, rows).sum()
+
+    index, rows = torch.arange(picks) % 4000, torch.ones(picks, 64)
+    runner = keel.load(export(Totals(), index, rows), threads=2).runner()
+    index[-1] = 4000
+    with pytest.raises(keel.DataError, match="index 4000 is out of range"):
+        runner(index, rows)
+    assert_close(runner.state()["totals"], numbered(4000, 64), rtol=0, atol=0)

@@ -281,7 +281,7 @@ static void plan_transposes(resample_params *p, int64_t rows) {
     if (p->from_dtype == KEEL_FLOAT64 && p->width == 1 && p->across.taps == 2) return; /* weigh_samples is quicker */
     bool fills_group = p->width == 1 && rows > NARROW_PIXEL_GROUP && p->from_dtype != KEEL_FLOAT64;
     p->group = fills_group ? SINGLE_ELEMENT_GROUP : NARROW_PIXEL_GROUP;
-    p->transposed_size = max_i64(TRANSPOSED_PIXELS, 4 * p->across.taps);
+    p->transposed_size = max_i64(TRANSPOSED_PIXELS, min_i64(4 * p->across.taps, p->across.inputs));
     size_t lane_size = max_size(keel_dtype_size(p->from_dtype), sizeof(float));
     p->transposed_bytes = (size_t)((p->transposed_size * p->width + p->loops->lanes) * p->group) * lane_size;
 }
