@@ -107,6 +107,8 @@ def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) 
     os.environ["ACCELERATE_TORCH_DEVICE"] = str(device_of(way))
     rates = {} if dropout else {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
     model = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig(**rates))
+    if way == COMPILED:
+        model.compile(backend="keel")  # the Trainer's own option takes only the backends that accelerate lists
     texts = [{"input_ids": torch.randint(5, 30000, (32,)), "labels": i % 2} for i in range(100 * batch)]
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
@@ -114,7 +116,6 @@ def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) 
             per_device_train_batch_size=batch,
             disable_tqdm=True,
             dataloader_pin_memory=False,
-            torch_compile_backend="keel" if way == COMPILED else None,
         )
         trainer = transformers.Trainer(
             model, settings, train_dataset=texts, callbacks=[Reporter()], compute_loss_func=compute_loss
