@@ -1,6 +1,7 @@
 /* keel._keel.Compiler and Program: running a built graph on torch's tensors, into tensors that torch allocates. */
 #include "compile.h"
 
+#include "base/platform.h"
 #include "base/pool.h"
 #include "signals.h"
 
@@ -134,6 +135,7 @@ static bool place_output(torch_call *call, size_t index, keel_dtype dtype, const
         return false;
     }
     if (seen.data) *out = (char *)seen.data + seen.byte_offset;
+    platform_prefer_huge_pages(*out, (size_t)shape_count(&layout->shape) * keel_dtype_size(dtype));
     return true;
 }
 

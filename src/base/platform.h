@@ -36,9 +36,16 @@ typedef pthread_once_t once_control;
 /* The C library's allocator, with huge pages for large blocks. */
 keel_allocator platform_allocator(void);
 
+/* For memory from any allocator that is about to be written whole. New huge pages take a fraction of the time to map.
+ */
+void platform_prefer_huge_pages(void *start, size_t bytes);
+
 /* Gives the system the whole pages within some memory from that allocator, whose contents are then unspecified, or
  * within a mapped file, which can still be read. */
 void platform_discard_pages(void *start, size_t bytes);
+
+/* Has the C library give the system the pages of all that the process has freed. It may take some milliseconds. */
+void platform_release_free_pages(void);
 
 /* The CPUs that the calling thread, and any that it starts, may run on. At least 1. */
 int platform_allowed_cpus(void);

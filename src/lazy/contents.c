@@ -1,11 +1,23 @@
 #include "lazy/contents.h"
 
 #include "backends/offload/resident.h"
+#include "base/platform.h"
 #include "exec/budget.h"
 
 static shared_device *accelerator_of(const lazy_plans *plans) { return plans->executor.options.device.shared; }
 
+/* A model that moves to the device leaves its old tensors as holes in the C library's heap, which stay resident, and
+ * which blocks on huge pages seldom fit. So those are released whenever the device reaches a new size. */
+static void release_host_copies(lazy_plans *plans) {
+    const size_t growth = (size_t)32 << 20;
+    size_t peak = atomic_load(&plans->executor.heap->peak);
+    if (peak < plans->peak_at_release + growth) return;
+    plans->peak_at_release = peak;
+    platform_release_free_pages();
+}
+
 void *contents_create(lazy_plans *plans, size_t bytes) {
+    release_host_copies(plans);
     if (!accelerator_of(plans)) return budget_alloc(&plans->executor, bytes);
     resident *r = heap_alloc(plans->executor.heap, sizeof *r);
     if (r) *r = (resident){accelerator_of(plans), plans->executor.heap, bytes};

@@ -11,6 +11,7 @@ typedef struct lazy_plans {
     workspace workspace;
     lazy_controls *controls;
     hash128 recent_outlines[64]; /* of the graphs compiled last, to tell why another is */
+    size_t peak_at_release;      /* of the heap, when free pages were last given back */
 } lazy_plans;
 
 /* `memory` and `controls` must outlive the plans, which must not move. Allocates nothing. */

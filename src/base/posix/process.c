@@ -6,20 +6,28 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/hash.h"
 #include "base/platform.h"
 #include "base/system.h"
 
+/* Only whole huge pages, so that a block is never larger in memory than was asked. A refusal costs only speed. */
+void platform_prefer_huge_pages(void *start, size_t bytes) {
+    size_t skipped = align_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    if (bytes < skipped + HUGE_PAGE) return;
+#ifdef MADV_HUGEPAGE
+    madvise((char *)start + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+}
+
 static void *allocate(void *context, size_t bytes, size_t alignment) {
     (void)context;
     void *memory;
-    bool is_large = bytes >= HUGE_PAGE;
-    if (posix_memalign(&memory, is_large ? HUGE_PAGE : alignment, bytes) != 0) return NULL;
-#ifdef MADV_HUGEPAGE
-    /* Only whole huge pages, so that a block is never larger in memory than was asked. A refusal costs only speed. */
-    if (is_large) madvise(memory, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
-#endif
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : alignment, bytes) != 0) return NULL;
+    platform_prefer_huge_pages(memory, bytes);
     return memory;
 }
 
@@ -33,6 +41,12 @@ keel_allocator platform_allocator(void) { return (keel_allocator){allocate, rele
 void platform_discard_pages(void *start, size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = align_up((uintptr_t)start, page) - (uintptr_t)start;
     if (bytes > skipped) madvise((char *)start + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
+void platform_release_free_pages(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 int platform_allowed_cpus(void) {

@@ -25,6 +25,8 @@ keel_allocator platform_allocator(void) { return (keel_allocator){allocate, rele
 
 /* The heap itself gives large blocks back as they are freed. */
 void platform_discard_pages(void *start, size_t bytes) { (void)start, (void)bytes; }
+void platform_release_free_pages(void) {}
+void platform_prefer_huge_pages(void *start, size_t bytes) { (void)start, (void)bytes; }
 
 /* A process that spans several groups of processors has no mask. */
 int platform_allowed_cpus(void) {
