@@ -194,6 +194,20 @@ static void a_weight_that_many_small_products_read_is_packed_once_each_way(void 
     }
 }
 
+static void chain_of_scans(fixture *f, test_random *random, int64_t side) {
+    (void)random;
+    ir_builder *b = &f->builder;
+    ir_value x = input(f, SHAPE(side, side)), rows = ir_slice_axis(b, x, 0, 0, side / 4, 1);
+    ir_value part = ir_cast(b, ir_map_with(b, MAP_GT, rows, 5), KEEL_FLOAT32);
+    for (int i = 0; i < 4; i++) part = ir_scan(b, part, i == 0 ? IR_SUM : IR_MAX, i % 2);
+    ir_add_result(b, ir_map2(b, MAP_ADD, x, ir_reduce(b, part, IR_MAX, 1)), IR_NO_INPUT);
+}
+
+static void a_large_output_holds_earlier_values(void **state) {
+    const int64_t side = 1024;
+    assert_true(check(*state, chain_of_scans, 2, side, ISA_PORTABLE).arena_bytes < (size_t)(side * side) / 2);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -201,6 +215,7 @@ int main(void) {
         TEST(random_graphs_write_in_place_as_if_they_copied),
         TEST(an_optimizer_is_one_step_with_no_copy_in_the_arena),
         TEST(the_terms_of_a_long_sum_are_not_all_kept),
+        TEST(a_large_output_holds_earlier_values),
         TEST(a_weight_that_many_small_products_read_is_packed_once_each_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

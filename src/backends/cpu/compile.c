@@ -82,6 +82,7 @@ static cpu_address address_of(const placement *place) {
     if (!place->buffer) return (cpu_address){.base = BUFFER_CONSTANT};
     const buffer *host = place->buffer->host;
     size_t offset = (size_t)place->offset * keel_dtype_size(place->operand.dtype);
+    if (host->lender) return (cpu_address){BUFFER_OUTPUT, host->lender->index, host->index + offset};
     switch (host->kind) {
     case BUFFER_ARENA: return (cpu_address){.base = BUFFER_ARENA, .offset = host->index + offset};
     case BUFFER_CONSTANT:

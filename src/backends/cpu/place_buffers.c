@@ -4,6 +4,9 @@
 #include "plan/overlap_check.h"
 #include "plan/place.h"
 
+/* A smaller output saves too little to be worth a second placement. */
+#define MIN_LENT_BYTES ((size_t)4 << 20)
+
 static void find_lifetimes(schedule *s) {
     size_t index = 0;
     for (draft_step *step = s->first; step; step = step->next, index++) {
@@ -42,30 +45,62 @@ static void reuse_inputs(schedule *s) {
 }
 
 static bool owns_arena_room(const buffer *candidate) {
-    return candidate->kind == BUFFER_ARENA && candidate->host == candidate && candidate->bytes > 0;
+    return candidate->kind == BUFFER_ARENA && candidate->host == candidate && candidate->bytes > 0 &&
+           !candidate->lender;
+}
+
+/* From here on a host's lifetime covers those of its guests. */
+static void extend_hosts(const schedule *s) {
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        buffer *host = s->buffers[i]->host;
+        host->last_step = max_size(host->last_step, s->buffers[i]->last_step);
+    }
+}
+
+/* Gives each an offset, as its index. */
+static plan_totals place_together(schedule *s, buffer *const *owners, size_t count) {
+    plan_totals placed = {0};
+    plan_block *blocks = schedule_alloc(s, count, sizeof *blocks);
+    if (!blocks) return placed;
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = (plan_block){owners[i]->bytes, owners[i]->first_step, owners[i]->last_step};
+    s->status = plan_place(blocks, count, s->scratch.heap, &placed, s->err);
+    for (size_t i = 0; i < count; i++) owners[i]->index = blocks[i].offset;
+    return placed;
+}
+
+/* Until the largest output is written, it holds values that die before then. In a backward pass that output is often an
+ * embedding's gradient, which comes last. `owners` has room for every buffer. */
+static void borrow_from_output(schedule *s, buffer **owners) {
+    const placement *largest = NULL;
+    for (const draft_step *step = s->first; step; step = step->next) {
+        const buffer *made = step->output.buffer;
+        bool is_larger = largest ? made->bytes > largest->buffer->bytes : made->bytes >= MIN_LENT_BYTES;
+        if (made->kind == BUFFER_OUTPUT && made->host == made && is_larger) largest = &step->output;
+    }
+    size_t count = 0;
+    for (const draft_step *step = s->first; largest && step; step = step->next) {
+        buffer *value = step->output.buffer;
+        bool is_aligned = keel_dtype_size(step->output.operand.dtype) <= keel_dtype_size(largest->operand.dtype);
+        if (owns_arena_room(value) && is_aligned && value->last_step < largest->buffer->first_step)
+            owners[count++] = value;
+    }
+    if (count > 0) place_together(s, owners, count);
+    for (size_t i = 0; i < count && s->status == KEEL_OK; i++) {
+        if (owners[i]->index + owners[i]->bytes <= largest->buffer->bytes) owners[i]->lender = largest->buffer;
+    }
 }
 
 static void place_arena(schedule *s, executable *totals) {
-    plan_block *blocks = schedule_alloc(s, s->buffer_count, sizeof *blocks);
-    if (!blocks) return;
+    buffer **owners = schedule_alloc(s, s->buffer_count, sizeof(buffer *));
+    if (!owners) return;
+    extend_hosts(s);
+    borrow_from_output(s, owners);
     size_t count = 0;
     for (size_t i = 0; i < s->buffer_count; i++) {
-        buffer *owner = s->buffers[i];
-        if (!owns_arena_room(owner)) continue;
-        owner->index = count;
-        blocks[count++] = (plan_block){owner->bytes, owner->first_step, owner->last_step, 0};
+        if (owns_arena_room(s->buffers[i])) owners[count++] = s->buffers[i];
     }
-    for (size_t i = 0; i < s->buffer_count; i++) {
-        const buffer *guest = s->buffers[i];
-        plan_block *block = owns_arena_room(guest->host) ? &blocks[guest->host->index] : NULL;
-        if (block) block->last_step = max_size(block->last_step, guest->last_step);
-    }
-    plan_totals placed;
-    s->status = plan_place(blocks, count, s->scratch.heap, &placed, s->err);
-    if (s->status != KEEL_OK) return;
-    for (size_t i = 0; i < s->buffer_count; i++) {
-        if (owns_arena_room(s->buffers[i])) s->buffers[i]->index = blocks[s->buffers[i]->index].offset;
-    }
+    plan_totals placed = place_together(s, owners, count);
     totals->arena_bytes = placed.arena_bytes;
     totals->peak_live_bytes = placed.peak_live_bytes;
 }
@@ -130,6 +165,9 @@ static void check_placement(schedule *s, size_t arena_bytes) {
         t.addresses[i] = owner->kind == BUFFER_ARENA ? owner->index : next_address;
         if (owner->kind != BUFFER_ARENA) next_address += owner->bytes;
         if (owner->kind == BUFFER_INPUT) trace_whole(&t, owner, true);
+    }
+    for (size_t i = 0; i < s->buffer_count; i++) {
+        if (s->buffers[i]->lender) t.addresses[i] += t.addresses[s->buffers[i]->lender->id];
     }
     for (const draft_step *step = s->first; step; step = step->next) trace_step(&t, step);
     s->status = plan_check_overlaps(t.accesses, t.count, s->scratch.heap, s->err);

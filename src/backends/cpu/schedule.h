@@ -17,6 +17,7 @@ typedef struct buffer {
     struct buffer *host;   /* whose memory it is in: itself, or the first of the values that it overwrites in turn */
     bool is_scratch;       /* BUFFER_INPUT: writes to it are not journaled */
     bool is_overwritten;   /* BUFFER_INPUT: a result replaces it */
+    const struct buffer *lender; /* BUFFER_ARENA: an output that it lies in instead, or NULL */
     size_t first_step, last_step;
 
     ir_packing wanted; /* BUFFER_CONSTANT: by its first reader that has a wish */
