@@ -203,6 +203,8 @@ def test_a_gpu_divides_in_float64(gpu):
     [
         (torch.float32, "", "f32", "HIGHEST"),
         (torch.float32, ":tf32", "f32", "HIGH"),
+        (torch.float16, "", "f16", "DEFAULT"),
+        (torch.bfloat16, "", "bf16", "DEFAULT"),
     ],
 )
 def test_products_get_their_own_type(gpu, dtype, suffix, operands, precision):
@@ -212,6 +214,15 @@ def test_products_get_their_own_type(gpu, dtype, suffix, operands, precision):
     log = read_log()
     products = re.findall(r"(dot_general|convolution).*precision (\w+)>.*x(\w+)>, .*x(\w+)>\) -> .*x(\w+)>", log)
     assert products == [(name, precision, operands, operands, "f32") for name in ("convolution", "dot_general")]
+
+
+def test_attention_takes_its_scores_from_halves(gpu):
+    device, read_log = gpu
+    q, k, v = torch.randn(3, 1, 2, 5, 8).bfloat16().unbind()
+    attend = torch.nn.functional.scaled_dot_product_attention
+    model = keel.load(export(lambda q, k, v: attend(q, k, v), q, k, v), device=device, fallback=False)
+    torch.testing.assert_close(model(q, k, v), attend(q.double(), k.double(), v.double()).bfloat16())
+    assert re.findall(r"dot_general.*x(\w+)>, .*x(\w+)>\) ->", read_log()) == [("bf16", "bf16"), ("f32", "f32")]
 
 
 def test_weights_have_their_own_shape_unless_on_a_gpu(wrapped, tmp_path):
