@@ -18,7 +18,7 @@ CONFIGURE = cmake -S . --log-level=WARNING -DKEEL_TEST_VENV="$(VENV)" $(CMAKE_FL
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 WITH_BUILD = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))"
 RUN_PYTHON = $(WITH_BUILD) "$(VENV)/bin/python"
-TORCH_TESTS = $(wildcard $(patsubst %,tests/python/test_%*.py,lazy training processes compile export))
+TORCH_TESTS = $(wildcard $(patsubst %,tests/python/test_%*.py,lazy training processes compile export recurrent))
 C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.inc' | sort)
 
 .NOTPARALLEL:
