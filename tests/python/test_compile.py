@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -18,7 +19,7 @@ from torch.testing import assert_close
 import keel
 from keel._compile import cuts, direct, roles
 from keel._compile.graph import CompiledGraph
-from keel._compile.segment import Segment, Settings
+from keel._compile.segment import RefusalError, Segment, Settings
 from programs import assert_passes_silently
 from support import Counts, with_unknown_operators
 
@@ -121,6 +122,21 @@ def test_a_refusal_costs_only_its_own_operator_and_repeats_no_work():
         assert_close(total, expected_total)
         assert counts.fallbacks["aten.special_chebyshev_polynomial_t.n_scalar"] == 2
         assert not [name for name in counts.fallbacks if not re.search("chebyshev|det|cumprod", name)]
+
+
+def test_a_refusal_that_names_no_call_is_narrowed_down(monkeypatch):
+    def refuse_tanh(segment, arguments):
+        if any(node.target is torch.ops.aten.tanh.default for node in segment._body):
+            raise RefusalError(keel.UnsupportedError("no kernel"))
+        return build(segment, arguments)
+
+    def model(x):
+        return ((x + 1).t().sort().values.tanh() * 2).exp().sum(0)
+
+    build, x, counts = Segment._build, torch.randn(3, 4), Counts()
+    monkeypatch.setattr(Segment, "_build", refuse_tanh)
+    assert_close(compiled(model)(x), model(x))
+    assert counts.fallbacks == {"aten.tanh.default": 1}
 
 
 @torch.library.custom_op("elsewhere::count_rows", mutates_args=())
@@ -420,6 +436,18 @@ def test_graphs_share_one_copy_of_a_frozen_weight(monkeypatch):
         model.weight.data[5, 7] -= 1
         x = torch.randn(9, 1024)
         assert_close(borrower.run((x,), 1), [model(x)])
+
+
+def test_generation_with_a_static_cache_compiles_two_graphs():
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    config.initializer_range = 1.0
+    model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[3, 7, 9]])
+    options = {"min_new_tokens": 8, "max_new_tokens": 8, "cache_implementation": "static", "pad_token_id": 0}
+    expected, counts = model.generate(prompt, **options), Counts()
+    model.forward = compiled(model.forward, options={"freeze": True, "fallback": False})
+    for _ in range(2):
+        assert model.generate(prompt, **options).equal(expected)
+    assert (counts.compiles, counts.executions) == (2, 16)
 
 
 def test_dropout_follows_the_seed_and_its_backward_uses_the_same_mask():

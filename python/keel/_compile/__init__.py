@@ -76,6 +76,6 @@ def backend(
         decompositions=tracing.decompositions(),
         keep_inference_input_mutations=True,
     )
-    with tracing.keeping_operators_whole():
+    with tracing.keeping_eagers_operators():
         compiled = compiler(module, inputs)
     return compilation.shortcut(inputs) or compiled

@@ -10,6 +10,8 @@ from torch._C import DispatchKey
 from torch._decomp import core_aten_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._higher_order_ops import effects
+from torch._library.effects import EffectType
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule, Node
 
@@ -68,11 +70,15 @@ def _swap_kernels(operator: Any, kernels: _Kernels) -> _Kernels:
 
 
 @contextmanager
-def keeping_operators_whole() -> Iterator[None]:
+def keeping_eagers_operators() -> Iterator[None]:
     """Affects only tracing, which Dynamo does on one thread at a time. torch.export swaps such kernels likewise."""
     with ExitStack() as stack:
         for operator, kernels in _kernels_for_tracing().items():
             stack.callback(_swap_kernels, operator, _swap_kernels(operator, kernels))
+        # PyTorch 2.11 takes this check for dead code, and a singular matrix would then raise nothing.
+        check = torch.ops.aten._linalg_check_errors.default
+        if effects._get_effect(check) is None:
+            stack.callback(effects._register_effectful_op(check, EffectType.ORDERED).destroy)
         yield
 
 
