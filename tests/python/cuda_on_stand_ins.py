@@ -1,5 +1,6 @@
 """The CUDA back end's answers. test_cuda.py runs these in a process whose NVIDIA libraries are the stand-ins."""
 
+import contextlib
 import ctypes
 import gc
 import sys
@@ -17,6 +18,7 @@ import stand_ins
 import trainees
 import workloads
 from device_checks import DeviceChecks
+from keel import _arrays
 from keel._dlpack import beside_captures
 from stand_ins import OnGpu, controls, on_host
 from support import Counts, assert_close, assert_matches_eager, export
@@ -101,6 +103,7 @@ def test_float32_channels_last():
     [
         ("refuses_fusion", "layers_bfloat16"),
         ("refuses_fusion", "attention_float16"),
+        ("refuses_halves", "layers_float16"),
         ("relu_loses_nan", "odd_values_through_relu"),
         ("blind_rows_are_nan", "attention_float16"),
     ],
@@ -125,6 +128,28 @@ def test_floats_that_are_made_from_halves_keep_their_digits():
     assert_matches_eager(function, x, w, q, device="cuda", fallback=False)
 
 
+def test_values_that_share_their_places():
+    """Casts that are only views, parts that are computed in their concatenations, and channels-last beside updates."""
+
+    def function(x, w, cache, index):
+        y, h = nn.functional.conv2d(x, w), x * 2
+        joined = torch.cat([torch.cat([y + 1, y.relu()], 1), (y * 2).flatten().view_as(y)], 1)
+        cache[:, 1] = y[:, 0].float()
+        return (
+            (y, y.float(), joined, joined.float().index_add(1, index, y[:, :2].float()), y.float().view(torch.int32)),
+            (h.float().index_fill(0, index, 3), h, torch.cat([h.float().sum(1), x.float().amax(1)]).half()),
+            (
+                torch.stack([x.amin(), x.amax()]),
+                torch.stack([index[1], index[1]]),
+                y.permute(0, 2, 3, 1) + 1,
+                cache * 2,
+            ),
+        )
+
+    x, w = (torch.randint(-3, 4, shape).half() for shape in ([2, 4, 3, 3], [4, 4, 1, 1]))
+    assert_matches_eager(function, x, w, torch.zeros(2, 2, 3, 3), torch.tensor([1, 0]), device="cuda", fallback=False)
+
+
 # ---- Arrays on the GPU, through DLPack ----
 
 
@@ -138,6 +163,26 @@ def test_any_array_goes_in_and_out_with_no_copy():
     assert_close((on_host(sums), on_host(halves), given.tensor), (2 * x.sum(1), (2 * x).bfloat16(), 2 * x))
     assert given.streams == [1]
     assert counts.bytes_uploaded == 0 and counts.bytes_downloaded <= 8
+
+
+def test_the_path_for_cuda_tensors(monkeypatch):
+    """Torch cannot make any here, so these only say that they are."""
+
+    class Pretender(torch.Tensor):
+        is_cuda = True
+
+        def __dlpack__(self, **options):
+            return OnGpu(self.as_subclass(torch.Tensor)).__dlpack__(**options)
+
+    x, empty = torch.tensor([[1.0, -2], [3, 4]]), torch.empty
+    functions = lambda x: (x.mul_(2).sum(1), x.bfloat16(), x[:0]), lambda x: (x[x > 0], x.bfloat16()[x > 0])
+    models = [keel.load(export(function, x), device="cuda") for function in functions]
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch, "empty", lambda *sizes, **options: empty(*sizes, **options).as_subclass(Pretender))
+    for model, function in zip(models, functions, strict=True):
+        given, eagers = x.t().clone().as_subclass(Pretender), x.t().clone()
+        results = _arrays.run_adapted(model._run, [given], model.inputs, model.outputs)
+        assert_close([y.as_subclass(torch.Tensor) for y in (*results, given)], (*function(eagers), eagers))
 
 
 def test_a_result_is_an_input_and_outlives_its_model():

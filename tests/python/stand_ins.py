@@ -11,7 +11,8 @@ import torch
 
 NUMBERS = """calls_until_failure live_objects handles_made kernel_launches graph_launches bytes_copied
     default_stream_waits tf32_choices captures architecture driver_version"""
-FLAGS = "is_refused_by_cudnn refuses_fusion relu_loses_nan blind_rows_are_nan another_is_capturing is_dry"
+FLAGS = """is_refused_by_cudnn refuses_fusion relu_loses_nan blind_rows_are_nan another_is_capturing is_dry
+    refuses_halves"""
 
 
 class Controls(ctypes.Structure):

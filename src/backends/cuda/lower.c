@@ -238,6 +238,10 @@ static keel_status lower_graph(lowering *l, const ir_graph *graph) {
     if (l->status == KEEL_OK) deliver(l, graph, homes, sources);
     KEEL_TRY(l->status);
 
+    /* The room for a result that a library then refused is never used. */
+    for (size_t i = 0; i < p->block_count; i++) {
+        if (p->blocks[i].first_step > p->blocks[i].last_step) p->blocks[i] = (plan_block){CUDA_WORKSPACE_ALIGNMENT};
+    }
     plan_totals totals;
     KEEL_TRY(plan_place(p->blocks, p->block_count, l->scratch.heap, &totals, l->err));
     p->head.arena_bytes = l->lease->context->avoids_arena ? 0 : totals.arena_bytes;

@@ -71,10 +71,13 @@ static void finish_in_kernel(lowering *l, const product *p) {
     lowering_add_kernel(l);
 }
 
-static void add_product(lowering *l, const product *p) {
+/* False if the library refuses even the bare product. That is an error unless float32 is still to be tried. */
+static bool add_product(lowering *l, const product *p) {
+    bool is_last = !dtype_is_half(p->operands[PRODUCT_LEFT].dtype);
     bool has_sums = placement_exists(&p->operands[PRODUCT_BIAS]) || placement_exists(&p->operands[PRODUCT_RESIDUAL]);
     bool is_bare = !has_sums && !p->has_relu;
-    if (offer(l, *p, is_bare) || is_bare) return;
+    if (is_bare) return offer(l, *p, is_last);
+    if (offer(l, *p, false)) return true;
 
     /* A bias that cuBLASLt adds saves a half from being rounded twice. */
     product without_relu = *p, bare = *p, rest = *p;
@@ -83,10 +86,11 @@ static void add_product(lowering *l, const product *p) {
     if (p->node->op == IR_MATMUL && has_sums && p->has_relu && offer(l, without_relu, false)) {
         rest = bare;
         rest.has_relu = true;
-    } else {
-        offer(l, bare, true);
+    } else if (!offer(l, bare, is_last)) {
+        return false;
     }
     finish_in_kernel(l, &rest);
+    return true;
 }
 
 /* All but the two factors. The result is a half only if they are, and nothing reads more of it. */
@@ -100,9 +104,9 @@ static product begin_product(lowering *l, ir_value node, const placement *inputs
     return p;
 }
 
-/* ---- Matrix products and convolutions. Two halves of one kind go to the tensor cores. ---- */
+/* ---- Matrix products and convolutions. Two halves of one kind go to the tensor cores, or else are widened. ---- */
 
-static void add_in_parts(lowering *l, const product *whole, int64_t batch) {
+static bool add_in_parts(lowering *l, const product *whole, int64_t batch) {
     for (int64_t first = 0; first < batch; first += MAX_BATCH) {
         product part = *whole;
         for (int role = PRODUCT_RESULT; role <= PRODUCT_RESIDUAL; role++) {
@@ -114,8 +118,20 @@ static void add_in_parts(lowering *l, const product *whole, int64_t batch) {
             operand->layout.shape.dims[0] = min_i64(batch - first, MAX_BATCH);
             operand->offset += first * operand->layout.strides[0] * (int64_t)keel_dtype_size(operand->dtype);
         }
-        add_product(l, &part);
+        if (!add_product(l, &part)) return false;
     }
+    return true;
+}
+
+static placement multiply(lowering *l, ir_value node, const placement *inputs, keel_dtype dtype) {
+    product p = begin_product(l, node, inputs, dtype, NULL);
+    for (int i = IR_LEFT; i <= IR_RIGHT; i++) {
+        bool is_readable = inputs[i].dtype == dtype && matmul_can_read(&inputs[i]);
+        p.operands[PRODUCT_LEFT + i] = is_readable ? inputs[i] : lowering_plain(l, &inputs[i], dtype, NULL);
+    }
+    int64_t batch = shape_count_range(&node->shape, 0, ir_rank(node) - 2);
+    bool is_added = batch > MAX_BATCH ? add_in_parts(l, &p, batch) : add_product(l, &p);
+    return is_added || dtype == node->dtype ? p.operands[PRODUCT_RESULT] : multiply(l, node, inputs, node->dtype);
 }
 
 placement cuda_lower_matmul(lowering *l, ir_value node, const placement *inputs) {
@@ -126,31 +142,24 @@ placement cuda_lower_matmul(lowering *l, ir_value node, const placement *inputs)
         lowering_add_kernel(l);
         return out;
     }
-    keel_dtype dtype = inputs[IR_LEFT].dtype == inputs[IR_RIGHT].dtype ? inputs[IR_LEFT].dtype : node->dtype;
-    product p = begin_product(l, node, inputs, dtype, NULL);
-    for (int i = IR_LEFT; i <= IR_RIGHT; i++) {
-        bool is_readable = inputs[i].dtype == dtype && matmul_can_read(&inputs[i]);
-        p.operands[PRODUCT_LEFT + i] = is_readable ? inputs[i] : lowering_plain(l, &inputs[i], dtype, NULL);
-    }
-    int64_t batch = shape_count_range(&node->shape, 0, ir_rank(node) - 2);
-    if (batch > MAX_BATCH) {
-        add_in_parts(l, &p, batch);
-    } else {
-        add_product(l, &p);
-    }
-    return p.operands[PRODUCT_RESULT];
+    bool are_alike = inputs[IR_LEFT].dtype == inputs[IR_RIGHT].dtype;
+    return multiply(l, node, inputs, are_alike ? inputs[IR_LEFT].dtype : node->dtype);
 }
 
-/* cuDNN gives a result of its operands' dtype, so they are halves only if the result may be. */
-placement cuda_lower_conv(lowering *l, ir_value node, const placement *inputs) {
-    keel_dtype dtype = l->nodes[node->id].stored;
-    if (inputs[IR_LEFT].dtype != dtype || inputs[IR_RIGHT].dtype != dtype) dtype = node->dtype;
+static placement convolve(lowering *l, ir_value node, const placement *inputs, keel_dtype dtype) {
     axis_order order = conv_order(l->lease->context, dtype, ir_rank(node));
     product p = begin_product(l, node, inputs, dtype, &order);
     for (int i = IR_LEFT; i <= IR_RIGHT; i++)
         p.operands[PRODUCT_LEFT + i] = lowering_plain(l, &inputs[i], dtype, &order);
-    add_product(l, &p);
-    return p.operands[PRODUCT_RESULT];
+    bool is_added = add_product(l, &p);
+    return is_added || dtype == node->dtype ? p.operands[PRODUCT_RESULT] : convolve(l, node, inputs, node->dtype);
+}
+
+/* cuDNN gives a result of its operands' dtype, so they are halves only if the result may be. */
+placement cuda_lower_conv(lowering *l, ir_value node, const placement *inputs) {
+    keel_dtype stored = l->nodes[node->id].stored;
+    bool are_alike = inputs[IR_LEFT].dtype == stored && inputs[IR_RIGHT].dtype == stored;
+    return convolve(l, node, inputs, are_alike ? stored : node->dtype);
 }
 
 /* ---- Attention ---- */

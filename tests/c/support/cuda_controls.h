@@ -19,6 +19,7 @@ typedef struct cuda_controls {
     bool blind_rows_are_nan;   /* in cuDNN's attention */
     bool another_is_capturing; /* in the global mode, so a call that would spoil that capture aborts */
     bool is_dry;               /* no work is done, and no memory is touched */
+    bool refuses_halves;
     bool has_few_engines;
     const char *failed_call;
 } cuda_controls;

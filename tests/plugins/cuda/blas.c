@@ -128,6 +128,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     RULE(epilogue == CUBLASLT_EPILOGUE_DEFAULT || (epilogue && !(epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS)));
     RULE(!(epilogue & CUBLASLT_EPILOGUE_BIAS) == !((operation *)op)->bias);
     bool is_refused = stand_in.refuses_fusion && epilogue != CUBLASLT_EPILOGUE_DEFAULT;
+    is_refused |= stand_in.refuses_halves && dtype_is_half(((layout *)a)->dtype);
     if (is_refused || ((layout *)c)->batch > UINT16_MAX) return CUBLAS_STATUS_NOT_SUPPORTED;
     results[0] = (cublasLtMatmulHeuristicResult_t){.algo.data = {ALGORITHM}};
     memcpy(&results[0].algo.data[1], wishes, sizeof(preference));

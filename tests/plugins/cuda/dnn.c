@@ -161,7 +161,9 @@ static cudnnStatus_t get_own(const descriptor *d, cudnnBackendAttributeName_t na
     } else if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
         const descriptor *graph = part_of(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
         bool is_fused = find(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR)->count > 1;
-        *count = is_fused && stand_in.refuses_fusion ? 0 : TENSOR_CORE_ENGINES + 1;
+        bool is_refused =
+            (is_fused && stand_in.refuses_fusion) || (stand_in.refuses_halves && dtype_is_half(graph_dtype(graph)));
+        *count = is_refused ? 0 : TENSOR_CORE_ENGINES + 1;
     } else {
         RULE(name == CUDNN_ATTR_ENGINECFG_ENGINE);
     }

@@ -45,6 +45,8 @@ void describe_graph(const descriptor *graph, text *out);
 /* The bytes of the tensors that a graph stores. */
 int64_t graph_bytes(const descriptor *graph);
 
+keel_dtype graph_dtype(const descriptor *graph);
+
 void enqueue_graph(CUstream stream, const descriptor *graph, const descriptor *pack);
 
 #endif

@@ -299,6 +299,12 @@ int64_t graph_bytes(const descriptor *graph) {
     return bytes;
 }
 
+keel_dtype graph_dtype(const descriptor *graph) {
+    tensors all;
+    list_tensors(graph, &all);
+    return all.items[0].dtype;
+}
+
 void describe_graph(const descriptor *graph, text *out) {
     tensors all;
     list_tensors(graph, &all);
