@@ -23,11 +23,17 @@ static ir_value exponential(aten_call *c, keel_dtype dtype, tensor_shape shape) 
     return ir_map_with(b, MAP_MAX, draws, ldexp(1, -significand_bits(draws->dtype)));
 }
 
-/* The Box-Muller transform. */
+/* The Box-Muller transform. Each radius and angle give two draws: by the cosine to the first half of the tensor, and by
+ * the sine to the second. */
 static ir_value standard_normal(aten_call *c, keel_dtype dtype, tensor_shape shape) {
     ir_builder *b = c->b;
-    ir_value radius = ir_map1(b, MAP_SQRT, scaled(b, exponential(c, dtype, shape), 2));
-    return times(b, radius, ir_map1(b, MAP_COS, scaled(b, uniform(c, dtype, shape), 2 * PI)));
+    if (!shape_is_valid(&shape)) return uniform(c, dtype, shape); /* which refuses it */
+    int64_t count = shape_count(&shape);
+    tensor_shape half = SHAPE(ceil_div(count, 2));
+    ir_value radius = ir_map1(b, MAP_SQRT, scaled(b, exponential(c, dtype, half), 2)), turns = uniform(c, dtype, half);
+    ir_value phases = scaled(b, ir_cast(b, ir_reshape(b, ir_iota(b, 2), SHAPE(2, 1)), turns->dtype), 0.25);
+    ir_value draws = times(b, radius, ir_map1(b, MAP_COS, scaled(b, minus(b, turns, phases), 2 * PI)));
+    return ir_reshape(b, ir_slice_axis(b, flattened(b, draws), 0, 0, count, 1), shape);
 }
 
 static aten_blank read_floating_blank(aten_call *c) {
