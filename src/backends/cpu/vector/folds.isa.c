@@ -6,6 +6,12 @@
 
 static KEEL_INLINE bool is_extreme(fold_kind kind) { return kind >= FOLD_MAX_FLOAT32; }
 
+/* Whether a kind takes several vectors at once. That hides the latency of floats, and fills cache lines. */
+static KEEL_INLINE bool has_strips(fold_kind kind) {
+    if (!VF32_HAS_FMA) return kind == FOLD_SUM_FLOAT32 || kind == FOLD_SUM_FLOAT64 || kind == FOLD_MAX_FLOAT32;
+    return kind != FOLD_PRODUCT_INT64;
+}
+
 /* The kind that combines the elements once they have been read. */
 static KEEL_INLINE fold_kind plain_kind(fold_kind kind) {
     if (kind == FOLD_PRODUCT_OF_FLOAT32) return FOLD_PRODUCT_FLOAT64;
@@ -96,7 +102,7 @@ static KEEL_INLINE vi64 fold_long_row(fold_kind kind, const char *x, int64_t byt
     vi64 last = read_vector(kind, x, bytes - VECTOR_BYTES, flip), start = neutral(kind, last);
     vi64 is_repeated = (vi64)((int32s)vi32_lane_numbers() < (int32_t)((whole + VECTOR_BYTES - bytes) >> 2));
     vi64 total = vi64_select(is_repeated, start, last);
-    if (whole >= STRIP_VECTORS * VECTOR_BYTES) {
+    if (has_strips(kind) && whole >= STRIP_VECTORS * VECTOR_BYTES) {
         vi64 totals[STRIP_VECTORS] = {total, start, start, start};
         for (; i + STRIP_VECTORS * VECTOR_BYTES <= whole; i += STRIP_VECTORS * VECTOR_BYTES) {
             KEEL_UNROLL
@@ -160,7 +166,7 @@ static KEEL_INLINE void fold_columns(fold_kind kind, char *results, fold_tile x,
                              flip);
         return;
     }
-    for (; i + STRIP_VECTORS * VECTOR_BYTES <= bytes; i += STRIP_VECTORS * VECTOR_BYTES) {
+    for (; has_strips(kind) && i + STRIP_VECTORS * VECTOR_BYTES <= bytes; i += STRIP_VECTORS * VECTOR_BYTES) {
         fold_strip(kind, results + i, element_at(kind, top, i), x.rows, pitch, flip);
     }
     for (; i < bytes; i += VECTOR_BYTES) {

@@ -63,7 +63,13 @@ static const real erfinv_tail_terms[] = {
     -5.895477522966103e-07,  -3.792970671030485e-08, 7.463888231587589e-08,   -1.5517533566297807e-08};
 #endif
 
-#define POLYNOMIAL(x, terms) vreal_polynomial(x, terms, COUNT_OF(terms))
+/* GCC would keep a whole vector of each coefficient that it can see, and more of them than there are registers. */
+static KEEL_INLINE const real *unseen(const real *terms) {
+    __asm__("" : "+r"(terms));
+    return terms;
+}
+
+#define POLYNOMIAL(x, terms) vreal_polynomial(x, unseen(terms), COUNT_OF(terms))
 
 #define PI_HIGH BY_PRECISION(3.14159274f, 3.141592653589793)
 #define PI_MIDDLE BY_PRECISION(-8.74227766e-08f, 1.2246467991473532e-16)

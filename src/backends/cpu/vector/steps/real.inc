@@ -78,6 +78,7 @@ static KEEL_INLINE vreal product_of_pairs(vreal a, vreal b) {
 #define FUNCTIONS(X)
 #endif
 
+#if VF32_HAS_FMA || REAL_BITS == 32
 /* X(outer opcode, inner opcode, the step's name, operands, expression) */
 #define PAIRS(X)                                                        \
     X(MAP_ADD, MAP_MUL, step_mul_add, 3, a *b + c)                      \
@@ -87,6 +88,9 @@ static KEEL_INLINE vreal product_of_pairs(vreal a, vreal b) {
     X(MAP_MUL, MAP_MUL, step_mul_mul, 3, a *b *c)                       \
     X(MAP_MIN, MAP_MAX, step_max_min, 3, vreal_min(vreal_max(a, b), c)) \
     X(MAP_MUL, MAP_SIGMOID, step_sigmoid_mul, 2, vreal_sigmoid(a) * b)
+#else
+#define PAIRS(X)
+#endif
 
 #define DEFINE(opcode, name, operands, expression) DEFINE_STEP(name, vreal, operands, expression)
 #define DEFINE_PAIR(outer, inner, name, operands, expression) DEFINE_STEP(name, vreal, operands, expression)
@@ -120,6 +124,7 @@ static step_function find(map_opcode opcode) {
 static step_function find_pair(map_opcode outer, map_opcode inner) {
 #define TRY_PAIR(its_outer, its_inner, name, ...) \
     if (outer == (its_outer) && inner == (its_inner)) return name;
+    (void)outer, (void)inner;
     PAIRS(TRY_PAIR)
     return NULL;
 }
