@@ -107,7 +107,7 @@ typedef struct replay_entry {
 } replay_entry;
 
 /* Whether stages read an input through its own strides, and not as a dense, row-major tensor. */
-bool replay_keeps_strides(const program *p, const keel_tensor *input);
+bool replay_keeps_strides(const program *p, size_t index, const keel_tensor *input);
 
 /* Stands for the stage that begins there. It is cheap, and allocates nothing. */
 hash128 replay_key(const program *p, const replay_entry *entry);

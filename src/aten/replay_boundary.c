@@ -92,8 +92,19 @@ static tensor_layout distinct_elements(const keel_tensor *input) {
     return layout;
 }
 
-bool replay_keeps_strides(const program *p, const keel_tensor *input) {
-    if (!p->keeps_strides || !input->strides) return false;
+/* Whether an input that is only read is not row-major, but lies as the file's example did: channels-last, say. */
+static bool lies_as_exported(const program *p, size_t index, const keel_tensor *input) {
+    const program_input *declared = &p->inputs[index];
+    if (!p->slots || declared->port.flags & (KEEL_PORT_WRITTEN | KEEL_PORT_NUMBER)) return false;
+    const program_slot *recorded = &p->slots[declared->slot];
+    tensor_layout layout = distinct_elements(input);
+    layout.shape = tensor_shape_of(input);
+    return recorded->rank == input->rank && !layout_is_dense(&layout, NULL) &&
+           layout_is_dense(&layout, &recorded->order);
+}
+
+bool replay_keeps_strides(const program *p, size_t index, const keel_tensor *input) {
+    if (!input->strides || !(p->keeps_strides || lies_as_exported(p, index, input))) return false;
     tensor_layout distinct = distinct_elements(input);
     axis_order order = layout_order(&distinct);
     bool is_aligned = (uintptr_t)input->data % keel_dtype_size(dtype_real(input->dtype)) == 0;
@@ -110,7 +121,11 @@ static void begin_strided_input(replay_state *state, size_t index, const keel_te
     aten_tensor *whole = add_home(state, (replay_source){REPLAY_INPUT, index}, value, order_row_major());
     aten_tensor view = {.dtype = input->dtype, .layout = distinct};
     view.layout.shape = tensor_shape_of(input);
-    if (whole) set_tensor(state, state->program->inputs[index].slot, ATEN_TENSOR, view, whole->storage);
+    int32_t slot = state->program->inputs[index].slot;
+    /* A file's graph sees the strides that it was traced for, on axes of size 1 too. */
+    if (!state->program->keeps_strides)
+        view.layout = layout_dense(&view.layout.shape, &state->program->slots[slot].order);
+    if (whole) set_tensor(state, slot, ATEN_TENSOR, view, whole->storage);
 }
 
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
@@ -123,7 +138,7 @@ static void begin_program(replay_state *state, const keel_tensor *inputs) {
             state->slots[slot] = aten_number(inputs[i].dtype, scalar_load(inputs[i].data, inputs[i].dtype));
             continue;
         }
-        if (replay_keeps_strides(p, &inputs[i])) {
+        if (replay_keeps_strides(p, i, &inputs[i])) {
             begin_strided_input(state, i, &inputs[i]);
             continue;
         }
@@ -234,7 +249,7 @@ hash128 replay_key(const program *p, const replay_entry *entry) {
     for (size_t i = 0; i < p->input_count; i++) {
         const keel_tensor *input = &entry->inputs[i];
         hash = hash_shape(hash, input->dtype, input->rank, input->shape);
-        if (replay_keeps_strides(p, input)) hash = hash_shape(hash, KEEL_NO_DTYPE, input->rank, input->strides);
+        if (replay_keeps_strides(p, i, input)) hash = hash_shape(hash, KEEL_NO_DTYPE, input->rank, input->strides);
         if (is_known_number(&p->inputs[i]) && input->rank == 0) {
             hash = hash_word(hash, (uint64_t)scalar_load(input->data, input->dtype).i);
         }

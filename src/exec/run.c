@@ -52,7 +52,7 @@ static keel_status bind_program_input(run *r, size_t index, bool is_written) {
         r->snapshot_room = r->snapshot_end = 0;
     }
     if (input->data) return KEEL_OK;
-    if (tensor_is_plain(given) || replay_keeps_strides(r->program, given)) {
+    if (tensor_is_plain(given) || replay_keeps_strides(r->program, index, given)) {
         input->data = given->data;
         return KEEL_OK;
     }

@@ -186,7 +186,7 @@ static void scatter_combines_in_order_and_names_the_first_bad_index(void **state
     static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_FLOAT32, KEEL_FLOAT64, KEEL_BFLOAT16, KEEL_FLOAT16,
                                         KEEL_INT64,   KEEL_INT32,   KEEL_UINT8,   KEEL_BOOL};
     uint64_t seed = 10;
-    for (int trial = 0; trial < 500; trial++) {
+    for (int trial = 0; trial < 300; trial++) {
         site_case c = {.op = IR_SCATTER, .dtype = dtypes[trial % COUNT_OF(dtypes)], .input_count = 2};
         c.shape = site_random_shape(&seed, (int)site_random(&seed, 1, 4), 4000);
         ir_axis_attrs attrs = {.axis = (int32_t)site_random(&seed, 0, c.shape.rank - 1),

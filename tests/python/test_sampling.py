@@ -109,3 +109,20 @@ def test_positions_that_are_not_finite(monkeypatch):
     torch.manual_seed(0)
     grid = torch.tensor([0.3, math.nan, math.inf, -math.inf, 1e30])[torch.randint(5, (1, 1, 9, 9, 3))]
     check_everywhere(sample, [torch.randn(1, 20, 3, 4, 5), grid], monkeypatch)
+
+
+def test_an_input_that_lies_as_exported_is_not_copied():
+    def shrink(x):
+        return F.interpolate(x, (9, 9), mode="bilinear", antialias=True)
+
+    def function(x):
+        return shrink(x), x[x > 250], x.permute(0, 2, 3, 1).view(-1)[:5]
+
+    torch.manual_seed(0)
+    frame = torch.randint(256, (1, 1000, 1000, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    model = keel.load(export(function, frame))
+    for x in frame, frame.contiguous(), frame:
+        assert_close(model(x), function(frame))
+
+    limited = keel.load(export(shrink, frame), threads=1, memory_limit=frame.numel() * 2 // 3)
+    assert_close(limited(frame), shrink(frame))

@@ -7,7 +7,7 @@
 /* Compiling a line pays if it serves this many lines for each byte of a pick. */
 #define LINES_PER_PICK_BYTE 16
 
-#define MIDDLE_RUN_BYTES 256
+#define MIDDLE_RUN_BYTES 128
 #define LINES_AT_ONCE 64
 #define PREFETCHED_LINE_BYTES 512
 
@@ -106,9 +106,7 @@ static KEEL_INLINE void copy_line(const gather_params *p, const pick_walk *w, co
     } else if (m->reverses && bytes >= REVERSED_BYTES) {
         p->plan.loops->reverse(to, from + w->offsets[w->count - 1], bytes, size);
     } else if (m->end > 0 && m->end <= w->count) {
-        p->plan.loops->gather(to, from, w->offsets, m->first, size);
-        p->plan.loops->gather(to + m->first * size, from, w->offsets + m->first, 1, (m->end - m->first) * size);
-        p->plan.loops->gather(to + m->end * size, from, w->offsets + m->end, w->count - m->end, size);
+        p->plan.loops->gather_padded(to, from, w->offsets, w->count, size, m->first, m->end);
     } else if (m->ways > 0 && w->count == w->known_count) {
         p->plan.loops->shuffle(to, from, m->shuffles, m->ways, bytes);
     } else {

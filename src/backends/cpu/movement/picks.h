@@ -37,6 +37,11 @@ typedef struct pick_loops {
     /* Copies picks of `bytes` from their offsets to adjacent places. */
     void (*gather)(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes);
 
+    /* The same for a padded row, whose picks in [first, end) are one run of at least 64 bytes. The next row is likely
+     * to follow it. */
+    void (*gather_padded)(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes,
+                          int64_t first, int64_t end);
+
     /* The same for single elements, from indices that it checks. False if one is out of range. */
     bool (*gather_listed)(char *to, const char *from, const int64_t *indices, int64_t count, const indexed_axis *axis,
                           int64_t bytes);

@@ -4,6 +4,7 @@
 #include "backends/cpu/simd/wide.h"
 
 #define PICKS_AHEAD 8
+#define BYTES_AHEAD 2048
 
 /* An index is in range if neither it nor its distance from the last has its top bit set. Most strides are powers of
  * two, and few instruction sets can multiply 64-bit lanes. */
@@ -66,6 +67,32 @@ static void gather(char *to, const char *from, const int64_t *offsets, int64_t c
     }
 }
 
+static KEEL_INLINE void gather_ends(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes,
+                                    int64_t first, int64_t end) {
+    for (int64_t i = 0; i < first; i++) memcpy(to + i * bytes, from + offsets[i], (size_t)bytes);
+    for (int64_t i = end; i < count; i++) memcpy(to + i * bytes, from + offsets[i], (size_t)bytes);
+}
+
+static void gather_padded(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes,
+                          int64_t first, int64_t end) {
+    char *run = to + first * bytes;
+    const char *source = from + offsets[first];
+    for (int64_t next = 0, last = (end - first) * bytes - CACHE_LINE_BYTES; next < last + CACHE_LINE_BYTES;
+         next += CACHE_LINE_BYTES) {
+        int64_t at = min_i64(next, last);
+        prefetch_l2(hint_address((uintptr_t)(source + at) + BYTES_AHEAD));
+        KEEL_UNROLL
+        for (size_t i = 0; i < CACHE_LINE_BYTES; i += sizeof(vf32)) copy_vector(run + at + i, source + at + i);
+    }
+    switch (bytes) {
+    case 1: gather_ends(to, from, offsets, count, 1, first, end); break;
+    case 2: gather_ends(to, from, offsets, count, 2, first, end); break;
+    case 4: gather_ends(to, from, offsets, count, 4, first, end); break;
+    case 8: gather_ends(to, from, offsets, count, 8, first, end); break;
+    default: gather_ends(to, from, offsets, count, bytes, first, end); break;
+    }
+}
+
 static KEEL_INLINE bool gather_sized(char *to, const char *from, const int64_t *indices, int64_t count,
                                      const indexed_axis *axis, int64_t bytes) {
     int64_t stride = axis->stride;
@@ -124,14 +151,18 @@ static void reverse(char *to, const char *from, int64_t bytes, int64_t size) {
     const int64_t step = sizeof(vi32);
     vbytes order = (vbytes){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} ^ (uint8_t)(SHUFFLE_BYTES - size);
     vi32 lanes = blocks_load((const uint8_t *)&order, 0);
-    for (int64_t next = 0; next < bytes; next += step) {
-        int64_t at = min_i64(next, bytes - step);
-        vi32 x = blocks_load((const uint8_t *)from + at + step - SHUFFLE_BYTES, -SHUFFLE_BYTES);
-        vi64_store(to + bytes - step - at, (vi64)blocks_shuffle(x, lanes));
+    for (int64_t next = 0; next < bytes; next += CACHE_LINE_BYTES) {
+        int64_t first = min_i64(next, bytes - CACHE_LINE_BYTES);
+        prefetch_l1(hint_address((uintptr_t)(to + first) + (uintptr_t)bytes)); /* the next row */
+        KEEL_UNROLL
+        for (int64_t i = step; i <= CACHE_LINE_BYTES; i += step) {
+            vi32 x = blocks_load((const uint8_t *)from + first + i - SHUFFLE_BYTES, -SHUFFLE_BYTES);
+            vi64_store(to + bytes - first - i, (vi64)blocks_shuffle(x, lanes));
+        }
     }
 }
 
-const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_listed, shuffle_line, reverse};
+const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_padded, gather_listed, shuffle_line, reverse};
 #else
-const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_listed, NULL, NULL};
+const pick_loops ISA_NAME(pick_table) = {add_offsets, gather, gather_padded, gather_listed, NULL, NULL};
 #endif
