@@ -23,7 +23,7 @@ C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]
 
 .NOTPARALLEL:
 .PHONY: all demo install clean configure-tests python test test-c test-python test-models test-pytorch test-sanitizers \
-	test-processors test-windows fuzz c-tests-only conformance census bench lint format
+	test-processors test-windows fuzz soak c-tests-only conformance census bench lint format
 
 all:
 	@tools/need build
@@ -110,6 +110,10 @@ fuzz:
 	@for name in $(FUZZERS); do mkdir -p $(BUILD)-fuzz/found/$$name && \
 		$(BUILD)-fuzz/tests/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 -artifact_prefix=$(BUILD)-fuzz/ \
 		$(BUILD)-fuzz/found/$$name tests/fuzz/corpus/$$name || exit 1; done
+
+soak: python test-sanitizers
+	@for variant in asan tsan; do \
+		PYTHONPATH="$(abspath $(BUILD))/python:tests/python" "$(VENV)/bin/python" tests/soak.py $(BUILD)-$$variant/keel $(ARGS) || exit 1; done
 
 c-tests-only:
 	@tools/need --install build test

@@ -8,6 +8,7 @@ keel_status command_run(const options *o, keel_error *err);
 keel_status command_info(const options *o, keel_error *err);
 keel_status command_bench(const options *o, keel_error *err);
 keel_status command_check(const options *o, keel_error *err);
+keel_status command_serve(const options *o, keel_error *err);
 keel_status command_backends(const options *o, keel_error *err);
 
 #endif

@@ -9,30 +9,35 @@
 #define EXIT_USAGE 2
 
 #define COMMON_OPTIONS (OPTION_JSON | OPTION_HELP)
-#define MODEL_OPTIONS                                                                                      \
-    (COMMON_OPTIONS | OPTION_METHOD | OPTION_INPUT | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_FALLBACK | \
-     OPTION_NO_PASSES | OPTION_NO_WINOGRAD | OPTION_CACHE | OPTION_QUANTIZE | OPTION_LIBRARY)
+#define LOAD_OPTIONS                                                                                               \
+    (OPTION_METHOD | OPTION_THREADS | OPTION_DEVICE | OPTION_NO_FALLBACK | OPTION_NO_PASSES | OPTION_NO_WINOGRAD | \
+     OPTION_CACHE | OPTION_QUANTIZE | OPTION_LIBRARY)
+#define MODEL_OPTIONS (COMMON_OPTIONS | LOAD_OPTIONS | OPTION_INPUT)
 
 static const command commands[] = {
     {"run", "run a model, and show or save its outputs",
      "Runs a model once. With no -i, it uses the example inputs stored in the file.\n"
      "With no -o, it prints a summary of each output.",
-     true, MODEL_OPTIONS | OPTION_OUTPUT, command_run},
+     TAKES_MODEL, MODEL_OPTIONS | OPTION_OUTPUT, command_run},
     {"info", "describe a model, and list what Keel lacks to run it",
      "Shows a model's weights and state. For each method it shows the inputs, outputs,\n"
      "conditions and working memory, and every operator in it that Keel lacks.",
-     true, MODEL_OPTIONS | OPTION_IR | OPTION_STABLEHLO, command_info},
+     TAKES_MODEL, MODEL_OPTIONS | OPTION_IR | OPTION_STABLEHLO, command_info},
     {"bench", "measure a model's latency and memory",
-     "Times warm runs of a model. With no -i, it uses the example inputs stored in the file.", true,
+     "Times warm runs of a model. With no -i, it uses the example inputs stored in the file.", TAKES_MODEL,
      MODEL_OPTIONS | OPTION_RUNS | OPTION_PROFILE | OPTION_TRACE, command_bench},
     {"check", "compare a model's answers with the reference kernels' and PyTorch's",
      "Compares the optimised path with the plain reference kernels, and with PyTorch's\n"
      "outputs where keel.export stored them. It fails if they differ.\n"
      "With --quantize it shows the error that quantising adds, and fails only past a --tolerance.",
-     true, MODEL_OPTIONS | OPTION_TOLERANCE, command_check},
+     TAKES_MODEL, MODEL_OPTIONS | OPTION_TOLERANCE, command_check},
+    {"serve", "serve models over HTTP",
+     "Serves models by the Open Inference Protocol, as Triton and KServe do. A PATH is a file,\n"
+     "which is served under its name without the suffix, or a folder of them, or a Triton repository.",
+     TAKES_PATHS, OPTION_HELP | LOAD_OPTIONS | OPTION_HOST | OPTION_SERVER_NUMBER, command_serve},
     {"backends", "list the devices that are installed here",
-     "Lists the devices that Keel knows, and whether each is here.\nIt looks for PJRT plugins, but loads none.", false,
-     COMMON_OPTIONS, command_backends}};
+     "Lists the devices that Keel knows, and whether each is here.\nIt looks for PJRT plugins, but loads none.",
+     TAKES_NOTHING, COMMON_OPTIONS, command_backends}};
 
 static void print_overview(FILE *to) {
     fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export, without PyTorch.\n\ncommands:\n", to);

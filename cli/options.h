@@ -2,6 +2,7 @@
 #ifndef KEEL_CLI_OPTIONS_H
 #define KEEL_CLI_OPTIONS_H
 
+#include "serve/settings.h"
 #include "support.h"
 
 enum option_id {
@@ -23,13 +24,17 @@ enum option_id {
     OPTION_CACHE = 1 << 15,
     OPTION_QUANTIZE = 1 << 16,
     OPTION_LIBRARY = 1 << 17,
-    OPTION_HELP = 1 << 18
+    OPTION_HELP = 1 << 18,
+    OPTION_HOST = 1 << 19,
+    OPTION_SERVER_NUMBER = 1 << 20 /* any of the server's other settings */
 };
 
 /* The strings are argv's. Zero and NULL are the defaults. */
 typedef struct options {
-    const char *model_path, *method;
-    const char *model_bytes; /* all that `model_path` gave, if that is a pipe and must be loaded twice */
+    const char **paths; /* the arguments that are not options */
+    size_t path_count;
+    const char *model_path, *method; /* the first of those, and --method */
+    const char *model_bytes;         /* all that `model_path` gave, if that is a pipe and must be loaded twice */
     size_t model_size;
     const char **inputs;
     size_t input_count;
@@ -37,6 +42,7 @@ typedef struct options {
     const char *output_path, *trace_path;
     bool saves_npy; /* `output_path` is for a .npy, and not a .npz */
     keel_load_options load;
+    serve_options serve;
     int32_t runs;
     double tolerance;
     unsigned given; /* option_id */
@@ -48,7 +54,7 @@ static inline bool has_option(const options *o, unsigned ids) { return (o->given
 typedef struct command {
     const char *name;
     const char *summary, *details;
-    bool takes_model;
+    enum { TAKES_NOTHING, TAKES_MODEL, TAKES_PATHS } takes;
     unsigned accepted; /* option_id */
     keel_status (*run)(const options *o, keel_error *err);
 } command;

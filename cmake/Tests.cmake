@@ -53,9 +53,16 @@ endfunction()
 if(WIN32)
   list(FILTER keel_test_sources EXCLUDE REGEX "/tests/c/posix/")
 endif()
+if(NOT keel_has_server)
+  list(FILTER keel_test_sources EXCLUDE REGEX "/tests/c/serve/")
+endif()
 foreach(source IN LISTS keel_test_sources)
   keel_add_test("${source}")
 endforeach()
+
+if(keel_has_server)
+  target_link_libraries(test_requests PRIVATE keel_command)
+endif()
 
 # These stand in for the system, to get more CPUs than the machine has, and reads and threads that fail.
 if(TARGET test_pool)
@@ -67,5 +74,5 @@ target_link_options(test_faults PRIVATE LINKER:--wrap=platform_allowed_cpus,--wr
 include(cmake/TestPlugins.cmake)
 
 if(KEEL_FUZZ)
-  keel_add_programs(keel_fuzzers tests/fuzz "" keel_support -fsanitize=fuzzer)
+  keel_add_programs(keel_fuzzers tests/fuzz "" keel_support keel_command -fsanitize=fuzzer)
 endif()

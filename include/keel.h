@@ -587,6 +587,13 @@ typedef enum keel_listing {
 KEEL_API keel_status keel_method_listing(const keel_method *method, const keel_tensor *inputs, size_t input_count,
                                          keel_listing form, char **result, keel_error *error);
 
+/* Says whether calls may be joined into a batch along the first axis, of which every input has the same 2 or more rows.
+ * It succeeds only if it can prove, for these dtypes and shapes and for all data, that each row of every output follows
+ * from that row of the inputs alone, and in the same way as in a batch of 2. It says nothing of a batch of 1. Otherwise
+ * it fails with KEEL_ERROR_UNSUPPORTED and names the operator in the way. No data is read, and nothing is kept. */
+KEEL_API keel_status keel_method_check_rows(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                            keel_error *error);
+
 /* Frees a plan's description or a listing, which may have outlived its model. NULL is ignored. */
 KEEL_API void keel_free(void *memory);
 

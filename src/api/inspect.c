@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/boundary.h"
+#include "exec/batching.h"
 #include "exec/model.h"
 
 static keel_status fill_statistics(const keel_model *model, keel_statistics *out, keel_error *err) {
@@ -73,6 +74,15 @@ keel_status keel_method_listing(const keel_method *method, const keel_tensor *in
                                 keel_listing form, char **result, keel_error *error) {
     keel_error err;
     return boundary_report(make_listing(method, inputs, input_count, form, result, &err), &err, error);
+}
+
+keel_status keel_method_check_rows(const keel_method *method, const keel_tensor *inputs, size_t input_count,
+                                   keel_error *error) {
+    keel_error err;
+    keel_status status = boundary_require(method, "method", &err);
+    if (status == KEEL_OK) status = boundary_require_array(inputs, input_count, "inputs", &err);
+    if (status == KEEL_OK) status = method_check_rows(method_of(method), inputs, input_count, &err);
+    return boundary_report(status, &err, error);
 }
 
 const keel_device *keel_known_device(size_t index) { return device_known(index); }

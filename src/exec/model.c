@@ -116,7 +116,7 @@ static keel_status describe_plan(executor *e, const stage *first, keel_plan **ou
     return KEEL_OK;
 }
 
-static stage_request first_stage_of(const model_method *m, const keel_tensor *inputs) {
+stage_request first_stage_of(const model_method *m, const keel_tensor *inputs) {
     static const script_call from_the_file = {SCRIPT_RUN_PORTS};
     return (stage_request){m->program,
                            {.inputs = inputs, .call = &from_the_file},

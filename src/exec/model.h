@@ -57,4 +57,7 @@ KEEL_MUST_CHECK keel_status method_prepare(const model_method *m, const keel_ten
 KEEL_MUST_CHECK keel_status method_print_ir(const model_method *m, const keel_tensor *inputs, size_t input_count,
                                             listing wanted, keel_error *err);
 
+/* Where a run at these inputs begins, with the state that the file has. */
+stage_request first_stage_of(const model_method *m, const keel_tensor *inputs);
+
 #endif

@@ -270,6 +270,7 @@ FUNCTION(keel_method_find_output, keel_status, const keel_method *, const char *
 FUNCTION(keel_model_quantized_weight, const keel_quantized_weight *, const keel_model *, size_t);
 FUNCTION(keel_model_statistics, keel_status, const keel_model *, keel_statistics *, keel_error *);
 FUNCTION(keel_method_plan, keel_status, const keel_method *, const keel_tensor *, size_t, keel_plan **, keel_error *);
+FUNCTION(keel_method_check_rows, keel_status, const keel_method *, const keel_tensor *, size_t, keel_error *);
 FUNCTION(keel_method_listing, keel_status, const keel_method *, const keel_tensor *, size_t, keel_listing, char **,
          keel_error *);
 FUNCTION(keel_method_call, keel_status, const keel_method *, const keel_value *, size_t, keel_value **,

@@ -4,10 +4,12 @@ docs/contributing.md says which blocks get which.
 """
 
 import doctest
+import json
 import os
 import re
 import shlex
 import shutil
+import socket
 import sys
 import textwrap
 from pathlib import Path
@@ -98,6 +100,13 @@ sizes = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_hea
 classifier = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
 samples = [{"input_ids": torch.tensor([1, 2, n]), "labels": n % 2} for n in range(8)]
 """,
+    "serving.md": """
+import atexit, programs, serving, support, torch
+open("m.pt2", "wb").write(support.export(torch.nn.Linear(4, 2), torch.ones(3, 4)))
+running = serving.serve(programs.BUILD / "keel", "m.pt2")
+address = running.__enter__().address
+atexit.register(running.__exit__, None, None, None)
+""",
     "memory.md": """
 import torch, support
 open("m.pt2", "wb").write(support.export(torch.nn.Linear(2, 2), torch.ones(2)))
@@ -175,8 +184,12 @@ def library_folder(prefix):
 
 def test_the_readme_from_a_model_to_a_c_program(answer, prefix):
     folder = library_folder(prefix)
-    printed = run_shell_of("README.md", prefix, LD_LIBRARY_PATH=folder, PKG_CONFIG_PATH=folder / "pkgconfig")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    settings = {"LD_LIBRARY_PATH": folder, "PKG_CONFIG_PATH": folder / "pkgconfig", "PORT": port, "NO_PROXY": "*"}
+    printed = run_shell_of("README.md", prefix, **settings)
     assert first_numbers(printed) == answer
+    assert json.loads(printed.splitlines()[-1])["outputs"][0]["data"] == answer
 
 
 def test_the_command_line_page(answer, prefix):
@@ -189,6 +202,14 @@ def test_the_command_has_the_flags_that_its_page_names(keel_command):
     text = PAGES["command-line.md"].read_text()
     helps = [run(keel_command, command, "--help") for command in re.findall(r"^keel (\w+)", text, re.MULTILINE)]
     assert set(re.findall(r"--\w[\w-]*", text)) == set(re.findall(r"--\w[\w-]*", "".join(helps)))
+
+
+def test_the_server_has_the_flags_that_its_page_names(keel_command):
+    def flags_in(*texts):
+        return set(re.findall(r"--\w[\w-]*", "".join(texts)))
+
+    own, common = (flags_in(run(keel_command, command, "--help")) for command in ("serve", "run"))
+    assert own - common <= flags_in(PAGES["serving.md"].read_text()) <= own
 
 
 def test_installing_with_pkg_config(answer, prefix, tmp_path):

@@ -50,5 +50,6 @@ def test_no_back_end_includes_a_higher_one():
 
 def test_the_command_is_written_on_the_public_header():
     """It shares the readers of arrays, whose headers show nothing of the engine."""
-    assert {header.split("/")[0] for header, _ in includes(ROOT / "cli")} == {"arrays"}
+    assert {header.split("/")[0] for header, _ in includes(ROOT / "cli")} == {"arrays", "serve", ".."}
+    assert [header for header, _ in includes(ROOT / "cli") if "../.." in header] == []
     assert [header for header, path in includes(ROOT / "src/arrays") if path.suffix == ".h"] == []
