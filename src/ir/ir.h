@@ -3,7 +3,9 @@
  * nodes read it. A graph is used by one thread at a time.
  *
  * Where a primitive "widens", its floating inputs may be float16 or bfloat16, each on its own, under a float32 result.
- * Otherwise they have the result's dtype, which is never a half type. */
+ * Otherwise they have the result's dtype, which is never a half type. The exception is that pass_absorb_casts lets
+ * scans, softmax, norms, pools and moments read halves, and all but the last give them. They still compute in float32.
+ */
 #ifndef KEEL_IR_IR_H
 #define KEEL_IR_IR_H
 
@@ -45,7 +47,8 @@ typedef enum ir_op {
     /* (x, updates, indices...) -> x with each update combined into the element that IR_GATHER would read for it, in
      * row-major order. An index out of range fails the run. */
     IR_SCATTER,
-    /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. */
+    /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. Only
+     * pass_fuse_reductions gives it a `program`, with that map's inputs, whose result then stands for x. */
     IR_REDUCE,
     /* (float32 or float64 x) -> [2, n], of that dtype or float64: the means and the biased variances over some axes,
      * for the other axes in row-major order. x is not empty. Equal elements have a variance of exactly 0. */

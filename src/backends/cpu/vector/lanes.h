@@ -41,20 +41,6 @@ static KEEL_INLINE void widen_run_padded(float *to, keel_dtype dtype, const void
     if (i < count) vf32_store(to + i, vf32_load_first_as(dtype, data, index + i, count - i));
 }
 
-/* Combines `count` adjacent floats lane by lane, in independent chains that hide the operation's latency. */
-static KEEL_INLINE vf32 fold_run(vf32 (*combine)(vf32, vf32), float identity, const float *x, int64_t count) {
-    vf32 total = vf32_splat(identity);
-    int64_t i = 0;
-    for (; i + STRIP_WIDTH <= count; i += STRIP_WIDTH) {
-        const float *high = x + i + STRIP_WIDTH / 2;
-        vf32 low_pair = combine(vf32_load(x + i), vf32_load(x + i + VF32_LANES));
-        total = combine(total, combine(low_pair, combine(vf32_load(high), vf32_load(high + VF32_LANES))));
-    }
-    for (; i + VF32_LANES <= count; i += VF32_LANES) total = combine(total, vf32_load(x + i));
-    if (i < count) total = combine(total, keep_part(vf32_load_first(x + i, count - i), count - i, identity));
-    return total;
-}
-
 /* Long sums are accurate because each lane adds only about this many terms in float32, before moving on to a double. */
 #define FLOAT_SUM_TERMS 64
 #define FLOAT_SUM_RUN ((int64_t)FLOAT_SUM_TERMS * VF32_LANES)
