@@ -142,7 +142,7 @@ def test_a_long_cache_of_halves(path, keel_command):
 
     # No step widens or repeats the cache, and the model keeps no copy of it beside the runner's.
     profile = json.loads(run(keel_command, "bench", path, "--profile", "--runs", 1, "--threads", 1, "--json"))
-    assert {step["kernel"] for step in profile["steps"] if step["shape"][-2:] == [32768, 8]} == {"reference scatter"}
+    assert {step["kernel"] for step in profile["steps"] if step["shape"][-2:] == [32768, 8]} == {"scatter"}
     assert profile["memory_bytes"]["total"] < 1.5 * sum(array.nbytes for array in runner.state().values())
 
 
