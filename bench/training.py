@@ -94,7 +94,7 @@ def fused_adamw(way: str, _: bool, report: Report) -> None:
 def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) -> None:
     """With the Trainer's defaults, among which are fused AdamW and gradient clipping."""
 
-    class Reporter(transformers.TrainerCallback):
+    class Reporter(transformers.TrainerCallback):  # type: ignore[misc]
         def on_step_end(self, *_: Any, **__: Any) -> None:
             report(losses.pop().item())
 
@@ -133,6 +133,7 @@ def serve(loop: Callable[[Report], None], parent: Connection) -> None:
     """Each request names a number of threads and of steps. The reply has their times and losses, and the peak."""
     steps: list[tuple[float, float]] = []
     threads, count = parent.recv()
+    begin = time.perf_counter()
 
     def report(loss: float) -> None:
         nonlocal count, begin
@@ -148,7 +149,6 @@ def serve(loop: Callable[[Report], None], parent: Connection) -> None:
 
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    begin = time.perf_counter()
     loop(report)
 
 
