@@ -11,9 +11,10 @@
 
 #define KEPT_VERDICTS 256
 
-/* A row alone and in a batch differ by their roundings. As a share of an output's largest value, this is far more than
- * that, even in half precision. */
-#define PROBE_TOLERANCE 0.03
+/* A row alone and in a batch differ by their roundings. These shares of an output's largest value are well above that,
+ * in float32 and in anything coarser. */
+#define FINE_TOLERANCE 1e-3
+#define COARSE_TOLERANCE 0.03
 
 typedef struct verdict {
     keel_tensor *inputs; /* for their dtypes and shapes */
@@ -22,6 +23,7 @@ typedef struct verdict {
 
 struct batching {
     const keel_method *method;
+    double tolerance;
     pthread_mutex_t lock;
     verdict verdicts[KEPT_VERDICTS]; /* the newest takes the place of the oldest */
     size_t made;
@@ -53,7 +55,7 @@ static keel_tensor rows_within(const keel_tensor *whole, int64_t rows, int64_t f
     return part;
 }
 
-/* ---- Whether a method can be batched at all ---- */
+/* ---- Whether a row that comes alone may be joined ---- */
 
 /* Makes the first row of a tensor into a dense one of so many equal rows. */
 static keel_tensor repeat_first_row(keel_tensor row, int64_t rows) {
@@ -67,56 +69,69 @@ static keel_tensor repeat_first_row(keel_tensor row, int64_t rows) {
     return all;
 }
 
-static keel_status run_examples(const keel_method *m, const keel_tensor *examples, int64_t rows, keel_tensor *outputs,
-                                keel_error *err) {
+static keel_status run_first_row(const keel_method *m, const keel_tensor *given, int64_t copies, keel_tensor *outputs,
+                                 const keel_run_options *limits, keel_error *err) {
     keel_tensor *inputs = new_tensors(m->input_count);
-    for (size_t i = 0; i < m->input_count; i++) inputs[i] = repeat_first_row(examples[i], rows);
-    keel_status status = rows > 1 ? keel_method_check_rows(m, inputs, m->input_count, err) : KEEL_OK;
-    if (status == KEEL_OK) status = keel_method_run(m, inputs, m->input_count, outputs, m->output_count, NULL, err);
+    for (size_t i = 0; i < m->input_count; i++) inputs[i] = repeat_first_row(given[i], copies);
+    keel_status status = copies > 1 ? keel_method_check_rows(m, inputs, m->input_count, err) : KEEL_OK;
+    if (status == KEEL_OK) status = keel_method_run(m, inputs, m->input_count, outputs, m->output_count, limits, err);
     free_inputs(inputs, m->input_count);
     return status;
 }
 
-static bool are_close(const keel_tensor *a, const keel_tensor *b) {
+static bool are_close(const keel_tensor *a, const keel_tensor *b, double tolerance) {
     if (!have_like_rows(a, b) || a->shape[0] != b->shape[0]) return false;
+    if (array_kind_of(a->dtype) != ARRAY_OF_FLOATS)
+        return array_bytes(a) == 0 || memcmp(a->data, b->data, array_bytes(a)) == 0;
     double largest = 0, gap = 0;
-    for (size_t i = 0; array_kind_of(a->dtype) == ARRAY_OF_FLOATS && i < array_count(a); i++) {
-        double x = array_value_at(a, i);
+    for (size_t i = 0; i < array_count(a); i++) {
+        double x = array_value_at(a, i), y = array_value_at(b, i);
+        if (isnan(x) != isnan(y)) return false;
         if (isfinite(x)) largest = fmax(largest, fabs(x));
-        gap = fmax(gap, fabs(x - array_value_at(b, i)));
+        gap = fmax(gap, fabs(x - y));
     }
-    return gap <= PROBE_TOLERANCE * largest;
+    return gap <= tolerance * largest;
 }
 
-/* The proof covers two rows and more. A model may still treat a single row differently, as squeeze() does. */
-static keel_status probe(const keel_method *m, const keel_tensor *examples, keel_error *err) {
-    for (size_t i = 0; i < m->input_count; i++) {
-        if (examples[i].rank > 0 && examples[i].shape[0] > 0) continue;
-        return fail(err, KEEL_ERROR_UNSUPPORTED, "the input '%s' has no rows", m->inputs[i]->name);
-    }
+typedef enum comparison { ALIKE, DIFFERENT, FAILS_ALONE, FAILS_IN_A_PAIR } comparison;
+
+/* The proof covers two rows and more. A model may still treat a single row differently, as squeeze() does. So this runs
+ * the first row of some inputs both ways. */
+static comparison compare_lone_row(const batching *b, const keel_tensor *inputs, const keel_run_options *limits,
+                                   keel_error *err) {
+    const keel_method *m = b->method;
     keel_tensor *pair = new_tensors(m->output_count), *alone = new_tensors(m->output_count);
-    keel_status status = run_examples(m, examples, 2, pair, err);
-    bool takes_one_row = status == KEEL_OK && run_examples(m, examples, 1, alone, err) == KEEL_OK;
-    for (size_t i = 0; takes_one_row && i < m->output_count && status == KEEL_OK; i++) {
+    comparison result = run_first_row(m, inputs, 2, pair, limits, err) != KEEL_OK    ? FAILS_IN_A_PAIR
+                        : run_first_row(m, inputs, 1, alone, limits, err) != KEEL_OK ? FAILS_ALONE
+                                                                                     : ALIKE;
+    for (size_t i = 0; i < m->output_count && result == ALIKE; i++) {
         keel_tensor first = rows_within(&pair[i], 2, 0, 1);
-        if (are_close(&alone[i], &first)) continue;
-        status = fail(err, KEEL_ERROR_UNSUPPORTED, "its output '%s' is not the same for a row that comes alone",
-                      m->outputs[i]->name);
+        if (are_close(&alone[i], &first, b->tolerance)) continue;
+        fail(err, KEEL_ERROR_UNSUPPORTED, "its output '%s' is not the same for a row that comes alone",
+             m->outputs[i]->name);
+        result = DIFFERENT;
     }
     free_outputs(pair, m->output_count);
     free_outputs(alone, m->output_count);
-    return status;
+    return result;
 }
 
-keel_status batching_create(const keel_method *method, batching **out, keel_error *err) {
+keel_status batching_create(const keel_method *method, bool is_quantized, batching **out, keel_error *err) {
     if (!method) return fail(err, KEEL_ERROR_USAGE, "it has no default method: choose one with --method");
     keel_tensor *examples = ALLOCATE(keel_tensor, method->input_count);
     TRY(keel_method_example_inputs(method, examples, method->input_count, err));
-    TRY(probe(method, examples, err));
-    *out = ALLOCATE(batching, 1);
-    (*out)->method = method;
-    pthread_mutex_init(&(*out)->lock, NULL);
-    return KEEL_OK;
+    for (size_t i = 0; i < method->input_count; i++) {
+        if (examples[i].rank > 0 && examples[i].shape[0] > 0) continue;
+        return fail(err, KEEL_ERROR_UNSUPPORTED, "the input '%s' has no rows", method->inputs[i]->name);
+    }
+    bool is_coarse =
+        is_quantized || method->flags & (KEEL_METHOD_USES_FLOAT16 | KEEL_METHOD_USES_BFLOAT16 | KEEL_METHOD_QUANTIZES);
+    batching *b = *out = ALLOCATE(batching, 1);
+    b->method = method;
+    b->tolerance = is_coarse ? COARSE_TOLERANCE : FINE_TOLERANCE;
+    pthread_mutex_init(&b->lock, NULL);
+    comparison result = compare_lone_row(b, examples, NULL, err);
+    return result == ALIKE || result == FAILS_ALONE ? KEEL_OK : err->status;
 }
 
 void batching_free(batching *b) {
@@ -156,9 +171,8 @@ static bool is_about(const verdict *v, const keel_tensor *inputs, size_t count) 
     return true;
 }
 
-/* The inputs' data is not read. */
-static bool is_safe_at(batching *b, const keel_tensor *inputs, int64_t rows) {
-    if (rows == 1) return true;
+/* For the inputs of a batch, as if they had so many rows. */
+static bool is_safe_at(batching *b, const keel_tensor *inputs, int64_t rows, const keel_run_options *limits) {
     size_t count = b->method->input_count;
     verdict fresh = {memcpy(new_tensors(count), inputs, count * sizeof *inputs)};
     for (size_t i = 0; i < count; i++) fresh.inputs[i].shape[0] = rows;
@@ -172,7 +186,15 @@ static bool is_safe_at(batching *b, const keel_tensor *inputs, int64_t rows) {
         free(fresh.inputs);
         return fresh.is_safe;
     }
-    fresh.is_safe = keel_method_check_rows(b->method, fresh.inputs, count, NULL) == KEEL_OK;
+    keel_error err = {KEEL_OK};
+    fresh.is_safe = rows == 1 ? compare_lone_row(b, inputs, limits, &err) == ALIKE
+                              : keel_method_check_rows(b->method, fresh.inputs, count, &err) == KEEL_OK;
+
+    /* These say nothing of the shapes. */
+    if (err.status == KEEL_ERROR_VALUE || err.status == KEEL_ERROR_MEMORY || err.status == KEEL_ERROR_CANCELLED) {
+        free(fresh.inputs);
+        return false;
+    }
     pthread_mutex_lock(&b->lock);
     verdict *oldest = &b->verdicts[b->made++ % KEPT_VERDICTS];
     free(oldest->inputs);
@@ -209,14 +231,13 @@ bool batch_run(infer_job *const *jobs, size_t count) {
     keel_tensor *inputs = new_tensors(m->input_count), *outputs = new_tensors(m->output_count);
     for (size_t i = 0; i < m->input_count; i++) inputs[i] = join_input(jobs, count, i);
 
-    /* Each request's own size must pass too, or it would have had another answer alone. */
     int64_t rows = inputs[0].shape[0], deadline = INT64_MAX, start = platform_clock();
-    bool is_done = is_safe_at(b, inputs, rows);
-    for (size_t i = 0; i < count; i++) {
-        is_done = is_done && is_safe_at(b, inputs, batch_rows_of(jobs[i]));
-        if (jobs[i]->deadline < deadline) deadline = jobs[i]->deadline;
-    }
+    for (size_t i = 0; i < count; i++) deadline = jobs[i]->deadline < deadline ? jobs[i]->deadline : deadline;
     keel_run_options limits = run_until(deadline);
+
+    /* Each request's own size must pass too, or it would have had another answer alone. */
+    bool is_done = is_safe_at(b, inputs, rows, &limits);
+    for (size_t i = 0; i < count; i++) is_done = is_done && is_safe_at(b, inputs, batch_rows_of(jobs[i]), &limits);
     is_done = is_done && keel_method_run(m, inputs, m->input_count, outputs, m->output_count, &limits, NULL) == KEEL_OK;
     for (size_t i = 0; is_done && i < count; i++) {
         jobs[i]->run_start = start;

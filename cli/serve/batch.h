@@ -8,8 +8,8 @@
 typedef struct batching batching;
 
 /* Tries the method at the shapes of its example inputs, and fails with the reason if its requests cannot be joined.
- * `method` may be NULL, which fails. */
-keel_status batching_create(const keel_method *method, batching **out, keel_error *err);
+ * `method` may be NULL, which fails. batching_free is due either way. */
+keel_status batching_create(const keel_method *method, bool is_quantized, batching **out, keel_error *err);
 
 /* NULL is ignored. */
 void batching_free(batching *b);

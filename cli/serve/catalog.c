@@ -120,7 +120,8 @@ static keel_status prepare_model(const options *o, served_model *m, keel_error *
     if (keel_model_find_method(m->model, o->method, &m->method, err) != KEEL_OK && o->method) return err->status;
     if (m->method) TRY(check_ports(m->method->inputs, m->method->input_count, err));
     if (m->method) TRY(check_ports(m->method->outputs, m->method->output_count, err));
-    if (o->serve.batch == 1 || batching_create(m->method, &m->batching, err) == KEEL_OK) return KEEL_OK;
+    if (o->serve.batch == 1 || batching_create(m->method, has_option(o, OPTION_QUANTIZE), &m->batching, err) == KEEL_OK)
+        return KEEL_OK;
     return fail(err, err->status, "--batch cannot join its requests: %s", err->message);
 }
 

@@ -14,6 +14,7 @@
 
 #include "../platform.h"
 #include "json_writer.h"
+#include "memory.h"
 
 #define MAX_HEADER_BYTES 65536
 
@@ -33,6 +34,8 @@
 
 /* For the listener, the event loop, and connections that are accepted only to be refused. */
 #define SPARE_DESCRIPTORS 256
+
+static const char too_large[] = "the body is larger than the limit that --max-body sets, or its chunks are malformed";
 
 typedef enum phase { IDLE, RECEIVING, WORKING, SENDING } phase;
 
@@ -63,17 +66,14 @@ struct connections {
     const serve_options *limits;
     TAILQ_HEAD(, connection) list; /* in the order of their last change of phase */
     connection **by_descriptor;
-    size_t count, most, descriptor_count, lingering_count, held_bytes;
+    size_t count, most, descriptor_count, lingering_count;
     int64_t drain_start; /* 0 before a drain */
 };
 
 size_t connections_count(const connections *all) { return all->count + all->lingering_count; }
 void connections_drain(connections *all) { all->drain_start = platform_clock(); }
 
-static void hold(connection *c, size_t bytes) {
-    c->all->held_bytes += bytes - c->bytes;
-    c->bytes = bytes;
-}
+static bool hold(connection *c, size_t bytes) { return memory_hold(&c->bytes, bytes, body_limit(c->all->limits)); }
 
 static void enter(connection *c, phase next) {
     c->phase = next;
@@ -114,12 +114,10 @@ static void linger(connections *all, int descriptor) {
 
 /* libevent has queued an error page, which has not been sent yet. Its status says what was wrong. */
 static void explain_error_page(connection *c) {
-    char line[sizeof "HTTP/1.1 413"] = {0};
-    evbuffer_copyout(bufferevent_get_output(c->stream), line, sizeof line - 1);
-    bool is_too_large = strstr(line, " 413") != NULL;
+    bool is_too_large =
+        evbuffer_search(bufferevent_get_output(c->stream), " 413 ", 5, NULL).pos == (ev_ssize_t)strlen("HTTP/1.1");
     c->refusal = is_too_large ? STATUS_TOO_LARGE : STATUS_BAD_REQUEST;
-    c->reason = is_too_large ? "the body is larger than the limit that --max-body sets, or its chunks are malformed"
-                             : "the request is not valid HTTP, or its headers pass the limit of 64 KiB";
+    c->reason = is_too_large ? too_large : "the request is not valid HTTP, or its headers pass the limit of 64 KiB";
 }
 
 static void send_refusal(connection *c) {
@@ -159,12 +157,11 @@ static void note_input(struct evbuffer *buffer, const struct evbuffer_cb_info *c
     connection *c = context;
     if (change->n_added == 0) return;
     if (c->phase == IDLE) enter(c, RECEIVING);
-    hold(c, c->bytes + change->n_added);
+    if (!hold(c, c->bytes + change->n_added)) refuse(c, STATUS_UNAVAILABLE, MEMORY_HELD_MESSAGE);
 
-    /* A small request, such as a health check, always gets through. */
-    if (c->phase == RECEIVING && c->bytes > MAX_HEADER_BYTES &&
-        c->all->held_bytes > HELD_BODIES * body_limit(c->all->limits))
-        refuse(c, STATUS_UNAVAILABLE, "the server holds as many bytes of requests and replies as it may");
+    /* libevent's own limit leaves out the lines between chunks. */
+    size_t limit = body_limit(c->all->limits);
+    if (c->bytes > limit + limit / 8 + MAX_HEADER_BYTES) refuse(c, STATUS_TOO_LARGE, too_large);
 }
 
 /* All that libevent writes of its own accord is an error page, or a 100 Continue. */

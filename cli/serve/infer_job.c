@@ -7,7 +7,9 @@
 
 #include "../platform.h"
 #include "arrays/elements.h"
+#include "datatypes.h"
 #include "json_writer.h"
+#include "memory.h"
 #include "reply.h"
 
 infer_job *infer_job_create(served_model *model, struct evbuffer *body) {
@@ -18,6 +20,7 @@ infer_job *infer_job_create(served_model *model, struct evbuffer *body) {
 }
 
 void infer_job_free(infer_job *j) {
+    memory_hold(&j->held_bytes, 0, 0);
     evbuffer_free(j->body);
     evbuffer_free(j->reply);
     request_free(&j->request);
@@ -31,9 +34,18 @@ void infer_job_refuse(infer_job *j, enum http_status status, const char *format,
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    size_t length = strlen(message);
+    if (j->has_changed_state) snprintf(message + length, sizeof message - length, ". The run itself has taken effect");
+    evbuffer_drain(j->reply, evbuffer_get_length(j->reply));
+    j->reply_json_size = 0;
     json_write_error(j->reply, message);
     j->status = status;
     j->reply_coding = CODING_NONE;
+}
+
+void infer_job_hold(infer_job *j) {
+    if (memory_hold(&j->held_bytes, j->request.input_bytes + evbuffer_get_length(j->reply), j->format.limit)) return;
+    infer_job_refuse(j, STATUS_UNAVAILABLE, MEMORY_HELD_MESSAGE);
 }
 
 void infer_job_fail(infer_job *j, const keel_error *err) {
@@ -101,7 +113,38 @@ static keel_status match_inputs(infer_job *j, keel_error *err) {
     return reply_check_wanted(r, m, err);
 }
 
+/* A body with no JSON is the bytes of the model's one input. This puts the JSON that says so before them. */
+static void describe_raw_input(infer_job *j) {
+    const keel_method *m = j->model->method;
+    if (!m || m->input_count != 1 || m->inputs[0]->flags & KEEL_PORT_ANY_SHAPE || j->format.coding != CODING_NONE)
+        return;
+    const keel_port *port = m->inputs[0];
+    size_t size = evbuffer_get_length(j->body);
+    int64_t shape[KEEL_MAX_RANK], rest = (int64_t)(size / keel_dtype_size(port->dtype)), *open_size = NULL;
+    for (int i = 0; i < port->rank; i++) {
+        shape[i] = port->min_shape[i];
+        if (shape[i] == port->max_shape[i]) {
+            if (shape[i] > 0) rest /= shape[i];
+        } else if (open_size) {
+            return;
+        } else {
+            open_size = &shape[i];
+        }
+    }
+    if (open_size) *open_size = rest;
+    struct evbuffer *json = evbuffer_new();
+    evbuffer_add_printf(json,
+                        "{\"parameters\":{\"binary_data_output\":true},\"inputs\":[{\"name\":\"INPUT__0\",\"shape\":");
+    json_write_sizes(json, shape, port->rank);
+    evbuffer_add_printf(json, ",\"datatype\":\"%s\",\"parameters\":{\"binary_data_size\":%zu}}]}",
+                        datatype_name(port->dtype), size);
+    j->format.json_size = evbuffer_get_length(json);
+    evbuffer_prepend_buffer(j->body, json);
+    evbuffer_free(json);
+}
+
 void infer_job_read(infer_job *j) {
+    if (j->format.json_size == 0) describe_raw_input(j);
     request_body body = j->format;
     body.size = evbuffer_get_length(j->body);
     body.bytes = (const char *)evbuffer_pullup(j->body, -1);
@@ -109,7 +152,11 @@ void infer_job_read(infer_job *j) {
     keel_status status = request_read(&body, &j->request, &err);
     evbuffer_drain(j->body, body.size);
     if (status == KEEL_OK) status = match_inputs(j, &err);
-    if (status != KEEL_OK) infer_job_fail(j, &err);
+    if (status == KEEL_OK) {
+        infer_job_hold(j);
+    } else {
+        infer_job_fail(j, &err);
+    }
     uint64_t wished = j->request.timeout_microseconds;
     if (wished > 0 && wished < (uint64_t)(j->deadline - j->arrival) / 1000)
         j->deadline = j->arrival + (int64_t)wished * 1000;
@@ -133,6 +180,7 @@ static keel_status run_with_tensors(infer_job *j, keel_runner *runner, keel_erro
         runner ? keel_runner_run_method(runner, m, inputs, m->input_count, outputs, m->output_count, &limits, err)
                : keel_method_run(m, inputs, m->input_count, outputs, m->output_count, &limits, err);
     j->run_end = platform_clock();
+    j->has_changed_state = runner && status == KEEL_OK;
     if (status == KEEL_OK) reply_with_tensors(j, outputs);
     for (size_t i = 0; status == KEEL_OK && i < m->output_count; i++) keel_tensor_free(&outputs[i]);
     free(inputs);
@@ -171,6 +219,7 @@ static keel_status run_with_values(infer_job *j, keel_runner *runner, keel_error
     keel_status status = runner ? keel_runner_call(runner, m, arguments, m->parameter_count, &result, &limits, err)
                                 : keel_method_call(m, arguments, m->parameter_count, &result, &limits, err);
     j->run_end = platform_clock();
+    j->has_changed_state = runner && status == KEEL_OK;
     if (status == KEEL_OK) reply_with_value(j, result);
     keel_value_free(result);
     for (size_t i = 0; i < m->parameter_count; i++) free((void *)arguments[i].items);

@@ -42,6 +42,8 @@ typedef struct infer_job {
     struct evbuffer *reply;
     size_t reply_json_size; /* 0 if all of it is JSON */
     int64_t run_start, run_end;
+    bool has_changed_state;
+    size_t held_bytes;  /* of its tensors and its reply */
     bool counts_as_run; /* of those in a batch, the first does */
 
     /* The scheduler's own. */
@@ -68,6 +70,9 @@ TAKES_FORMAT(3) void infer_job_refuse(infer_job *j, enum http_status status, con
 static inline void infer_job_refuse_as_late(infer_job *j) {
     infer_job_refuse(j, STATUS_UNAVAILABLE, "the request reached its deadline in the queue");
 }
+
+/* Counts its tensors and its reply against the server's budget. Past that, it refuses the job and drops the reply. */
+void infer_job_hold(infer_job *j);
 
 /* Refuses it with the status that goes with the error's. */
 void infer_job_fail(infer_job *j, const keel_error *err);

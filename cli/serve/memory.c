@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "settings.h"
+
+#define SMALL_SHARE 65536
 #define HUGE_PAGE ((size_t)2 << 20)
 
 /* It lies just before each block. */
@@ -46,3 +49,10 @@ static void release_counted(void *context, void *memory) {
 }
 
 const keel_allocator counted_allocator = {allocate_counted, release_counted, NULL};
+
+bool memory_hold(size_t *share, size_t bytes, size_t body_limit) {
+    static atomic_size_t held;
+    size_t change = bytes - *share, total = atomic_fetch_add(&held, change) + change;
+    *share = bytes;
+    return bytes <= SMALL_SHARE || total <= HELD_BODIES * body_limit;
+}

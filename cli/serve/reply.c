@@ -81,7 +81,7 @@ static void compress(struct evbuffer *buffer, content_coding coding) {
 
 /* Refuses the job unless all that it wants can be sent. */
 static bool can_send(infer_job *j, output_list all, size_t count) {
-    size_t bytes = 0, limit = HELD_BODIES * j->format.limit;
+    size_t bytes = 0, limit = REPLY_BODIES * j->format.limit;
     for (size_t i = 0; i < count && !j->status; i++) {
         chosen_output output = choose_output(&j->request, all, i);
         const keel_tensor *t = output.tensor;
@@ -93,7 +93,7 @@ static bool can_send(infer_job *j, output_list all, size_t count) {
         } else if ((bytes += output.is_binary ? array_bytes(t) : array_count(t) * JSON_MAX_ELEMENT) > limit) {
             infer_job_refuse(j, STATUS_TOO_LARGE,
                              "the reply could pass the limit of %zu bytes, which is %d times --max-body", limit,
-                             HELD_BODIES);
+                             REPLY_BODIES);
         }
     }
     return !j->status;
@@ -126,6 +126,7 @@ static void write_reply(infer_job *j, output_list all) {
     evbuffer_free(binary);
     if (j->reply_coding != CODING_NONE) compress(j->reply, j->reply_coding);
     j->status = STATUS_OK;
+    infer_job_hold(j);
 }
 
 /* ---- Listing the outputs ---- */

@@ -12,6 +12,7 @@
 #include "batch.h"
 #include "sequences.h"
 
+#define SMALL_BODY_BYTES 8192
 #define WORKER_STACK_BYTES (8 * MEBIBYTE)
 
 struct scheduler {
@@ -187,11 +188,15 @@ void scheduler_stop(scheduler *s) {
     pthread_mutex_destroy(&s->lock);
 }
 
+/* A small request is read at once, so that its own timeout counts even while every worker is busy. */
 void scheduler_submit(scheduler *s, infer_job *j) {
+    bool is_small = j->format.coding == CODING_NONE && evbuffer_get_length(j->body) <= SMALL_BODY_BYTES;
+    if (is_small) infer_job_read(j);
     pthread_mutex_lock(&s->lock);
     infer_job **link = &s->jobs;
     while (*link) link = &(*link)->next;
     *link = j;
+    if (is_small) put_back(s, j);
     pthread_mutex_unlock(&s->lock);
     pthread_cond_signal(&s->has_work);
 }

@@ -10,7 +10,8 @@ void sequences_attach(sequence_table *table, infer_job *j) {
     if (!id || !keel_model_has_state(j->model->model)) return;
     sequence *s = table->first;
     while (s && (s->model != j->model || strcmp(s->id, id) != 0)) s = s->next;
-    if (!s && j->request.starts_sequence && table->count >= (size_t)table->limits->sequences) {
+    bool is_new = j->request.starts_sequence && (!s || !s->is_counted);
+    if (is_new && table->count >= (size_t)table->limits->sequences) {
         infer_job_refuse(j, STATUS_UNAVAILABLE, "the server has its limit of %d sequences, which --max-sequences sets",
                          table->limits->sequences);
         return;
@@ -19,8 +20,9 @@ void sequences_attach(sequence_table *table, infer_job *j) {
         s = or_exit(malloc(sizeof *s));
         *s = (sequence){table->first, j->model, or_exit(strdup(id))};
         table->first = s;
-        table->count++;
     }
+    s->is_counted |= is_new;
+    table->count += is_new;
     s->job_count++;
     j->sequence = s;
 }
@@ -28,7 +30,7 @@ void sequences_attach(sequence_table *table, infer_job *j) {
 static void drop(sequence_table *table, sequence **link) {
     sequence *s = *link;
     *link = s->next;
-    table->count--;
+    table->count -= s->is_counted;
     keel_runner_free(s->runner);
     free(s->id);
     free(s);

@@ -9,6 +9,7 @@ typedef struct sequence {
     const served_model *model;
     char *id;
     size_t job_count; /* in the queue, or running */
+    bool is_counted;  /* a job has asked to start it */
     int64_t last_use;
     uint64_t last_seen;  /* the scheduler's */
     keel_runner *runner; /* NULL before its start and after its end. It belongs to the one job that is running */

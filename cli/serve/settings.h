@@ -8,7 +8,8 @@
 #define MEBIBYTE ((size_t)1 << 20)
 #define NANOSECONDS_PER_SECOND 1000000000
 
-/* A reply, and all the bodies and replies that are held at once, may take so many times the largest body. */
+/* A reply, and all the requests and replies that are held at once, may take so many times the largest body. */
+#define REPLY_BODIES 8
 #define HELD_BODIES 16
 
 /* Those that the command line sets. */

@@ -53,6 +53,17 @@ static bool indexes_own_rows(const walk *w, ir_value node, row_layout x) {
            (w->layouts[node->inputs[input]->id].counts_to == size && (x.span == ANY_SPAN || x.span == size / w->rows));
 }
 
+/* Whether a view by strides takes each of its rows from within that row of x. */
+static bool strides_within_rows(const walk *w, ir_value node, row_layout x) {
+    const ir_strided_attrs *view = node->attrs.strided;
+    int axis = w->layouts[node->id].axis;
+    int64_t row_size = ir_count(node->inputs[0]) / w->rows, last = view->offset;
+    for (int i = 0; i < ir_rank(node); i++) last += i == axis ? 0 : (ir_dim(node, i) - 1) * view->strides[i];
+    bool has_whole_rows = x.axis == 0 && ir_dim(node->inputs[0], 0) == w->rows;
+    return has_whole_rows && axis != NO_AXIS && ir_dim(node, axis) == w->rows && view->strides[axis] == row_size &&
+           last < row_size;
+}
+
 /* Whether the primitive treats each position along that axis of an input alone, and all of them alike. */
 static bool keeps_rows_apart(const walk *w, ir_value node, int input, row_layout x) {
     int rank = ir_rank(node->inputs[input]);
@@ -85,8 +96,9 @@ static bool keeps_rows_apart(const walk *w, ir_value node, int input, row_layout
     case IR_SEARCH: return input == 1 || x.axis == 0;
     case IR_POOL:
     case IR_GRID_SAMPLE:
-    case IR_ATTENTION:
     case IR_LINALG: return x.axis == 0;
+    case IR_ATTENTION: return x.axis == 0 || (x.axis == 1 && ir_dim(node, 1) == ir_dim(node->inputs[1], 1));
+    case IR_STRIDED: return strides_within_rows(w, node, x);
     case IR_RECURRENT:
         input %= IR_DIRECTION_INPUTS;
         return input == IR_FROM_INPUT ? x.axis == 1 : (input == IR_HIDDEN || input == IR_CELL_STATE) && x.axis == 0;
@@ -95,7 +107,7 @@ static bool keeps_rows_apart(const walk *w, ir_value node, int input, row_layout
 }
 
 static bool may_take_positions(const walk *w, ir_value node, int input) {
-    if (node->op != IR_GATHER && node->op != IR_SCATTER) return ir_is_view(node->op);
+    if (node->op != IR_GATHER && node->op != IR_SCATTER) return ir_is_view(node->op) && node->op != IR_STRIDED;
     row_layout x = w->layouts[node->inputs[0]->id];
     return x.is_batched && input > 0 && index_of_axis(node, x.axis) == input;
 }
@@ -136,6 +148,7 @@ static const char *follow_rows(const walk *w, ir_value node, row_layout *out) {
     }
     if (!out->is_batched) return out->axis == NO_AXIS ? NULL : begin_rows(w, node, out);
     if (out->axis == NO_AXIS) return node->op == IR_ASSERT || ir_has_several_results(node->op) ? NULL : mixes;
+    if (node->op == IR_SCATTER && index_of_axis(node, out->axis)) out->span = ir_dim(node, out->axis) / w->rows;
     if (node->op != IR_RESHAPE && node->op != IR_MOMENTS) return NULL;
     ir_value x = node->inputs[0];
     tensor_shape before = node->op == IR_MOMENTS ? shape_reduced(&x->shape, node->attrs.along->axes) : x->shape;

@@ -172,6 +172,13 @@ def test_mixed_forms_and_compression(coding, client):
     np.testing.assert_array_equal(result.as_numpy("total"), ids.sum(-1))
 
 
+def test_a_body_that_is_just_the_input(server):
+    x = np.random.default_rng(0).random((3, 1, 8, 8), np.float32)
+    status, body = server.send("POST", "/v2/models/digits/infer", x.tobytes(), {"Inference-Header-Content-Length": "0"})
+    assert status == 200
+    np.testing.assert_allclose(np.frombuffer(body[-120:], np.float32).reshape(3, 10), keel.load(DIGITS)(x), atol=1e-5)
+
+
 def test_a_script_that_takes_and_gives_lists(server):
     images = np.float32([[0.25, 0.75], [1, 2]])
     results = outputs_of(server.infer("detector", images=images))

@@ -54,6 +54,8 @@ INDEPENDENT = {
     "recurrent": Recurrent,
     "own positions": lambda: lambda x: x[torch.arange(x.shape[0]), x[..., 0].argmax(1)],
     "selection": lambda: lambda x: x.gather(1, x.sort(1)[1]).cumsum(2) + x.var(1, keepdim=True) + F.pad(x, (1, -1)),
+    "heads as rows": lambda: lambda x: F.scaled_dot_product_attention(x, x, x),
+    "frames": lambda: lambda x: x.flatten(1).unfold(1, 5, 3).sum(-1),
     "rows in the middle": lambda: lambda x: x.transpose(0, 1).reshape(-1, 6).tanh().view(4, -1, 6).transpose(0, 1),
 }
 
@@ -72,6 +74,11 @@ def test_joined_requests_get_their_own_answers(tmp_path):
             assert server.metric("nv_inference_exec_count", name) == 1
 
 
+def scattered(x):
+    places = torch.arange(6 * x.shape[0]).view(-1, 6)
+    return torch.zeros(6 * x.shape[0]).index_put((places,), x).view(6, -1).T
+
+
 COUPLED = {
     "a mean over the batch": (lambda x: x - x.mean(0), "combine different rows"),
     "only on rare data": (lambda x: x.where(x.max() < 1e9, 0), "combine different rows"),
@@ -82,6 +89,8 @@ COUPLED = {
     "reversed": (lambda x: x.flip(0), "row"),
     "scrambled": (lambda x: x.T.reshape(-1, 6), "combine different rows"),
     "transposed": (lambda x: x.T, "first axis is not the rows"),
+    "scattered": (scattered, "combine different rows"),
+    "frames across rows": (lambda x: F.pad(x.flatten(), (0, 1)).unfold(0, 7, 6), "combine different rows"),
     "the first row": (lambda x: x + x[:1], "combine different rows"),
     "one row for all": (lambda x: x[x[:, 0].long() * 0], "combine different rows"),
     "the size": (lambda x: x / x.shape[0], "number of rows"),
@@ -100,6 +109,19 @@ def test_the_option_is_refused(name, tmp_path):
     command = [KEEL, "serve", tmp_path / "m.pt", "--port", "0", "--batch", "4"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1 and "--batch cannot join" in result.stderr and reason in result.stderr
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.squeeze().argmax(1).reshape(x.shape[0], -1), lambda x: x.mean(2, keepdim=True).squeeze().softmax(1)],
+)
+def test_a_row_that_differs_alone_is_not_joined(function, tmp_path):
+    (tmp_path / "m.pt").write_bytes(traced(function, torch.randn(2, 4, 4)))
+    requests = [{"INPUT__0": torch.randn(1, 4, 4)} for _ in range(2)]
+    with serve(KEEL, tmp_path) as server:
+        alone = [server.infer("m", **inputs) for inputs in requests]
+    with serve(KEEL, tmp_path, "--batch", 2, "--batch-wait", 60_000) as server:
+        assert in_one_batch(server, "m", requests) == alone
 
 
 class LargeBatches(nn.Module):

@@ -160,6 +160,30 @@ def test_bodies_in_transit_share_a_limit(models):
             connection.close()
 
 
+def test_replies_that_are_not_taken_share_that_limit(models):
+    request = post_bytes("zeros", request_for({"count": 2_000_000}, {"binary_data_output": True}))
+    with serve(KEEL, models, "--max-body", 1, "--threads", 1) as server:
+        connections = [server.connect() for _ in range(5)]
+        for connection in connections:
+            connection.sendall(request)
+        assert sorted(connection.recv(12)[-3:] for connection in connections) == [b"200"] * 2 + [b"503"] * 3
+        for connection in connections:
+            connection.close()
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b"Content-Length: 9999999\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n" + b"0" * 2 * MEBIBYTE],
+    ids=["long", "endless line"],
+)
+def test_too_large_a_body_on_a_connection_that_is_used_again(rest, server):
+    with server.connect() as connection:
+        connection.sendall(b"GET /v2 HTTP/1.1\r\n\r\n")
+        assert reply_on(connection)[0] == 200
+        connection.sendall(b"POST /v2/models/copy/infer HTTP/1.1\r\n" + rest)
+        assert reply_on(connection)[0] == 413
+
+
 def test_the_limit_on_connections(models):
     with serve(KEEL, models, "--max-connections", 2) as server, server.connect() as first, server.connect() as second:
         for connection in (first, second):
@@ -178,6 +202,7 @@ def test_deadlines_and_a_full_queue(models):
         assert server.infer("slow", {"timeout": 200_000}, x=FOR_EVER)[0] == 504
         running = pool.submit(server.infer, "slow", x=FOR_EVER)
         wait_until(lambda: server.metric("nv_inference_pending_request_count", "slow") == 1)
+        assert server.infer("copy", {"timeout": 1000}, x=[1])[0] == 503 and not running.done()
         waiting = pool.submit(server.infer, "copy", x=[1])
         wait_until(lambda: server.metric("nv_inference_pending_request_count", "copy") == 1)
         assert server.infer("copy", x=[1]) == (
