@@ -158,9 +158,9 @@ static keel_status start(const char *argument, cuda_context *context, keel_error
     CUDA_TRY(api, err, cudnnGetProperty, DNN_MINOR_VERSION, &context->dnn_minor_version);
     CUDA_TRY(api, err, cuDevicePrimaryCtxRetain, &context->primary, context->device);
     adopt_idle_leases(context);
-    device_lease *first;
+    device_lease *first = NULL;
     KEEL_TRY(cuda_begin(&context->head, &first, err));
-    cuda_end(first);
+    if (first) cuda_end(first);
     return KEEL_OK;
 }
 
