@@ -22,8 +22,9 @@ typedef enum pjrt_failure {
     SEGFAULTS,
     IS_KILLED,
     EXITS,
-    HANGS,    /* until `failure` changes */
-    DEADLOCKS /* and so does every later call in that process */
+    HANGS,             /* until `failure` changes */
+    DEADLOCKS,         /* and so does every later call in that process */
+    WRITES_STRAY_BYTES /* to the sockets of its channels, and then hangs */
 } pjrt_failure;
 
 typedef struct pjrt_controls {

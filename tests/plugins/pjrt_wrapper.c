@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <time.h>
 
 #include "pjrt_controls.h"
@@ -64,7 +65,8 @@ static bool fails(void) {
     if (failure == SEGFAULTS) signal(SIGSEGV, SIG_DFL); /* instead of a sanitizer's report */
     if (failure == SEGFAULTS || failure == IS_KILLED) raise(failure == SEGFAULTS ? SIGSEGV : SIGKILL);
     if (failure == EXITS) _exit(0);
-    while (controls->failure == HANGS) usleep(2000);
+    for (int number = 4; failure == WRITES_STRAY_BYTES && number < 32; number++) send(number, "?", 1, MSG_NOSIGNAL);
+    while (controls->failure == HANGS || controls->failure == WRITES_STRAY_BYTES) usleep(2000);
     return failure == RETURNS_ERROR;
 }
 

@@ -50,6 +50,15 @@ SCENARIO(each_call_may_fail_in_each_way, EXITS + 1) {
     }
 }
 
+SCENARIO(a_stray_byte_is_not_taken_for_an_answer, 1) {
+    host h = new_host("stray", argument);
+    CHECK(load(&h) == KEEL_OK && weigh(&h) == KEEL_OK);
+    arm(&h, WRITES_STRAY_BYTES, 1);
+    CHECK(weigh(&h) == KEEL_ERROR_DEVICE && says("not its own"));
+    arm(&h, RETURNS_ERROR, 0);
+    check_recovery(&h);
+}
+
 static keel_status poll_once_hung(void *context, keel_error *err) {
     const host *h = context;
     return h->controls->calls_until_failure > 0 ? KEEL_OK : error_set(err, KEEL_ERROR_CANCELLED, "interrupted");
@@ -192,6 +201,7 @@ SCENARIO(threads_share_a_plugin_that_keeps_dying, 2) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_call_may_fail_in_each_way),
+        cmocka_unit_test(a_stray_byte_is_not_taken_for_an_answer),
         cmocka_unit_test(a_deadlock_at_any_call_yields_to_an_interrupt),
         cmocka_unit_test(a_stopped_plugin_yields_to_a_timeout),
         cmocka_unit_test(slow_work_that_is_cancelled_loses_no_state),

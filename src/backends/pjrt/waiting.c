@@ -50,6 +50,12 @@ static bool would_lose_little(const pjrt_lease *lease) {
            (lease->work.kind != WORK_COMPILATION || p->alive[ID_PROGRAM] <= lease->made[ID_PROGRAM]);
 }
 
+static void end_process(const pjrt_lease *lease, const char *fault, keel_error *cause) {
+    error_set(cause, KEEL_ERROR_DEVICE, "the PJRT plugin %s, so its process was ended", fault);
+    process_retire(lease->link, lease->process, cause);
+    child_stop(lease->process->child);
+}
+
 static void give_up(pjrt_lease *lease, int64_t patience) {
     pjrt_link *link = lease->link;
     pjrt_process *p = lease->process;
@@ -67,12 +73,7 @@ static void give_up(pjrt_lease *lease, int64_t patience) {
         lease->channel = earlier;
     }
     mutex_unlock(&link->lock);
-    if (!kills) return;
-    keel_error cause;
-    error_set(&cause, KEEL_ERROR_DEVICE,
-              "the PJRT plugin did not answer a call that was cancelled, so its process was ended");
-    process_retire(link, p, &cause);
-    child_stop(p->child);
+    if (kills) end_process(lease, "did not answer a call that was cancelled", &(keel_error){0});
 }
 
 static void note_success(pjrt_lease *lease, int64_t nanoseconds) {
@@ -100,6 +101,11 @@ static keel_status await_answer(pjrt_lease *lease, keel_error *err) {
         if (status == KEEL_OK) continue;
         give_up(lease, patience);
         return status;
+    }
+    /* Any stray byte on the socket looks like an answer, and the memory would still hold the last batch's results. */
+    if (!batch_of(lease->channel)->is_done) {
+        end_process(lease, "wrote to a descriptor that is not its own", err);
+        return KEEL_ERROR_DEVICE;
     }
     if (batch_of(lease->channel)->outcome.status == KEEL_OK) note_success(lease, system_nanoseconds() - start);
     return KEEL_OK;
