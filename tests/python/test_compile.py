@@ -231,6 +231,19 @@ def test_a_written_input_that_overlaps_another_in_a_later_call():
     assert both.tolist() == [4, 7, 10, 13, 4, 5]
 
 
+@pytest.mark.parametrize("part", [(slice(1, None), slice(1, 4)), slice(1, None)])
+def test_as_strided_sees_the_storage_around_a_written_input(part):
+    def model(x):
+        x[0].add_(1)
+        x[:, 1].mul_(2)
+        return x.as_strided((3, 4), (6, 1)) * 2
+
+    whole = torch.randn(4, 6)
+    other = whole.clone()
+    assert_close(compiled(model)(whole[part]), model(other[part]))
+    assert_close(whole, other)
+
+
 def test_a_number_is_read_before_its_tensor_is_written():
     def model(x):
         before = x.item()
@@ -414,6 +427,23 @@ def test_changed_weights_are_seen_unless_frozen(freeze):
         model[0].weight.data.mul_(2)
         assert_close(fast(x), before if freeze else model(x))
         assert_close(compiled(other, options={"freeze": freeze})(x), other(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_buffer_that_another_graph_writes_is_not_frozen(mode):
+    class Counter(nn.Linear):
+        def forward(self, x):
+            self.calls.add_(1)
+            torch._dynamo.graph_break()
+            return functional.linear(x * self.calls, self.weight)
+
+    with mode():
+        model, x = Counter(3, 2), torch.randn(4, 3)
+        model.register_buffer("calls", torch.zeros(3))
+        fast, reference, counts = compiled(model, options={"freeze": True}), copy.deepcopy(model), Counts()
+        for _ in range(5):
+            assert_close(fast(x), reference(x))
+    assert counts.compiles <= 3
 
 
 def test_graphs_share_one_copy_of_a_frozen_weight(monkeypatch):

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from keel._compile import cuts, fallback, nodes, roles, tracing
 from keel._compile.roles import Role, Roles
-from keel._compile.segment import RefusalError, Segment, Settings
+from keel._compile.segment import RefusalError, Segment, Settings, ThawError
 from keel._errors import InputError
 
 
@@ -119,8 +119,16 @@ class CompiledGraph:
         culprits |= {user for node in culprits for user in node.users if nodes.is_item(user)}
         assigned = {node: Role.TORCH if node in culprits else role for node, role in step.roles.items()}
         # With no node to blame, the halves are tried.
-        groups = _group(assigned, set() if culprits else {own[len(own) // 2]})
-        return self._make_steps(groups, assigned, {*step.run.outputs, *step.run.inputs}.difference(step.dead))
+        return self._remake(step, assigned, set() if culprits else {own[len(own) // 2]})
+
+    def _thaw(self, step: _Step, inputs: list[Node]) -> list[_Step]:
+        """Steps that do the same, and read those inputs at every call."""
+        self._frozen = self._frozen.difference(inputs)
+        return self._remake(step, step.roles, set())
+
+    def _remake(self, step: _Step, assigned: Roles, starts: Set[Node]) -> list[_Step]:
+        wanted = {*step.run.outputs, *step.run.inputs}.difference(step.dead)
+        return self._make_steps(_group(assigned, starts), assigned, wanted)
 
     def __call__(self, arguments: list[Any]) -> tuple[Any, ...]:
         values: dict[Any, Any] = dict(zip(self._inputs, arguments, strict=True))
@@ -131,8 +139,9 @@ class CompiledGraph:
             run, take_inputs, dead, _ = step = steps[done]
             try:
                 values.update(zip(run.outputs, run(take_inputs(values)), strict=True))
-            except RefusalError as refusal:
-                self._steps = steps = [*steps[:done], *self._divide(step, refusal), *steps[done + 1 :]]
+            except (RefusalError, ThawError) as error:
+                remade = self._thaw(step, error.inputs) if isinstance(error, ThawError) else self._divide(step, error)
+                self._steps = steps = [*steps[:done], *remade, *steps[done + 1 :]]
                 continue
             done += 1
             if done < len(steps):

@@ -91,6 +91,13 @@ def dense_order(node: Node) -> tuple[int, ...] | None:
     return order
 
 
+def is_partial(tensor: torch.Tensor) -> bool:
+    """Whether its storage has other elements than its own."""
+    sizes = (tensor.untyped_storage().nbytes(), *tensor.shape)
+    stored, *dims = _hints(sizes, 0)
+    return stored > math.prod(dims) * tensor.element_size() > 0
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether a program can take it."""
     is_strided = tensor.layout == torch.strided and not tensor.is_nested

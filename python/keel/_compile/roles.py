@@ -30,9 +30,14 @@ Roles = dict[Node, Role]
 
 
 @cache
+def _sees_storage(name: str) -> bool:
+    return _keel.has_operator(name) and bool(_keel.operator_flags(name) & _keel.SEES_STORAGE)
+
+
+@cache
 def _is_known(name: str) -> bool:
     """A program is given its inputs' elements, and not the memory around them."""
-    return _keel.has_operator(name) and not _keel.operator_flags(name) & _keel.SEES_STORAGE
+    return _keel.has_operator(name) and not _sees_storage(name)
 
 
 def _can_cross(value: Any) -> bool:
@@ -121,11 +126,24 @@ def _absorb_view(base: Node, roles: Roles) -> None:
         roles[view] = Role.KEEL
 
 
+def _keep_storage(node: Node | None, roles: Roles) -> None:
+    """For a value whose storage is read. Keel's results have only their own elements, but `slice_scatter` and its
+    like copy all of their first argument's storage."""
+    while node is not None and node in roles:
+        if roles[node] is Role.KEEL and not is_item(node):
+            if not any(map(nodes.is_partial, tensors_of(node))):
+                return
+            roles.update(dict.fromkeys([node, *filter(is_item, node.users)], Role.TORCH))
+        node = next(iter(node.all_input_nodes), None)
+
+
 def assign(graph: Graph) -> Roles:
     roles: Roles = {}
     for node in graph.nodes:
         if node.op == "call_function":
             roles[node] = _role(node, roles)
+            if _sees_storage(nodes.operator_name(node)):
+                _keep_storage(node.all_input_nodes[0], roles)
     for node in [node for node, role in roles.items() if role is Role.KEEL]:
         if isinstance(value_of(node), torch.Tensor):
             _absorb_view(node, roles)

@@ -38,6 +38,13 @@ class RefusalError(Exception):
         self.error = next(iter(cause.values())) if isinstance(cause, dict) else cause
 
 
+class ThawError(Exception):
+    """These inputs cannot be frozen after all. Nothing has run."""
+
+    def __init__(self, inputs: list[Node]) -> None:
+        self.inputs = inputs
+
+
 def _draw_seed() -> int:
     """From torch's generator, so that torch.manual_seed and checkpointing work."""
     return int(torch.randint(2**62, (), device="cpu"))
@@ -110,7 +117,7 @@ class Segment:
         self._loose_count = sum(node in loose for node in outputs)
         self._body, self._settings = body, settings
         # Dynamo reuses a graph for other modules of the same structure, so frozen weights are told apart here.
-        self._programs: dict[tuple[int, ...], tuple[_keel.Program, object]] = {}
+        self._programs: dict[tuple[int, ...], tuple[_keel.Program, dict[int, int], object]] = {}
 
     def _build(self, arguments: tuple[Any, ...]) -> _keel.Program:
         slots = {node: slot for slot, node in enumerate(self.inputs + self._body)}
@@ -129,10 +136,17 @@ class Segment:
         )
 
     def _first_call(self, key: tuple[int, ...], arguments: tuple[Any, ...]) -> list[Any]:
+        # A model may write to its buffers outside this graph, as after a graph break, so their versions are watched.
+        # One that was made in inference mode has none.
+        frozen = range(self._port_count, len(arguments))
+        buffers = [i for i in frozen if not isinstance(arguments[i], torch.nn.Parameter)]
+        if unwatched := [self.inputs[i] for i in buffers if arguments[i].is_inference()]:
+            raise ThawError(unwatched)
+        versions = {i: arguments[i]._version for i in buffers}
         program, programs = self._build(arguments), self._programs
         results = program.run(arguments[: self._port_count], torch.get_num_threads())
         watches = [weakref.ref(weight, lambda _: programs.pop(key, None)) for weight in arguments[self._port_count :]]
-        programs[key] = program, watches
+        programs[key] = program, versions, watches
         _metrics.count("executions", "compiles")
         return results
 
@@ -141,6 +155,9 @@ class Segment:
         known = self._programs.get(key)
         if known is None:
             return self._first_call(key, arguments)
-        results = known[0].run(arguments[: self._port_count], torch.get_num_threads())
+        program, versions, _ = known
+        if versions and (changed := [self.inputs[i] for i, seen in versions.items() if arguments[i]._version != seen]):
+            raise ThawError(changed)
+        results = program.run(arguments[: self._port_count], torch.get_num_threads())
         _metrics.count("executions", "cache_hits")
         return results
