@@ -30,6 +30,14 @@ endif()
 set(keel_child_sources ${keel_sources})
 list(FILTER keel_child_sources INCLUDE REGEX "/src/.*/child/[^/]*$")
 list(FILTER keel_sources EXCLUDE REGEX "/src/.*/child/[^/]*$")
+
+# These build graphs and write text, which takes little of a run's time and much of the library's size.
+if(NOT KEEL_SANITIZE)
+  set(keel_cold_sources ${keel_sources})
+  list(FILTER keel_cold_sources INCLUDE REGEX "/src/(aten/ops|backends/(cuda|pjrt|stablehlo))/")
+  set_source_files_properties(${keel_cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endif()
+
 keel_glob(keel_inputs src/*.[ch] src/*.inc include/*.h)
 set(keel_identity_script "${PROJECT_SOURCE_DIR}/cmake/BuildIdentity.cmake")
 set(keel_identity_source "${PROJECT_BINARY_DIR}/build_identity.c")

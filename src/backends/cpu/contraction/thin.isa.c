@@ -75,9 +75,12 @@ static KEEL_INLINE void stream_parts(const thin_block *b, block_sums out, stream
     for (int64_t k = 0; k < length; k++) {
         /* Near its end, a stream fetches the start of its part of the panel that follows in memory. */
         int64_t ahead = steps_ahead(shape) + (k + steps_ahead(shape) < length ? 0 : b->depth - length);
-        KEEL_UNROLL
-        for (int s = 0; s < THIN_STREAMS; s++)
-            add_row(shape.rows == 1 ? sums + s : sums, b, s * length + k, ahead, shape);
+        if (shape.rows == 1) {
+            KEEL_UNROLL
+            for (int s = 0; s < THIN_STREAMS; s++) add_row(sums + s, b, s * length + k, ahead, shape);
+        } else {
+            for (int64_t row = k; row < THIN_STREAMS * length; row += length) add_row(sums, b, row, ahead, shape);
+        }
     }
     for (int64_t k = THIN_STREAMS * length; k < b->depth; k++) add_row(sums, b, k, 0, shape);
 

@@ -33,11 +33,14 @@ static KEEL_INLINE void vf32_store_first(float *p, vf32 x, int64_t n) {
     if (n > 3) p[3] = x[3];
 }
 
-static KEEL_INLINE vf32 vf32_load_f16(const uint16_t *p) {
+/* Without an instruction for them, these conversions are too long to repeat in every unrolled loop. */
+#define OUT_OF_LINE __attribute__((noinline, unused))
+
+static OUT_OF_LINE vf32 vf32_load_f16(const uint16_t *p) {
     return (vf32){float16_to_float(p[0]), float16_to_float(p[1]), float16_to_float(p[2]), float16_to_float(p[3])};
 }
 
-static KEEL_INLINE void vf32_store_f16(uint16_t *p, vf32 x) {
+static OUT_OF_LINE void vf32_store_f16(uint16_t *p, vf32 x) {
     for (int i = 0; i < VF32_LANES; i++) p[i] = float_to_float16(x[i]);
 }
 
