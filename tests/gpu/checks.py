@@ -170,7 +170,19 @@ def lazy_device():
 def pjrt():
     if "pjrt:cuda" not in keel.backends():
         raise Skip("no PJRT plugin for CUDA is installed")
+    # While one model lives so does the plugin's process, which would otherwise start again for each case.
+    x = torch.ones(2)
+    first = loaded(torch.neg, x, device="pjrt:cuda")
     primitives(0, 1, "pjrt:cuda")
+    assert_close(first(x), -x)
+
+
+SANITIZER_OPTIONS = {
+    # NVIDIA's libraries ask the driver for functions that it may lack, and each refusal would count as an error.
+    "memcheck": ["--report-api-errors", "no"],
+    # Only Keel's own kernels, since a hazard inside a library's is none that Keel could cause.
+    "racecheck": ["--kernel-name", "regex=^k[0-9]+$"],
+}
 
 
 def sanitizer(tool):
@@ -189,7 +201,7 @@ def sanitizer(tool):
         Path(saved.name).write_bytes(export(every_case, *(x.clone() for _, inputs in programs for x in inputs)))
         keel_run = [Path(os.environ["KEEL_BUILD_DIR"]) / "keel", "run", saved.name, "--device", "cuda:noarena"]
         result = subprocess.run(
-            [command, "--tool", tool, "--error-exitcode", "1", *keel_run, "--no-fallback"],
+            [command, "--tool", tool, *SANITIZER_OPTIONS[tool], "--error-exitcode", "1", *keel_run, "--no-fallback"],
             env=os.environ | {"KEEL_PACKAGE_PATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,

@@ -21,13 +21,15 @@ DTYPES = "float32", "float16", "bfloat16"
 
 # A check is a function of checks.py, and then its arguments, with colons between them.
 PARTS = {
-    "answers": [
+    "kernels": [
         *(f"primitives:{share}:4" for share in range(4)),
         *(f"case:{name}" for name in KERNELS),
+        "large_reductions",
+    ],
+    "products": [
         *(f"case:{name}_{dtype}" for name in ("attention", "layers") for dtype in DTYPES),
         *(f"long_attention:{dtype}" for dtype in DTYPES),
         "tf32_layers",
-        "large_reductions",
         "huge_batch",
     ],
     "hosts": [
@@ -39,9 +41,8 @@ PARTS = {
         "state",
         "lazy_device",
         "pjrt",
-        "sanitizer:memcheck",
-        "sanitizer:racecheck",
     ],
+    "sanitizers": [f"sanitizer:{tool}" for tool in ("memcheck", "racecheck")],
     "float32": [f"workload:{name}:float32" for name in SUITE],
     "tf32": [f"workload:{name}:tf32" for name in ("resnet50", "vit_b16", "bert_s128")],
     "bfloat16": [f"batch_32:{name}" for name in ("resnet50", "vit_b_16", "bert")],
