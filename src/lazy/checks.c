@@ -47,12 +47,9 @@ static int64_t cost_of(ir_value x) {
 }
 
 static ir_value copy_input(probe *p, ir_value x) {
-    const void *host;
     int number = p->graph.input_count;
-    if (!ir_failed(&p->b)) {
-        p->b.status = contents_read(&p->s->plans, p->s->bindings[*x->attrs.index].data, &host, p->b.err);
-    }
-    if (!ir_failed(&p->b)) p->inputs[number] = (void *)host;
+    p->inputs[number] = (void *)session_read_input(p->s, x);
+    if (!p->inputs[number]) p->b.status = p->s->recorder.builder.status;
     return ir_input(&p->b, number, x->dtype, x->shape);
 }
 
@@ -82,6 +79,7 @@ static ir_value copy_operand(probe *p, ir_value x) {
 static bool is_within(probe *p, ir_value x, int64_t low, int64_t high) {
     if (ir_count(x) == 0) return true;
     value_range range = range_of(p->s, x);
+    if (ir_failed(&p->s->recorder.builder)) p->b.status = p->s->recorder.builder.status;
     return range.low >= low && range.high <= high;
 }
 
@@ -144,7 +142,8 @@ static keel_status judge_node(lazy_session *s, ir_value node, check_outcome *out
     case IR_ASSERT: check_assertion(&p, node); break;
     default: p.is_too_costly = true;
     }
-    keel_status status = p.is_too_costly ? KEEL_OK : p.b.status;
+    keel_status status = s->recorder.builder.status;
+    if (status == KEEL_OK && !p.is_too_costly) status = p.b.status;
     if (status == KEEL_OK && !p.is_too_costly && p.graph.node_count > 0) {
         status = lazy_plans_run(&s->probes, &(graph_work){&p.graph, .is_whole = true}, p.inputs, p.inputs, err);
     }

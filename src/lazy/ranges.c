@@ -113,10 +113,10 @@ static value_range range_of_map(lazy_session *s, ir_value x, int depth) {
 /* ---- Other primitives ---- */
 
 static value_range range_of_input(lazy_session *s, ir_value x) {
-    const void *host;
     int64_t count = ir_count(x);
     if (count == 0 || (count > 1 && !is_ordered(x->dtype))) return unknown;
-    if (contents_read(&s->plans, s->bindings[*x->attrs.index].data, &host, &(keel_error){0}) != KEEL_OK) return unknown;
+    const void *host = session_read_input(s, x);
+    if (!host) return unknown;
     value_range seen = {INT64_MAX, INT64_MIN};
     size_t size = keel_dtype_size(x->dtype);
     for (int64_t i = 0; i < count; i++) {

@@ -10,7 +10,7 @@ typedef struct value_range {
     int64_t low, high;
 } value_range;
 
-/* The session's `facts` must cover x. It reads computed inputs, and never fails: in doubt the range is wider. */
+/* The session's `facts` must cover x. In doubt the range is wider. It reads inputs by session_read_input. */
 value_range range_of(lazy_session *s, ir_value x);
 
 #endif

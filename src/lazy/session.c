@@ -91,6 +91,13 @@ void session_clear_pending(lazy_session *s) {
     s->fact_count = s->first_node_of_call = s->saved_count = 0;
 }
 
+const void *session_read_input(lazy_session *s, ir_value input) {
+    ir_builder *b = &s->recorder.builder;
+    const void *host = NULL;
+    if (!ir_failed(b)) b->status = contents_read(&s->plans, s->bindings[*input->attrs.index].data, &host, b->err);
+    return ir_failed(b) ? NULL : host;
+}
+
 /* ---- Buffers ---- */
 
 static bool could_hold(lazy_session *s, size_t bytes) {

@@ -84,6 +84,10 @@ static inline node_facts *session_facts_of(const lazy_session *s, ir_value x) {
     return (node_facts *)s->facts.data + x->id;
 }
 
+/* An input of the pending graph, in host memory. If an accelerator fails to give it, or the wait is cancelled, this
+ * fails the recorder's builder, and so the call that is being recorded. NULL after any failure of that builder. */
+const void *session_read_input(lazy_session *s, ir_value input);
+
 /* Frees the buffers that have been released for the last time. */
 void session_bury_dead(lazy_session *s);
 

@@ -98,12 +98,19 @@ def test_lost_state_says_so_until_it_is_set(wrapper):
     assert [runner(x).tolist() for runner in (lost, saved, victim)] == [[2, 4], [2, 4], [1, 2]]
 
 
-def test_lost_lazy_tensors_say_so_and_the_device_goes_on(wrapper):
-    code = """
-        import ctypes, keel, mmap, pjrt_wrapper, pytest, sys, torch
+def assert_passes_on_lazy_device(wrapper, code):
+    start = """
+        import faulthandler, keel, mmap, pjrt_wrapper, pytest, signal, sys, torch
         with open(sys.argv[1] + ".controls", "r+b") as file:
             controls = pjrt_wrapper.Controls.from_buffer(mmap.mmap(file.fileno(), 0))
         dev = keel.device()
+    """
+    path = os.pathsep.join([str(ROOT / "bench"), os.environ.get("PYTHONPATH", "")])
+    assert_passes_silently(start + code, wrapper[0].removeprefix("pjrt:"), KEEL_DEVICE=wrapper[0], PYTHONPATH=path)
+
+
+def test_lost_lazy_tensors_say_so_and_the_device_goes_on(wrapper):
+    code = """
         for finish in keel.sync, lambda: pending.sum().item(), lambda: pending.nonzero():
             copied = torch.ones(3).to(dev)
             computed = copied * 2
@@ -116,8 +123,20 @@ def test_lost_lazy_tensors_say_so_and_the_device_goes_on(wrapper):
                 pytest.raises(keel.DeviceError, use).match("was lost.*the test's failure")
             assert computed.copy_(torch.zeros(3)).add(copied).tolist() == [1, 1, 1]
     """
-    path = os.pathsep.join([str(ROOT / "bench"), os.environ.get("PYTHONPATH", "")])
-    assert_passes_silently(code, wrapper[0].removeprefix("pjrt:"), KEEL_DEVICE=wrapper[0], PYTHONPATH=path)
+    assert_passes_on_lazy_device(wrapper, code)
+
+
+def test_ctrl_c_ends_a_call_that_waits_for_its_indices(wrapper):
+    code = """
+        table, index = torch.arange(4.0).to(dev), torch.tensor([0, 1]).to(dev) + 1
+        keel.sync()
+        controls.failure, controls.calls_until_failure = pjrt_wrapper.Failure.DEADLOCKS, 1
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        faulthandler.dump_traceback_later(20, exit=True)  # if the signal is lost, the call waits for ever
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        pytest.raises(KeyboardInterrupt, table.index_select, 0, index)
+    """
+    assert_passes_on_lazy_device(wrapper, code)
 
 
 def test_a_hung_plugin_yields_to_ctrl_c_and_to_a_timeout(wrapper):
