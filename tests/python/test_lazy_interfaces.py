@@ -123,6 +123,16 @@ def test_a_generator_for_the_device(dev):
     assert isinstance(torch.default_generator, torch.Generator)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_still_makes_generators(dev):
+    def draw():
+        generator = torch.Generator()
+        generator.manual_seed(1)
+        return torch.empty(3).normal_(generator=generator)
+
+    assert script(draw)().equal(draw())
+
+
 DRAWS = {
     "beta": lambda x: torch.distributions.Beta(x, x).sample(),
     "poisson": lambda x: torch.poisson(x * 9),

@@ -50,3 +50,6 @@ class Generator(_Plain, metaclass=_StandIn):  # type: ignore[misc]
 
 def install() -> None:
     vars(torch)["Generator"] = Generator
+    # TorchScript knows its built-in functions by their identity.
+    jit: Any = torch.jit
+    jit._builtins._register_builtin(Generator, "aten::Generator")

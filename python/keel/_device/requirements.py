@@ -16,6 +16,7 @@ _INTERFACES = (
     "_C._get_privateuse1_backend_name",
     "_tensor_str._tensor_str",
     "autograd.Variable._execution_engine.run_backward",
+    "jit._builtins._register_builtin",
     "library.Library.fallback",
     "ops.aten.view.default._op_dk",
     "ops.aten._has_compatible_shallow_copy_type.default",
