@@ -134,13 +134,15 @@ typedef struct operation {
     int operands[3];
     int slot; /* or -1 until it is stored */
     int uses, last_use;
+    int first_output; /* 1 + the index of an output that it goes to, or 0 */
 } operation;
 
 typedef struct compiler {
     sequence_params *p;
     const map_sequence *sequence;
     operation *operations;
-    int *values; /* the operation behind each of the sequence's values */
+    int *values;       /* the operation behind each of the sequence's values */
+    int *next_outputs; /* for each output, the next with the same operation, counted as `first_output` is */
     int count;
 } compiler;
 
@@ -201,8 +203,7 @@ static void emit_stores(compiler *k, int at) {
     int next = at + 1;
     while (next < k->count && k->operations[next].opcode == MAP_CONST) next++;
     bool is_needed = o->uses > 1 || (o->uses == 1 && (o->last_use != next || side_of(k, next, at) < 0));
-    for (int i = 0; i < k->sequence->output_count; i++) {
-        if (k->values[k->sequence->outputs[i].value] != at) continue;
+    for (int i = o->first_output - 1; i >= 0; i = k->next_outputs[i] - 1) {
         is_needed = true;
         if (is_delivered_at_once(k, &k->sequence->outputs[i])) emit(k, ACC_STORE, o->slot = p->input_count + i);
     }
@@ -211,6 +212,11 @@ static void emit_stores(compiler *k, int at) {
 
 static void emit_program(compiler *k) {
     sequence_params *p = k->p;
+    for (int i = k->sequence->output_count - 1; i >= 0; i--) {
+        operation *source = &k->operations[k->values[k->sequence->outputs[i].value]];
+        k->next_outputs[i] = source->first_output;
+        source->first_output = i + 1;
+    }
     for (int at = p->input_count, held = -1; at < k->count; at++) {
         if (k->operations[at].opcode == MAP_CONST) continue;
         emit_operation(k, at, held);
@@ -240,9 +246,13 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
         .slot_count = site->input_count + sequence->output_count + 1,
     };
     region scratch = region_make(memory->heap);
-    compiler k = {p, sequence, REGION_NEW(&scratch, operation, inputs + instruction_count),
-                  REGION_NEW(&scratch, int, inputs + (size_t)sequence->map_count), site->input_count};
-    bool has_room = p->code && p->slots && k.operations && k.values;
+    compiler k = {p,
+                  sequence,
+                  REGION_NEW(&scratch, operation, inputs + instruction_count),
+                  REGION_NEW(&scratch, int, inputs + (size_t)sequence->map_count),
+                  REGION_NEW(&scratch, int, outputs),
+                  site->input_count};
+    bool has_room = p->code && p->slots && k.operations && k.values && k.next_outputs;
     for (int i = 0; has_room && i < site->input_count; i++) {
         k.operations[k.values[i] = i] = (operation){MAP_INPUT, .slot = i};
         if (is_uniform(&site->inputs[i])) p->slots[i].uniform_dtype = site->inputs[i].dtype;
