@@ -333,4 +333,4 @@ def test_each_promise_names_real_tests():
     rows = re.findall(r"\| ((?:`\w+`,? ?)+) \|$", PAGES["promises.md"].read_text(), re.MULTILINE)
     names = re.findall(r"\w+", " ".join(rows))
     assert len(names) > 20
-    assert [name for name in names if not re.search(rf"\b{name}\(", tests)] == []
+    assert [name for name in names if not re.search(rf"\b{name}\(|cmocka_unit_test\({name}\)", tests)] == []
