@@ -80,10 +80,10 @@ static void compress(struct evbuffer *buffer, content_coding coding) {
 }
 
 /* Refuses the job unless all that it wants can be sent. */
-static bool can_send(infer_job *j, output_list all, size_t count) {
+static bool can_send(infer_job *j, const chosen_output *outputs, size_t count) {
     size_t bytes = 0, limit = REPLY_BODIES * j->format.limit;
-    for (size_t i = 0; i < count && !j->status; i++) {
-        chosen_output output = choose_output(&j->request, all, i);
+    for (size_t i = 0; i < count; i++) {
+        chosen_output output = outputs[i];
         const keel_tensor *t = output.tensor;
         if (!t) {
             infer_job_refuse(j, STATUS_BAD_REQUEST, "the model gave no output '%s'", output.name);
@@ -94,15 +94,16 @@ static bool can_send(infer_job *j, output_list all, size_t count) {
             infer_job_refuse(j, STATUS_TOO_LARGE,
                              "the reply could pass the limit of %zu bytes, which is %d times --max-body", limit,
                              REPLY_BODIES);
+        } else {
+            continue;
         }
+        return false;
     }
-    return !j->status;
+    return true;
 }
 
-static void write_reply(infer_job *j, output_list all) {
+static void write_reply(infer_job *j, const chosen_output *outputs, size_t count) {
     const request *r = &j->request;
-    size_t count = r->output_count > 0 ? r->output_count : all.count;
-    if (!can_send(j, all, count)) return;
     struct evbuffer *json = j->reply, *binary = evbuffer_new();
     evbuffer_add_printf(json, "{\"model_name\":");
     json_write_string(json, j->model->name);
@@ -115,10 +116,9 @@ static void write_reply(infer_job *j, output_list all) {
     evbuffer_add_printf(json, "\"outputs\":[");
     bool has_binary = false;
     for (size_t i = 0; i < count; i++) {
-        chosen_output output = choose_output(r, all, i);
         if (i > 0) evbuffer_add(json, ",", 1);
-        write_output(json, binary, output);
-        has_binary |= output.is_binary;
+        write_output(json, binary, outputs[i]);
+        has_binary |= outputs[i].is_binary;
     }
     evbuffer_add_printf(json, "]}");
     if (has_binary) j->reply_json_size = evbuffer_get_length(json);
@@ -139,7 +139,11 @@ static void add_output(output_list *all, const char *name, keel_tensor tensor) {
 }
 
 static void write_and_free(infer_job *j, output_list all) {
-    write_reply(j, all);
+    size_t count = j->request.output_count > 0 ? j->request.output_count : all.count;
+    chosen_output *outputs = or_exit(calloc(count + 1, sizeof *outputs));
+    for (size_t i = 0; i < count; i++) outputs[i] = choose_output(&j->request, all, i);
+    if (can_send(j, outputs, count)) write_reply(j, outputs, count);
+    free(outputs);
     for (size_t i = 0; i < all.count; i++) free(all.items[i].name);
     free(all.items);
 }

@@ -288,15 +288,15 @@ static keel_status read_plain(const request_body *body, request *out, keel_error
 /* The size is not known beforehand, so the room grows until the body fits. */
 static keel_status decompress(const request_body *body, char **out, size_t *size, keel_error *err) {
     struct libdeflate_decompressor *decompressor = or_exit(libdeflate_alloc_decompressor());
-    enum libdeflate_result result = LIBDEFLATE_INSUFFICIENT_SPACE;
-    for (size_t room = body->size + 1, tried = 0; result == LIBDEFLATE_INSUFFICIENT_SPACE && tried < body->limit;
-         tried = room) {
+    enum libdeflate_result result;
+    size_t room = body->size + 1;
+    do {
         room = room < body->limit / 8 ? room * 8 : body->limit;
         free(*out);
         *out = or_exit(malloc(room));
         result = (body->coding == CODING_GZIP ? libdeflate_gzip_decompress : libdeflate_zlib_decompress)(
             decompressor, body->bytes, body->size, *out, room, size);
-    }
+    } while (result == LIBDEFLATE_INSUFFICIENT_SPACE && room < body->limit);
     libdeflate_free_decompressor(decompressor);
     if (result == LIBDEFLATE_SUCCESS) return KEEL_OK;
     if (result != LIBDEFLATE_INSUFFICIENT_SPACE)

@@ -85,7 +85,7 @@ class Model(_method.Callable):
     def __init__(
         self, source: bytes | Path, options: _Options, timeout: float = 0, supplied: Supplied | None = None
     ) -> None:
-        supplied = supplied or Supplied()
+        options, supplied = _Options(*options), supplied or Supplied()  # a pickle holds a plain tuple
         _open_device = _keel.check_device(options.device)  # unlike the load, this can be interrupted
         if isinstance(source, Path):
             self._origin = _Origin(_File(source.absolute(), _File.stamp_of(source)), options, timeout, supplied)

@@ -151,4 +151,6 @@ def test_use_in_a_forked_child_is_an_error():
 
 def test_real_devices_names_the_gpu_whatever_its_options():
     code = 'import keel.xla; assert keel.xla.real_devices() == ["CUDA:1"]'
-    assert_passes_silently(code, KEEL_DEVICE="cuda:1:tf32", **libraries_in(STAND_INS))
+    # A CUDA build of PyTorch also finds the stand-in driver, and warns that it cannot use it.
+    environment = {"KEEL_DEVICE": "cuda:1:tf32", "PYTHONWARNINGS": "ignore:CUDA initialization"}
+    assert_passes_silently(code, **environment, **libraries_in(STAND_INS))
