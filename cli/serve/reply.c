@@ -1,5 +1,6 @@
 #include "reply.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <libdeflate.h>
 #include <stdio.h>
@@ -53,6 +54,7 @@ static chosen_output choose_output(const request *r, output_list all, size_t ind
 
 static void write_output(struct evbuffer *json, struct evbuffer *binary, chosen_output output) {
     const keel_tensor *t = output.tensor;
+    assert(t);
     evbuffer_add_printf(json, "{\"name\":");
     json_write_string(json, output.name);
     evbuffer_add_printf(json, ",\"datatype\":\"%s\",\"shape\":", datatype_name(t->dtype));
