@@ -86,7 +86,8 @@ class Model(_method.Callable):
         self, source: bytes | Path, options: _Options, timeout: float = 0, supplied: Supplied | None = None
     ) -> None:
         options, supplied = _Options(*options), supplied or Supplied()  # a pickle holds a plain tuple
-        _open_device = _keel.check_device(options.device)  # unlike the load, this can be interrupted
+        if not options.quantize:  # which needs the CPU, as the load will say
+            _open_device = _keel.check_device(options.device)  # unlike the load, this can be interrupted
         if isinstance(source, Path):
             self._origin = _Origin(_File(source.absolute(), _File.stamp_of(source)), options, timeout, supplied)
             self._native = _keel.load(os.fsencode(source), True, *options, **supplied._asdict())
