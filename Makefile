@@ -111,9 +111,11 @@ fuzz:
 		$(BUILD)-fuzz/tests/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 -artifact_prefix=$(BUILD)-fuzz/ \
 		$(BUILD)-fuzz/found/$$name tests/fuzz/corpus/$$name || exit 1; done
 
+# ASan keeps 256 MB of freed memory by default, which would fill up slowly and look like a leak.
 soak: python test-sanitizers
 	@for variant in asan tsan; do \
-		PYTHONPATH="$(abspath $(BUILD))/python:tests/python" "$(VENV)/bin/python" tests/soak.py $(BUILD)-$$variant/keel $(ARGS) || exit 1; done
+		ASAN_OPTIONS=quarantine_size_mb=16 PYTHONPATH="$(abspath $(BUILD))/python:tests/python" \
+		"$(VENV)/bin/python" tests/soak.py $(BUILD)-$$variant/keel $(ARGS) || exit 1; done
 
 c-tests-only:
 	@tools/need --install build test
@@ -132,7 +134,7 @@ lint: configure-tests
 	"$(VENV)/bin/ruff" check .
 	"$(VENV)/bin/mypy" --strict python/keel
 	@echo clang-tidy; printf '%s\n' $(filter-out src/base/windows/%,$(filter %.c,$(C_FILES))) | \
-		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
+		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/cli
 
 format: configure-tests
 	@tools/need --install lint

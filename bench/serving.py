@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 import warnings
 from collections.abc import Iterator
@@ -69,10 +70,14 @@ def started(command: list[object], body: str) -> Iterator[Server]:
     with subprocess.Popen(list(map(str, [*command, port])), stdout=sys.stderr, start_new_session=True) as process:
         try:
             while process.poll() is None:
-                with contextlib.suppress(OSError), opener.open(request) as reply:
-                    answer = np.array(json.load(reply)["outputs"][0]["data"])
+                try:
+                    with opener.open(request) as reply:
+                        answer = np.array(json.load(reply)["outputs"][0]["data"])
                     break
-                time.sleep(0.005)
+                except urllib.error.HTTPError:
+                    raise
+                except OSError:
+                    time.sleep(0.005)
             else:
                 raise RuntimeError(f"{command} ended")
             yield Server(request.full_url, process, time.perf_counter() - begin, answer)

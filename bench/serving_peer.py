@@ -6,6 +6,7 @@ from typing import Any
 
 import litserve
 import numpy as np
+from fastapi import Request, Response
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -24,7 +25,7 @@ class OnnxModel(litserve.LitAPI):
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(self.file, options, providers=["CPUExecutionProvider"])
 
-    def decode_request(self, request: Any) -> dict[str, Any]:
+    def decode_request(self, request: Request) -> dict[str, Any]:
         tensors = zip(self.session.get_inputs(), request["inputs"], strict=True)
         return {port.name: np.array(x["data"], DTYPES[x["datatype"]]).reshape(x["shape"]) for port, x in tensors}
 
@@ -34,7 +35,6 @@ class OnnxModel(litserve.LitAPI):
     def encode_response(self, y: Any) -> Any:
         """A finished response is the fastest form: FastAPI would walk through a dict's numbers one by one."""
         import orjson
-        from fastapi import Response
 
         output = {"name": "output", "datatype": "FP32", "shape": y.shape, "data": y.ravel()}
         return Response(

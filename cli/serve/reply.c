@@ -1,6 +1,5 @@
 #include "reply.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <libdeflate.h>
 #include <stdio.h>
@@ -54,7 +53,6 @@ static chosen_output choose_output(const request *r, output_list all, size_t ind
 
 static void write_output(struct evbuffer *json, struct evbuffer *binary, chosen_output output) {
     const keel_tensor *t = output.tensor;
-    assert(t);
     evbuffer_add_printf(json, "{\"name\":");
     json_write_string(json, output.name);
     evbuffer_add_printf(json, ",\"datatype\":\"%s\",\"shape\":", datatype_name(t->dtype));
@@ -117,7 +115,7 @@ static void write_reply(infer_job *j, const chosen_output *outputs, size_t count
     }
     evbuffer_add_printf(json, "\"outputs\":[");
     bool has_binary = false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && outputs[i].tensor; i++) {
         if (i > 0) evbuffer_add(json, ",", 1);
         write_output(json, binary, outputs[i]);
         has_binary |= outputs[i].is_binary;

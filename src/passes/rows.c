@@ -19,6 +19,10 @@ typedef struct walk {
     row_layout *layouts; /* by id */
 } walk;
 
+static row_layout layout_of(const walk *w, ir_value optional) {
+    return optional ? w->layouts[optional->id] : (row_layout){0};
+}
+
 static const char mixes[] = "it may combine different rows";
 static const char depends_on_size[] = "it depends on the number of rows";
 static const char depends_on_position[] = "it may depend on a row's position";
@@ -108,7 +112,7 @@ static bool keeps_rows_apart(const walk *w, ir_value node, int input, row_layout
 
 static bool may_take_positions(const walk *w, ir_value node, int input) {
     if (node->op != IR_GATHER && node->op != IR_SCATTER) return ir_is_view(node->op) && node->op != IR_STRIDED;
-    row_layout x = w->layouts[node->inputs[0]->id];
+    row_layout x = layout_of(w, node->inputs[0]);
     return x.is_batched && input > 0 && index_of_axis(node, x.axis) == input;
 }
 
@@ -137,7 +141,7 @@ static const char *begin_rows(const walk *w, ir_value node, row_layout *out) {
 static const char *follow_rows(const walk *w, ir_value node, row_layout *out) {
     if (node->op == IR_CALL || node->op == IR_RANDOM) return "Keel cannot tell what it does to each row";
     for (int i = 0; i < node->input_count; i++) {
-        row_layout x = node->inputs[i] ? w->layouts[node->inputs[i]->id] : (row_layout){0};
+        row_layout x = layout_of(w, node->inputs[i]);
         if (!x.is_batched) continue;
         if (x.counts_to > 0 && !may_take_positions(w, node, i)) return depends_on_position;
         if (!keeps_rows_apart(w, node, i, x)) return mixes;
@@ -149,8 +153,8 @@ static const char *follow_rows(const walk *w, ir_value node, row_layout *out) {
     if (!out->is_batched) return out->axis == NO_AXIS ? NULL : begin_rows(w, node, out);
     if (out->axis == NO_AXIS) return node->op == IR_ASSERT || ir_has_several_results(node->op) ? NULL : mixes;
     if (node->op == IR_SCATTER && index_of_axis(node, out->axis)) out->span = ir_dim(node, out->axis) / w->rows;
-    if (node->op != IR_RESHAPE && node->op != IR_MOMENTS) return NULL;
-    ir_value x = node->inputs[0];
+    ir_value x = node->op == IR_RESHAPE || node->op == IR_MOMENTS ? node->inputs[0] : NULL;
+    if (!x) return NULL;
     tensor_shape before = node->op == IR_MOMENTS ? shape_reduced(&x->shape, node->attrs.along->axes) : x->shape;
     return respan(w, &before, w->layouts[x->id], node, out) ? NULL : mixes;
 }
@@ -205,7 +209,7 @@ keel_status rows_check(recording first, recording second, heap *memory, keel_err
     hash128 *hashes = REGION_NEW(&scratch, hash128, count);
     keel_status status = w.layouts && hashes ? check_nodes(&w, first.graph, second.graph, hashes, err)
                                              : error_no_memory(err, "checking the rows");
-    if (status == KEEL_OK) status = check_results(&w, first.graph, second.graph, err);
+    if (w.layouts && status == KEEL_OK) status = check_results(&w, first.graph, second.graph, err);
     region_free(&scratch);
     return status;
 }

@@ -76,7 +76,8 @@ static const function functions[] = {
 
 static const keel_dtype dtypes[] = {KEEL_FLOAT32, KEEL_FLOAT64};
 
-#define FOR_EACH_FUNCTION(f, dtype)                                               \
+/* Its body sees `f` and `dtype`. */
+#define FOR_EACH_FUNCTION()                                                       \
     for (const function *f = functions; f < functions + COUNT_OF(functions); f++) \
         for (const keel_dtype *dtype = dtypes; dtype < dtypes + COUNT_OF(dtypes); dtype++)
 
@@ -179,7 +180,7 @@ static double float_with_bits(uint64_t bits) {
 static void bounds_hold_over_the_whole_range(void **state) {
     const char *setting = getenv("KEEL_MATH_STRIDE");
     uint64_t stride = setting ? (uint64_t)max_i64(strtol(setting, NULL, 10), 1) : DEFAULT_STRIDE, seed = 1;
-    FOR_EACH_FUNCTION (f, dtype) {
+    FOR_EACH_FUNCTION () {
         double worst = 0;
         batch b = {0};
         for (uint64_t bits = 0; bits <= UINT32_MAX; bits += stride) {
@@ -239,7 +240,7 @@ static void bounds_hold_at_edges(void **state) {
                                    DBL_MAX,
                                    INFINITY,
                                    NAN};
-    FOR_EACH_FUNCTION (f, dtype) {
+    FOR_EACH_FUNCTION () {
         batch b = {0};
         for (size_t i = 0; i < COUNT_OF(edges); i++) {
             for (size_t j = 0; j < (f->of_two ? 2 * COUNT_OF(edges) : 1); j++) {
@@ -254,7 +255,7 @@ static void bounds_hold_at_edges(void **state) {
 }
 
 static void angles_are_accurate_near_right_angles(void **state) {
-    FOR_EACH_FUNCTION (f, dtype) {
+    FOR_EACH_FUNCTION () {
         if (f->opcode < MAP_SIN || f->opcode > MAP_TAN) continue;
         batch b = {0};
         for (int quarters = 0; quarters < 176 * BATCH; quarters++) {

@@ -245,7 +245,8 @@ static void follow_overwritten_input(layout_pass *pass, draft_step *step, draft_
     while (model < end && !(model->buffer->is_overwritten && is_dense_in_some_order(&model->operand.layout))) model++;
     for (int i = 0; model < end && i < step->input_count && pass->s->status == KEEL_OK; i++) {
         const tensor_layout *layout = &step->inputs[i].operand.layout;
-        if (step->inputs[i].buffer->kind == BUFFER_CONSTANT || !is_dense_in_some_order(layout)) continue;
+        bool is_variable = step->node->inputs[i] && step->inputs[i].buffer->kind != BUFFER_CONSTANT;
+        if (!is_variable || !is_dense_in_some_order(layout)) continue;
         step->wishes[i].order = layout_order(&model->operand.layout);
         grant_relayout(pass, step, i, previous);
         step->wishes[i] = (cpu_input_wish){0};

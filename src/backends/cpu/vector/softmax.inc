@@ -24,7 +24,7 @@ static KEEL_INLINE normalizer normalizer_of(double sum, bool logarithm) {
 
 static KEEL_INLINE const real *widened(const cpu_call *call, int64_t offset, real *room, int64_t count) {
     const along_params *p = call->params;
-    if (REAL_BITS == 64 || p->dtypes[ALONG_INPUT] == KEEL_FLOAT32) return (const real *)call->inputs[0] + offset;
+    if (p->dtypes[ALONG_INPUT] == KEEL_FLOAT32 || REAL_BITS == 64) return (const real *)call->inputs[0] + offset;
     p->casts->widen((void *)room, p->dtypes[ALONG_INPUT], (const uint16_t *)call->inputs[0] + offset, count);
     return room;
 }

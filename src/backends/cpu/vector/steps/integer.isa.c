@@ -92,9 +92,10 @@ static KEEL_INLINE bool gives_quotient(const step *s) { return s->opcode <= MAP_
 
 /* Below 2^50, a rounded quotient of doubles never reaches the next whole number. Returns how many elements it did. */
 static KEEL_INLINE int64_t divide_small(const step *s, int64_t *result, step_operand a, step_operand b, int64_t count) {
+    if (!VF32_HAS_FMA) return 0;
     bool floors = is_floored(s), keeps_quotient = gives_quotient(s);
     int64_t i = 0;
-    for (; VF32_HAS_FMA && i + VF64_LANES <= count; i += VF64_LANES) {
+    for (; i + VF64_LANES <= count; i += VF64_LANES) {
         vi64 x = vector_in(a, i * 8), y = vector_in(b, i * 8);
         vu64 offset = (vu64)vi64_splat((int64_t)1 << 50);
         if (vi64_any((vi64)((((vu64)x + offset) | ((vu64)y + offset)) >> 51) | (y == 0))) break;
