@@ -93,6 +93,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "mlp_float64": lambda: in_float64(surrogate(), randn(1024, 64)),
     "conv_float64": lambda: in_float64(nn.Conv2d(32, 32, 3, padding=1), randn(1, 32, 64, 64)),
     "attention_float64": lambda: in_float64(F.scaled_dot_product_attention, *randn(3, 1, 4, 512, 64)),
+    "matmul_float64": lambda: in_float64(torch.mm, *randn(2, 512, 512)),
     "matmul_int64": lambda: (torch.mm, randint(100, (256, 256)), randint(100, (256, 256))),
     "hash_int64": lambda: (lambda ids: (ids * 31 + 7) % 100_003, randint(2**30, (2**20,))),
     "pow": lambda: (lambda base, exponent: base.abs() ** exponent, million(), million()),

@@ -131,7 +131,8 @@ static void lower_pinv(aten_call *c) {
     ir_value inverse = divide_by_spectrum(b, &f, find_significant(c, a, f.values), adjoint(b, f.u));
 
     /* An infinity makes the values NaN. PyTorch then finds none of them significant, and gives zeros. */
-    ir_value total = ir_unsqueeze(b, ir_reduce(b, f.values, IR_SUM, 1u << (ir_rank(a) - 2)), -1);
+    uint32_t last_axis = ir_rank(a) >= 2 && ir_rank(a) <= KEEL_MAX_RANK ? 1u << (ir_rank(a) - 2) : 0;
+    ir_value total = ir_unsqueeze(b, ir_reduce(b, f.values, IR_SUM, last_axis), -1);
     aten_return_as(c, ir_where(b, ir_map2(b, MAP_EQ, total, total), inverse, ir_int(b, inverse->dtype, 0)), a->dtype);
 }
 

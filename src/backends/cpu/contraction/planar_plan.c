@@ -104,7 +104,7 @@ planar_plan planar_plan_make(const window *w, int64_t lanes, int64_t element_siz
     int64_t width = cut_axis(&w->axes[AXIS_WIDTH], w->transposed, 1).positions;
     int64_t longest = MAX_RUN_BYTES / element_size;
     planar_plan best = {.cycles = INFINITY};
-    for (int64_t columns = min_i64(width, longest); columns >= min_i64(width, lanes);
+    for (int64_t columns = min_i64(width, longest); columns > 0 && columns >= min_i64(width, lanes);
          columns = smaller_block(width, columns)) {
         for (int64_t lines = min_i64(height, longest / columns); lines > 0; lines = smaller_block(height, lines)) {
             planar_plan plan = plan_with_block(w, lines, columns, lanes, element_size);

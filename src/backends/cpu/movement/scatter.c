@@ -10,8 +10,9 @@
 #include "backends/cpu/movement/picks.h"
 #include "backends/cpu/reference/kernels.h"
 
-/* Threads take an axis in whole cache lines, and each takes at least this many bytes of a row. */
-#define LEAST_SHARE_BYTES 128
+/* Threads take an axis in whole cache lines, and each takes at least this many bytes of a row. With less, a core's
+ * prefetcher takes the lines that its neighbour writes, and two threads are three times slower than one. */
+#define LEAST_SHARE_BYTES 1024
 
 /* An update that fills a whole run is first repeated to this many bytes. */
 #define REPEATED_BYTES 4096

@@ -39,7 +39,7 @@ static bool prepare_lines(const cpu_site *site, range_task task, int64_t entries
     p.kept = layouts[OUTPUT]->shape.dims[axis];
     for (int i = 0; i < OPERANDS; i++) p.strides[i] = layouts[i]->strides[axis];
     int64_t lines = p.kept > 0 ? loop_count(&p.lines) : 0;
-    double cycles = (double)lines * (double)(p.count + CYCLES_PER_ENTRY * entries / 2);
+    double cycles = (double)lines * ((double)p.count + CYCLES_PER_ENTRY * (double)entries / 2);
     p.work = work_make(task, lines, cycles, (size_t)entries * sizeof(sort_entry), site->threads);
     return reference_keep_work(memory, &p, sizeof p, out);
 }
