@@ -262,6 +262,10 @@ void connections_reply(connections *all, struct evhttp_request *exchange, enum h
     /* libevent would send it even so. */
     if (evhttp_request_get_command(exchange) == EVHTTP_REQ_HEAD) evbuffer_drain(body, evbuffer_get_length(body));
     evhttp_send_reply(exchange, (int)status, NULL, body);
+
+    /* libevent reads while it sends, and drops the connection at the end of the input. A client that has only closed
+     * its own side would lose the rest of this reply, and the replies to the requests that it sent after this one. */
+    if (c) bufferevent_disable(c->stream, EV_READ);
 }
 
 static int64_t deadline_of(const connection *c) {

@@ -107,15 +107,27 @@ def test_the_memory_that_a_request_asks_for(server):
     assert outputs_of(server.infer("zeros", count=[3]))["output"].tolist() == [0, 0, 0]
 
 
-def test_requests_in_a_pipeline_and_one_that_expects_a_100(server):
-    first, second = (post_bytes("copy", request_for({"x": [x]})) for x in (1, 2))
+def replies_after_a_half_close(server, sent):
     with server.connect() as connection:
-        connection.sendall(first + b"POST /v2/models/copy/infer HTTP/1.1\r\n\r\n" + second)
+        connection.sendall(sent, socket.MSG_MORE)  # so that the end of the input arrives with its last bytes
         connection.shutdown(socket.SHUT_WR)
-        replies = connection.makefile("rb").read()
-    assert replies.index(b'"data":[1]') < replies.index(b"no JSON") < replies.index(b'"data":[2]')
+        return connection.makefile("rb").read()
 
-    head, body = first.split(b"\r\n\r\n")
+
+def test_requests_in_a_pipeline_are_answered_in_order(server):
+    first, second = (post_bytes("copy", request_for({"x": [x]})) for x in (1, 2))
+    replies = replies_after_a_half_close(server, first + b"POST /v2/models/copy/infer HTTP/1.1\r\n\r\n" + second)
+    assert replies.index(b'"data":[1]') < replies.index(b"no JSON") < replies.index(b'"data":[2]')
+    assert replies_after_a_half_close(server, first * 500).count(b'"data":[1]') == 500
+
+
+def test_a_client_that_has_closed_its_side_gets_all_of_a_long_reply(server):
+    reply = replies_after_a_half_close(server, post_bytes("zeros", request_for({"count": 30_000})))
+    assert json.loads(reply.split(b"\r\n\r\n")[1])["outputs"][0]["data"] == [0] * 30_000
+
+
+def test_a_request_that_expects_a_100(server):
+    head, body = post_bytes("copy", request_for({"x": [1]})).split(b"\r\n\r\n")
     with server.connect() as connection:
         connection.sendall(head + b"\r\nExpect: 100-continue\r\n\r\n")
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
