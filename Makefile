@@ -133,8 +133,8 @@ lint: configure-tests
 	"$(VENV)/bin/ruff" format --check .
 	"$(VENV)/bin/ruff" check .
 	"$(VENV)/bin/mypy" --strict python/keel
-	@echo clang-tidy; printf '%s\n' $(filter-out src/base/windows/%,$(filter %.c,$(C_FILES))) | \
-		xargs -P $(JOBS) -n 4 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics --extra-arg=-I$(CURDIR)/cli
+	@echo clang-tidy; $(MAKE) --file tools/tidy.mk --jobs $(JOBS) --keep-going BUILD=$(BUILD) \
+		SOURCES="$(filter-out src/base/windows/%,$(filter %.c,$(C_FILES)))"
 
 format: configure-tests
 	@tools/need --install lint
