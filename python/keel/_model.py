@@ -86,8 +86,7 @@ class Model(_method.Callable):
         self, source: bytes | Path, options: _Options, timeout: float = 0, supplied: Supplied | None = None
     ) -> None:
         options, supplied = _Options(*options), supplied or Supplied()  # a pickle holds a plain tuple
-        if not options.quantize:  # which needs the CPU, as the load will say
-            _open_device = _keel.check_device(options.device)  # unlike the load, this can be interrupted
+        _open_device = _keel.check_device(options.device)  # unlike the load, this can be interrupted
         if isinstance(source, Path):
             self._origin = _Origin(_File(source.absolute(), _File.stamp_of(source)), options, timeout, supplied)
             self._native = _keel.load(os.fsencode(source), True, *options, **supplied._asdict())
@@ -184,6 +183,8 @@ def load(
         raise UsageError(f"timeout must be a positive number of seconds or None, but is {timeout}")
     if not isinstance(quantize, str | None) or quantize not in _QUANTIZATIONS:
         raise UsageError(f'quantize must be "int8", "int4" or None, but is {quantize!r}')
+    if quantize and str(device).partition(":")[0] != "cpu":
+        raise UnsupportedError(f"quantize works only on the CPU, but the device is {str(device)!r}")
     chosen = {
         _NO_PASSES: not passes,
         _NO_WINOGRAD: not winograd,

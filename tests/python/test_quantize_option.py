@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import subprocess
 import zipfile
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 import keel
-from programs import run
+from programs import DIGITS, run
 from support import export, package
 
 WIDTH, WORDS = 128, 96
@@ -189,11 +190,14 @@ def test_separate_programs_share_equal_weights(report):
     assert rms_error(methods["b"](x[:2]), shared(x[:2])) < 0.02 and rms_error(methods["c"](x), own(x)) < 0.02
 
 
-def test_refusals(layers):
+def test_refusals(layers, keel_command, monkeypatch):
+    monkeypatch.setattr(keel._keel, "check_device", lambda name: pytest.fail(f"{name} was opened"))
     with pytest.raises(keel.UsageError, match='"int8", "int4" or None'):
         keel.load(layers[0], quantize=8)
     with pytest.raises(keel.UnsupportedError, match="only on the CPU"):
         keel.load(layers[0], quantize="int8", device="cuda")
+    command = [keel_command, "run", DIGITS, "--quantize", "int8", "--device", "cuda"]
+    assert "only on the CPU" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 class Scripted(nn.Module):
