@@ -20,16 +20,18 @@ import pytest
 import keel
 import scripts
 from conformance.__main__ import choose_tasks, make_parser
+from guides import GUIDES, follow
 from programs import BUILD, DIGITS, ROOT, assert_passes_silently, run
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
 def fenced(page):
-    """The kind and the text of each block. The kind is its language, or "job" for a shell block that works on Keel."""
+    """The kind and the text of each block: its language, "job" if it builds or tests Keel, or a guide's "edit"."""
     for language, text in re.findall(r"^ *```([^\n]*)\n(.*?)^ *```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE):
         is_job = language == "sh" and re.match(r"make |pip install |cmake --build ", text)
-        yield "job" if is_job else language, textwrap.dedent(text)
+        is_edit = page in GUIDES and language in ("c", "diff", "python")
+        yield "job" if is_job else "edit" if is_edit else language, textwrap.dedent(text)
 
 
 def blocks(page, kind):
@@ -41,7 +43,7 @@ def pages_with(kind):
 
 
 # The tests below take the first kinds from every page, and the others from these pages only. "text" is not code.
-TAKEN_EVERYWHERE = {"python", "pycon", "job", "text"}
+TAKEN_EVERYWHERE = {"python", "pycon", "job", "edit", "text"}
 TAKEN_FROM = {
     "README.md": {"c", "sh"},
     "adding-an-operator.md": {"c"},
@@ -107,6 +109,13 @@ running = serving.serve(programs.BUILD / "keel", "m.pt2")
 address = running.__enter__().address
 atexit.register(running.__exit__, None, None, None)
 """,
+    "onnx-runtime.md": """
+import torch
+class Scorer(torch.nn.Module):
+    def forward(self, features, mask):
+        return {"scores": (features * mask).sum(1)}
+module, features, mask = Scorer(), torch.ones(2, 4), torch.ones(2, 4)
+""",
     "memory.md": """
 import torch, support
 open("m.pt2", "wb").write(support.export(torch.nn.Linear(2, 2), torch.ones(2)))
@@ -132,7 +141,9 @@ def run_python_of(page, folder):
     )
 
 
-@pytest.mark.parametrize("page", [page for page in pages_with("python") if page != "README.md"])
+@pytest.mark.parametrize(
+    "page", [page for page in pages_with("python") if page not in ("README.md", "architecture.md")]
+)
 def test_python(page, tmp_path):
     run_python_of(page, tmp_path)
 
@@ -142,6 +153,23 @@ def test_the_python_prompt(page):
     examples = doctest.DocTestParser().get_doctest("".join(blocks(page, "pycon")), {}, page, page, 0)
     results = doctest.DocTestRunner(verbose=False).run(examples)
     assert results.attempted > 0 and results.failed == 0
+
+
+# ---- The model that the architecture page follows ----
+
+
+def test_the_architecture_page_shows_what_keel_prints(keel_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(*blocks("architecture.md", "python"), names)
+    calls, recorded, fused, steps, _ = blocks("architecture.md", "text")
+
+    nodes = [node for node in names["program"].graph.nodes if node.op == "call_function"]
+    assert calls.splitlines() == [f"{node} = {node.target}({', '.join(map(str, node.args))})" for node in nodes]
+    assert recorded == run(keel_command, "info", "m.pt2", "--ir", "--no-passes")
+    assert fused == run(keel_command, "info", "m.pt2", "--ir")
+    table = run(keel_command, "bench", "m.pt2", "--profile", "--runs", "1").split("\n\n")[1]
+    assert steps.splitlines() == [line[table.index("kernel") :] for line in table.splitlines()]
 
 
 # ---- Using an installed Keel ----
@@ -270,6 +298,18 @@ def test_the_example_operator_is_quoted_from_the_library():
     (path,) = re.findall(r"is from `(src/\S+\.c)`", PAGES["adding-an-operator.md"].read_text())
     source = (ROOT / path).read_text()
     assert [text for text in blocks("adding-an-operator.md", "c") if text not in source] == []
+
+
+def test_the_edits_of_the_guides_apply_and_compile(tmp_path):
+    for folder in ("include", "src", "python", "tests/c"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "tests/python").mkdir()
+    changed = set().union(*(follow(PAGES[page].read_text(), tmp_path) for page in GUIDES))
+    for path in changed:
+        if path.suffix == ".py":
+            compile(path.read_text(), path, "exec")
+    flags = ["-std=c11", "-fsyntax-only", "-Werror=implicit-function-declaration", "-Iinclude", "-Isrc", "-Itests/c"]
+    run("cc", *flags, *(path for path in changed if path.suffix == ".c"), cwd=tmp_path)
 
 
 # ---- Jobs, which take too long to run here ----
