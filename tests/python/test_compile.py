@@ -12,6 +12,7 @@ import torch
 import transformers
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
@@ -223,12 +224,89 @@ def test_inputs_are_written_in_place():
     assert_close(given, expected)
 
 
-def test_a_written_input_that_overlaps_another_in_a_later_call():
-    fast = compiled(lambda x, y: x.add_(y * 2).sum())
-    fast(torch.ones(4), torch.ones(4))
-    both = torch.arange(6.0)
-    assert fast(both[:4], both[2:]) == 34
-    assert both.tolist() == [4, 7, 10, 13, 4, 5]
+def write_then_read(x, y):
+    x.mul_(2)
+    return x + y
+
+
+PAIRS = {
+    "apart": lambda data: (data[:4], data[4:]),
+    "overlapping": lambda data: (data[:4], data[2:6]),
+    "overlapping otherwise": lambda data: (data[3:7], data[:4]),
+    "in two storages": lambda data: (torch.from_numpy(data.numpy()[:4]), torch.from_numpy(data.numpy()[1:5])),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("first", PAIRS)
+def test_a_write_shows_in_an_input_that_overlaps_it_whatever_was_traced(first, dynamic):
+    fast = compiled(write_then_read, dynamic=dynamic)
+    for name in (first, *PAIRS):
+        data, expected, counts = torch.arange(8.0), torch.arange(8.0), Counts()
+        assert_close(fast(*PAIRS[name](data)), write_then_read(*PAIRS[name](expected)))
+        assert_close(data, expected)
+        if first == "apart":
+            assert counts.executions == (name == "apart") == (not counts.fallbacks)
+
+
+def test_overlapping_inputs_train_as_in_eager():
+    fast, results = compiled(write_then_read), []
+    for function in (fast, write_then_read):
+        leaf = torch.arange(8.0, requires_grad=True)
+        outputs = [function(*PAIRS[name](leaf * 1)) for name in ("apart", "overlapping")]
+        results.append((outputs, torch.autograd.grad(sum(y.square().sum() for y in outputs), leaf)))
+    assert_close(*results)
+
+
+def test_an_input_that_overlaps_a_written_buffer():
+    model = nn.BatchNorm1d(4)
+    results = []
+    for own in (copy.deepcopy(model), model):
+
+        def step(x, scale, own=own):
+            return own(x) * scale
+
+        function, x = step if own is model else compiled(step), torch.arange(8.0).view(2, 4)
+        results.append([function(x, scale).detach() for scale in (torch.ones(4), own.running_mean[:])])
+    assert_close(*results)
+
+
+def test_inputs_that_are_only_read_may_overlap():
+    fast, data = compiled(lambda total, x, y: total.add_(x * y), options={"fallback": False}), torch.arange(8.0)
+    assert_close(fast(torch.zeros(4), data[:4], data[2:6]), data[:4] * data[2:6])
+    with pytest.raises(keel.UnsupportedError, match="overlapping inputs"):
+        fast(data[3:7], data[:4], data[2:6])
+    assert data.equal(torch.arange(8.0))
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_forward_mode_tangents_pass_through(needs_gradient):
+    def model(x):
+        return x.sin() * 2
+
+    fast, x = compiled(model), torch.randn(3, requires_grad=needs_gradient)
+    fast(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.ones(3))
+        assert_close(*(tuple(forward_ad.unpack_dual(function(dual))) for function in (fast, model)))
+        counts = Counts()
+        assert_close(fast(x), model(x))
+        assert (counts.executions, counts.fallbacks) == (1, {})
+        with pytest.raises(keel.UnsupportedError, match="forward-mode"):
+            compiled(model, options={"fallback": False})(dual)
+
+
+def test_a_tangent_that_a_compiled_function_makes_leaves_it():
+    fast, x = compiled(lambda x: forward_ad.make_dual(x, x * 3).sin()), torch.randn(3)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(fast(x)).tangent, x * 3 * x.cos())
+
+
+def test_a_compiled_backward_refuses_a_tangent():
+    x = torch.randn(3, requires_grad=True)
+    y = compiled(lambda x: x.sin())(x)
+    with forward_ad.dual_level(), pytest.raises(keel.UnsupportedError, match="forward-mode"):
+        y.backward(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 
 @pytest.mark.parametrize("part", [(slice(1, None), slice(1, 4)), slice(1, None)])

@@ -1,11 +1,14 @@
 """Whole training runs, on the lazy device and through torch.compile."""
 
 import copy
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import keel
 import trainees
@@ -72,6 +75,29 @@ def test_an_lstms_second_derivative(dev):
         moved, inputs = copy.deepcopy(layer).to(device), x.detach().to(device).requires_grad_()
         (slope,) = torch.autograd.grad(moved(inputs)[0].sum(), inputs, create_graph=True)
         results.append([grad.cpu() for grad in torch.autograd.grad(slope.square().sum(), list(moved.parameters()))])
+    torch.testing.assert_close(*results)
+
+
+FORWARD_MODE = {
+    "lstm": lambda: nn.LSTM(4, 3, 2, bidirectional=True),
+    "lstm without biases": lambda: nn.LSTM(4, 3, bias=False),
+    "gru": lambda: nn.GRU(4, 3),
+    "lstm cell": lambda: nn.Sequential(nn.Flatten(0, 1), nn.LSTMCell(4, 3)),
+    "gru cell": lambda: nn.Sequential(nn.Flatten(0, 1), nn.GRUCell(4, 3, bias=False)),
+    "attention": lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0),
+}
+
+
+@pytest.mark.parametrize("name", FORWARD_MODE)
+def test_forward_mode_through_fused_layers(dev, name):
+    model, pair, results = FORWARD_MODE[name]().double(), torch.randn(2, 5, 2, 4).double(), []
+    for device in (dev, "cpu"):
+        moved = copy.deepcopy(model).to(device)
+        # The CPU's fused attention has no forward mode.
+        with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH) if device == "cpu" else nullcontext():
+            y, tangent = forward_ad.unpack_dual(moved(forward_ad.make_dual(*pair.to(device).clone()))[0])
+        grads = torch.autograd.grad(tangent.square().sum(), list(moved.parameters()), materialize_grads=True)
+        results.append([tensor.cpu() for tensor in (y, tangent, *grads)])
     torch.testing.assert_close(*results)
 
 

@@ -9,7 +9,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from keel import _dtypes, _keel
-from keel._compile import direct, tracing
+from keel._compile import direct, entry, tracing
 from keel._compile.graph import CompiledGraph
 from keel._compile.segment import Settings
 from keel._errors import UsageError
@@ -21,12 +21,12 @@ class _Compilation:
 
     def __init__(self, settings: Settings, freeze: bool) -> None:
         self._settings, self._freeze = settings, freeze
-        self._facts: Any = None
+        self.facts: Any = None  # AOTAutograd's metadata
         self._halves: tuple[GraphModule, ...] = ()
         self._forward: CompiledGraph | None = None
 
     def inference(self, module: GraphModule, _: Sequence[Any]) -> CompiledGraph:
-        facts = TracingContext.get().fw_metadata
+        self.facts = facts = TracingContext.get().fw_metadata
         if not self._freeze or facts is None:
             return CompiledGraph(module, self._settings)
         written = {i for i, given in enumerate(facts.input_info) if given.mutates_data or given.mutates_metadata}
@@ -37,21 +37,21 @@ class _Compilation:
         return self._halves
 
     def forward(self, module: GraphModule, _: Sequence[Any]) -> CompiledGraph:
-        self._facts = TracingContext.get().fw_metadata
+        self.facts = TracingContext.get().fw_metadata
         self._forward = CompiledGraph(module, self._settings)
         return self._forward
 
     def backward(self, module: GraphModule, _: Sequence[Any] = ()) -> CompiledGraph:
         # Keel overwrites no saved tensor. Unless torch is told so, it refuses `retain_graph` in a later backward.
-        if self._facts is not None:
-            self._facts.bw_donated_idxs = []
+        if self.facts is not None:
+            self.facts.bw_donated_idxs = []
         return CompiledGraph(module, self._settings, is_backward=True)
 
     def shortcut(self, inputs: Sequence[Any]) -> Callable[..., Any] | None:
         """What can take the place of AOTAutograd's result, if anything can."""
-        if self._forward is None or self._facts is None or not direct.is_enough(inputs, self._facts, *self._halves):
+        if self._forward is None or self.facts is None or not direct.is_enough(inputs, self.facts, *self._halves):
             return None
-        return direct.connect(self._facts, self._forward, self.backward(self._halves[1]))
+        return direct.connect(self.facts, self._forward, self.backward(self._halves[1]))
 
 
 def backend(
@@ -78,4 +78,4 @@ def backend(
     )
     with tracing.keeping_eagers_operators():
         compiled = compiler(module, inputs)
-    return compilation.shortcut(inputs) or compiled
+    return entry.checked(compilation.shortcut(inputs) or compiled, module, inputs, compilation.facts, fallback)

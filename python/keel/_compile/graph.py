@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from torch.fx import GraphModule, Node
 
-from keel._compile import cuts, fallback, nodes, roles, tracing
+from keel._compile import cuts, entry, fallback, nodes, roles, tracing
 from keel._compile.roles import Role, Roles
 from keel._compile.segment import RefusalError, Segment, Settings, ThawError
-from keel._errors import InputError
+from keel._errors import InputError, UnsupportedError
 
 
 class _Step(NamedTuple):
@@ -61,7 +61,7 @@ class CompiledGraph:
         is_backward: bool = False,
     ) -> None:
         self._boxed_call = True  # on the instance, where wrappers look for it
-        self._settings = settings
+        self._settings, self._is_backward = settings, is_backward
         graph = module.graph
         if not settings.fallback:
             roles.unwrap_checks(graph)
@@ -113,7 +113,7 @@ class CompiledGraph:
         own = [node for node, role in step.roles.items() if role is Role.KEEL and not nodes.is_item(node)]
         culprits = {node for node in step.roles if node.name in refusal.culprits}
         if not culprits and isinstance(refusal.error, InputError):
-            culprits = set(filter(nodes.writes, own))  # what they write to overlaps another input
+            culprits = set(filter(nodes.writes, own))  # they write to an input that Keel cannot write in place
         if not culprits and len(own) == 1:
             culprits = set(own)
         culprits |= {user for node in culprits for user in node.users if nodes.is_item(user)}
@@ -131,6 +131,8 @@ class CompiledGraph:
         return self._make_steps(_group(assigned, starts), assigned, wanted)
 
     def __call__(self, arguments: list[Any]) -> tuple[Any, ...]:
+        if self._is_backward and entry.has_tangent(arguments):
+            raise UnsupportedError("a backward that Keel compiled cannot take gradients with forward-mode tangents")
         values: dict[Any, Any] = dict(zip(self._inputs, arguments, strict=True))
         values.update(self._constants)
         arguments.clear()

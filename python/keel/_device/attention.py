@@ -3,16 +3,17 @@
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend
 
 _aten = torch.ops.aten
 
 
 def _may_fuse(attn_mask: Any) -> bool:
-    """`sdpa_kernel(MATH)` asks for the composed form, which has more derivatives, the mask's among them."""
+    """The fused kernel has no forward mode and no gradient for the mask, and `sdpa_kernel(MATH)` forbids it."""
     settings: Any = torch.backends.cuda
     is_allowed = settings.flash_sdp_enabled() or not settings.math_sdp_enabled()
-    return is_allowed and not (attn_mask is not None and attn_mask.requires_grad)
+    return is_allowed and forward_ad._current_level < 0 and not (attn_mask is not None and attn_mask.requires_grad)
 
 
 def attend(

@@ -12,7 +12,7 @@ from keel._device.attention import attend
 from keel._device.fallback import communicate, run_on_cpu
 from keel._device.libraries import warn_if_moved_unasked
 from keel._device.memory_kernels import Kernel, MemoryKernels
-from keel._device.recurrent import LayerKernels, lstm
+from keel._device.recurrent import LayerKernels, autograd_kernels, lstm
 from keel._device.session import NAME, Session, dense_only
 
 _C: Any = torch._C
@@ -106,7 +106,7 @@ def install(session: Session) -> list[torch.library.Library]:
         kernel = special.get(short_name) or above_autograd.get(short_name) or _choose(session, name)
         if kernel is not None and not has_kernel(name, _KEY):
             aten.impl(short_name, kernel, _KEY)
-    for name, kernel in above_autograd.items():
+    for name, kernel in (above_autograd | autograd_kernels()).items():
         aten.impl(name, kernel, f"Autograd{_KEY}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch's own kernels, which these replace, look for a back end of ours

@@ -4,10 +4,12 @@ Each direction of each layer goes by the name of the CPU's fused kernel, for whi
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 from keel._device.memory_kernels import Kernel
@@ -27,7 +29,8 @@ def lstm(*arguments: Any) -> Any:
         and [state.shape[:-1] for state in states] == [(layers * directions, x.size(0 if is_batch_first else 1))] * 2
         and len(weights) == layers * directions * count > 0
     )
-    if not is_plain:  # a projection, or an error for torch to raise
+    # Torch's own loop handles projections and forward mode, and raises the error for bad arguments.
+    if not is_plain or forward_ad._current_level >= 0:
         return _aten.lstm.input._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *arguments)
 
     x, width = x.transpose(0, 1) if is_batch_first else x, states[0].size(2)
@@ -44,6 +47,51 @@ def lstm(*arguments: Any) -> Any:
         x = torch.cat([output for output, *_ in results[first:]], -1)
     _, hidden, cell, _ = zip(*results, strict=True)
     return x.transpose(0, 1) if is_batch_first else x, torch.stack(hidden), torch.stack(cell)
+
+
+def _with_bias(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    gates = _with_bias(from_input, input_bias) + _with_bias(from_hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+def _gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    input_reset, input_update, input_new = _with_bias(from_input, input_bias).chunk(3, 1)
+    hidden_reset, hidden_update, hidden_new = _with_bias(from_hidden, hidden_bias).chunk(3, 1)
+    new = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    return new + (input_update + hidden_update).sigmoid() * (hidden - new), hidden.new_empty(0)
+
+
+def _differentiable_cell(operator: Any, composed: Kernel, *arguments: Any) -> Any:
+    if forward_ad._current_level >= 0:
+        return composed(*arguments)
+    return operator._op_dk(_C.DispatchKey.AutogradCPU, *arguments)  # torch's autograd kernel, which suits any device
+
+
+def autograd_kernels() -> dict[str, Kernel]:
+    """Torch uses its fused cells on this device, and they have no forward mode. In that mode, these use plain operators.
+
+    The last result is a workspace that only the fused cell's backward reads, so the plain forms leave it empty.
+    """
+    cells = {"_thnn_fused_lstm_cell": _lstm_cell, "_thnn_fused_gru_cell": _gru_cell}
+    return {name: partial(_differentiable_cell, getattr(_aten, name).default, cell) for name, cell in cells.items()}
 
 
 def _in_order(steps: Sequence[Any], is_reversed: bool) -> list[Any]:
