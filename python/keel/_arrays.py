@@ -45,7 +45,7 @@ def run_adapted(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs
 
 
 def _run_anywhere(run: Run, values: Sequence[Any], inputs: Sequence[Port], outputs: Sequence[Port]) -> tuple[Any, ...]:
-    """A run on a GPU follows the work on the default stream, and has ended when it returns."""
+    """Adapts the values and runs. On a GPU, the run waits for the default stream, and has ended on return."""
     arguments = tuple(adapt(value, port) for value, port in zip(values, inputs, strict=True))
     foreign = next((x for x in arguments if isinstance(x, _dlpack.Borrowed) and x.device[0] == _dlpack.CUDA), None)
 
@@ -71,14 +71,14 @@ def _run_anywhere(run: Run, values: Sequence[Any], inputs: Sequence[Port], outpu
 
 
 def share(value: Any) -> object:
-    """A tensor on a GPU or another library's array as a DLPack capsule, and anything else as it is."""
+    """Returns a DLPack capsule for a GPU tensor or another library's array. Any other value passes unchanged."""
     if isinstance(value, _dlpack.Borrowed):
         return value.capsule
     return value.detach().__dlpack__(stream=_dlpack.DEFAULT_STREAM) if is_tensor(value) and value.is_cuda else value
 
 
 def is_tensor(value: object) -> bool:
-    """Whether it is a torch.Tensor, which nothing can be until someone else imports torch."""
+    """Whether the value is a torch.Tensor. This never imports torch: without it there can be no tensors."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
@@ -93,7 +93,7 @@ def _wrong(port: Port, expected: str, came: object) -> InputError:
 
 
 def adapt(value: Any, port: Port) -> object:
-    """The value in a form that the extension can read in place."""
+    """Returns the value in a form that the extension can read in place."""
     if port.is_number:
         return _adapt_number(value, port)
     if is_tensor(value):
@@ -175,7 +175,7 @@ def finish_write(value: Any, argument: Any) -> None:
 
 
 def _prefers_torch(values: Sequence[Any]) -> bool:
-    """A call with no arrays at all shows no preference, and only torch can keep a bfloat16 result's dtype."""
+    """Whether results should be tensors. With no array arguments they are, since NumPy has no bfloat16."""
     has_arrays = any(isinstance(value, np.ndarray) for value in values)
     return any(map(is_tensor, values)) or (not has_arrays and "torch" in sys.modules)
 

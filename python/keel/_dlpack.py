@@ -1,4 +1,4 @@
-"""Arrays of any library that speaks DLPack, and results on a GPU for their callers."""
+"""Takes arrays from any library that supports DLPack, and hands results on a GPU back to it."""
 
 import contextlib
 import ctypes
@@ -28,7 +28,7 @@ class Borrowed:
 
     @property
     def says_if_writable(self) -> bool:
-        """The protocol's older form has no flag for that, and some libraries' arrays are immutable."""
+        """Whether the capsule has a read-only flag. Older DLPack has none, and some libraries' arrays are immutable."""
         return "dltensor_versioned" in repr(self.capsule)
 
 
@@ -75,7 +75,7 @@ def _exchange_capture_mode() -> Any:
 
 @contextlib.contextmanager
 def beside_captures() -> Iterator[None]:
-    """Lets this thread allocate on a GPU while another captures a CUDA graph. Otherwise that fails them both."""
+    """Lets this thread allocate on a GPU while another captures a CUDA graph. Otherwise both would fail."""
     mode = ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE))
     _exchange_capture_mode()(mode)
     try:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _lock = threading.RLock()
 _session: Session | None = None
 
-# Torch cannot forget a half-finished registration, so its failure is final.
+# Torch cannot undo a half-finished registration, so a failure to register is final.
 _failure: str | None = None
 
 
@@ -36,7 +36,7 @@ def _configured_backend() -> str:
 
 
 def _check(backend: str) -> object:
-    """Raises what keeps the device from opening, and changes nothing in torch. The result keeps the back end open."""
+    """Raises if the device cannot be opened, without changing torch. Returns a handle that keeps the back end open."""
     if _failure is not None:
         raise DeviceError(_failure)
     opened = _keel.check_device(backend)

@@ -35,7 +35,7 @@ class Interface:
         self.inputs = tuple(Port(**fields) for fields in description["inputs"])
         self.outputs = tuple(Port(**fields) for fields in description["outputs"])
 
-        # Without these, the extension needs no help before or after a run on ordinary arrays.
+        # The extension runs a plain method on ordinary arrays with no conversion in Python.
         self.is_plain = not any(
             port.is_number or port.is_written or port.dtype == "bfloat16" for port in self.inputs + self.outputs
         )
@@ -47,7 +47,7 @@ class Interface:
 
 
 class Callable:
-    """Calls the method that `chosen` describes. With none, every use is an error that lists the others."""
+    """Calls the method that `chosen` describes. If that is None, every use raises an error that lists the methods."""
 
     def __init__(
         self, native: _keel.Model | _keel.Runner, interfaces: Sequence[Interface], chosen: Interface | None
@@ -147,5 +147,9 @@ def default_of(interfaces: Sequence[Interface]) -> Interface | None:
 
 
 def bind(native: _keel.Model | _keel.Runner, interfaces: Sequence[Interface], origin: object) -> Mapping[str, Method]:
-    """`origin` is pickled as the model, or is None for a runner. Holding the model itself would make a cycle."""
+    """Makes the `methods` mapping.
+
+    `origin` stands for the model when a method is pickled, since holding the model itself would make a cycle. It is
+    None for a runner.
+    """
     return MappingProxyType(_Methods({each.name: Method(native, interfaces, each, origin) for each in interfaces}))

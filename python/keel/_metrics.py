@@ -64,7 +64,7 @@ def count_fallback(operator: str) -> None:
 
 
 def _user_line() -> str:
-    """The innermost line that is neither torch's nor ours."""
+    """Returns the file and line of the innermost caller outside torch and Keel."""
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("keel", "torch"):
         frame = frame.f_back
@@ -77,7 +77,7 @@ def _note_time(name: str, nanoseconds: int) -> None:
 
 
 def times(name: str) -> tuple[float, list[tuple[float, float]]]:
-    """The nanoseconds of the lazy device's "compiles" or "executions", and when the latest were, with their own."""
+    """Returns the total nanoseconds of "compiles" or "executions", and the latest few as (time, nanoseconds)."""
     with _lock:
         return float(_nanoseconds[name]), list(_samples[name])
 

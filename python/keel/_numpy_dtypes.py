@@ -13,5 +13,5 @@ def named(name: str) -> np.dtype[Any]:
 
 
 def by_number(rows: list[tuple[int, str, int]]) -> tuple[np.dtype[Any] | None, ...]:
-    """Takes `_keel.dtypes()`."""
+    """Turns the rows of `_keel.dtypes()` into NumPy dtypes, indexed by keel_dtype."""
     return (None, *(named(name) for _, name, _ in rows))

@@ -21,7 +21,7 @@ _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 
 class Operator(NamedTuple):
-    """What the extension calls, with a tensor as (dtype, shape, contents) and a dtype as (dtype,).
+    """Wraps a user's function. The extension passes a tensor as (dtype, shape, contents), and a dtype as (dtype,).
 
     NumPy has no bfloat16, so the function sees float32 in its place.
     """
@@ -104,7 +104,10 @@ def schema_in_torch(name: str) -> str | None:
 
 
 class Supplied(NamedTuple):
-    """The operators of one load. The extension only borrows the functions, so whatever can run the model holds this."""
+    """The operators given to one load.
+
+    The extension only borrows the functions, so every object that can run the model must keep this alive.
+    """
 
     operators: tuple[tuple[str, Operator], ...] = ()
     libraries: tuple[bytes, ...] = ()

@@ -14,8 +14,8 @@ def become_worker(local_rank: int) -> None:
 
 
 def _gpu_count() -> int:
-    """Of those that CUDA_VISIBLE_DEVICES leaves. With no driver it is 0, and opening the device will say why."""
-    import ctypes  # which `import keel` need not wait for
+    """Counts the visible GPUs. With no driver the count is 0, and opening the device will say why."""
+    import ctypes  # imported here, to keep `import keel` fast
 
     count = ctypes.c_int(0)
     try:

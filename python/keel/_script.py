@@ -22,7 +22,7 @@ _UNREADABLE = "has more than 16 dimensions, or is a tensor without data of its o
 
 
 def finish(class_name: str | None, keys: Any, value: Any) -> object:
-    """Makes the results that the extension cannot, as _keel.pyi says."""
+    """Builds the results that the extension cannot: objects, named tuples and bfloat16 arrays. See _keel.pyi."""
     if class_name is not None:
         return Fields(value) if isinstance(value, dict) else named_tuple(class_name, keys)(value)
     if not keys:
@@ -36,7 +36,7 @@ class _Adapter:
 
     def __init__(self) -> None:
         self.tensors: dict[str, list[tuple[Any, Any]]] = {}
-        """By the name of an argument, each array in it as it came and as it is passed."""
+        """For each argument's name, its arrays as pairs of the caller's value and the adapted one."""
         self.gpu: Any = None
 
     def adapt(self, value: Any, name: str, depth: int = 0) -> object:
@@ -73,7 +73,7 @@ class _Adapter:
 
 
 def _is_changed_copy(value: Any, passed: Any) -> bool:
-    """Finds the writes that the survey of the code at load did not foresee."""
+    """Whether the script wrote to our copy of a value. The analysis of its code at load can miss such a write."""
     if passed is value or isinstance(passed, _dlpack.Borrowed):
         return False
     if _arrays.is_tensor(value):

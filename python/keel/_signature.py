@@ -102,7 +102,8 @@ class Signature:
         names = list(self._parameters)
         by_position = names[: self._positional_count]
 
-        # The file does not say where its keywords stood in forward(), so a position can only mean the last one left.
+        # The file does not record where its keywords stood in forward(). So one can be passed by position only if it is
+        # the last one unbound.
         unbound = [name for name in names[self._positional_count :] if name not in kwargs]
         if len(unbound) == 1:
             by_position += unbound

@@ -17,7 +17,7 @@ from keel._placement import own_device
 
 
 class _Compilation:
-    """What AOTAutograd calls back while it compiles one of Dynamo's graphs."""
+    """The callbacks that AOTAutograd calls while it compiles one of Dynamo's graphs."""
 
     def __init__(self, settings: Settings, freeze: bool) -> None:
         self._settings, self._freeze = settings, freeze
@@ -48,7 +48,7 @@ class _Compilation:
         return CompiledGraph(module, self._settings, is_backward=True)
 
     def shortcut(self, inputs: Sequence[Any]) -> Callable[..., Any] | None:
-        """What can take the place of AOTAutograd's result, if anything can."""
+        """Returns a cheaper replacement for AOTAutograd's function, or None if the graph needs its wrappers."""
         if self._forward is None or self.facts is None or not direct.is_enough(inputs, self.facts, *self._halves):
             return None
         return direct.connect(self.facts, self._forward, self.backward(self._halves[1]))

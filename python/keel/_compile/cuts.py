@@ -11,13 +11,13 @@ from torch.fx import Node
 from keel._compile import nodes
 from keel._compile.roles import Role, Roles
 
-# A cut costs a call, and the fusions across it, so each has to free a fair share of what was saved.
+# A cut adds a call and prevents fusion across it, so each cut has to free a fair share of the saved bytes.
 MOST_PIECES = 12
 LEAST_FREED_BYTES = 4 << 20
 
 
 def _last_reads(roles: Roles, positions: dict[Node, int]) -> dict[Node, int]:
-    """For each value, the position of the last work that reads it or a view of it."""
+    """Maps each value to the position of the last operator that reads it or a view of it."""
     last: dict[Node, int] = {}
     for node in reversed(roles):
         position = last.get(node, -1) if roles[node] is Role.FREE else positions[node]
@@ -27,12 +27,12 @@ def _last_reads(roles: Roles, positions: dict[Node, int]) -> dict[Node, int]:
 
 
 def choose(roles: Roles, saved: list[Node]) -> set[Node]:
-    """The nodes that are to begin a segment."""
+    """Returns the nodes before which to cut."""
     work = [node for node, role in roles.items() if role is not Role.FREE]
     positions = {node: position for position, node in enumerate(work)}
     last = _last_reads(roles, positions)
 
-    # Each list has the bytes for a cut before each position: those that it can free, and those that must cross it.
+    # For a cut before each position, count the saved bytes that are dead by then, and the bytes that cross the cut.
     dying, changes = [0] * (len(work) + 1), [0] * (len(work) + 1)
     for node in saved:
         dying[last.get(node, -1) + 1] += nodes.traced_bytes(node)

@@ -1,6 +1,7 @@
-"""A short way into autograd for a graph that needs none of AOTAutograd's wrappers.
+"""Connects a forward and a backward graph to autograd directly, when they need none of AOTAutograd's wrappers.
 
-Those handle writes, aliases, subclasses, autocast and symbolic sizes, and cost more than a small model's arithmetic.
+The wrappers handle writes, aliases, subclasses, autocast and symbolic sizes. They cost more than a small model's
+arithmetic.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ _NEW_TENSORS = ("non_alias", "unsafe_view_alias")
 
 
 def _values(module: GraphModule) -> tuple[list[Any], list[Any]]:
-    """What was traced for its inputs, and for its outputs."""
+    """Returns the traced values of the graph's inputs, and those of its outputs."""
     outputs: Any = module.graph.output_node().args[0]
     inputs = module.graph.find_nodes(op="placeholder")
     return [nodes.value_of(node) for node in inputs], [node and nodes.value_of(node) for node in outputs]
@@ -28,7 +29,10 @@ def _is_static(value: Any) -> bool:
 
 
 def is_enough(inputs: Sequence[Any], facts: Any, forward: GraphModule, backward: GraphModule) -> bool:
-    """`facts` is AOTAutograd's metadata. Anything that it adds to the graphs shows in their numbers of values."""
+    """Whether the graphs can run without the wrappers. `facts` is AOTAutograd's metadata.
+
+    If AOTAutograd has added inputs or outputs of its own, such as effect tokens, the counts below do not match.
+    """
     (taken, given), (needed, gradients) = _values(forward), _values(backward)
     tangent_count = sum(output.requires_grad for output in facts.output_info)
     return (

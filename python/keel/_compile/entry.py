@@ -1,7 +1,7 @@
 """Checks each call for what tracing assumed and Dynamo does not guard, and lets PyTorch run the calls that differ.
 
 AOTAutograd's graph assumes that no input has a forward-mode tangent, and that inputs share memory exactly as the
-examples did. Dynamo's own graph still has the user's operators in their order, so it gives eager's answer on any inputs.
+examples did. Dynamo's own graph still has the user's operators in their order, so it always gives eager's answer.
 """
 
 from collections.abc import Callable, Iterator, Sequence, Set

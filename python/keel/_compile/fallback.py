@@ -1,4 +1,4 @@
-"""A run of nodes that PyTorch computes."""
+"""A group of consecutive nodes that PyTorch computes."""
 
 from collections.abc import Sequence, Set
 from typing import Any
@@ -27,7 +27,7 @@ def _name(node: Node) -> str:
 
 
 def refuse_work(body: Sequence[Node]) -> None:
-    """For when fallback is off. PyTorch hands the operators on the lazy device's tensors back to Keel."""
+    """Raises if PyTorch would compute any of the nodes. Operators on the lazy device pass, since Keel runs those."""
     for node in filter(_is_work, body):
         name, devices = _name(node), _devices(node)
         if _LAZY_DEVICE in devices and _keel.has_operator(name):
@@ -38,7 +38,7 @@ def refuse_work(body: Sequence[Node]) -> None:
 
 
 def _in_order(tensor: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
-    """PyTorch's views, and custom operators, count on the strides that were traced."""
+    """Lays the tensor out in the traced order of axes, which PyTorch's views and custom operators rely on."""
     if tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
@@ -58,7 +58,7 @@ class Fallback:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output([copies[node] for node in outputs])
         self._run = GraphModule({}, graph).forward
-        # The lazy device counts its own.
+        # The lazy device counts its own fallbacks.
         counted = (node for node in body if _is_work(node) and _LAZY_DEVICE not in _devices(node))
         self._counted = [_name(node) for node in counted]
 

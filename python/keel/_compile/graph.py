@@ -25,7 +25,7 @@ def _getter(keys: Sequence[Any]) -> Callable[[dict[Any, Any]], tuple[Any, ...]]:
 
 
 def _group(assigned: Roles, starts: Set[Node]) -> list[list[Node]]:
-    """The runs of nodes that have one role, without those that are free."""
+    """Groups consecutive nodes that have the same role. Free nodes are left out."""
     groups: list[list[Node]] = []
     for node, role in assigned.items():
         if role is Role.FREE:
@@ -37,7 +37,7 @@ def _group(assigned: Roles, starts: Set[Node]) -> list[list[Node]]:
 
 
 def _close(group: list[Node], assigned: Roles) -> tuple[set[Node], set[Node]]:
-    """The group with the free nodes that it needs, and the inputs of all those."""
+    """Adds the free nodes that the group needs. Returns the enlarged group, and its inputs."""
     body, inputs, waiting = set(group), set(), list(group)
     while waiting:
         for source in waiting.pop().all_input_nodes:
@@ -50,7 +50,7 @@ def _close(group: list[Node], assigned: Roles) -> tuple[set[Node], set[Node]]:
 
 
 class CompiledGraph:
-    """Takes a list of the graph's inputs and empties it, as AOTAutograd's boxed convention has it."""
+    """Takes a list of the graph's inputs and empties it, which is AOTAutograd's boxed calling convention."""
 
     def __init__(
         self,
@@ -71,14 +71,15 @@ class CompiledGraph:
         self._inputs: list[Node] = graph.find_nodes(op="placeholder")
         self._frozen = {self._inputs[i] for i in frozen_positions if nodes.tensors_of(self._inputs[i])}
 
-        # Values are kept by their nodes, and a result that is a literal by its position.
+        # A value's key is its node. A result that is a literal has no node, so its key is its position.
         results: Any = graph.output_node().args[0]
         keys = [result if isinstance(result, Node) else i for i, result in enumerate(results)]
         self._constants = {key: results[key] for key in keys if isinstance(key, int)}
         self._constants |= {node: attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr")}
         self._take_results = _getter(keys)
 
-        # What no user sees lies as Keel's kernels like it: a convolution's result stays channels-last for the backward.
+        # A tensor that the user never sees is "loose": it keeps the layout that Keel's kernel gave it. A convolution's
+        # result thus stays channels-last for the backward.
         hidden = [node for node, role in assigned.items() if role is Role.KEEL and _is_hidden(node, assigned)]
         self._loose = set(filter(nodes.dense_order, hidden + (self._inputs if is_backward else [])))
 
@@ -89,7 +90,7 @@ class CompiledGraph:
         self._steps = self._make_steps([*groups, views] if views else groups, assigned, wanted)
 
     def _make_steps(self, groups: list[list[Node]], assigned: Roles, wanted: set[Node]) -> list[_Step]:
-        """`wanted` has what is read after the last group."""
+        """Makes one step of each group. `wanted` holds the nodes that are read after the last group."""
         steps = []
         for group in reversed(groups):
             body, inputs = (sorted(found, key=self._position) for found in _close(group, assigned))
@@ -107,7 +108,7 @@ class CompiledGraph:
         return steps[::-1]
 
     def _divide(self, step: _Step, refusal: RefusalError) -> list[_Step]:
-        """Steps that do the same, and leave to PyTorch only the nodes that are at fault."""
+        """Splits a step that Keel refused, so that PyTorch gets only the nodes at fault."""
         if not self._settings.fallback:
             raise refusal.error from None
         own = [node for node, role in step.roles.items() if role is Role.KEEL and not nodes.is_item(node)]
@@ -118,11 +119,11 @@ class CompiledGraph:
             culprits = set(own)
         culprits |= {user for node in culprits for user in node.users if nodes.is_item(user)}
         assigned = {node: Role.TORCH if node in culprits else role for node, role in step.roles.items()}
-        # With no node to blame, the halves are tried.
+        # If the refusal names no node, split the step in half and try each half.
         return self._remake(step, assigned, set() if culprits else {own[len(own) // 2]})
 
     def _thaw(self, step: _Step, inputs: list[Node]) -> list[_Step]:
-        """Steps that do the same, and read those inputs at every call."""
+        """Rebuilds a step so that it reads `inputs` at every call, and no longer takes them as constants."""
         self._frozen = self._frozen.difference(inputs)
         return self._remake(step, step.roles, set())
 

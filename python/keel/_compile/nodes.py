@@ -16,7 +16,7 @@ _UNKNOWN_SIZE, _UNKNOWN_STRIDE = 2, 2**62
 
 
 def value_of(node: Node) -> Any:
-    """A fake tensor, a number that may be symbolic, a list of them, or None."""
+    """Returns the node's traced value: a fake tensor, a number that may be symbolic, a list of them, or None."""
     return node.meta.get("val")
 
 
@@ -35,7 +35,7 @@ def is_item(node: Node) -> bool:
 
 
 def wrapped_operator(node: Node) -> Any:
-    """The operator inside a node that only keeps it in order or makes it functional, or None."""
+    """Returns the operator inside a wrapper node, such as `with_effects` or `auto_functionalized`, or None."""
     if not isinstance(node.target, torch._ops.HigherOrderOperator):
         return None
     return next((given for given in node.args if isinstance(given, torch._ops.OpOverload)), None)
@@ -63,7 +63,7 @@ def _hints(sizes: tuple[Any, ...], unknown: int) -> tuple[int, ...]:
 
 
 def traced_sizes(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Those of the example. Unlike arithmetic on symbolic sizes, this adds no guard."""
+    """Returns the example's concrete sizes. Unlike arithmetic on symbolic sizes, this adds no guard."""
     return _hints(tensor.shape, _UNKNOWN_SIZE)
 
 
@@ -77,7 +77,7 @@ def traced_bytes(node: Node) -> int:
 
 
 def dense_order(node: Node) -> tuple[int, ...] | None:
-    """The axes from the outermost in memory to the innermost, for a real CPU tensor that has no gaps or repeats."""
+    """Returns the axes from outermost to innermost in memory, or None unless the node is a dense, real CPU tensor."""
     value = value_of(node)
     if not isinstance(value, torch.Tensor) or not is_plain(value) or value.is_complex() or value.is_neg():
         return None
@@ -92,13 +92,13 @@ def dense_order(node: Node) -> tuple[int, ...] | None:
 
 
 def is_partial(tensor: torch.Tensor) -> bool:
-    """Whether its storage has other elements than its own."""
+    """Whether the tensor covers only part of its storage."""
     sizes = (tensor.untyped_storage().nbytes(), *tensor.shape)
     stored, *dims = _hints(sizes, 0)
     return stored > math.prod(dims) * tensor.element_size() > 0
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether a program can take it."""
+    """Whether a Keel program can take the tensor: it is strided, on the CPU, and of a supported dtype and rank."""
     is_strided = tensor.layout == torch.strided and not tensor.is_nested
     return tensor.is_cpu and is_strided and tensor.dtype in DTYPES and tensor.dim() <= _keel.MAX_RANK

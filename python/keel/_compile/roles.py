@@ -36,7 +36,7 @@ def _sees_storage(name: str) -> bool:
 
 @cache
 def _is_known(name: str) -> bool:
-    """A program is given its inputs' elements, and not the memory around them."""
+    """Whether Keel can run the operator here. A program sees only its inputs' elements, never the rest of a storage."""
     return _keel.has_operator(name) and not _sees_storage(name)
 
 
@@ -80,7 +80,11 @@ def _role(node: Node, roles: Roles) -> Role:
 
 
 def tidy(graph: Graph) -> None:
-    """Leaves one node for each of an operator's results, straight after it, and no use of what a write returns."""
+    """Normalises the graph for grouping.
+
+    Each result of an operator gets one `getitem`, straight after the operator. The readers of a `copy_` read its target
+    instead.
+    """
     first: dict[tuple[Any, ...], Node] = {}
     for node in list(graph.nodes):
         if is_item(node) and isinstance(node.args[0], Node) and isinstance(node.args[1], int):
@@ -94,7 +98,10 @@ def tidy(graph: Graph) -> None:
 
 
 def unwrap_checks(graph: Graph) -> None:
-    """Lets Keel make the checks that tracing keeps in order with a token. PyTorch's own raise more exact errors."""
+    """Takes checks out of their `with_effects` wrappers, so that Keel can run them.
+
+    This is done only with fallback off, because PyTorch's own checks raise more specific exceptions.
+    """
     for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
         token, check, *arguments = node.args
         if _is_known(str(check)) and not check._schema.returns:
@@ -107,7 +114,7 @@ def unwrap_checks(graph: Graph) -> None:
 
 
 def seen_by_torch(node: Node, roles: Roles) -> Iterator[Node]:
-    """Those of the node and its views that leave the graph, or that PyTorch computes with."""
+    """Yields the node and each of its views, if that leaves the graph or is read by PyTorch."""
     if any(roles.get(user, Role.TORCH) is Role.TORCH for user in node.users):
         yield node
     for user in node.users:
@@ -116,7 +123,7 @@ def seen_by_torch(node: Node, roles: Roles) -> Iterator[Node]:
 
 
 def _absorb_view(base: Node, roles: Roles) -> None:
-    """If all that leaves Keel is one rearrangement of a result, such as a transposed gradient, Keel writes that."""
+    """If PyTorch sees a result only through one whole view, such as a transposed gradient, Keel outputs that view."""
     seen = list(seen_by_torch(base, roles))
     if len(seen) != 1 or is_item(seen[0]):
         return
@@ -127,8 +134,11 @@ def _absorb_view(base: Node, roles: Roles) -> None:
 
 
 def _keep_storage(node: Node | None, roles: Roles) -> None:
-    """For a value whose storage is read. Keel's results have only their own elements, but `slice_scatter` and its
-    like copy all of their first argument's storage."""
+    """Leaves to PyTorch the operators whose whole storage a later `as_strided` may read.
+
+    `slice_scatter` and its like copy all of their first argument's storage, but Keel's results hold only their own
+    elements.
+    """
     while node is not None and node in roles:
         if roles[node] is Role.KEEL and not is_item(node):
             if not any(map(nodes.is_partial, tensors_of(node))):

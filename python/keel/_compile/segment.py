@@ -1,4 +1,4 @@
-"""A run of nodes that Keel computes in one call."""
+"""A group of consecutive nodes that Keel computes in one call."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from keel._compile import nodes
 from keel._compile.nodes import DTYPES, is_item, value_of
 from keel._model import NO_FALLBACK
 
-# What the builder takes in the place of each of torch's own constants.
+# The integer that the program builder takes for each of torch's dtypes, layouts and memory formats.
 _FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 _CONSTANTS: dict[object, int] = {**DTYPES, torch.strided: 0, **{form: i for i, form in enumerate(_FORMATS)}}
 _NO_SLOT = -1
@@ -33,7 +33,7 @@ class RefusalError(Exception):
     """Keel cannot take a segment after all. Nothing has changed."""
 
     def __init__(self, cause: dict[str, Exception] | Exception) -> None:
-        """`cause` has the error of each node that is at fault, by its name, or is one that no node is blamed for."""
+        """`cause` maps the name of each node at fault to its error. If no node is to blame, it is a single error."""
         self.culprits = set(cause) if isinstance(cause, dict) else set()
         self.error = next(iter(cause.values())) if isinstance(cause, dict) else cause
 
@@ -46,7 +46,7 @@ class ThawError(Exception):
 
 
 def _draw_seed() -> int:
-    """From torch's generator, so that torch.manual_seed and checkpointing work."""
+    """Draws from torch's generator, so that torch.manual_seed and checkpointing work."""
     return int(torch.randint(2**62, (), device="cpu"))
 
 
@@ -73,7 +73,7 @@ def _dtype_of(value: Any) -> int:
 
 
 def _describe_argument(value: Any, slots: dict[Node, int]) -> Any:
-    """What Keel has no counterpart for stays as it is, and the builder refuses it."""
+    """Converts an argument for the builder. One that Keel cannot represent passes unchanged, and is refused there."""
     if isinstance(value, Node):
         return (slots[value],)
     if isinstance(value, list | tuple):
@@ -137,7 +137,7 @@ class Segment:
 
     def _first_call(self, key: tuple[int, ...], arguments: tuple[Any, ...]) -> list[Any]:
         # A model may write to its buffers outside this graph, as after a graph break, so their versions are watched.
-        # One that was made in inference mode has none.
+        # A buffer that was made in inference mode has no version, so it cannot be frozen.
         frozen = range(self._port_count, len(arguments))
         buffers = [i for i in frozen if not isinstance(arguments[i], torch.nn.Parameter)]
         if unwatched := [self.inputs[i] for i in buffers if arguments[i].is_inference()]:

@@ -17,7 +17,7 @@ from torch.fx import GraphModule, Node
 
 from keel import _keel
 
-# In the `meta` of a forward's output that only its backward reads, and of the backward's input for it.
+# This key in a node's `meta` marks a forward output that only the backward reads, and the backward's matching input.
 SAVED = "keel_saved"
 
 _Kernels = dict[DispatchKey, Callable[..., Any] | None]
@@ -26,20 +26,20 @@ _COMPOSING_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """Only for the operators that Keel lacks: it wants the others whole."""
+    """Returns PyTorch's decompositions of the operators that Keel lacks. The others reach Keel whole."""
     table = core_aten_decompositions()
     return {operator: table[operator] for operator in table.keys() if not _keel.has_operator(str(operator))}  # noqa: SIM118
 
 
 def _resample(plain: Any, image: torch.Tensor, size: Any, *options: Any) -> Any:
-    """What ATen's own `.vec` overloads do, but for symbolic sizes too. The last option is the scales."""
+    """Does what ATen's `.vec` overloads do, but for symbolic sizes too. The last option is the scales."""
     *flags, scales = options
     size = upsample_compute_output_size(image.shape, size, scales)
     return plain(image, size, *flags, *(scales or [None] * len(size)))
 
 
 def _resampled_gradient(gradient: torch.Tensor, size: Any, input_size: Any, *options: Any) -> torch.Tensor:
-    """Only its shape. ATen's own rule cannot take symbolic sizes."""
+    """The meta kernel of a resampling's backward. ATen's own cannot take symbolic sizes."""
     memory_format = suggest_memory_format(gradient)
     return torch.empty(input_size, dtype=gradient.dtype, device=gradient.device, memory_format=memory_format)
 
@@ -48,7 +48,7 @@ def _resampled_gradient(gradient: torch.Tensor, size: Any, input_size: Any, *opt
 def _kernels_for_tracing() -> dict[Any, _Kernels]:
     """Whatever the decompositions say, torch traces `interpolate` as formulas that pick other pixels than eager does.
 
-    These take the place of those formulas. None asks for ATen's own kernel.
+    This returns the kernels that replace those formulas. None stands for ATen's own kernel.
     """
     aten, kernels = torch.ops.aten, dict[Any, _Kernels]()
     for name in list(aten):
@@ -62,7 +62,7 @@ def _kernels_for_tracing() -> dict[Any, _Kernels]:
 
 
 def _swap_kernels(operator: Any, kernels: _Kernels) -> _Kernels:
-    """Returns those that it had."""
+    """Gives the operator new Python kernels, and returns the ones that they replace."""
     original = {key: operator.py_kernels.pop(key, None) for key in kernels}
     operator.py_kernels.update({key: kernel for key, kernel in kernels.items() if kernel is not None})
     operator._dispatch_cache.clear()
@@ -71,7 +71,11 @@ def _swap_kernels(operator: Any, kernels: _Kernels) -> _Kernels:
 
 @contextmanager
 def keeping_eagers_operators() -> Iterator[None]:
-    """Affects only tracing, which Dynamo does on one thread at a time. torch.export swaps such kernels likewise."""
+    """Makes tracing keep the operators that eager would run.
+
+    The swap affects only tracing, which Dynamo does on one thread at a time. torch.export swaps kernels in the same
+    way.
+    """
     with ExitStack() as stack:
         for operator, kernels in _kernels_for_tracing().items():
             stack.callback(_swap_kernels, operator, _swap_kernels(operator, kernels))

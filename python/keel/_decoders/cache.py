@@ -72,6 +72,6 @@ class _Layer(StaticLayer):  # type: ignore[misc]
 
 
 def cache_over(buffers: Iterable[Any], positions: torch.Tensor, live: torch.Tensor | None = None) -> Cache:
-    """For one call of the model, whose tokens go to `positions`. Slots that are not `live` read as zero."""
+    """Makes the cache for one call, whose tokens go to `positions`. Slots that are not `live` read as zero."""
     start = positions[0]
     return Cache(layers=[_Layer(each, positions, start, live) for each in buffers])

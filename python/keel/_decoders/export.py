@@ -51,13 +51,13 @@ def require_generator(model: object) -> None:
 
 
 def _some_tokens(model: Any, count: int) -> torch.Tensor:
-    """They avoid the ends of the vocabulary, where padding and other special tokens lie."""
+    """Picks tokens away from the ends of the vocabulary, where padding and other special tokens lie."""
     size = model.config.get_text_config(decoder=True).vocab_size
     return torch.randint(size // 4, size // 2 + 1, (1, count), generator=torch.Generator().manual_seed(0))
 
 
 def _trace(module: Decoding, method: str, inputs: dict[str, torch.Tensor], sizes: list[Any]) -> ExportedProgram:
-    """The file gets the names of `inputs`."""
+    """Traces the module. The file's inputs get the names in `inputs`."""
     function = getattr(module, method)
 
     def forward(*args: torch.Tensor) -> Any:
@@ -100,7 +100,7 @@ def _save_with_outputs(module: Decoding, method: str, program: ExportedProgram, 
 
 
 def _verify(step: Callable[..., Any], tokens: torch.Tensor, logits: torch.Tensor, tolerance: float) -> None:
-    """`logits` are the model's own, for every one of the tokens."""
+    """Checks the file against `logits`, which the model itself gave for all the tokens."""
     start = 0
     for count in _CHECKED_CALLS:
         end = min(start + count, tokens.shape[1])

@@ -16,9 +16,10 @@ def _attend(*args: Any, attn_mask: torch.Tensor | None = None, **options: Any) -
 
 
 class InfiniteMasks(TorchFunctionMode):
-    """Models with a position bias hide a key with the lowest finite number, which leaves a forgotten NaN in the sum.
+    """Replaces the lowest finite number in an attention mask with -inf.
 
-    Keel's attention does not read the keys at the end that have a bias of -inf.
+    Models with a position bias mask keys with that number, so a stale NaN in the cache would reach the sum. Keel's
+    attention does not read trailing keys whose bias is -inf.
     """
 
     def __torch_function__(

@@ -27,7 +27,7 @@ def _steady_type(rotary: Any, rope_type: str, parameters: dict[str, Any], max_le
 
 @contextmanager
 def steady_frequencies(model: torch.nn.Module, max_length: int) -> Iterator[None]:
-    """Leaves that branch out. The model must have just run on a short sequence, which restores its frequencies."""
+    """Disables that branch. The model must have just run on a short sequence, which restores its frequencies."""
     rotary: Any
     with ExitStack() as stack:
         for rotary in model.modules():

@@ -18,7 +18,7 @@ def _accepted(model: torch.nn.Module, **arguments: object) -> dict[str, object]:
 
 
 class Decoding(torch.nn.Module):
-    """`length` counts the positions that the cache holds."""
+    """A model with its cache. `length` counts the positions that the cache holds."""
 
     length: torch.Tensor
 
@@ -42,7 +42,7 @@ class Decoding(torch.nn.Module):
         self.length.copy_(start + count)
         if self.model.config.get_text_config(decoder=True)._attn_implementation == "sdpa":
             return cache_over(self.cache, positions)
-        # Attention that is written out in steps multiplies the masked slots too, where a forgotten NaN may lie.
+        # Attention that is written out in steps multiplies the masked slots too, and they may hold a stale NaN.
         return cache_over(self.cache, positions, live=torch.arange(self.max_length) < start + count)
 
     def _last_logits(self, **arguments: object) -> torch.Tensor:
@@ -51,7 +51,7 @@ class Decoding(torch.nn.Module):
         return logits[:, -1:]
 
     def _whole_cache(self) -> torch.Tensor:
-        """A padding mask that hides nothing. Without one, some models make their own, with a size that is data."""
+        """A padding mask that hides nothing. Otherwise some models make one whose size depends on data."""
         return torch.ones(1, self.max_length, dtype=torch.int64)
 
 

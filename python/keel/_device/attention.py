@@ -25,7 +25,7 @@ def attend(
     is_causal: bool = False,
     **options: Any,
 ) -> Any:
-    """Where the operator table says so, keeps attention whole under the name of the CPU's fused kernel."""
+    """Records attention as the CPU's fused operator if the operator table accepts it, and otherwise decomposes it."""
     arguments = query, key, value, attn_mask, dropout_p, is_causal
     if _may_fuse(attn_mask) and _aten._fused_sdp_choice.default(*arguments, **options) != SDPBackend.MATH.value:
         fused = _aten._scaled_dot_product_flash_attention_for_cpu.default

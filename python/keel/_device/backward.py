@@ -30,7 +30,7 @@ class _Engine:
 
 
 def prepare_engine() -> None:
-    """Is due before the device is registered: the engine counts the devices at its first backward, and never again."""
+    """Call this before registering the device. The engine counts devices at its first backward, and never again."""
     with torch.inference_mode(False), torch.enable_grad():
         torch.autograd.backward(torch.ones((), device="cpu", requires_grad=True) * 1)
     variable: Any = torch.autograd.Variable

@@ -63,7 +63,7 @@ class DeviceModule(ModuleType):
         self._session.native.reset_peak()
 
     def mem_get_info(self, device: Any = None) -> tuple[int, int]:
-        """The free and the total bytes of the host's memory, which is what the other figures count."""
+        """Returns the free and the total bytes of the host's memory. The other memory figures are the host's too."""
         page = os.sysconf("SC_PAGE_SIZE")
         return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
 
@@ -91,7 +91,7 @@ class DeviceModule(ModuleType):
 
 
 def serve_accelerator_api(module: DeviceModule) -> None:
-    """`torch.accelerator` now means this device, and would look for its allocator and its queue of work in C++."""
+    """Points `torch.accelerator` at `module`. It would otherwise look for the device's allocator and stream in C++."""
 
     def statistics(index: int) -> dict[str, Any]:
         held = {"all": {"current": module.memory_allocated(), "peak": module.max_memory_allocated()}}

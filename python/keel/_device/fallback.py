@@ -53,7 +53,7 @@ def _written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, A
     parameters = operator._schema.arguments
     given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | kwargs
     written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
-    if _keel.operator_flags(str(operator)) & _keel.WRITES_IN_TRAINING:  # its schema may keep quiet about that
+    if _keel.operator_flags(str(operator)) & _keel.WRITES_IN_TRAINING:  # the schema may not declare these writes
         written += ["running_mean", "running_var"]
     return [given.get(name) for name in written]
 

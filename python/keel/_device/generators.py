@@ -1,4 +1,4 @@
-"""`torch.Generator("keel")`. Torch makes generators only for devices in C++, so this one draws as the CPU's does."""
+"""`torch.Generator("keel")`. Torch has generators only for devices written in C++, so this one wraps the CPU's."""
 
 from typing import TYPE_CHECKING, Any
 

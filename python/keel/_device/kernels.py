@@ -18,10 +18,10 @@ from keel._device.session import NAME, Session, dense_only
 _C: Any = torch._C
 _KEY = "PrivateUse1"
 
-# The starts of dispatch keys, and the tensors that have them.
+# The prefix of each dispatch key for tensors that are not dense, and what an error calls such tensors.
 _NOT_DENSE = {"Sparse": "sparse", "SparseCsr": "sparse", "NestedTensor": "nested", "Quantized": "quantised"}
 
-# The extension's codes for a return that is no argument.
+# The extension's codes for a return value that is not one of the arguments.
 _NEW_RESULT, _ALL_RESULTS = -1, -2
 
 
@@ -53,7 +53,7 @@ def _recorder(session: Session, operator: Any, otherwise: Kernel) -> Kernel | No
 
 
 def _otherwise(session: Session, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Takes what the recorder declined. `ones_like(x, device="cpu")` is among that, and is no fallback."""
+    """Runs a call that the recorder declined. One like `ones_like(x, device="cpu")` is not counted as a fallback."""
     device = kwargs.get("device")
     if device is not None and device.type != NAME:
         return operator._op_dk(_C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
@@ -61,7 +61,7 @@ def _otherwise(session: Session, operator: Any, /, *args: Any, **kwargs: Any) ->
 
 
 def _choose(session: Session, name: str) -> Kernel | None:
-    """None leaves the operator to torch's composition, or to the catch-all."""
+    """Returns the operator's kernel, or None to leave it to torch's decomposition or to the catch-all fallback."""
     if has_kernel(name, "CompositeImplicitAutograd"):
         return None
     operator = find_operator(name)
@@ -109,7 +109,7 @@ def install(session: Session) -> list[torch.library.Library]:
     for name, kernel in (above_autograd | autograd_kernels()).items():
         aten.impl(name, kernel, f"Autograd{_KEY}")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch's own kernels, which these replace, look for a back end of ours
+        warnings.simplefilter("ignore")  # these replace torch's kernels, which need a process group for the device
         for name in operators("c10d"):
             if has_kernel(name, _KEY):
                 collectives.impl(name, partial(communicate, session, find_operator(name)), _KEY)

@@ -12,7 +12,7 @@ _PLACING_MODULES = ("transformers.trainer", "accelerate.accelerator")
 
 
 def warn_if_moved_unasked() -> None:
-    """Is due when a parameter leaves the device. The Trainer and accelerate choose a device of their own."""
+    """Called when a parameter leaves the device. Warns if it is the Trainer or accelerate that is moving it."""
     frame, depth = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__") not in _PLACING_MODULES:
         frame, depth = frame.f_back, depth + 1

@@ -33,7 +33,7 @@ def _dense_strides(size: Sequence[int], memory_format: torch.memory_format | Non
 
 class MemoryKernels:
     def __init__(self, session: Session, recording: Callable[[Any, Kernel], Kernel]) -> None:
-        """`recording` gives the kernel that records an operator, given what takes the calls that it cannot."""
+        """`recording(operator, otherwise)` returns a kernel that records calls, or passes them to `otherwise`."""
         aten = torch.ops.aten
         self._session = session
         self._record_copy = recording(aten.copy_.default, self._copy_through_host)

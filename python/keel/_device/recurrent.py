@@ -1,6 +1,7 @@
-"""An LSTM on the device, where torch would dispatch a dozen operators for each step and multiply its input apart.
+"""Recurrent layers on the device.
 
-Each direction of each layer goes by the name of the CPU's fused kernel, for which autograd has a formula.
+For an LSTM, torch would dispatch a dozen operators and multiply the input afresh at each step. Here each direction of
+each layer is one call of `mkldnn_rnn_layer`, the CPU's fused operator, for which autograd has a formula.
 """
 
 from collections.abc import Callable, Sequence
@@ -86,7 +87,7 @@ def _differentiable_cell(operator: Any, composed: Kernel, *arguments: Any) -> An
 
 
 def autograd_kernels() -> dict[str, Kernel]:
-    """Torch uses its fused cells on this device, and they have no forward mode. In that mode, these use plain operators.
+    """Torch uses its fused cells on this device, but they have no forward mode. These use plain operators for that.
 
     The last result is a workspace that only the fused cell's backward reads, so the plain forms leave it empty.
     """
@@ -114,7 +115,7 @@ class LayerKernels:
         return {"mkldnn_rnn_layer": self._forward, "mkldnn_rnn_layer_backward": self._backward}
 
     def _forward(self, *arguments: Any) -> tuple[Tensor, ...]:
-        """The last result, which the backward gets, has each step's gates and then its cell state."""
+        """Runs one direction of a layer. The last result, for the backward, holds each step's gates and cell state."""
         x, input_weight, hidden_weight, input_bias, hidden_bias, hidden, cell, is_reversed = arguments[:8]
         from_input = functional.linear(x, input_weight, input_bias + hidden_bias)
         transposed, steps = hidden_weight.t(), []

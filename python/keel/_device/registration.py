@@ -10,7 +10,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from keel._device import autocast, backward, device_module, generators, kernels, libraries, storages
 from keel._device.session import NAME, Session, is_on_device
 
-# Torch holds no reference to these.
+# Torch uses these objects without holding a reference to them.
 _kept: list[object] = []
 
 

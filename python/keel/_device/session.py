@@ -1,4 +1,4 @@
-"""The native session, and tensors' way onto it and off it."""
+"""The native session, and the copying of tensors to it and from it."""
 
 from collections.abc import Sequence
 from typing import Any, TypeGuard
@@ -42,13 +42,13 @@ def point_at(tensor: torch.Tensor, storage: Any, offset: int, size: Sequence[int
 
 
 def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """A view can stand for its conjugate or its negative, while transfers see only the bytes."""
+    """Gives `tensor` the conjugate and negative bits of `model`. A transfer copies only the bytes."""
     tensor = tensor.conj() if model.is_conj() else tensor
     return torch._neg_view(tensor) if model.is_neg() else tensor
 
 
 def _grow(out: Any, result: torch.Tensor) -> Any:
-    """Other tensors may show the storage of an empty `out=`, unless that is empty too."""
+    """Puts a result in an empty `out=`. If its storage has bytes, other tensors may view them, so it is kept."""
     return out.resize_(result.shape).copy_(result) if out.untyped_storage().nbytes() else out.set_(result)
 
 
@@ -63,7 +63,7 @@ class Session:
         self._threads = torch.get_num_threads()
         formats = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 
-        # What the extension passes to the recorder in place of each of torch's own constants.
+        # The value that the recorder gets for each of torch's memory formats, layouts and devices.
         self._constants: dict[object, int | None] = {f: i for i, f in enumerate(formats)}
         self._constants[torch.strided] = 0
         self.native = _keel.open_device(
@@ -80,7 +80,7 @@ class Session:
         )
 
     def take_name(self) -> None:
-        """Is due once torch knows the device's name."""
+        """Call this once torch knows the device's name."""
         self.device = torch.device(NAME, 0)
         self._constants |= {self.device: None, torch.device(NAME): None}
 
@@ -108,7 +108,7 @@ class Session:
         return point_at(self.empty((0,), (1,), torch.uint8), storage, 0, (storage.nbytes(),), (1,))
 
     def resize(self, storage: Any, size: int) -> Any:
-        """The storage with another size, or else a larger one that shares its bytes from now on."""
+        """Resizes the storage. Where torch cannot, this returns a larger one, and redirects the old one to it."""
         resized, kept = self.native.allocate(size), min(size, storage.nbytes())
         resized[:kept].copy_(self.bytes_of(storage)[:kept])
         if not self.can_resize_storages:
@@ -120,7 +120,7 @@ class Session:
         return storage
 
     def next_host_generator(self) -> torch.Generator:
-        """For one operator that draws on the CPU. It follows from the device's random state, which moves on."""
+        """Makes a CPU generator for one operator that falls back. It takes and advances the device's random state."""
         seed, draws = self.native.random_state()
         self.native.set_random_state(seed, draws + 1)
         return torch._C.Generator().manual_seed(hash((seed, draws)))
@@ -131,7 +131,7 @@ class Session:
         return tensor
 
     def download(self, tensor: torch.Tensor, cause: str) -> torch.Tensor:
-        """A copy on the CPU. `cause` is what the report blames if that needs a sync."""
+        """Copies a tensor to the CPU. If that forces a sync, `keel.report()` gives `cause` as the reason."""
         self._follow_thread_count()
         host = torch.empty_like(tensor, device="cpu")
         self.native.transfer(host, tensor, cause)

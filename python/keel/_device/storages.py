@@ -18,7 +18,7 @@ from keel._errors import UnsupportedError
 
 _Storage: Any = torch.UntypedStorage
 
-# Ahead of torch's own handler, which refuses a device that does not call itself available.
+# This puts our handler ahead of torch's own, which refuses a device that does not call itself available.
 _SERIALIZATION_PRIORITY = 15
 
 
@@ -79,7 +79,11 @@ def _raise(error: Exception) -> NoReturn:
 
 
 def _send(storage: Any) -> Any:
-    """A queue pickles on a thread of its own, where an error would leave the receiver waiting. So that gets it."""
+    """Pickles a storage for another process.
+
+    A queue pickles on a thread of its own, where an exception would leave the receiver waiting for ever. So an error is
+    sent instead, and is raised in the receiver.
+    """
     if storage.device.type != NAME:
         return reductions.reduce_storage(storage)
     try:

@@ -1,4 +1,4 @@
-"""Shapes, while tracing, for least squares and packed sequences. PyTorch has none for them, or wrong ones."""
+"""Shape rules for tracing least squares and packed sequences. PyTorch's are missing or wrong."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -68,7 +68,7 @@ def _in_place_of_composition(shapes: _Shapes, operator: Any, *args: Any) -> Any:
 
 
 def _pad_to_any_length(data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, total_length: Any) -> Any:
-    """The operator's own total length cannot be symbolic."""
+    """Pads in a second step, because the operator's `total_length` cannot be symbolic."""
     padded, lengths = _aten._pad_packed_sequence.default(data, batch_sizes, batch_first, value, -1)
     unpadded_axes = padded.dim() - 1 - int(batch_first)
     extra = total_length - batch_sizes.shape[0]
@@ -76,7 +76,7 @@ def _pad_to_any_length(data: Tensor, batch_sizes: Tensor, batch_first: bool, val
 
 
 def _unless_packed(check: Callable[..., None]) -> Callable[..., None]:
-    """A layer's check of its state needs the batch size, which a packed sequence has only as data."""
+    """Skips a layer's check of its state for a packed sequence, whose batch size depends on data."""
     return lambda layer, x, state, batch_sizes: check(layer, x, state, None) if batch_sizes is None else None
 
 

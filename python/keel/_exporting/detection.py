@@ -66,9 +66,9 @@ def _stand_ins(torchvision: Any) -> list[tuple[object, str, object]]:
         *((module, "batched_nms", _batched_nms) for module in importers),
         (detection._utils.BoxCoder, "decode", _decode),
         (detection.transform.GeneralizedRCNNTransform, "batch_images", _batch_images),
-        # It chooses the scale of an image, and Python's own would keep the example's choice.
+        # `min` chooses an image's scale. Python's own `min` would fix the choice that the example made.
         (detection.transform, "min", _least),
-        # nms takes its count from this, which would have the file assert that two boxes or more are kept.
+        # nms makes its symbolic count with this method. The original would assert that at least two boxes are kept.
         (FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
     ]
 

@@ -88,7 +88,7 @@ def run(module: torch.nn.Module, example: Example) -> Any:
 
 
 def find_written_parameters(module: torch.nn.Module, example: Example) -> bool:
-    """Call it before any other run, so that `borrowed` knows what to restore. False if the module raised."""
+    """Runs the module once, so that `borrowed` knows what to restore. Call it first. False if the module raised."""
 
     def version(tensor: torch.Tensor) -> int:
         return 0 if tensor.is_inference() else tensor._version

@@ -33,7 +33,7 @@ class Example:
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        """In the order of the exported model's inputs."""
+        """The tensors, in the order of the exported model's inputs."""
         return [leaf for leaf in pytree.tree_leaves((self.args, self.kwargs)) if isinstance(leaf, torch.Tensor)]
 
     @property
@@ -59,7 +59,7 @@ class Example:
             return function(*self.args, **self.kwargs)
 
     def copy(self) -> Example:
-        """No two of its tensors share memory. Given one tensor twice, torch.export uses one input for both."""
+        """Copies each tensor separately. Given one tensor twice, torch.export would use one input for both."""
         return self.with_tensors(x.detach().clone().requires_grad_(x.requires_grad) for x in self.tensors)
 
     def copy_on_cpu(self) -> Example:
@@ -74,7 +74,7 @@ class Example:
         return self.with_tensors(tensors)
 
     def perturbed(self) -> Example:
-        """With seeded noise in its floats. On an example of zeros or ones, different formulas can give one answer."""
+        """Adds seeded noise to the floats. On an example of zeros or ones, different formulas can give one answer."""
         generator = torch.Generator().manual_seed(0)
         return self.with_tensors(
             x + torch.rand(x.shape, generator=generator, device="cpu").to(x)
@@ -84,7 +84,7 @@ class Example:
         )
 
     def with_flags_flipped(self) -> Example | None:
-        """With every other element flipped in its bools, and in its integers that are all 0 or 1. None if it has none.
+        """Flips every other element of each tensor that holds only bools, or only 0 and 1. None if there is none.
 
         A mask of ones, or ids of zeros, can hide a difference just as such floats do.
         """

@@ -13,7 +13,7 @@ from keel._exporting.example import Example
 
 
 def first_run(module: torch.nn.Module, given: Example) -> Example:
-    """Gives the example in the form that the module needs. It also does the job of `eager.find_written_parameters`."""
+    """Returns the example with or without autograd, as the module needs. Calls `eager.find_written_parameters`."""
     plain, differentiated = given.without_autograd(), given.with_autograd()
     # Some modules enable gradients themselves, and the others fail without them.
     for example in plain, differentiated:
@@ -25,7 +25,7 @@ def first_run(module: torch.nn.Module, given: Example) -> Example:
 
 
 def call_flattened(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """For use during torch.export, which traces above autograd and so cannot see what a backward pass reads.
+    """Calls a function during torch.export, which traces above autograd and cannot see what a backward pass reads.
 
     The function is first traced below autograd, with the export's own fake tensors and sizes. The export then traces
     the plain graph that this gives.

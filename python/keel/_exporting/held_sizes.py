@@ -15,7 +15,7 @@ _SIZE = re.compile(r"([\w.]+)\.shape\[(\d+)\]")
 
 
 def _variations(example: Example, axes: Sequence[Axis]) -> list[Example]:
-    """A size of 1 is left out, or else every two sizes that broadcast would count as tied."""
+    """Resizes the axes in a few ways. It skips size 1, at which any two sizes that broadcast would look tied."""
     return [example.resized(axes, size) for size in other_sizes(example.size(axes[0])) if size > 1]
 
 
@@ -31,7 +31,7 @@ def _refusal(model: Model, example: Example) -> str | None:
 
 
 def _groups(example: Example, axis: Axis) -> Iterator[tuple[Axis, ...]]:
-    """The axis alone, and then with those that the module may well need to stay equal to it."""
+    """Yields the axis alone, and then together with axes that the module may need to stay equal to it."""
     alike = [other for other in example.axes if example.size(other) == example.size(axis)]
     yield (axis,)
     yield tuple(other for other in alike if other.dimension == axis.dimension)
@@ -53,9 +53,9 @@ def _is_relation(condition: str) -> bool:
 
 
 def _needless_tie(module: torch.nn.Module, model: Model, example: Example, axis: Axis) -> str | None:
-    """The file's reason for refusing a change of this size alone that the module takes.
+    """If the module lets this size change alone and the file does not, returns the file's reason.
 
-    A mere limit or multiple does not count, unless it leaves no change at all.
+    An upper bound or a required multiple does not count, unless it rules out every change.
     """
     is_related = any(_name(model, axis) in each and _is_relation(each) for each in model.conditions)
     variations, refused = _variations(example, [axis]), []
@@ -77,7 +77,7 @@ def _fixed_size(model: Model, axis: Axis) -> int | None:
 
 
 def fixed_sizes(model: Model, axes: Sequence[Axis]) -> str:
-    """Those of the axes that cannot vary, as text."""
+    """Lists, as text, the axes whose size the file fixes."""
     return ", ".join(f"{_name(model, x)} = {size}" for x in axes if (size := _fixed_size(model, x)) is not None)
 
 
@@ -91,7 +91,7 @@ def warn_of_fixed(module: torch.nn.Module, model: Model, example: Example, axes:
 
 def warn_of_tied(module: torch.nn.Module, model: Model, example: Example, axes: Sequence[Axis]) -> None:
     varying = [axis for axis in axes if _fixed_size(model, axis) is None and example.size(axis) > 0]
-    # Some modules cut or pad a mask that does not fit its data, but nobody means it not to.
+    # Some modules cut or pad a mask of the wrong size. Nobody relies on that, so ties to a mask get no warning.
     masks = {port.name for port, x in zip(tensor_ports(model), example.tensors, strict=True) if holds_flags(x)}
     reasons = {axis: _needless_tie(module, model, example, axis) for axis in varying}
     if ties := {axis: each for axis, each in reasons.items() if each and masks.isdisjoint(dict(_SIZE.findall(each)))}:

@@ -29,7 +29,7 @@ class _Part:
 
 
 class JoinedArchive:
-    """The programs that are added must stay alive until it is closed, because their tensors' addresses are its keys."""
+    """Writes the archive. Keep the added programs alive until it closes: it knows storages by their addresses."""
 
     def __init__(self, path: Path, extra_files: Mapping[str, str]) -> None:
         self._path, self._extra_files = path, {**extra_files, SHARED_STATE_MARKER: "1"}

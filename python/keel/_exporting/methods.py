@@ -90,7 +90,7 @@ def _naming(method: str) -> Iterator[None]:
 
 @contextmanager
 def _keeping_attributes(root: torch.nn.Module) -> Iterator[None]:
-    """What one method leaves in a plain attribute would otherwise be traced as a constant of the next."""
+    """Restores plain attributes. A value that one method leaves there would be traced as a constant of the next."""
     before = [(vars(module), dict(vars(module))) for module in root.modules()]
     try:
         yield
@@ -122,7 +122,7 @@ def _as_forward(module: torch.nn.Module, name: str) -> AbstractContextManager[No
 
 
 def _eager_effects(module: torch.nn.Module, calls: Sequence[_Call], seed: int) -> list[list[torch.Tensor]]:
-    """Of the calls before the first that the module refuses, as when its cache is full."""
+    """Returns the effects of the calls, up to the first that the module refuses, as when its cache is full."""
     effects = []
     with _keeping_attributes(module), eager.borrowed(module), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -36,7 +36,7 @@ def _replace(old: Node) -> None:
         return node
 
     last = _REWRITES[old.target](emit, old.all_input_nodes[0])
-    # The old node lives on as the last step, since an output goes by its name.
+    # The old node is reused as the last step, because an output is known by its node's name.
     old.target, old.args = last.target, last.args
     old.graph.erase_node(last)
 

@@ -18,7 +18,7 @@ from keel._exporting.settings import Settings
 from keel._exporting.verify import Verifier, first_line, tensor_ports, warn
 from keel._model import Model
 
-# How the library's list of what it lacks may go on.
+# The advice that may follow the library's list of unsupported operators.
 _ADVICE_TO_DECOMPOSE = ". Calling run_decompositions()"
 
 _MAX_TRIES_TO_WIDEN = 32
@@ -104,7 +104,11 @@ def _write_verified(
 def _first_that_verifies(
     module: torch.nn.Module, trace: Tracer, examples: list[Example], path: Path, settings: Settings
 ) -> tuple[Saved, Model]:
-    """A wider example can take another path through the module, and so give a model that is wrong for the real one."""
+    """Traces the examples in turn, until one gives a file that verifies.
+
+    A widened example can take another path through the module, and so give a model that is wrong for the user's own
+    example.
+    """
     example = examples[-1]
     verifier = Verifier(module, example, settings)
     failures: list[Error] = []
@@ -124,7 +128,7 @@ def _first_that_verifies(
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """Gives a file's name, in a folder of its own. That file takes the place of `path` if all goes well."""
+    """Yields a temporary path to write to. That file replaces `path` if the block succeeds."""
     path = path.resolve()
     try:
         folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".keel-")

@@ -25,14 +25,18 @@ class _Weight(NamedTuple):
 
 
 def is_plain(value: object) -> bool:
-    """Keel refuses all other weights by name."""
+    """Whether it is an ordinary dense tensor. Keel refuses any other weight, with an error that names it."""
     if not isinstance(value, torch.Tensor):
         return False
     return type(value.data) is torch.Tensor and value.layout == torch.strided and not value.is_meta
 
 
 def _needs_copy(tensor: torch.Tensor) -> bool:
-    """A move to the CPU closes the gaps in a view, but the file would still describe them."""
+    """Whether saving the raw storage would be wrong.
+
+    It would lose a lazy negation, conjugation or zero. Also, a move to the CPU closes the gaps in a view, while the
+    file would still describe them.
+    """
     has_gaps = not tensor.is_contiguous() and tensor.nbytes != tensor.untyped_storage().nbytes()
     return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor() or (has_gaps and not tensor.is_cpu)
 
@@ -42,7 +46,7 @@ def _in_place_of(value: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
 
 
 def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any:
-    """`longest` has a storage for each `storage_identity`."""
+    """Returns the weight in a form that saves correctly. `longest` maps each `storage_identity` to a storage."""
     if not is_plain(value):
         return value
     if not _needs_copy(value):
@@ -63,14 +67,17 @@ def _storable(value: Any, longest: Mapping[object, torch.UntypedStorage]) -> Any
 
 
 def storage_identity(name: str, value: Any) -> object:
-    """Equal for the weights of one module that a file can hold in one storage, for as long as they live."""
+    """Returns a key that is equal for weights that a file can hold in one storage. It is valid while they live."""
     if not is_plain(value) or _needs_copy(value):
         return name
     return value.device, value.untyped_storage().data_ptr(), value.dtype
 
 
 def _longest_storages(weights: Iterable[torch.Tensor]) -> dict[object, torch.UntypedStorage]:
-    """PyTorch 2.11 cannot save a storage under two dtypes. Each further one gets a copy, as in later versions."""
+    """Finds the longest storage for each `storage_identity`.
+
+    PyTorch 2.11 cannot save one storage under two dtypes, so each further dtype gets a copy, as in later versions.
+    """
     storages = [(storage_identity("", x), x.untyped_storage()) for x in weights]
     longest, seen = dict(sorted(storages, key=lambda pair: pair[1].nbytes())), set()
     for identity, storage in longest.items():
@@ -81,7 +88,7 @@ def _longest_storages(weights: Iterable[torch.Tensor]) -> dict[object, torch.Unt
 
 
 def save(program: ExportedProgram, file: Path | IO[bytes], extra_files: dict[str, str] | None = None) -> None:
-    """The program is left as it was. Once the file is loaded, `require_shared_state` must judge it."""
+    """Saves the program without changing it. The caller must check the loaded file with `require_shared_state`."""
     weights: list[Any] = [*program.state_dict.values(), *program.constants.values()]
     longest = _longest_storages(x for x in weights if is_plain(x) and not _needs_copy(x))
     stored = copy.copy(program)
@@ -108,7 +115,7 @@ def _are_parted(a: _Weight, b: _Weight) -> bool:
 
 
 def require_shared_state(programs: Iterable[ExportedProgram], state: Iterable[Port]) -> None:
-    """Refuses programs in which a write to one weight shows in another, if the file has parted the two."""
+    """Raises if a written weight shares memory with another weight, and the file stores the two separately."""
     weights, names = (
         [weight for program in programs for weight in _used_weights(program)],
         {port.name for port in state},

@@ -29,7 +29,7 @@ class _Size(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """The axes that must not all have the size."""
+    """A guard for the file: these axes must not all have this size at once."""
 
     axes: list[Axis]
     size: int
@@ -51,7 +51,7 @@ def _dynamic_sizes(program: ExportedProgram) -> list[_Size]:
 
 
 def _trials(symbols: list[Any]) -> list[tuple[Any, ...]]:
-    """The symbols to make small together. Fewer come first."""
+    """Lists the sets of symbols to make small together, smaller sets first."""
     several = chain.from_iterable(combinations(symbols, count) for count in range(2, len(symbols)))
     trials = [*combinations(symbols, 1), *islice(several, _MAX_COMBINATIONS), tuple(symbols)]
     return list(filter(None, dict.fromkeys(trials)))

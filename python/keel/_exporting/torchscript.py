@@ -42,7 +42,7 @@ def convert(source: Path, path: Path, args: Sequence[Any], kwargs: Mapping[str, 
     try:
         save(script, partial(_trace, script), example, example.axes, path, Settings(), review)
     except Error as failure:
-        # A difference from the script is the only plain Error.
+        # Only a mismatch with the script raises the base class Error.
         if type(failure) is Error and (names := ", ".join(map(repr, _assigned_attributes(script)))):
             raise Error(f"{failure}. forward() assigns to {names}, which a .pt2 holds constant\n{_ADVICE}") from None
         raise
@@ -66,7 +66,7 @@ def _parameters(script: Any) -> list[Any]:
 
 
 def _all_positional(script: Any, example: Example) -> Example:
-    """The converter ignores keywords and defaults."""
+    """Makes every argument positional, because the converter ignores keywords and defaults."""
     parameters = _parameters(script)
     args, unused = list(example.args), dict(example.kwargs)
     for parameter in parameters[len(args) :]:
@@ -90,12 +90,12 @@ class _Converter(TS2EPConverter):
 
 
 def _chain(failure: BaseException) -> list[BaseException]:
-    """From the outermost to the one that started it."""
+    """Lists an exception and its causes, from the outermost to the root."""
     return [failure, *_chain(failure.__cause__)] if failure.__cause__ else [failure]
 
 
 def _failed_node(failure: Exception) -> Any:
-    """The converter's message names only the kind of the outermost node, such as the `if` around the one at fault."""
+    """Finds the node at fault in the traceback. The converter's message names only the outermost, such as an `if`."""
     frames = [frame for each in _chain(failure) for frame, _ in traceback.walk_tb(each.__traceback__)]
     nodes = [frame.f_locals["node"] for frame in frames if frame.f_code.co_name == "convert_node"]
     return nodes[-1] if nodes else None
@@ -119,7 +119,7 @@ def _explanation(failure: Exception, script: Any, example: Example) -> str:
 
 
 def _assigned_attributes(script: Any) -> list[str]:
-    """Those that are no tensors."""
+    """Lists the attributes that forward() assigns to, other than tensors."""
     graph = script.inlined_graph  # Its nodes live no longer than it does.
     nodes = graph.findAllNodes("prim::SetAttr")
     return sorted({node.s("name") for node in nodes if node.inputsAt(1).type().kind() != "TensorType"})

@@ -43,7 +43,7 @@ def flat_outputs(result: Any) -> list[torch.Tensor]:
 
 
 def tensor_ports(model: Model) -> list[Port]:
-    """One for each of an example's tensors."""
+    """Returns the model's input port for each of an example's tensors."""
     return [port for port in model.inputs if not port.is_number]
 
 
@@ -52,7 +52,7 @@ def _parts(values: torch.Tensor) -> torch.Tensor:
 
 
 def other_sizes(size: int) -> list[int]:
-    """To try in place of a size. The module may need it to stay a multiple of something."""
+    """Lists sizes to try in place of this one. Double and half suit a module that needs a multiple of something."""
     return list(filter(None, dict.fromkeys([size + 1, size - 1, size * 2, size // 2])))
 
 
@@ -65,14 +65,17 @@ def _largest(values: torch.Tensor) -> float:
 
 
 def _largest_unmasked(values: torch.Tensor) -> float:
-    """Leaves out a mask's fill, such as -1e9, beside which any difference would be small."""
+    """The largest magnitude apart from a mask's fill, such as -1e9, beside which any difference would be small."""
     magnitudes, largest = _magnitudes(values), _largest(values)
     rest = _largest(magnitudes[magnitudes < largest / 2])
     return rest if largest > _MASK_GAP * max(rest, 1) else largest
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor, scale: float | None = None) -> float:
-    """As a fraction of `scale`, or of an element that is larger. By default the scale is the largest element."""
+    """Returns the largest difference as a fraction of `scale`, or of the element itself where that is larger.
+
+    By default the scale is the largest element of `expected`.
+    """
     actual, expected = _parts(actual), _parts(expected)
     if actual.shape != expected.shape:
         return float("inf")
@@ -93,7 +96,7 @@ def _default_tolerance(program: torch.export.ExportedProgram) -> float:
 
 
 def effects_of(function: Callable[..., Any], examples: Iterable[Example]) -> list[list[torch.Tensor]]:
-    """For each call in turn, its outputs and then its inputs as it left them."""
+    """Calls the function on each example. Returns each call's outputs, followed by its inputs after the call."""
     effects = []
     for example in examples:
         outputs = flat_outputs(example.call(function))
@@ -108,7 +111,7 @@ class Verifier:
             generator_before = torch.get_rng_state()
             self._expected = flat_outputs(eager.run(module, example))
             has_drawn = not torch.get_rng_state().equal(generator_before)
-            # Keel's draws are not PyTorch's, so of a random model only the shapes can be compared.
+            # Keel's draws differ from PyTorch's, so only the shapes of a random model can be compared.
             self._is_random = has_drawn and any(
                 map(relative_error, flat_outputs(eager.run(module, example)), self._expected)
             )
@@ -127,7 +130,7 @@ class Verifier:
         return _default_tolerance(program) if self._settings.tolerance is None else self._settings.tolerance
 
     def extra_files(self) -> dict[str, str]:
-        """The caller's, and the module's outputs."""
+        """Returns the caller's extra files, and one that holds the module's outputs."""
         if self._is_random:
             return self._settings.files_to_store()
         archive = io.BytesIO()
@@ -153,11 +156,11 @@ class Verifier:
             warn("no second shape was found that both the module and the file accept, so only the example is verified")
 
     def find_refusals(self, model: Model, program: torch.export.ExportedProgram, traced: Example) -> list[Refusal]:
-        """The sizes of 0 and 1 at which the model gives an answer that the module does not."""
+        """Finds the sizes of 0 and 1 at which the model gives an answer that the module does not."""
         tolerance = self.tolerance(program)
         # What a call does to the state shows only in the next one.
         later = [self._example.perturbed()] if model.has_state else []
-        # Other integers might keep a loop from ending.
+        # Flipping an integer input might keep a loop from ending.
         has_loop = bool(program.graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop))
 
         def differs(example: Example) -> bool | None:
@@ -168,8 +171,8 @@ class Verifier:
             return flipped is not None and bool(differs(flipped))
 
         def is_wrong(example: Example) -> bool:
-            # Other values may lie outside the module's domain, so there an exception shows nothing. Nor does a
-            # difference that they make at the traced size too.
+            # Changed values may lie outside the module's domain, so an exception on them proves nothing. Neither does a
+            # difference that also shows at the traced size.
             if differs(example) is not False or differs(example.perturbed()):
                 return True
             return differs_when_flipped(example) and not differs_when_flipped(traced)
@@ -177,7 +180,7 @@ class Verifier:
         return find_refusals(program, traced, is_wrong)
 
     def _differs(self, model: Model, calls: list[Example], tolerance: float) -> bool | None:
-        """None if the model answers where the module raises."""
+        """Whether the model's answer differs from the module's. None if the model answers and the module raises."""
         try:
             actual = effects_of(model.runner(), map(Example.copy_on_cpu, calls))
         except Error:  # A clear refusal is no wrong answer.

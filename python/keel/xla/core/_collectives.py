@@ -15,7 +15,7 @@ from keel.xla.core._moving import on_cpu
 
 REDUCE_SUM, REDUCE_MUL, REDUCE_AND, REDUCE_OR, REDUCE_MIN, REDUCE_MAX = "sum", "mul", "and", "or", "min", "max"
 
-# Each is gloo's name, and the same for two tensors.
+# For each reduction, its name in torch.distributed and the function that applies it to two tensors.
 _REDUCTIONS: dict[str, tuple[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]] = {
     "sum": ("SUM", torch.add),
     "mul": ("PRODUCT", torch.mul),
@@ -50,7 +50,7 @@ def _gather(value: torch.Tensor, groups: Groups = None) -> list[torch.Tensor]:
 
 
 def _for_each(compute: Callable[[torch.Tensor], torch.Tensor], values: Any, output: Any) -> Any:
-    """For a collective that takes a tensor or a list of them, and may be given outputs likewise."""
+    """Applies `compute` to a tensor, or to each of a list. The results go into `output` if that is given."""
     if not isinstance(values, torch.Tensor):
         results = [_for_each(compute, *pair) for pair in zip(values, output or [None] * len(values), strict=True)]
         return results if output is None else output

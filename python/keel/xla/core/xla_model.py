@@ -58,7 +58,7 @@ def xla_device_kind(device: object = None) -> str:
 
 
 def get_memory_info(device: object = None) -> dict[str, int]:
-    """Of the host's memory."""
+    """The figures describe the host's memory."""
     module = torch.get_device_module(xla.device())
     used, peak, limit = module.memory_allocated(), module.max_memory_allocated(), module.mem_get_info()[1]
     return {"bytes_used": used, "bytes_limit": limit, "peak_bytes_used": peak}

@@ -37,7 +37,7 @@ def metric_names() -> list[str]:
 
 
 def metric_data(name: str) -> tuple[int, float, list[tuple[float, float]]] | None:
-    """The count, the nanoseconds in all, and for the latest few the time of day and the nanoseconds."""
+    """Returns the count, the total nanoseconds, and the latest samples as (time, nanoseconds)."""
     count = _since_clearing(_totals()[1]).get(name)
     return None if count is None else (count, *_metrics.times(_METRICS[name]))
 

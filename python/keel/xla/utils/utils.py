@@ -10,7 +10,7 @@ from typing import Any, Self
 
 
 class _Batches:
-    """Is an iterator itself, and yet each loop over it starts afresh."""
+    """An iterator that can also be looped over many times. Each loop starts afresh."""
 
     def __init__(self, make: Callable[[], Any], count: int) -> None:
         self._make, self._count, self._given = make, count, 0
@@ -68,7 +68,7 @@ class DataWrapper:
         raise NotImplementedError
 
     def from_tensors(self, tensors: Sequence[Any]) -> Any:
-        """What the loader gives in this object's place, from the moved `get_tensors()`."""
+        """Builds the batch that the loader yields, from the results of `get_tensors()` after their move."""
         raise NotImplementedError
 
 
