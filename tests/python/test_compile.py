@@ -302,6 +302,12 @@ def test_a_tangent_that_a_compiled_function_makes_leaves_it():
         assert_close(forward_ad.unpack_dual(fast(x)).tangent, x * 3 * x.cos())
 
 
+def test_reading_an_arguments_tangent_is_an_error_and_never_none():
+    fast = compiled(lambda x: forward_ad.unpack_dual(x.sin()))
+    with forward_ad.dual_level(), pytest.raises(keel.UnsupportedError, match="unpack_dual"):
+        fast(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+
+
 def test_a_compiled_backward_refuses_a_tangent():
     x = torch.randn(3, requires_grad=True)
     y = compiled(lambda x: x.sin())(x)
@@ -418,9 +424,6 @@ def test_a_plain_graph_takes_the_short_way_into_autograd(monkeypatch):
     assert len(connected) == 1
 
     total = fast(*inputs)[1].sum()
-    (slope,) = torch.autograd.grad(total, inputs[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="double backward"):
-        slope.sum().backward()
     total.backward()
     with pytest.raises(RuntimeError, match="a second time"):
         total.backward()
@@ -428,6 +431,17 @@ def test_a_plain_graph_takes_the_short_way_into_autograd(monkeypatch):
     inputs[1].detach().add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         total.backward()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("model", [lambda x: x.sin().sum(), lambda x: (x @ x).sum()], ids=["sine", "product"])
+def test_a_second_derivative_is_an_error_and_never_zero(model, dynamic):
+    fast, x = compiled(model, dynamic=dynamic), torch.randn(3, 3, requires_grad=True)
+    with pytest.raises(keel.UnsupportedError, match="double backward"):
+        torch.autograd.functional.hessian(fast, x)
+    totals = fast(x), model(x)
+    with torch.inference_mode():
+        assert_close(*(torch.autograd.grad(total, x) for total in totals))
 
 
 def test_a_later_backward_may_retain_its_graph():

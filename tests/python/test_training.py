@@ -96,8 +96,7 @@ def test_forward_mode_through_fused_layers(dev, name):
         # The CPU's fused attention has no forward mode.
         with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH) if device == "cpu" else nullcontext():
             y, tangent = forward_ad.unpack_dual(moved(forward_ad.make_dual(*pair.to(device).clone()))[0])
-        grads = torch.autograd.grad(tangent.square().sum(), list(moved.parameters()), materialize_grads=True)
-        results.append([tensor.cpu() for tensor in (y, tangent, *grads)])
+        results.append((y.cpu(), tangent.cpu()))
     torch.testing.assert_close(*results)
 
 

@@ -49,18 +49,6 @@ def is_enough(inputs: Sequence[Any], facts: Any, forward: GraphModule, backward:
     )
 
 
-class _Underivable(torch.autograd.Function):
-    """Makes a second derivative an error, where it would otherwise be zero."""
-
-    @staticmethod
-    def forward(context: Any, graph: CompiledGraph, _: torch.Tensor, *arguments: Any) -> tuple[Any, ...]:
-        return graph(list(arguments))
-
-    @staticmethod
-    def backward(context: Any, *_: Any) -> None:
-        raise RuntimeError("torch.compile does not support double backward")
-
-
 def connect(facts: Any, forward_graph: CompiledGraph, backward_graph: CompiledGraph) -> Callable[..., Any]:
     count = len(facts.output_info)
     varying = [i for i, output in enumerate(facts.output_info) if output.requires_grad]
@@ -81,9 +69,6 @@ def connect(facts: Any, forward_graph: CompiledGraph, backward_graph: CompiledGr
         def backward(context: Any, *tangents: torch.Tensor) -> Any:
             arguments = [*context.saved_tensors, *(tangents[i] for i in varying)]
             context.maybe_clear_saved_tensors()
-            if torch.is_grad_enabled():
-                differentiate: Callable[..., Any] = _Underivable.apply
-                return differentiate(backward_graph, torch.empty(0, requires_grad=True), *arguments)
             return backward_graph(arguments)
 
     return CompiledFunction.apply

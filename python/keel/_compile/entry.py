@@ -19,10 +19,8 @@ _TANGENTS = "a call with forward-mode tangents"
 _OVERLAP = "a call that writes to overlapping inputs"
 
 
-def has_tangent(values: Sequence[Any]) -> bool:
-    return forward_ad._current_level >= 0 and any(
-        isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in values
-    )
+def _has_tangent(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, torch.Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in values)
 
 
 def _dense_parts(value: Any) -> Iterator[torch.Tensor]:
@@ -78,7 +76,7 @@ def checked(
         # AOTAutograd has renumbered the inputs. If it merged overlapping ones, its graph has their offsets built in.
         written = set(range(len(traced)))
         is_merged = _overlaps(traced, written)
-    makes_tangents = _calls(module, "_make_dual")
+    makes_tangents, reads_tangents = _calls(module, "_make_dual"), _calls(module, "_unpack_dual")
 
     def run_in_pytorch(reason: str, inputs: tuple[Any, ...]) -> Any:
         if not may_fall_back:
@@ -87,10 +85,36 @@ def checked(
         return module(*inputs)
 
     def call(*inputs: Any) -> Any:
-        if forward_ad._current_level >= 0 and (makes_tangents or has_tangent(held + inputs)):
-            return run_in_pytorch(_TANGENTS, inputs)
+        if forward_ad._current_level >= 0:
+            is_given_tangents = _has_tangent(held + inputs)
+            if is_given_tangents and reads_tangents:  # Dynamo has built None into the graph
+                raise UnsupportedError("torch.compile cannot trace unpack_dual() of an argument. Call it outside")
+            if is_given_tangents or makes_tangents:
+                return run_in_pytorch(_TANGENTS, inputs)
         if written and (is_merged or _overlaps(held + inputs, written)):
             return run_in_pytorch(_OVERLAP, inputs)
         return compiled(*inputs)
 
     return call
+
+
+def _refuse_create_graph() -> None:
+    if torch.is_grad_enabled():
+        raise UnsupportedError(
+            "torch.compile does not support double backward, so its backward cannot run with create_graph=True"
+        )
+
+
+def check_backward(arguments: Sequence[Any]) -> None:
+    """Raises if the gradients are to be differentiated again.
+
+    Waiting for the second backward would be too late. It need not pass through this graph at all, and would then take
+    the graph's second derivative for zero.
+    """
+    if forward_ad._current_level >= 0 and _has_tangent(arguments):
+        raise UnsupportedError("a compiled backward cannot take gradients that have forward-mode tangents")
+    _refuse_create_graph()
+    # AOTAutograd may call the backward inside another Function's forward, which turns both modes of autograd off. The
+    # engine's final callbacks see the true setting.
+    if not torch._C._is_fwd_grad_enabled():
+        torch.autograd.Variable._execution_engine.queue_callback(_refuse_create_graph)

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 from keel._compile import cuts, entry, fallback, nodes, roles, tracing
 from keel._compile.roles import Role, Roles
 from keel._compile.segment import RefusalError, Segment, Settings, ThawError
-from keel._errors import InputError, UnsupportedError
+from keel._errors import InputError
 
 
 class _Step(NamedTuple):
@@ -132,8 +132,8 @@ class CompiledGraph:
         return self._make_steps(_group(assigned, starts), assigned, wanted)
 
     def __call__(self, arguments: list[Any]) -> tuple[Any, ...]:
-        if self._is_backward and entry.has_tangent(arguments):
-            raise UnsupportedError("a backward that Keel compiled cannot take gradients with forward-mode tangents")
+        if self._is_backward:
+            entry.check_backward(arguments)
         values: dict[Any, Any] = dict(zip(self._inputs, arguments, strict=True))
         values.update(self._constants)
         arguments.clear()
