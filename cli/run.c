@@ -21,7 +21,7 @@ static keel_status write_npy(FILE *to, void *context, keel_error *err) {
         return fail(err, KEEL_ERROR_USAGE, "a .npy holds one array, but the model has %zu outputs: save a .npz",
                     outputs->count);
     }
-    npy_write(&outputs->items[0].tensor, &(npy_sink){write_to_stream, to});
+    npy_write(&outputs->items[0].tensor, &(npy_stream){write_to_stream, to});
     return KEEL_OK;
 }
 
@@ -31,7 +31,7 @@ static keel_status write_npz(FILE *to, void *context, keel_error *err) {
     for (size_t i = 0; i < outputs->count; i++) {
         arrays[i] = (npy_array){outputs->items[i].name, outputs->items[i].tensor};
     }
-    return npy_write_archive(arrays, outputs->count, NULL, &(npy_sink){write_to_stream, to}, err);
+    return npy_write_archive(arrays, outputs->count, NULL, &(npy_stream){write_to_stream, to}, err);
 }
 
 /* ---- Summaries ---- */

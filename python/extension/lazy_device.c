@@ -41,7 +41,7 @@ static PyObject *device_reset_peak(PyObject *self, PyObject *Py_UNUSED(unused)) 
 }
 
 static PyObject *device_shed(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return with_session(self, lazy_session_shed);
+    return with_session(self, lazy_session_trim);
 }
 
 static PyObject *device_random_state(PyObject *self, PyObject *Py_UNUSED(unused)) {

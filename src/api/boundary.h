@@ -25,8 +25,8 @@ KEEL_MUST_CHECK keel_status boundary_read_options(const void *given, void *whole
 KEEL_MUST_CHECK keel_status boundary_write_sized(void *given, const void *whole, size_t size, const char *name,
                                                  keel_error *err);
 
-/* Returns `status`, and after a failure copies `err` to the caller's record, which may be NULL. Inner layers work on a
- * record of our own because they may write to it and then recover. */
+/* Returns `status`, and after a failure copies `err` to the caller's record, which may be NULL. Inner layers get a
+ * separate record, because they may write to it and then recover. */
 static inline keel_status boundary_report(keel_status status, const keel_error *err, keel_error *callers) {
     if (status != KEEL_OK && callers) *callers = *err;
     return status;

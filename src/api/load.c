@@ -3,7 +3,7 @@
 #include "base/system.h"
 #include "exec/model.h"
 #include "exec/weight_cache.h"
-#include "exec/weight_survey.h"
+#include "exec/weight_selection.h"
 #include "formats/pt2.h"
 
 /* A file may hold other programs beside the default one. They need not be runnable until they are called. */
@@ -15,16 +15,16 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
     return KEEL_OK;
 }
 
-/* Reads all but the weights, and takes those from the cache. If it has not got them, this chooses which to quantise,
- * and leaves the module empty again. `cache` may be NULL, here and below. */
-static keel_status read_hollow(keel_model *model, const source *file, const char *cache, weight_survey *survey,
+/* Reads everything but the weights, and maps those from the cache. If the cache lacks them, it chooses the weights to
+ * quantise and empties the module again. Here and below, `cache` may be NULL. */
+static keel_status read_hollow(keel_model *model, const source *file, const char *cache, weight_selection *selection,
                                keel_error *err) {
     aten_module *m = &model->module, empty = *m;
     m->is_hollow = true;
     KEEL_TRY(pt2_read(file, m, err));
     if (cache && weight_cache_find(cache, &model->executor, m, &model->cache)) return KEEL_OK;
     keel_quantization bits = model->executor.options.quantize;
-    if (bits != KEEL_QUANTIZE_NONE) KEEL_TRY(weight_survey_run(survey, m, (int)bits, err));
+    if (bits != KEEL_QUANTIZE_NONE) KEEL_TRY(weight_selection_run(selection, m, (int)bits, err));
     module_free(m);
     *m = empty;
     return KEEL_OK;
@@ -32,14 +32,14 @@ static keel_status read_hollow(keel_model *model, const source *file, const char
 
 static keel_status read_file(keel_model *model, const source *file, const char *cache, keel_error *err) {
     aten_module *m = &model->module;
-    weight_survey survey = weight_survey_make(&model->heap);
+    weight_selection selection = weight_selection_make(&model->heap);
     m->wants_fingerprint = cache != NULL;
-    m->codings = &survey.codings;
+    m->codings = &selection.codings;
     bool looks_first = cache || model->executor.options.quantize != KEEL_QUANTIZE_NONE;
-    keel_status status = looks_first ? read_hollow(model, file, cache, &survey, err) : KEEL_OK;
+    keel_status status = looks_first ? read_hollow(model, file, cache, &selection, err) : KEEL_OK;
     if (status == KEEL_OK && !model->cache.bytes) status = pt2_read(file, m, err);
     m->codings = NULL;
-    weight_survey_free(&survey);
+    weight_selection_free(&selection);
     return status;
 }
 

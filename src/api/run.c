@@ -1,4 +1,4 @@
-/* The public functions that run a model, and the life of runners and owned outputs. */
+/* The public functions that run a model, and those that create and free runners and owned outputs. */
 #include <string.h>
 
 #include "api/boundary.h"

@@ -12,12 +12,11 @@ array_kind array_kind_of(keel_dtype dtype);
 size_t array_count(const keel_tensor *tensor);
 size_t array_bytes(const keel_tensor *tensor);
 
-/* A dense complex tensor's parts, as a vector of twice as many floats over the same memory. Any other stays as it is.
- */
+/* Views a dense complex tensor as a vector of twice as many floats. Any other tensor is returned as it is. */
 keel_tensor array_of_parts(const keel_tensor *dense);
 
-/* An element of a dense tensor: of any real dtype as a double, and of bools or integers exactly, a uint64 as its bits.
- */
+/* These read one element of a dense tensor. The first converts any real dtype to a double. The second reads a bool or
+ * an integer exactly, and gives a uint64 as its bits. */
 double array_value_at(const keel_tensor *dense, size_t index);
 int64_t array_integer_at(const keel_tensor *dense, size_t index);
 

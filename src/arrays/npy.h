@@ -29,18 +29,18 @@ keel_status npy_read_path(const char *path, const char *name, npy_file **out, ke
 /* NULL is ignored. */
 void npy_free(npy_file *file);
 
-/* Takes each piece of a file in turn. It keeps track of its own failures. */
-typedef struct npy_sink {
+/* An output stream. `write` gets each piece of the file in turn, and must keep track of its own failures. */
+typedef struct npy_stream {
     void (*write)(void *context, const void *bytes, size_t size);
     void *context;
-} npy_sink;
+} npy_stream;
 
 /* Tensors must be dense and row-major. NumPy has no bfloat16, so that is written as float32. */
-void npy_write(const keel_tensor *tensor, const npy_sink *sink);
+void npy_write(const keel_tensor *tensor, const npy_stream *stream);
 
 /* Writes a .npz archive without compression. Fails, before it writes anything, if a name is too long or memory runs
  * out. */
 keel_status npy_write_archive(const npy_array *arrays, size_t count, const keel_allocator *allocator,
-                              const npy_sink *sink, keel_error *err);
+                              const npy_stream *stream, keel_error *err);
 
 #endif

@@ -11,20 +11,20 @@
 #define MAGIC "\x93NUMPY"
 #define MAGIC_SIZE 6
 
-typedef struct header {
+typedef struct npy_header {
     char descr[32]; /* such as "<f4": the byte order, the kind and the width */
     bool is_fortran;
     tensor_shape shape;
-} header;
+} npy_header;
 
 /* ---- The header, which is a Python dict ---- */
 
-typedef struct cursor {
+typedef struct npy_cursor {
     const char *next, *end;
-} cursor;
+} npy_cursor;
 
 /* Skips white space, and then `token` if it comes next. */
-static bool take(cursor *c, const char *token) {
+static bool take(npy_cursor *c, const char *token) {
     while (c->next < c->end && (*c->next == ' ' || *c->next == '\t' || *c->next == '\n')) c->next++;
     size_t length = strlen(token);
     if ((size_t)(c->end - c->next) < length || memcmp(c->next, token, length) != 0) return false;
@@ -32,7 +32,7 @@ static bool take(cursor *c, const char *token) {
     return true;
 }
 
-static bool take_string(cursor *c, char *out, size_t capacity) {
+static bool take_string(npy_cursor *c, char *out, size_t capacity) {
     if (!take(c, "'") && !take(c, "\"")) return false;
     const char *close = memchr(c->next, c->next[-1], (size_t)(c->end - c->next));
     if (!close || (size_t)(close - c->next) >= capacity) return false;
@@ -42,7 +42,7 @@ static bool take_string(cursor *c, char *out, size_t capacity) {
     return true;
 }
 
-static bool take_size(cursor *c, int64_t *out) {
+static bool take_size(npy_cursor *c, int64_t *out) {
     take(c, "");
     const char *start = c->next;
     for (*out = 0; c->next < c->end && *c->next >= '0' && *c->next <= '9'; c->next++) {
@@ -53,7 +53,7 @@ static bool take_size(cursor *c, int64_t *out) {
     return true;
 }
 
-static bool take_shape(cursor *c, tensor_shape *out) {
+static bool take_shape(npy_cursor *c, tensor_shape *out) {
     if (!take(c, "(")) return false;
     for (out->rank = 0; !take(c, ")"); out->rank++) {
         if (out->rank == KEEL_MAX_RANK || !take_size(c, &out->dims[out->rank])) return false;
@@ -62,7 +62,7 @@ static bool take_shape(cursor *c, tensor_shape *out) {
     return shape_is_valid(out);
 }
 
-static keel_status parse_header(cursor c, header *out, keel_error *err) {
+static keel_status parse_header(npy_cursor c, npy_header *out, keel_error *err) {
     bool has_descr = false, has_order = false, has_shape = false;
     bool is_valid = take(&c, "{");
     while (is_valid && !take(&c, "}")) {
@@ -86,7 +86,7 @@ static keel_status parse_header(cursor c, header *out, keel_error *err) {
 }
 
 /* Finds the header's text. The elements follow it. */
-static keel_status find_header(const unsigned char *bytes, size_t size, cursor *out, keel_error *err) {
+static keel_status find_header(const unsigned char *bytes, size_t size, npy_cursor *out, keel_error *err) {
     if (size < MAGIC_SIZE + 2 || memcmp(bytes, MAGIC, MAGIC_SIZE) != 0) {
         return error_set(err, KEEL_ERROR_FORMAT, "expected a file from numpy.save or numpy.savez");
     }
@@ -97,7 +97,7 @@ static keel_status find_header(const unsigned char *bytes, size_t size, cursor *
     size_t width = version == 1 ? 2 : 4, start = MAGIC_SIZE + 2 + width;
     size_t length = start <= size ? (size_t)load_little_endian(bytes + MAGIC_SIZE + 2, width) : 0;
     if (start > size || length > size - start) return error_set(err, KEEL_ERROR_FORMAT, "the .npy header is cut short");
-    *out = (cursor){(const char *)bytes + start, (const char *)bytes + start + length};
+    *out = (npy_cursor){(const char *)bytes + start, (const char *)bytes + start + length};
     return KEEL_OK;
 }
 
@@ -130,8 +130,8 @@ static const int64_t *fortran_strides(const tensor_shape *shape, region *memory)
 
 static keel_status parse_array(const unsigned char *bytes, size_t size, region *memory, keel_tensor *out,
                                keel_error *err) {
-    cursor dict = {(const char *)bytes, (const char *)bytes};
-    header h = {0};
+    npy_cursor dict = {(const char *)bytes, (const char *)bytes};
+    npy_header h = {0};
     KEEL_TRY(find_header(bytes, size, &dict, err));
     KEEL_TRY(parse_header(dict, &h, err));
     keel_dtype dtype = find_dtype(h.descr);

@@ -13,7 +13,7 @@
 #define PREFIX_SIZE 10 /* the magic, the version and the header's length */
 #define HEADER_ALIGNMENT 64
 
-static void write_header(const keel_tensor *tensor, const npy_sink *sink) {
+static void write_header(const keel_tensor *tensor, const npy_stream *stream) {
     const dtype_row *type = dtype_row_of(tensor->dtype == KEEL_BFLOAT16 ? KEEL_FLOAT32 : tensor->dtype);
     char header[512] = "\x93NUMPY\x01"; /* room for KEEL_MAX_RANK sizes of 19 digits, and the padding */
     size_t end = PREFIX_SIZE;
@@ -29,26 +29,26 @@ static void write_header(const keel_tensor *tensor, const npy_sink *sink) {
     header[size - 1] = '\n';
     header[PREFIX_SIZE - 2] = (char)((size - PREFIX_SIZE) & 0xff);
     header[PREFIX_SIZE - 1] = (char)((size - PREFIX_SIZE) >> 8);
-    sink->write(sink->context, header, size);
+    stream->write(stream->context, header, size);
 }
 
-static void write_widened(const uint16_t *elements, size_t count, const npy_sink *sink) {
+static void write_widened(const uint16_t *elements, size_t count, const npy_stream *stream) {
     float block[256];
     for (size_t done = 0; done < count; done += COUNT_OF(block)) {
         size_t n = min_size(count - done, COUNT_OF(block));
         for (size_t i = 0; i < n; i++) block[i] = bfloat16_to_float(elements[done + i]);
-        sink->write(sink->context, block, n * sizeof(float));
+        stream->write(stream->context, block, n * sizeof(float));
     }
 }
 
-void npy_write(const keel_tensor *tensor, const npy_sink *sink) {
+void npy_write(const keel_tensor *tensor, const npy_stream *stream) {
     size_t count = 1;
     for (int i = 0; i < tensor->rank; i++) count *= (size_t)tensor->shape[i];
-    write_header(tensor, sink);
+    write_header(tensor, stream);
     if (tensor->dtype == KEEL_BFLOAT16) {
-        write_widened(tensor->data, count, sink);
+        write_widened(tensor->data, count, stream);
     } else if (count > 0) {
-        sink->write(sink->context, tensor->data, count * keel_dtype_size(tensor->dtype));
+        stream->write(stream->context, tensor->data, count * keel_dtype_size(tensor->dtype));
     }
 }
 
@@ -60,19 +60,19 @@ void npy_write(const keel_tensor *tensor, const npy_sink *sink) {
 #define IN_ZIP64_FIELD UINT32_MAX
 
 typedef struct archive_writer {
-    const npy_sink *sink;
+    const npy_stream *stream;
     uint64_t position;
 } archive_writer;
 
-typedef struct entry {
+typedef struct npz_entry {
     const char *name;
     uint64_t offset, size;
     uint32_t crc;
-} entry;
+} npz_entry;
 
 static void put_bytes(void *writer, const void *bytes, size_t size) {
     archive_writer *w = writer;
-    w->sink->write(w->sink->context, bytes, size);
+    w->stream->write(w->stream->context, bytes, size);
     w->position += size;
 }
 
@@ -83,13 +83,13 @@ static void put(archive_writer *w, size_t width, uint64_t value) {
 }
 
 static void measure_bytes(void *measured, const void *bytes, size_t size) {
-    entry *e = measured;
+    npz_entry *e = measured;
     e->crc = crc32_extend(e->crc, bytes, size);
     e->size += size;
 }
 
 /* An entry's local header, or its record in the central directory, which adds a few fields. */
-static void put_entry_header(archive_writer *w, const entry *e, bool is_central) {
+static void put_entry_header(archive_writer *w, const npz_entry *e, bool is_central) {
     size_t zip64_size = is_central ? 24 : 16;
     put(w, 4, is_central ? 0x02014b50 : 0x04034b50);
     if (is_central) put(w, 2, ZIP64_VERSION);
@@ -135,7 +135,7 @@ static void put_zip64_end(archive_writer *w, size_t count, uint64_t directory_of
 }
 
 static void put_end(archive_writer *w, size_t count, uint64_t directory_offset) {
-    /* NumPy knows an empty archive only by its starting with the plain end record. */
+    /* NumPy recognises an empty archive only if it starts with the plain end record. */
     if (count > 0) put_zip64_end(w, count, directory_offset);
     uint64_t field = count > 0 ? IN_ZIP64_FIELD : 0;
     put(w, 4, 0x06054b50);
@@ -147,22 +147,22 @@ static void put_end(archive_writer *w, size_t count, uint64_t directory_offset) 
 }
 
 keel_status npy_write_archive(const npy_array *arrays, size_t count, const keel_allocator *allocator,
-                              const npy_sink *sink, keel_error *err) {
+                              const npy_stream *stream, keel_error *err) {
     for (size_t i = 0; i < count; i++) {
         if (strlen(arrays[i].name) + SUFFIX_LENGTH <= UINT16_MAX) continue;
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "the name of array %zu is too long for a zip archive", i);
     }
     heap memory;
     heap_init(&memory, allocator, 0);
-    entry *entries = heap_alloc_zeroed(&memory, count, sizeof *entries);
+    npz_entry *entries = heap_alloc_zeroed(&memory, count, sizeof *entries);
     if (!entries) return error_no_memory(err, "an archive");
 
-    archive_writer w = {sink, 0};
+    archive_writer w = {stream, 0};
     for (size_t i = 0; i < count; i++) {
-        entries[i] = (entry){.name = arrays[i].name, .offset = w.position};
-        npy_write(&arrays[i].tensor, &(npy_sink){measure_bytes, &entries[i]});
+        entries[i] = (npz_entry){.name = arrays[i].name, .offset = w.position};
+        npy_write(&arrays[i].tensor, &(npy_stream){measure_bytes, &entries[i]});
         put_entry_header(&w, &entries[i], false);
-        npy_write(&arrays[i].tensor, &(npy_sink){put_bytes, &w});
+        npy_write(&arrays[i].tensor, &(npy_stream){put_bytes, &w});
     }
     uint64_t directory_offset = w.position;
     for (size_t i = 0; i < count; i++) put_entry_header(&w, &entries[i], true);

@@ -38,7 +38,7 @@ keel_status attributes_set(keel_runner *runner, const char *const *names, const 
     return status;
 }
 
-static const void *held_contents(const void *tensors, size_t storage) { return carrier_find(tensors, storage); }
+static const void *held_contents(const void *tensors, size_t storage) { return frame_memory_find(tensors, storage); }
 
 keel_status attributes_restore(keel_model *model, keel_error *err) {
     if (!model->module.script->restore) return KEEL_OK;

@@ -1,5 +1,5 @@
-/* A script's attributes by name, and its `__setstate__`. Each is a run of the script's service, and so is undone if it
- * fails. One thread at a time for a runner. */
+/* Reads and sets a script's attributes by name, and calls its `__setstate__`. Each of these is a run of the script's
+ * `service` program, so a failure undoes it. One thread at a time for a runner. */
 #ifndef KEEL_EXEC_ATTRIBUTES_H
 #define KEEL_EXEC_ATTRIBUTES_H
 
@@ -12,7 +12,8 @@ KEEL_MUST_CHECK keel_status attributes_get(keel_runner *runner, const char *name
 KEEL_MUST_CHECK keel_status attributes_set(keel_runner *runner, const char *const *names, const keel_value *values,
                                            const keel_tensor *tensors, size_t count, keel_error *err);
 
-/* Calls each `__setstate__`, and makes what they leave part of the module. Only during a load, before settling. */
+/* Calls each `__setstate__`, and stores the attributes that they set in the module. Call it only during a load, before
+ * settling. */
 KEEL_MUST_CHECK keel_status attributes_restore(keel_model *model, keel_error *err);
 
 #endif

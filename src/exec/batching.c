@@ -45,7 +45,8 @@ keel_status method_check_rows(const model_method *m, const keel_tensor *inputs, 
     float_mode_enter(&host_mode);
     keel_status status = record_rows(m, inputs, rows, &scratch, &graph, err);
     if (status == KEEL_OK) status = record_rows(m, inputs, other_rows, &scratch, &other, err);
-    if (status == KEEL_OK) status = rows_check((recording){&graph, rows}, (recording){&other, other_rows}, memory, err);
+    if (status == KEEL_OK)
+        status = rows_check((recorded_rows){&graph, rows}, (recorded_rows){&other, other_rows}, memory, err);
     float_mode_leave(&host_mode);
     ir_graph_free(&graph);
     ir_graph_free(&other);

@@ -1,4 +1,4 @@
-/* Whether calls of a method may be joined into a batch. Safe from any thread. */
+/* Finds out whether calls of a method may be joined into a batch. Safe from any thread. */
 #ifndef KEEL_EXEC_BATCHING_H
 #define KEEL_EXEC_BATCHING_H
 

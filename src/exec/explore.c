@@ -4,11 +4,12 @@
 #include "aten/module.h"
 #include "exec/stage.h"
 
-/* For one program. A load cannot be cancelled, so it does not follow a file through any number of stages. */
+/* A load cannot be cancelled, so it explores at most this many stages of one program. */
 #define MOST_STAGES 1024
 
-/* A script's loops come back to one position with other frames, as a detector's does for each level of its pyramid. It
- * is followed that many times, for as many stages and steps in all as these allow. */
+/* A script's loops come back to one position with other frames, as a detector's does for each level of its pyramid.
+ * These limit the visits to one position, the stages, and the polls for cancellation, which bound the interpreter's
+ * steps. */
 #define MOST_SCRIPT_VISITS 8
 #define MOST_SCRIPT_STAGES 64
 #define MOST_SCRIPT_POLLS 256
@@ -29,7 +30,7 @@ static void visit_later(exploration *x, const frame *next) {
     bool is_script = x->program->script;
     if (!next || x->pending_count == (is_script ? MOST_SCRIPT_STAGES : MOST_STAGES)) return;
     if (is_script && (next->demand == KEEL_NO_DTYPE || next->demand_bytes > 0)) return;
-    /* A stage can also end with no demand, just before the instruction that makes one. */
+    /* Only visits with a new demand are counted. A stage can also end just before the instruction that makes one. */
     if (next->demand != KEEL_NO_DTYPE && next->answer_count == 0) {
         if (x->visits[next->position] == (is_script && next->demand != KEEL_BOOL ? MOST_SCRIPT_VISITS : 1)) return;
         x->visits[next->position]++;
@@ -71,7 +72,7 @@ static void visit_from_frame(exploration *x, const frame *from) {
     }
 }
 
-/* Inputs with the sizes of the export, and no data but that of numbers. NULL if memory runs out. */
+/* Makes inputs with the export's sizes. Only the numbers among them have data. Returns NULL if memory runs out. */
 static const keel_tensor *traced_inputs(exploration *x) {
     const program *p = x->program;
     keel_tensor *inputs = REGION_NEW(&x->scratch, keel_tensor, p->input_count);

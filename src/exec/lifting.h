@@ -6,23 +6,23 @@
 
 #include "exec/executor.h"
 
-/* A part of a graph to plan. The graph's own results are ignored. */
+/* Says which part of a graph to plan. The graph's own results are ignored. */
 typedef struct graph_work {
     const ir_graph *graph;
     const ir_result *results;
     size_t result_count;
     const ir_value *assertions;
     size_t assertion_count;
-    bool is_whole; /* all the graph's assertions count, and its inputs keep their numbers */
-    int patience;  /* how many further plans with constants a family may have before any literal is lifted */
+    bool is_whole;           /* all the graph's assertions count, and its inputs keep their numbers */
+    int max_specializations; /* how often a family is recompiled with constants before literals are lifted */
 } graph_work;
 
 typedef struct lifted_plan {
-    cached_plan *family; /* the caller gets one use of it */
+    cached_plan *family; /* the caller gets a reference to it */
     bound_code bound;
     const int *input_numbers; /* by the graph's number: 1 + the plan's, or 0 for an input that is not used */
     enum { FAMILY_FOUND, FAMILY_NEW, FAMILY_RECOMPILED } outcome;
-    hash128 outline; /* stands for the operations, without their shapes */
+    hash128 operations_hash; /* of the operations alone, without their shapes */
 } lifted_plan;
 
 /* Finds or compiles the plan for some work. The arrays of `out` are in `scratch`. */

@@ -70,7 +70,7 @@ static ir_value lift_from_slice(ir_builder *b, const ir_node *node, const ir_val
     return x;
 }
 
-/* Indexes every axis up to the last that the part does not cover. */
+/* Turns an update into a scatter, which indexes every axis up to the last one that the part does not fully cover. */
 static ir_value lift_from_update(ir_builder *b, const ir_node *node, const ir_value *lifted) {
     ir_value part = node->inputs[1], indices[KEEL_MAX_RANK];
     int count = ir_rank(node);

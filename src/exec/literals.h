@@ -15,11 +15,11 @@ typedef struct literal {
 /* Lists a node's literals, and returns how many it has. */
 int literals_of(const ir_node *node, literal *out);
 
-/* As ir_hash, but blind to the literals' values. */
+/* As ir_hash, but ignores the literals' values. */
 hash128 literals_blind_hash(const ir_node *node, const hash128 *earlier);
 
-/* Adds `node`, one that the recorder made, with each literal i replaced by `lifted[i]`, a value of rank 0, unless that
- * is NULL. */
+/* Adds a copy of `node`, which must come straight from the recorder. Literal i is replaced by `lifted[i]`, a value of
+ * rank 0, unless that is NULL. */
 ir_value literals_lift(ir_builder *b, const ir_node *node, const ir_value *lifted);
 
 #endif

@@ -1,25 +1,25 @@
-/* Entries by key, from the most to the least recently used, with a total of their bytes. It owns no entry.
- * One thread at a time. */
+/* A cache that finds entries by key, orders them by last use, and totals their bytes. It owns no entry. One thread at a
+ * time. */
 #ifndef KEEL_EXEC_LRU_H
 #define KEEL_EXEC_LRU_H
 
 #include "base/hash.h"
 
-/* The first member of what is cached. */
+/* A cached object has this as its first member. */
 typedef struct lru_entry {
     hash128 key;
     size_t bytes;
     struct lru_entry *newer, *older;
 } lru_entry;
 
-/* Zero is empty. */
+/* A zeroed struct is empty. */
 typedef struct lru {
     hash_table by_key;
     lru_entry *newest, *oldest;
     size_t bytes;
 } lru;
 
-/* Makes what it finds the newest. NULL if absent. */
+/* Finds an entry and makes it the newest. Returns NULL if there is none. */
 lru_entry *lru_find(lru *cache, hash128 key);
 
 /* Adds an entry with a new key, as the newest. False, with nothing changed, if memory runs out. */

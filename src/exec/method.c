@@ -7,10 +7,12 @@
 #include "aten/user_operator.h"
 #include "script/script.h"
 
-/* What a list of gaps leaves free in a message, for the path before it and the advice after it. */
+/* A list of unsupported operators leaves this many bytes of a message free, for the path before it and the advice after
+ * it. */
 #define MESSAGE_RESERVE 400
 
-/* In a decomposed file, all that is left of quantising is a rounding beside weights that are codes. */
+/* A decomposed file has no quantisation operators left. There, the sign of quantisation is a round() together with int8
+ * weights. */
 static bool quantizes(const program *p) {
     bool has_codes = false;
     for (size_t i = 0; i < p->weight_count; i++) has_codes |= p->weights[i].dtype == KEEL_INT8;
@@ -92,7 +94,8 @@ keel_status method_check_ports(const model_method *m, keel_error *err) {
                      m->description.name);
 }
 
-/* Other gaps are features, which are described in words, and operators that take graphs or Python's objects. */
+/* Whether the user could supply a missing operator. That excludes missing features, whose names are phrases, and
+ * higher-order operators, which take graphs or Python objects. */
 static bool lacks_an_operator(const program *p) {
     for (size_t i = 0; i < p->gap_count; i++) {
         const char *name = p->gaps[i].name;

@@ -1,4 +1,4 @@
-/* One of a model's programs, with what keel.h says of it. Immutable, and safe from any thread. */
+/* A method is one of a model's programs, with its public description. Immutable, and safe from any thread. */
 #ifndef KEEL_EXEC_METHOD_H
 #define KEEL_EXEC_METHOD_H
 
@@ -21,7 +21,7 @@ KEEL_MUST_CHECK bool method_describe(model_method *m, region *memory);
 /* Fails with KEEL_ERROR_UNSUPPORTED, and a list of all that Keel lacks to run the method, if there is anything. */
 KEEL_MUST_CHECK keel_status method_check_support(const model_method *m, keel_error *err);
 
-/* The same, for a use with tensors. It also fails if the method has no ports for them. */
+/* As method_check_support, for a call with plain tensors. It also fails if the method takes or gives other values. */
 KEEL_MUST_CHECK keel_status method_check_ports(const model_method *m, keel_error *err);
 
 #endif

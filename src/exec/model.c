@@ -46,7 +46,7 @@ static keel_status start_script(keel_model *model, keel_error *err) {
     model->service = (model_method){.model = model, .program = module->script->service, .index = module->program_count};
     keel_status status = attributes_restore(model, err);
     bool is_only_a_gap = status == KEEL_ERROR_UNSUPPORTED && model->executor.options.flags & KEEL_LOAD_INSPECT;
-    return status == KEEL_OK || is_only_a_gap ? script_survey(module->script, err) : status;
+    return status == KEEL_OK || is_only_a_gap ? script_analyze_effects(module->script, err) : status;
 }
 
 keel_status model_start(keel_model *model, keel_error *err) {
@@ -74,9 +74,9 @@ void model_release(keel_model *model) {
     heap_free(&model->heap, model);
 }
 
-bool model_give_way(keel_model *model, keel_status status, retreat *steps) {
+bool model_reclaim(keel_model *model, keel_status status, reclaim_state *reclaimed) {
     if (status == KEEL_ERROR_MEMORY) spares_free(model);
-    return budget_give_way(&model->executor, status, steps);
+    return budget_reclaim(&model->executor, status, reclaimed);
 }
 
 /* ---- Planning ahead ---- */
@@ -130,12 +130,12 @@ keel_status method_prepare(const model_method *m, const keel_tensor *inputs, siz
     KEEL_TRY(tensors_check_inputs(m->program, model_device(model), inputs, input_count, false, err));
     if (outputs) KEEL_TRY(tensors_check_output_count(m->program, outputs, output_count, err));
     stage *first;
-    retreat steps = {0};
+    reclaim_state reclaimed = {0};
     keel_status status;
     do {
         stage_request request = first_stage_of(m, inputs);
         status = stage_get(&model->executor, &request, stage_key(&request), &first, err);
-    } while (model_give_way(model, status, &steps));
+    } while (model_reclaim(model, status, &reclaimed));
     KEEL_TRY(status);
     if (outputs) status = describe_outputs(&first->replay, outputs, err);
     if (summary && status == KEEL_OK) status = describe_plan(&model->executor, first, summary, err);

@@ -13,17 +13,17 @@ struct keel_model {
     user_operators operators;
     aten_module module;
     model_method *methods; /* one for each of the module's programs */
-    model_method service;  /* a script's */
+    model_method service;  /* a script's program for reading and setting attributes */
     keel_quantized_weight *quantized_weights;
     size_t quantized_weight_count;
     executor executor;
-    sealed_view cache;         /* in which the weights lie, if they are mapped */
-    const char *cache_problem; /* why they are not, though that was asked for; or NULL */
+    sealed_view cache;         /* the file that holds the weights, if they are mapped */
+    const char *cache_problem; /* why a requested cache is not in use, or NULL */
     atomic_size_t users;       /* the caller's handle, and each runner that is not a spare */
 
-    /* The thread that last took a large output to own, and how many it has taken in a row. */
-    atomic_uintptr_t last_taker;
-    atomic_size_t takings;
+    /* The thread that last received a large owned output, and how many it has received in a row. */
+    atomic_uintptr_t last_receiver;
+    atomic_size_t receiver_streak;
 
     mutex spares_lock;   /* guards the rest */
     keel_runner *spares; /* the most recently used first */
@@ -45,8 +45,8 @@ void model_retain(keel_model *model);
 /* Frees the model with its last user, whether or not it was started. */
 void model_release(keel_model *model);
 
-/* As budget_give_way, and the spare runners go too. */
-bool model_give_way(keel_model *model, keel_status status, retreat *steps);
+/* As budget_reclaim, but also frees the spare runners. */
+bool model_reclaim(keel_model *model, keel_status status, reclaim_state *reclaimed);
 
 /* As keel_method_prepare. If `summary` is not NULL it gets what keel_method_plan gives, as a detached heap block. */
 KEEL_MUST_CHECK keel_status method_prepare(const model_method *m, const keel_tensor *inputs, size_t input_count,
@@ -57,7 +57,7 @@ KEEL_MUST_CHECK keel_status method_prepare(const model_method *m, const keel_ten
 KEEL_MUST_CHECK keel_status method_print_ir(const model_method *m, const keel_tensor *inputs, size_t input_count,
                                             listing wanted, keel_error *err);
 
-/* Where a run at these inputs begins, with the state that the file has. */
+/* Describes the first stage of a run on these inputs, with the state that the file stores. */
 stage_request first_stage_of(const model_method *m, const keel_tensor *inputs);
 
 #endif

@@ -22,7 +22,7 @@ static keel_status check_callers_buffer(const program *p, const run_request *req
         return error_set(err, KEEL_ERROR_USAGE, "the buffer for output '%s' is not aligned for %s", name,
                          keel_dtype_name(result->dtype));
     }
-    byte_range range = range_at(output->data, bytes);
+    memory_range range = range_at(output->data, bytes);
     for (size_t i = 0; i < request->input_count; i++) {
         if (!ranges_overlap(range, tensor_range(&request->inputs[i]))) continue;
         return error_set(err, KEEL_ERROR_USAGE, "the buffer for output '%s' overlaps input '%s'", name,
@@ -39,7 +39,7 @@ static keel_status check_callers_buffer(const program *p, const run_request *req
 }
 
 static bool holds_an_input(const heap_buffer *block, const run_request *request) {
-    byte_range range = range_at(block->data, block->capacity);
+    memory_range range = range_at(block->data, block->capacity);
     for (size_t i = 0; block->data && i < request->input_count; i++) {
         if (ranges_overlap(range, tensor_range(&request->inputs[i]))) return true;
     }
@@ -55,17 +55,18 @@ void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent
     }
 }
 
-/* A thread that has taken this many large outputs in a row is likely to ask for more. */
-#define STEADY_TAKINGS 8
+/* A thread that has received this many large outputs in a row is likely to ask for more. */
+#define STEADY_STREAK 8
 
 /* The C library keeps a freed block for the thread that allocated it. That saves a steady caller its page faults, but
- * after a burst it would leave a few outputs resident for each of the threads. */
+ * after a burst it would leave a few outputs resident for each thread. So the pages are discarded, unless the caller is
+ * steady. */
 void *outputs_allocate_owned(keel_model *model, size_t bytes) {
     void *block = heap_alloc(&model->heap, bytes);
     if (bytes < HEAP_SMALLEST_DISCARD) return block;
-    uintptr_t taker = thread_identity();
-    if (atomic_exchange(&model->last_taker, taker) != taker) atomic_store(&model->takings, 0);
-    if (atomic_fetch_add(&model->takings, 1) < STEADY_TAKINGS) heap_discard_when_freed(&model->heap, block);
+    uintptr_t receiver = thread_identity();
+    if (atomic_exchange(&model->last_receiver, receiver) != receiver) atomic_store(&model->receiver_streak, 0);
+    if (atomic_fetch_add(&model->receiver_streak, 1) < STEADY_STREAK) heap_discard_when_freed(&model->heap, block);
     return block;
 }
 

@@ -24,10 +24,10 @@ void *plan_create(const plan_cache *cache, size_t bytes) {
 
 void plan_release(const plan_cache *cache, cached_plan *plan) {
     while (plan && atomic_fetch_sub(&plan->users, 1) == 1) {
-        cached_plan *lender = plan->lender;
-        if (plan->code && !lender) cache->backend->release(plan->code);
+        cached_plan *code_owner = plan->code_owner;
+        if (plan->code && !code_owner) cache->backend->release(plan->code);
         region_free(&plan->memory);
-        plan = lender;
+        plan = code_owner;
     }
 }
 
@@ -71,7 +71,7 @@ size_t plan_cache_clear(plan_cache *cache) {
 
 /* ---- Claims ---- */
 
-/* Needs the lock. The link to the claim for `key`, or else the end of the list. */
+/* Returns the link to the claim for `key`, or else the end of the list. The caller must hold the lock. */
 static plan_claim **link_to_claim(plan_cache *cache, hash128 key) {
     /* A forked child has none of the threads that would fulfil its parent's claims. */
     uint64_t epoch = system_process_epoch();

@@ -1,4 +1,4 @@
-/* One run: stage after stage, until the program ends. Either all its writes stand, or none does. */
+/* A run executes one stage after another until the program ends. Either all of its writes take effect, or none does. */
 #include <string.h>
 
 #include "base/number.h"
@@ -14,11 +14,11 @@ typedef struct run {
     const program *program; /* has a port for each input */
     run_request *request;
     runner_input *inputs;
-    program argument_ports; /* what `program` is in a call with values */
-    keel_value *result;     /* of such a call, until the caller has it */
+    program argument_ports; /* `program` points here in a call with values */
+    keel_value *result;     /* the result of such a call, until the caller gets it */
     uint64_t script_steps;
     int64_t start;
-    retreat steps;
+    reclaim_state reclaimed;
     size_t snapshot_room; /* what a copy of all that the run writes to would take in the journal, or 0 until needed */
     size_t snapshot_end;  /* where such a copy ends in the journal, or 0 */
     keel_error *err;
@@ -96,12 +96,12 @@ static keel_status bind_inputs(run *r, const replay_stage *replayed, void **poin
             pointers[i] = r->inputs[index].data;
             break;
         case REPLAY_WEIGHT: pointers[i] = runner->state[index]; break;
-        case REPLAY_HELD: pointers[i] = carrier_find(&runner->held.tensors, index); break;
+        case REPLAY_HELD: pointers[i] = frame_memory_find(&runner->held.tensors, index); break;
         case REPLAY_RANDOM_KEY:
             KEEL_TRY(advance_random_key(r));
             pointers[i] = runner->random_key;
             break;
-        default: pointers[i] = carrier_find(&runner->carrier, index);
+        default: pointers[i] = frame_memory_find(&runner->stage_tensors, index);
         }
     }
     return KEEL_OK;
@@ -129,7 +129,8 @@ static size_t snapshot_one(journal *into, void *data, size_t bytes) {
     return journal_room(1, bytes);
 }
 
-/* Returns the room that it takes. With no journal, it only measures. */
+/* Saves all the state and inputs that the run writes to, and returns the room that this takes. If `into` is NULL, it
+ * only measures. */
 static size_t snapshot(const run *r, journal *into) {
     const program *p = r->program;
     size_t room = 0;
@@ -138,9 +139,9 @@ static size_t snapshot(const run *r, journal *into) {
         size_t bytes = p->module->storages[weight->storage].constant.bytes;
         room += snapshot_one(into, r->runner->state[weight->storage], bytes);
     }
-    const carrier *held = &r->runner->held.tensors;
+    const frame_memory *held = &r->runner->held.tensors;
     for (size_t i = 0; i < held->carried_count; i++)
-        room += snapshot_one(into, carrier_find(held, i), carrier_size(held, i));
+        room += snapshot_one(into, frame_memory_find(held, i), frame_memory_size(held, i));
     for (size_t i = 0; i < p->input_count; i++) {
         const keel_tensor *given = &r->request->inputs[i];
         if (!r->inputs[i].is_written) continue;
@@ -151,8 +152,9 @@ static size_t snapshot(const run *r, journal *into) {
     return room;
 }
 
-/* Such a loop would add to the journal at each step. Once that has outgrown two copies of all that the run writes to,
- * it gets one, and then needs no later entries. An accelerator saves each tensor only once in any case. */
+/* A loop that writes would add to the journal at every step. So once the journal is twice the size of all that the run
+ * writes to, this adds one snapshot of it all, and drops the entries that come later. An accelerator needs none of
+ * this, as it saves each tensor only once. */
 static keel_status bound_journal(run *r) {
     journal *j = &r->runner->workspace.journal;
     if (j->used == 0 || r->executor->options.device.shared) return KEEL_OK;
@@ -189,7 +191,7 @@ static keel_status bind_results(run *r, const stage *s, void **outputs) {
     return outputs_bind(runner, r->request, last, outputs, r->err);
 }
 
-/* A host has many models, and memory that each kept between its runs would add up. */
+/* A host runs many models, so staging buffers that each model kept between runs would add up. */
 static void free_staging(const run *r) {
     for (size_t i = 0; i < r->request->input_count; i++) {
         if (r->inputs[i].staging.data) heap_buffer_free(r->executor->heap, &r->inputs[i].staging);
@@ -210,7 +212,7 @@ static void publish_results(run *r, const replay_stage *last) {
     }
 }
 
-/* Unless it is the last, it gives `entry` its answer. */
+/* Runs one stage. If another follows, it puts the value that the next stage depends on in `entry`. */
 static keel_status run_stage(run *r, const stage *s, replay_entry *entry) {
     keel_runner *runner = r->runner;
     const replay_stage *replayed = &s->replay;
@@ -224,7 +226,7 @@ static keel_status run_stage(run *r, const stage *s, replay_entry *entry) {
     KEEL_TRY(workspace_operands(&runner->workspace, &s->bound, output_count, &operands, r->err));
     void **outputs = operands.outputs;
     KEEL_TRY(bind_inputs(r, replayed, operands.inputs));
-    KEEL_TRY(next ? carrier_bind(r->executor->heap, &runner->carrier, replayed, outputs, r->err)
+    KEEL_TRY(next ? frame_memory_bind(r->executor->heap, &runner->stage_tensors, replayed, outputs, r->err)
                   : bind_results(r, s, outputs));
     if (operands.input_places) list_places(r, replayed, &operands);
     if (r->executor->options.flags & KEEL_LOAD_POISON) poison_outputs(replayed, &operands);
@@ -233,11 +235,11 @@ static keel_status run_stage(run *r, const stage *s, replay_entry *entry) {
         publish_results(r, replayed);
         return KEEL_OK;
     }
-    carrier_advance(&runner->carrier, next);
+    frame_memory_advance(&runner->stage_tensors, next);
     entry->contents = next->demand == KEEL_NO_DTYPE ? NULL : outputs[output_count - 1];
     entry->answer = entry->contents ? scalar_load(entry->contents, next->demand) : (scalar){0};
     KEEL_TRY(bound_journal(r));
-    /* A loop may have no steps, and so no other chance to be cancelled. */
+    /* A loop's plan may have no steps, and then this is its only chance to be cancelled. */
     return poll(r, r->err);
 }
 
@@ -269,7 +271,7 @@ static keel_status run_stages(run *r) {
     request.entry = (replay_entry){.culprit = request.entry.culprit};
     keel_status status = run_stage(r, current, &request.entry);
     while (status == KEEL_OK && current->replay.next) {
-        if (r->steps.step == RETREAT_OWN_PLANS) plan_cache_clear(&e->plans);
+        if (r->reclaimed.level == RECLAIM_OWN_PLANS) plan_cache_clear(&e->plans);
         request.entry.frame = current->replay.next;
         status = stage_get(e, &request, stage_key(&request), &current, r->err);
         stage_release(e, held);
@@ -280,9 +282,9 @@ static keel_status run_stages(run *r) {
     return status;
 }
 
-/* ---- The whole ---- */
+/* ---- A whole run ---- */
 
-/* The arguments are listed in memory that the runner sheds between runs, so this comes after the workspace is taken. */
+/* Another thread may free the argument lists between runs, so they are filled in only after workspace_begin. */
 static keel_status begin_attempt(run *r) {
     keel_runner *runner = r->runner;
     const run_host *host = r->request->host;
@@ -298,16 +300,16 @@ static keel_status begin_attempt(run *r) {
     }
     r->snapshot_room = r->snapshot_end = r->script_steps = 0;
     for (size_t i = 0; i < runner->input_count; i++) heap_buffer_age(r->executor->heap, &runner->inputs[i].staging);
-    carrier_clear(&runner->carrier);
-    carrier_age(r->executor->heap, &runner->carrier);
-    carrier_age(r->executor->heap, &runner->held.tensors);
-    outputs_age(runner, r->request, r->steps.step != RETREAT_NONE);
+    frame_memory_clear(&runner->stage_tensors);
+    frame_memory_age(r->executor->heap, &runner->stage_tensors);
+    frame_memory_age(r->executor->heap, &runner->held.tensors);
+    outputs_age(runner, r->request, r->reclaimed.level != RECLAIM_NONE);
     return KEEL_OK;
 }
 
 static size_t working_bytes(const run *r) {
     const workspace *w = &r->runner->workspace;
-    size_t bytes = w->arena.capacity + w->journal.buffer.capacity + carrier_bytes(&r->runner->carrier);
+    size_t bytes = w->arena.capacity + w->journal.buffer.capacity + frame_memory_bytes(&r->runner->stage_tensors);
     for (size_t i = 0; i < r->runner->input_count; i++) bytes += r->runner->inputs[i].staging.capacity;
     return bytes;
 }
@@ -354,7 +356,7 @@ keel_status runner_run(keel_runner *runner, const run_request *request, keel_err
     budget_count_run(r.executor);
     keel_status status;
     do status = attempt(&r);
-    while (!runner->workspace.may_have_written && model_give_way(model, status, &r.steps));
+    while (!runner->workspace.may_have_written && model_reclaim(model, status, &r.reclaimed));
     float_mode_leave(&host_mode);
     return status;
 }

@@ -1,4 +1,4 @@
-/* A runner's life. */
+/* Creates, clones and frees runners. */
 #include <string.h>
 
 #include "base/system.h"
@@ -35,10 +35,10 @@ bool runner_reserve_inputs(keel_runner *runner, size_t count) {
 }
 
 /* A managed output is still the caller's to read, so it stays. */
-static void shed_more(workspace *w) {
+static void trim_owner(workspace *w) {
     keel_runner *runner = (keel_runner *)w;
     keel_model *model = runner->model;
-    carrier_free(&model->heap, &runner->carrier);
+    frame_memory_free(&model->heap, &runner->stage_tensors);
     heap_buffer_free(&model->heap, &runner->argument_tensors);
     heap_buffer_free(&model->heap, &runner->argument_ports);
     for (size_t i = 0; i < runner->input_count; i++) heap_buffer_free(&model->heap, &runner->inputs[i].staging);
@@ -66,7 +66,7 @@ static keel_status try_create(keel_model *model, const keel_runner *original, bo
     runner->is_spare = is_spare;
     if (!is_spare) model_retain(model);
     bool has_methods = allocate_methods(runner);
-    workspace_init(&runner->workspace, &model->executor, shed_more);
+    workspace_init(&runner->workspace, &model->executor, trim_owner);
     if (!has_methods || (!is_spare && !state_allocate(runner))) {
         runner_free(runner);
         return error_no_memory(err, "a runner's state");
@@ -87,10 +87,10 @@ static keel_status try_create(keel_model *model, const keel_runner *original, bo
 
 static keel_status create(keel_model *model, const keel_runner *original, bool is_spare, keel_runner **out,
                           keel_error *err) {
-    retreat steps = {0};
+    reclaim_state reclaimed = {0};
     keel_status status;
     do status = try_create(model, original, is_spare, out, err);
-    while (model_give_way(model, status, &steps));
+    while (model_reclaim(model, status, &reclaimed));
     return status;
 }
 

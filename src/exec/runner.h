@@ -16,7 +16,7 @@ typedef struct run_host {
     keel_status (*allocate)(struct run_host *host, size_t output, keel_dtype dtype, const tensor_layout *layout,
                             void **out, keel_error *err);
 
-    /* Is called once for each stage that draws random numbers. */
+    /* The run calls this once for each stage that draws random numbers. */
     keel_status (*draw_seed)(struct run_host *host, uint64_t *out, keel_error *err);
 
     /* The call that the recorder could not take, if that is why the run failed. */
@@ -29,11 +29,12 @@ typedef struct run_request {
     size_t input_count;
     keel_tensor *outputs;
     size_t output_count;
-    keel_run_options options;      /* whole; zero is the default */
+    keel_run_options options;      /* in this version's layout; a zeroed struct has the defaults */
     const step_observer *observer; /* may be NULL */
     run_host *host;                /* may be NULL. With one there are no `outputs` */
 
-    /* For a script that is called with values. The run then makes the inputs from these, and there are no outputs. */
+    /* The remaining fields are for a script that is called with values. The run then makes the inputs from these, and
+     * there are no outputs. */
     script_action action;
     const keel_value *arguments;
     size_t argument_count;

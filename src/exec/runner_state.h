@@ -1,4 +1,4 @@
-/* What a runner holds, for the files that make up a run. */
+/* The fields of a runner, which only the files of src/exec use. */
 #ifndef KEEL_EXEC_RUNNER_STATE_H
 #define KEEL_EXEC_RUNNER_STATE_H
 
@@ -19,11 +19,11 @@ typedef struct runner_output {
     uint32_t flags;
 } runner_output;
 
-/* Each method has outputs of its own, so that an encoder's last through all the steps of a decoder. */
+/* Each method has outputs of its own, so that an encoder's outputs stay valid through all the steps of a decoder. */
 typedef struct runner_method {
     runner_input *inputs; /* its part of the runner's */
     runner_output *outputs;
-    stage *first_stage; /* of its last run, which the next may reuse with no lock */
+    stage *first_stage; /* the last run's, which the next run may reuse without a lock */
 } runner_method;
 
 struct keel_runner {
@@ -37,11 +37,11 @@ struct keel_runner {
     int64_t random_key[2];
 
     runner_method *methods; /* one for each of the model's, and one for a script's service */
-    runner_input *inputs;   /* of all the methods, so that a run of one lets go of what another no longer needs */
+    runner_input *inputs;   /* of all methods together, so that a run of one can free the others' stale copies */
     size_t input_count;
     heap_buffer argument_tensors, argument_ports; /* of the call with values that is in progress */
-    carrier carrier;
-    size_t working_bytes; /* that it held at the end of its last run */
+    frame_memory stage_tensors;                   /* those that pass from one stage to the next */
+    size_t working_bytes;                         /* the memory that it held at the end of its last run */
 };
 
 static inline runner_method *runner_method_of(const keel_runner *runner, const run_request *request) {
@@ -57,10 +57,10 @@ void spares_free(keel_model *model);
 /* Gives a script's runner at least this many `inputs`, which all its methods share. False if memory runs out. */
 KEEL_MUST_CHECK bool runner_reserve_inputs(keel_runner *runner, size_t count);
 
-/* Refuses a call that needs state, but has only a spare runner. `name` is of something that it changes. */
+/* Fails a call that needs state but runs on a spare runner. `name` is a piece of state that the call changes. */
 keel_status spares_refuse_state(const program *p, const char *name, keel_error *err);
 
-/* Memory for an output that the caller is to own. NULL if it runs out. */
+/* Allocates an output that the caller will own. Returns NULL if memory runs out. */
 KEEL_MUST_CHECK void *outputs_allocate_owned(keel_model *model, size_t bytes);
 
 /* Before a run, ages the method's managed outputs as heap_buffer_age does, or with `is_urgent` frees them at once. It
@@ -68,11 +68,12 @@ KEEL_MUST_CHECK void *outputs_allocate_owned(keel_model *model, size_t bytes);
 void outputs_age(keel_runner *runner, const run_request *request, bool is_urgent);
 
 /* Finds memory for each of the last stage's outputs, and puts its address in `pointers`. Changes nothing that the
- * caller sees. After it, failed or not, one of the next two is due. */
+ * caller sees. Whether or not it fails, call outputs_publish or outputs_discard afterwards. */
 KEEL_MUST_CHECK keel_status outputs_bind(keel_runner *runner, const run_request *request, const replay_stage *last,
                                          void **pointers, keel_error *err);
 
-/* The same for a run that has a host, which then owns the memory. Neither of the next two is due. */
+/* The same for a run that has a host, which then owns the memory. It needs neither outputs_publish nor
+ * outputs_discard. */
 KEEL_MUST_CHECK keel_status outputs_bind_to_host(const run_request *request, const stage *last, void **pointers,
                                                  keel_error *err);
 

@@ -3,7 +3,8 @@
 #include "exec/budget.h"
 #include "exec/explore.h"
 
-/* Inputs this many times larger than the example already ask for the form that suits any larger ones. */
+/* Kernels choose a weight's layout partly by how far the inputs can grow beyond the example. Growth past this factor
+ * changes no choice. */
 #define MOST_GROWTH 8
 
 static int growth_of(const program *p) {
@@ -19,13 +20,13 @@ static int growth_of(const program *p) {
     return (int)most;
 }
 
-typedef struct settler {
+typedef struct settle_context {
     const device *device;
     compile_options options;
-} settler;
+} settle_context;
 
 static keel_status settle_stage(void *context, ir_graph *graph, keel_error *err) {
-    const settler *s = context;
+    const settle_context *s = context;
     executable *plan;
     KEEL_TRY(s->device->backend->compile(s->device, graph, &s->options, &plan, err));
     s->device->backend->release(plan);
@@ -35,7 +36,7 @@ static keel_status settle_stage(void *context, ir_graph *graph, keel_error *err)
 static bool settle_programs(executor *e, const aten_module *m, bool is_frugal) {
     bool has_room = true;
     for (const program *p = m->programs; p < m->programs + m->program_count; p++) {
-        settler s = {&e->options.device, executor_compile_options(e, (cancellation){0})};
+        settle_context s = {&e->options.device, executor_compile_options(e, (cancellation){0})};
         s.options.is_frugal = is_frugal;
         s.options.growth = growth_of(p);
         has_room &= explore_program(e->heap, p, settle_stage, &s);
@@ -43,7 +44,8 @@ static bool settle_programs(executor *e, const aten_module *m, bool is_frugal) {
     return has_room;
 }
 
-/* The second round arranges the weights behind the transformed copies for the plans that have to do without those. */
+/* If some weights were transformed, a second round packs their originals too, for plans that must do without the
+ * transformed copies when memory is short. */
 settling settle_weights(executor *e, const aten_module *m) {
     if (e->options.device.shared) return SETTLED_FULLY;
     e->constants.is_settling = true;

@@ -5,7 +5,7 @@
  * so that the memory of a burst of callers comes back as the burst ends. */
 #define SURPLUS_BYTES ((size_t)8 << 20)
 
-/* What even an empty runner is taken to cost. */
+/* Each spare counts as at least this many bytes. */
 #define LEAST_RUNNER_BYTES ((size_t)16 << 10)
 
 keel_status spares_refuse_state(const program *p, const char *name, keel_error *err) {
@@ -33,7 +33,7 @@ void spares_free(keel_model *model) {
     free_chain(all);
 }
 
-/* NULL if there is none. spares_give_back is due either way. */
+/* Returns NULL if there is no spare. Call spares_give_back either way. */
 static keel_runner *spares_take(keel_model *model) {
     mutex_lock(&model->spares_lock);
     keel_runner *runner = model->spares;

@@ -26,10 +26,11 @@ static bool depends_on_numbers(const stage_request *request) {
 
 static keel_status share_family_plan(executor *e, const compile_options *options, ir_graph *graph, stage *s,
                                      keel_error *err) {
-    graph_work work = {graph, graph->results, graph->result_count, .is_whole = true, .patience = PLANS_BEFORE_LIFTING};
+    graph_work work = {graph, graph->results, graph->result_count, .is_whole = true,
+                       .max_specializations = PLANS_BEFORE_LIFTING};
     lifted_plan lifted;
     KEEL_TRY(lifting_plan(e, &work, options, &graph->memory, &lifted, err));
-    s->head.lender = lifted.family;
+    s->head.code_owner = lifted.family;
     s->head.code = lifted.family->code;
     s->bound = lifted.bound;
     s->bound.literals = region_copy(&s->head.memory, s->bound.literals, s->bound.literal_count * sizeof(scalar));
@@ -57,7 +58,7 @@ keel_status stage_record(const stage_request *request, ir_graph *graph, region *
     return replay(p, &request->entry, graph, memory, out, err);
 }
 
-/* With a listing, the stage is good only for releasing. */
+/* If `wanted` is not NULL, the stage is only printed. It cannot be run, and must still be released. */
 static keel_status make_stage(executor *e, const stage_request *request, const listing *wanted, stage **out,
                               keel_error *err) {
     const replay_entry *entry = &request->entry;
@@ -95,7 +96,7 @@ keel_status stage_get(executor *e, const stage_request *request, hash128 key, st
     const keel_tensor *inputs = request->entry.inputs;
     if (request->entry.frame || !request->program->has_data_inputs) return find_or_make(e, request, key, out, err);
 
-    /* The key leaves out the inputs that are data, so finding a stage says nothing of them. */
+    /* The key leaves out the numbers that are run-time data, so they must be checked even if the stage is cached. */
     *out = NULL;
     KEEL_TRY(conditions_check(request->program, inputs, err));
     for (;;) {

@@ -1,4 +1,4 @@
-/* The plan for one stage of a program, and what replay says of it. Safe from any thread. */
+/* The plan for one stage of a program, with the description of its inputs and outputs. Safe from any thread. */
 #ifndef KEEL_EXEC_STAGE_H
 #define KEEL_EXEC_STAGE_H
 
@@ -18,7 +18,7 @@ typedef struct stage_request {
     compile_options options;
 } stage_request;
 
-/* Stands for the stage. It is cheap, and allocates nothing. */
+/* Returns the stage's cache key. It is cheap, and allocates nothing. */
 static inline hash128 stage_key(const stage_request *request) {
     uint64_t variant = (uintptr_t)request->program + request->options.is_frugal; /* no address has its top bits set */
     variant += (uint64_t)request->options.threads << 54;
@@ -39,7 +39,7 @@ KEEL_MUST_CHECK keel_status stage_get(executor *e, const stage_request *request,
 /* NULL is ignored. */
 static inline void stage_release(const executor *e, stage *s) { plan_release(&e->plans, (cached_plan *)s); }
 
-/* A graph as text, and where to append it. */
+/* Says in which form to print a graph, and where to append the text. */
 typedef struct listing {
     enum { LISTING_IR, LISTING_STABLEHLO } form;
     text *out;

@@ -171,7 +171,8 @@ static keel_status check_value(const module_state_tensor *target, const keel_ten
     return error_set(err, KEEL_ERROR_INPUT, "the new value of state '%s' has no data in the host's memory", name);
 }
 
-/* Does all that can fail before a resident is written. One that is replaced whole may have lost its contents. */
+/* Does everything that can fail before a resident is written. A resident that is replaced whole is not fetched, because
+ * its old contents may have been lost. */
 static keel_status prepare_resident(resident *kept, const program_weight *view, keel_error *err) {
     if (!resident_host_room(kept, err)) return KEEL_ERROR_MEMORY;
     axis_order order = layout_order(&view->layout);

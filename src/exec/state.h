@@ -4,14 +4,15 @@
 
 #include "base/cancellation.h"
 
-/* Gives a runner room for the state, with no contents yet. False if memory runs out; state_free is due either way. */
+/* Gives a runner room for the state, with no contents yet. Returns false if memory runs out. Call state_free either
+ * way. */
 KEEL_MUST_CHECK bool state_allocate(keel_runner *runner);
 
 /* These two do nothing to a runner that was never given room. */
 void state_free(keel_runner *runner);
 void state_reset(keel_runner *runner);
 
-/* From a runner of the same model. */
+/* Copies the state of another runner of the same model. */
 KEEL_MUST_CHECK keel_status state_copy(keel_runner *runner, const keel_runner *original, keel_error *err);
 
 /* Brings to the host whatever is only on an accelerator, so that reading the state has nothing to wait for. */

@@ -8,7 +8,7 @@ static keel_status refuse_count(const program *p, size_t count, keel_error *err)
     return error_append(err, "), but got %zu", count);
 }
 
-/* The lowest and highest element, counted from the first. False if they cannot be addressed. */
+/* Finds the lowest and the highest element's offset from the first. Returns false if they cannot be addressed. */
 static bool find_reach(const keel_tensor *input, int64_t *low, int64_t *high) {
     tensor_layout layout = tensor_layout_of(input);
     *low = *high = 0;
@@ -87,15 +87,15 @@ bool tensor_is_plain(const keel_tensor *input) {
     return layout_is_dense(&layout, NULL);
 }
 
-byte_range tensor_range(const keel_tensor *input) {
+memory_range tensor_range(const keel_tensor *input) {
     tensor_shape shape = tensor_shape_of(input);
     int64_t low, high, size = (int64_t)keel_dtype_size(input->dtype);
-    if (shape_count(&shape) == 0 || !find_reach(input, &low, &high)) return (byte_range){0, 0};
+    if (shape_count(&shape) == 0 || !find_reach(input, &low, &high)) return (memory_range){0, 0};
     uintptr_t first = (uintptr_t)input->data;
-    return (byte_range){first + (uintptr_t)(low * size), first + (uintptr_t)((high + 1) * size)};
+    return (memory_range){first + (uintptr_t)(low * size), first + (uintptr_t)((high + 1) * size)};
 }
 
-/* Whether each axis steps past all that the axes inside it cover. */
+/* Whether no two elements share memory: each axis's stride must exceed the extent of the axes inside it. */
 static bool has_distinct_elements(const keel_tensor *input) {
     tensor_layout layout = tensor_layout_of(input);
     if (shape_count(&layout.shape) == 0) return true;
@@ -123,7 +123,7 @@ keel_status tensors_check_writable(const program *p, const keel_tensor *inputs, 
         return error_set(err, KEEL_ERROR_INPUT,
                          "the model writes to input '%s', whose elements share memory; pass a copy", name);
     }
-    byte_range range = tensor_range(&inputs[index]);
+    memory_range range = tensor_range(&inputs[index]);
     for (size_t other = 0; other < p->input_count; other++) {
         if (other == index || !ranges_overlap(range, tensor_range(&inputs[other]))) continue;
         return error_set(err, KEEL_ERROR_INPUT,
@@ -140,7 +140,7 @@ static size_t find_overlap(const program *p, const keel_tensor *inputs, const so
     uintptr_t end = 0, written_end = 0;
     size_t last_written = 0;
     for (const sort_item *next = by_address; next < by_address + p->input_count; next++) {
-        byte_range range = tensor_range(&inputs[next->value]);
+        memory_range range = tensor_range(&inputs[next->value]);
         if (range.begin == range.end) continue;
         if (range.begin < written_end) return last_written;
         if (is_written(p, next->value)) {

@@ -1,4 +1,5 @@
-/* Checks on the tensors that a caller passes in. They are safe from any thread, and only one allocates. */
+/* Checks on the tensors that a caller passes in. They are safe from any thread, and only tensors_check_all_writable
+ * allocates. */
 #ifndef KEEL_EXEC_TENSORS_H
 #define KEEL_EXEC_TENSORS_H
 
@@ -6,7 +7,7 @@
 #include "backends/backend.h"
 
 /* Checks the number of inputs, and that each struct makes sense. What the program asks of them is checked when a stage
- * is made. Without `needs_data`, only numbers need theirs. */
+ * is made. If `needs_data` is false, only the inputs that are numbers must have data. */
 KEEL_MUST_CHECK keel_status tensors_check_inputs(const program *p, const device *d, const keel_tensor *inputs,
                                                  size_t count, bool needs_data, keel_error *err);
 
@@ -25,17 +26,17 @@ tensor_layout tensor_layout_of(const keel_tensor *input);
 bool tensor_is_plain(const keel_tensor *input);
 
 /* The addresses from the lowest byte to one past the highest. */
-typedef struct byte_range {
+typedef struct memory_range {
     uintptr_t begin, end;
-} byte_range;
+} memory_range;
 
-byte_range tensor_range(const keel_tensor *input);
+memory_range tensor_range(const keel_tensor *input);
 
-static inline byte_range range_at(const void *data, size_t bytes) {
-    return (byte_range){(uintptr_t)data, (uintptr_t)data + bytes};
+static inline memory_range range_at(const void *data, size_t bytes) {
+    return (memory_range){(uintptr_t)data, (uintptr_t)data + bytes};
 }
 
-static inline bool ranges_overlap(byte_range a, byte_range b) {
+static inline bool ranges_overlap(memory_range a, memory_range b) {
     return a.begin < b.end && b.begin < a.end && a.begin < a.end && b.begin < b.end;
 }
 

@@ -7,18 +7,18 @@
 
 /* ---- Arguments ---- */
 
-typedef struct listing_inputs {
+typedef struct argument_lister {
     keel_runner *runner;
     const char *name; /* of the argument in hand */
     size_t count;
     keel_error *err;
-} listing_inputs;
+} argument_lister;
 
-static keel_status refuse_argument(const listing_inputs *l, const char *problem) {
+static keel_status refuse_argument(const argument_lister *l, const char *problem) {
     return error_set(l->err, KEEL_ERROR_USAGE, "argument '%s' %s", l->name, problem);
 }
 
-static keel_status list_tensor(listing_inputs *l, const keel_tensor *tensor) {
+static keel_status list_tensor(argument_lister *l, const keel_tensor *tensor) {
     keel_runner *runner = l->runner;
     heap *memory = &runner->model->heap;
     if (!heap_buffer_reserve(memory, &runner->argument_tensors, (l->count + 1) * sizeof *tensor,
@@ -33,7 +33,7 @@ static keel_status list_tensor(listing_inputs *l, const keel_tensor *tensor) {
     return KEEL_OK;
 }
 
-static keel_status list_value(listing_inputs *l, const keel_value *value, int depth) {
+static keel_status list_value(argument_lister *l, const keel_value *value, int depth) {
     bool is_dict = value->kind == KEEL_VALUE_DICT;
     switch (value->kind) {
     case KEEL_VALUE_NONE:
@@ -71,7 +71,7 @@ static const char *argument_name(const run_request *request, size_t index) {
 }
 
 keel_status values_list_inputs(keel_runner *runner, run_request *request, program *ports, keel_error *err) {
-    listing_inputs l = {runner, .err = err};
+    argument_lister l = {runner, .err = err};
     for (size_t i = 0; i < request->argument_count; i++) {
         l.name = argument_name(request, i);
         KEEL_TRY(list_value(&l, &request->arguments[i], request->action == SCRIPT_RUN_VALUES ? 0 : 1));
@@ -86,7 +86,7 @@ keel_status values_list_inputs(keel_runner *runner, run_request *request, progra
 
 /* ---- Results ---- */
 
-/* One block holds it all but the tensors' data. The other values and the strings follow the tensors. */
+/* One block holds a whole result, except for the tensors' data. The other values and the strings follow the tensors. */
 typedef struct result_block {
     keel_value root; /* first, because callers hand back its address */
     size_t tensor_count;

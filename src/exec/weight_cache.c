@@ -1,5 +1,5 @@
-/* A file is a header, a record for each constant, and then each constant's bytes, aligned. Storages come first, and
- * each has two: its own, and its scales. */
+/* A file is a header, a record for each constant, and then each constant's bytes, aligned. The module's storages come
+ * first. Each has two records: one for its data, and one for its scales. */
 #include "exec/weight_cache.h"
 
 #include <string.h>
@@ -9,50 +9,50 @@
 #include "base/platform.h"
 #include "exec/budget.h"
 
-typedef struct header {
+typedef struct cache_header {
     uint64_t storage_count, resident_count;
     uint64_t frugal_limit; /* the memory limit that left no room for transformed weights, or 0 */
-} header;
+} cache_header;
 
 typedef struct stored_packing {
     uint64_t packer; /* its place in cpu_packers */
     int64_t params[PACKING_PARAMS];
 } stored_packing;
 
-typedef struct record {
+typedef struct cache_record {
     hash128 key;
     uint64_t bytes, layout_fixed;
     stored_packing packing, transform;
     uint64_t file_bytes; /* these two are for the first record of a storage */
     storage_coding coding;
-} record;
+} cache_record;
 
-static size_t record_count(const header *h) { return (size_t)(2 * h->storage_count + h->resident_count); }
+static size_t record_count(const cache_header *h) { return (size_t)(2 * h->storage_count + h->resident_count); }
 
 static size_t padded(size_t bytes) { return align_up(bytes, TENSOR_ALIGNMENT); }
 
-static size_t table_bytes(const header *h) { return sizeof *h + record_count(h) * sizeof(record); }
+static size_t table_bytes(const cache_header *h) { return sizeof *h + record_count(h) * sizeof(cache_record); }
 
 /* ---- Which file ---- */
 
-typedef struct entry {
+typedef struct cache_file {
     executor *executor;
     aten_module *module;
     region scratch;
     hash128 key;
     const char *path; /* NULL if memory ran out */
-} entry;
+} cache_file;
 
 /* The key covers each option that changes which constants are wanted, or how they are arranged. */
-static entry entry_for(const char *folder, executor *e, aten_module *m) {
+static cache_file file_for(const char *folder, executor *e, aten_module *m) {
     const engine_options *options = &e->options;
     uint64_t choices[] = {options->device.shared != NULL, (uint64_t)options->device.variant,
                           (uint64_t)options->quantize,
                           options->flags & (KEEL_LOAD_NO_PASSES | KEEL_LOAD_REFERENCE | KEEL_LOAD_NO_WINOGRAD)};
     hash128 key = hash_bytes(m->fingerprint, build_identity, strlen(build_identity));
-    /* The schemas of a user's operators have a say in what is state, which is never rearranged. */
+    /* The schemas of a user's operators can make a storage state, and state is never rearranged. */
     for (size_t i = 0; i < m->storage_count; i++) key = hash_word(key, m->storages[i].is_state);
-    entry made = {e, m, region_make(e->heap), hash_bytes(key, choices, sizeof choices), NULL};
+    cache_file made = {e, m, region_make(e->heap), hash_bytes(key, choices, sizeof choices), NULL};
     made.path = region_printf(&made.scratch, "%s/%016llx%016llx.weights", folder, (unsigned long long)made.key.high,
                               (unsigned long long)made.key.low);
     return made;
@@ -61,13 +61,13 @@ static entry entry_for(const char *folder, executor *e, aten_module *m) {
 /* ---- Reading ---- */
 
 static bool is_well_formed(sealed_view view) {
-    const header *h = (const header *)view.bytes;
-    size_t most_records = view.size / sizeof(record);
+    const cache_header *h = (const cache_header *)view.bytes;
+    size_t most_records = view.size / sizeof(cache_record);
     if (view.size < sizeof *h || h->storage_count > most_records || h->resident_count > most_records) return false;
     size_t used = padded(table_bytes(h));
-    const record *records = (const record *)(h + 1);
+    const cache_record *records = (const cache_record *)(h + 1);
     for (size_t i = 0; i < record_count(h) && used <= view.size; i++) {
-        const record *r = &records[i];
+        const cache_record *r = &records[i];
         if (r->bytes > view.size || r->packing.packer >= cpu_packer_count || r->transform.packer >= cpu_packer_count) {
             return false;
         }
@@ -76,17 +76,18 @@ static bool is_well_formed(sealed_view view) {
     return used == view.size;
 }
 
-/* A file without transformed weights serves only those who have no more room, so that others write a better one. */
-static bool suits(const entry *wanted, const header *h) {
+/* A file that was written without transformed weights suits only a process whose memory limit is no higher. Any other
+ * process writes a better file. */
+static bool suits(const cache_file *wanted, const cache_header *h) {
     size_t limit = wanted->executor->heap->limit;
     if (h->frugal_limit > 0 && (limit == 0 || limit > h->frugal_limit)) return false;
     const aten_module *m = wanted->module;
-    const record *records = (const record *)(h + 1);
+    const cache_record *records = (const cache_record *)(h + 1);
     bool is_same = h->storage_count == m->storage_count;
     size_t bytes = 0;
     for (size_t i = 0; is_same && i < m->storage_count; i++) {
         const module_storage *own = &m->storages[i];
-        const record *r = &records[2 * i];
+        const cache_record *r = &records[2 * i];
         is_same = hash_equal(r->key, own->constant.key) && r->file_bytes == own->file_bytes &&
                   (m->is_hollow || (r[0].bytes == own->constant.bytes && r[1].bytes == own->scales.bytes));
         bytes += (size_t)(r[0].bytes + r[1].bytes);
@@ -101,7 +102,7 @@ static ir_packing load_packing(const stored_packing *stored) {
 }
 
 /* Moves `*next` past its bytes. */
-static ir_constant load_constant(const record *r, const char **next) {
+static ir_constant load_constant(const cache_record *r, const char **next) {
     const char *data = *next;
     *next += padded((size_t)r->bytes);
     return (ir_constant){.data = (void *)data,
@@ -114,10 +115,10 @@ static ir_constant load_constant(const record *r, const char **next) {
 }
 
 /* A resident that finds no room is left out, and a plan that needs it will make it again. */
-static void adopt(const entry *found, sealed_view view) {
+static void adopt(const cache_file *found, sealed_view view) {
     executor *e = found->executor;
-    const header *h = (const header *)view.bytes;
-    const record *records = (const record *)(h + 1);
+    const cache_header *h = (const cache_header *)view.bytes;
+    const cache_record *records = (const cache_record *)(h + 1);
     const char *data = view.bytes + padded(table_bytes(h));
     bool is_frugal = h->frugal_limit > 0;
     constant_store_drop_residents(&e->constants);
@@ -136,16 +137,16 @@ static void adopt(const entry *found, sealed_view view) {
     if (is_frugal) budget_become_frugal(e, e->heap->limit);
 }
 
-static bool map_entry(const entry *wanted, sealed_view *view) {
+static bool map_file(const cache_file *wanted, sealed_view *view) {
     if (!wanted->path || !sealed_map(wanted->path, wanted->key, wanted->executor->options.threads, view)) return false;
-    if (is_well_formed(*view) && suits(wanted, (const header *)view->bytes)) return true;
+    if (is_well_formed(*view) && suits(wanted, (const cache_header *)view->bytes)) return true;
     sealed_unmap(view);
     return false;
 }
 
 bool weight_cache_find(const char *folder, executor *e, aten_module *m, sealed_view *view) {
-    entry wanted = entry_for(folder, e, m);
-    bool is_found = map_entry(&wanted, view);
+    cache_file wanted = file_for(folder, e, m);
+    bool is_found = map_file(&wanted, view);
     region_free(&wanted.scratch);
     if (is_found) adopt(&wanted, *view);
     return is_found;
@@ -161,8 +162,8 @@ static stored_packing store_packing(const ir_packing *packing) {
     return stored;
 }
 
-/* Also counts them in `h`. NULL if memory runs out. */
-static const ir_constant **list_constants(entry *wanted, header *h) {
+/* Lists the constants to write, and counts them in `h`. Returns NULL if memory runs out. */
+static const ir_constant **list_constants(cache_file *wanted, cache_header *h) {
     const ir_constant *residents = wanted->executor->constants.residents;
     h->storage_count = wanted->module->storage_count;
     for (const ir_constant *each = residents; each; each = each->next_resident) h->resident_count++;
@@ -178,14 +179,15 @@ static const ir_constant **list_constants(entry *wanted, header *h) {
 
 static void pad(sealed_writer *w) { sealed_append(w, NULL, padded(w->size) - w->size); }
 
-static sealed_writer write_entry(const entry *wanted, const header *h, const ir_constant **all, keel_error *err) {
+static sealed_writer write_file(const cache_file *wanted, const cache_header *h, const ir_constant **all,
+                                keel_error *err) {
     size_t count = record_count(h), size = padded(table_bytes(h));
     for (size_t i = 0; i < count; i++) size += padded(all[i]->bytes);
     sealed_writer w = sealed_begin(wanted->executor->heap, wanted->path, wanted->key, size, err);
     sealed_append(&w, h, sizeof *h);
     for (size_t i = 0; i < count; i++) {
         const ir_constant *c = all[i];
-        record r = {c->key, c->bytes, c->layout_fixed, store_packing(&c->packing), store_packing(&c->transform)};
+        cache_record r = {c->key, c->bytes, c->layout_fixed, store_packing(&c->packing), store_packing(&c->transform)};
         if (i < 2 * h->storage_count && i % 2 == 0) {
             r.file_bytes = module_storage_of(c)->file_bytes;
             r.coding = module_storage_of(c)->coding;
@@ -201,27 +203,27 @@ static sealed_writer write_entry(const entry *wanted, const header *h, const ir_
     return w;
 }
 
-static keel_status write_and_map(entry *wanted, header h, sealed_view *view, keel_error *err) {
+static keel_status write_and_map(cache_file *wanted, cache_header h, sealed_view *view, keel_error *err) {
     const ir_constant **all = list_constants(wanted, &h);
     if (!all || !wanted->path) return error_no_memory(err, "writing the cache");
-    sealed_writer w = write_entry(wanted, &h, all, err);
+    sealed_writer w = write_file(wanted, &h, all, err);
     /* Another process may have finished first. Its file then stays, so that the two share one. */
-    bool is_mapped = map_entry(wanted, view);
+    bool is_mapped = map_file(wanted, view);
     keel_status status = is_mapped ? KEEL_OK : sealed_publish(&w, wanted->path);
     sealed_discard(&w);
     /* Windows refuses to replace a file that another process has mapped since, and that one will do. */
-    if (is_mapped || map_entry(wanted, view)) return KEEL_OK;
+    if (is_mapped || map_file(wanted, view)) return KEEL_OK;
     return status != KEEL_OK ? status : error_set(err, KEEL_ERROR_FILE, "cannot map '%s'", wanted->path);
 }
 
 keel_status weight_cache_fill(const char *folder, executor *e, aten_module *m, settling outcome, sealed_view *view,
                               keel_error *err) {
-    /* A passing shortage must not slow every later process. */
+    /* A temporary shortage of memory must not slow every later process. */
     if (outcome == SETTLED_IN_PART || (outcome == SETTLED_FRUGALLY && e->heap->limit == 0)) {
         return error_no_memory(err, "arranging the weights");
     }
-    entry wanted = entry_for(folder, e, m);
-    header h = {.frugal_limit = outcome == SETTLED_FRUGALLY ? e->heap->limit : 0};
+    cache_file wanted = file_for(folder, e, m);
+    cache_header h = {.frugal_limit = outcome == SETTLED_FRUGALLY ? e->heap->limit : 0};
     keel_status status = write_and_map(&wanted, h, view, err);
     region_free(&wanted.scratch);
     if (status == KEEL_OK) adopt(&wanted, *view);

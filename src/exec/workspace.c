@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-void workspace_init(workspace *w, executor *e, void (*shed_more)(workspace *w)) {
-    *w = (workspace){.executor = e, .stash.heap = e->heap, .shed_more = shed_more, .link = &e->workspaces};
+void workspace_init(workspace *w, executor *e, void (*trim_owner)(workspace *w)) {
+    *w = (workspace){.executor = e, .stash.heap = e->heap, .trim_owner = trim_owner, .link = &e->workspaces};
     mutex_lock(&e->lock);
     w->next = e->workspaces;
     if (w->next) w->next->link = &w->next;
@@ -11,14 +11,14 @@ void workspace_init(workspace *w, executor *e, void (*shed_more)(workspace *w)) 
     mutex_unlock(&e->lock);
 }
 
-static void shed(workspace *w) {
+static void trim(workspace *w) {
     heap *memory = w->executor->heap;
     heap_buffer_free(memory, &w->arena);
     heap_buffer_free(memory, &w->operands);
     heap_buffer_free(memory, &w->journal.buffer);
     device_staging_free(memory, &w->staging);
     stash_free(&w->stash);
-    if (w->shed_more) w->shed_more(w);
+    if (w->trim_owner) w->trim_owner(w);
 }
 
 void workspace_destroy(workspace *w) {
@@ -26,18 +26,18 @@ void workspace_destroy(workspace *w) {
     *w->link = w->next;
     if (w->next) w->next->link = w->link;
     mutex_unlock(&w->executor->lock);
-    shed(w);
+    trim(w);
 }
 
 static bool try_take(workspace *w) { return !atomic_exchange_explicit(&w->is_taken, true, memory_order_acquire); }
 
 static void let_go(workspace *w) { atomic_store_explicit(&w->is_taken, false, memory_order_release); }
 
-void workspaces_shed(executor *e) {
+void workspaces_trim(executor *e) {
     mutex_lock(&e->lock);
     for (workspace *w = e->workspaces; w; w = w->next) {
         if (!try_take(w)) continue;
-        shed(w);
+        trim(w);
         let_go(w);
     }
     mutex_unlock(&e->lock);

@@ -1,6 +1,6 @@
-/* The memory and the workers with which one caller runs plans. Between runs it keeps its memory, so that a warm run
- * allocates nothing, but gives back what recent runs have not needed, and all of it when another call lacks memory.
- * It belongs to one thread at a time, and must not move. */
+/* A workspace has the memory and the workers with which one caller runs plans. It keeps its memory between runs, so
+ * that a warm run allocates nothing. It gives back what recent runs have not needed, and gives back everything when
+ * another call lacks memory. It belongs to one thread at a time, and must not move. */
 #ifndef KEEL_EXEC_WORKSPACE_H
 #define KEEL_EXEC_WORKSPACE_H
 
@@ -28,9 +28,9 @@ typedef struct workspace {
 
     /* Frees whatever else its owner keeps only for later runs. It is called between runs, perhaps on another thread,
      * and must not take the executor's lock. May be NULL. */
-    void (*shed_more)(struct workspace *w);
+    void (*trim_owner)(struct workspace *w);
 
-    atomic_bool is_taken; /* by a run, or by a thread that sheds its memory */
+    atomic_bool is_taken; /* by a run, or by a thread that is freeing its memory */
     struct workspace *next, **link;
 
     /* During a run. */
@@ -40,14 +40,15 @@ typedef struct workspace {
 } workspace;
 
 /* Neither allocates. The executor must outlive the workspace. */
-void workspace_init(workspace *w, executor *e, void (*shed_more)(workspace *w));
+void workspace_init(workspace *w, executor *e, void (*trim_owner)(workspace *w));
 void workspace_destroy(workspace *w);
 
-/* They bracket a run of any number of plans. Unless it ends with KEEL_OK, its writes to inputs are undone. */
+/* Call these before and after a run of any number of plans. Unless the run ends with KEEL_OK, its writes to inputs are
+ * undone. */
 void workspace_begin(workspace *w, cancellation cancel, const step_observer *observer);
 void workspace_end(workspace *w, keel_status outcome);
 
-/* What one plan runs on, as in run_args. It lasts until the workspace's next operands. */
+/* The inputs and outputs of one plan, as in run_args. They last until the next call of workspace_operands. */
 typedef struct plan_operands {
     void **inputs, **outputs;
     uint8_t *input_places, *output_places; /* NULL on the CPU */
@@ -67,7 +68,7 @@ KEEL_MUST_CHECK keel_status workspace_reserve(const workspace *w, heap_buffer *b
                                               keel_error *err);
 
 /* Frees the memory of each of an executor's workspaces that is between runs. Safe from any thread. */
-void workspaces_shed(executor *e);
+void workspaces_trim(executor *e);
 
 /* All bits set is NaN in every floating dtype. KEEL_LOAD_POISON fills memory with it. */
 #define POISON_BYTE 0xFF

@@ -4,8 +4,8 @@
 
 #include <libdeflate.h>
 
-/* The CRC of what `crc` covers, followed by `size` more bytes. 0 is the CRC of nothing. libdeflate takes NULL bytes as
- * a request to start again. */
+/* Extends `crc` by `size` more bytes. The CRC of no bytes is 0. An empty piece is skipped, because libdeflate resets
+ * the CRC when `bytes` is NULL. */
 static inline uint32_t crc32_extend(uint32_t crc, const void *bytes, size_t size) {
     return size ? libdeflate_crc32(crc, bytes, size) : crc;
 }

@@ -7,11 +7,11 @@
 
 #define FILE_KIND_HEAD_BYTES 64
 
-/* For a file that did not open as a zip archive, from up to FILE_KIND_HEAD_BYTES at its start. NULL for a damaged one.
- */
+/* Identifies a file that did not open as a zip archive, from up to FILE_KIND_HEAD_BYTES at its start. Returns NULL if
+ * it is a damaged zip archive. */
 const char *file_kind_by_head(const unsigned char *head, size_t size);
 
-/* For a zip archive with no exported program under its top `folder`. */
+/* Identifies a zip archive that has no exported program under its top `folder`. */
 const char *file_kind_by_entries(const zip_archive *archive, const char *folder);
 
 #endif

@@ -7,8 +7,8 @@
 
 enum { REPLACEMENT_CHARACTER = 0xfffd };
 
-/* The NUL after the text stops every scan, so none compares with `end`. */
-typedef struct parser {
+/* The NUL after the text stops every scan, so no scan needs to check `end`. */
+typedef struct json_parser {
     char *at;
     const char *start, *end;
     region *memory;
@@ -19,24 +19,24 @@ typedef struct parser {
     size_t stack_count;
     size_t innermost;
     int depth;
-} parser;
+} json_parser;
 
-static keel_status expected(const parser *p, const char *what) {
+static keel_status expected(const json_parser *p, const char *what) {
     return error_set(p->err, KEEL_ERROR_FORMAT, "bad JSON at byte %zu: expected %s", (size_t)(p->at - p->start), what);
 }
 
-static void skip_space(parser *p) {
+static void skip_space(json_parser *p) {
     while (*p->at == ' ' || *p->at == '\n' || *p->at == '\t' || *p->at == '\r') p->at++;
 }
 
-static bool accept(parser *p, char c) {
+static bool accept(json_parser *p, char c) {
     skip_space(p);
     if (*p->at != c) return false;
     p->at++;
     return true;
 }
 
-static bool accept_word(parser *p, const char *word) {
+static bool accept_word(json_parser *p, const char *word) {
     size_t length = strlen(word);
     if (strncmp(p->at, word, length) != 0) return false;
     p->at += length;
@@ -71,7 +71,7 @@ static char *write_utf8(char *to, int32_t code) {
 }
 
 /* The character that the escape at `p->at` stands for, or -1. */
-static int32_t read_escape(parser *p) {
+static int32_t read_escape(json_parser *p) {
     static const char names[] = "n\"\\/bfrt", meanings[] = "\n\"\\/\b\f\r\t";
     const char *name = memchr(names, p->at[1], sizeof names - 1);
     if (name) {
@@ -90,7 +90,7 @@ static int32_t read_escape(parser *p) {
 }
 
 /* Starts after the opening quote. An escape is never shorter than what it stands for. */
-static keel_status parse_string(parser *p, const char **out) {
+static keel_status parse_string(json_parser *p, const char **out) {
     *out = p->at;
     char *to = p->at;
     for (;;) {
@@ -111,7 +111,7 @@ static keel_status parse_string(parser *p, const char **out) {
 
 /* ---- Values ---- */
 
-static keel_status parse_number(parser *p, json *value) {
+static keel_status parse_number(json_parser *p, json *value) {
     bool is_negative = *p->at == '-';
     const char *digits = p->at + is_negative;
     if (*digits < '0' || *digits > '9') return expected(p, "a value");
@@ -137,7 +137,7 @@ static keel_status parse_number(parser *p, json *value) {
     return KEEL_OK;
 }
 
-static keel_status parse_scalar(parser *p, json *value) {
+static keel_status parse_scalar(json_parser *p, json *value) {
     static const struct {
         const char *word;
         json value;
@@ -163,11 +163,11 @@ static keel_status parse_scalar(parser *p, json *value) {
     return parse_number(p, value);
 }
 
-static json *stack_item(const parser *p, size_t index) { return (json *)p->stack.data + index; }
+static json *stack_item(const json_parser *p, size_t index) { return (json *)p->stack.data + index; }
 
-static bool in_object(const parser *p) { return p->depth > 0 && stack_item(p, p->innermost)->kind == JSON_OBJECT; }
+static bool in_object(const json_parser *p) { return p->depth > 0 && stack_item(p, p->innermost)->kind == JSON_OBJECT; }
 
-static keel_status push(parser *p, const json *value) {
+static keel_status push(json_parser *p, const json *value) {
     size_t used = p->stack_count * sizeof(json);
     if (used + sizeof(json) > p->stack.capacity &&
         !heap_buffer_reserve(p->memory->heap, &p->stack, used + 64 * sizeof(json), used)) {
@@ -178,7 +178,7 @@ static keel_status push(parser *p, const json *value) {
 }
 
 /* Reads a key if one is due, and then a scalar or an opening bracket. */
-static keel_status begin_item(parser *p, bool *opened) {
+static keel_status begin_item(json_parser *p, bool *opened) {
     json value = {0};
     if (in_object(p)) {
         if (!accept(p, '"')) return expected(p, "a key");
@@ -202,7 +202,7 @@ static keel_status begin_item(parser *p, bool *opened) {
 }
 
 /* Moves the innermost container's items from the stack into the region. */
-static keel_status close_container(parser *p) {
+static keel_status close_container(json_parser *p) {
     json *container = stack_item(p, p->innermost);
     size_t count = p->stack_count - p->innermost - 1;
     const json *items = count <= UINT32_MAX ? region_copy(p->memory, container + 1, count * sizeof(json)) : NULL;
@@ -215,7 +215,7 @@ static keel_status close_container(parser *p) {
     return KEEL_OK;
 }
 
-static keel_status parse_document(parser *p, const json **out) {
+static keel_status parse_document(json_parser *p, const json **out) {
     do {
         bool is_empty = false;
         KEEL_TRY(begin_item(p, &is_empty));
@@ -233,7 +233,7 @@ static keel_status parse_document(parser *p, const json **out) {
 }
 
 keel_status json_parse(char *text, size_t length, region *memory, const json **out, keel_error *err) {
-    parser p = {.start = text, .end = text + length, .memory = memory, .err = err};
+    json_parser p = {.start = text, .end = text + length, .memory = memory, .err = err};
     p.at = text;
     *out = NULL;
     keel_status status = parse_document(&p, out);

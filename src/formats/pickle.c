@@ -5,7 +5,7 @@
 #include "formats/little_endian.h"
 
 /* Named as in Python's pickletools. */
-typedef enum opcode {
+typedef enum pickle_opcode {
     OP_MARK = '(',
     OP_EMPTY_TUPLE = ')',
     OP_STOP = '.',
@@ -47,50 +47,50 @@ typedef enum opcode {
     OP_STACK_GLOBAL = 0x93,
     OP_MEMOIZE = 0x94,
     OP_FRAME = 0x95
-} opcode;
+} pickle_opcode;
 
 enum { MAX_GLOBAL_LENGTH = 1024 };
 
-typedef struct value_list {
+typedef struct pickle_list {
     pickle **items;
     size_t count, capacity;
-} value_list;
+} pickle_list;
 
-typedef struct machine {
+typedef struct pickle_machine {
     const unsigned char *at, *end;
     region *memory;
     keel_error *err;
-    value_list stack; /* NULL is a mark */
-    value_list memo;
-} machine;
+    pickle_list stack; /* NULL is a mark */
+    pickle_list memo;
+} pickle_machine;
 
-static keel_status damaged(const machine *m, const char *what) {
+static keel_status damaged(const pickle_machine *m, const char *what) {
     error_set(m->err, KEEL_ERROR_FORMAT, "the pickle is damaged: %s", what);
     return KEEL_ERROR_FORMAT;
 }
 
-static keel_status no_memory(const machine *m) {
+static keel_status no_memory(const pickle_machine *m) {
     error_no_memory(m->err, "a pickle");
     return KEEL_ERROR_MEMORY;
 }
 
 /* ---- Operands ---- */
 
-static keel_status take(machine *m, uint64_t size, const unsigned char **bytes) {
+static keel_status take(pickle_machine *m, uint64_t size, const unsigned char **bytes) {
     if (size > (size_t)(m->end - m->at)) return damaged(m, "it is cut short");
     *bytes = m->at;
     m->at += size;
     return KEEL_OK;
 }
 
-static keel_status take_unsigned(machine *m, size_t size, uint64_t *out) {
+static keel_status take_unsigned(pickle_machine *m, size_t size, uint64_t *out) {
     const unsigned char *bytes = NULL;
     KEEL_TRY(take(m, size, &bytes));
     *out = load_little_endian(bytes, size);
     return KEEL_OK;
 }
 
-static keel_status take_line(machine *m, const char **out) {
+static keel_status take_line(pickle_machine *m, const char **out) {
     const unsigned char *newline = memchr(m->at, '\n', (size_t)(m->end - m->at));
     if (!newline) return damaged(m, "it is cut short");
     *out = region_string(m->memory, (const char *)m->at, (size_t)(newline - m->at));
@@ -100,7 +100,7 @@ static keel_status take_line(machine *m, const char **out) {
 
 /* ---- The stack ---- */
 
-static keel_status append(machine *m, value_list *list, pickle *value) {
+static keel_status append(pickle_machine *m, pickle_list *list, pickle *value) {
     pickle **items = region_grow(m->memory, list->items, list->count, &list->capacity, sizeof(pickle *));
     if (!items) return no_memory(m);
     items[list->count++] = value;
@@ -108,25 +108,25 @@ static keel_status append(machine *m, value_list *list, pickle *value) {
     return KEEL_OK;
 }
 
-static keel_status push(machine *m, pickle value) {
+static keel_status push(pickle_machine *m, pickle value) {
     pickle *copy = region_copy(m->memory, &value, sizeof value);
     return copy ? append(m, &m->stack, copy) : no_memory(m);
 }
 
 /* The value with `above` others over it. */
-static keel_status peek(const machine *m, size_t above, pickle **out) {
+static keel_status peek(const pickle_machine *m, size_t above, pickle **out) {
     *out = above < m->stack.count ? m->stack.items[m->stack.count - 1 - above] : NULL;
     return *out ? KEEL_OK : damaged(m, "a value is missing");
 }
 
-static keel_status pop(machine *m, pickle **out) {
+static keel_status pop(pickle_machine *m, pickle **out) {
     KEEL_TRY(peek(m, 0, out));
     m->stack.count--;
     return KEEL_OK;
 }
 
 /* Takes the topmost mark out of the stack, and counts the values that were over it. */
-static keel_status remove_mark(machine *m, size_t *above) {
+static keel_status remove_mark(pickle_machine *m, size_t *above) {
     size_t first = m->stack.count;
     while (first > 0 && m->stack.items[first - 1]) first--;
     if (first == 0) return damaged(m, "a mark is missing");
@@ -137,7 +137,7 @@ static keel_status remove_mark(machine *m, size_t *above) {
 }
 
 /* Moves the top `count` values to the end of `container`'s items. */
-static keel_status pop_into(machine *m, size_t count, pickle *container) {
+static keel_status pop_into(pickle_machine *m, size_t count, pickle *container) {
     for (size_t left = count; left > 0; left--) {
         pickle *item = NULL;
         KEEL_TRY(peek(m, left - 1, &item));
@@ -153,21 +153,21 @@ static keel_status pop_into(machine *m, size_t count, pickle *container) {
 
 /* ---- Opcodes ---- */
 
-static keel_status push_int(machine *m, size_t size, bool is_signed) {
+static keel_status push_int(pickle_machine *m, size_t size, bool is_signed) {
     uint64_t bits = 0;
     KEEL_TRY(take_unsigned(m, size, &bits));
     if (is_signed && size > 0 && size < 8 && bits >> (8 * size - 1)) bits |= UINT64_MAX << (8 * size);
     return push(m, (pickle){.kind = PICKLE_INT, .i = (int64_t)bits});
 }
 
-static keel_status push_long(machine *m) {
+static keel_status push_long(pickle_machine *m) {
     uint64_t size = 0;
     KEEL_TRY(take_unsigned(m, 1, &size));
     if (size > 8) return error_set(m->err, KEEL_ERROR_UNSUPPORTED, "the pickle has an integer wider than 64 bits");
     return push_int(m, (size_t)size, true);
 }
 
-static keel_status push_float(machine *m) {
+static keel_status push_float(pickle_machine *m) {
     uint64_t bits = 0;
     KEEL_TRY(take_unsigned(m, 8, &bits));
     bits = __builtin_bswap64(bits);
@@ -176,7 +176,7 @@ static keel_status push_float(machine *m) {
     return push(m, value);
 }
 
-static keel_status push_string(machine *m, size_t length_size) {
+static keel_status push_string(pickle_machine *m, size_t length_size) {
     uint64_t length = 0;
     const unsigned char *bytes = NULL;
     KEEL_TRY(take_unsigned(m, length_size, &length));
@@ -185,20 +185,20 @@ static keel_status push_string(machine *m, size_t length_size) {
     return string ? push(m, (pickle){.kind = PICKLE_STRING, .length = (size_t)length, .string = string}) : no_memory(m);
 }
 
-static keel_status push_global(machine *m, const char *module, const char *name) {
+static keel_status push_global(pickle_machine *m, const char *module, const char *name) {
     if (strlen(module) + strlen(name) > MAX_GLOBAL_LENGTH) return damaged(m, "a global's name is too long");
     const char *string = region_printf(m->memory, "%s.%s", module, name);
     return string ? push(m, (pickle){.kind = PICKLE_GLOBAL, .string = string}) : no_memory(m);
 }
 
-static keel_status push_inline_global(machine *m) {
+static keel_status push_inline_global(pickle_machine *m) {
     const char *module = NULL, *name = NULL;
     KEEL_TRY(take_line(m, &module));
     KEEL_TRY(take_line(m, &name));
     return push_global(m, module, name);
 }
 
-static keel_status push_stack_global(machine *m) {
+static keel_status push_stack_global(pickle_machine *m) {
     pickle *module = NULL, *name = NULL;
     KEEL_TRY(pop(m, &name));
     KEEL_TRY(pop(m, &module));
@@ -206,7 +206,7 @@ static keel_status push_stack_global(machine *m) {
     return push_global(m, module->string, name->string);
 }
 
-static keel_status push_tuple(machine *m, size_t count) {
+static keel_status push_tuple(pickle_machine *m, size_t count) {
     pickle tuple = {.kind = PICKLE_SEQUENCE, .items = REGION_NEW(m->memory, const pickle *, count), .capacity = count};
     tuple.is_tuple = true;
     if (!tuple.items) return no_memory(m);
@@ -214,7 +214,7 @@ static keel_status push_tuple(machine *m, size_t count) {
     return push(m, tuple);
 }
 
-static keel_status push_call(machine *m) {
+static keel_status push_call(pickle_machine *m) {
     pickle *callee = NULL, *arguments = NULL;
     KEEL_TRY(pop(m, &arguments));
     KEEL_TRY(pop(m, &callee));
@@ -222,19 +222,19 @@ static keel_status push_call(machine *m) {
     return push(m, (pickle){.kind = PICKLE_CALL, .string = name, .arguments = arguments});
 }
 
-static keel_status push_persistent(machine *m) {
+static keel_status push_persistent(pickle_machine *m) {
     pickle *id = NULL;
     KEEL_TRY(pop(m, &id));
     return push(m, (pickle){.kind = PICKLE_PERSISTENT, .arguments = id});
 }
 
-static keel_status add_items(machine *m, size_t count) {
+static keel_status add_items(pickle_machine *m, size_t count) {
     pickle *container = NULL;
     KEEL_TRY(peek(m, count, &container));
     return pop_into(m, count, container);
 }
 
-static keel_status set_state(machine *m) {
+static keel_status set_state(pickle_machine *m) {
     pickle *state = NULL, *object = NULL;
     KEEL_TRY(pop(m, &state));
     KEEL_TRY(peek(m, 0, &object));
@@ -243,7 +243,7 @@ static keel_status set_state(machine *m) {
 }
 
 /* A size of 0 stands for the next free index. Python's pickler leaves no holes in the memo. */
-static keel_status remember(machine *m, size_t index_size) {
+static keel_status remember(pickle_machine *m, size_t index_size) {
     uint64_t index = m->memo.count;
     pickle *top = NULL;
     if (index_size > 0) KEEL_TRY(take_unsigned(m, index_size, &index));
@@ -252,14 +252,14 @@ static keel_status remember(machine *m, size_t index_size) {
     return append(m, &m->memo, top);
 }
 
-static keel_status recall(machine *m, size_t index_size) {
+static keel_status recall(pickle_machine *m, size_t index_size) {
     uint64_t index = 0;
     KEEL_TRY(take_unsigned(m, index_size, &index));
     if (index >= m->memo.count) return damaged(m, "it recalls a value that it never stored");
     return append(m, &m->stack, m->memo.items[index]);
 }
 
-static keel_status step(machine *m, opcode op) {
+static keel_status step(pickle_machine *m, pickle_opcode op) {
     const unsigned char *skipped = NULL;
     pickle *dropped = NULL;
     size_t marked = 0;
@@ -309,12 +309,12 @@ static keel_status step(machine *m, opcode op) {
 }
 
 keel_status pickle_parse(const void *bytes, size_t size, region *memory, const pickle **out, keel_error *err) {
-    machine m = {.at = bytes, .end = (const unsigned char *)bytes + size, .memory = memory, .err = err};
+    pickle_machine m = {.at = bytes, .end = (const unsigned char *)bytes + size, .memory = memory, .err = err};
     for (;;) {
         uint64_t op = 0;
         KEEL_TRY(take_unsigned(&m, 1, &op));
         if (op == OP_STOP) break;
-        KEEL_TRY(step(&m, (opcode)op));
+        KEEL_TRY(step(&m, (pickle_opcode)op));
     }
     pickle *result = NULL;
     KEEL_TRY(pop(&m, &result));

@@ -1,4 +1,5 @@
-/* Finds the parts of a .pt2 archive. The layout has changed without a new version number, so names decide. */
+/* Finds the parts of a .pt2 archive. PyTorch has changed the layout without changing its version number, so the
+ * entries' names tell the layouts apart. */
 #include "formats/pt2_archive.h"
 
 #include <string.h>
@@ -48,7 +49,7 @@ static keel_status require_marker(const pt2_archive *a, const char *name, const 
                      expected);
 }
 
-/* This and the next give false if memory runs out. */
+/* find_part and find_parts return false if memory runs out. */
 static bool find_part(pt2_archive *a, const char *folder, const char *name, const char *suffix, const zip_entry **out) {
     const char *path = region_printf(&a->zip.memory, "%s/%s%s", folder, name, suffix);
     *out = path ? find(a, path) : NULL;

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "formats/zip.h"
 
-/* docs/files.md states it. */
+/* docs/files.md states this limit. */
 enum { PT2_MAX_PROGRAMS = 1024 };
 
 /* The entries of one program. */
@@ -14,7 +14,7 @@ typedef struct pt2_layout {
     const zip_entry *graph;
     const zip_entry *examples; /* or NULL */
 
-    /* Either may be NULL. Each is a JSON index from PyTorch 2.9 on, and a torch.save archive before. */
+    /* Either entry may be NULL. Each is a JSON index from PyTorch 2.9 on, and a torch.save archive before. */
     const zip_entry *weights, *constants;
     bool has_pickled_weights;
 } pt2_layout;

@@ -35,7 +35,7 @@ static bool follows_from_ports(const program *p, const expression *test) {
     }
 }
 
-/* Does not care which way round an equation is written. */
+/* Returns a key by which duplicate conditions are found. `a == b` and `b == a` have the same key. */
 static hash128 key_of(const expression *test, const char *description) {
     const expression *x = test->operands[0], *y = test->operands[1];
     if (test->op != EXPRESSION_EQUAL || x->op != EXPRESSION_INPUT || y->op != EXPRESSION_INPUT) {
@@ -45,7 +45,7 @@ static hash128 key_of(const expression *test, const char *description) {
     return first.low < second.low ? hash_join(first, second) : hash_join(second, first);
 }
 
-/* In the program's memory. NULL if that runs out. */
+/* Prints an expression into the program's memory. Returns NULL if memory runs out. */
 static const char *keep_printed(pt2_reader *r, const expression *e) {
     text printed = text_make(r->scratch.heap);
     expression_print(e, &printed);
@@ -86,7 +86,8 @@ static bool is_plain_arithmetic(const expression *e) {
     }
 }
 
-/* Zero where a key would mislead: max(512, n) is n at every probe, but does not have its range. */
+/* Returns the key of a size's range, or zero unless the size is plain arithmetic. For example, max(512, n) equals n at
+ * every probe, but does not have n's range. */
 static hash128 range_key(const condition_reader *c, const expression *size) {
     return size && is_plain_arithmetic(size) ? pt2_size_key(&c->sizes, PT2_RANGES, size) : (hash128){0};
 }

@@ -1,4 +1,4 @@
-/* Higher-order operators, as their subgraphs' instructions with jumps and moves around them. */
+/* Reads a higher-order operator by inlining its subgraphs, with jumps and moves around them. */
 #include <string.h>
 
 #include "formats/pt2_graph.h"
@@ -12,13 +12,13 @@ static const json *graph_at(const json *node, size_t index) {
     return json_get(json_get(argument_at(node, index), "as_graph"), "graph");
 }
 
-static keel_status new_values(pt2_scope *s, size_t count, value_list *out) {
-    *out = (value_list){REGION_NEW(&s->reader->program->memory, aten_value, count), count};
+static keel_status new_values(pt2_scope *s, size_t count, pt2_value_list *out) {
+    *out = (pt2_value_list){REGION_NEW(&s->reader->program->memory, aten_value, count), count};
     return out->items ? KEEL_OK : pt2_no_memory(s->reader);
 }
 
 /* The values of `count` arguments from `first` on, or of all that there are, with lists flattened. */
-static keel_status read_operands(pt2_scope *s, const json *node, size_t first, size_t count, value_list *out) {
+static keel_status read_operands(pt2_scope *s, const json *node, size_t first, size_t count, pt2_value_list *out) {
     size_t capacity = 0;
     KEEL_TRY(new_values(s, 0, out));
     for (size_t i = first; i - first < count && argument_at(node, i); i++) {
@@ -40,7 +40,7 @@ static keel_status require_count(pt2_scope *s, size_t found, size_t expected, co
     return KEEL_ERROR_FORMAT;
 }
 
-static keel_status inline_graph(pt2_scope *s, const json *graph, value_list operands, value_list *outputs) {
+static keel_status inline_graph(pt2_scope *s, const json *graph, pt2_value_list operands, pt2_value_list *outputs) {
     pt2_scope inner;
     KEEL_TRY(pt2_enter_graph(s->reader, s, graph, &inner));
     const json *inputs = json_get(graph, "inputs");
@@ -64,7 +64,7 @@ static keel_status inline_graph(pt2_scope *s, const json *graph, value_list oper
 
 static size_t next_position(const pt2_scope *s) { return s->reader->program->instruction_count; }
 
-static keel_status emit_move(pt2_scope *s, value_list from, slot_list to) {
+static keel_status emit_move(pt2_scope *s, pt2_value_list from, slot_list to) {
     KEEL_TRY(require_count(s, from.count, to.count, "outputs"));
     return pt2_emit(s, (program_instruction){.opcode = PROGRAM_MOVE,
                                              .args = from.items,
@@ -76,7 +76,7 @@ static keel_status emit_move(pt2_scope *s, value_list from, slot_list to) {
 /* Moves a value into `*variable`, which gets a new slot unless it is one already. */
 static keel_status emit_assignment(pt2_scope *s, aten_value value, aten_value *variable) {
     region *memory = &s->reader->program->memory;
-    value_list from = {region_copy(memory, &value, sizeof value), 1};
+    pt2_value_list from = {region_copy(memory, &value, sizeof value), 1};
     slot_list to = {REGION_NEW(memory, int32_t, 1), 1};
     if (!from.items || !to.items) return pt2_no_memory(s->reader);
     if (variable->kind != ATEN_SLOT) {
@@ -91,7 +91,7 @@ static keel_status emit_jump(pt2_scope *s, size_t target) {
     return pt2_emit(s, (program_instruction){.opcode = PROGRAM_JUMP, .target = target});
 }
 
-/* `*branch` is its position, for land_here. */
+/* Sets `*branch` to the jump's position, to pass to land_here. */
 static keel_status emit_branch(pt2_scope *s, aten_value test, size_t *branch) {
     const aten_value *args = region_copy(&s->reader->program->memory, &test, sizeof test);
     if (!args) return pt2_no_memory(s->reader);
@@ -107,7 +107,7 @@ static void land_here(pt2_scope *s, size_t jump) {
 
 /* The graph is argument `first`, and the rest are its operands. */
 static keel_status read_region(pt2_scope *s, const json *node, size_t first) {
-    value_list operands, outputs;
+    pt2_value_list operands, outputs;
     slot_list results;
     KEEL_TRY(read_operands(s, node, first + 1, SIZE_MAX, &operands));
     KEEL_TRY(inline_graph(s, graph_at(node, first), operands, &outputs));
@@ -139,7 +139,7 @@ static keel_status read_autocast_region(pt2_scope *s, const json *node) {
 
 /* cond(test, if_true, if_false, operands) */
 static keel_status read_cond(pt2_scope *s, const json *node) {
-    value_list test, operands, outputs;
+    pt2_value_list test, operands, outputs;
     slot_list results;
     size_t to_else = 0;
     KEEL_TRY(read_operands(s, node, 0, 1, &test));
@@ -164,9 +164,9 @@ static keel_status read_cond(pt2_scope *s, const json *node) {
 
 /* Moves the first `carried->count` operands into new slots, and puts those slots in their place. As in PyTorch, a write
  * to one in the first step reaches the operand. */
-static keel_status begin_carrying(pt2_scope *s, value_list operands, slot_list *carried) {
+static keel_status begin_carrying(pt2_scope *s, pt2_value_list operands, slot_list *carried) {
     pt2_reader *r = s->reader;
-    value_list initial;
+    pt2_value_list initial;
     KEEL_TRY(new_values(s, carried->count, &initial));
     carried->items = REGION_NEW(&r->program->memory, int32_t, carried->count);
     if (!carried->items) return pt2_no_memory(r);
@@ -179,7 +179,7 @@ static keel_status begin_carrying(pt2_scope *s, value_list operands, slot_list *
 }
 
 /* Tensors are cloned, because the results of a loop that never ran must not alias its operands. */
-static keel_status end_carrying(pt2_scope *s, value_list finals, slot_list results) {
+static keel_status end_carrying(pt2_scope *s, pt2_value_list finals, slot_list results) {
     for (size_t i = 0; i < min_size(finals.count, results.count); i++) {
         int32_t slot = results.items[i];
         if (slot == PROGRAM_NO_SLOT || program_slot_at(&s->reader->builder, slot)->dtype == KEEL_NO_DTYPE) continue;
@@ -196,7 +196,7 @@ static size_t length_of_list_at(const json *node, size_t index) {
 
 /* while_loop(test, body, carried, extra), and perhaps a note of which operands it writes to */
 static keel_status read_while_loop(pt2_scope *s, const json *node) {
-    value_list operands, outputs;
+    pt2_value_list operands, outputs;
     slot_list results, carried = {.count = length_of_list_at(node, 2)};
     KEEL_TRY(read_operands(s, node, 2, 2, &operands));
     if (operands.count < carried.count) return pt2_malformed(s->reader, "a loop's operands are not lists of values");
@@ -212,14 +212,14 @@ static keel_status read_while_loop(pt2_scope *s, const json *node) {
 
     land_here(s, to_end);
     KEEL_TRY(pt2_define_results(s, node, &results));
-    return end_carrying(s, (value_list){operands.items, carried.count}, results);
+    return end_carrying(s, (pt2_value_list){operands.items, carried.count}, results);
 }
 
 /* A loop over the first axis of some tensors, whose other results are stacked. */
 typedef struct stacking_loop {
     aten_value index, length, is_first;
     slot_list results;
-    value_list finals; /* the carried values, and then the stacks */
+    pt2_value_list finals; /* the carried values, and then the stacks */
 } stacking_loop;
 
 static keel_status emit_binary(pt2_scope *s, const char *name, aten_value x, aten_value y, aten_value *result) {
@@ -234,7 +234,7 @@ static keel_status emit_select(pt2_scope *s, aten_value tensor, aten_value index
 static keel_status emit_stacking(pt2_scope *s, const stacking_loop *loop, size_t position, aten_value row) {
     int32_t result = loop->results.items[position];
     if (result == PROGRAM_NO_SLOT) return KEEL_OK;
-    value_list shape;
+    pt2_value_list shape;
     KEEL_TRY(new_values(s, max_size((size_t)program_slot_at(&s->reader->builder, result)->rank, 1), &shape));
     for (size_t axis = 0; axis < shape.count; axis++) shape.items[axis] = axis == 0 ? loop->length : int_value(-1);
     aten_value sizes = {.kind = ATEN_LIST, .count = (uint32_t)shape.count, .items = shape.items};
@@ -275,7 +275,7 @@ static keel_status begin_stacking(pt2_scope *s, aten_value first_sliced, slot_li
 
 /* The operands are `carried.count` initial values, `sliced_count` tensors to go through, and the rest. */
 static keel_status read_stacking_loop(pt2_scope *s, const json *node, slot_list carried, size_t sliced_count) {
-    value_list operands, outputs;
+    pt2_value_list operands, outputs;
     stacking_loop loop = {0};
     KEEL_TRY(read_operands(s, node, 1, SIZE_MAX, &operands));
     KEEL_TRY(pt2_define_results(s, node, &loop.results));
@@ -294,7 +294,7 @@ static keel_status read_stacking_loop(pt2_scope *s, const json *node, slot_list 
     KEEL_TRY(inline_graph(s, graph_at(node, 0), operands, &outputs));
     KEEL_TRY(require_count(s, outputs.count, loop.results.count, "outputs"));
     for (size_t i = carried.count; i < outputs.count; i++) KEEL_TRY(emit_stacking(s, &loop, i, outputs.items[i]));
-    KEEL_TRY(emit_move(s, (value_list){outputs.items, carried.count}, carried));
+    KEEL_TRY(emit_move(s, (pt2_value_list){outputs.items, carried.count}, carried));
     KEEL_TRY(emit_binary(s, "_operator.add", loop.index, int_value(1), &next_index));
     KEEL_TRY(emit_assignment(s, next_index, &loop.index));
     KEEL_TRY(emit_assignment(s, (aten_value){.kind = ATEN_BOOL, .i = false}, &loop.is_first));

@@ -1,10 +1,9 @@
 /* auto_functionalized: a call of an operator that writes to its arguments, as a functional graph has it. The operator
  * writes to clones, which are the node's last outputs.
  *
- * The first version passes the arguments as they are. The second clones `_all_bases`, and for a written argument `x`
- * has
- * `_x_base_index`, followed by what makes it a view of that base. A list has `_x_length`, and then those for each item.
- */
+ * The first version passes the arguments as they are. The second passes the tensors to clone in `_all_bases`. It
+ * replaces a written argument `x` by `_x_base_index`, followed by the arguments that describe x as a view of that base.
+ * A written list has `_x_length`, and then the same arguments for each item. */
 #include <string.h>
 
 #include "formats/pt2_user_call.h"
@@ -12,7 +11,7 @@
 typedef struct unwrapping {
     pt2_scope *scope;
     pt2_user_call call;
-    value_list clones; /* one for each of the last outputs' items */
+    pt2_value_list clones; /* one for each of the last outputs' items */
     size_t clone_capacity, cloned_outputs;
     const aten_value *bases;
     size_t next; /* of the inputs in the file */

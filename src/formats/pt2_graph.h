@@ -15,17 +15,17 @@ typedef struct pt2_scope {
     ir_origin origin; /* of the node at hand */
 } pt2_scope;
 
-typedef struct value_list {
+typedef struct pt2_value_list {
     aten_value *items;
     size_t count;
-} value_list;
+} pt2_value_list;
 
 /* ---- Names and arguments: pt2_values.c ---- */
 
 /* `parent` is NULL for the top graph. */
 KEEL_MUST_CHECK keel_status pt2_enter_graph(pt2_reader *r, const pt2_scope *parent, const json *graph, pt2_scope *out);
 
-/* A slot that the file has no name for. */
+/* Adds a slot that has no name in the file. */
 KEEL_MUST_CHECK keel_status pt2_new_slot(pt2_reader *r, int32_t *slot);
 
 /* The name in an Argument that is one tensor or symbolic number, and otherwise NULL. */
@@ -72,7 +72,8 @@ KEEL_MUST_CHECK keel_status pt2_read_functionalized_v2(pt2_scope *s, const json 
 /* Whether an Argument, which pt2_value has read, is a dtype or may hold a floating tensor. */
 bool pt2_may_name_floats(const pt2_reader *r, const json *argument, const aten_value *value);
 
-/* The default dtype that a call must have been traced with, if no argument may name floats, or KEEL_NO_DTYPE. */
+/* For a call in which no argument names a float dtype, returns the default dtype that its result shows, or
+ * KEEL_NO_DTYPE. */
 keel_dtype pt2_default_dtype_shown(const pt2_reader *r, const aten_operator *op, slot_list results);
 
 /* ---- Subgraphs: pt2_control.c ---- */

@@ -11,7 +11,7 @@ typedef struct guard_scope {
     const pt2_signature *signature;
     bool mentions_layout;
 
-    /* An example that is a view brings guards on the tensor behind it. A stand-in is put for each such value. */
+    /* If an example input was a view, some guards mention its `_base`. Each such value is parsed as a placeholder. */
     size_t stand_in_count;
     const expression *stand_in;
     hash128 stand_in_key;
@@ -131,8 +131,9 @@ static const expression *find_no_symbol(void *context, const char *name) {
 /* ---- Guards that only say that there is more than one bag ----
  *
  * Tracing takes every dynamic size to be 2 or more, and records no guard for that. But embedding_bag makes its offsets
- * with arange(0, b * n, n), and SymPy does not see that their number, (b * n + n - 1) // n, is b. So PyTorch's checks
- * of contiguity leave guards on that quotient which they leave on no other model's batch. */
+ * with arange(0, b * n, n), and SymPy does not see that their number, (b * n + n - 1) // n, is b. So PyTorch's
+ * contiguity checks leave guards that this quotient is not 1. They would wrongly refuse a batch of 1, so they are
+ * dropped. */
 
 static keel_status note_bag_counts(pt2_sizes *sizes) {
     pt2_reader *r = sizes->reader;

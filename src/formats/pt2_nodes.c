@@ -66,8 +66,8 @@ static bool is_other_device(const json *current, const json *target) {
     return from && to && (strcmp(from, to) != 0 || json_int_or(json_get(target, "index"), index) != index);
 }
 
-/* Keel runs a model on one device, where `to` and its relatives would give the tensor itself. But what was a move when
- * the model was traced made a copy, and the model may write to either. */
+/* Keel runs a model on one device, where `to` and its relatives would return the tensor itself. But a call that moved
+ * between devices during tracing made a copy, and the model may write to either tensor. */
 static bool moves_between_devices(const pt2_reader *r, const aten_operator *op, const aten_value *args,
                                   const json *inputs, slot_list results) {
     bool may_alias = op->form == ATEN_FORM_PLAIN && op->row->flags & ATEN_VIEW;

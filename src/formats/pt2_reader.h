@@ -1,6 +1,7 @@
 /* What the parts of the .pt2 reader share. A reader reads one program, on one thread.
  *
- * Where Keel lacks something, a part records a gap and goes on, so that every gap is listed at once. */
+ * Where Keel lacks something, the reader records it as a "gap" and goes on, so that the user sees everything that is
+ * unsupported at once. */
 #ifndef KEEL_FORMATS_PT2_READER_H
 #define KEEL_FORMATS_PT2_READER_H
 
@@ -10,7 +11,7 @@
 #include "formats/pt2_archive.h"
 #include "formats/stored_tensor.h"
 
-/* docs/files.md states these. */
+/* docs/files.md states these limits. */
 enum {
     PT2_MAX_NODES = 1000000,
     PT2_MAX_SUBGRAPH_DEPTH = 32,
@@ -22,7 +23,8 @@ enum {
     PT2_MAX_EXAMPLE_MIB = 256
 };
 
-/* The reader's lookup tables share one hash table, in which these keep their keys apart. */
+/* The reader's lookup tables share one hash table. Each key includes one of these, so that the tables do not
+ * collide. */
 typedef enum pt2_table {
     PT2_PLACEHOLDERS,
     PT2_WEIGHT_INDEX,
@@ -127,7 +129,7 @@ KEEL_MUST_CHECK keel_status pt2_read_conditions(pt2_reader *r, const pt2_signatu
 /* Finishes the program, and gives each weight that it uses a storage in the module. */
 KEEL_MUST_CHECK keel_status pt2_read_weights(pt2_reader *r);
 
-/* The last step of that. `tensors` says where the archive has each of the finished program's weights. */
+/* The last step of pt2_read_weights. `tensors` says where the archive has each of the finished program's weights. */
 KEEL_MUST_CHECK keel_status pt2_load_storages(pt2_reader *r, const stored_tensor *tensors);
 
 /* Sets either `examples` or `examples_problem`. */

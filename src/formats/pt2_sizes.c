@@ -129,7 +129,7 @@ static void relate_dimension(pt2_sizes *sizes, pt2_dimension *dimension) {
 
 /* ---- Inputs to evaluate at ---- */
 
-/* Each number lives in its own tensor's first size. */
+/* Makes inputs to evaluate sizes at. An input that is a number keeps its value in its own shape[0]. */
 static keel_tensor *new_inputs(pt2_reader *r) {
     keel_tensor *inputs = REGION_NEW(&r->scratch, keel_tensor, r->program->input_count);
     for (size_t i = 0; inputs && i < r->program->input_count; i++) {
@@ -142,7 +142,8 @@ static int64_t *place_of(keel_tensor *inputs, const pt2_dimension *dimension) {
     return &inputs[dimension->given->input.index].shape[max_i64(dimension->given->input.axis, 0)];
 }
 
-/* Symbols are arbitrary, and large enough that chains of divisions leave them distinct. The sizes follow from them. */
+/* The symbols get arbitrary values, large enough that chains of divisions leave them distinct. The sizes follow from
+ * them. */
 static void fill_probe(pt2_sizes *sizes, size_t count, size_t k) {
     keel_tensor *probe = sizes->probes[k];
     for (size_t i = 0; i < count; i++) {

@@ -5,7 +5,7 @@
 #include "aten/expression.h"
 #include "formats/pt2_reader.h"
 
-/* The sets of input sizes at which expressions are compared. */
+/* A probe is an arbitrary set of input sizes. Two expressions count as equal if they agree at every probe. */
 enum { PT2_PROBE_COUNT = 3 };
 
 /* One axis of an input, or the value of one that is a number. */

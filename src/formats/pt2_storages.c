@@ -6,7 +6,7 @@
 
 #define NO_STORAGE SIZE_MAX
 
-/* What one program makes of one entry. */
+/* How one program uses one entry of the archive. */
 typedef struct entry_use {
     size_t storage;
     bool is_written;
@@ -43,7 +43,8 @@ static keel_status find_earlier(pt2_reader *r, const stored_tensor *tensor, entr
 
     const size_t *index = hash_table_find(&r->archive->storages, use->key);
     if (!index) return KEEL_OK;
-    /* If a hollow module shares wrongly, its storages are not those of its cache, and it is read again in full. */
+    /* A module without its weights cannot compare bytes. If it shares a storage wrongly, its storages will not match
+     * its cache, and the file is then read again in full. */
     bool is_same = is_by_entry || m->is_hollow;
     if (!is_same) KEEL_TRY(stored_weight_compare(&m->storages[*index], tensor, &is_same, r->err));
     if (is_same) use->storage = *index;

@@ -55,13 +55,13 @@ keel_status pt2_read_arguments(pt2_scope *s, const json *node, size_t first, pt2
 }
 
 /* The arrays of a user_call and of its instruction, while they are filled in. */
-typedef struct binding {
+typedef struct bound_arguments {
     aten_parameter *parameters;
     aten_value *args;
     user_rows *rows;
-} binding;
+} bound_arguments;
 
-static void bind_as_in_file(const pt2_arguments *passed, binding to) {
+static void bind_as_in_file(const pt2_arguments *passed, bound_arguments to) {
     for (size_t i = 0; i < passed->count; i++) {
         const pt2_argument *argument = &passed->items[i];
         to.parameters[i] = (aten_parameter){.name = argument->name,
@@ -79,7 +79,8 @@ static keel_status misfit(pt2_reader *r, const user_operator *callee, const char
                      name);
 }
 
-static keel_status bind_by_schema(pt2_reader *r, const user_operator *callee, const pt2_arguments *passed, binding to) {
+static keel_status bind_by_schema(pt2_reader *r, const user_operator *callee, const pt2_arguments *passed,
+                                  bound_arguments to) {
     bool *is_given = REGION_NEW(&r->scratch, bool, callee->parameter_count);
     if (!is_given) return pt2_no_memory(r);
     memcpy(to.parameters, callee->parameters, callee->parameter_count * sizeof *to.parameters);
@@ -107,7 +108,7 @@ static keel_status bind_by_schema(pt2_reader *r, const user_operator *callee, co
     return KEEL_OK;
 }
 
-/* ---- Results. None is left out. ---- */
+/* ---- Results, without those that are None ---- */
 
 typedef struct result_list {
     user_result *items;
@@ -159,8 +160,8 @@ keel_status pt2_emit_user_call(pt2_scope *s, const pt2_user_call *call) {
     region *memory = &r->program->memory;
     const user_operator *callee = call->callee;
     size_t count = callee->has_schema ? callee->parameter_count : call->passed.count;
-    binding to = {REGION_NEW(memory, aten_parameter, count + 1), REGION_NEW(memory, aten_value, count + 1),
-                  REGION_NEW(memory, user_rows, count)};
+    bound_arguments to = {REGION_NEW(memory, aten_parameter, count + 1), REGION_NEW(memory, aten_value, count + 1),
+                          REGION_NEW(memory, user_rows, count)};
     user_call *site = REGION_NEW(memory, user_call, 1);
     if (!to.parameters || !to.args || !to.rows || !site) return pt2_no_memory(r);
     if (callee->has_schema) {
@@ -200,7 +201,8 @@ keel_status pt2_read_user_call(pt2_scope *s, const json *node, const user_operat
     call.outputs = json_at(outputs, tokens);
     call.output_count = json_count(outputs) - tokens;
     call.slots = results.items + tokens;
-    /* Only a schema says what is written. But an operator that gives nothing is called for no other reason. */
+    /* Only a schema says what is written. Without one, an operator that has no results is taken to write to all its
+     * arguments. */
     for (size_t i = 0; i < call.passed.count; i++)
         call.passed.items[i].is_written = !callee->has_schema && results.count == 0;
     return pt2_emit_user_call(s, &call);

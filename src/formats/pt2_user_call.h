@@ -33,8 +33,8 @@ KEEL_MUST_CHECK keel_status pt2_read_arguments(pt2_scope *s, const json *node, s
 
 KEEL_MUST_CHECK keel_status pt2_emit_user_call(pt2_scope *s, const pt2_user_call *call);
 
-/* In pt2_user_sizes.c. Fills in the sizes of the results that are tensors, of which `metas` has the records. The list
- * `variables` gets what they name, after the instructions that compute it. */
+/* Fills in the sizes of the results that are tensors, from their records in `metas`. It emits instructions that compute
+ * the symbols in those sizes, and lists the symbols' values in `variables`. It is in pt2_user_sizes.c. */
 KEEL_MUST_CHECK keel_status pt2_read_user_sizes(pt2_scope *s, pt2_arguments in_file, const json *const *metas,
                                                 user_result *results, size_t count, aten_value *variables);
 

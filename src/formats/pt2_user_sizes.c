@@ -1,5 +1,6 @@
 /* The sizes of the results of a user's operator. The file gives them as formulas in symbols, which are found again
- * among the sizes of the call's arguments and of the model's inputs. What is not there is for the operator to say. */
+ * among the sizes of the call's arguments and of the model's inputs. A size that is not found there is left for the
+ * operator to report. */
 #include <string.h>
 
 #include "formats/pt2_types.h"

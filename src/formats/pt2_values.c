@@ -5,19 +5,19 @@
 #include "formats/pt2_graph.h"
 #include "formats/pt2_types.h"
 
-typedef struct named_value {
+typedef struct pt2_named_value {
     const json *meta;
     aten_value value;
     bool is_tensor, is_defined;
-} named_value;
+} pt2_named_value;
 
 static keel_status index_values(pt2_scope *s, const char *field, bool are_tensors) {
     const json *metas = json_get(s->graph, field);
     if (!json_is(metas, JSON_OBJECT)) return KEEL_OK;
-    named_value *values = REGION_NEW(&s->reader->scratch, named_value, metas->count);
+    pt2_named_value *values = REGION_NEW(&s->reader->scratch, pt2_named_value, metas->count);
     if (!values) return pt2_no_memory(s->reader);
     for (size_t i = 0; i < metas->count; i++) {
-        values[i] = (named_value){.meta = &metas->items[i], .is_tensor = are_tensors};
+        values[i] = (pt2_named_value){.meta = &metas->items[i], .is_tensor = are_tensors};
         KEEL_TRY(pt2_put(s->reader, pt2_key(s->table, metas->items[i].key), &values[i]));
     }
     return KEEL_OK;
@@ -54,12 +54,12 @@ static const char *name_in(const json *reference) {
 
 const char *pt2_name_of(const json *argument) { return name_in(pt2_choice(argument)); }
 
-static keel_status bind(pt2_scope *s, const char *name, aten_value value, named_value **out) {
+static keel_status bind(pt2_scope *s, const char *name, aten_value value, pt2_named_value **out) {
     pt2_reader *r = s->reader;
     hash128 key = pt2_key(s->table, name);
-    named_value *named = pt2_find(r, key);
+    pt2_named_value *named = pt2_find(r, key);
     if (!named) {
-        named = REGION_NEW(&r->scratch, named_value, 1);
+        named = REGION_NEW(&r->scratch, pt2_named_value, 1);
         if (!named) return pt2_no_memory(r);
         KEEL_TRY(pt2_put(r, key, named));
     }
@@ -71,13 +71,13 @@ static keel_status bind(pt2_scope *s, const char *name, aten_value value, named_
 }
 
 keel_status pt2_bind(pt2_scope *s, const char *name, aten_value value) {
-    named_value *named = NULL;
+    pt2_named_value *named = NULL;
     return bind(s, name, value, &named);
 }
 
 keel_status pt2_define(pt2_scope *s, const char *name, int32_t *slot) {
     pt2_reader *r = s->reader;
-    named_value *named = NULL;
+    pt2_named_value *named = NULL;
     if (!name) return pt2_malformed(r, "a value has no name");
     KEEL_TRY(pt2_new_slot(r, slot));
     KEEL_TRY(bind(s, name, slot_value(*slot), &named));
@@ -87,7 +87,7 @@ keel_status pt2_define(pt2_scope *s, const char *name, int32_t *slot) {
 }
 
 const pt2_weight_path *pt2_weight_named(const pt2_scope *s, const char *name) {
-    const named_value *named = name ? pt2_find(s->reader, pt2_key(s->table, name)) : NULL;
+    const pt2_named_value *named = name ? pt2_find(s->reader, pt2_key(s->table, name)) : NULL;
     return named && named->value.kind == ATEN_SLOT ? pt2_facts(s->reader, named->value.i)->weight : NULL;
 }
 
@@ -215,7 +215,7 @@ static keel_status read_reference(pt2_scope *s, const json *content, aten_value 
         if (pt2_has_tag(literal, "as_bool")) return read_bool(s, literal, out);
         return pt2_has_tag(literal, "as_none") ? read_none(s, literal, out) : wrong_type(s, "a name");
     }
-    const named_value *named = pt2_find(s->reader, pt2_key(s->table, name));
+    const pt2_named_value *named = pt2_find(s->reader, pt2_key(s->table, name));
     if (!named || !named->is_defined) return pt2_malformed(s->reader, "the value '%s' is not defined", name);
     *out = named->value;
     if (out->kind == ATEN_SLOT) pt2_facts(s->reader, out->i)->is_read = true;

@@ -12,7 +12,7 @@ typedef struct tensor_store {
     struct own_pickle *pickles;
 } tensor_store;
 
-/* Among raw storages, a tensor subclass is an entry that torch.save wrote. */
+/* Even in an archive of raw storages, a tensor subclass is a pickle of its own, which torch.save wrote. */
 typedef struct own_pickle {
     torch_save saved;
     struct own_pickle *next;

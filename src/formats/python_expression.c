@@ -7,13 +7,13 @@
 
 enum { MAX_NESTING = 100, MAX_STEPS = 80 };
 
-typedef struct parser {
+typedef struct python_parser {
     const char *at, *end;
     const python_scope *scope;
     expression_builder *b;
     int nesting;
     python_step steps[MAX_STEPS];
-} parser;
+} python_parser;
 
 typedef struct known_function {
     const char *names; /* with a space after each: Python's, then SymPy's */
@@ -76,37 +76,37 @@ static bool is_name_character(char c) {
     return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || (unsigned char)c >= 0x80;
 }
 
-static void skip_space(parser *p) { p->at += strspn(p->at, " \t\n"); }
+static void skip_space(python_parser *p) { p->at += strspn(p->at, " \t\n"); }
 
 /* The length of `token` if it comes next, and otherwise 0. A word must end where a name would. */
-static size_t peek(parser *p, const char *token) {
+static size_t peek(python_parser *p, const char *token) {
     skip_space(p);
     size_t length = strlen(token);
     if (strncmp(p->at, token, length) != 0) return 0;
     return is_name_character(token[length - 1]) && is_name_character(p->at[length]) ? 0 : length;
 }
 
-static bool accept(parser *p, const char *token) {
+static bool accept(python_parser *p, const char *token) {
     size_t length = peek(p, token);
     p->at += length;
     return length > 0;
 }
 
-static char *take(parser *p, size_t length) {
+static char *take(python_parser *p, size_t length) {
     char *copy = region_string(p->b->memory, p->at, length);
     if (!copy) p->b->out_of_memory = true;
     p->at += length;
     return copy;
 }
 
-static const char *take_name(parser *p, bool with_dots) {
+static const char *take_name(python_parser *p, bool with_dots) {
     size_t length = 0;
     while (is_name_character(p->at[length]) || (with_dots && p->at[length] == '.')) length++;
     return length > 0 ? take(p, length) : NULL;
 }
 
 /* A quoted string in which a backslash escapes only itself and quotes. */
-static const char *take_string(parser *p) {
+static const char *take_string(python_parser *p) {
     skip_space(p);
     char quote = *p->at;
     if (quote != '\'' && quote != '"') return NULL;
@@ -126,7 +126,7 @@ static const char *take_string(parser *p) {
     return string;
 }
 
-static bool take_number(parser *p, expression_value *out) {
+static bool take_number(python_parser *p, expression_value *out) {
     const char *after = p->at;
     bool fits = is_digit(*after);
     *out = (expression_value){0};
@@ -141,17 +141,17 @@ static bool take_number(parser *p, expression_value *out) {
 
 /* ---- Atoms ---- */
 
-static const expression *parse_expression(parser *p, unsigned least_precedence);
+static const expression *parse_expression(python_parser *p, unsigned least_precedence);
 
-static const expression *make_constant(parser *p, expression_value value) {
+static const expression *make_constant(python_parser *p, expression_value value) {
     return expression_make(p->b, (expression){.op = EXPRESSION_CONSTANT, .constant = value});
 }
 
-static const expression *make_float(parser *p, double f) {
+static const expression *make_float(python_parser *p, double f) {
     return make_constant(p, (expression_value){.is_float = true, .f = f});
 }
 
-static const expression *make_unary(parser *p, expression node, const expression *x) {
+static const expression *make_unary(python_parser *p, expression node, const expression *x) {
     /* Folding signs and Integer(2) leaves a literal as one constant. */
     if (x && x->op == EXPRESSION_CONSTANT && !x->constant.is_float) {
         if (node.op == EXPRESSION_TO_INT) return x;
@@ -161,11 +161,12 @@ static const expression *make_unary(parser *p, expression node, const expression
     return expression_make(p->b, node);
 }
 
-static const expression *make_if(parser *p, const expression *test, const expression *yes, const expression *no) {
+static const expression *make_if(python_parser *p, const expression *test, const expression *yes,
+                                 const expression *no) {
     return expression_make(p->b, (expression){.op = EXPRESSION_IF, .operands = {test, yes, no}});
 }
 
-static bool parse_step(parser *p, python_step *step) {
+static bool parse_step(python_parser *p, python_step *step) {
     *step = (python_step){0};
     if (accept(p, ".")) {
         step->name = take_name(p, false);
@@ -185,7 +186,7 @@ static bool parse_step(parser *p, python_step *step) {
     return accept(p, "]");
 }
 
-static const expression *parse_source(parser *p) {
+static const expression *parse_source(python_parser *p) {
     size_t count = 0;
     while (peek(p, "[") || peek(p, ".")) {
         if (count == MAX_STEPS || !parse_step(p, &p->steps[count++])) return NULL;
@@ -194,20 +195,20 @@ static const expression *parse_source(parser *p) {
 }
 
 /* The arguments of Symbol('s0', positive=True) and Float('0.7', precision=53), of which only the first matters. */
-static const char *parse_quoted_argument(parser *p) {
+static const char *parse_quoted_argument(python_parser *p) {
     const char *string = take_string(p);
     p->at += strcspn(p->at, ")");
     return accept(p, ")") ? string : NULL;
 }
 
-static const expression *parse_sympy_float(parser *p) {
+static const expression *parse_sympy_float(python_parser *p) {
     const char *digits = parse_quoted_argument(p);
     double f = 0;
     return digits && *digits && number_parse(digits, strlen(digits), &f) == strlen(digits) ? make_float(p, f) : NULL;
 }
 
 /* The arguments of Piecewise(ExprCondPair(a, test), ..., ExprCondPair(z, true)). */
-static const expression *parse_pieces(parser *p) {
+static const expression *parse_pieces(python_parser *p) {
     if (!accept(p, "ExprCondPair(")) return NULL;
     const expression *value = parse_expression(p, BINDS_AS_IF);
     const expression *test = value && accept(p, ",") ? parse_expression(p, BINDS_AS_IF) : NULL;
@@ -221,7 +222,7 @@ static const expression *parse_pieces(parser *p) {
 }
 
 /* The arguments of Where(test, a, b), and of ModularIndexing(x, a, b), which PyTorch prints as (x // a) % b. */
-static const expression *parse_three(parser *p, bool is_where) {
+static const expression *parse_three(python_parser *p, bool is_where) {
     const expression *x[3];
     for (int i = 0; i < 3; i++) {
         x[i] = parse_expression(p, BINDS_AS_IF);
@@ -242,7 +243,7 @@ static const known_function *find_function(const char *name) {
     return NULL;
 }
 
-static const expression *parse_call(parser *p, const char *name) {
+static const expression *parse_call(python_parser *p, const char *name) {
     if (strcmp(name, "Float") == 0) return parse_sympy_float(p);
     if (strcmp(name, "Piecewise") == 0) return parse_pieces(p);
     if (strcmp(name, "Where") == 0 || strcmp(name, "ModularIndexing") == 0) return parse_three(p, *name == 'W');
@@ -267,7 +268,7 @@ static const expression *parse_call(parser *p, const char *name) {
     return accept(p, ")") ? result : NULL;
 }
 
-static const expression *parse_atom(parser *p) {
+static const expression *parse_atom(python_parser *p) {
     if (accept(p, "(")) {
         const expression *inside = parse_expression(p, BINDS_AS_IF);
         return accept(p, ")") ? inside : NULL;
@@ -290,14 +291,14 @@ static const expression *parse_atom(parser *p) {
 
 /* ---- Operators ---- */
 
-static const expression *parse_prefixed(parser *p) {
+static const expression *parse_prefixed(python_parser *p) {
     if (accept(p, "not")) return make_unary(p, (expression){.op = EXPRESSION_NOT}, parse_expression(p, BINDS_AS_NOT));
     if (accept(p, "-")) return make_unary(p, (expression){.op = EXPRESSION_NEGATE}, parse_expression(p, BINDS_AS_SIGN));
     return parse_atom(p);
 }
 
 /* The infix operator with the longest spelling that comes next, or EXPRESSION_CONSTANT. */
-static expression_op peek_operator(parser *p) {
+static expression_op peek_operator(python_parser *p) {
     expression_op found = EXPRESSION_CONSTANT;
     if (peek(p, ",") || peek(p, ")")) return found;
     size_t longest = 0;
@@ -311,7 +312,7 @@ static expression_op peek_operator(parser *p) {
     return found;
 }
 
-static const expression *parse_infixes(parser *p, const expression *left, unsigned least_precedence) {
+static const expression *parse_infixes(python_parser *p, const expression *left, unsigned least_precedence) {
     bool follows_comparison = false;
     while (left) {
         expression_op op = peek_operator(p);
@@ -329,7 +330,7 @@ static const expression *parse_infixes(parser *p, const expression *left, unsign
     return left;
 }
 
-static const expression *parse_expression(parser *p, unsigned least_precedence) {
+static const expression *parse_expression(python_parser *p, unsigned least_precedence) {
     if (p->nesting >= MAX_NESTING) return NULL;
     p->nesting++;
     const expression *result = parse_infixes(p, parse_prefixed(p), least_precedence);
@@ -342,7 +343,7 @@ static const expression *parse_expression(parser *p, unsigned least_precedence) 
 }
 
 const expression *python_expression_parse(const char *code, const python_scope *scope, expression_builder *b) {
-    parser p = {.at = code, .end = code + strlen(code), .scope = scope, .b = b};
+    python_parser p = {.at = code, .end = code + strlen(code), .scope = scope, .b = b};
     const expression *result = parse_expression(&p, BINDS_AS_IF);
     skip_space(&p);
     return p.at == p.end ? result : NULL;

@@ -14,8 +14,8 @@ enum {
 
 /* ---- Floats into codes ---- */
 
-/* The file's values come in lines, which are the weight's rows, or its columns if it is stored transposed. A band is
- * some lines that can be quantised on their own: whole rows, or one group of each row. */
+/* The file's values come in lines, which are the weight's rows, or its columns if it is stored transposed. A band is a
+ * run of lines that can be quantised on its own: whole rows, or one group of each row. */
 typedef struct quantizer {
     module_storage *storage;
     code_format format;
@@ -48,7 +48,7 @@ static void load_floats(float *to, const void *from, keel_dtype dtype, int64_t s
     }
 }
 
-/* `count` values of a row from `first` on, which is the start of a group. */
+/* Quantises `count` values of a row from `first` on, which is the start of a group. */
 static void quantize_run(quantizer *q, int64_t row, int64_t first, int64_t count, const char *from, int64_t stride) {
     float values[RUN_VALUES];
     load_floats(values, from, q->storage->dtype, stride, count);
@@ -190,14 +190,14 @@ keel_status stored_weight_make_state(aten_module *m, size_t storage, const store
     return written->coding.bits ? read_plain(m, written, tensor, err) : KEEL_OK;
 }
 
-typedef struct comparison {
+typedef struct storage_comparison {
     const module_storage *storage;
     hash128 digest;
     size_t equal_bytes;
-} comparison;
+} storage_comparison;
 
 static bool compare_piece(void *context, const void *piece, size_t size) {
-    comparison *c = context;
+    storage_comparison *c = context;
     if (c->storage->coding.bits) {
         c->digest = hash_bytes(c->digest, piece, size);
     } else if (memcmp(piece, (const char *)c->storage->constant.data + c->equal_bytes, size) != 0) {
@@ -209,7 +209,7 @@ static bool compare_piece(void *context, const void *piece, size_t size) {
 
 keel_status stored_weight_compare(const module_storage *storage, const stored_tensor *tensor, bool *is_equal,
                                   keel_error *err) {
-    comparison c = {.storage = storage};
+    storage_comparison c = {.storage = storage};
     *is_equal = false;
     if (storage->file_bytes != tensor->entry->size) return KEEL_OK;
     KEEL_TRY(zip_read_pieces(tensor->archive, tensor->entry, compare_piece, &c, err));

@@ -5,14 +5,14 @@
 #include "formats/pickle.h"
 #include "formats/stored_tensor.h"
 
-/* Zero is closed. */
+/* A zeroed struct counts as closed. */
 typedef struct torch_save {
     zip_archive archive;
     const char *storage_folder;
     const pickle *root;
 } torch_save;
 
-/* Opens the one that is an entry of `outer`, which must outlive it. Close it after a failure too. */
+/* Opens a torch.save archive that is an entry of `outer`, which must outlive it. Close it after a failure too. */
 KEEL_MUST_CHECK keel_status torch_save_open(const zip_archive *outer, const zip_entry *entry, torch_save *out,
                                             keel_error *err);
 
@@ -26,7 +26,7 @@ KEEL_MUST_CHECK keel_status torch_save_tensor(const torch_save *saved, const pic
 /* A tensor's Python attribute, which for a subclass may be one of the tensors inside it. NULL if there is none. */
 const pickle *torch_save_attribute(const pickle *tensor, const char *name);
 
-/* ---- The steps of that, for an archive of several pickles ---- */
+/* ---- The steps of torch_save_tensor, for an archive of several pickles ---- */
 
 /* The arguments of the _rebuild_tensor behind a plain tensor or parameter, or NULL. */
 const pickle *torch_save_tensor_arguments(const pickle *value);

@@ -4,23 +4,23 @@
 
 enum { NEWEST_VERSION = 10 };
 
-/* docs/torchscript.md states it. It is for each pickle and each file of code. */
+/* The limit for each pickle and each file of code. docs/torchscript.md states it. */
 enum { MAX_ENTRY_BYTES = 64 << 20 };
 
-typedef struct reader {
+typedef struct torchscript_reader {
     script_loader loader;
     unpickler unpickler;
     region scratch;
     const char *folder;
-} reader;
+} torchscript_reader;
 
-static keel_status read_entry(const reader *r, const zip_entry *entry, char **out, keel_error *err) {
+static keel_status read_entry(const torchscript_reader *r, const zip_entry *entry, char **out, keel_error *err) {
     *out = NULL;
     if (entry->size <= MAX_ENTRY_BYTES) return zip_read_new(r->unpickler.archive, entry, out, err);
     return error_set(err, KEEL_ERROR_UNSUPPORTED, "%s is larger than %d MiB", entry->name, MAX_ENTRY_BYTES >> 20);
 }
 
-static keel_status read_version(reader *r, keel_error *err) {
+static keel_status read_version(torchscript_reader *r, keel_error *err) {
     const zip_archive *archive = r->unpickler.archive;
     const zip_entry *entry = zip_find(archive, r->folder, ".data/version");
     if (!entry) entry = zip_find(archive, r->folder, "version");
@@ -36,7 +36,7 @@ static keel_status read_version(reader *r, keel_error *err) {
 }
 
 /* code/__torch__/a/b.py defines the names that begin with "__torch__.a.b". */
-static keel_status read_code(reader *r, const zip_entry *entry, const char *path, keel_error *err) {
+static keel_status read_code(torchscript_reader *r, const zip_entry *entry, const char *path, keel_error *err) {
     char *qualifier = region_string(&r->scratch, path, strlen(path) - strlen(".py")), *code;
     if (!qualifier) return error_no_memory(err, "the code");
     for (char *slash = qualifier; (slash = strchr(slash, '/'));) *slash = '.';
@@ -46,7 +46,7 @@ static keel_status read_code(reader *r, const zip_entry *entry, const char *path
     return r->loader.status == KEEL_OK ? KEEL_OK : error_context(err, "code/%s", path);
 }
 
-static keel_status read_all_code(reader *r, keel_error *err) {
+static keel_status read_all_code(torchscript_reader *r, keel_error *err) {
     const zip_archive *archive = r->unpickler.archive;
     const char *prefix = region_printf(&r->scratch, "%scode/", r->folder);
     if (!prefix) return error_no_memory(err, "the code");
@@ -61,7 +61,7 @@ static keel_status read_all_code(reader *r, keel_error *err) {
 }
 
 /* Parses NAME.pkl, whose storages are in the folder NAME. `*out` is NULL if there is no such entry. */
-static keel_status parse_pickle(reader *r, const char *name, const pickle **out, keel_error *err) {
+static keel_status parse_pickle(torchscript_reader *r, const char *name, const pickle **out, keel_error *err) {
     *out = NULL;
     const char *path = region_printf(&r->scratch, "%s.pkl", name);
     r->unpickler.storage_folder = region_printf(&r->scratch, "%s%s/", r->folder, name);
@@ -76,7 +76,7 @@ static keel_status parse_pickle(reader *r, const char *name, const pickle **out,
     return status == KEEL_OK ? KEEL_OK : error_context(err, "%s", path);
 }
 
-static keel_status read_constants(reader *r, keel_error *err) {
+static keel_status read_constants(torchscript_reader *r, keel_error *err) {
     const pickle *constants;
     KEEL_TRY(parse_pickle(r, "constants", &constants, err));
     for (size_t i = 0; pickle_at(constants, i); i++) {
@@ -88,8 +88,8 @@ static keel_status read_constants(reader *r, keel_error *err) {
     return r->loader.status;
 }
 
-/* They are a dict from a method's name to a list of its arguments. A model loads without any that are unusable. */
-static keel_status read_examples(reader *r, aten_module *m, keel_error *err) {
+/* The examples are a dict from a method's name to a list of its arguments. Examples that cannot be read are ignored. */
+static keel_status read_examples(torchscript_reader *r, aten_module *m, keel_error *err) {
     const pickle *all;
     keel_status status = parse_pickle(r, "traced_inputs", &all, err);
     if (status != KEEL_OK) return status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_FILE ? status : KEEL_OK;
@@ -105,7 +105,7 @@ static keel_status read_examples(reader *r, aten_module *m, keel_error *err) {
     return r->loader.status;
 }
 
-static keel_status read_parts(reader *r, aten_module *m, keel_error *err) {
+static keel_status read_parts(torchscript_reader *r, aten_module *m, keel_error *err) {
     const pickle *root;
     KEEL_TRY(r->loader.status);
     KEEL_TRY(read_version(r, err));
@@ -121,7 +121,7 @@ static keel_status read_parts(reader *r, aten_module *m, keel_error *err) {
 }
 
 keel_status torchscript_read(const zip_archive *archive, const char *folder, aten_module *m, keel_error *err) {
-    reader r = {.scratch = region_make(m->memory.heap), .folder = folder};
+    torchscript_reader r = {.scratch = region_make(m->memory.heap), .folder = folder};
     script_loader_begin(&r.loader, m, err);
     r.unpickler = (unpickler){&r.loader, archive, .scratch = r.loader.context};
     r.unpickler.scratch.memory = &r.scratch;

@@ -1,4 +1,4 @@
-/* A TorchScript file's pickles as the interpreter's values. Nothing that they name is called. */
+/* Turns a TorchScript file's pickles into the interpreter's values. Nothing that they name is called. */
 #include <string.h>
 
 #include "formats/stored_weight.h"
@@ -7,23 +7,23 @@
 
 #define CPP_CLASSES "__torch__.torch.classes."
 
-/* Of a name in a message. */
+/* A message shows at most this many bytes of a name. */
 #define LONGEST_NAME 200
 
-/* Of all a trace's examples. A pickle can hold one value in many places. */
+/* The most values in all of a trace's examples together. A small pickle can refer to one value from many places. */
 #define MOST_EXAMPLE_VALUES 4096
 
 enum { QUANTIZER = 4, REQUIRES_GRAD = 4 };
 
-/* A pickle, with what is known of it from above. */
-typedef struct part {
+/* A pickled value, with the type and the name that its container gives it. */
+typedef struct pickled_value {
     const pickle *pickle;
     const script_type *type;
     const char *name;
     int depth;
-} part;
+} pickled_value;
 
-static script_value build(unpickler *u, part p);
+static script_value build(unpickler *u, pickled_value p);
 
 static script_context *context_of(unpickler *u) { return &u->loader->context; }
 
@@ -38,8 +38,8 @@ static const pickle *without_tag(const pickle *value) {
     return is_tagged ? pickle_at(value->arguments, 0) : value;
 }
 
-static part inside(part outer, const pickle *value, const script_type *type) {
-    return (part){value, type, outer.name, outer.depth + 1};
+static pickled_value inside(pickled_value outer, const pickle *value, const script_type *type) {
+    return (pickled_value){value, type, outer.name, outer.depth + 1};
 }
 
 static void remember(unpickler *u, const void *key, script_value value) {
@@ -72,7 +72,7 @@ static void note_weight(script *s, const stored_tensor *tensor) {
         s->weight_dtype = dtype_is_float(tensor->dtype) ? tensor->dtype : KEEL_FLOAT32;
 }
 
-static script_value build_tensor(unpickler *u, part p, const pickle *arguments, keel_dtype codes) {
+static script_value build_tensor(unpickler *u, pickled_value p, const pickle *arguments, keel_dtype codes) {
     script_context *c = context_of(u);
     stored_tensor stored;
     *c->status = torch_save_describe(arguments, codes, &stored, c->err);
@@ -95,7 +95,7 @@ static script_value build_tensor(unpickler *u, part p, const pickle *arguments, 
 }
 
 /* A quantised tensor is the tuple of its integer codes, its scale or scales, and its zero point or points. */
-static script_value build_quantized(unpickler *u, part p) {
+static script_value build_quantized(unpickler *u, pickled_value p) {
     const pickle *arguments = p.pickle->arguments, *quantizer = pickle_at(arguments, QUANTIZER);
     const pickle *storage = pickle_at(arguments, 0), *class = storage ? pickle_at(storage->arguments, 1) : NULL;
     bool is_signed = pickle_is(class, PICKLE_GLOBAL) && strcmp(class->string, "torch.QInt8Storage") == 0;
@@ -107,7 +107,7 @@ static script_value build_quantized(unpickler *u, part p) {
 
 /* ---- Containers and objects ---- */
 
-static script_value build_container(unpickler *u, part p, script_kind kind) {
+static script_value build_container(unpickler *u, pickled_value p, script_kind kind) {
     script_context *c = context_of(u);
     const script_type *type = script_type_for(p.type, kind);
     const script_class *class = script_type_class(type);
@@ -124,7 +124,7 @@ static script_value build_container(unpickler *u, part p, script_kind kind) {
     return all;
 }
 
-static void add_attribute(unpickler *u, part p, script_value object, script_value name, const pickle *value) {
+static void add_attribute(unpickler *u, pickled_value p, script_value object, script_value name, const pickle *value) {
     const script_field *field = script_find_field(object.box->class, name);
     script_value path = script_printf(&u->scratch, "%.*s%s%.*s", LONGEST_NAME, p.name, *p.name ? "." : "", LONGEST_NAME,
                                       name.box->bytes);
@@ -134,7 +134,7 @@ static void add_attribute(unpickler *u, part p, script_value object, script_valu
 }
 
 /* The state is a dict of the attributes, or in the oldest files a tuple of them. */
-static void add_attributes(unpickler *u, part p, script_value object) {
+static void add_attributes(unpickler *u, pickled_value p, script_value object) {
     const pickle *state = without_tag(p.pickle->state);
     const script_class *class = object.box->class;
     bool is_dict = pickle_is(state, PICKLE_DICT);
@@ -148,7 +148,7 @@ static void add_attributes(unpickler *u, part p, script_value object) {
     }
 }
 
-static script_value build_object(unpickler *u, part p, const script_class *class) {
+static script_value build_object(unpickler *u, pickled_value p, const script_class *class) {
     script_context *c = context_of(u);
     script_value object = script_make(c, SCRIPT_OBJECT);
     if (script_failed(c)) return object;
@@ -159,11 +159,11 @@ static script_value build_object(unpickler *u, part p, const script_class *class
         return object;
     }
     script_value pair[] = {object, build(u, inside(p, p.pickle->state, restore->parameters[1].type))};
-    script_append(c, u->loader->script->restorals, script_sequence(c, SCRIPT_TUPLE, pair, COUNT_OF(pair)));
+    script_append(c, u->loader->script->pending_restores, script_sequence(c, SCRIPT_TUPLE, pair, COUNT_OF(pair)));
     return object;
 }
 
-static script_value build_enum(unpickler *u, part p, const script_class *class) {
+static script_value build_enum(unpickler *u, pickled_value p, const script_class *class) {
     script_value wanted = build(u, inside(p, p.pickle->arguments, &script_any_type));
     const script_box *members = class->members.box;
     for (size_t i = 1; i < members->count && script_spend(context_of(u), 1); i += 2) {
@@ -175,7 +175,7 @@ static script_value build_enum(unpickler *u, part p, const script_class *class) 
 
 /* An object of a C++ class has no code, and stands as a tuple of its state. The prelude knows those of dynamic
  * quantisation, and any other is refused where it is used. */
-static script_value build_cpp_object(unpickler *u, part p) {
+static script_value build_cpp_object(unpickler *u, pickled_value p) {
     script_context *c = context_of(u);
     script_value state = build(u, inside(p, p.pickle->state, &script_any_type));
     script_value object =
@@ -189,7 +189,7 @@ static script_value build_cpp_object(unpickler *u, part p) {
     return object;
 }
 
-static script_value build_complex(unpickler *u, part p) {
+static script_value build_complex(unpickler *u, pickled_value p) {
     const pickle *real = pickle_at(p.pickle->arguments, 0), *imaginary = pickle_at(p.pickle->arguments, 1);
     if (!pickle_is(real, PICKLE_FLOAT) || !pickle_is(imaginary, PICKLE_FLOAT))
         return script_fail(context_of(u), KEEL_ERROR_FORMAT, "'%s' is a damaged number", p.name);
@@ -197,10 +197,10 @@ static script_value build_complex(unpickler *u, part p) {
                            (script_value[]){script_float(real->f), script_float(imaginary->f)}, 2);
 }
 
-static script_value build_call(unpickler *u, part p) {
+static script_value build_call(unpickler *u, pickled_value p) {
     const pickle *call = p.pickle;
     if (torch_save_tensor_arguments(call)) return build_tensor(u, p, torch_save_tensor_arguments(call), KEEL_NO_DTYPE);
-    if (without_tag(call) != call) return build(u, (part){without_tag(call), p.type, p.name, p.depth + 1});
+    if (without_tag(call) != call) return build(u, (pickled_value){without_tag(call), p.type, p.name, p.depth + 1});
     if (is_call(call, "torch._utils._rebuild_qtensor")) return build_quantized(u, p);
     if (is_call(call, "collections.OrderedDict")) return build_container(u, p, SCRIPT_DICT);
     if (is_call(call, "torch.device")) return (script_value){SCRIPT_DEVICE};
@@ -215,7 +215,7 @@ static script_value build_call(unpickler *u, part p) {
     return (global->value.class->form == CLASS_ENUM ? build_enum : build_object)(u, p, global->value.class);
 }
 
-static script_value build_new(unpickler *u, part p) {
+static script_value build_new(unpickler *u, pickled_value p) {
     switch (p.pickle->kind) {
     case PICKLE_STRING: return script_intern(u->loader, p.pickle->string, p.pickle->length);
     case PICKLE_GLOBAL: return script_intern(u->loader, p.pickle->string, strlen(p.pickle->string));
@@ -226,8 +226,8 @@ static script_value build_new(unpickler *u, part p) {
     }
 }
 
-/* What is shared in the pickle stays shared. What holds itself meets the limit of depth. */
-static script_value build(unpickler *u, part p) {
+/* A value that the pickle shares stays shared. A value that contains itself fails at the nesting limit. */
+static script_value build(unpickler *u, pickled_value p) {
     script_context *c = context_of(u);
     if (!p.pickle) return script_fail(c, KEEL_ERROR_FORMAT, "a part of '%s' is missing from its pickle", p.name);
     if (p.depth >= SCRIPT_MAX_NESTING)
@@ -243,7 +243,7 @@ static script_value build(unpickler *u, part p) {
 }
 
 script_value torchscript_unpickle(unpickler *u, const pickle *value, const char *name) {
-    return build(u, (part){value, &script_any_type, name});
+    return build(u, (pickled_value){value, &script_any_type, name});
 }
 
 /* ---- Examples ---- */

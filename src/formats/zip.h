@@ -56,7 +56,7 @@ KEEL_MUST_CHECK keel_status zip_read(const zip_archive *archive, const zip_entry
 KEEL_MUST_CHECK keel_status zip_checksum(const zip_archive *archive, const zip_entry *entry, uint32_t *crc,
                                          keel_error *err);
 
-/* Stands for the archive's contents, by each entry's name, size and zip_checksum. */
+/* Hashes the archive's contents, from each entry's name, size and zip_checksum. */
 KEEL_MUST_CHECK keel_status zip_fingerprint(const zip_archive *archive, hash128 *out, keel_error *err);
 
 /* Takes the next piece of an entry, and returns whether it wants more. All but the last are multiples of 64 KiB. */

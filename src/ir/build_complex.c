@@ -95,7 +95,7 @@ static ir_value on_each_part(ir_builder *b, const ir_node *node) {
     return ir_complex(b, real, add_over(b, *node, ir_imaginary_part));
 }
 
-/* The same primitive with one more axis, which it leaves as it is. */
+/* Applies the primitive to the pairs, whose extra last axis it leaves alone. */
 static ir_value on_pairs(ir_builder *b, ir_node node) {
     int rank = node.shape.rank;
     if (!ir_usable_rank(b, rank + 1)) return &ir_placeholder;
@@ -125,7 +125,7 @@ static ir_value on_pairs(ir_builder *b, ir_node node) {
 static ir_value moved(ir_builder *b, const ir_node *node) {
     if (!is_in_pairs(node->inputs[0]) || ir_rank(node) == KEEL_MAX_RANK) return on_each_part(b, node);
     if (node->op != IR_RESHAPE) return on_pairs(b, *node);
-    /* The builder's own function lets a reshape undo an earlier one. */
+    /* ir_reshape cancels a reshape that undoes an earlier one, which ir_add would not. */
     tensor_shape shape = node->shape;
     shape.dims[shape.rank++] = 2;
     return ir_from_pairs(b, ir_reshape(b, ir_pairs(b, node->inputs[0]), shape));
@@ -137,7 +137,8 @@ static ir_value real_product(ir_builder *b, ir_node node, ir_value left, ir_valu
     return ir_add(b, &node);
 }
 
-/* Four real products. Three would do, but with errors in each part that follow the size of the other. */
+/* A complex product is four real ones. Three would do, but then each part's error would grow with the size of the other
+ * part. */
 static ir_value contracted(ir_builder *b, const ir_node *node) {
     ir_value left[2], right[2], products[2][2];
     for (int i = 0; i < 2; i++) {
@@ -158,7 +159,7 @@ static ir_value scanned(ir_builder *b, ir_value z, ir_combiner combiner, int axi
     return ir_from_pairs(b, ir_add(b, &node));
 }
 
-/* The last of the running products, over the reduced axes as one. */
+/* Merges the reduced axes into one, and takes the last element of the cumulative product along it. */
 static ir_value multiplied_out(ir_builder *b, const ir_node *node) {
     ir_value z = node->inputs[0];
     if (ir_count(z) == 0) return ir_broadcast(b, ir_int(b, z->dtype, 1), node->shape);
@@ -169,7 +170,7 @@ static ir_value multiplied_out(ir_builder *b, const ir_node *node) {
     return ir_reshape(b, ir_select(b, scanned(b, z, IR_PRODUCT, 1), 1, ir_dim(z, 1) - 1), node->shape);
 }
 
-/* NULL where there is no rule. */
+/* Builds a scatter, a reduction or a scan. Returns NULL if there is no rule for its combiner. */
 static ir_value combined(ir_builder *b, const ir_node *node) {
     ir_combiner combiner = node->attrs.along->combiner;
     if (combiner == IR_SUM || combiner == IR_REPLACE) {

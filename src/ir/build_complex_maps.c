@@ -5,13 +5,13 @@
 #include "ir/builder_support.h"
 #include "ir/complex.h"
 
-typedef struct parts {
+typedef struct complex_parts {
     ir_value re, im;
-} parts;
+} complex_parts;
 
-static parts parts_of(ir_builder *b, ir_value z) {
+static complex_parts parts_of(ir_builder *b, ir_value z) {
     ir_value re = ir_real_part(b, z);
-    return (parts){re, ir_imaginary_part(b, z)};
+    return (complex_parts){re, ir_imaginary_part(b, z)};
 }
 
 /* x * y + z * w, or the difference. */
@@ -21,13 +21,13 @@ static ir_value two_products(ir_builder *b, ir_value x, ir_value y, map_opcode o
 }
 
 /* A real factor gets no shortcut, since the sign of a zero part decides the side of a branch cut. */
-static ir_value product(ir_builder *b, parts x, parts y) {
+static ir_value product(ir_builder *b, complex_parts x, complex_parts y) {
     ir_value re = two_products(b, x.re, y.re, MAP_SUB, x.im, y.im);
     return ir_complex(b, re, two_products(b, x.re, y.im, MAP_ADD, x.im, y.re));
 }
 
 /* Smith's method, which squares nothing: the divisor is scaled so that its larger part is 1. */
-static ir_value quotient(ir_builder *b, parts x, parts y) {
+static ir_value quotient(ir_builder *b, complex_parts x, complex_parts y) {
     ir_value size = ir_map1(b, MAP_ABS, y.re), is_wide = ir_map2(b, MAP_GE, size, ir_map1(b, MAP_ABS, y.im));
     ir_value larger = ir_where(b, is_wide, y.re, y.im), smaller = ir_where(b, is_wide, y.im, y.re);
     ir_value is_zero = ir_map_with(b, MAP_EQ, larger, 0), ratio = ir_map2(b, MAP_DIV, smaller, larger);
@@ -35,18 +35,18 @@ static ir_value quotient(ir_builder *b, parts x, parts y) {
     ratio = ir_where(b, is_zero, size, ratio);
 
     ir_value one = ir_int(b, ratio->dtype, 1);
-    parts unit = {ir_where(b, is_wide, one, ratio)};
+    complex_parts unit = {ir_where(b, is_wide, one, ratio)};
     unit.im = ir_where(b, is_wide, ratio, one);
     ir_value re = ir_map2(b, MAP_DIV, two_products(b, x.re, unit.re, MAP_ADD, x.im, unit.im), divisor);
     return ir_complex(b, re, ir_map2(b, MAP_DIV, two_products(b, x.im, unit.re, MAP_SUB, x.re, unit.im), divisor));
 }
 
 /* A modulus that may overflow is applied in two halves, since its product with a sine or cosine may not. */
-static ir_value exponential(ir_builder *b, parts z) {
+static ir_value exponential(ir_builder *b, complex_parts z) {
     ir_value is_large = ir_map_with(b, MAP_GT, z.re, z.re->dtype == KEEL_FLOAT64 ? 700 : 88);
     ir_value first = ir_map1(b, MAP_EXP, ir_where(b, is_large, ir_map_with(b, MAP_MUL, z.re, 0.5), z.re));
     ir_value second = ir_where(b, is_large, first, ir_int(b, first->dtype, 1));
-    /* Zero has any angle, even NaN. */
+    /* exp(-inf + iy) is 0 for every y, even NaN. */
     ir_value is_lost = ir_map_with(b, MAP_EQ, z.re, -INFINITY);
     ir_value angle = ir_where(b, is_lost, ir_int(b, first->dtype, 0), z.im);
     ir_value re = ir_map2(b, MAP_MUL, ir_map2(b, MAP_MUL, ir_map1(b, MAP_COS, angle), first), second);
@@ -67,7 +67,8 @@ static ir_value by_primitive(ir_builder *b, map_opcode opcode, const ir_value *o
 }
 
 /* Applies the opcode to the real parts, and to the imaginary ones. A condition serves both. */
-static parts on_each_part(ir_builder *b, map_opcode opcode, ir_value condition, parts x, parts y) {
+static complex_parts on_each_part(ir_builder *b, map_opcode opcode, ir_value condition, complex_parts x,
+                                  complex_parts y) {
     ir_value results[2];
     for (int i = 0; i < 2; i++) {
         ir_value left = i ? x.im : x.re, right = i ? y.im : y.re;
@@ -77,7 +78,7 @@ static parts on_each_part(ir_builder *b, map_opcode opcode, ir_value condition, 
             results[i] = opcode == MAP_WHERE ? ir_where(b, condition, left, right) : ir_map2(b, opcode, left, right);
         }
     }
-    return (parts){results[0], results[1]};
+    return (complex_parts){results[0], results[1]};
 }
 
 ir_value ir_map_complex(ir_builder *b, map_opcode opcode, const ir_value *operands, int count) {
@@ -88,7 +89,7 @@ ir_value ir_map_complex(ir_builder *b, map_opcode opcode, const ir_value *operan
                        keel_dtype_name(right->dtype));
     }
     if (ir_is_complex_function(opcode)) return by_primitive(b, opcode, operands, count);
-    parts x = parts_of(b, left), y = count > 1 ? parts_of(b, right) : x;
+    complex_parts x = parts_of(b, left), y = count > 1 ? parts_of(b, right) : x;
     switch (opcode) {
     case MAP_WHERE:
     case MAP_ADD:

@@ -82,12 +82,14 @@ static tensor_shape with_matrix(tensor_shape batch, int64_t rows, int64_t column
     return batch;
 }
 
-/* Tuned kernels multiply no integers narrower than 32 bits. A sum of wider ones has the same low bits. */
+/* Tuned kernels multiply no integers narrower than 32 bits. Widening is safe, because the wider sum has the same low
+ * bits. */
 static bool are_narrow_integers(ir_value x, ir_value y) {
     return x->dtype == y->dtype && x->dtype != KEEL_BOOL && !dtype_is_float(x->dtype) && keel_dtype_size(x->dtype) < 4;
 }
 
-/* A matrix times a vector does so little with each element that widening it would take longer. */
+/* Narrow integers are widened to int32, except in a matrix-vector product. That does so little with each element that
+ * widening would take longer than the product. */
 static ir_value narrow_matmul(ir_builder *b, ir_value x, ir_value y) {
     bool is_thin = ir_dim(x, -2) == 1 || ir_dim(y, -1) == 1;
     if (!is_thin || ir_dim(x, -1) != ir_dim(y, -2) || ir_rank(x) != 2 || ir_rank(y) != 2) {

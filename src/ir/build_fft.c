@@ -8,10 +8,11 @@
 
 #define TWO_PI 6.28318530717958647693
 
-/* So that the square of a position fits in an int64. */
+/* The limit makes the square of a position fit in an int64. */
 #define MAX_LENGTH INT32_MAX
 
-/* A kernel has a line in each lane. With fewer lines than this, any but a short transform is split to fill them. */
+/* The kernel transforms one line in each lane of a vector. With fewer than FEW_LINES lines, a transform longer than
+ * SHORT_LENGTH is split, so that its parts fill the lanes. */
 #define FEW_LINES 4
 #define SHORT_LENGTH 1024
 
@@ -50,8 +51,8 @@ static int64_t divisor_near_root(int64_t n) {
     return best;
 }
 
-/* Multiplies z [outer, rows, columns, inner] by a root for each row and column. A table too large to keep is the
- * product of one for groups of rows and one for the rows of a group. */
+/* Multiplies z [outer, rows, columns, inner] by the twiddle factor of each row and column. If that table is too large
+ * to keep, it is factored into two: one for the groups of rows, and one for the rows within a group. */
 static ir_value twiddled(ir_builder *b, ir_value z, bool is_inverse) {
     int64_t rows = ir_dim(z, 1), columns = ir_dim(z, 2), n = rows * columns, order = is_inverse ? n : -n;
     int64_t groups = n > MAX_ROOTS ? divisor_near_root(rows) : 1, each = rows / groups;
@@ -67,7 +68,7 @@ static ir_value twiddled(ir_builder *b, ir_value z, bool is_inverse) {
     return ir_reshape(b, grouped, z->shape);
 }
 
-/* x is [outer, n, inner], here and below. This is the four-step method. */
+/* Transforms by the four-step method. Here and below, x is [outer, n, inner]. */
 static ir_value in_two_passes(ir_builder *b, ir_value x, bool is_inverse, double scale) {
     int64_t rows = divisor_near_root(ir_dim(x, 1));
     ir_value matrix = ir_reshape(b, x, SHAPE(ir_dim(x, 0), rows, ir_dim(x, 1) / rows, ir_dim(x, 2)));
@@ -77,7 +78,7 @@ static ir_value in_two_passes(ir_builder *b, ir_value x, bool is_inverse, double
     return ir_reshape(b, ir_fft(b, matrix, 1, is_inverse, scale), x->shape);
 }
 
-/* The least length from `least` on that has no factors but 2, 3 and 5, and some of 2. */
+/* The smallest multiple of 16 that is at least `least`, and has no prime factors but 2, 3 and 5. */
 static int64_t fast_length(int64_t least) {
     int64_t best = INT64_MAX;
     for (int64_t fives = 16; fives < 5 * least; fives *= 5) {
@@ -107,7 +108,7 @@ static ir_value by_convolution(ir_builder *b, ir_value x, bool is_inverse, doubl
     return ir_map2(b, MAP_MUL, ir_slice_axis(b, signal, 1, 0, n, 1), chirp);
 }
 
-/* A real signal's terms at 0 and n / 2 are real. Their angle must not hang on the sign of a rounding error. */
+/* A real signal's terms at 0 and n / 2 are real. Their angle must not depend on the sign of a rounding error. */
 static ir_value with_real_ends(ir_builder *b, ir_value z, int axis, int64_t length) {
     tensor_shape line = shape_reduced(&z->shape, ~(1u << axis));
     double period = (double)(length % 2 ? length : length / 2);

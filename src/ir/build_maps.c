@@ -4,8 +4,8 @@
 
 #define MAX_OPERANDS 3
 
-/* Computes over the least shape that covers what varies, and broadcasts afterwards. So work on an expanded mask stays
- * as small as the mask. */
+/* Computes on the operands as they were before any broadcast, and broadcasts the result. So an operation on an expanded
+ * mask costs no more than one on the mask itself. */
 static ir_value map(ir_builder *b, map_opcode opcode, keel_dtype dtype, const ir_value *operands, int count) {
     if (map_opcodes[opcode].operands != count) {
         return ir_fail(b, KEEL_ERROR_INTERNAL, "%s was given %d operands", map_opcodes[opcode].name, count);

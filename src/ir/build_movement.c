@@ -148,8 +148,8 @@ ir_value ir_take_each(ir_builder *b, ir_value x, const ir_value *by_axis) {
     return x;
 }
 
-/* How many of x's axes need an index. Those at the end that `index` only repeats over, and covers, move as whole rows.
- */
+/* Returns how many of x's axes need an index. A trailing axis needs none if `index` is only broadcast along it and has
+ * its full size, because whole rows can then be moved. */
 static int count_indexed_axes(ir_value x, int axis, ir_value index) {
     int count = ir_rank(x);
     while (index->op == IR_BROADCAST && count - 1 > axis && ir_count(index) > 0 &&
@@ -159,8 +159,8 @@ static int count_indexed_axes(ir_value x, int axis, ir_value index) {
     return count;
 }
 
-/* Indices for x's leading axes: `index` for `axis`, and the element's own position for the others. Returns how many,
- * or 0 after a failure. */
+/* Makes the indices for x's leading axes: `index` for `axis`, and the element's own position for the others. Returns
+ * how many, or 0 after a failure. */
 static int indices_along(ir_builder *b, ir_value x, int axis, ir_value index, ir_value *out, ir_axis_attrs *attrs) {
     if (!ir_usable_axis(b, x, &axis, 0) || !ir_usable(b, index)) return 0;
     bool fits = ir_rank(index) == ir_rank(x);

@@ -30,10 +30,10 @@ void *ir_alloc(ir_builder *b, size_t count, size_t item_size);
 /* Adds a copy of any node, with its inputs, attributes and program. The functions below are all built on this. */
 ir_value ir_add(ir_builder *b, const ir_node *node);
 
-/* One result of a node that has several. Ask for each at most once. */
+/* Gives one result of a node that has several. Ask for each result at most once. */
 ir_value ir_pick(ir_builder *b, ir_value node, int64_t index);
 
-/* Adds to what the graph delivers. */
+/* Appends a result to the graph. */
 void ir_deliver(ir_builder *b, ir_result result);
 static inline void ir_add_result(ir_builder *b, ir_value value, int overwrites) {
     ir_deliver(b, (ir_result){.value = value, .overwrites = overwrites});
@@ -48,7 +48,7 @@ ir_value ir_constant_value(ir_builder *b, ir_constant *constant, keel_dtype dtyp
 ir_value ir_float(ir_builder *b, keel_dtype dtype, double value);
 ir_value ir_int(ir_builder *b, keel_dtype dtype, int64_t value);
 
-/* Whether x is such a value or a view of one, and which. */
+/* Whether x is such a value or a view of one. If so, `*out` gets the number. */
 bool ir_as_scalar(ir_value x, scalar *out);
 
 ir_value ir_iota(ir_builder *b, int64_t count);
@@ -163,7 +163,7 @@ typedef struct ir_cell_state {
     ir_value cell; /* NULL but for an LSTM */
 } ir_cell_state;
 
-/* One step of such a layer in maps, without the projection, from the two shares of its gates. */
+/* Builds one step of such a layer from maps, without the projection. Its gates combine the two `from_` terms. */
 ir_cell_state ir_cell_step(ir_builder *b, ir_cell cell, ir_value from_input, ir_value from_hidden, ir_cell_state state);
 
 /* The two forms of IR_DEQUANTIZE. `depth` is the length of a row of the result. */
@@ -171,7 +171,7 @@ ir_value ir_dequantize(ir_builder *b, ir_value codes, ir_value scales, int64_t d
 ir_value ir_widen_nibbles(ir_builder *b, ir_value nibbles);
 
 /* Fails the run with KEEL_ERROR_VALUE and `message`, which is copied, unless every element of `condition` is true.
- * It may also hold status codes: see IR_ASSERT. */
+ * `condition` may also hold status codes: see IR_ASSERT. */
 void ir_assert(ir_builder *b, ir_value condition, const char *message);
 
 /* Fails the run as a gather along that axis would, unless every index is in range for its size, which is not 0. */

@@ -19,13 +19,13 @@ bool ir_usable_rank(ir_builder *b, int rank);
 /* Broadcasts `*shape` with x's, or records an error. */
 bool ir_usable_broadcast(ir_builder *b, tensor_shape *shape, ir_value x);
 
-/* The same slice, spelled the one way that all equal slices are. */
+/* Normalises a slice's attributes, so that equal slices have equal bytes. */
 ir_slice_attrs ir_canonical_slice(const ir_slice_attrs *slice, const tensor_shape *part);
 
 /* A slice that takes all of every other axis. */
 ir_slice_attrs ir_axis_slice(int axis, int64_t start, int64_t step);
 
-/* What ir_add, the maps and ir_cast do where a value is complex. The node has been checked, and no operand is NULL. */
+/* ir_add, the maps and ir_cast pass complex values to these. The node has been checked, and no operand is NULL. */
 bool ir_involves_complex(const ir_node *node);
 ir_value ir_add_complex(ir_builder *b, const ir_node *node);
 ir_value ir_map_complex(ir_builder *b, map_opcode opcode, const ir_value *operands, int count);

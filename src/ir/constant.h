@@ -1,8 +1,8 @@
-/* Weights, and the values computed from weights alone, each held once and shared by all of a model's plans.
+/* A constant is a weight, or a value computed from weights alone. All of a model's plans share one copy of it.
  *
- * A weight may be rearranged only while its store is settling, which one thread does at load. Any other constant may be
- * rearranged until the compilation that made it publishes it. After that neither changes, so plans read them with no
- * lock, and forked processes share their pages. */
+ * A weight may be rearranged only while its store is settling (see exec/settle.h), which happens on one thread at load.
+ * Any other constant may be rearranged until the compilation that made it publishes it. After that neither changes, so
+ * plans read them with no lock, and forked processes share their pages. */
 #ifndef KEEL_IR_CONSTANT_H
 #define KEEL_IR_CONSTANT_H
 
@@ -14,8 +14,8 @@ struct ir_packer;
 
 #define PACKING_PARAMS 11
 
-/* A rearrangement of a dense buffer into the order that a kernel reads it. Compared with memcmp, so zero what is
- * unused. The parameters follow from the constant, its use and the instruction set, and never from an input's shape. */
+/* A packing rearranges a dense buffer into the order that a kernel reads. Zero the unused parameters, as memcmp
+ * compares them. They follow from the constant, its use and the instruction set, never from an input's shape. */
 typedef struct ir_packing {
     const struct ir_packer *packer; /* NULL: not packed */
     int64_t params[PACKING_PARAMS];
@@ -28,7 +28,7 @@ typedef struct ir_packer {
     /* `packed` and `plain` are separate buffers. */
     void (*pack)(const ir_packing *packing, const void *plain, void *packed);
 
-    /* The rest is set only where packing just permutes the elements. The packed form then replaces the plain one. */
+    /* These three are set only if packing just permutes the elements. The packed form then replaces the plain one. */
     void (*unpack)(const ir_packing *packing, const void *packed, void *plain);
     size_t (*in_place_scratch_bytes)(const ir_packing *packing);
     void (*pack_in_place)(const ir_packing *packing, void *data, void *scratch);
@@ -36,15 +36,15 @@ typedef struct ir_packer {
 
 bool packings_equal(const ir_packing *a, const ir_packing *b);
 
-/* The hash of what `seed` covers, followed by a packing that has a packer. It is the same in every process. */
+/* Extends the hash `seed` by a packing that has a packer. The result is the same in every process. */
 hash128 packing_hash(hash128 seed, const ir_packing *packing);
 
 typedef struct ir_constant {
     void *data;
     size_t bytes;
-    hash128 key;          /* stands for the contents: the weight's identity, or the expression that gave them */
+    hash128 key;          /* identifies the contents: it hashes the weight, or the expression that gave them */
     ir_packing packing;   /* how `data` is arranged */
-    ir_packing transform; /* the one form of a second copy that kernels may ask for, if it has a packer */
+    ir_packing transform; /* the only transformed copy that kernels may ask for, if it has a packer */
     bool layout_fixed;    /* a reader has chosen `packing`, or wants it plain */
     bool is_weight;       /* its module owns it; otherwise a store does */
     bool is_published;
@@ -54,10 +54,10 @@ typedef struct ir_constant {
     struct ir_constant *next_resident;
 } ir_constant;
 
-/* Gives up `data`, whichever kind it is. */
+/* Frees `data`, whether it is on the heap or mapped. */
 void constant_free_data(heap *memory, ir_constant *constant);
 
-/* Safe from any thread, unless it is settling. */
+/* Holds a model's folded and transformed constants. It is safe from any thread, except while it is settling. */
 typedef struct constant_store {
     heap *heap;
     bool is_settling;
@@ -73,17 +73,17 @@ typedef struct constant_store {
 /* `memory` must outlive the store, which must not move. Allocates nothing. */
 void constant_store_init(constant_store *store, heap *memory);
 
-/* Whether any resident is a transformed copy of another constant. Only while settling. */
+/* Whether any resident is a transformed copy of another constant. Call it only while settling. */
 bool constant_store_has_transforms(const constant_store *store);
 
-/* Lets go of those residents, so that each lasts only as long as the plans that use it. Returns their bytes. */
+/* Releases the transformed copies, so that each lasts only as long as the plans that use it. Returns their bytes. */
 size_t constant_store_drop_transforms(constant_store *store);
 
-/* Gives back the room that it took to list constants that are gone. */
+/* Shrinks the store's table after constants have been freed. */
 void constant_store_trim(constant_store *store);
 
-/* These two are for a load, when there are no holds. The second makes a resident like `mapped`, which has `is_mapped`
- * set. It returns false if memory runs out. */
+/* Call these two only during a load, when no plan holds a constant. The second adds a resident that is a copy of
+ * `*mapped`, which must have `is_mapped` set. It returns false if memory runs out. */
 void constant_store_drop_residents(constant_store *store);
 KEEL_MUST_CHECK bool constant_store_add_mapped(constant_store *store, const ir_constant *mapped);
 
@@ -94,7 +94,7 @@ static inline bool constant_may_change(const constant_store *store, const ir_con
     return store->is_settling || !(constant->is_weight || constant->is_published);
 }
 
-/* The constants of a store that one plan uses. With only `store` set it is empty. One thread at a time. */
+/* One plan's references to the constants of a store. A struct with only `store` set is empty. One thread at a time. */
 typedef struct constant_holds {
     constant_store *store;
     heap_buffer list;
@@ -106,11 +106,11 @@ typedef struct constant_holds {
  * must fill and no other compilation sees. NULL if memory runs out. */
 KEEL_MUST_CHECK ir_constant *constant_hold(constant_holds *holds, hash128 key, size_t bytes, bool *is_new);
 
-/* Offers the new constants, all filled, to later compilations. One that another compilation has published meanwhile, or
- * that the store has no room to list, stays with these holds alone. */
+/* Shares the new constants, which must all have been filled, with later compilations. A constant stays private to these
+ * holds if another compilation has published its key meanwhile, or if the store has no room to list it. */
 void constant_holds_publish(constant_holds *holds);
 
-/* Drops every use. A constant is freed with its last. */
+/* Drops every reference. A constant is freed when its last reference goes. */
 void constant_holds_free(constant_holds *holds);
 
 #endif

@@ -25,7 +25,7 @@ typedef struct ir_roi_attrs {
 ir_value ir_nms(ir_builder *b, ir_value boxes, double iou_threshold);
 ir_value ir_roi_pool(ir_builder *b, ir_value x, ir_value rois, ir_roi_attrs attrs, int64_t height, int64_t width);
 
-/* Their rules, and the text of their attributes. */
+/* The shape rules of these primitives, and the printer of their attributes. */
 keel_status ir_check_nms(const ir_node *node, keel_error *err);
 keel_status ir_check_roi_pool(const ir_node *node, keel_error *err);
 void ir_print_roi_attrs(text *out, const ir_roi_attrs *attrs);

@@ -14,7 +14,7 @@ ir_value ir_grouped_matmul(ir_builder *b, ir_value x, ir_value weights, ir_value
                                 IR_ATTRS(attrs)});
 }
 
-/* They must be what IR_DEQUANTIZE would make the transposed matrices from. */
+/* The codes and scales must be those of an IR_DEQUANTIZE that gives the groups' matrices, transposed. */
 static keel_status check_coded_groups(const ir_node *node, keel_error *err) {
     ir_value x = node->inputs[IR_LEFT], codes = node->inputs[IR_RIGHT], scales = node->inputs[IR_GROUP_SCALES];
     int64_t groups = ir_dim(node->inputs[IR_GROUP_ENDS], 0);

@@ -1,11 +1,11 @@
 /* The IR: a functional graph of a few primitives over tensors of concrete shape. A value has no layout; that is the
- * back end's choice. A node with one result is that value. A node with several is an empty bool, and only IR_RESULT
- * nodes read it. A graph is used by one thread at a time.
+ * back end's choice. A node with one result stands for that value. A node with several results has the type bool [0],
+ * and only IR_RESULT nodes may read it. A graph is used by one thread at a time.
  *
- * Where a primitive "widens", its floating inputs may be float16 or bfloat16, each on its own, under a float32 result.
- * Otherwise they have the result's dtype, which is never a half type. The exception is that pass_absorb_casts lets
- * scans, softmax, norms, pools and moments read halves, and all but the last give them. They still compute in float32.
- */
+ * Each primitive is described as "(inputs) -> result". One that "widens" gives float32 from floating inputs that may
+ * each be float16, bfloat16 or float32. Otherwise its floating inputs have the result's dtype, which is never a half
+ * type. There is one exception: after pass_absorb_casts, scans, softmax, norms, pools and moments may read halves, and
+ * all of these but moments may write them. They still compute in float32. */
 #ifndef KEEL_IR_IR_H
 #define KEEL_IR_IR_H
 
@@ -47,8 +47,8 @@ typedef enum ir_op {
     /* (x, updates, indices...) -> x with each update combined into the element that IR_GATHER would read for it, in
      * row-major order. An index out of range fails the run. */
     IR_SCATTER,
-    /* (x) -> x combined over some axes, which stay with size 1. Nothing to combine gives the identity. Only
-     * pass_fuse_reductions gives it a `program`, with that map's inputs, whose result then stands for x. */
+    /* (x) -> x combined over some axes, which stay with size 1. An empty reduction gives the identity. After
+     * pass_fuse_reductions it may have a map's `program` and inputs, and then reduces that map's result. */
     IR_REDUCE,
     /* (float32 or float64 x) -> [2, n], of that dtype or float64: the means and the biased variances over some axes,
      * for the other axes in row-major order. x is not empty. Equal elements have a variance of exactly 0. */
@@ -92,7 +92,7 @@ typedef enum ir_op {
     IR_ATTENTION,
     /* (table [R, D], int64 indices [n], int64 bounds [bags + 1], weights [n] or NULL) -> [bags, D]. Bag i holds
      * indices[bounds[i]:bounds[i + 1]], and an empty one gives zeros. A bad index or bound fails the run. Widens.
-     * Only the quantisation pass sets a fifth input, the scales of a table of codes as IR_DEQUANTIZE has, unrotated. */
+     * pass_quantize may set a fifth input, the scales. The table then holds unrotated codes, as for IR_DEQUANTIZE. */
     IR_EMBEDDING_BAG,
     /* One recurrent layer, with the inputs that are listed below, over T >= 1 steps and in D directions ->
      * the hidden state after each step [T, B, D * P], the last ones [D, B, P] and, for an LSTM, the last cell states
@@ -102,8 +102,8 @@ typedef enum ir_op {
     IR_LINALG,
 
     /* (codes [R, ...], bfloat16 scales [R, groups]) -> float32 [R, K], laid out as ir/quantization.h says. The codes
-     * run on to the end of the last group. Only a user's wish makes such a weight, so a product with it may round its
-     * other operand. With no scales: (nibbles [R, K / 2]) -> their values, as int8 [R, K]. */
+     * are padded to whole groups. The user asked Keel to quantise such a weight, so a product with it may also round
+     * its other operand. With no scales: (nibbles [R, K / 2]) -> their values, as int8 [R, K]. */
     IR_DEQUANTIZE,
     /* (float32 or float64 boxes [n, 4], each x1, y1, x2, y2) -> int64 [n]: the positions of the boxes that are kept,
      * and then -1s. A box is dropped if its intersection over union with an earlier, kept one is above the threshold.
@@ -117,17 +117,17 @@ typedef enum ir_op {
 
     /* (real part, imaginary part) or (pairs) -> a complex value. It is never in a graph: see ir/complex.h. */
     IR_COMPLEX,
-    /* (pairs, pairs of the exponent or NULL) -> pairs: an opcode of ir_is_complex_function at each element. Only
-     * pass_recognize makes it a MAP_MUL of two inputs, which has no reference kernel. */
+    /* (pairs, pairs of the exponent or NULL) -> pairs: an opcode of ir_is_complex_function at each element.
+     * pass_recognize may also make one with the opcode MAP_MUL and two inputs, which has no reference kernel. */
     IR_COMPLEX_MAP,
     /* (pairs) -> pairs: IR_SCAN with IR_PRODUCT or IR_LOG_ADD_EXP. */
     IR_COMPLEX_SCAN,
     /* (real part, imaginary part or NULL) -> the discrete Fourier transform along an axis, as pairs unless it is real.
-     * Its length is at most IR_FFT_MAX_LENGTH, and smooth. ir_fft builds the others from these. */
+     * Its length is at most IR_FFT_MAX_LENGTH and passes ir_fft_is_smooth. ir_fft builds any other from these. */
     IR_FFT,
     /* (x [N, C, spatial...], codes [O, C / groups, spatial...], the inputs that are listed below) -> [N, O,
-     * spatial...]. A convolution that is not transposed, or with no spatial axes a linear layer. Only pass_quantize
-     * makes it. */
+     * spatial...]. It is a convolution that is not transposed. With no spatial axes, it is a linear layer. Only
+     * pass_quantize makes it. */
     IR_QUANTIZED_PRODUCT,
     /* (x [M, K], weights [G, K, N], int64 ends [G], scales or NULL) -> [M, N]. Row i is multiplied by the matrix of the
      * first group whose end is above i, and gives zeros if there is none. Widens. See ir/grouped_matmul.h. */
@@ -145,9 +145,9 @@ typedef enum ir_op {
     IR_OP_COUNT
 } ir_op;
 
-/* The inputs of IR_MATMUL and IR_CONV. Only the fusion pass sets the last four and the node's `program`, on float32
- * results, for a back end that asks. Together they give program((result + bias) * scale + shift + residual), where each
- * step rounds as a map would. Bias, scale and shift have one element per column of a matmul or channel of a
+/* The inputs of IR_MATMUL and IR_CONV. The last four and the node's `program` are the epilogue. Only the fusion passes
+ * set them, and only on float32 results. The node then computes program((result + bias) * scale + shift + residual),
+ * where each step rounds as a map would. Bias, scale and shift have one element per column of a matmul or channel of a
  * convolution. Each part may be absent. */
 enum {
     IR_LEFT,
@@ -159,19 +159,19 @@ enum {
     IR_EPILOGUE_END
 };
 
-/* The inputs of IR_QUANTIZED_PRODUCT that follow those. A value is (code - zero) * scale, and an absent zero is 0.
+/* The inputs of IR_QUANTIZED_PRODUCT after the epilogue's. A value is (code - zero) * scale, and an absent zero is 0.
  *
  * The codes are as in ir/quantization.h. Unless the convolution is depthwise, they have zeros after their C / groups
  * channels, up to a whole group of scales and a whole four bytes. Only a linear layer may have nibbles, zeros on the
  * right, several groups of scales or a float32 x.
  *
  * Products of integers are summed exactly over each group, and then scaled. With no scales the result is int32, and is
- * the sum itself. Otherwise it is float32, or what the attributes' rounding makes of that. */
+ * the sum itself. Otherwise it is float32, or codes if the attributes have a `rounding`. */
 enum {
     IR_LEFT_SCALE = IR_EPILOGUE_END, /* float32 [1], or [N] for a linear layer; with an int8 or uint8 x */
-    IR_LEFT_ZERO,                    /* likewise. One outside x's dtype fails the run, unless its scale is not finite */
+    IR_LEFT_ZERO,                    /* the same shape. Outside x's range it fails the run, if its scale is finite */
     IR_RIGHT_SCALES,                 /* [O, groups of scales], float32 or a half type */
-    IR_RIGHT_ZEROS,                  /* likewise, bfloat16: whole numbers from -128 to 127 */
+    IR_RIGHT_ZEROS,                  /* bfloat16, of the scales' shape: whole numbers from -128 to 127 */
     IR_QUANTIZED_INPUTS
 };
 
@@ -204,7 +204,7 @@ typedef struct ir_strided_attrs {
     int64_t offset, strides[KEEL_MAX_RANK];
 } ir_strided_attrs;
 
-/* For the primitives that work along an axis. Each reads only the fields that name it. */
+/* The attributes of the primitives that work along an axis. A field's comment lists the primitives that read it. */
 typedef struct ir_axis_attrs {
     int32_t axis;         /* IR_GATHER, IR_SCATTER, IR_RESAMPLE: the first that is indexed */
     uint32_t axes;        /* IR_REDUCE, IR_MOMENTS: a bit for each */
@@ -254,8 +254,8 @@ typedef struct ir_attention_attrs {
     double scale;
     int64_t causal; /* query i sees only keys 0 to i */
 
-    /* Only pass_recognize sets these, for softmax(scores) @ v as a model wrote it. A row with every score -inf then
-     * gives NaN, a key with no weight still has its value read, and a bool mask replaces a score by `hidden_score`. */
+    /* pass_recognize sets these for softmax(scores) @ v as a model wrote it out. As in those steps, a row of only -inf
+     * gives NaN, a value is read even if its weight is 0, and a bool mask replaces a score by `hidden_score`. */
     int64_t is_literal;
     double hidden_score;
 } ir_attention_attrs;
@@ -304,9 +304,9 @@ typedef struct ir_rounding {
 typedef struct ir_quantized_attrs {
     ir_conv_attrs conv;
     int32_t rounds_left;                 /* each group of a float32 x first becomes codes from -127 to 127 */
-    int32_t is_rotated;                  /* the weight is, and so x is before it is rounded */
+    int32_t is_rotated;                  /* the weight is rotated, so x is rotated too before it is rounded */
     float residual_scale, residual_zero; /* for a residual of int8 or uint8 */
-    ir_rounding rounding;                /* for such a result; it comes after the program */
+    ir_rounding rounding;                /* for a result of int8 or uint8; it comes after the program */
 } ir_quantized_attrs;
 
 typedef union ir_attrs {
@@ -383,7 +383,7 @@ typedef struct ir_primitive {
     keel_status (*check)(const ir_node *node, keel_error *err);
     unsigned traits;
 
-    /* Set for a primitive with several results. Describes one of a checked node's, or returns false past the last. */
+    /* For a primitive with several results: gives the type of one of them, or returns false past the last. */
     bool (*result_type)(const ir_node *node, int64_t index, ir_type *out);
 } ir_primitive;
 
@@ -437,13 +437,13 @@ static inline ir_value ir_view_base(ir_value x) {
     return x;
 }
 
-/* The total of no elements. */
+/* The result of combining no elements. */
 scalar ir_identity(ir_combiner combiner, keel_dtype dtype);
 
 /* Whether some data can make this node fail a run. */
 bool ir_can_fail(const ir_node *node);
 
-/* Stands for a node's value, given what stands for each of the graph's earlier nodes, by id. */
+/* Hashes a node's value. `earlier` has the hashes of the graph's earlier nodes, by id. */
 hash128 ir_hash(const ir_node *node, const hash128 *earlier);
 
 /* Checks one node against its primitive's rules. A kernel can trust a node that passes. Fails with KEEL_ERROR_INPUT. */

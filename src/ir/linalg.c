@@ -8,7 +8,7 @@ static const struct {
     const char *name;
     int inputs;
     bool is_square;
-    double flops; /* in units of m n min(m, n), or for a solve, of an element of b times a row of the second input */
+    double flops; /* per m * n * min(m, n). For a solve: per element of b, per row of the second input */
 } routines[LINALG_ROUTINE_COUNT] = {
     [LINALG_LU] = {"lu", 1, false, 2.0 / 3},
     [LINALG_SWAP_ROWS] = {"swap_rows", 2, false, 0},
@@ -40,7 +40,7 @@ static ir_type complex_type(keel_dtype dtype, tensor_shape shape) {
     return (ir_type){dtype, shape};
 }
 
-/* A tensor of the node's own kind of element. */
+/* The type of a tensor of this shape, which is complex if the node is. */
 static ir_type element_type(const ir_node *node, tensor_shape shape) {
     keel_dtype dtype = node->inputs[0]->dtype;
     return has_flag(node, LINALG_COMPLEX) ? complex_type(dtype, shape) : (ir_type){dtype, shape};
@@ -124,7 +124,7 @@ static int item_rank(linalg_routine routine, int input) {
     return input == 2 || (input == 1 && routine == LINALG_SWAP_ROWS) ? 1 : 2;
 }
 
-/* `batch`, and then the axes of `shape` from `first` on. */
+/* Returns `batch`, followed by the axes of `shape` from `first` on. */
 static tensor_shape with_batch(ir_builder *b, tensor_shape batch, const tensor_shape *shape, int first) {
     if (!ir_usable_rank(b, batch.rank + shape->rank - first)) return batch;
     for (int axis = first; axis < shape->rank; axis++) batch.dims[batch.rank++] = shape->dims[axis];

@@ -48,7 +48,7 @@ typedef enum linalg_flag {
     LINALG_UNIT_DIAGONAL = 1 << 2, /* the triangle's diagonal is taken as ones */
     LINALG_ADJOINT = 1 << 3,       /* for LINALG_SVD: `a` stands for its adjoint, which decides the signs alone */
     LINALG_NO_PIVOTING = 1 << 4,
-    LINALG_HERMITIAN = 1 << 5, /* for LDL: and not symmetric */
+    LINALG_HERMITIAN = 1 << 5, /* for LDL: the matrix is Hermitian rather than symmetric */
     LINALG_VECTORS = 1 << 6,   /* without it, the results end after `info` */
     LINALG_FULL = 1 << 7,      /* U is square */
     LINALG_SINGLE = 1 << 8     /* the results will be rounded to float32, so an iteration may stop sooner */
@@ -64,12 +64,12 @@ typedef struct ir_linalg_attrs {
 
 const char *linalg_routine_name(linalg_routine routine);
 
-/* An estimate, for a checked node. */
+/* Estimates the floating-point operations of a checked node. */
 double linalg_flops(const ir_node *node);
 
-/* Runs a routine, and fills in `results`. These tensors are
- * complex values where they are complex, and have any batch axes, which broadcast. If the first is empty the results
- * are zeros, and if only the second is, the result is the first. */
+/* Adds a routine to the graph, and fills in `results`. Here a complex input or result is a complex value
+ * (ir/complex.h), not pairs. The inputs may have any batch axes, which broadcast. If the first input is empty, the
+ * results are zeros. If only the second is empty, the result is the first input. */
 void ir_linalg(ir_builder *b, linalg_routine routine, uint32_t flags, const ir_value *inputs,
                ir_value results[LINALG_MAX_RESULTS]);
 

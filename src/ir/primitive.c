@@ -10,7 +10,8 @@
 #include "ir/sampling.h"
 #include "ir/selection.h"
 
-/* No position that a window covers is further from 0, so that kernels can add a few of them without overflow. */
+/* Every position that a window covers is at most this far from 0, so that kernels can add a few of them without
+ * overflow. */
 #define MAX_WINDOW_REACH ((int64_t)1 << 52)
 
 /* ---- Sources ---- */
@@ -212,7 +213,8 @@ static keel_status expect_any_float(ir_value x, keel_error *err) {
     return dtype_is_half(x->dtype) ? KEEL_OK : expect_float(x, err);
 }
 
-/* For the primitives that pass_absorb_casts lets convert halves. An input that is absent passes. */
+/* Accepts a half type in place of float32, for the primitives that pass_absorb_casts rewrites. An input that is absent
+ * passes. */
 static keel_status expect_converts(ir_value x, const ir_node *result, keel_error *err) {
     return !x || dtype_compute(x->dtype) == dtype_compute(result->dtype) ? KEEL_OK
                                                                          : expect_dtype(x, result->dtype, err);
@@ -253,7 +255,7 @@ static keel_status check_moments(const ir_node *node, keel_error *err) {
                   &SHAPE(2, shape_count(&kept)), err);
 }
 
-/* The result is from `least` to `most` positions along an axis of the input. */
+/* Checks a result that holds from `least` to `most` positions along an axis of the input. */
 static keel_status check_positions(const ir_node *node, int64_t least, int64_t most, keel_error *err) {
     ir_value x = node->inputs[0];
     int axis = node->attrs.along->axis;

@@ -3,11 +3,11 @@
  * Codes are int8, or nibbles in uint8. Each eight nibbles take four bytes: the first four are the low halves and the
  * others the high halves, so that one mask gives four neighbours. A nibble is its value, from -8 to 7, plus 8.
  *
- * Keel's own 8-bit codes for a product's weights are rotated. A group's signs are flipped in a fixed pattern, and it
- * then goes through a Walsh-Hadamard transform. A product does the same to its other operand, which leaves each sum as
- * it was, and spreads an outlier over its group, so that it no longer takes the others' precision. Each even one of
- * these codes and the next add up to at most MAX_PAIR_SUM either way. That costs a third of a bit, and lets a processor
- * with no VNNI multiply them as bytes without saturating. */
+ * When Keel itself quantises a product's weight to 8 bits, it first rotates each group: it flips the signs in a fixed
+ * pattern, and applies a Walsh-Hadamard transform. The product rotates its other operand in the same way, so each dot
+ * product is unchanged. The rotation spreads an outlier over its group, so that the outlier does not cost the other
+ * values their precision. The sum of codes 2i and 2i + 1 is kept within +-MAX_PAIR_SUM. That costs a third of a bit,
+ * and lets a processor with no VNNI multiply them as bytes without saturating. */
 #ifndef KEEL_IR_QUANTIZATION_H
 #define KEEL_IR_QUANTIZATION_H
 
@@ -31,7 +31,7 @@ static inline bool can_rotate(int64_t group) {
 
 static inline bool dtype_is_byte(keel_dtype dtype) { return dtype == KEEL_INT8 || dtype == KEEL_UINT8; }
 
-/* How many codes there are in so many elements of int8 or uint8. */
+/* The number of codes that `elements` bytes hold. An int8 holds one code, and a uint8 holds two nibbles. */
 static inline int64_t code_count(keel_dtype dtype, int64_t elements) {
     return dtype == KEEL_UINT8 ? 2 * elements : elements;
 }

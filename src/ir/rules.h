@@ -51,10 +51,10 @@ static inline keel_status expect_widens(ir_value x, const ir_node *result, keel_
     return KEEL_OK;
 }
 
-/* Of a map, or of an epilogue whose input is the node itself. */
+/* Checks a map's program, or an epilogue's, whose one input is the node itself. */
 keel_status check_program(const ir_node *node, const ir_value *inputs, int input_count, keel_error *err);
 
-/* The shapes and the window of a convolution. */
+/* Checks the shapes and the window of a convolution. */
 keel_status check_conv_shapes(const ir_node *node, ir_value weight, keel_error *err);
 
 keel_status check_quantized_product(const ir_node *node, keel_error *err);

@@ -2,7 +2,7 @@
 #include "ir/quantization.h"
 #include "ir/rules.h"
 
-/* The size of the groups that so many codes fall into, or 0 if they do not. */
+/* The number of codes that share a scale, or 0 if the scales do not divide the codes evenly. */
 static int64_t group_size(int64_t codes, ir_value scales) {
     int64_t groups = scales ? ir_dim(scales, 1) : 1;
     return groups > 0 && codes % groups == 0 ? codes / groups : 0;
@@ -26,7 +26,7 @@ keel_status check_dequantize(const ir_node *node, keel_error *err) {
     return check_codes(node, node->inputs[0], node->inputs[1], node->attrs.dequantize->is_rotated, err);
 }
 
-/* The weight without the channels that pad it must fit as any other would. */
+/* Apart from its padding channels, the weight must have the shape of an ordinary convolution's. */
 static keel_status check_product_shapes(const ir_node *node, keel_error *err) {
     ir_value x = node->inputs[IR_LEFT], codes = node->inputs[IR_RIGHT];
     const ir_conv_attrs *conv = node->attrs.conv;

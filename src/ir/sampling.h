@@ -25,12 +25,12 @@ ir_value ir_resample(ir_builder *b, ir_value x, int axis, const ir_taps *taps, i
 
 /* ---- IR_GRID_SAMPLE ---- */
 
-/* Both are in PyTorch's order. */
+/* Both enums are numbered as in PyTorch. */
 typedef enum ir_grid_mode { IR_GRID_LINEAR, IR_GRID_NEAREST, IR_GRID_CUBIC } ir_grid_mode;
 typedef enum ir_grid_padding { IR_GRID_ZEROS, IR_GRID_BORDER, IR_GRID_REFLECTION } ir_grid_padding;
 
-/* The padding is that of each pixel that a cubic sample reads. In the other modes it is always IR_GRID_ZEROS, and the
- * positions themselves are padded beforehand. */
+/* In cubic mode, `padding` applies to each pixel that a sample reads. In the other modes it is always IR_GRID_ZEROS,
+ * and the positions themselves are padded beforehand. */
 typedef struct ir_grid_attrs {
     ir_grid_mode mode;
     ir_grid_padding padding;
@@ -52,7 +52,7 @@ ir_value ir_pad_positions(ir_builder *b, ir_value positions, int64_t size, ir_gr
 /* Keys' cubic convolution kernel with the parameter `a`, at a distance from 0 to 2. */
 ir_value ir_cubic_weight(ir_builder *b, ir_value distance, double a);
 
-/* Their rules, and the text of the attributes. */
+/* The shape rules of these primitives, and the printer of their attributes. */
 keel_status ir_check_resample(const ir_node *node, keel_error *err);
 keel_status ir_check_grid_sample(const ir_node *node, keel_error *err);
 void ir_print_grid_attrs(text *out, const ir_grid_attrs *attrs);

@@ -19,7 +19,7 @@ ir_value ir_search(ir_builder *b, ir_value sorted, ir_value values, bool after_e
 /* Whether each element differs from the one before it along an axis. The first always does. */
 ir_value ir_starts_run(ir_builder *b, ir_value x, int axis);
 
-/* Their rules. */
+/* The shape rules of these primitives. */
 keel_status ir_check_nonzero(const ir_node *node, keel_error *err);
 keel_status ir_check_argselect(const ir_node *node, keel_error *err);
 keel_status ir_check_dense_rank(const ir_node *node, keel_error *err);

@@ -9,7 +9,7 @@
 #define PROBE_ELEMENTS ((int64_t)1 << 20)
 #define PROBE_ELEMENTS_PER_CHECKED 16
 
-/* The checks of one node. Its graph stays empty if ranges decide them all. */
+/* A probe is a small graph that checks one node. It stays empty if ranges prove the node safe. */
 typedef struct probe {
     lazy_session *s;
     ir_graph graph;
@@ -41,7 +41,8 @@ static bool is_index_arithmetic(ir_value x) {
     }
 }
 
-/* A float input counts, since it may have to come from an accelerator, and may be a weight. */
+/* The elements that copying x into a probe costs. A float input counts, since it may be a large weight that has to come
+ * from an accelerator. */
 static int64_t cost_of(ir_value x) {
     return ir_is_view(x->op) || (x->op == IR_INPUT && !dtype_is_float(x->dtype)) ? 0 : ir_count(x);
 }
@@ -54,7 +55,7 @@ static ir_value copy_input(probe *p, ir_value x) {
 }
 
 static ir_value copy_value(probe *p, ir_value x) {
-    node_facts *facts = session_facts_of(p->s, x);
+    check_facts *facts = session_facts_of(p->s, x);
     if (facts->copied_by == p->s->probe_count) return facts->copy;
     p->elements_left -= cost_of(x);
     if (!is_index_arithmetic(x) || --p->nodes_left < 0 || p->elements_left < 0) p->is_too_costly = true;
@@ -78,7 +79,7 @@ static ir_value copy_operand(probe *p, ir_value x) {
 
 static bool is_within(probe *p, ir_value x, int64_t low, int64_t high) {
     if (ir_count(x) == 0) return true;
-    value_range range = range_of(p->s, x);
+    element_range range = range_of(p->s, x);
     if (ir_failed(&p->s->recorder.builder)) p->b.status = p->s->recorder.builder.status;
     return range.low >= low && range.high <= high;
 }
@@ -153,7 +154,7 @@ static keel_status judge_node(lazy_session *s, ir_value node, check_outcome *out
 }
 
 static bool cover_nodes(lazy_session *s) {
-    size_t known = s->fact_count * sizeof(node_facts), needed = s->graph.node_count * sizeof(node_facts);
+    size_t known = s->fact_count * sizeof(check_facts), needed = s->graph.node_count * sizeof(check_facts);
     if (!heap_buffer_reserve(&s->heap, &s->facts, needed, known)) return false;
     memset((char *)s->facts.data + known, 0, needed - known);
     s->fact_count = s->graph.node_count;

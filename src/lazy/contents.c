@@ -6,8 +6,9 @@
 
 static shared_device *accelerator_of(const lazy_plans *plans) { return plans->executor.options.device.shared; }
 
-/* A model that moves to the device leaves its old tensors as holes in the C library's heap, which stay resident, and
- * which blocks on huge pages seldom fit. So those are released whenever the device reaches a new size. */
+/* When a model moves to the device, its old tensors become holes in the C library's heap. The holes stay resident, and
+ * our blocks on huge pages seldom fit them. So free pages go back to the system whenever the device's peak has
+ * grown. */
 static void release_host_copies(lazy_plans *plans) {
     const size_t growth = (size_t)32 << 20;
     size_t peak = atomic_load(&plans->executor.heap->peak);

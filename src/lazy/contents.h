@@ -5,7 +5,7 @@
 
 #include "lazy/plans.h"
 
-/* Room for a run's output. NULL if memory runs out. */
+/* Allocates contents for a run to write. Returns NULL if memory runs out. */
 KEEL_MUST_CHECK void *contents_create(lazy_plans *plans, size_t bytes);
 
 /* As contents_create, with host memory at `*host` for the caller to fill. */

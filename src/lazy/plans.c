@@ -23,10 +23,11 @@ static void count_plan(lazy_plans *plans, const lifted_plan *plan) {
         return;
     }
     controls->last_compile_reason = plan->outcome == FAMILY_NEW ? LAZY_NEW_OPERATIONS : LAZY_NEW_LITERALS;
-    for (size_t i = 0; plan->outcome == FAMILY_NEW && i < COUNT_OF(plans->recent_outlines); i++) {
-        if (hash_equal(plans->recent_outlines[i], plan->outline)) controls->last_compile_reason = LAZY_NEW_SHAPES;
+    for (size_t i = 0; plan->outcome == FAMILY_NEW && i < COUNT_OF(plans->recent_operations); i++) {
+        if (hash_equal(plans->recent_operations[i], plan->operations_hash))
+            controls->last_compile_reason = LAZY_NEW_SHAPES;
     }
-    plans->recent_outlines[controls->compiles++ % COUNT_OF(plans->recent_outlines)] = plan->outline;
+    plans->recent_operations[controls->compiles++ % COUNT_OF(plans->recent_operations)] = plan->operations_hash;
 }
 
 typedef struct lazy_run {
@@ -79,10 +80,10 @@ keel_status lazy_plans_run(lazy_plans *plans, const graph_work *work, void *cons
     float_mode host_mode;
     float_mode_enter(&host_mode);
     budget_count_run(&plans->executor);
-    retreat steps = {0};
+    reclaim_state reclaimed = {0};
     keel_status status;
     do status = attempt(plans, &(lazy_run){work, inputs, outputs}, err);
-    while (!plans->workspace.may_have_written && budget_give_way(&plans->executor, status, &steps));
+    while (!plans->workspace.may_have_written && budget_reclaim(&plans->executor, status, &reclaimed));
     float_mode_leave(&host_mode);
     return status;
 }

@@ -10,8 +10,8 @@ typedef struct lazy_plans {
     executor executor;
     workspace workspace;
     lazy_controls *controls;
-    hash128 recent_outlines[64]; /* of the graphs compiled last, to tell why another is */
-    size_t peak_at_release;      /* of the heap, when free pages were last given back */
+    hash128 recent_operations[64]; /* the latest compiled graphs' operations, to explain a recompilation */
+    size_t peak_at_release;        /* the heap's peak when free pages were last given back */
 } lazy_plans;
 
 /* `memory` and `controls` must outlive the plans, which must not move. Allocates nothing. */

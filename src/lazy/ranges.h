@@ -6,11 +6,12 @@
 
 /* Every element is from `low` to `high`. For a dtype that int64 cannot order, such as a float, all that can be known is
  * that the elements are equal: both ends are then the bits of that `scalar`. */
-typedef struct value_range {
+typedef struct element_range {
     int64_t low, high;
-} value_range;
+} element_range;
 
-/* The session's `facts` must cover x. In doubt the range is wider. It reads inputs by session_read_input. */
-value_range range_of(lazy_session *s, ir_value x);
+/* The session's `facts` must have an entry for x. The range may be wider than the true one, but never narrower. It
+ * reads inputs by session_read_input. */
+element_range range_of(lazy_session *s, ir_value x);
 
 #endif

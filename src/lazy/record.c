@@ -4,14 +4,14 @@
 #include "lazy/session_state.h"
 #include "lazy/updates.h"
 
-/* Past either, the session syncs unasked, so that a loop that never does stays bounded. A training step of BERT-large
- * is well below the first. */
+/* Past either limit the session syncs by itself, so that a loop that never syncs uses bounded memory. A training step
+ * of BERT-large is well below the first limit. */
 #define MAX_PENDING_NODES 150000
 #define MAX_ORPHANED_BYTES ((size_t)256 << 20)
 
 static keel_status begin(lazy_session *s, const ir_origin *origin, keel_error *err) {
-    session_bury_dead(s);
-    session_drop_doomed(s);
+    session_free_released(s);
+    session_drop_lost_graph(s);
     size_t recorded = s->graph.node_count + s->binding_count;
     bool is_too_much = recorded > MAX_PENDING_NODES || s->graph.memory.bytes + s->orphaned_bytes > MAX_ORPHANED_BYTES;
     if (is_too_much) KEEL_TRY(lazy_sync(s, err));
@@ -25,9 +25,9 @@ static keel_status begin(lazy_session *s, const ir_origin *origin, keel_error *e
 /* ---- Bindings ---- */
 
 /* `buffer` may be NULL. False after a failure. */
-static bool add_binding(lazy_session *s, binding added) {
+static bool add_binding(lazy_session *s, lazy_binding added) {
     ir_builder *b = &s->recorder.builder;
-    binding *bindings =
+    lazy_binding *bindings =
         region_grow(&s->graph.memory, s->bindings, s->binding_count, &s->binding_capacity, sizeof added);
     if (!bindings && !ir_failed(b)) b->status = error_no_memory(b->err, "the graph");
     if (!bindings) return false;
@@ -51,7 +51,7 @@ static void bind(lazy_session *s, lazy_tensor *tensor) {
         ir_value input = buffer->data ? ir_input(b, (int)s->binding_count, dtype, shape) : NULL;
         aten_tensor *whole =
             storage_make_tensor(b, input ? input : ir_broadcast(b, ir_int(b, dtype, 0), shape), order_row_major());
-        if (!whole || !add_binding(s, (binding){whole->storage, buffer, buffer->data, input, false})) return;
+        if (!whole || !add_binding(s, (lazy_binding){whole->storage, buffer, buffer->data, input, false})) return;
     }
     tensor->view.storage = s->bindings[buffer->binding - 1].storage;
     storage_check_view(b, &tensor->view);
@@ -81,12 +81,12 @@ static void bind_arguments(lazy_session *s, const aten_operator *op, const aten_
     }
 }
 
-/* An input of the graph that holds a dense copy of host memory. */
+/* Adds an input to the graph that holds a dense copy of host memory. */
 static ir_value snapshot(lazy_session *s, keel_dtype dtype, const void *from, const tensor_layout *layout) {
     ir_builder *b = &s->recorder.builder;
     ir_value input = ir_input(b, (int)s->binding_count, dtype, layout->shape);
     void *host, *data = ir_failed(b) ? NULL : contents_create_on_host(&s->plans, ir_bytes(input), &host);
-    if (!data || !add_binding(s, (binding){.data = data, .input = input})) {
+    if (!data || !add_binding(s, (lazy_binding){.data = data, .input = input})) {
         contents_free(&s->plans, data);
         return ir_fail(b, KEEL_ERROR_MEMORY, "out of memory for a copy of a tensor");
     }
@@ -118,7 +118,7 @@ static bool adopt_result(lazy_session *s, const call_result *recorded, lazy_resu
     }
     out->tensor.buffer = lazy_buffer_create(s, ir_bytes(storage->value));
     if (!out->tensor.buffer) return false;
-    if (add_binding(s, (binding){.storage = storage, .buffer = out->tensor.buffer, .is_new = true})) return true;
+    if (add_binding(s, (lazy_binding){.storage = storage, .buffer = out->tensor.buffer, .is_new = true})) return true;
     lazy_buffer_release(out->tensor.buffer);
     return false;
 }

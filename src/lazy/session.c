@@ -1,4 +1,4 @@
-/* The life of a session and of its buffers. */
+/* Creates and frees sessions and their buffers. */
 #include "base/system.h"
 #include "exec/options.h"
 #include "lazy/session_state.h"
@@ -33,7 +33,7 @@ keel_status lazy_session_create(const keel_load_options *options, lazy_session *
 
 void lazy_session_free(lazy_session *s) {
     if (!s) return;
-    session_bury_dead(s);
+    session_free_released(s);
     session_clear_pending(s);
     lazy_plans_free(&s->plans);
     lazy_plans_free(&s->probes);
@@ -52,7 +52,7 @@ void lazy_session_set_threads(lazy_session *s, int threads) {
 }
 
 size_t lazy_session_bytes(lazy_session *s) {
-    session_bury_dead(s);
+    session_free_released(s);
     return atomic_load(&s->heap.used);
 }
 
@@ -60,10 +60,10 @@ size_t lazy_session_peak_bytes(const lazy_session *s) { return atomic_load(&s->h
 
 void lazy_session_reset_peak(lazy_session *s) { atomic_store(&s->heap.peak, lazy_session_bytes(s)); }
 
-void lazy_session_shed(lazy_session *s) {
-    session_bury_dead(s);
-    workspaces_shed(&s->plans.executor);
-    workspaces_shed(&s->probes.executor);
+void lazy_session_trim(lazy_session *s) {
+    session_free_released(s);
+    workspaces_trim(&s->plans.executor);
+    workspaces_trim(&s->probes.executor);
 }
 
 keel_status lazy_find_operator(lazy_session *s, const char *name, const lazy_operator **out, keel_error *err) {
@@ -120,7 +120,8 @@ size_t lazy_buffer_bytes(const lazy_buffer *buffer) { return buffer->bytes; }
 
 void lazy_buffer_retain(lazy_buffer *buffer) { atomic_fetch_add(&buffer->users, 1); }
 
-/* A tensor can die on any thread and at any time, even during a sync, so this only leaves a note. */
+/* A tensor can die on any thread and at any time, even during a sync, so this only queues the buffer for the session to
+ * free. */
 void lazy_buffer_release(lazy_buffer *buffer) {
     if (atomic_fetch_sub(&buffer->users, 1) > 1) return;
     lazy_session *s = buffer->session;
@@ -132,14 +133,14 @@ void lazy_buffer_release(lazy_buffer *buffer) {
 
 void session_unbind(lazy_session *s, lazy_buffer *buffer) {
     if (buffer->binding == 0) return;
-    binding *bound = &s->bindings[buffer->binding - 1];
+    lazy_binding *bound = &s->bindings[buffer->binding - 1];
     if (bound->data) s->orphaned_bytes += buffer->bytes;
     if (bound->data) buffer->data = NULL;
     bound->buffer = NULL;
     buffer->binding = 0;
 }
 
-void session_bury_dead(lazy_session *s) {
+void session_free_released(lazy_session *s) {
     lazy_buffer *buffer = atomic_exchange(&s->dead, NULL);
     while (buffer) {
         lazy_buffer *next = buffer->next_dead;

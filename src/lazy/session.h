@@ -25,8 +25,8 @@ KEEL_MUST_CHECK keel_status lazy_session_create(const keel_load_options *options
 /* Drops what is pending. Every buffer must have been released. */
 void lazy_session_free(lazy_session *s);
 
-/* A buffer with one user, which reads as zeros and takes no memory until it is written. NULL if memory runs out,
- * or if it could not hold the contents even now. */
+/* Creates a buffer with one user. It reads as zeros, and takes no memory until it is written. Returns NULL if memory
+ * runs out, or if the buffer is too large ever to be allocated. */
 KEEL_MUST_CHECK lazy_buffer *lazy_buffer_create(lazy_session *s, size_t bytes);
 size_t lazy_buffer_bytes(const lazy_buffer *buffer);
 void lazy_buffer_retain(lazy_buffer *buffer);
@@ -46,7 +46,7 @@ KEEL_MUST_CHECK keel_status lazy_find_operator(lazy_session *s, const char *name
 
 typedef struct lazy_result {
     aten_value value;   /* a number, None, or ATEN_TENSOR for `tensor` */
-    lazy_tensor tensor; /* the caller gets one use of its buffer */
+    lazy_tensor tensor; /* the caller gets a reference to its buffer */
     bool is_new;        /* otherwise it is an argument, or a view of one */
 } lazy_result;
 
@@ -57,9 +57,9 @@ typedef struct lazy_results {
 } lazy_results;
 
 /* Records a call, with an argument for each parameter. It syncs only if a result's shape or number depends on data, or
- * if too much is pending, or if nothing less can tell whether the call fails on its data. An in-place view operator
+ * if too much is pending, or if only a sync can tell whether the call fails on its data. An in-place view operator
  * gives its new view as the result, and an empty `out=` that had to grow gives a new tensor. A call that fails is not
- * recorded, and costs none of those before it. */
+ * recorded, and the calls before it stay pending. */
 KEEL_MUST_CHECK keel_status lazy_call(lazy_session *s, const lazy_operator *op, const aten_value *args,
                                       lazy_results *results, keel_error *err);
 
@@ -69,7 +69,7 @@ KEEL_MUST_CHECK keel_status lazy_call(lazy_session *s, const lazy_operator *op, 
 KEEL_MUST_CHECK keel_status lazy_sync(lazy_session *s, keel_error *err);
 
 /* Each copies between a tensor and host memory of its dtype and shape, with any strides. Reading syncs if the buffer is
- * pending; writing takes a snapshot, and never syncs but to bound what is pending. */
+ * pending; writing takes a snapshot, and syncs only if too much is pending. */
 KEEL_MUST_CHECK keel_status lazy_read(lazy_session *s, lazy_tensor *from, void *to, const tensor_layout *to_layout,
                                       keel_error *err);
 KEEL_MUST_CHECK keel_status lazy_write(lazy_session *s, lazy_tensor *to, const void *from,
@@ -101,7 +101,7 @@ typedef struct lazy_controls {
 
 lazy_controls *lazy_session_controls(lazy_session *s);
 
-/* For later syncs. The count is brought into the range that the pool allows. */
+/* Sets the threads for later syncs. The count is clamped to the range that the pool allows. */
 void lazy_session_set_threads(lazy_session *s, int threads);
 
 /* The bytes that the session and its buffers hold, and the most that they have held since the last reset. */
@@ -110,6 +110,6 @@ size_t lazy_session_peak_bytes(const lazy_session *s);
 void lazy_session_reset_peak(lazy_session *s);
 
 /* Frees the working memory that is kept between syncs. */
-void lazy_session_shed(lazy_session *s);
+void lazy_session_trim(lazy_session *s);
 
 #endif

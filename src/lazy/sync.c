@@ -1,46 +1,46 @@
-/* Running what is pending. */
+/* Runs the pending graph. */
 #include "lazy/session_state.h"
 
 /* A value that a sync delivers. */
-typedef struct delivery {
+typedef struct sync_output {
     ir_value value;
     lazy_buffer *buffer; /* NULL for a demand */
     int overwrites;
     void *data; /* new contents, if it overwrites nothing */
-} delivery;
+} sync_output;
 
 typedef struct sync_job {
     lazy_session *s;
     region scratch;
     void **inputs, **outputs;
-    delivery *deliveries;
+    sync_output *delivered;
     size_t count;
     keel_error *err;
 } sync_job;
 
-static void add_delivery(sync_job *job, const binding *bound) {
+static void add_output(sync_job *job, const lazy_binding *bound) {
     ir_builder *b = &job->s->recorder.builder;
     ir_value memory = ir_permute(b, bound->storage->value, bound->storage->order);
-    delivery *added = &job->deliveries[job->count++];
-    *added = (delivery){memory, bound->buffer, IR_NO_INPUT, NULL};
+    sync_output *added = &job->delivered[job->count++];
+    *added = (sync_output){memory, bound->buffer, IR_NO_INPUT, NULL};
     if (!bound->input || memory->dtype != bound->input->dtype) return;
     added->value = ir_reshape(b, memory, bound->input->shape);
     added->overwrites = (int)*bound->input->attrs.index;
 }
 
-static keel_status list_deliveries(sync_job *job, ir_value demand) {
+static keel_status list_outputs(sync_job *job, ir_value demand) {
     lazy_session *s = job->s;
     job->inputs = REGION_NEW(&job->scratch, void *, (size_t)s->graph.input_count);
     job->outputs = REGION_NEW(&job->scratch, void *, s->binding_count + 1);
-    job->deliveries = REGION_NEW(&job->scratch, delivery, s->binding_count + 1);
-    if (!job->inputs || !job->outputs || !job->deliveries) return error_no_memory(job->err, "a sync");
+    job->delivered = REGION_NEW(&job->scratch, sync_output, s->binding_count + 1);
+    if (!job->inputs || !job->outputs || !job->delivered) return error_no_memory(job->err, "a sync");
     s->recorder.builder = ir_builder_make(&s->graph, job->err);
     for (size_t i = 0; i < s->binding_count; i++) {
-        const binding *bound = &s->bindings[i];
+        const lazy_binding *bound = &s->bindings[i];
         if (bound->input) job->inputs[*bound->input->attrs.index] = bound->data;
-        if (binding_is_pending(bound)) add_delivery(job, bound);
+        if (binding_is_pending(bound)) add_output(job, bound);
     }
-    if (demand) job->deliveries[job->count++] = (delivery){demand, NULL, IR_NO_INPUT, NULL};
+    if (demand) job->delivered[job->count++] = (sync_output){demand, NULL, IR_NO_INPUT, NULL};
     return s->recorder.builder.status;
 }
 
@@ -59,11 +59,11 @@ static keel_status run_results(sync_job *job, ir_result *results) {
     return lazy_plans_run(&job->s->plans, &work, job->inputs, job->outputs, job->err);
 }
 
-static keel_status run_deliveries(sync_job *job) {
+static keel_status run_outputs(sync_job *job) {
     ir_result *results = REGION_NEW(&job->scratch, ir_result, job->count);
     if (!results) return error_no_memory(job->err, "a sync");
     for (size_t i = 0, output_count = 0; i < job->count; i++) {
-        delivery *d = &job->deliveries[i];
+        sync_output *d = &job->delivered[i];
         results[i] = (ir_result){d->value, d->overwrites};
         if (d->overwrites != IR_NO_INPUT) continue;
         d->data = contents_create(&job->s->plans, ir_bytes(d->value));
@@ -76,7 +76,7 @@ static keel_status run_deliveries(sync_job *job) {
 }
 
 /* Only the demand, which comes last, can fail. */
-static keel_status deliver(sync_job *job, delivery *d, scalar *answer) {
+static keel_status deliver(sync_job *job, sync_output *d, scalar *answer) {
     if (!d->buffer) {
         const void *host;
         KEEL_TRY(contents_read(&job->s->plans, d->data, &host, job->err));
@@ -90,9 +90,9 @@ static keel_status deliver(sync_job *job, delivery *d, scalar *answer) {
 }
 
 static keel_status run_job(sync_job *job, scalar *answer) {
-    KEEL_TRY(run_deliveries(job));
+    KEEL_TRY(run_outputs(job));
     keel_status status = KEEL_OK;
-    for (size_t i = 0; i < job->count; i++) status = deliver(job, &job->deliveries[i], answer);
+    for (size_t i = 0; i < job->count; i++) status = deliver(job, &job->delivered[i], answer);
     session_clear_pending(job->s);
     return status;
 }
@@ -105,13 +105,13 @@ static bool reads_lost_contents(lazy_session *s) {
 }
 
 keel_status session_sync(lazy_session *s, ir_value demand, scalar *answer, keel_error *err) {
-    session_bury_dead(s);
+    session_free_released(s);
     sync_job job = {.s = s, .scratch = region_make(&s->heap), .err = err};
-    keel_status status = list_deliveries(&job, demand);
+    keel_status status = list_outputs(&job, demand);
     if (status == KEEL_OK) status = run_job(&job, answer);
-    for (size_t i = 0; i < job.count; i++) contents_free(&s->plans, job.deliveries[i].data);
+    for (size_t i = 0; i < job.count; i++) contents_free(&s->plans, job.delivered[i].data);
     region_free(&job.scratch);
-    s->is_doomed = status != KEEL_OK && reads_lost_contents(s);
+    s->reads_lost_data = status != KEEL_OK && reads_lost_contents(s);
     return status;
 }
 
@@ -124,15 +124,15 @@ static void lose_pending(lazy_session *s, const keel_error *cause) {
         if (binding_is_pending(&s->bindings[i])) s->bindings[i].buffer->is_lost = true;
     }
     session_clear_pending(s);
-    s->is_doomed = false;
+    s->reads_lost_data = false;
 }
 
-void session_drop_doomed(lazy_session *s) {
-    if (s->is_doomed) lose_pending(s, &s->loss);
+void session_drop_lost_graph(lazy_session *s) {
+    if (s->reads_lost_data) lose_pending(s, &s->loss);
 }
 
 keel_status lazy_sync(lazy_session *s, keel_error *err) {
-    session_drop_doomed(s);
+    session_drop_lost_graph(s);
     keel_status status = session_sync(s, NULL, &(scalar){0}, err);
     bool may_pass = status == KEEL_ERROR_CANCELLED || status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_DEVICE;
     if (status != KEEL_OK && !may_pass) lose_pending(s, err);

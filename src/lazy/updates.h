@@ -5,7 +5,7 @@
 
 #include "lazy/session_state.h"
 
-/* Is due after a call has been recorded. */
+/* Adds up the bytes that pending updates replace. Call it after recording each call. */
 void updates_count(lazy_session *s);
 
 /* Whether to sync before recording this call. */

@@ -20,7 +20,8 @@ static void find_last_reads(const rewriter *r, delay *nodes) {
     }
 }
 
-/* Views and further updates of a delayed update wait with it. Returns whether there is any. */
+/* An update is delayed if its input is read again later. Its views and further updates are delayed with it. Returns
+ * whether anything is delayed. */
 static bool choose_what_to_delay(const rewriter *r, delay *nodes) {
     bool has_any = false;
     for (size_t id = 0; id < r->old->node_count; id++) {

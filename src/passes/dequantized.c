@@ -10,11 +10,11 @@
 #define MAX_NESTING 16
 
 /* The operands of (codes - zero) * scale. Each has as many elements as the result. */
-typedef struct affine {
+typedef struct dequantization {
     ir_value codes, scale, zero;
-} affine;
+} dequantization;
 
-/* Whether a cast to it keeps a code or a difference of two. */
+/* Whether this dtype can hold any code, and any difference of two codes. */
 static bool holds_codes(keel_dtype dtype) {
     return dtype_is_float(dtype) || (dtype_kind_of(dtype) == DTYPE_SIGNED && !dtype_is_byte(dtype));
 }
@@ -25,8 +25,9 @@ static bool may_skip_rounding(ir_value half) {
     return source && (dtype_is_integer(source->dtype) || ir_view_base(source)->op == IR_DEQUANTIZE);
 }
 
-/* A model of a half type rounds its dequantised operands no more than it does the product, so that cast is skipped. One
- * that widens them again means the rounding. */
+/* Returns the operand of a cast that can be ignored, or NULL. A cast to a half type can be, because it costs no more
+ * accuracy than rounding the product does. A cast back from a half type usually cannot, because the model then depends
+ * on that rounding. */
 static ir_value cast_source(ir_value x) {
     ir_value source = operand(x, MAP_CAST, 0);
     if (!source || !holds_codes(x->dtype) || (dtype_is_float(source->dtype) && !dtype_is_float(x->dtype))) return NULL;
@@ -73,7 +74,7 @@ static bool is_whole_number(ir_value x) {
     return dtype_is_integer(origin_of(x)->dtype);
 }
 
-static bool match_difference(ir_builder *b, ir_value x, affine *out) {
+static bool match_difference(ir_builder *b, ir_value x, dequantization *out) {
     x = without_casts(x);
     ir_value minuend = holds_codes(x->dtype) ? operand(x, MAP_SUB, 0) : NULL;
     out->codes = minuend ? without_casts(minuend) : x;
@@ -82,7 +83,7 @@ static bool match_difference(ir_builder *b, ir_value x, affine *out) {
     return !out->zero || is_whole_number(out->zero);
 }
 
-static bool match_affine(ir_builder *b, ir_value x, affine *out) {
+static bool match_affine(ir_builder *b, ir_value x, dequantization *out) {
     if (!holds_codes(x->dtype)) return false;
     x = without_casts(x);
     for (int side = 0; side < 2 && dtype_is_float(x->dtype); side++) {
@@ -95,8 +96,9 @@ static bool match_affine(ir_builder *b, ir_value x, affine *out) {
     return match_difference(b, x, out);
 }
 
-/* The distinct elements of an operand as a vector, if each is for an equal run of it in row-major order. With
- * `columns`, if each is for one column of a matrix that has so many. NULL otherwise. */
+/* Undoes the broadcast of a scale or a zero point, and returns it as a vector. If `columns` is 0, each element must
+ * cover an equal run of x in row-major order. Otherwise each must cover one column of a matrix that wide. Returns NULL
+ * if x is not like that. */
 static ir_value distinct_values(ir_builder *b, ir_value x, int64_t columns) {
     ir_value source = x->op == IR_BROADCAST ? x->inputs[0] : x;
     bool fits = columns == 0 || ir_count(source) == 1 || (ir_count(source) == columns && ir_dim(source, -1) == columns);
@@ -108,7 +110,7 @@ static ir_value distinct_values(ir_builder *b, ir_value x, int64_t columns) {
     return fits ? ir_reshape(b, source, SHAPE(ir_count(source))) : NULL;
 }
 
-static bool make_vectors(ir_builder *b, const affine *a, int64_t columns, quantized_value *out) {
+static bool make_vectors(ir_builder *b, const dequantization *a, int64_t columns, quantized_value *out) {
     out->scale = a->scale ? distinct_values(b, a->scale, columns) : NULL;
     out->zero = a->zero ? distinct_values(b, a->zero, columns) : NULL;
     return !a->scale == !out->scale && !a->zero == !out->zero && !ir_failed(b);
@@ -120,7 +122,7 @@ static bool is_uniform(const quantized_value *q) {
 
 static bool match_nested(ir_builder *b, ir_value x, int nesting, quantized_value *out) {
     ir_value inner = without_casts(x);
-    affine a;
+    dequantization a;
     if (ir_count(x) == 0 || !holds_codes(x->dtype) || nesting == MAX_NESTING) return false;
     if (match_affine(b, x, &a)) {
         out->codes = ir_reshape(b, a.codes, x->shape);
@@ -150,7 +152,8 @@ bool quantized_numbers(const quantized_value *q, double *scale, double *zero) {
 
 typedef enum zero_kind { ZEROS_ABSENT, ZEROS_SMALL, ZEROS_UNKNOWN } zero_kind;
 
-/* A file has its zero points as tensors even where all are 0. A constant that has no data is only being described. */
+/* A file has its zero points as tensors even where all are 0. A constant has no data if the model was loaded only to be
+ * inspected. */
 static zero_kind classify_zeros(ir_value zeros) {
     scalar value;
     if (!zeros) return ZEROS_ABSENT;
@@ -170,7 +173,8 @@ static zero_kind classify_zeros(ir_value zeros) {
     return ZEROS_SMALL;
 }
 
-/* A vector for the whole matrix, each row or each of `groups` parts of a row, as [rows, groups]. */
+/* Broadcasts a vector to [rows, groups]. It must have one element in all, or one for each row, or one for each group of
+ * each row. */
 static ir_value for_each_group(ir_builder *b, ir_value vector, int64_t rows, int64_t groups) {
     int64_t count = ir_count(vector);
     if (count != 1 && count != rows && count != rows * groups) return NULL;
@@ -195,7 +199,8 @@ static bool describe_weight(ir_builder *b, const quantized_value *q, quantized_w
     return out->scales && (out->zeros || zeros == ZEROS_ABSENT);
 }
 
-/* Whether x, which does not keep the order, swaps the two axes of a matrix that has `size` at that one of its own. */
+/* Whether x transposes a matrix, ignoring axes of size 1, and the result has `size` along `axis`. The caller has ruled
+ * out permutations that keep the order. */
 static bool is_transposition(ir_value x, int axis, int64_t size) {
     tensor_shape matrix = {0};
     for (int i = 0; i < ir_rank(x); i++) {
@@ -204,7 +209,7 @@ static bool is_transposition(ir_value x, int axis, int64_t size) {
     return x->op == IR_PERMUTE && matrix.rank == 2 && matrix.dims[axis] == size;
 }
 
-/* The first of the rows of `depth` that a slice takes, if it takes some that are whole and adjacent; or -1. */
+/* If a slice takes whole, adjacent rows of `depth` elements, returns the first row's number. Otherwise returns -1. */
 static int64_t first_sliced_row(ir_value x, int64_t depth) {
     ir_value whole = x->inputs[0];
     if (x->attrs.slice->steps[0] != 1 && ir_dim(x, 0) > 1) return -1;
@@ -237,7 +242,7 @@ static bool match_weight_nested(ir_builder *b, ir_value x, int64_t depth, bool i
     }
 
     quantized_value q;
-    affine a;
+    dequantization a;
     if (!is_transposed) {
         if (!match_quantized(b, x, &q)) return false;
         q.codes = ir_reshape(b, q.codes, SHAPE(rows, depth));
@@ -253,7 +258,7 @@ bool match_weight(ir_builder *b, ir_value x, int64_t depth, bool is_transposed, 
 }
 
 ir_value weight_values(ir_builder *b, const quantized_weight *w, int64_t depth) {
-    if (w->own) return ir_dequantize(b, w->codes, w->scales, depth, w->own->attrs.dequantize->is_rotated);
+    if (w->dequantize) return ir_dequantize(b, w->codes, w->scales, depth, w->dequantize->attrs.dequantize->is_rotated);
     ir_value values =
         ir_cast(b, w->codes->dtype == KEEL_UINT8 ? ir_widen_nibbles(b, w->codes) : w->codes, KEEL_FLOAT32);
     if (!w->scales) return values;

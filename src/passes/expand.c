@@ -79,7 +79,7 @@ static ir_value expand_softmax(ir_builder *b, const ir_node *node) {
     return log ? ir_map2(b, MAP_SUB, shifted, ir_map1(b, MAP_LOG, total)) : ir_map2(b, MAP_DIV, powers, total);
 }
 
-/* The mean's own rounding would count as spread, so what it leaves is taken off too. */
+/* The mean's rounding error would inflate the variance, so the deviations' own mean is subtracted too. */
 static ir_value deviations(ir_builder *b, ir_value x, ir_value mean, uint32_t axes) {
     x = ir_map2(b, MAP_SUB, x, mean);
     return ir_map2(b, MAP_SUB, x, ir_mean(b, x, axes));
@@ -203,6 +203,6 @@ keel_status pass_expand(ir_graph *graph, expand_filter wanted, keel_error *err) 
     if (rewriter_begin(&r, graph, err)) e.results = rewriter_table(&r, sizeof *e.results);
     rewriter_visit(&r, expand_node, &e);
     KEEL_TRY(rewriter_finish(&r, graph));
-    /* That may be unwanted too. */
+    /* Expanding attention makes a softmax, which may need expanding in turn. */
     return e.made_softmax ? pass_expand(graph, wanted, err) : KEEL_OK;
 }

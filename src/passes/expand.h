@@ -4,7 +4,7 @@
 
 #include "ir/builder.h"
 
-/* Says whether a back end wants to be rid of a node. */
+/* Says whether a back end wants a node expanded. */
 typedef bool (*expand_filter)(ir_value node);
 
 /* Whether pass_expand knows the primitive. It still keeps a pool that is a maximum or a sum over regular windows, an
@@ -16,9 +16,10 @@ static inline bool is_selection_or_sampling(ir_value node) {
     return node->op >= IR_ARGSELECT && node->op <= IR_GRID_SAMPLE && ir_count(node) > 0;
 }
 
-/* Expands the nodes that it can and that are `wanted`. None but a recurrent layer may be empty, and that one is
- * unrolled. The new gathers and scatters may be given bad indices where the old node would have ignored them, so this
- * is for a device, whose checks are made first. As for any pass, the graph is still valid after a failure. */
+/* Expands each node that passes both can_expand and `wanted`. Such a node must not be empty, unless it is a recurrent
+ * layer, which is unrolled. The new gathers and scatters may get bad indices that the old node would have ignored. So
+ * use this pass only for an accelerator, whose index checks were added earlier. As for any pass, the graph is still
+ * valid after a failure. */
 KEEL_MUST_CHECK keel_status pass_expand(ir_graph *graph, expand_filter wanted, keel_error *err);
 
 /* The parts of the pass that have files of their own. `node` need not be in the graph, but its inputs are. */

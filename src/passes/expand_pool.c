@@ -1,18 +1,19 @@
-/* IR_POOL as a maximum or sum over regular windows where it is one, and otherwise as a gather of every window. */
+/* Expands IR_POOL to a maximum or a sum over regular windows where it can, and otherwise to a gather of every
+ * window. */
 #include "passes/expand.h"
 
 /* The taps of one axis's windows. Each is [windows, taps]. */
-typedef struct axis_taps {
+typedef struct pool_taps {
     ir_value position, is_inside;
     ir_value is_in_padding; /* inside or in the padding, and not beyond that */
     ir_value is_past_start; /* inside or after the end */
-} axis_taps;
+} pool_taps;
 
 static ir_value with_integer(ir_builder *b, map_opcode opcode, ir_value x, int64_t y) {
     return ir_map2(b, opcode, x, ir_int(b, KEEL_INT64, y));
 }
 
-static axis_taps list_taps(ir_builder *b, const ir_node *node, int i) {
+static pool_taps list_taps(ir_builder *b, const ir_node *node, int i) {
     const ir_pool_attrs *pool = node->attrs.pool;
     int64_t size = ir_dim(node->inputs[0], 2 + i), windows = ir_dim(node, 2 + i);
     tensor_shape shape = SHAPE(windows, pool->adaptive ? min_i64(size / windows + 2, size) : pool->size[i]);
@@ -22,7 +23,7 @@ static axis_taps list_taps(ir_builder *b, const ir_node *node, int i) {
         ir_value position = ir_map2(b, MAP_ADD, with_integer(b, MAP_DIV_TRUNC, scaled, windows), tap);
         ir_value end = with_integer(b, MAP_DIV_TRUNC, with_integer(b, MAP_ADD, scaled, size + windows - 1), windows);
         ir_value is_inside = ir_map2(b, MAP_LT, position, end);
-        return (axis_taps){position, is_inside, is_inside, is_inside};
+        return (pool_taps){position, is_inside, is_inside, is_inside};
     }
     ir_value position = ir_map2(b, MAP_ADD, with_integer(b, MAP_MUL, window, pool->window.stride[i]),
                                 with_integer(b, MAP_MUL, tap, pool->window.dilation[i]));
@@ -30,7 +31,7 @@ static axis_taps list_taps(ir_builder *b, const ir_node *node, int i) {
     ir_value is_past_start = with_integer(b, MAP_GE, position, 0);
     ir_value is_inside = ir_map2(b, MAP_AND, is_past_start, with_integer(b, MAP_LT, position, size));
     ir_value is_in_padding = with_integer(b, MAP_LT, position, size + pool->window.padding[i]);
-    return (axis_taps){position, is_inside, is_in_padding, is_past_start};
+    return (pool_taps){position, is_inside, is_in_padding, is_past_start};
 }
 
 /* Puts [windows, taps] in its place among [windows..., taps...]. */
@@ -42,12 +43,12 @@ static ir_value spread(ir_builder *b, ir_value x, int i, int spatial) {
     return ir_reshape(b, x, shape);
 }
 
-static axis_taps list_all_taps(ir_builder *b, const ir_node *node) {
+static pool_taps list_all_taps(ir_builder *b, const ir_node *node) {
     int spatial = ir_rank(node) - 2;
     ir_value yes = ir_int(b, KEEL_BOOL, 1);
-    axis_taps all = {ir_int(b, KEEL_INT64, 0), yes, yes, yes};
+    pool_taps all = {ir_int(b, KEEL_INT64, 0), yes, yes, yes};
     for (int i = 0; i < spatial; i++) {
-        axis_taps taps = list_taps(b, node, i);
+        pool_taps taps = list_taps(b, node, i);
         all.position = with_integer(b, MAP_MUL, all.position, ir_dim(node->inputs[0], 2 + i));
         all.position = ir_map2(b, MAP_ADD, all.position, spread(b, taps.position, i, spatial));
         all.is_inside = ir_map2(b, MAP_AND, all.is_inside, spread(b, taps.is_inside, i, spatial));
@@ -61,7 +62,7 @@ static uint32_t last_axes(ir_value x, int count) { return IR_ALL_AXES(x) & ~(IR_
 
 static ir_value divide_by_taps(ir_builder *b, const ir_node *node, ir_value sums) {
     int spatial = ir_rank(node) - 2;
-    axis_taps taps = list_all_taps(b, node);
+    pool_taps taps = list_all_taps(b, node);
     ir_value counts = node->attrs.pool->kind == IR_POOL_MEAN_PADDED ? taps.is_in_padding : taps.is_inside;
     uint32_t axes = last_axes(counts, spatial);
     counts = ir_squeeze(b, ir_reduce(b, ir_cast(b, counts, KEEL_INT64), IR_SUM, axes), axes);
@@ -71,7 +72,7 @@ static ir_value divide_by_taps(ir_builder *b, const ir_node *node, ir_value sums
 
 /* The first of equal maxima wins, but the last NaN. As in PyTorch, a window with no tap inside gives its first tap past
  * the start. Outside taps hold the lowest value, so in any other window they tie only with an earlier tap inside. */
-static ir_value find_maximum(ir_builder *b, ir_value values, axis_taps taps, uint32_t axes) {
+static ir_value find_maximum(ir_builder *b, ir_value values, pool_taps taps, uint32_t axes) {
     ir_value maximum = ir_reduce(b, values, IR_MAX, axes);
     ir_value wins = ir_map2(b, MAP_AND, taps.is_past_start, ir_map2(b, MAP_EQ, values, maximum));
     ir_value first = ir_reduce(b, ir_where(b, wins, taps.position, ir_int(b, KEEL_INT64, INT64_MAX)), IR_MIN, axes);
@@ -80,7 +81,7 @@ static ir_value find_maximum(ir_builder *b, ir_value values, axis_taps taps, uin
 }
 
 static ir_value pool_by_gathering(ir_builder *b, const ir_node *node, ir_value x, ir_pool_kind kind) {
-    axis_taps taps = list_all_taps(b, node);
+    pool_taps taps = list_all_taps(b, node);
     scalar lowest = dtype_lowest(x->dtype);
     ir_value outside = kind == IR_POOL_SUM        ? ir_int(b, x->dtype, 0)
                        : dtype_is_float(x->dtype) ? ir_float(b, x->dtype, lowest.f)

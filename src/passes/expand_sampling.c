@@ -13,7 +13,8 @@ static ir_value clamped(ir_builder *b, ir_value x, int64_t low, int64_t high) {
     return ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, x, (double)low), (double)high);
 }
 
-/* The terms of some taps, which take the place of x's axis as [outputs, taps]. */
+/* Gathers and weights `count` taps from `first` on. In the result, two axes [outputs, taps] take the place of x's
+ * `axis`. */
 static ir_value weighted_taps(ir_builder *b, ir_value x, int axis, ir_taps taps, int64_t first, int64_t count) {
     ir_value tap = ir_slice_axis(b, ir_iota(b, first + count), 0, first, count, 1);
     ir_value index = ir_map2(b, MAP_ADD, ir_slice_axis(b, taps.windows, 1, 0, 1, 1), tap);
@@ -52,17 +53,17 @@ ir_value expand_resample(ir_builder *b, const ir_node *node) {
 enum { MAX_GRID_TAPS = 4 };
 
 /* One neighbour of every sample along one axis. */
-typedef struct tap {
+typedef struct grid_tap {
     ir_value index, inside, weight;
-} tap;
+} grid_tap;
 
-static tap make_tap(ir_builder *b, ir_value position, int64_t size, ir_value weight) {
+static grid_tap make_tap(ir_builder *b, ir_value position, int64_t size, ir_value weight) {
     ir_value is_below_size = ir_map_with(b, MAP_LT, position, (double)size);
     ir_value inside = ir_map2(b, MAP_AND, ir_map_with(b, MAP_GE, position, 0), is_below_size);
-    return (tap){ir_cast(b, kept(b, inside, position), KEEL_INT64), inside, weight};
+    return (grid_tap){ir_cast(b, kept(b, inside, position), KEEL_INT64), inside, weight};
 }
 
-static void find_taps(ir_builder *b, const ir_grid_attrs *attrs, ir_value position, int64_t size, tap *taps) {
+static void find_taps(ir_builder *b, const ir_grid_attrs *attrs, ir_value position, int64_t size, grid_tap *taps) {
     if (attrs->mode == IR_GRID_NEAREST) {
         taps[0] = make_tap(b, ir_map1(b, MAP_ROUND, position), size, ir_float(b, position->dtype, 1));
         return;
@@ -81,12 +82,13 @@ static void find_taps(ir_builder *b, const ir_grid_attrs *attrs, ir_value positi
 }
 
 /* One corner's share of every sample. `pixels` is [N, spatial..., C], and the digits of `corner` pick the taps. */
-static ir_value corner_share(ir_builder *b, ir_value pixels, tap (*taps)[MAX_GRID_TAPS], int tap_count, int corner) {
+static ir_value corner_share(ir_builder *b, ir_value pixels, grid_tap (*taps)[MAX_GRID_TAPS], int tap_count,
+                             int corner) {
     int rank = ir_rank(pixels) - 2;
     ir_value indices[1 + IR_MAX_SPATIAL] = {ir_unsqueeze(b, ir_iota(b, ir_dim(pixels, 0)), 1)};
     ir_value inside = NULL, weight = NULL;
     for (int axis = rank - 1; axis >= 0; axis--, corner /= tap_count) {
-        const tap *chosen = &taps[axis][corner % tap_count];
+        const grid_tap *chosen = &taps[axis][corner % tap_count];
         indices[1 + axis] = chosen->index;
         inside = inside ? ir_map2(b, MAP_AND, inside, chosen->inside) : chosen->inside;
         weight = weight ? ir_map2(b, MAP_MUL, weight, chosen->weight) : chosen->weight;
@@ -100,7 +102,7 @@ static ir_value corner_share(ir_builder *b, ir_value pixels, tap (*taps)[MAX_GRI
 
 ir_value expand_grid_sample(ir_builder *b, const ir_node *node) {
     ir_value x = node->inputs[0];
-    tap taps[IR_MAX_SPATIAL][MAX_GRID_TAPS] = {0};
+    grid_tap taps[IR_MAX_SPATIAL][MAX_GRID_TAPS] = {0};
     int tap_count = ir_grid_taps(node->attrs.grid->mode), corners = 1;
     for (int axis = 0; axis < ir_rank(x) - 2; axis++, corners *= tap_count) {
         find_taps(b, node->attrs.grid, node->inputs[1 + axis], ir_dim(x, 2 + axis), taps[axis]);

@@ -7,7 +7,7 @@
 #define SMALL_BYTES ((size_t)1 << 20)
 
 /* The work that one graph's folding may take, in elementwise operations: some tens of milliseconds, and a few passes
- * over each weight. A load wants only what comes from weights. */
+ * over each weight. A load gets less, because it needs to fold only what comes from weights. */
 #define BASE_WORK 67108864.0
 #define BASE_WORK_AT_LOAD 4194304.0
 #define WORK_PER_WEIGHT_BYTE 4.0
@@ -43,7 +43,7 @@ static void classify(folding *nodes, ir_value node) {
         f->is_of_shape |= input->is_of_shape && !follows_fixed_shape(nodes, node, node->inputs[i]);
         f->weight_bytes = min_size(f->weight_bytes + input->weight_bytes, SIZE_MAX / 4);
     }
-    /* Twice, so that a half-precision weight can be widened. */
+    /* A value may be twice the size of its weights, so that a half-precision weight can be widened. */
     f->is_foldable &= ir_is_view(node->op) || ir_bytes(node) <= max_size(SMALL_BYTES, 2 * f->weight_bytes);
 }
 

@@ -1,5 +1,5 @@
-/* Moves the maps that follow a matmul or a convolution into it. Each move builds the contraction anew, at the map's
- * place in the graph, where all that the map reads is ready. The version before is left dead. */
+/* Moves the maps that follow a matmul or a convolution into it. Each move rebuilds the contraction at the map's place
+ * in the graph, where all of the map's inputs are ready. The earlier version becomes dead. */
 #include <math.h>
 #include <string.h>
 
@@ -12,7 +12,8 @@ typedef struct fusion {
     /* For each old node whose new value is a contraction, perhaps reshaped: that contraction. */
     ir_value *contractions;
 
-    /* The contraction behind input `which` of `map`, with what the map does added to it. NULL if it does not fit. */
+    /* Rebuilds the contraction behind input `which` of `map`, with the map in its epilogue. Returns NULL if the map
+     * does not fit there. */
     ir_value (*absorb)(rewriter *r, ir_value map, int which, ir_value contraction);
 } fusion;
 
@@ -76,7 +77,8 @@ static ir_value absorb_affine(rewriter *r, ir_value map, int which, ir_value con
     return draft_finish(r, &d);
 }
 
-/* If `*at` is that operation of something and a number, sets the number and moves `*at` to the something. */
+/* If instruction `*at` applies `opcode` to a value and a literal, this stores the literal in `*number` and moves `*at`
+ * to that value. */
 static bool take_number(const map_instruction *code, int *at, map_opcode opcode, float *number) {
     for (int side = 1; side >= 0 && code[*at].opcode == opcode; side--) {
         const map_instruction *constant = &code[code[*at].operands[side]];
@@ -92,7 +94,8 @@ static bool is_code(float x, keel_dtype dtype) {
     return x == truncf(x) && x >= (float)dtype_lowest(dtype).i && x <= (float)dtype_highest(dtype).i;
 }
 
-/* Takes the rounding off the end of a program that is all float32 and bool, up to its cast to codes. */
+/* Splits cast(clamp(round(x * reciprocal) + zero, low, high)) off the end of a program, and leaves the part that
+ * computes x. The product and the sum are optional. All but the cast must be float32 or bool. */
 static bool split_rounding(map_program *program, ir_rounding *out) {
     const map_instruction *code = program->code, *cast = &code[program->count - 1];
     int at = cast->operands[0];
@@ -136,7 +139,7 @@ static ir_value absorb_activation(rewriter *r, ir_value map, int which, ir_value
     return draft_finish(r, &d);
 }
 
-/* NULL if anything else reads the input too. */
+/* Returns the contraction that an input comes from, or NULL if there is none or anything else reads the input. */
 static ir_value contraction_behind(const rewriter *r, const fusion *f, ir_value input) {
     return r->facts[input->id].uses == 1 ? f->contractions[input->id] : NULL;
 }

@@ -1,4 +1,5 @@
-/* A group is a map, its root, with the maps whose every use is inside the group. Each group becomes one map. */
+/* Maps are fused in groups. A group has one root map, and every map that only the group's members read. Each group
+ * becomes one map. */
 #include <string.h>
 
 #include "ir/quantization.h"
@@ -6,12 +7,12 @@
 #include "passes/rewriter.h"
 
 typedef struct member {
-    ir_value root; /* of its group; before it is placed, of the group that its users so far are in */
+    ir_value root; /* its group's root. Until it joins a group: the root of its readers so far */
     bool is_used_elsewhere;
     ir_value next;   /* in its group, in the graph's order; a root's is the first member */
     uint16_t result; /* its instruction in the joined program */
 
-    /* Of a root: upper bounds for the joined program. */
+    /* For a root, these are upper bounds on the size of the fused program. */
     int instructions, inputs;
 } member;
 
@@ -19,7 +20,8 @@ static bool try_to_join(const rewriter *r, member *members, ir_value node) {
     member *m = &members[node->id];
     if (!m->root || m->is_used_elsewhere) return false;
     if (r->facts[node->id].is_constant != r->facts[m->root->id].is_constant && node->input_count > 0) return false;
-    /* Codes are small to store, and the product before them can make them. */
+    /* A cast to codes ends a group. Codes are small to store, and the product before them can compute them in its
+     * epilogue. */
     if (dtype_is_byte(node->dtype) && dtype_is_float(node->program.code[0].dtype)) return false;
     member *group = &members[m->root->id];
     int uses = r->facts[node->id].uses;

@@ -1,4 +1,5 @@
-/* Two passes that keep a primitive's input from being stored first, in a wider dtype or at all. */
+/* Two passes that let a primitive compute its input as it reads it, so that the input is never stored:
+ * pass_absorb_casts for a widening cast, and pass_fuse_reductions for any map. */
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewriter.h"
@@ -39,7 +40,7 @@ static bool reads_widened(ir_value node) {
            (node->op == IR_REDUCE || (dtype_is_half(source->dtype) && node->inputs[0]->dtype == KEEL_FLOAT32));
 }
 
-/* The node on new values, with `x` for its first input. */
+/* Copies a node into the new graph, with `x` as its first input and `dtype` as its result's. */
 static ir_value with_input(rewriter *r, ir_value node, ir_value x, keel_dtype dtype) {
     ir_value inputs[3] = {ir_reshape(&r->builder, x, node->inputs[0]->shape)};
     for (int i = 1; i < node->input_count; i++) inputs[i] = rewritten(r, node->inputs[i]);

@@ -1,16 +1,17 @@
-/* Passes over the IR. Each replaces a graph with an equivalent one, and leaves out what is dead.
- * After a failure the graph is still valid, and still the caller's to free. One thread at a time for a graph. */
+/* Each pass replaces a graph with an equivalent one, and drops the nodes that were dead. A pass that "sees only maps of
+ * one operation" must run before pass_fuse_maps. After a failure the graph is still valid, and still the caller's to
+ * free. One thread at a time for a graph. */
 #ifndef KEEL_PASSES_PASSES_H
 #define KEEL_PASSES_PASSES_H
 
 #include "ir/ir.h"
 
-/* Only leaves out what is dead. */
+/* Removes dead nodes, and changes nothing else. */
 KEEL_MUST_CHECK keel_status pass_remove_dead(ir_graph *graph, keel_error *err);
 
-/* Makes one primitive of each float32 RMS norm or attention that is written out, and cheaper maps of rotary embeddings
- * and of masks. The attention is literal, so the back end must have that. It sees only maps of one operation, and goes
- * first. */
+/* Turns each float32 RMS norm or attention that a model wrote out in steps into one primitive. It also finds cheaper
+ * forms of rotary embeddings, complex products and masks. The back end must support attention with `is_literal` set. It
+ * sees only maps of one operation, and goes first. */
 KEEL_MUST_CHECK keel_status pass_recognize(ir_graph *graph, keel_error *err);
 
 /* Merges equal nodes, and moves views out of the way of the other passes. */
@@ -23,7 +24,8 @@ KEEL_MUST_CHECK keel_status pass_unwiden(ir_graph *graph, keel_error *err);
 /* Computes only the rows of a product or of attention that a later slice keeps. It goes before the fusions. */
 KEEL_MUST_CHECK keel_status pass_narrow(ir_graph *graph, keel_error *err);
 
-/* Makes one product of a long sum of shallow ones. It sees only maps of one operation, and goes before the fusions. */
+/* Turns a long sum of matrix products of small depth into one product. It sees only maps of one operation, and goes
+ * before the fusions. */
 KEEL_MUST_CHECK keel_status pass_join_products(ir_graph *graph, keel_error *err);
 
 /* Moves the per-channel bias, scale and shift and the residual that follow a float32 matmul or convolution into its
@@ -35,19 +37,19 @@ KEEL_MUST_CHECK keel_status pass_fuse_affine(ir_graph *graph, keel_error *err);
  * IR_QUANTIZED_PRODUCT. */
 KEEL_MUST_CHECK keel_status pass_quantize(ir_graph *graph, keel_error *err);
 
-/* Takes away the casts around IR_MOMENTS, IR_SCAN, IR_POOL, IR_SOFTMAX and IR_NORM. Their first input may then be a
- * half type in place of float32, and so may the result of all but the first. It sees only maps of one operation. */
+/* Removes the casts around IR_MOMENTS, IR_SCAN, IR_POOL, IR_SOFTMAX and IR_NORM. Their first input may then be a half
+ * type in place of float32, and so may their result, except that of IR_MOMENTS. It sees only maps of one operation. */
 KEEL_MUST_CHECK keel_status pass_absorb_casts(ir_graph *graph, keel_error *err);
 
-/* Gives IR_REDUCE the program and the inputs of a map that nothing else reads, unless that can fail. Such a node has no
- * reference kernel. It goes after the other fusions. */
+/* Fuses a map into the IR_REDUCE that is its only reader, unless the map can fail. The fused node has no reference
+ * kernel. It goes after the other fusions. */
 KEEL_MUST_CHECK keel_status pass_fuse_reductions(ir_graph *graph, keel_error *err);
 
 /* Joins each map with the maps that only it uses. Work on constants is kept apart, for pass_fold_constants. */
 KEEL_MUST_CHECK keel_status pass_fuse_maps(ir_graph *graph, keel_error *err);
 
-/* Moves a float32 map of nothing but a matmul or convolution into its epilogue. That of a quantised product
- * takes a map that rounds to codes too. */
+/* Moves a float32 map whose only input is a matmul or convolution into that node's epilogue. A quantised product's
+ * epilogue also takes a map that ends by rounding to codes. */
 KEEL_MUST_CHECK keel_status pass_fuse_activations(ir_graph *graph, keel_error *err);
 
 /* Moves an update of an input past the later reads of its old contents, as far as its own readers allow. A back end can
@@ -55,7 +57,7 @@ KEEL_MUST_CHECK keel_status pass_fuse_activations(ir_graph *graph, keel_error *e
 KEEL_MUST_CHECK keel_status pass_delay_updates(ir_graph *graph, keel_error *err);
 
 typedef struct constant_folder {
-    constant_holds *holds; /* gets a use of each constant that the folded graph reads */
+    constant_holds *holds; /* gets a reference to each constant that the folded graph reads */
 
     /* Runs a graph that has no inputs, with a buffer for each result. */
     keel_status (*evaluate)(void *context, const ir_graph *graph, void *const *results, keel_error *err);

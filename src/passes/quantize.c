@@ -92,9 +92,9 @@ static bool draft_float_matmul(ir_builder *b, ir_value x, const quantized_weight
     d->inputs[IR_RIGHT] = w->codes;
     d->inputs[IR_RIGHT_SCALES] = scales_or_ones(b, w);
     d->inputs[IR_RIGHT_ZEROS] = w->zeros;
-    if (w->own) {
+    if (w->dequantize) {
         d->attrs.rounds_left = true;
-        d->attrs.is_rotated = (int32_t)w->own->attrs.dequantize->is_rotated;
+        d->attrs.is_rotated = (int32_t)w->dequantize->attrs.dequantize->is_rotated;
         d->inputs[IR_LEFT] = ir_cast(b, x, KEEL_FLOAT32);
         return can_rotate(group);
     }
@@ -123,16 +123,16 @@ static ir_value quantize_grouped_matmul(ir_builder *b, ir_value grouped) {
     ir_value x = grouped->inputs[IR_LEFT];
     quantized_weight w;
     if (grouped->dtype != KEEL_FLOAT32 || grouped->inputs[IR_GROUP_SCALES] ||
-        !match_weight(b, ir_transpose(b, grouped->inputs[IR_RIGHT], 1, 2), ir_dim(x, 1), false, &w) || !w.own ||
+        !match_weight(b, ir_transpose(b, grouped->inputs[IR_RIGHT], 1, 2), ir_dim(x, 1), false, &w) || !w.dequantize ||
         !can_rotate(code_count(w.codes->dtype, ir_dim(w.codes, 1)) / ir_dim(w.scales, 1)))
         return NULL;
     ir_node node = *grouped;
     node.inputs = (ir_value[]){x, w.codes, grouped->inputs[IR_GROUP_ENDS], w.scales};
-    node.attrs = w.own->attrs;
+    node.attrs = w.dequantize->attrs;
     return ir_add(b, &node);
 }
 
-/* The depthwise windows that a kernel for codes has. Any other is faster on the kernels for floats. */
+/* Whether a quantised kernel exists for this depthwise window. Any other window is faster on the float kernels. */
 static bool is_common_depthwise(ir_value conv) {
     ir_value weight = conv->inputs[IR_RIGHT];
     const ir_window *w = &conv->attrs.conv->window;
@@ -152,7 +152,7 @@ static ir_value quantize_conv(ir_builder *b, ir_value conv) {
         (is_depthwise && !is_common_depthwise(conv)) || !match_weight(b, weight, depth, false, &w))
         return NULL;
     ir_value scales = scales_or_ones(b, &w);
-    if (w.own || w.zeros || w.codes->dtype != KEEL_INT8 || ir_dim(scales, 1) > 1 ||
+    if (w.dequantize || w.zeros || w.codes->dtype != KEEL_INT8 || ir_dim(scales, 1) > 1 ||
         !take_left_codes(b, conv->inputs[IR_LEFT], 1, &d))
         return NULL;
     ir_value codes = ir_reshape(b, w.codes, weight->shape);
@@ -180,8 +180,8 @@ static ir_value gather_codes(ir_builder *b, ir_value gather) {
 static ir_value bag_codes(ir_builder *b, ir_value bag) {
     ir_value table = bag->inputs[0];
     quantized_weight w;
-    if (dtype_compute(table->dtype) != KEEL_FLOAT32 || !match_weight(b, table, ir_dim(table, 1), false, &w) || !w.own ||
-        w.own->attrs.dequantize->is_rotated)
+    if (dtype_compute(table->dtype) != KEEL_FLOAT32 || !match_weight(b, table, ir_dim(table, 1), false, &w) ||
+        !w.dequantize || w.dequantize->attrs.dequantize->is_rotated)
         return NULL;
     ir_node node = *bag;
     node.inputs = (ir_value[]){w.codes, bag->inputs[1], bag->inputs[2], bag->inputs[3], w.scales};
@@ -205,7 +205,8 @@ static ir_value pool_codes(ir_builder *b, ir_value pool) {
     return ir_map_with(b, MAP_MUL, ir_map_with(b, MAP_SUB, ir_cast(b, codes, KEEL_FLOAT32), zero), scale);
 }
 
-/* Skips the maxima and minima with numbers that end x, and narrows the bounds to what they leave. */
+/* Returns x without the clamps (maxima and minima with a literal) that end it, and narrows [low, high] to the range
+ * that they allow. */
 static ir_value without_clamps(ir_value x, double *low, double *high) {
     for (;;) {
         double bound;
@@ -220,7 +221,7 @@ static float nearest_code(float x, double reciprocal, double zero) {
     return nearbyintf(x * (float)reciprocal) + (float)zero;
 }
 
-/* Whether x is maps of one operand over a product of codes, which gives no NaN. */
+/* Whether x only scales, shifts and rounds a product of integer codes, and so cannot be NaN. */
 static bool rounds_integer_sums(ir_value x) {
     while (is_operation(x, MAP_ROUND) ||
            ((is_operation(x, MAP_ADD) || is_operation(x, MAP_MUL)) && x->input_count == 1))
@@ -248,7 +249,8 @@ static ir_value drop_requantization(ir_builder *b, ir_value cast) {
     double last = fmin(fmax(nearest_code((float)most, reciprocal, zero), low), high);
     if (first == (double)dtype_lowest(cast->dtype).i && last == (double)dtype_highest(cast->dtype).i) return q.codes;
 
-    /* The clamp joins that of the earlier rounding, unless it would move the 0 that NaN gives there. */
+    /* What is left is a clamp, which can merge with that of the earlier rounding. But NaN gives the code 0 there, so a
+     * clamp that excludes 0 cannot merge if NaN is possible. */
     double old_low = -INFINITY, old_high = INFINITY;
     ir_value earlier = without_clamps(operand(q.codes, MAP_CAST, 0), &old_low, &old_high);
     bool is_whole =

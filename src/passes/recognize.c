@@ -39,12 +39,12 @@ static ir_value as_rms_norm(rewriter *r, ir_value x, ir_value other) {
 
 /* ---- Attention ---- */
 
-typedef struct attention {
+typedef struct attention_parts {
     ir_value product; /* of the queries and the keys */
     ir_value mask;    /* may be NULL */
     bool mask_hides;  /* a bool mask is true where it does not attend */
     ir_attention_attrs attrs;
-} attention;
+} attention_parts;
 
 /* x, or what is behind the reshapes that only regroup its batch. NULL if anything else reads that too. */
 static ir_value sole_source(const rewriter *r, ir_value x) {
@@ -55,7 +55,7 @@ static ir_value sole_source(const rewriter *r, ir_value x) {
     return x && r->facts[x->id].uses == 1 ? x : NULL;
 }
 
-static bool find_scaled_product(const rewriter *r, ir_value scores, attention *a) {
+static bool find_scaled_product(const rewriter *r, ir_value scores, attention_parts *a) {
     scores = sole_source(r, scores);
     double number = 1;
     ir_value scaled = beside_number(scores, MAP_MUL, 1, &number), divided = beside_number(scores, MAP_DIV, 1, &number);
@@ -64,7 +64,7 @@ static bool find_scaled_product(const rewriter *r, ir_value scores, attention *a
     return a->product && a->product->op == IR_MATMUL && isnormal((float)a->attrs.scale);
 }
 
-static bool find_masked_product(const rewriter *r, ir_value scores, attention *a) {
+static bool find_masked_product(const rewriter *r, ir_value scores, attention_parts *a) {
     scores = sole_source(r, scores);
     for (int i = 0; i < 2; i++) {
         a->mask = operand(scores, MAP_ADD, 1 - i);
@@ -89,7 +89,7 @@ static ir_value with_heads_of(ir_builder *b, ir_value x, ir_value model) {
 static ir_value as_attention(rewriter *r, ir_value product) {
     ir_value weights = sole_source(r, product->inputs[IR_LEFT]), values = product->inputs[IR_RIGHT];
     if (!weights || weights->op != IR_SOFTMAX || ir_count(weights) == 0 || ir_dim(weights, -2) > INT32_MAX) return NULL;
-    attention a = {.attrs.is_literal = true};
+    attention_parts a = {.attrs.is_literal = true};
     const ir_axis_attrs *along = weights->attrs.along;
     if (along->log || along->axis != ir_rank(weights) - 1 || !find_masked_product(r, weights->inputs[0], &a))
         return NULL;

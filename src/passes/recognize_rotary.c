@@ -45,16 +45,16 @@ static bool is_rotation_of(ir_value rotated, ir_value x) {
            is_half_of(operand(rotated->inputs[0], MAP_NEG, 0), x, 1) && is_half_of(rotated->inputs[1], x, 0);
 }
 
-typedef struct term {
+typedef struct rotary_term {
     ir_value varying, table;
-} term;
+} rotary_term;
 
 /* Takes apart the product of a value and a table that its heads share. */
-static bool find_term(const rewriter *r, ir_value product, term *out) {
+static bool find_term(const rewriter *r, ir_value product, rotary_term *out) {
     for (int i = 0; i < 2; i++) {
         ir_value varying = operand(product, MAP_MUL, i), shared = operand(product, MAP_MUL, 1 - i);
         if (!varying || !shared || shared->op != IR_BROADCAST) continue;
-        *out = (term){varying, shared->inputs[0]};
+        *out = (rotary_term){varying, shared->inputs[0]};
         return r->facts[product->id].uses == 1 && ir_dim(out->table, -1) == ir_dim(varying, -1);
     }
     return false;
@@ -83,7 +83,7 @@ static ir_value rotate(ir_builder *b, ir_value x, ir_value cosines, ir_value sin
 ir_value recognize_rotary_embedding(rewriter *r, ir_value node) {
     if (!dtype_is_float(node->dtype) || ir_count(node) == 0 || ir_rank(node) == KEEL_MAX_RANK) return NULL;
     for (int i = 0; i < 2; i++) {
-        term plain, turned;
+        rotary_term plain, turned;
         if (!find_term(r, operand(node, MAP_ADD, i), &plain) || !find_term(r, operand(node, MAP_ADD, 1 - i), &turned)) {
             return NULL;
         }

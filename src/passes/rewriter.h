@@ -1,10 +1,10 @@
-/* What every pass does: visit a graph's live nodes in order, and build a new graph from them. */
+/* Every pass uses a rewriter, which visits a graph's live nodes in order and builds a new graph from them. */
 #ifndef KEEL_PASSES_REWRITER_H
 #define KEEL_PASSES_REWRITER_H
 
 #include "ir/builder.h"
 
-/* About one node of the old graph. */
+/* What the rewriter knows about one node of the old graph. */
 typedef struct node_facts {
     int uses; /* by live nodes and results */
     bool is_live;
@@ -23,11 +23,12 @@ typedef struct rewriter {
 /* Gives the new value for an old node whose inputs have been visited. NULL if no later node will ask for it. */
 typedef ir_value (*rewrite_rule)(rewriter *r, ir_value node, void *context);
 
-/* Works out the facts. The rewriter must not move afterwards. False if memory runs out; rewriter_finish or
- * rewriter_free is due either way. */
+/* Works out the facts. The rewriter must not move afterwards. Returns false if memory runs out. Call rewriter_finish or
+ * rewriter_free either way. */
 KEEL_MUST_CHECK bool rewriter_begin(rewriter *r, const ir_graph *graph, keel_error *err);
 
-/* A zeroed item for each old node, which lasts as long as the rewriter. NULL, with an error, if memory runs out. */
+/* Allocates a zeroed item for each old node, which lasts as long as the rewriter. Returns NULL, and records an error,
+ * if memory runs out. */
 void *rewriter_table(rewriter *r, size_t item_size);
 
 /* Applies the rule to each live node, unless there has been an error. */
@@ -36,7 +37,7 @@ void rewriter_visit(rewriter *r, rewrite_rule rule, void *context);
 /* The new value of an old one. NULL gives NULL. */
 static inline ir_value rewritten(const rewriter *r, ir_value old) { return old ? r->rewritten[old->id] : NULL; }
 
-/* The node as it is, on its inputs' new values. */
+/* Copies an old node into the new graph, where it reads its inputs' new values. */
 ir_value rewriter_copy(rewriter *r, ir_value node);
 
 /* Adds the results and, if all went well, puts the new graph in the old one's place. Then frees the rewriter. */

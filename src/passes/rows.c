@@ -1,5 +1,5 @@
-/* The two recordings are walked side by side. A value's batch axis is the one whose size differs between them, and all
- * else about a node must be the same in both. What is left to show is that no primitive works along that axis. */
+/* The two graphs are walked side by side. A value's batch axis is the one whose size differs between them, and all else
+ * about a node must be the same in both. What is left to show is that no primitive works along that axis. */
 #include "passes/rows.h"
 
 #define NO_AXIS (-1)
@@ -116,7 +116,7 @@ static bool may_take_positions(const walk *w, ir_value node, int input) {
     return x.is_batched && input > 0 && index_of_axis(node, x.axis) == input;
 }
 
-/* For a node that lays out the elements of `before` anew, in the same order. False if the rows do not then lie along
+/* Works out the span of a node that reshapes a value of shape `before`. Returns false if the rows do not then lie along
  * its batch axis. */
 static bool respan(const walk *w, const tensor_shape *before, row_layout x, ir_value node, row_layout *out) {
     int64_t inner = shape_count_range(before, x.axis + 1, before->rank), size = ir_dim(node, out->axis);
@@ -128,7 +128,7 @@ static bool respan(const walk *w, const tensor_shape *before, row_layout x, ir_v
     return size / w->rows % out->span == 0;
 }
 
-/* For a node with a batch axis and no batched input. */
+/* Handles a node that has a batch axis, but no batched input. Returns why it is refused, or NULL. */
 static const char *begin_rows(const walk *w, ir_value node, row_layout *out) {
     out->is_batched = true;
     if (node->op == IR_BROADCAST) return NULL;
@@ -202,7 +202,7 @@ static keel_status check_results(const walk *w, const ir_graph *graph, const ir_
     return KEEL_OK;
 }
 
-keel_status rows_check(recording first, recording second, heap *memory, keel_error *err) {
+keel_status rows_check(recorded_rows first, recorded_rows second, heap *memory, keel_error *err) {
     region scratch = region_make(memory);
     size_t count = first.graph->node_count + 1;
     walk w = {first.rows, second.rows, REGION_NEW(&scratch, row_layout, count)};

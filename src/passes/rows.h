@@ -4,14 +4,14 @@
 
 #include "ir/ir.h"
 
-/* A program as it was recorded for inputs of so many rows, with no dead nodes. */
-typedef struct recording {
+/* A program as it was recorded for inputs with `rows` rows, with no dead nodes. */
+typedef struct recorded_rows {
     const ir_graph *graph;
     int64_t rows;
-} recording;
+} recorded_rows;
 
-/* The two must differ in their rows. Fails with KEEL_ERROR_UNSUPPORTED, naming the first node for which there is no
- * proof. It changes neither graph, and is safe from any thread. */
-KEEL_MUST_CHECK keel_status rows_check(recording first, recording second, heap *memory, keel_error *err);
+/* The two graphs must have different numbers of rows. Fails with KEEL_ERROR_UNSUPPORTED, naming the first node for
+ * which there is no proof. It changes neither graph, and is safe from any thread. */
+KEEL_MUST_CHECK keel_status rows_check(recorded_rows first, recorded_rows second, heap *memory, keel_error *err);
 
 #endif

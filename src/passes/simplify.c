@@ -42,7 +42,7 @@ static ir_value map_before_reshape(rewriter *r, merger *m, ir_value map) {
     return ir_reshape(&r->builder, merged(r, m, ir_add(&r->builder, &moved)), map->shape);
 }
 
-/* Keys or values that were repeated for each head of their group, as they were before. NULL if x is not that. */
+/* If x repeats keys or values for each head of their group, returns them unrepeated. Otherwise returns NULL. */
 static ir_value without_repeated_heads(ir_builder *b, ir_value x) {
     if (x->op != IR_RESHAPE || x->inputs[0]->op != IR_BROADCAST) return NULL;
     ir_value repeated = x->inputs[0], source = repeated->inputs[0];
@@ -54,7 +54,7 @@ static ir_value without_repeated_heads(ir_builder *b, ir_value x) {
     return ir_squeeze(b, source, 1u << 2);
 }
 
-/* Attention widens half floats as it reads them, and so only those that it attends to. */
+/* Attention can widen halves as it reads them, and then converts only the keys and values that it attends to. */
 static ir_value without_widening(ir_builder *b, ir_value x) {
     ir_value cast = x->op == IR_RESHAPE ? x->inputs[0] : x, source = operand(cast, MAP_CAST, 0);
     return source && dtype_is_half(source->dtype) && x->dtype == KEEL_FLOAT32 ? ir_reshape(b, source, x->shape) : x;

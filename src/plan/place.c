@@ -1,5 +1,5 @@
-/* Largest block first, each into the tightest gap between the placed blocks that it is alive with. If that
- * wastes room, the block that ended up on top goes first in another try. */
+/* The planner places the largest block first. Each block goes into the tightest gap between the placed blocks that are
+ * alive at the same time. If that wastes room, it tries again, and starts with the block that ended up highest. */
 #include "plan/place.h"
 
 #include <string.h>
@@ -13,7 +13,7 @@
 #define LONG_LIFE 32
 
 #define MAX_TRIES 4
-#define TOLERATED_WASTE 32 /* as one part in so many */
+#define TOLERATED_WASTE 32 /* a try is good enough if it wastes at most 1/32 of the peak */
 
 #define UNPLACED SIZE_MAX
 
@@ -29,7 +29,8 @@ typedef struct planner {
 
 static size_t room_of(const plan_block *block) { return align_up(block->bytes, TENSOR_ALIGNMENT); }
 
-/* `order` is by first step. Gives the end of the later blocks that are alive with the one at `place`. */
+/* `order` is sorted by first step. Returns the end of the range of later entries whose lifetimes overlap that of the
+ * block at `place`. */
 static size_t overlap_end(const planner *p, size_t place) {
     size_t last_step = p->blocks[p->order[place].value].last_step, low = place + 1, high = p->count;
     while (low < high) {
@@ -104,7 +105,8 @@ static void place_block(planner *p, size_t index) {
     p->top = max_size(p->top, block->offset + room_of(block));
 }
 
-/* Places the blocks in their order, and then moves the first that reached the top to the front of it. */
+/* Places the blocks in their current order. Then moves the block that set the arena's size to the front, for the next
+ * try. */
 static void try_order(planner *p) {
     p->top = p->floor;
     for (size_t place = 0; place < p->count; place++) p->blocks[p->order[place].value].offset = UNPLACED;

@@ -6,7 +6,8 @@
 
 /* ---- What a method can tell of its tensors, beside their dtypes and shapes ---- */
 
-/* docs/torchscript.md states it. Every call looks for each tensor among this many. */
+/* A call notices that one tensor was passed twice only if its first use is among this many. docs/torchscript.md states
+ * this limit. */
 #define MOST_IDENTIFIED 64
 
 static bool runs_method(const script_call *call) {
@@ -134,32 +135,32 @@ hash128 script_replay_key(const program *p, const replay_entry *entry) {
 
 /* ---- Arguments ---- */
 
-typedef struct intake {
+typedef struct argument_reader {
     machine *machine;
     script_context *context;
     const keel_tensor *inputs;
     bool is_for_method; /* an attribute gets a contiguous copy of its own instead */
     size_t next_input;
     script_value taken[MOST_IDENTIFIED];
-} intake;
+} argument_reader;
 
-static script_value take_tensor(intake *in) {
+static script_value take_tensor(argument_reader *in) {
     size_t index = in->next_input++, first = in->is_for_method ? find_first_use(in->inputs, index) : index;
     if (first < index && in->taken[first].kind == SCRIPT_TENSOR) return in->taken[first];
     const keel_tensor *given = &in->inputs[index];
-    outer_storage *outer = SCRIPT_NEW(in->context, outer_storage, 1);
+    external_storage *external = SCRIPT_NEW(in->context, external_storage, 1);
     aten_tensor *tensor = SCRIPT_NEW(in->context, aten_tensor, 1);
     if (!tensor) return SCRIPT_NONE_VALUE;
-    frame_storage *origin = &outer->origin;
+    frame_storage *origin = &external->origin;
     *origin = (frame_storage){{REPLAY_INPUT, index}, given->dtype, tensor_shape_of(given), order_row_major()};
-    if (in->is_for_method) outer->gaps = find_order(given, &origin->order);
-    *tensor = (aten_tensor){&outer->storage, given->dtype, layout_dense(&origin->shape, &origin->order)};
+    if (in->is_for_method) external->gaps = find_order(given, &origin->order);
+    *tensor = (aten_tensor){&external->storage, given->dtype, layout_dense(&origin->shape, &origin->order)};
     script_value value = machine_wrap(in->machine, SCRIPT_TENSOR, tensor);
     if (index < MOST_IDENTIFIED) in->taken[index] = value;
     return value;
 }
 
-static script_value take_value(intake *in, const keel_value *value) {
+static script_value take_value(argument_reader *in, const keel_value *value) {
     static const script_kind containers[] = {
         [KEEL_VALUE_LIST] = SCRIPT_LIST, [KEEL_VALUE_TUPLE] = SCRIPT_TUPLE, [KEEL_VALUE_DICT] = SCRIPT_DICT};
     script_context *c = in->context;
@@ -187,7 +188,7 @@ static script_value take_value(intake *in, const keel_value *value) {
 }
 
 /* Takes the ports that script_finish made for a parameter of this type. */
-static script_value take_ports(intake *in, const script_type *type) {
+static script_value take_ports(argument_reader *in, const script_type *type) {
     const script_class *class = script_type_class(type);
     if (class || type->kind == SCRIPT_TUPLE) {
         script_value tuple = script_make(in->context, SCRIPT_TUPLE);
@@ -253,7 +254,8 @@ static bool conform_to_plain(machine *m, script_value *value, const script_type 
     return value->kind == type->kind;
 }
 
-/* Converts as PyTorch does a Python argument. False, with the value as it was, if it cannot have the type. */
+/* Converts a value to a type, as PyTorch converts a Python argument. Returns false, and leaves the value unchanged, if
+ * it cannot have the type. */
 static bool conform(machine *m, script_value *value, const script_type *type) {
     if (!script_spend(&m->context, 1)) return false;
     if (script_type_class(type)) return conform_to_class(m, value, type, script_type_class(type));
@@ -278,7 +280,7 @@ static script_value require_type(machine *m, script_value value, const script_ty
     return SCRIPT_NONE_VALUE;
 }
 
-static void begin_method(intake *in, const script_call *call) {
+static void begin_method(argument_reader *in, const script_call *call) {
     machine *m = in->machine;
     const script_function *function = m->stage.program->script->function;
     script_value *args = SCRIPT_NEW(in->context, script_value, function->parameter_count);
@@ -307,7 +309,8 @@ static void begin_method(intake *in, const script_call *call) {
 
 /* ---- Attributes by name ---- */
 
-/* Follows a dotted name. Gives the attribute, and its last part and the object that has it. NULL after a failure. */
+/* Follows a dotted name to an attribute. Sets `*name` to the name's last part, and `*owner` to the object that has it.
+ * Returns NULL after a failure. */
 static const script_value *find_attribute(machine *m, script_value path, script_value *owner, script_value *name) {
     const script_value *found = &m->script->root;
     for (const char *at = path.box->bytes; found && !script_failed(&m->context); at++) {
@@ -322,7 +325,7 @@ static const script_value *find_attribute(machine *m, script_value path, script_
     return NULL;
 }
 
-static void access_attributes(intake *in, const script_call *call) {
+static void access_attributes(argument_reader *in, const script_call *call) {
     machine *m = in->machine;
     for (size_t i = 0; i < call->argument_count; i += 2) {
         script_value path = take_value(in, &call->arguments[i]), owner, name;
@@ -335,19 +338,19 @@ static void access_attributes(intake *in, const script_call *call) {
         const script_field *field = script_find_field(owner.box->class, name);
         script_value value = take_value(in, &call->arguments[i + 1]);
         value = require_type(m, value, field ? field->type : &script_any_type, "attribute", path.box->bytes);
-        script_put(in->context, machine_own(m, owner), name, value);
+        script_put(in->context, machine_writable(m, owner), name, value);
     }
 }
 
 void machine_begin(machine *m, const replay_entry *entry) {
     const script_call *call = entry->call;
-    intake in = {m, &m->context, entry->inputs, runs_method(call)};
+    argument_reader in = {m, &m->context, entry->inputs, runs_method(call)};
     if (call->held) machine_restore(m, call->held);
     m->action = call->action;
     m->result = SCRIPT_NONE_VALUE;
     if (script_failed(&m->context)) return;
     if (call->action == SCRIPT_RESTORE) {
-        machine_enter(m, m->script->restore, &m->script->restorals, 1, NULL, 0);
+        machine_enter(m, m->script->restore, &m->script->pending_restores, 1, NULL, 0);
     } else if (call->action == SCRIPT_GET || call->action == SCRIPT_SET) {
         access_attributes(&in, call);
     } else {
@@ -383,14 +386,14 @@ static void give_ports(machine *m, script_value value, int depth) {
     }
 }
 
-typedef struct outlet {
+typedef struct result_writer {
     machine *machine;
     region *memory;
     size_t bytes;
-} outlet;
+} result_writer;
 
-/* A value that is shared is given once for each place that it has, so the size needs a bound of its own. */
-static void *keep(outlet *out, size_t count, size_t item_size) {
+/* A shared value is copied for each place where it appears, so the result's size needs a limit of its own. */
+static void *keep(result_writer *out, size_t count, size_t item_size) {
     script_context *c = &out->machine->context;
     out->bytes += align_up(count * item_size, _Alignof(keel_value));
     if (out->bytes > SCRIPT_MAX_BYTES)
@@ -398,15 +401,15 @@ static void *keep(outlet *out, size_t count, size_t item_size) {
     return script_spend(c, count) ? replay_keep(&out->machine->stage, out->memory, count, item_size) : NULL;
 }
 
-static const char *keep_text(outlet *out, const char *bytes, size_t length) {
+static const char *keep_text(result_writer *out, const char *bytes, size_t length) {
     char *copy = keep(out, length + 1, 1);
     return copy ? memcpy(copy, bytes, length) : NULL;
 }
 
-static keel_value give_value(outlet *out, script_value value, const script_type *type, int depth);
+static keel_value give_value(result_writer *out, script_value value, const script_type *type, int depth);
 
 /* An object is given as a dict of its attributes. Like a named tuple, it has the name of its class. */
-static keel_value give_items(outlet *out, script_value value, const script_type *type, int depth) {
+static keel_value give_items(result_writer *out, script_value value, const script_type *type, int depth) {
     const script_box *box = value.box;
     const script_class *class = box->class ? box->class : script_type_class(type);
     size_t stride = script_has_keys(value) ? 2 : 1;
@@ -432,7 +435,7 @@ static keel_value give_items(outlet *out, script_value value, const script_type 
     return given;
 }
 
-static keel_value give_value(outlet *out, script_value value, const script_type *type, int depth) {
+static keel_value give_value(result_writer *out, script_value value, const script_type *type, int depth) {
     machine *m = out->machine;
     value = machine_view(m, value.kind == SCRIPT_ENUM ? value.box->items[1] : value);
     switch (value.kind) {
@@ -463,7 +466,7 @@ void machine_return(machine *m, region *memory, replay_stage *stage) {
         return;
     }
     const script_function *function = m->stage.program->script->function;
-    outlet out = {m, memory};
+    result_writer out = {m, memory};
     keel_value *result = keep(&out, 1, sizeof *result);
     if (result) *result = give_value(&out, m->result, function ? function->result_type : &script_any_type, 0);
     stage->result = result;

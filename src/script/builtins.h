@@ -16,8 +16,8 @@ typedef struct builtin_call {
 /* `pattern` has a letter for each argument: `i` an int, `f` a float, `b` a bool, `n` any of those, `c` those or a
  * complex number, `r` those or a deferred number, `s` a string, `t` a tensor, `l` a list, `u` a tuple, `q` either, `d`
  * a dict, `o` an object, `v` a device, `x` anything, `h` anything but a tensor. `L` and `D` are a list and a dict that
- * it changes, `I` is an int or None, and `S` a string or None. Those after `|` may be left out, and `*` is any number
- * more. */
+ * it changes, `I` is an int or None, and `S` a string or None. The arguments after `|` are optional, and `*` matches
+ * any number of further arguments. */
 typedef struct script_builtin {
     const char *name; /* without "aten." */
     const char *pattern;
@@ -52,10 +52,11 @@ static inline script_value builtin_raise(const builtin_call *call, const char *e
 /* The variant of a comparison has a bit for each outcome that makes it true. */
 enum { IS_LESS = 1, IS_EQUAL = 2, IS_GREATER = 4, IS_UNORDERED = 8, IS_UNEQUAL = IS_LESS | IS_GREATER | IS_UNORDERED };
 
-/* Python's comparison: one of the first four. */
+/* Compares as Python does. Returns IS_LESS, IS_EQUAL, IS_GREATER or IS_UNORDERED. */
 int builtin_compare(const builtin_call *call, script_value a, script_value b);
 
-/* The part that the arguments from the second on select from `length` items, as [start:end:step] does. */
+/* The items that [start:end:step] selects from `length`. Those three are the call's second, third and fourth
+ * arguments. */
 typedef struct builtin_slice {
     int64_t start, step;
     size_t count;

@@ -122,7 +122,7 @@ static script_value run_join(const builtin_call *call) {
     return joined;
 }
 
-/* The variant is the place of the list. */
+/* The variant says which argument is the list. */
 static script_value run_repeat(const builtin_call *call) {
     const script_box *list = box_at(call, (size_t)call->variant);
     script_value repeated = empty_like(call, list);
@@ -174,7 +174,7 @@ static script_value run_sum(const builtin_call *call) {
                                                                                      : script_int((int64_t)bits);
 }
 
-/* Of a list's items, or of two lists. */
+/* Gives the minimum or maximum of a list's items, or of two lists. */
 static script_value run_extreme(const builtin_call *call) {
     const script_value *items = call->count > 1 ? call->args : box_at(call, 0)->items;
     size_t count = call->count > 1 ? call->count : box_at(call, 0)->count;
@@ -292,7 +292,7 @@ static script_value run_get(const builtin_call *call) {
     return find_key(call) ? *find_key(call) : call->count > 2 ? call->args[2] : SCRIPT_NONE_VALUE;
 }
 
-/* The variant says whether a value that is there stays. */
+/* The variant is true for setdefault, which keeps an existing value. */
 static script_value run_put(const builtin_call *call) {
     script_value value = call->variant ? run_get(call) : call->args[2];
     script_put(call->context, call->args[0], call->args[1], value);
@@ -349,7 +349,7 @@ static script_value run_make_dict(const builtin_call *call) {
 
 /* ---- Objects, optionals and exceptions ---- */
 
-/* A ModuleList or a ModuleDict, at an index that is not constant. */
+/* Indexes a ModuleList or a ModuleDict with an index that is not constant. */
 static script_value run_child(const builtin_call *call) {
     script_value name = call->args[1];
     if (name.kind == SCRIPT_INT) name = script_printf(call->context, "%lld", (long long)name.i);

@@ -19,7 +19,7 @@ static script_value part(const builtin_call *call, size_t begin, size_t end) {
     return script_string(call->context, string_at(call, 0)->bytes + begin, end - begin);
 }
 
-/* The first or the last place of the second argument within that part of the first. */
+/* Finds the first or the last occurrence of the second argument in the bytes of the first from `begin` up to `end`. */
 static size_t find(const builtin_call *call, size_t begin, size_t end, bool is_backward) {
     const script_box *needle = string_at(call, 1);
     for (size_t i = 0; begin + i + needle->count <= end && script_spend(call->context, 1 + needle->count / 64); i++) {

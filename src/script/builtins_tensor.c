@@ -1,4 +1,4 @@
-/* Questions about tensors, devices and modes, and the passage of numbers into and out of tensors. */
+/* Questions about tensors, devices and modes, and conversions between numbers and tensors. */
 #include <string.h>
 
 #include "script/builtins.h"
@@ -95,8 +95,8 @@ static script_value attribute_of(const builtin_call *call, const char *name) {
     return found ? *found : SCRIPT_NONE_VALUE;
 }
 
-/* The class of torch.autocast does nothing in a file, as PyTorch finds it by its name. This takes the object of any
- * `with`, and gives what to restore after it. */
+/* The saved code of torch.autocast does nothing, because PyTorch recognises the class by its name. So every `with`
+ * statement passes its object here. The result is the mode to restore afterwards. */
 static script_value run_enter_autocast(const builtin_call *call) {
     script_value old = script_int(call->machine->autocast);
     bool is_autocast = strstr(call->args[0].box->class->name, "amp.autocast_mode.") != NULL;
@@ -129,7 +129,7 @@ static ir_value contents_of(const builtin_call *call) {
     return ir_failed(b) ? ir_int(b, KEEL_BOOL, 0) : storage_read(b, tensor);
 }
 
-/* The fraction goes first, so that floats with one whole part share the next stage. */
+/* The fraction is dropped before the demand, so that floats with the same whole part share the next stage. */
 static script_value demand_whole_part(const builtin_call *call, ir_value x) {
     ir_builder *b = machine_builder(call->machine);
     x = ir_map1(b, MAP_TRUNC, ir_cast(b, ir_reshape(b, x, SCALAR_SHAPE), KEEL_FLOAT64));
@@ -160,7 +160,7 @@ static script_value run_item(const builtin_call *call) {
 /* Above this many elements, a run is quicker than working each one out. */
 #define MOST_EVALUATED 256
 
-/* NULL as machine_demand gives false. */
+/* Gets all the elements of x. Returns NULL where machine_demand would return false. */
 static const void *demand_contents(machine *m, ir_value x) {
     const void *contents = m->contents;
     m->contents = NULL;
@@ -213,15 +213,15 @@ static script_value run_number_to_tensor(const builtin_call *call) {
     return machine_new_tensor(call->machine, SCRIPT_TENSOR, x);
 }
 
-typedef struct gathering {
+typedef struct tensor_literal {
     const builtin_call *call;
     tensor_shape shape;
     keel_dtype dtype;
     ir_value *parts;
     size_t count, capacity;
-} gathering;
+} tensor_literal;
 
-static void gather(gathering *g, script_value value, int axis) {
+static void gather(tensor_literal *g, script_value value, int axis) {
     script_context *c = g->call->context;
     ir_builder *b = machine_builder(g->call->machine);
     value = machine_view(g->call->machine, value);
@@ -240,7 +240,7 @@ static void gather(gathering *g, script_value value, int axis) {
 /* torch.tensor, of the data and a dtype or None. */
 static script_value run_tensor(const builtin_call *call) {
     ir_builder *b = machine_builder(call->machine);
-    gathering g = {call};
+    tensor_literal g = {call};
     script_value first = call->args[0];
     script_kind kind = first.kind;
     for (; script_is_sequence(first) && g.shape.rank < KEEL_MAX_RANK; first = machine_view(call->machine, first)) {

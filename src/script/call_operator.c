@@ -38,7 +38,7 @@ static const script_builtin *choose_builtin(const script_instruction *call, cons
 
 static script_value run_builtin(machine *m, const script_builtin *row, script_value *args, size_t count) {
     for (size_t i = 0; i < count; i++) args[i] = machine_view(m, args[i]);
-    if (builtin_changes_first(row)) args[0] = machine_own(m, args[0]);
+    if (builtin_changes_first(row)) args[0] = machine_writable(m, args[0]);
     if (script_failed(&m->context)) return SCRIPT_NONE_VALUE;
     return row->run(&(builtin_call){m, &m->context, args, count, row->variant});
 }
@@ -47,14 +47,14 @@ static script_value run_builtin(machine *m, const script_builtin *row, script_va
 
 enum { EXACT = 0, WIDENS = 1, SWAPS_TENSOR_AND_NUMBER = 2, CHANGES_KIND = 8, NO_FIT = 1 << 20 };
 
-typedef struct arguments {
+typedef struct call_arguments {
     const machine *machine;
     const script_instruction *call;
     script_value *values;
     bool has_tensor;
-} arguments;
+} call_arguments;
 
-static int cost_of_item(const arguments *a, script_value value, const aten_parameter *parameter) {
+static int cost_of_item(const call_arguments *a, script_value value, const aten_parameter *parameter) {
     bool is_tensor = value.kind == SCRIPT_TENSOR;
     switch (parameter->type) {
     case ATEN_TYPE_TENSOR:
@@ -76,7 +76,7 @@ static int cost_of_item(const arguments *a, script_value value, const aten_param
     }
 }
 
-static int cost_of(const arguments *a, script_value value, const aten_parameter *parameter) {
+static int cost_of(const call_arguments *a, script_value value, const aten_parameter *parameter) {
     bool is_any = parameter->type == ATEN_TYPE_ANY;
     if (value.kind == SCRIPT_NONE) return parameter->is_optional || is_any ? EXACT : NO_FIT;
     if (is_any ? !script_is_sequence(value) : !parameter->is_list) return cost_of_item(a, value, parameter);
@@ -95,7 +95,7 @@ static int cost_of(const arguments *a, script_value value, const aten_parameter 
 }
 
 /* The argument for a parameter, or NULL. */
-static script_value *argument_for(const arguments *a, const aten_operator *op, size_t index) {
+static script_value *argument_for(const call_arguments *a, const aten_operator *op, size_t index) {
     size_t positional = a->call->count - a->call->keyword_count;
     if (index < positional) return op->parameters[index].is_keyword_only ? NULL : &a->values[index];
     for (size_t i = 0; i < a->call->keyword_count; i++) {
@@ -104,7 +104,7 @@ static script_value *argument_for(const arguments *a, const aten_operator *op, s
     return NULL;
 }
 
-static int cost_of_overload(const arguments *a, const aten_operator *op) {
+static int cost_of_overload(const call_arguments *a, const aten_operator *op) {
     size_t used = 0;
     int total = 0;
     for (size_t i = 0; i < op->parameter_count && total < NO_FIT; i++) {
@@ -115,7 +115,7 @@ static int cost_of_overload(const arguments *a, const aten_operator *op) {
     return used == a->call->count ? total : NO_FIT;
 }
 
-static const aten_operator *choose_overload(const arguments *a) {
+static const aten_operator *choose_overload(const call_arguments *a) {
     const aten_operator *best = NULL;
     int least = NO_FIT;
     for (size_t i = 0; i < a->call->op->overload_count && least > EXACT; i++) {
@@ -179,7 +179,8 @@ static bool gives_list(const aten_operator *op) {
     return false;
 }
 
-/* Keeps the arithmetic of a trace's sizes to one step, however long its chain is. */
+/* Replaces a one-element result by a literal if it is known. A trace's long chains of size arithmetic then take one
+ * step each to evaluate. */
 static void fold(machine *m, aten_storage *storage) {
     ir_value x = storage->value;
     scalar element;
@@ -187,7 +188,7 @@ static void fold(machine *m, aten_storage *storage) {
     storage->value = ir_reshape(machine_builder(m), machine_literal(m, x->dtype, element), x->shape);
 }
 
-static script_value convert_result(machine *m, const arguments *a, const call_result *result) {
+static script_value convert_result(machine *m, const call_arguments *a, const call_result *result) {
     aten_value value = result->value;
     switch (value.kind) {
     case ATEN_BOOL: return script_bool(value.i);
@@ -208,15 +209,16 @@ static script_value convert_result(machine *m, const arguments *a, const call_re
     return machine_wrap(m, SCRIPT_TENSOR, value.tensor);
 }
 
-static script_value gather_results(machine *m, const arguments *a, script_kind kind, size_t first, size_t count) {
+static script_value gather_results(machine *m, const call_arguments *a, script_kind kind, size_t first, size_t count) {
     script_value all = script_make(&m->context, kind);
     for (size_t i = first; i < first + count; i++)
         script_append(&m->context, all, convert_result(m, a, &m->results.items[i]));
     return all;
 }
 
-/* A user's operator gives its outputs in a row, so one list among them takes what the others leave. */
-static script_value collect_around_list(machine *m, const arguments *a, const user_operator *callee) {
+/* A user's operator gives its outputs as one flat sequence. If its schema has one list among them, that list gets all
+ * the outputs that the other results do not. */
+static script_value collect_around_list(machine *m, const call_arguments *a, const user_operator *callee) {
     size_t lists = 0, others = 0;
     for (const user_return *each = callee->returns; each < callee->returns + callee->return_count; each++) {
         lists += each->is_list;
@@ -240,7 +242,7 @@ static script_value collect_around_list(machine *m, const arguments *a, const us
     return all;
 }
 
-static script_value collect_results(machine *m, const arguments *a, const aten_operator *op) {
+static script_value collect_results(machine *m, const call_arguments *a, const aten_operator *op) {
     const call_results *results = &m->results;
     const user_call *users = user_call_of(op);
     for (size_t i = 0; users && i < users->callee->return_count; i++) {
@@ -264,7 +266,7 @@ static void check_write(machine *m, const aten_value *target) {
                 "contiguous one");
 }
 
-static script_value record(machine *m, const arguments *a, const aten_operator *op) {
+static script_value record(machine *m, const call_arguments *a, const aten_operator *op) {
     ir_builder *b = machine_builder(m);
     aten_value *args = SCRIPT_NEW(&m->context, aten_value, op->parameter_count);
     for (size_t i = 0; args && i < op->parameter_count; i++) {
@@ -316,7 +318,7 @@ static script_value refuse(machine *m, const script_instruction *call, const scr
 }
 
 /* Pointwise operators and arithmetic take a deferred number as it is. Returns false as machine_force does. */
-static bool force_unless_data(machine *m, const arguments *a) {
+static bool force_unless_data(machine *m, const call_arguments *a) {
     bool has_deferred = false;
     for (size_t i = 0; i < a->call->count; i++) has_deferred |= a->values[i].kind == SCRIPT_DEFERRED;
     if (!has_deferred || choose_builtin(a->call, a->values)) return true;
@@ -333,12 +335,12 @@ static void note_use_of_strides(machine *m, const script_operator *op, script_va
                                         "aten.reshape_as", "aten.flatten",       "aten.ravel"};
     aten_storage *storage = machine_header(m, tensor)->storage;
     for (size_t i = 0; storage_gaps(storage) == GAPS_UNSEEN && i < COUNT_OF(names); i++) {
-        if (strcmp(op->name, names[i]) == 0) ((outer_storage *)storage)->gaps = GAPS_SEEN;
+        if (strcmp(op->name, names[i]) == 0) ((external_storage *)storage)->gaps = GAPS_SEEN;
     }
 }
 
 script_value machine_call_operator(machine *m, const script_instruction *call, script_value *args) {
-    arguments a = {m, call, args};
+    call_arguments a = {m, call, args};
     for (size_t i = 0; i < call->count; i++) a.has_tensor |= args[i].kind == SCRIPT_TENSOR;
     if (!force_unless_data(m, &a)) return SCRIPT_NONE_VALUE;
     if (call->count > 0 && args[0].kind == SCRIPT_TENSOR) note_use_of_strides(m, call->op, args[0]);

@@ -3,7 +3,7 @@
 
 #include "script/compiler.h"
 
-/* docs/torchscript.md states it. */
+/* docs/torchscript.md states this limit. */
 #define MAX_LOADED_BYTES ((size_t)1 << 30)
 
 /* ---- The loader ---- */
@@ -14,7 +14,7 @@ void script_loader_begin(script_loader *loader, aten_module *m, keel_error *err)
     script_context *c = &loader->context;
     script *s = SCRIPT_NEW(c, script, 1);
     if (!s) return;
-    *s = (script){.module = m, .restorals = script_make(c, SCRIPT_LIST)};
+    *s = (script){.module = m, .pending_restores = script_make(c, SCRIPT_LIST)};
     s->strings = script_make(c, SCRIPT_DICT);
     s->globals = script_make(c, SCRIPT_DICT);
     s->operators = script_make(c, SCRIPT_DICT);
@@ -46,7 +46,7 @@ script_global *script_declare(script_loader *loader, script_value name) {
 
 /* ---- Making code ---- */
 
-bool compiler_descend(compiler *c) {
+bool compiler_descend(script_compiler *c) {
     if (c->depth == SCRIPT_MAX_NESTING) {
         script_fail(c->context, KEEL_ERROR_UNSUPPORTED, "the code nests more than %d deep", SCRIPT_MAX_NESTING);
     }
@@ -54,17 +54,17 @@ bool compiler_descend(compiler *c) {
     return !script_failed(c->context);
 }
 
-script_value compiler_name(compiler *c) {
+script_value compiler_name(script_compiler *c) {
     if (c->lexer.next.kind != TOKEN_NAME) return lexer_fail(&c->lexer, "a name");
     token t = lexer_take(&c->lexer);
     return script_intern(c->loader, t.start, t.length);
 }
 
-script_value compiler_new_register(compiler *c) {
+script_value compiler_new_register(script_compiler *c) {
     return (script_value){.kind = SCRIPT_REGISTER, .i = (int64_t)c->function->register_count++};
 }
 
-script_value compiler_emit(compiler *c, script_instruction instruction) {
+script_value compiler_emit(script_compiler *c, script_instruction instruction) {
     script_value *operands = SCRIPT_NEW(c->context, script_value, instruction.count);
     script_instruction *all = script_grow(&c->scratch, c->instructions, c->count, &c->capacity, sizeof *all);
     if (script_failed(c->context)) return SCRIPT_NONE_VALUE;
@@ -78,7 +78,7 @@ script_value compiler_emit(compiler *c, script_instruction instruction) {
     return result;
 }
 
-script_value compiler_emit_operator(compiler *c, const char *name, script_instruction instruction) {
+script_value compiler_emit_operator(script_compiler *c, const char *name, script_instruction instruction) {
     if (script_failed(c->context)) return SCRIPT_NONE_VALUE;
     const char *old = c->is_prelude ? NULL : script_old_operator(name, c->loader->script->version);
     if (old) name = old;
@@ -94,23 +94,23 @@ script_value compiler_emit_operator(compiler *c, const char *name, script_instru
     return compiler_emit(c, instruction);
 }
 
-/* Gives its position, for land_jump. */
-static size_t emit_jump(compiler *c, script_opcode opcode, script_value condition) {
+/* Returns the jump's position, to pass to land_jump. */
+static size_t emit_jump(script_compiler *c, script_opcode opcode, script_value condition) {
     compiler_emit(c, (script_instruction){opcode, OPERANDS(condition)});
     return c->count - 1;
 }
 
 /* Makes a jump lead to the next instruction. */
-static void land_jump(compiler *c, size_t jump) {
+static void land_jump(script_compiler *c, size_t jump) {
     if (!script_failed(c->context)) c->instructions[jump].target = c->count;
 }
 
-static void emit_move(compiler *c, script_value to, script_value from) {
+static void emit_move(script_compiler *c, script_value to, script_value from) {
     compiler_emit(c, (script_instruction){OP_MOVE, OPERANDS(from)});
     if (!script_failed(c->context)) c->instructions[c->count - 1].result = (uint32_t)to.i;
 }
 
-static script_value variable(compiler *c, script_value name) {
+static script_value variable(script_compiler *c, script_value name) {
     if (script_failed(c->context)) return SCRIPT_NONE_VALUE;
     const script_value *known = script_find(c->locals.box, name);
     if (known) return *known;
@@ -122,7 +122,7 @@ static script_value variable(compiler *c, script_value name) {
 /* ---- Assignments ---- */
 
 /* Compiles an expression whose result goes to a variable. That mostly needs no move. */
-static void compile_into(compiler *c, script_value name) {
+static void compile_into(script_compiler *c, script_value name) {
     size_t first = c->count, first_register = c->function->register_count;
     script_value value = compile_expression(c), target = variable(c, name);
     if (script_failed(c->context)) return;
@@ -135,7 +135,7 @@ static void compile_into(compiler *c, script_value name) {
 }
 
 /* `a, b = c, d` assigns all at once, and `a, b, = t` unpacks. */
-static void compile_several_targets(compiler *c, script_value first) {
+static void compile_several_targets(script_compiler *c, script_value first) {
     lexer *l = &c->lexer;
     script_value names = script_sequence(&c->scratch, SCRIPT_LIST, &first, 1),
                  values = script_make(&c->scratch, SCRIPT_LIST);
@@ -158,8 +158,9 @@ static void compile_several_targets(compiler *c, script_value first) {
     }
 }
 
-/* An expression, or an assignment to an attribute. The latter begins as a read of it, which is then taken back. */
-static void compile_effect(compiler *c) {
+/* Compiles an expression, or an assignment to an attribute. The assignment's target is first compiled as a read, and
+ * that instruction is then removed. */
+static void compile_effect(script_compiler *c) {
     lexer *l = &c->lexer;
     size_t first = c->count;
     compile_expression(c);
@@ -174,13 +175,13 @@ static void compile_effect(compiler *c) {
     compiler_emit(c, (script_instruction){OP_SET, OPERANDS(place[0], place[1], value)});
 }
 
-static bool sees_variable_assignment(const compiler *c) {
+static bool sees_variable_assignment(const script_compiler *c) {
     lexer ahead = c->lexer;
     if (lexer_take(&ahead).kind != TOKEN_NAME || lexer_at_line_end(&ahead)) return false;
     return lexer_sees(&ahead, "=") || lexer_sees(&ahead, ",") || lexer_sees(&ahead, ":");
 }
 
-static void compile_assignment(compiler *c) {
+static void compile_assignment(script_compiler *c) {
     lexer *l = &c->lexer;
     script_value name = compiler_name(c);
     if (lexer_sees(l, ",")) {
@@ -195,15 +196,15 @@ static void compile_assignment(compiler *c) {
 /* ---- Control ---- */
 
 /* `forked` names the variable that a `return` sets, inside a nested function. Elsewhere it is None. */
-static void compile_block(compiler *c, size_t column, script_value forked);
+static void compile_block(script_compiler *c, size_t column, script_value forked);
 
 /* Whether the next token starts a line of the block that belongs to a statement in `column`. */
-static bool is_in_block(const compiler *c, size_t column) {
+static bool is_in_block(const script_compiler *c, size_t column) {
     const token *next = &c->lexer.next;
     return !script_failed(c->context) && next->kind != TOKEN_END && next->starts_line && next->column > column;
 }
 
-static void compile_if(compiler *c, size_t column) {
+static void compile_if(script_compiler *c, size_t column) {
     lexer *l = &c->lexer;
     size_t jump = emit_jump(c, OP_JUMP_IF_FALSE, compile_expression(c));
     compile_block(c, column, SCRIPT_NONE_VALUE);
@@ -216,18 +217,18 @@ static void compile_if(compiler *c, size_t column) {
     land_jump(c, jump);
 }
 
-static void close_loop(compiler *c, size_t top, size_t exit) {
+static void close_loop(script_compiler *c, size_t top, size_t exit) {
     compiler_emit(c, (script_instruction){OP_JUMP, .target = top});
     land_jump(c, exit);
 }
 
-static void compile_while(compiler *c, size_t column) {
+static void compile_while(script_compiler *c, size_t column) {
     size_t top = c->count, exit = emit_jump(c, OP_JUMP_IF_FALSE, compile_expression(c));
     compile_block(c, column, SCRIPT_NONE_VALUE);
     close_loop(c, top, exit);
 }
 
-static void compile_for(compiler *c, size_t column) {
+static void compile_for(script_compiler *c, size_t column) {
     lexer *l = &c->lexer;
     script_value name = compiler_name(c), counter = compiler_new_register(c), limit = compiler_new_register(c);
     lexer_expect(l, "in");
@@ -247,7 +248,7 @@ static void compile_for(compiler *c, size_t column) {
 }
 
 /* An exception ends the call and undoes it, so only the normal way out needs `__exit__`. */
-static void compile_with(compiler *c, size_t column) {
+static void compile_with(script_compiler *c, size_t column) {
     script_value enter = script_intern(c->loader, "__enter__", 9), leave = script_intern(c->loader, "__exit__", 8);
     script_value manager = compile_expression(c), none = SCRIPT_NONE_VALUE;
     script_value entered = compiler_emit(c, (script_instruction){OP_CALL_METHOD, OPERANDS(enter, manager)});
@@ -259,7 +260,7 @@ static void compile_with(compiler *c, size_t column) {
 }
 
 /* The only nested function is one that the next line forks. It runs where it stands, and its name holds its result. */
-static void compile_forked(compiler *c, size_t column) {
+static void compile_forked(script_compiler *c, size_t column) {
     script_value name = compiler_name(c);
     lexer_expect(&c->lexer, "(");
     lexer_expect(&c->lexer, ")");
@@ -267,7 +268,7 @@ static void compile_forked(compiler *c, size_t column) {
     compile_block(c, column, name);
 }
 
-static void compile_return(compiler *c, script_value forked) {
+static void compile_return(script_compiler *c, script_value forked) {
     script_value value = lexer_at_line_end(&c->lexer) ? SCRIPT_NONE_VALUE : compile_expression(c);
     if (forked.kind == SCRIPT_STRING) {
         emit_move(c, variable(c, forked), value);
@@ -276,10 +277,10 @@ static void compile_return(compiler *c, script_value forked) {
     }
 }
 
-static void compile_statement(compiler *c, script_value forked) {
+static void compile_statement(script_compiler *c, script_value forked) {
     static const struct {
         const char *keyword;
-        void (*compile)(compiler *c, size_t column);
+        void (*compile)(script_compiler *c, size_t column);
     } compounds[] = {{"if", compile_if},
                      {"while", compile_while},
                      {"for", compile_for},
@@ -302,7 +303,7 @@ static void compile_statement(compiler *c, script_value forked) {
     if (!lexer_at_line_end(l)) lexer_fail(l, "the end of the line");
 }
 
-static void compile_block(compiler *c, size_t column, script_value forked) {
+static void compile_block(script_compiler *c, size_t column, script_value forked) {
     lexer_expect(&c->lexer, ":");
     if (!is_in_block(c, column)) lexer_fail(&c->lexer, "an indented line");
     if (!compiler_descend(c)) return;
@@ -312,7 +313,7 @@ static void compile_block(compiler *c, size_t column, script_value forked) {
 
 /* ---- Functions ---- */
 
-static void compile_default(compiler *c, script_parameter *parameter, script_value place) {
+static void compile_default(script_compiler *c, script_parameter *parameter, script_value place) {
     const char *start = c->lexer.next.start;
     size_t jump = emit_jump(c, OP_JUMP_IF_GIVEN, place);
     emit_move(c, place, compile_expression(c));
@@ -322,9 +323,9 @@ static void compile_default(compiler *c, script_parameter *parameter, script_val
     if (!script_failed(c->context)) parameter->default_text = spelling.box->bytes;
 }
 
-/* An upper bound. The parameters must be the first registers, though a default may use others before the last is read.
- */
-static size_t count_parameters(const compiler *c) {
+/* Returns an upper bound. Their registers are reserved first, because the parameters must be the first registers, and
+ * compiling one's default may use others. */
+static size_t count_parameters(const script_compiler *c) {
     lexer ahead = c->lexer;
     size_t count = 1;
     while (ahead.open_brackets > 0 && ahead.next.kind != TOKEN_END) {
@@ -334,7 +335,7 @@ static size_t count_parameters(const compiler *c) {
     return count;
 }
 
-static void compile_parameters(compiler *c) {
+static void compile_parameters(script_compiler *c) {
     lexer *l = &c->lexer;
     script_function *f = c->function;
     size_t most = f->register_count = count_parameters(c);
@@ -353,8 +354,8 @@ static void compile_parameters(compiler *c) {
     f->result_type = lexer_accept(l, "->") ? compile_type(c) : &script_any_type;
 }
 
-/* What a loop reads may be read again until the end of the outermost loop around it. */
-static void find_last_reads(compiler *c) {
+/* A register that a loop reads stays live until the end of the outermost loop around it. */
+static void find_last_reads(script_compiler *c) {
     script_function *f = c->function;
     f->last_reads = SCRIPT_NEW(c->context, uint32_t, f->register_count);
     size_t loop_top = SIZE_MAX, loop_end = 0;
@@ -372,7 +373,7 @@ static void find_last_reads(compiler *c) {
     }
 }
 
-static void keep_function(compiler *c) {
+static void keep_function(script_compiler *c) {
     script *s = c->loader->script;
     script_function *f = c->function;
     f->instructions = SCRIPT_NEW(c->context, script_instruction, c->count);
@@ -388,13 +389,13 @@ static void keep_function(compiler *c) {
     find_last_reads(c);
 }
 
-static script_value qualify(compiler *c, const char *qualifier, script_value name) {
+static script_value qualify(script_compiler *c, const char *qualifier, script_value name) {
     if (script_failed(c->context) || !*qualifier) return name;
     return script_printf(c->context, "%s.%s", qualifier, name.box->bytes);
 }
 
 /* Compiles what follows `def` and the name. NULL after a failure. */
-static script_function *compile_function(compiler *c, size_t column, script_value full_name) {
+static script_function *compile_function(script_compiler *c, size_t column, script_value full_name) {
     c->function = SCRIPT_NEW(c->context, script_function, 1);
     if (!c->function) return NULL;
     region scratch = region_make(c->context->memory->heap);
@@ -415,21 +416,21 @@ static script_function *compile_function(compiler *c, size_t column, script_valu
 
 /* ---- Classes ---- */
 
-static void define(compiler *c, script_value name, script_value value) {
+static void define(script_compiler *c, script_value name, script_value value) {
     script_global *global = script_declare(c->loader, name);
     if (global) global->value = value;
 }
 
-static void skip_line(compiler *c) {
+static void skip_line(script_compiler *c) {
     while (!lexer_at_line_end(&c->lexer) && !script_failed(c->context)) lexer_take(&c->lexer);
 }
 
-static script_value take_string(compiler *c) {
+static script_value take_string(script_compiler *c) {
     lexer *l = &c->lexer;
     return l->next.kind == TOKEN_STRING ? lexer_string(l, lexer_take(l)) : lexer_fail(l, "a string");
 }
 
-static void add_field(compiler *c, script_class *class, script_value name) {
+static void add_field(script_compiler *c, script_class *class, script_value name) {
     script_field field = {name, compile_type(c)};
     script_field *fields =
         script_grow(c->context, class->fields, class->field_count, &class->field_capacity, sizeof field);
@@ -439,7 +440,7 @@ static void add_field(compiler *c, script_class *class, script_value name) {
     class->fields = fields;
 }
 
-static void add_hooks(compiler *c, script_value hooks) {
+static void add_hooks(script_compiler *c, script_value hooks) {
     lexer *l = &c->lexer;
     lexer_expect(l, "[");
     while (!script_failed(c->context) && !lexer_accept(l, "]")) {
@@ -448,7 +449,7 @@ static void add_hooks(compiler *c, script_value hooks) {
     }
 }
 
-static void add_enum_member(compiler *c, script_class *class, script_value name) {
+static void add_enum_member(script_compiler *c, script_class *class, script_value name) {
     lexer *l = &c->lexer;
     bool is_negative = lexer_accept(l, "-");
     script_value items[] = {name, l->next.kind == TOKEN_NUMBER ? lexer_number(l, lexer_take(l), is_negative)
@@ -460,8 +461,8 @@ static void add_enum_member(compiler *c, script_class *class, script_value name)
     define(c, qualify(c, class->name, name), member);
 }
 
-/* The code has constants written into it wherever they are used, so their declarations are passed over. */
-static void compile_member(compiler *c, script_class *class) {
+/* PyTorch inlines constants wherever they are used, so their declarations are skipped. */
+static void compile_member(script_compiler *c, script_class *class) {
     lexer *l = &c->lexer;
     size_t column = l->next.column;
     script_value name = compiler_name(c);
@@ -487,7 +488,7 @@ static void compile_member(compiler *c, script_class *class) {
     skip_line(c);
 }
 
-static script_class_form class_form(compiler *c) {
+static script_class_form class_form(script_compiler *c) {
     static const struct {
         const char *base;
         script_class_form form;
@@ -503,7 +504,7 @@ static script_class_form class_form(compiler *c) {
     return i < COUNT_OF(bases) ? bases[i].form : CLASS_PLAIN;
 }
 
-static void compile_class(compiler *c, size_t column, script_value full_name) {
+static void compile_class(script_compiler *c, size_t column, script_value full_name) {
     script_class *class = SCRIPT_NEW(c->context, script_class, 1);
     if (!class) return;
     *class = (script_class){full_name.box->bytes, class_form(c)};
@@ -520,7 +521,7 @@ static void compile_class(compiler *c, size_t column, script_value full_name) {
 /* ---- Files ---- */
 
 void script_compile(script_loader *loader, const char *qualifier, const char *source, size_t length) {
-    compiler c = {loader, &loader->context, .lexer = lexer_make(&loader->context, source, length)};
+    script_compiler c = {loader, &loader->context, .lexer = lexer_make(&loader->context, source, length)};
     lexer *l = &c.lexer;
     while (l->next.kind != TOKEN_END && !script_failed(c.context)) {
         size_t column = l->next.column;
@@ -538,8 +539,8 @@ void script_compile(script_loader *loader, const char *qualifier, const char *so
 }
 
 script_function *script_compile_own(script_loader *loader, const char *source) {
-    compiler c = {loader, &loader->context, .lexer = lexer_make(&loader->context, source, strlen(source)),
-                  .is_prelude = true};
+    script_compiler c = {loader, &loader->context, .lexer = lexer_make(&loader->context, source, strlen(source)),
+                         .is_prelude = true};
     lexer_expect(&c.lexer, "def");
     return compile_function(&c, 0, compiler_name(&c));
 }

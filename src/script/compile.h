@@ -13,7 +13,7 @@ typedef struct script_loader {
 /* Gives the module an empty script. The loader must not move afterwards. `script` is NULL after a failure. */
 void script_loader_begin(script_loader *loader, aten_module *m, keel_error *err);
 
-/* The script's one string with these bytes. */
+/* Returns the script's one copy of the string with these bytes. */
 script_value script_intern(script_loader *loader, const char *bytes, size_t length);
 
 /* Finds or adds a global. NULL after a failure. */
@@ -26,20 +26,23 @@ void script_compile(script_loader *loader, const char *qualifier, const char *so
 /* Compiles one function of Keel's own, which gets no global. NULL after a failure. */
 script_function *script_compile_own(script_loader *loader, const char *source);
 
-/* What a name such as "aten.add" means. NULL after a failure. */
+/* Finds everything that a name such as "aten.add" can mean. Returns NULL after a failure. */
 const script_operator *script_resolve_operator(script_loader *loader, script_value name, bool wants_out_forms,
                                                bool is_in_file);
 
-/* The source of a function of the prelude, or NULL. It stands for an operator that is written in other operators. */
+/* The source of a function of the prelude, or NULL. The prelude (prelude.c) defines some operators in terms of
+ * others. */
 const char *script_prelude_source(const char *name);
 
-/* The name under which the prelude has an operator's meaning in a file of this version, or NULL if that is today's. */
+/* If an operator meant something else in files of this version, returns the name of the prelude's function for the old
+ * meaning. Otherwise returns NULL. */
 const char *script_old_operator(const char *name, int64_t version);
 
-/* Once the code and the root are there, gives the module a program for each method. */
+/* Gives the module a program for each method. Call it after the code and the root object have been read. */
 void script_finish(script_loader *loader);
 
-/* Gives a method's parameters, and its ports, the examples of a trace: a list with one for each, which must last. */
+/* Sets a trace's example inputs on a method's parameters and ports. `examples` is a list with one item for each
+ * parameter, and must outlive the method. */
 void script_set_examples(script_loader *loader, program *p, const keel_value *examples);
 
 #endif

@@ -5,7 +5,7 @@
 #include "script/compiler.h"
 
 /* Reads the rest of a dotted name, whose first part has been taken. */
-static script_value dotted_name(compiler *c, const char *start) {
+static script_value dotted_name(script_compiler *c, const char *start) {
     lexer *l = &c->lexer;
     while (!lexer_at_line_end(l) && lexer_accept(l, ".")) {
         if (l->next.kind != TOKEN_NAME) return lexer_fail(l, "a name");
@@ -46,8 +46,8 @@ static const struct {
 
 static const script_type none_type = {TYPE_PLAIN, SCRIPT_NONE};
 
-/* A union takes the members of a union inside it, so that checking a value recurses only as deep as the value is. */
-static void add_item_type(compiler *c, script_type *type, size_t *capacity, const script_type *item) {
+/* Nested unions are flattened, so that checking a value recurses only as deep as the value is. */
+static void add_item_type(script_compiler *c, script_type *type, size_t *capacity, const script_type *item) {
     if (type->form == TYPE_UNION && item->form == TYPE_UNION) {
         for (size_t i = 0; i < item->count; i++) add_item_type(c, type, capacity, item->items[i]);
         return;
@@ -58,7 +58,7 @@ static void add_item_type(compiler *c, script_type *type, size_t *capacity, cons
     type->items = items;
 }
 
-static const script_type *with_item_types(compiler *c, script_type type, const char *close, bool is_optional) {
+static const script_type *with_item_types(script_compiler *c, script_type type, const char *close, bool is_optional) {
     lexer *l = &c->lexer;
     size_t capacity = 0;
     if (type.kind == SCRIPT_TUPLE && lexer_accept(l, "(")) lexer_expect(l, ")");
@@ -73,7 +73,7 @@ static const script_type *with_item_types(compiler *c, script_type type, const c
     return kept;
 }
 
-static const script_type *parse_type(compiler *c) {
+static const script_type *parse_type(script_compiler *c) {
     lexer *l = &c->lexer;
     if (lexer_accept(l, "(")) return with_item_types(c, (script_type){TYPE_UNION}, ")", false);
     const char *start = l->next.start;
@@ -93,7 +93,7 @@ static const script_type *parse_type(compiler *c) {
     return has_items ? with_item_types(c, named, "]", false) : kept;
 }
 
-const script_type *compile_type(compiler *c) {
+const script_type *compile_type(script_compiler *c) {
     if (!compiler_descend(c)) return &script_any_type;
     const script_type *type = parse_type(c);
     compiler_ascend(c);
@@ -102,12 +102,12 @@ const script_type *compile_type(compiler *c) {
 
 /* ---- Calls ---- */
 
-static bool sees_keyword(const compiler *c) {
+static bool sees_keyword(const script_compiler *c) {
     lexer ahead = c->lexer;
     return lexer_take(&ahead).kind == TOKEN_NAME && lexer_sees(&ahead, "=");
 }
 
-static script_instruction with_operands(const compiler *c, script_instruction instruction, script_value list) {
+static script_instruction with_operands(const script_compiler *c, script_instruction instruction, script_value list) {
     if (script_failed(c->context)) return instruction;
     instruction.operands = list.box->items;
     instruction.count = (uint32_t)list.box->count;
@@ -115,7 +115,7 @@ static script_instruction with_operands(const compiler *c, script_instruction in
 }
 
 /* Compiles a call's brackets, and adds what is in them to the instruction's operands. */
-static script_instruction with_arguments(compiler *c, script_instruction call) {
+static script_instruction with_arguments(script_compiler *c, script_instruction call) {
     lexer *l = &c->lexer;
     script_value operands = script_sequence(&c->scratch, SCRIPT_LIST, call.operands, call.count);
     script_value keywords = SCRIPT_NONE_VALUE;
@@ -136,12 +136,12 @@ static script_instruction with_arguments(compiler *c, script_instruction call) {
     return with_operands(c, call, operands);
 }
 
-static script_value call_operator(compiler *c, const char *name) {
+static script_value call_operator(script_compiler *c, const char *name) {
     return compiler_emit_operator(c, name, with_arguments(c, (script_instruction){0}));
 }
 
 /* `torch.add` is "aten.add", and `ops.prim.min` is "prim.min". */
-static script_value call_in_namespace(compiler *c, bool is_torch) {
+static script_value call_in_namespace(script_compiler *c, bool is_torch) {
     lexer_expect(&c->lexer, ".");
     const char *start = c->lexer.next.start;
     compiler_name(c);
@@ -153,7 +153,7 @@ static script_value call_in_namespace(compiler *c, bool is_torch) {
 /* ---- The forms that take a type ---- */
 
 /* A cast or an annotation changes no value, except that it reads a tensor where the type is a number's. */
-static script_value compile_annotation(compiler *c, bool converts) {
+static script_value compile_annotation(script_compiler *c, bool converts) {
     lexer *l = &c->lexer;
     lexer_expect(l, "(");
     const script_type *type = compile_type(c);
@@ -172,17 +172,17 @@ static script_value compile_annotation(compiler *c, bool converts) {
     return reader ? compiler_emit_operator(c, reader, (script_instruction){OPERANDS(value)}) : value;
 }
 
-static script_value compile_annotate(compiler *c) { return compile_annotation(c, true); }
-static script_value compile_cast(compiler *c) { return compile_annotation(c, false); }
+static script_value compile_annotate(script_compiler *c) { return compile_annotation(c, true); }
+static script_value compile_cast(script_compiler *c) { return compile_annotation(c, false); }
 
-static script_value compile_uninitialized(compiler *c) {
+static script_value compile_uninitialized(script_compiler *c) {
     lexer_expect(&c->lexer, "(");
     compile_type(c);
     lexer_expect(&c->lexer, ")");
     return SCRIPT_NONE_VALUE;
 }
 
-static script_value compile_isinstance(compiler *c) {
+static script_value compile_isinstance(script_compiler *c) {
     lexer_expect(&c->lexer, "(");
     script_value value = compile_expression(c);
     lexer_expect(&c->lexer, ",");
@@ -193,18 +193,18 @@ static script_value compile_isinstance(compiler *c) {
 
 /* ---- Names ---- */
 
-static script_value compile_attribute_call(compiler *c, script_opcode opcode, uint32_t count) {
+static script_value compile_attribute_call(script_compiler *c, script_opcode opcode, uint32_t count) {
     script_instruction access = with_arguments(c, (script_instruction){opcode});
     if (access.count != count || access.keyword_count > 0) return lexer_fail(&c->lexer, "other arguments before this");
     return compiler_emit(c, access);
 }
 
-static script_value compile_getattr(compiler *c) { return compile_attribute_call(c, OP_GET, 2); }
-static script_value compile_setattr(compiler *c) { return compile_attribute_call(c, OP_SET, 3); }
-static script_value compile_torch(compiler *c) { return call_in_namespace(c, true); }
-static script_value compile_ops(compiler *c) { return call_in_namespace(c, false); }
+static script_value compile_getattr(script_compiler *c) { return compile_attribute_call(c, OP_GET, 2); }
+static script_value compile_setattr(script_compiler *c) { return compile_attribute_call(c, OP_SET, 3); }
+static script_value compile_torch(script_compiler *c) { return call_in_namespace(c, true); }
+static script_value compile_ops(script_compiler *c) { return call_in_namespace(c, false); }
 
-static script_value compile_global(compiler *c, const char *start) {
+static script_value compile_global(script_compiler *c, const char *start) {
     static const char new_suffix[] = ".__new__";
     script_value name = dotted_name(c, start);
     if (script_failed(c->context)) return name;
@@ -217,7 +217,7 @@ static script_value compile_global(compiler *c, const char *start) {
 
 static const struct {
     const char *name;
-    script_value (*compile)(compiler *c);
+    script_value (*compile)(script_compiler *c);
     const char *operator_name;
 } builtin_names[] = {
     {"torch", compile_torch},
@@ -239,7 +239,7 @@ static const struct {
     {"awaitable", NULL, "aten.wait"},
 };
 
-static script_value compile_name(compiler *c) {
+static script_value compile_name(script_compiler *c) {
     const char *start = c->lexer.next.start;
     script_value name = compiler_name(c);
     if (script_failed(c->context)) return name;
@@ -260,7 +260,7 @@ static script_value compile_name(compiler *c) {
 
 /* ---- Literals ---- */
 
-static script_value real_number(compiler *c, bool is_negative) {
+static script_value real_number(script_compiler *c, bool is_negative) {
     lexer *l = &c->lexer;
     if (lexer_accept(l, "inf")) return script_float(is_negative ? -INFINITY : INFINITY);
     if (lexer_accept(l, "nan")) return script_float(NAN);
@@ -268,7 +268,7 @@ static script_value real_number(compiler *c, bool is_negative) {
 }
 
 /* A complex number is printed as 1.+2.j. */
-static script_value compile_number(compiler *c) {
+static script_value compile_number(script_compiler *c) {
     lexer *l = &c->lexer;
     script_value real = real_number(c, lexer_accept(l, "-"));
     if (lexer_at_line_end(l) || !(lexer_sees(l, "+") || lexer_sees(l, "-"))) return real;
@@ -277,7 +277,7 @@ static script_value compile_number(compiler *c) {
     return compiler_emit_operator(c, "aten.Complex", (script_instruction){OPERANDS(real, imaginary)});
 }
 
-static script_value compile_brackets(compiler *c, script_kind kind, const char *close) {
+static script_value compile_brackets(script_compiler *c, script_kind kind, const char *close) {
     lexer *l = &c->lexer;
     script_value items = script_make(&c->scratch, SCRIPT_LIST);
     bool has_comma = false;
@@ -296,7 +296,7 @@ static script_value compile_brackets(compiler *c, script_kind kind, const char *
     return compiler_emit(c, with_operands(c, (script_instruction){OP_MAKE, .made.kind = kind}, items));
 }
 
-static script_value compile_atom(compiler *c) {
+static script_value compile_atom(script_compiler *c) {
     lexer *l = &c->lexer;
     if (l->next.kind == TOKEN_NAME) return compile_name(c);
     if (l->next.kind == TOKEN_STRING) return lexer_string(l, lexer_take(l));
@@ -307,7 +307,7 @@ static script_value compile_atom(compiler *c) {
     return lexer_fail(l, "an expression");
 }
 
-static script_value compile_member(compiler *c, script_value object) {
+static script_value compile_member(script_compiler *c, script_value object) {
     script_value name = compiler_name(c);
     if (lexer_at_line_end(&c->lexer) || !lexer_sees(&c->lexer, "(")) {
         return compiler_emit(c, (script_instruction){OP_GET, OPERANDS(object, name)});
@@ -318,7 +318,7 @@ static script_value compile_member(compiler *c, script_value object) {
     return compiler_emit(c, with_arguments(c, (script_instruction){OP_CALL_METHOD, OPERANDS(name, object)}));
 }
 
-script_value compile_expression(compiler *c) {
+script_value compile_expression(script_compiler *c) {
     if (!compiler_descend(c)) return SCRIPT_NONE_VALUE;
     lexer *l = &c->lexer;
     script_value value = compile_atom(c);

@@ -1,11 +1,12 @@
-/* Weights take their form at load, from a plan. But only a trace says what shapes its inputs have, so the others' are
- * guessed. A wrong guess fails at its first operator, and a weight that no guess reaches stays plain. */
+/* Weights are packed at load, which needs a plan, and so the inputs' shapes. Only a traced file records those, so for a
+ * scripted one they are guessed. A wrong guess fails at its first operator, and a weight that no guess reaches stays
+ * unpacked. */
 #include "script/replay.h"
 
-/* Bounds what a type that holds other types can ask for. */
+/* The most values that a guess may have. Nested types could otherwise ask for any number. */
 #define MOST_VALUES 256
 
-/* A size that is the first weight's second: the channels of a convolution, or the features of a linear layer. */
+/* Stands for the first weight's second dimension: the channels of a convolution, or the features of a linear layer. */
 #define WIDTH (-1)
 
 static const struct {
@@ -19,26 +20,26 @@ static const struct {
     {2, KEEL_INT64, {2, {1, 32}}},       {2, 0, {3, {16, 16, WIDTH}}},    {2, 0, {2, {16, WIDTH}}},
 };
 
-typedef struct guessing {
+typedef struct input_guess {
     region *memory;
     keel_tensor model; /* of each tensor */
     keel_tensor *inputs;
     size_t input_count, value_count;
-} guessing;
+} input_guess;
 
-static bool add_input(guessing *g, const keel_tensor *tensor) {
+static bool add_input(input_guess *g, const keel_tensor *tensor) {
     if (g->input_count < MOST_VALUES) g->inputs[g->input_count] = *tensor;
     return g->input_count++ < MOST_VALUES;
 }
 
-static bool add_inputs_of(guessing *g, const keel_value *example) {
+static bool add_inputs_of(input_guess *g, const keel_value *example) {
     for (size_t i = 0; example->items && i < example->count; i++) {
         if (!add_inputs_of(g, &example->items[i])) return false;
     }
     return example->kind != KEEL_VALUE_TENSOR || add_input(g, example->tensor);
 }
 
-static bool guess_value(guessing *g, const script_type *type, keel_value *out) {
+static bool guess_value(input_guess *g, const script_type *type, keel_value *out) {
     if (++g->value_count > MOST_VALUES) return false;
     if (script_type_for(type, SCRIPT_NONE)->kind == SCRIPT_NONE) return true;
     *out = (keel_value){KEEL_VALUE_INT, .integer = 1};
@@ -71,7 +72,7 @@ static bool choose_guess(const script *s, int attempt, keel_tensor *out) {
 
 bool script_guess_call(const program *p, int attempt, region *memory, replay_entry *entry) {
     const script_method *method = p->script;
-    guessing g = {memory, .inputs = REGION_NEW(memory, keel_tensor, MOST_VALUES)};
+    input_guess g = {memory, .inputs = REGION_NEW(memory, keel_tensor, MOST_VALUES)};
     keel_value *arguments = REGION_NEW(memory, keel_value, method->parameter_count);
     script_call *call = REGION_NEW(memory, script_call, 1);
     bool needs_no_guess = method->parameter_count == 0 || method->parameters[0]->example;

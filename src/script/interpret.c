@@ -3,8 +3,9 @@
 
 #include "script/machine.h"
 
-/* A loop is unrolled until its stage has made this much. That bounds a plan's size, and frees the dead values. Code
- * that only calls is given this many times more. */
+/* A loop is unrolled until its stage has allocated STAGE_BYTES. Ending the stage there bounds the plan's size, and
+ * frees the dead values. Outside loops, a stage ends at the start of a function once it has allocated CALL_ALLOWANCE
+ * times as much. */
 #define STAGE_BYTES ((size_t)8 << 20)
 #define CALL_ALLOWANCE 16
 
@@ -18,7 +19,7 @@ script_value machine_view(const machine *m, script_value value) {
     return copy ? *copy : value;
 }
 
-script_value machine_own(machine *m, script_value value) {
+script_value machine_writable(machine *m, script_value value) {
     value = machine_view(m, value);
     if (!value.box->is_loaded) return value;
     script_value copy = script_copy(&m->context, value.box);
@@ -53,7 +54,7 @@ script_value machine_get(machine *m, script_value owner, script_value name) {
 
 static void set_attribute(machine *m, script_value owner, script_value name, script_value value) {
     if (owner.kind == SCRIPT_OBJECT && name.kind == SCRIPT_STRING) {
-        script_put(&m->context, machine_own(m, owner), name, value);
+        script_put(&m->context, machine_writable(m, owner), name, value);
     } else {
         refuse_member(m, owner, "attribute", name);
     }
@@ -118,7 +119,7 @@ void machine_enter(machine *m, const script_function *function, const script_val
         if (registers[i].kind != SCRIPT_UNSET || parameter->default_text) continue;
         script_fail(c, KEEL_ERROR_FORMAT, "%s is not given '%s'", function->name, parameter->name.box->bytes);
     }
-    if (!script_failed(c)) m->calls[m->call_count++] = (activation){function, 0, registers};
+    if (!script_failed(c)) m->calls[m->call_count++] = (call_frame){function, 0, registers};
 }
 
 static script_value call_value(machine *m, const script_instruction *call, const script_value *args) {
@@ -152,7 +153,7 @@ static void leave(machine *m, script_value result) {
         m->result = result;
         return;
     }
-    activation *caller = &m->calls[m->call_count - 1];
+    call_frame *caller = &m->calls[m->call_count - 1];
     caller->registers[caller->function->instructions[caller->position - 1].result] = result;
 }
 
@@ -213,7 +214,8 @@ static script_value compute(machine *m, const script_instruction *instruction, s
     return (script_value){SCRIPT_UNSET};
 }
 
-/* An operator decides for itself. */
+/* Whether an instruction can take a deferred number without knowing its value. For an operator, machine_call_operator
+ * decides. */
 static bool passes_deferred_numbers(const machine *m, const script_instruction *instruction, const script_value *args) {
     switch (instruction->opcode) {
     case OP_MOVE:
@@ -226,7 +228,7 @@ static bool passes_deferred_numbers(const machine *m, const script_instruction *
     }
 }
 
-static bool read_operands(machine *m, const activation *a, const script_instruction *instruction, script_value *args) {
+static bool read_operands(machine *m, const call_frame *a, const script_instruction *instruction, script_value *args) {
     for (uint32_t i = 0; i < instruction->count; i++) {
         script_value operand = instruction->operands[i];
         args[i] = operand.kind == SCRIPT_REGISTER ? a->registers[operand.i] : operand;
@@ -249,7 +251,7 @@ static bool takes_jump(machine *m, const script_instruction *instruction, const 
 }
 
 static void step(machine *m) {
-    activation *a = &m->calls[m->call_count - 1];
+    call_frame *a = &m->calls[m->call_count - 1];
     const script_instruction *instruction = &a->function->instructions[a->position];
     script_value few[FEW_OPERANDS];
     few[0] = few[1] = few[2] = SCRIPT_NONE_VALUE;
@@ -267,10 +269,11 @@ static void step(machine *m) {
 
 static size_t bytes_made(machine *m) { return m->context.bytes + machine_builder(m)->graph->memory.bytes; }
 
-/* A large frame allows a stage more, so that saving it takes no more than a share of the time. A list or dict comes
- * back with no spare room, so its next item takes twice its size at once, and that alone must not end the stage. */
+/* A stage that starts from a large frame may allocate more, so that saving the frame stays a small share of its time. A
+ * restored list or dict also has no spare capacity, so its next item doubles it at once, and that alone must not end
+ * the stage. */
 static bool should_end_stage(machine *m, size_t bytes_at_first) {
-    const activation *a = &m->calls[m->call_count - 1];
+    const call_frame *a = &m->calls[m->call_count - 1];
     const script_instruction *next = &a->function->instructions[a->position];
     bool jumps_back = next->opcode == OP_JUMP && next->target <= a->position;
     if (!jumps_back && a->position > 0) return false;
@@ -328,8 +331,8 @@ keel_status script_replay(const program *p, const replay_entry *entry, cancellat
     replay_open(&m.stage);
     m.stage.recorder.foresee = foresee;
     m.stage.recorder.default_dtype = p->default_dtype;
-    m.calls = SCRIPT_NEW(&m.context, activation, SCRIPT_MAX_CALLS);
-    m.weights = SCRIPT_NEW(&m.context, outer_storage *, p->module->storage_count);
+    m.calls = SCRIPT_NEW(&m.context, call_frame, SCRIPT_MAX_CALLS);
+    m.weights = SCRIPT_NEW(&m.context, external_storage *, p->module->storage_count);
     m.copies = script_make(&m.context, SCRIPT_DICT);
     if (entry->frame) {
         machine_restore(&m, entry->frame->words);

@@ -24,7 +24,7 @@ static const char *end_of_number(const char *at, const char *end) {
     return skip_digits(at + 1 + (at[1] == '+' || at[1] == '-'), end);
 }
 
-/* NULL if it never closes. */
+/* Returns NULL if the string has no closing quote. */
 static const char *end_of_string(const char *start, const char *end) {
     for (const char *at = start + 1; at < end && *at != '\n'; at++) {
         if (*at == *start) return at + 1;

@@ -11,11 +11,11 @@ typedef struct token {
     token_kind kind;
     const char *start;
     size_t length;
-    bool starts_line; /* which nothing inside brackets does */
+    bool starts_line; /* never true inside brackets */
     size_t column;    /* if it starts a line */
 } token;
 
-/* A copy of it can look ahead. */
+/* To look ahead, copy the struct and take tokens from the copy. */
 typedef struct lexer {
     script_context *context;
     const char *source, *end;
@@ -30,7 +30,8 @@ lexer lexer_make(script_context *context, const char *source, size_t length);
 /* Gives the next token, and moves past it. */
 token lexer_take(lexer *l);
 
-/* Whether the next token is this name or symbol. The second also moves past it if so, and the third fails if not. */
+/* lexer_sees says whether the next token is this name or symbol. lexer_accept also moves past it if so, and
+ * lexer_expect also fails if not. */
 bool lexer_sees(const lexer *l, const char *word);
 bool lexer_accept(lexer *l, const char *word);
 void lexer_expect(lexer *l, const char *word);

@@ -5,35 +5,36 @@
 #include "aten/replay_state.h"
 #include "script/replay.h"
 
-/* docs/torchscript.md states these. */
+/* docs/torchscript.md states these limits. */
 #define SCRIPT_MAX_CALLS 256
 #define SCRIPT_MAX_BYTES ((size_t)1 << 29)
 
 /* A call in progress. */
-typedef struct activation {
+typedef struct call_frame {
     const script_function *function;
     size_t position; /* of its next instruction */
     script_value *registers;
-} activation;
+} call_frame;
 
-/* An argument that is not dense in any order, such as a crop, is seen as a dense one. So once the script has done what
- * depends on strides, such as contiguous(), a write might reach the argument here and only a copy in PyTorch. */
+/* The script sees an argument with gaps in memory, such as a crop, as a dense tensor. That goes unnoticed (GAPS_UNSEEN)
+ * until it calls something that depends on strides, such as contiguous() (GAPS_SEEN). A write after that is refused,
+ * because it might change the argument here where PyTorch would change only a copy. */
 typedef enum argument_gaps { GAPS_NONE, GAPS_UNSEEN, GAPS_SEEN } argument_gaps;
 
-/* A storage whose contents exist before the stage. It is dormant, and has no value, until an operator reads it. So a
- * stage's graph does not grow with a list that the stage only passes on. */
-typedef struct outer_storage {
+/* A storage whose contents exist before the stage. It has no IR value until an operator reads it. So a stage's graph
+ * does not grow with a list that the stage only passes on. */
+typedef struct external_storage {
     aten_storage storage; /* first, so that a tensor leads here */
     frame_storage origin;
     size_t weight; /* 1 + the module's storage that it is or has replaced, or 0 */
     bool is_literal;
     scalar literal;
     argument_gaps gaps;
-} outer_storage;
+} external_storage;
 
 static inline argument_gaps storage_gaps(const aten_storage *storage) {
-    bool is_outer = storage && (!storage->value || storage->home > 0);
-    return is_outer ? ((const outer_storage *)storage)->gaps : GAPS_NONE;
+    bool is_external = storage && (!storage->value || storage->home > 0);
+    return is_external ? ((const external_storage *)storage)->gaps : GAPS_NONE;
 }
 
 typedef struct machine {
@@ -42,12 +43,12 @@ typedef struct machine {
     script_context context;
     script_action action;
 
-    activation *calls;
+    call_frame *calls;
     size_t call_count;
     script_value result; /* once no call is left */
 
-    script_value copies;     /* a dict from the address of a loaded box to this run's copy of it */
-    outer_storage **weights; /* for each of the module's storages; NULL until a tensor needs it */
+    script_value copies;        /* a dict from the address of a loaded box to this run's copy of it */
+    external_storage **weights; /* for each of the module's storages; NULL until a tensor needs it */
     bool is_grad_disabled;
     keel_dtype autocast;
 
@@ -58,16 +59,17 @@ typedef struct machine {
 
 static inline ir_builder *machine_builder(machine *m) { return &m->stage.recorder.builder; }
 
-/* Whether the instruction in hand cannot be finished in this stage, or at all. */
+/* Whether the current instruction has failed, or needs a value that only the next stage can have. */
 static inline bool machine_is_stopped(const machine *m) {
     return script_failed(&m->context) || m->stage.recorder.demand;
 }
 
 /* ---- In interpret.c ---- */
 
-/* A list, dict or object as this run has left it. The second gives one that may be changed. */
+/* machine_view gives a list, dict or object with this run's changes. machine_writable does too, but first copies a
+ * loaded one, so that the result may be changed. */
 script_value machine_view(const machine *m, script_value value);
-script_value machine_own(machine *m, script_value value);
+script_value machine_writable(machine *m, script_value value);
 
 /* The attribute of an object, or the field of a named tuple or an enum. */
 script_value machine_get(machine *m, script_value owner, script_value name);
@@ -80,13 +82,14 @@ bool machine_is_instance(machine *m, script_value value, const script_type *type
 
 /* ---- In tensors.c ---- */
 
-/* This run's header of a tensor or a deferred number, with a storage that operators can read. NULL after a failure. */
+/* Returns this run's view of a tensor or a deferred number, with a storage that operators can read. Returns NULL after
+ * a failure. */
 aten_tensor *machine_tensor(machine *m, script_value value);
 
-/* The same, for its dtype and layout alone. Its storage may be dormant or absent. */
+/* As machine_tensor, for reading only the dtype and layout. The storage may be absent, or have no value yet. */
 const aten_tensor *machine_header(const machine *m, script_value value);
 
-void machine_wake(machine *m, aten_storage *storage);
+void machine_materialize(machine *m, aten_storage *storage);
 
 script_value machine_wrap(machine *m, script_kind kind, aten_tensor *tensor);
 script_value machine_new_tensor(machine *m, script_kind kind, ir_value value);
@@ -97,11 +100,12 @@ bool machine_evaluate(ir_value x, int64_t index, scalar *out);
 /* An element of `dtype`, as a value of rank 0. */
 ir_value machine_literal(machine *m, keel_dtype dtype, scalar element);
 
-/* Gets the one element of x. False after a failure, or if the stage must end for it: the instruction in hand then
- * begins again in the next stage, so it must have changed nothing, and may make only this one demand. */
+/* Gets the one element of x. Returns false after a failure, or if the stage must end so that x can be computed. The
+ * current instruction then starts again in the next stage. So it must have changed nothing yet, and may make only this
+ * one demand. */
 KEEL_MUST_CHECK bool machine_demand(machine *m, ir_value x, scalar *out);
 
-/* Replaces a deferred number with its value, wherever it is held. False as machine_demand. */
+/* Replaces a deferred number with its value, wherever it is held. It returns false when machine_demand does. */
 KEEL_MUST_CHECK bool machine_force(machine *m, script_value *value);
 
 /* ---- In call_operator.c ---- */
@@ -114,7 +118,7 @@ keel_dtype script_dtype(int64_t code);
 
 /* ---- In format.c ---- */
 
-/* With only `context` set it is empty. */
+/* A struct with only `context` set is empty. */
 typedef struct string_builder {
     script_context *context;
     char *bytes;
@@ -126,7 +130,7 @@ void string_add(string_builder *s, const char *bytes, size_t length);
 /* As printf does in the C locale, for the conversion e, f or g. */
 void string_add_float(string_builder *s, char conversion, int precision, double value);
 
-/* As str() gives it. */
+/* Appends the text that str() gives for the value. */
 void string_add_value(string_builder *s, const machine *m, script_value value);
 static inline script_value string_finish(const string_builder *s) {
     return script_string(s->context, s->bytes, s->length);
@@ -134,13 +138,14 @@ static inline script_value string_finish(const string_builder *s) {
 
 /* ---- In snapshot.c ---- */
 
-/* Saves the calls in progress, and all that they and the copies lead to. With no calls, the frame is one to hold. */
+/* Saves the calls in progress, the `copies`, and every value that these can reach. If no call is in progress, the frame
+ * is the state that a runner holds between calls. */
 const frame *machine_save(machine *m, region *memory);
 
-/* Brings back a frame's words, into a machine that has nothing yet. */
+/* Restores a saved frame into an empty machine. */
 void machine_restore(machine *m, const uint64_t *words);
 
-/* The name of something that a later call could find changed, or NULL. */
+/* Returns the name of some state that this call has changed and a later call could read, or NULL. */
 const char *machine_find_change(machine *m);
 
 /* ---- In boundary.c ---- */

@@ -1,10 +1,11 @@
-/* The last step of a load: a program for each method of the root, and what keel.h says of it. */
+/* The last step of a load makes a program and a public description for each method of the root object. */
 #include <string.h>
 
 #include "base/text.h"
 #include "script/compile.h"
 
-/* docs/torchscript.md states these. Types that name one another can hold far more ports than their text has bytes. */
+/* docs/torchscript.md states these limits. Types that refer to one another can describe a huge number of ports in a few
+ * bytes. */
 #define MAX_METHODS 1024
 #define MAX_PORTS 4096
 
@@ -193,7 +194,8 @@ static void describe_method(script_loader *loader, program *p, script_value name
     }
 }
 
-/* Which method would reach an operator depends on its arguments, so each lists all that the file names. */
+/* Whether a method reaches a missing operator depends on its arguments. So every method lists all the missing operators
+ * in the file. */
 static void list_gaps(script_loader *loader) {
     aten_module *m = loader->script->module;
     const script_box *operators = loader->script->operators.box;
@@ -256,7 +258,8 @@ void script_finish(script_loader *loader) {
     for (size_t i = 0; i < s->function_count; i++) note_attributes(loader, s->functions[i]);
     s->service->module = s->module;
     begin_program(loader, s->service, "");
-    if (s->restorals.box->count > 0) s->restore = script_compile_own(loader, script_prelude_source("keel.restore"));
+    if (s->pending_restores.box->count > 0)
+        s->restore = script_compile_own(loader, script_prelude_source("keel.restore"));
     add_programs(loader, s->root.box->class);
     list_gaps(loader);
 }

@@ -406,9 +406,9 @@ static const char *const functions[][2] = {
 
     /* ---- Loading ---- */
     {"keel.restore",
-     "def f(restorals):\n"
-     "  for i in range(torch.len(restorals)):\n"
-     "    object, state = restorals[i]\n"
+     "def f(pending_restores):\n"
+     "  for i in range(torch.len(pending_restores)):\n"
+     "    object, state = pending_restores[i]\n"
      "    object.__setstate__(state)\n"},
     {"keel.hooked_inputs",
      "def f(given, old):\n"

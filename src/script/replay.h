@@ -10,7 +10,7 @@
 #include "aten/replay.h"
 #include "script/script.h"
 
-/* docs/torchscript.md states it. */
+/* docs/torchscript.md states this limit. */
 #define SCRIPT_MAX_STEPS ((uint64_t)1 << 30)
 
 typedef enum script_action {
@@ -23,8 +23,8 @@ typedef enum script_action {
     SCRIPT_RESTORE /* calls each __setstate__ */
 } script_action;
 
-/* For a whole call. `__setstate__` runs at load, which cannot be cancelled, and so gets steps by the size of its data.
- */
+/* The most steps that a whole call may take. `__setstate__` runs during a load, which cannot be cancelled, so its limit
+ * is in proportion to the size of its data. */
 static inline uint64_t script_step_limit(const script *s, script_action action) {
     if (action != SCRIPT_RESTORE) return SCRIPT_MAX_STEPS;
     return min_size(max_size(SCRIPT_MAX_STEPS >> 8, 16 * s->pickle_bytes), SCRIPT_MAX_STEPS);
@@ -44,19 +44,20 @@ hash128 script_replay_key(const program *p, const replay_entry *entry);
 KEEL_MUST_CHECK keel_status script_replay(const program *p, const replay_entry *entry, cancellation cancel,
                                           ir_graph *graph, region *memory, replay_stage *stage, keel_error *err);
 
-/* Makes a held frame part of what the module stores. `contents` gives the bytes of each of the frame's storages. Only
- * during a load, when no plan exists. */
+/* Makes a held frame part of what the module stores. `contents` gives the bytes of each of the frame's storages. Call
+ * it only during a load, when no plan exists. */
 KEEL_MUST_CHECK keel_status script_adopt(script *s, const uint64_t *held,
                                          const void *(*contents)(const void *context, size_t storage),
                                          const void *context, keel_error *err);
 
 /* Makes up a call for planning at load: the example of a trace, or else a guess from the shapes of the first weights.
- * The tensors have no data. Each `attempt`, from 0 on, gives another. False past the last, or if memory runs out. */
+ * The tensors have no data. Each `attempt`, from 0 on, gives another guess. Returns false when there are no more, or if
+ * memory runs out. */
 KEEL_MUST_CHECK bool script_guess_call(const program *p, int attempt, region *memory, replay_entry *entry);
 
 /* Lists the module's state, and flags the methods that use it or that write to their arguments. It follows the code
  * without any inputs, so it may list an attribute that no call ever changes. Runs never rely on it. Fails only if
  * memory runs out. */
-KEEL_MUST_CHECK keel_status script_survey(script *s, keel_error *err);
+KEEL_MUST_CHECK keel_status script_analyze_effects(script *s, keel_error *err);
 
 #endif

@@ -8,11 +8,11 @@
 static const builtin_family *const families[] = {&number_builtins, &string_builtins, &container_builtins,
                                                  &tensor_builtins};
 
-typedef struct search {
+typedef struct overload_search {
     script_context *context;
     script_operator *op;
     size_t capacity;
-} search;
+} overload_search;
 
 static const char *without_aten(const char *name) { return strncmp(name, "aten.", 5) == 0 ? name + 5 : name; }
 
@@ -31,7 +31,7 @@ static void find_builtins(script_context *c, script_operator *op) {
     }
 }
 
-static void append_overload(search *s, const aten_operator *overload) {
+static void append_overload(overload_search *s, const aten_operator *overload) {
     const aten_operator **all =
         script_grow(s->context, s->op->overloads, s->op->overload_count, &s->capacity, sizeof(aten_operator *));
     if (!all) return;
@@ -39,7 +39,7 @@ static void append_overload(search *s, const aten_operator *overload) {
     s->op->overloads = all;
 }
 
-static void add_overload(search *s, const char *overload, size_t length, const char *suffix) {
+static void add_overload(overload_search *s, const char *overload, size_t length, const char *suffix) {
     script_context *c = s->context;
     script_value name = script_printf(c, "%s.%.*s%s", s->op->name, (int)length, overload, suffix);
     const aten_operator *found = NULL;
@@ -49,8 +49,8 @@ static void add_overload(search *s, const char *overload, size_t length, const c
     if (found) append_overload(s, found);
 }
 
-/* The overloads of one row take the same arguments, so its first stands for them all. */
-static void search_row(search *s, const char *names, const char *base) {
+/* The overloads of one row take the same arguments, so only the first is added. */
+static void search_row(overload_search *s, const char *names, const char *base) {
     size_t length = strlen(base);
     const char *at = strstr(names, base);
     while (at && ((at > names && at[-1] != ' ') || !strchr(". ", at[length]))) at = strstr(at + 1, base);
@@ -62,7 +62,7 @@ static void search_row(search *s, const char *names, const char *base) {
         add_overload(s, overload, is_default ? 0 : strcspn(overload, " "), is_default ? "out" : "_out");
 }
 
-static void search_table(search *s, script_value base) {
+static void search_table(overload_search *s, script_value base) {
     for (size_t f = 0; f < aten_family_count && !script_failed(s->context) && base.box->count > 0; f++) {
         for (size_t r = 0; r < aten_families[f]->count; r++)
             search_row(s, aten_families[f]->rows[r].names, base.box->bytes);
@@ -72,7 +72,7 @@ static void search_table(search *s, script_value base) {
 /* A user's operator that came without a schema has an overload for each number of arguments, up to this. */
 #define MOST_UNDECLARED_ARGUMENTS 32
 
-static void search_users(search *s, const user_operators *users) {
+static void search_users(overload_search *s, const user_operators *users) {
     script_context *c = s->context;
     size_t length = strlen(s->op->name);
     for (const user_operator *callee = users ? users->first : NULL; callee; callee = callee->next) {
@@ -92,7 +92,7 @@ static void search_users(search *s, const user_operators *users) {
 /* In-place and `_copy` forms mostly have no rows of their own, and are found by those of the plain form. */
 static void find_overloads(script_loader *loader, script_operator *op) {
     script_context *c = &loader->context;
-    search s = {c, op};
+    overload_search s = {c, op};
     const char *name = without_aten(op->name);
     size_t length = strlen(name);
     op->overloads = NULL;

@@ -64,7 +64,7 @@ typedef struct script_operator {
     size_t overload_count;
     const struct script_function *composite; /* one of the prelude's, or NULL */
     size_t uses;                             /* in the file's code */
-    bool has_out_forms;                      /* among its overloads, where they are put on demand */
+    bool has_out_forms;                      /* `overloads` includes the out= forms, once some call has needed them */
 } script_operator;
 
 typedef enum script_opcode {
@@ -130,11 +130,12 @@ typedef struct script_function {
 
 typedef struct script {
     aten_module *module;
-    int64_t version;        /* of the file, which gives some operators their old meanings */
-    script_value root;      /* the object whose methods are the model's */
-    script_value restorals; /* a list of (object, state), for the objects whose __setstate__ is still to be called */
+    int64_t version;   /* of the file, which gives some operators their old meanings */
+    script_value root; /* the object whose methods are the model's */
+    script_value
+        pending_restores; /* a list of (object, state), for the objects whose __setstate__ is still to be called */
 
-    /* Dicts by name. The second and third hold addresses, as ints. */
+    /* Dicts whose keys are names. The values of `globals` and `operators` are addresses, stored as ints. */
     script_value strings, globals, operators;
 
     script_function **functions;
@@ -149,11 +150,11 @@ typedef struct script {
     keel_dtype weight_dtype;
 
     size_t pickle_bytes;            /* of the largest pickle */
-    const script_function *restore; /* takes `restorals` */
+    const script_function *restore; /* takes `pending_restores` */
     program *service;               /* reads and sets attributes, and restores objects */
 } script;
 
-/* What a program has in the place of instructions, if it is a script's. */
+/* A script's program has this in place of instructions. */
 typedef struct script_method {
     const script *script;
     const script_function *function; /* NULL for the service */
@@ -184,10 +185,11 @@ const char *script_short_name(const char *name);
 
 extern const script_type script_any_type;
 
-/* The part of a union that a value of `kind` would be taken for, or else the type itself. */
+/* Returns the member of a union that accepts values of `kind`, or else the type itself. */
 const script_type *script_type_for(const script_type *type, script_kind kind);
 
-/* The type of item `index` of a container: in a dict, keys and values take turns. Any, where the type does not say. */
+/* The type of item `index` of a container: in a dict, keys and values take turns. It is Any where the type does not
+ * say. */
 const script_type *script_item_type(const script_type *type, size_t index);
 
 /* What a list of that type holds, for script_box.item_kind. */

@@ -1,5 +1,6 @@
-/* A machine as a frame. All that it can still reach is written as words, with boxes and storages numbered as they are
- * met. So two machines that would go on alike give the same words, and their hash is the frame's key.
+/* Saves the interpreter's state as a frame, and restores it. Every value that is still reachable is written as 64-bit
+ * words, and boxes and storages are numbered in the order that they are met. So two equivalent states give the same
+ * words, whose hash is the frame's key.
  *
  * The words are a header, the calls, the copies, the replaced weights, the boxes, and then the storages. Loaded values
  * and code outlive every frame, and are written as addresses. */
@@ -22,7 +23,7 @@ static bool reads_register(const script_instruction *instruction, size_t index) 
 
 /* Whether some path reads the register before it sets it. A dead tensor would be computed and kept for nothing, and a
  * dead number would tell equal frames apart. `room` is as for program_needs_slot. */
-static bool is_live(script_context *c, const activation *a, size_t index, program_search *room) {
+static bool is_live(script_context *c, const call_frame *a, size_t index, program_search *room) {
     const script_function *f = a->function;
     room[0].pending = a->position;
     for (size_t pending_count = 1; pending_count > 0;) {
@@ -41,7 +42,7 @@ static bool is_live(script_context *c, const activation *a, size_t index, progra
 
 /* ---- What has changed ---- */
 
-static bool is_replaced(const outer_storage *weight) {
+static bool is_replaced(const external_storage *weight) {
     return weight && (weight->storage.is_written || weight->origin.source.kind != REPLAY_WEIGHT);
 }
 
@@ -52,7 +53,7 @@ static bool same_view(const aten_tensor *a, const aten_tensor *b) {
 }
 
 static bool shows_loaded(const machine *m, const aten_tensor *tensor, const script_box *loaded) {
-    const outer_storage *weight = m->weights[loaded->storage];
+    const external_storage *weight = m->weights[loaded->storage];
     return weight && tensor->storage == &weight->storage && same_view(tensor, loaded->tensor);
 }
 
@@ -96,7 +97,7 @@ const char *machine_find_change(machine *m) {
 
 /* ---- Saving ---- */
 
-typedef struct writer {
+typedef struct snapshot_writer {
     machine *machine;
     script_context *context;
     uint64_t *words;
@@ -104,20 +105,20 @@ typedef struct writer {
     script_value boxes;    /* a list of those met so far. The mark of each is 1 + its place */
     script_value storages; /* likewise, of addresses */
     script_value weights;  /* a dict from the address of a storage to the weight that it is or has replaced */
-} writer;
+} snapshot_writer;
 
-static void write_word(writer *w, uint64_t word) {
+static void write_word(snapshot_writer *w, uint64_t word) {
     uint64_t *words = script_grow(w->context, w->words, w->count, &w->capacity, sizeof word);
     if (!words) return;
     words[w->count++] = word;
     w->words = words;
 }
 
-static void write_words(writer *w, const int64_t *words, int count) {
+static void write_words(snapshot_writer *w, const int64_t *words, int count) {
     for (int i = 0; i < count; i++) write_word(w, (uint64_t)words[i]);
 }
 
-static void write_value(writer *w, script_value value) {
+static void write_value(snapshot_writer *w, script_value value) {
     bool is_numbered = script_has_box(value) && !value.box->is_loaded;
     if (is_numbered && value.box->mark == 0) {
         script_append(w->context, w->boxes, value);
@@ -127,7 +128,7 @@ static void write_value(writer *w, script_value value) {
     write_word(w, is_numbered ? value.box->mark - 1 : (uint64_t)value.i);
 }
 
-static size_t number_storage(writer *w, aten_storage *storage) {
+static size_t number_storage(snapshot_writer *w, aten_storage *storage) {
     if (storage->mark == 0) {
         script_append(w->context, w->storages, script_address(storage));
         storage->mark = (int)w->storages.box->count;
@@ -136,8 +137,8 @@ static size_t number_storage(writer *w, aten_storage *storage) {
 }
 
 /* Each list of entries ends with a zero. */
-static void write_calls(writer *w) {
-    for (const activation *a = w->machine->calls; a < w->machine->calls + w->machine->call_count; a++) {
+static void write_calls(snapshot_writer *w) {
+    for (const call_frame *a = w->machine->calls; a < w->machine->calls + w->machine->call_count; a++) {
         program_search *room = SCRIPT_NEW(w->context, program_search, a->function->instruction_count + 1);
         write_word(w, (uintptr_t)a->function);
         write_word(w, a->position);
@@ -151,7 +152,7 @@ static void write_calls(writer *w) {
     write_word(w, 0);
 }
 
-static void write_copies(writer *w) {
+static void write_copies(snapshot_writer *w) {
     const machine *m = w->machine;
     for (size_t i = 0; i < m->copies.box->count; i += 2) {
         const script_box *loaded = script_pointer(m->copies.box->items[i]);
@@ -167,7 +168,7 @@ static void write_copies(writer *w) {
     }
 }
 
-static void write_string(writer *w, const script_box *box) {
+static void write_string(snapshot_writer *w, const script_box *box) {
     for (size_t at = 0; at < box->count; at += sizeof(uint64_t)) {
         uint64_t word = 0;
         memcpy(&word, box->bytes + at, min_size(sizeof word, box->count - at));
@@ -175,7 +176,7 @@ static void write_string(writer *w, const script_box *box) {
     }
 }
 
-static void write_tensor(writer *w, const aten_tensor *tensor) {
+static void write_tensor(snapshot_writer *w, const aten_tensor *tensor) {
     int rank = tensor->layout.shape.rank;
     write_words(w,
                 (int64_t[]){(int64_t)number_storage(w, tensor->storage), tensor->dtype, tensor->offset,
@@ -185,7 +186,7 @@ static void write_tensor(writer *w, const aten_tensor *tensor) {
     write_words(w, tensor->layout.strides, rank);
 }
 
-static void write_box(writer *w, script_value value) {
+static void write_box(snapshot_writer *w, script_value value) {
     const script_box *box = value.box;
     write_words(w, (int64_t[]){box->kind, box->item_kind, (int64_t)box->count, (int64_t)(intptr_t)box->class}, 4);
     if (value.kind == SCRIPT_STRING) {
@@ -197,9 +198,9 @@ static void write_box(writer *w, script_value value) {
 }
 
 /* A literal that nothing has written to stays one, so that a trace's sizes need no run in the next stage either. */
-static outer_storage keep_within_call(machine *m, aten_storage *storage) {
-    if (!storage->value) return *(outer_storage *)storage;
-    outer_storage kept = {
+static external_storage keep_within_call(machine *m, aten_storage *storage) {
+    if (!storage->value) return *(external_storage *)storage;
+    external_storage kept = {
         .origin = {
             {REPLAY_WEIGHT}, storage->value->dtype, storage->value->shape, order_row_major(), storage->is_protected}};
     kept.is_literal = !storage->is_written && ir_count(storage->value) == 1 &&
@@ -209,26 +210,26 @@ static outer_storage keep_within_call(machine *m, aten_storage *storage) {
 }
 
 /* The caller's inputs and the memory between stages do not last, so what lies there is copied. */
-static outer_storage keep_between_calls(machine *m, aten_storage *storage) {
-    if (!storage->value && ((outer_storage *)storage)->origin.source.kind == REPLAY_HELD)
-        return *(outer_storage *)storage;
-    machine_wake(m, storage);
-    if (script_failed(&m->context)) return (outer_storage){0};
+static external_storage keep_between_calls(machine *m, aten_storage *storage) {
+    if (!storage->value && ((external_storage *)storage)->origin.source.kind == REPLAY_HELD)
+        return *(external_storage *)storage;
+    machine_materialize(m, storage);
+    if (script_failed(&m->context)) return (external_storage){0};
     if (storage->home > 0 && m->stage.homes[storage->home - 1].source.kind == REPLAY_HELD) {
-        return (outer_storage){.origin = replay_save_storage(&m->stage, storage)};
+        return (external_storage){.origin = replay_save_storage(&m->stage, storage)};
     }
     replay_source source = {REPLAY_OUTPUT, m->stage.output_count};
     replay_add_output(&m->stage, storage->value);
-    return (outer_storage){
+    return (external_storage){
         .origin = {source, storage->value->dtype, storage->value->shape, storage->order, storage->is_protected}};
 }
 
-/* Gives it in the terms of this stage, and writes it in those of the next. */
-static frame_storage write_storage(writer *w, size_t index) {
+/* Writes where the next stage will find a storage, and returns where this stage has it. */
+static frame_storage write_storage(snapshot_writer *w, size_t index) {
     machine *m = w->machine;
     aten_storage *storage = script_pointer(w->storages.box->items[index]);
     const script_value *weight = script_find(w->weights.box, script_address(storage));
-    outer_storage kept = {.origin.source = {REPLAY_WEIGHT, weight ? (size_t)weight->i : 0}};
+    external_storage kept = {.origin.source = {REPLAY_WEIGHT, weight ? (size_t)weight->i : 0}};
     if (!weight || is_replaced(m->weights[weight->i])) {
         kept = m->call_count > 0 ? keep_within_call(m, storage) : keep_between_calls(m, storage);
     }
@@ -248,7 +249,7 @@ static frame_storage write_storage(writer *w, size_t index) {
 
 static void save_demand(machine *m, frame *f, region *memory) {
     ir_value demand = m->stage.recorder.demand;
-    const activation *innermost = &m->calls[m->call_count - 1];
+    const call_frame *innermost = &m->calls[m->call_count - 1];
     f->position = innermost->function->first_position + innermost->position;
     replay_save_demand(&m->stage, f, memory);
     if (m->demands_contents) f->demand_bytes = ir_bytes(demand);
@@ -257,8 +258,8 @@ static void save_demand(machine *m, frame *f, region *memory) {
 
 const frame *machine_save(machine *m, region *memory) {
     script_context *c = &m->context;
-    writer w = {m, c, .boxes = script_make(c, SCRIPT_LIST), .storages = script_make(c, SCRIPT_LIST),
-                .weights = script_make(c, SCRIPT_DICT)};
+    snapshot_writer w = {m, c, .boxes = script_make(c, SCRIPT_LIST), .storages = script_make(c, SCRIPT_LIST),
+                         .weights = script_make(c, SCRIPT_DICT)};
     if (script_failed(c)) return NULL;
     bool is_held = m->call_count == 0;
     write_words(
@@ -285,33 +286,33 @@ const frame *machine_save(machine *m, region *memory) {
 
 /* ---- Restoring ---- */
 
-typedef struct reader {
+typedef struct snapshot_reader {
     machine *machine;
     script_context *context;
     const uint64_t *next;
     script_box *boxes;
-    outer_storage *storages;
+    external_storage *storages;
     size_t box_count, storage_count;
-} reader;
+} snapshot_reader;
 
-static int64_t read_word(reader *r) { return (int64_t)*r->next++; }
-static void *read_address(reader *r) { return script_pointer(script_int(read_word(r))); }
+static int64_t read_word(snapshot_reader *r) { return (int64_t)*r->next++; }
+static void *read_address(snapshot_reader *r) { return script_pointer(script_int(read_word(r))); }
 
-static void read_words(reader *r, int64_t *words, int count) {
+static void read_words(snapshot_reader *r, int64_t *words, int count) {
     for (int i = 0; i < count; i++) words[i] = read_word(r);
 }
 
-static script_value read_value(reader *r) {
+static script_value read_value(snapshot_reader *r) {
     int64_t head = read_word(r), word = read_word(r);
     script_value value = {.kind = (script_kind)(head & ~IS_NUMBERED), .i = word};
     if (head & IS_NUMBERED) value.box = &r->boxes[word];
     return value;
 }
 
-static void read_calls(reader *r) {
+static void read_calls(snapshot_reader *r) {
     machine *m = r->machine;
     for (const script_function *function; !script_failed(r->context) && (function = read_address(r));) {
-        activation a = {function, (size_t)read_word(r), SCRIPT_NEW(r->context, script_value, function->register_count)};
+        call_frame a = {function, (size_t)read_word(r), SCRIPT_NEW(r->context, script_value, function->register_count)};
         for (int64_t place; a.registers && (place = read_word(r));) a.registers[place - 1] = read_value(r);
         m->calls[m->call_count++] = a;
     }
@@ -320,7 +321,7 @@ static void read_calls(reader *r) {
     }
 }
 
-static aten_tensor *read_tensor(reader *r) {
+static aten_tensor *read_tensor(snapshot_reader *r) {
     aten_tensor *tensor = SCRIPT_NEW(r->context, aten_tensor, 1);
     if (!tensor) return NULL;
     tensor->storage = &r->storages[read_word(r)].storage;
@@ -334,7 +335,7 @@ static aten_tensor *read_tensor(reader *r) {
     return tensor;
 }
 
-static void read_box(reader *r, script_box *box) {
+static void read_box(snapshot_reader *r, script_box *box) {
     box->kind = (script_kind)read_word(r);
     box->item_kind = (script_kind)read_word(r);
     box->count = box->capacity = (size_t)read_word(r);
@@ -352,7 +353,7 @@ static void read_box(reader *r, script_box *box) {
     }
 }
 
-static void read_storage(reader *r, outer_storage *storage) {
+static void read_storage(snapshot_reader *r, external_storage *storage) {
     frame_storage *origin = &storage->origin;
     origin->source.kind = (replay_source_kind)read_word(r);
     origin->source.index = (size_t)read_word(r);
@@ -369,11 +370,12 @@ static void read_storage(reader *r, outer_storage *storage) {
     if (storage->weight > 0 && r->machine->weights) r->machine->weights[storage->weight - 1] = storage;
 }
 
-static reader restore(machine *m, const uint64_t *words) {
+static snapshot_reader restore(machine *m, const uint64_t *words) {
     script_context *c = &m->context;
-    reader r = {m, c, words + 2, .box_count = (size_t)words[BOX_COUNT], .storage_count = (size_t)words[STORAGE_COUNT]};
+    snapshot_reader r = {m, c, words + 2, .box_count = (size_t)words[BOX_COUNT],
+                         .storage_count = (size_t)words[STORAGE_COUNT]};
     r.boxes = SCRIPT_NEW(c, script_box, r.box_count);
-    r.storages = SCRIPT_NEW(c, outer_storage, r.storage_count);
+    r.storages = SCRIPT_NEW(c, external_storage, r.storage_count);
     m->action = (script_action)read_word(&r);
     m->is_grad_disabled = read_word(&r);
     m->autocast = (keel_dtype)read_word(&r);
@@ -390,9 +392,10 @@ void machine_restore(machine *m, const uint64_t *words) { restore(m, words); }
 
 /* ---- Adopting ---- */
 
-/* A replaced weight takes the place of the old one, whose tensors then show it. The old one stays too, as the count of
- * storages is what tells a cache of this module from one that __setstate__ has yet to change. */
-static void adopt_storage(machine *m, outer_storage *storage, const void *contents) {
+/* Copies a restored tensor into the module. If it replaces a weight, it takes that weight's index, so the weight's
+ * views see it. The old weight is kept at the end, because the weight cache compares the number of storages to tell
+ * whether __setstate__ had run. */
+static void adopt_storage(machine *m, external_storage *storage, const void *contents) {
     aten_module *module = m->script->module;
     const frame_storage *origin = &storage->origin;
     size_t element_size = keel_dtype_size(origin->dtype), bytes = (size_t)shape_count(&origin->shape) * element_size;
@@ -416,7 +419,7 @@ keel_status script_adopt(script *s, const uint64_t *held, const void *(*contents
                  .context = {&s->module->memory, &status, err, true, .byte_limit = SCRIPT_MAX_BYTES,
                              .step_limit = SCRIPT_MAX_STEPS}};
     m.copies = script_make(&m.context, SCRIPT_DICT);
-    reader r = restore(&m, held);
+    snapshot_reader r = restore(&m, held);
     s->module->is_hollow = false;
     for (size_t i = 0; i < r.storage_count && status == KEEL_OK; i++) {
         if (r.storages[i].origin.source.kind == REPLAY_HELD) adopt_storage(&m, &r.storages[i], contents(context, i));
@@ -425,7 +428,7 @@ keel_status script_adopt(script *s, const uint64_t *held, const void *(*contents
     KEEL_TRY(status);
     for (script_box *box = r.boxes; box < r.boxes + r.box_count; box++) {
         if (box->kind != SCRIPT_TENSOR) continue;
-        box->storage = ((outer_storage *)box->tensor->storage)->weight - 1;
+        box->storage = ((external_storage *)box->tensor->storage)->weight - 1;
         box->tensor->storage = NULL;
     }
     for (size_t i = 0; i < m.copies.box->count; i += 2) {

@@ -2,7 +2,7 @@
 #include "backends/cpu/reference/evaluate.h"
 #include "script/machine.h"
 
-/* Bound the work and the recursion for one element. */
+/* These bound the work and the recursion that evaluating one element may take. */
 #define MOST_VISITS 256
 #define MOST_DEPTH 24
 
@@ -13,21 +13,22 @@ ir_value machine_literal(machine *m, keel_dtype dtype, scalar element) {
     return dtype_is_float(dtype) ? ir_float(b, dtype, element.f) : ir_int(b, dtype, element.i);
 }
 
-/* A trace stores each number of the model's source as a tensor of one element. As a literal, it fuses as in a .pt2. */
+/* A trace stores each number of the model's source as a tensor of one element. Such a tensor becomes a literal, so that
+ * it fuses as it would in a .pt2. */
 static ir_value weight_value(machine *m, module_storage *stored, axis_order *order) {
     bool is_number = stored->file_bytes == keel_dtype_size(stored->dtype) && !dtype_is_complex(stored->dtype);
     if (!is_number || stored->coding.bits) return module_storage_value(machine_builder(m), stored, order);
     return machine_literal(m, stored->dtype, scalar_load(stored->constant.data, stored->dtype));
 }
 
-void machine_wake(machine *m, aten_storage *storage) {
+void machine_materialize(machine *m, aten_storage *storage) {
     if (storage->value) return;
-    const outer_storage *outer = (outer_storage *)storage;
-    const frame_storage *origin = &outer->origin;
+    const external_storage *external = (external_storage *)storage;
+    const frame_storage *origin = &external->origin;
     storage->order = order_row_major();
-    if (outer->is_literal) {
+    if (external->is_literal) {
         storage->value =
-            ir_reshape(machine_builder(m), machine_literal(m, origin->dtype, outer->literal), origin->shape);
+            ir_reshape(machine_builder(m), machine_literal(m, origin->dtype, external->literal), origin->shape);
     } else if (origin->source.kind == REPLAY_WEIGHT) {
         storage->value = weight_value(m, &m->script->module->storages[origin->source.index], &storage->order);
     } else {
@@ -36,10 +37,10 @@ void machine_wake(machine *m, aten_storage *storage) {
     storage->is_protected = origin->is_protected;
 }
 
-static outer_storage *weight_storage(machine *m, size_t index) {
+static external_storage *weight_storage(machine *m, size_t index) {
     if (m->weights[index]) return m->weights[index];
-    outer_storage *added = SCRIPT_NEW(&m->context, outer_storage, 1);
-    if (added) *added = (outer_storage){.origin.source = {REPLAY_WEIGHT, index}, .weight = index + 1};
+    external_storage *added = SCRIPT_NEW(&m->context, external_storage, 1);
+    if (added) *added = (external_storage){.origin.source = {REPLAY_WEIGHT, index}, .weight = index + 1};
     return m->weights[index] = added;
 }
 
@@ -50,7 +51,7 @@ const aten_tensor *machine_header(const machine *m, script_value value) {
 
 /* An operator such as unsqueeze_ changes a header, so a loaded one is copied before any operator sees it. */
 static aten_tensor *copy_header(machine *m, script_value loaded) {
-    outer_storage *weight = weight_storage(m, loaded.box->storage);
+    external_storage *weight = weight_storage(m, loaded.box->storage);
     aten_tensor *tensor = SCRIPT_NEW(&m->context, aten_tensor, 1);
     if (!tensor) return NULL;
     *tensor = *loaded.box->tensor;
@@ -62,7 +63,7 @@ static aten_tensor *copy_header(machine *m, script_value loaded) {
 aten_tensor *machine_tensor(machine *m, script_value value) {
     aten_tensor *tensor = (aten_tensor *)machine_header(m, value);
     if (!tensor->storage) tensor = copy_header(m, value);
-    if (tensor && !script_failed(&m->context)) machine_wake(m, tensor->storage);
+    if (tensor && !script_failed(&m->context)) machine_materialize(m, tensor->storage);
     return script_failed(&m->context) ? NULL : tensor;
 }
 
@@ -99,7 +100,8 @@ static bool evaluate_map(evaluation *e, ir_value map, int64_t index, scalar *out
     return true;
 }
 
-/* Moves to the input of a view or a concatenation that an element comes from. */
+/* Returns the input of a view or a concatenation that element `*index` comes from, and sets `*index` to its position
+ * there. */
 static ir_value find_source(ir_value x, int64_t *index) {
     int64_t at[KEEL_MAX_RANK] = {0}, rest = *index;
     for (int axis = ir_rank(x); axis-- > 0; rest /= x->shape.dims[axis]) {

@@ -173,7 +173,7 @@ void script_reverse(script_box *list) {
     }
 }
 
-/* The table has two places for each entry that there is room for, so it is never more than half full. */
+/* The table has two slots for each entry that the dict has room for, so it is never more than half full. */
 static size_t first_place(const script_box *dict, script_value key) {
     uint64_t bits = script_has_box(key) ? (uintptr_t)key.box : (uint64_t)key.i;
     if (key.kind == SCRIPT_FLOAT && key.f == 0) bits = 0;

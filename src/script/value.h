@@ -7,7 +7,7 @@
 #include "base/cancellation.h"
 #include "base/region.h"
 
-/* docs/torchscript.md states it. It bounds every recursion over code, types and values. */
+/* docs/torchscript.md states this limit. It bounds every recursion over code, types and values. */
 #define SCRIPT_MAX_NESTING 200
 
 typedef enum script_kind {
@@ -105,7 +105,7 @@ static inline script_value script_boxed(script_box *box) { return (script_value)
 /* The number for an element of a dtype. */
 script_value script_number(keel_dtype dtype, scalar element);
 
-/* With an empty box. */
+/* Makes a value of this kind with an empty box. */
 script_value script_make(script_context *c, script_kind kind);
 
 /* A tuple or a list that holds a copy of the items. */
@@ -117,7 +117,7 @@ script_value script_copy(script_context *c, const script_box *box);
 script_value script_string(script_context *c, const char *bytes, size_t length);
 KEEL_PRINTF(2) script_value script_printf(script_context *c, const char *format, ...);
 
-/* A string that borrows its bytes and its box, to look something up with. */
+/* Makes a string for a lookup, without allocating. It borrows its bytes and its box. */
 script_value script_borrow_string(script_box *box, const char *bytes, size_t length);
 
 /* ---- Looking at values ---- */

@@ -24,9 +24,9 @@ static file make_file(bool as_archive) {
     keel_error err;
     if (as_archive) {
         npy_array arrays[] = {{"first", tensor}, {"second", tensor}};
-        assert_int_equal(npy_write_archive(arrays, 2, NULL, &(npy_sink){append, &f}, &err), KEEL_OK);
+        assert_int_equal(npy_write_archive(arrays, 2, NULL, &(npy_stream){append, &f}, &err), KEEL_OK);
     } else {
-        npy_write(&tensor, &(npy_sink){append, &f});
+        npy_write(&tensor, &(npy_stream){append, &f});
     }
     return f;
 }

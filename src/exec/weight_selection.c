@@ -1,12 +1,13 @@
-/* Every operator is right on a quantised weight, but only products and lookups are fast on one. So a weight is taken if
+/* Every operator works on a quantised weight, but only products and lookups are fast on one. So a weight is chosen if
  * nothing else reads it, and all its readers agree on what its rows are. */
-#include "exec/weight_survey.h"
+#include "exec/weight_selection.h"
 
 #include <string.h>
 
 #include "exec/explore.h"
 
-/* Smaller weights save nothing, and often decide much, as a router's or a classifier's last layer does. */
+/* Quantising a smaller weight saves little. Such weights are often sensitive too, as a router's or a classifier's last
+ * layer is. */
 enum { LEAST_ELEMENTS = 4096, LEAST_ROWS = 32, LEAST_DEPTH = 32, LEAST_TABLE_DEPTH = 16 };
 
 enum use { USED_IN_PRODUCT = 1, USED_AS_TABLE = 2, USED_IN_BAGS = 4, USED_OTHERWISE = 8 };
@@ -22,10 +23,10 @@ typedef struct weight_view {
     tensor_layout layout;
 } weight_view;
 
-typedef struct surveyor {
+typedef struct use_analysis {
     const aten_module *module;
     weight_uses *uses; /* for each storage */
-} surveyor;
+} use_analysis;
 
 static int64_t element_count(const module_storage *storage) {
     return (int64_t)(storage->file_bytes / keel_dtype_size(storage->dtype));
@@ -36,7 +37,8 @@ static bool is_float_cast(ir_value node) {
            dtype_compute(node->dtype) == KEEL_FLOAT32;
 }
 
-/* Works out the strides of a node from those of its first input. False if it is more than a view. */
+/* Works out the strides of a node from those of its first input. Returns false unless the node is a view or a cast
+ * between floats. */
 static bool follow(ir_value node, const tensor_layout *from, tensor_layout *to) {
     if (node->op == IR_RESHAPE) return layout_reshape(from, &node->shape, to);
     *to = *from;
@@ -49,12 +51,12 @@ static bool follow(ir_value node, const tensor_layout *from, tensor_layout *to) 
     return node->op == IR_PERMUTE || node->op == IR_SLICE || node->op == IR_BROADCAST || is_float_cast(node);
 }
 
-static weight_uses *uses_of(const surveyor *s, const weight_view *view) {
+static weight_uses *uses_of(const use_analysis *s, const weight_view *view) {
     return &s->uses[view->storage - s->module->storages];
 }
 
 /* Notes a reader that takes whole rows, whose values lie along `depth_axis`. */
-static void note_rows(const surveyor *s, const weight_view *view, enum use kind, int row_axis, int depth_axis) {
+static void note_rows(const use_analysis *s, const weight_view *view, enum use kind, int row_axis, int depth_axis) {
     const int64_t *strides = view->layout.strides, *dims = view->layout.shape.dims;
     int64_t depth = dims[depth_axis], columns = strides[depth_axis] == 1 ? 0 : strides[depth_axis];
     bool has_whole_rows = strides[row_axis] == (strides[depth_axis] == 1 ? depth : 1) && strides[depth_axis] > 0;
@@ -72,8 +74,8 @@ static bool looks_up_rows(ir_value node) {
            ir_rank(node->inputs[0]) == 2;
 }
 
-/* A product is fast on one matrix for its whole batch: some rows of a weight, or all of one that is stored transposed.
- */
+/* A quantised product is fast only if its whole batch shares one matrix. That may be some rows of a weight, or all of a
+ * weight that is stored transposed. */
 static bool is_one_matrix(const weight_view *view) {
     const tensor_layout *layout = &view->layout;
     int rank = layout->shape.rank;
@@ -83,14 +85,15 @@ static bool is_one_matrix(const weight_view *view) {
 }
 
 /* A computed table, such as a filter bank, a mask or the angles of positions, has small values that matter beside its
- * large ones. A frozen file does not say which tensors are parameters, so there a layer's own operator has to. */
+ * large ones. A frozen file does not say which tensors are parameters, so there the reader must be a layer's own
+ * operator. */
 static bool is_layer_weight(ir_value reader, const module_storage *storage) {
     const char *name = reader->origin ? reader->origin->operator_name : "";
     return storage->is_parameter || reader->op == IR_GROUPED_MATMUL || reader->op == IR_EMBEDDING_BAG ||
            strcmp(name, "aten.linear.default") == 0 || strcmp(name, "aten.embedding.default") == 0;
 }
 
-static void note_reader(const surveyor *s, ir_value node, int input, const weight_view *view) {
+static void note_reader(const use_analysis *s, ir_value node, int input, const weight_view *view) {
     int rank = view->layout.shape.rank;
     if (!is_layer_weight(node, view->storage)) uses_of(s, view)->kinds |= USED_OTHERWISE;
     if (input == IR_RIGHT && (node->op == IR_GROUPED_MATMUL || (node->op == IR_MATMUL && is_one_matrix(view)))) {
@@ -104,7 +107,7 @@ static void note_reader(const surveyor *s, ir_value node, int input, const weigh
     }
 }
 
-static weight_view view_of(const surveyor *s, ir_value node, const weight_view *earlier) {
+static weight_view view_of(const use_analysis *s, ir_value node, const weight_view *earlier) {
     if (node->op == IR_CONSTANT) {
         return (weight_view){module_storage_of(*node->attrs.constant), layout_dense(&node->shape, NULL)};
     }
@@ -118,8 +121,8 @@ static weight_view view_of(const surveyor *s, ir_value node, const weight_view *
     return (weight_view){0};
 }
 
-static keel_status survey_stage(void *context, ir_graph *graph, keel_error *err) {
-    const surveyor *s = context;
+static keel_status analyze_stage(void *context, ir_graph *graph, keel_error *err) {
+    const use_analysis *s = context;
     weight_view *views = REGION_NEW(&graph->memory, weight_view, graph->node_count);
     if (!views) return error_no_memory(err, "the weights' uses");
     for (size_t i = 0; i < graph->node_count; i++) views[i] = view_of(s, graph->nodes[i], views);
@@ -131,14 +134,15 @@ static keel_status survey_stage(void *context, ir_graph *graph, keel_error *err)
 }
 
 /* Separate programs can each have a weight of one name and size. The first's coding then serves them all. */
-static bool choose_coding(weight_survey *survey, const module_storage *storage, const weight_uses *uses, int bits) {
+static bool choose_coding(weight_selection *selection, const module_storage *storage, const weight_uses *uses,
+                          int bits) {
     /* A bag cannot read the rotated codes that a product has. */
     bool clashes = uses->kinds & USED_IN_BAGS && uses->kinds & USED_IN_PRODUCT;
     bool is_taken = uses->kinds != 0 && !clashes && !(uses->kinds & USED_OTHERWISE) && !storage->is_state &&
                     dtype_compute(storage->dtype) == KEEL_FLOAT32 && element_count(storage) >= LEAST_ELEMENTS &&
                     storage->file_bytes % keel_dtype_size(storage->dtype) == 0;
     hash128 key = module_coding_key(storage);
-    if (!is_taken || hash_table_find(&survey->codings, key)) return true;
+    if (!is_taken || hash_table_find(&selection->codings, key)) return true;
 
     /* A table that is also the output head loses too much at four bits. */
     bool is_tied = uses->kinds == (USED_IN_PRODUCT | USED_AS_TABLE);
@@ -147,25 +151,25 @@ static bool choose_coding(weight_survey *survey, const module_storage *storage, 
                              .columns = uses->columns,
                              .bits = is_tied ? 8 : bits,
                              .is_rotated = (uses->kinds & USED_IN_PRODUCT) != 0};
-    storage_coding *kept = region_copy(&survey->memory, &coding, sizeof coding);
-    return kept && hash_table_put(survey->memory.heap, &survey->codings, key, kept);
+    storage_coding *kept = region_copy(&selection->memory, &coding, sizeof coding);
+    return kept && hash_table_put(selection->memory.heap, &selection->codings, key, kept);
 }
 
-weight_survey weight_survey_make(heap *memory) { return (weight_survey){.memory = region_make(memory)}; }
+weight_selection weight_selection_make(heap *memory) { return (weight_selection){.memory = region_make(memory)}; }
 
-void weight_survey_free(weight_survey *survey) {
-    hash_table_free(survey->memory.heap, &survey->codings);
-    region_free(&survey->memory);
+void weight_selection_free(weight_selection *selection) {
+    hash_table_free(selection->memory.heap, &selection->codings);
+    region_free(&selection->memory);
 }
 
-keel_status weight_survey_run(weight_survey *survey, const aten_module *m, int bits, keel_error *err) {
-    surveyor s = {m, REGION_NEW(&survey->memory, weight_uses, m->storage_count)};
+keel_status weight_selection_run(weight_selection *selection, const aten_module *m, int bits, keel_error *err) {
+    use_analysis s = {m, REGION_NEW(&selection->memory, weight_uses, m->storage_count)};
     bool has_room = s.uses != NULL;
     for (size_t i = 0; has_room && i < m->program_count; i++) {
-        has_room = explore_program(survey->memory.heap, &m->programs[i], survey_stage, &s);
+        has_room = explore_program(selection->memory.heap, &m->programs[i], analyze_stage, &s);
     }
     for (size_t i = 0; has_room && i < m->storage_count; i++) {
-        has_room = choose_coding(survey, &m->storages[i], &s.uses[i], bits);
+        has_room = choose_coding(selection, &m->storages[i], &s.uses[i], bits);
     }
     return has_room ? KEEL_OK : error_no_memory(err, "choosing the weights to quantise");
 }

@@ -1,72 +1,72 @@
-/* Finds what the methods may change, by following their code with no inputs. An attribute that nothing assigns is
+/* Finds what the methods may change, by abstract interpretation of their code. An attribute that nothing assigns is
  * known, so `if self.training:` is followed one way only. Any other branch is followed both ways. */
 #include <string.h>
 
 #include "script/builtins.h"
 
-/* Past these the survey stops short, which costs only names in the list of state. */
+/* The analysis stops at these limits. The only harm is that the list of state may then lack some names. */
 #define MOST_STEPS ((uint64_t)1 << 24)
 #define MOST_BYTES ((size_t)1 << 26)
 #define MOST_DEPTH 64
-#define MOST_PLACES 3
+#define MOST_LOCATIONS 3
 
-/* An attribute of a loaded object, or a parameter of the method in hand. */
-typedef struct place {
+/* Something that code can change: an attribute of a loaded object, or a parameter of the current method. */
+typedef struct location {
     const char *name;
     keel_parameter *parameter;
     script_value value;
     bool is_changed;
-} place;
+} location;
 
 /* What a register may hold. */
-typedef struct estimate {
+typedef struct abstract_value {
     script_value known; /* SCRIPT_UNSET if it is not */
     bool is_reached;
-    bool is_new; /* a container or an object that the code made, which may hold the places but is none of them */
+    bool is_new; /* the code made this container or object, so it may hold the locations but is not one */
     const script_class *class;
-    place *places[MOST_PLACES]; /* that it may be, be a view of, or be an item of */
-} estimate;
+    location *locations[MOST_LOCATIONS]; /* it may be one of these, or a view or an item of one */
+} abstract_value;
 
-typedef struct survey {
+typedef struct effect_analysis {
     script *script;
     script_context context;
-    script_value places; /* a dict from the address of an attribute's value to that of its place */
-    uint32_t flags;      /* of the method in hand */
+    script_value locations; /* a dict from the address of an attribute's value to that of its location */
+    uint32_t flags;         /* of the method in hand */
     int depth;
-} survey;
+} effect_analysis;
 
-static const estimate unknown = {.is_reached = true};
+static const abstract_value unknown = {.is_reached = true};
 
-static estimate exactly(script_value value) {
-    return (estimate){value, true, .class = value.kind == SCRIPT_OBJECT ? value.box->class : NULL};
+static abstract_value exactly(script_value value) {
+    return (abstract_value){value, true, .class = value.kind == SCRIPT_OBJECT ? value.box->class : NULL};
 }
 
-static void add_places(estimate *to, const estimate *from) {
-    for (size_t i = 0; i < MOST_PLACES && from->places[i]; i++) {
+static void add_locations(abstract_value *to, const abstract_value *from) {
+    for (size_t i = 0; i < MOST_LOCATIONS && from->locations[i]; i++) {
         size_t at = 0;
-        while (at < MOST_PLACES && to->places[at] && to->places[at] != from->places[i]) at++;
-        if (at < MOST_PLACES) to->places[at] = from->places[i];
+        while (at < MOST_LOCATIONS && to->locations[at] && to->locations[at] != from->locations[i]) at++;
+        if (at < MOST_LOCATIONS) to->locations[at] = from->locations[i];
     }
 }
 
-static estimate part_of(const estimate *whole) {
-    estimate part = unknown;
-    add_places(&part, whole);
+static abstract_value part_of(const abstract_value *whole) {
+    abstract_value part = unknown;
+    add_locations(&part, whole);
     return part;
 }
 
-static void join(estimate *to, const estimate *from) {
+static void join(abstract_value *to, const abstract_value *from) {
     if (!to->is_reached) *to = *from;
     if (!from->is_reached) return;
     if (!script_same(to->known, from->known)) to->known = (script_value){SCRIPT_UNSET};
     if (!to->class) to->class = from->class;
     to->is_new &= from->is_new;
-    add_places(to, from);
+    add_locations(to, from);
 }
 
-static void change(survey *s, const estimate *target) {
-    for (size_t i = 0; !target->is_new && i < MOST_PLACES && target->places[i]; i++) {
-        place *changed = target->places[i];
+static void change(effect_analysis *s, const abstract_value *target) {
+    for (size_t i = 0; !target->is_new && i < MOST_LOCATIONS && target->locations[i]; i++) {
+        location *changed = target->locations[i];
         changed->is_changed = true;
         if (changed->parameter) changed->parameter->flags |= KEEL_PORT_WRITTEN;
         if (!changed->parameter) s->flags |= KEEL_METHOD_USES_STATE;
@@ -75,31 +75,32 @@ static void change(survey *s, const estimate *target) {
 
 /* ---- Attributes ---- */
 
-static place *place_of(survey *s, const estimate *owner, script_value name, const script_value *stored) {
-    const script_value *known = script_find(s->places.box, script_address(stored));
+static location *location_of(effect_analysis *s, const abstract_value *owner, script_value name,
+                             const script_value *stored) {
+    const script_value *known = script_find(s->locations.box, script_address(stored));
     if (known) return script_pointer(*known);
-    const char *path = owner->places[0] ? owner->places[0]->name : "";
+    const char *path = owner->locations[0] ? owner->locations[0]->name : "";
     script_value full = script_printf(&s->context, "%s%s%s", path, *path ? "." : "", name.box->bytes);
-    place *added = SCRIPT_NEW(&s->context, place, 1);
-    if (added) *added = (place){full.box->bytes, .value = *stored};
-    script_put(&s->context, s->places, script_address(stored), script_address(added));
+    location *added = SCRIPT_NEW(&s->context, location, 1);
+    if (added) *added = (location){full.box->bytes, .value = *stored};
+    script_put(&s->context, s->locations, script_address(stored), script_address(added));
     return added;
 }
 
-static estimate get_attribute(survey *s, const estimate *owner, script_value name) {
+static abstract_value get_attribute(effect_analysis *s, const abstract_value *owner, script_value name) {
     const script_value *stored =
         owner->known.kind == SCRIPT_OBJECT && name.kind == SCRIPT_STRING ? script_find(owner->known.box, name) : NULL;
     if (!stored) return part_of(owner);
     bool is_constant = stored->kind == SCRIPT_OBJECT || !script_find(s->script->assigned_attributes.box, name);
-    estimate got = is_constant ? exactly(*stored) : unknown;
-    got.places[0] = place_of(s, owner, name, stored);
-    if (got.places[0] && got.places[0]->is_changed) s->flags |= KEEL_METHOD_USES_STATE;
+    abstract_value got = is_constant ? exactly(*stored) : unknown;
+    got.locations[0] = location_of(s, owner, name, stored);
+    if (got.locations[0] && got.locations[0]->is_changed) s->flags |= KEEL_METHOD_USES_STATE;
     return got;
 }
 
-static void set_attribute(survey *s, const estimate *owner, script_value name) {
+static void set_attribute(effect_analysis *s, const abstract_value *owner, script_value name) {
     if (owner->known.kind != SCRIPT_OBJECT || !script_find(s->script->read_attributes.box, name)) return;
-    estimate target = get_attribute(s, owner, name);
+    abstract_value target = get_attribute(s, owner, name);
     change(s, &target);
 }
 
@@ -110,13 +111,13 @@ static bool is_among(const char *name, const char *const *names, size_t count) {
     return count > 0;
 }
 
-static bool is_known(const estimate *e) { return e->known.kind != SCRIPT_UNSET; }
-static bool is_known_to_be(const estimate *e, bool truth) {
+static bool is_known(const abstract_value *e) { return e->known.kind != SCRIPT_UNSET; }
+static bool is_known_to_be(const abstract_value *e, bool truth) {
     return script_is_number(e->known) && (script_as_float(e->known) != 0) == truth;
 }
 
-/* The conditions that scripts put around what only training does. */
-static estimate decide(const char *name, const estimate *args, size_t count) {
+/* Evaluates the simple conditions with which scripts guard their training code. */
+static abstract_value decide(const char *name, const abstract_value *args, size_t count) {
     if (count == 1 && script_is_number(args[0].known) &&
         (strcmp(name, "aten.__not__") == 0 || strcmp(name, "aten.Bool") == 0)) {
         return exactly(script_bool(is_known_to_be(&args[0], strcmp(name, "aten.Bool") == 0)));
@@ -131,7 +132,8 @@ static estimate decide(const char *name, const estimate *args, size_t count) {
     return unknown;
 }
 
-static void follow_writes(survey *s, const aten_operator *op, const script_instruction *call, const estimate *args) {
+static void follow_writes(effect_analysis *s, const aten_operator *op, const script_instruction *call,
+                          const abstract_value *args) {
     size_t positional = min_size(call->count - call->keyword_count, op->parameter_count);
     for (size_t i = 0; i < positional; i++) {
         bool is_switch = strncmp(op->parameters[i].name, "train", 5) == 0;
@@ -145,7 +147,8 @@ static void follow_writes(survey *s, const aten_operator *op, const script_instr
     }
 }
 
-static estimate follow_operator(survey *s, const script_instruction *call, const estimate *args, estimate *registers) {
+static abstract_value follow_operator(effect_analysis *s, const script_instruction *call, const abstract_value *args,
+                                      abstract_value *registers) {
     static const char *const selectors[] = {"aten.__getitem__",
                                             "aten.get",
                                             "aten.cpu",
@@ -170,37 +173,38 @@ static estimate follow_operator(survey *s, const script_instruction *call, const
         change(s, &args[call->count - 1]);
     if (changes_first) change(s, &args[0]);
     if (changes_first && args[0].is_new && call->operands[0].kind == SCRIPT_REGISTER)
-        add_places(&registers[call->operands[0].i], &args[call->count - 1]);
+        add_locations(&registers[call->operands[0].i], &args[call->count - 1]);
     if (changes_first && args[0].is_new) return args[0];
     if (aliases && args[0].known.kind == SCRIPT_OBJECT)
-        return (estimate){args[0].known, true, .places = {args[0].places[0]}};
+        return (abstract_value){args[0].known, true, .locations = {args[0].locations[0]}};
     return aliases ? part_of(&args[0]) : decide(op->name, args, call->count);
 }
 
 /* ---- Code ---- */
 
-static estimate follow_function(survey *s, const script_function *f, const estimate *args, size_t count);
+static abstract_value follow_function(effect_analysis *s, const script_function *f, const abstract_value *args,
+                                      size_t count);
 
 /* A ModuleList that a variable indexes stands for all its children. It is then known, but has no class. */
-static estimate follow_method(survey *s, script_value name, estimate *args, size_t count) {
+static abstract_value follow_method(effect_analysis *s, script_value name, abstract_value *args, size_t count) {
     const script_function *method = args[0].class ? script_find_method(args[0].class, name) : NULL;
     if (method || args[0].known.kind != SCRIPT_OBJECT)
         return method ? follow_function(s, method, args, count) : unknown;
-    estimate list = args[0], result = unknown;
+    abstract_value list = args[0], result = unknown;
     for (const script_value *entry = list.known.box->items; entry < list.known.box->items + list.known.box->count;
          entry += 2) {
         method = entry[1].kind == SCRIPT_OBJECT ? script_find_method(entry[1].box->class, name) : NULL;
         if (!method) continue;
         args[0] = get_attribute(s, &list, entry[0]);
-        estimate each = follow_function(s, method, args, count);
+        abstract_value each = follow_function(s, method, args, count);
         join(&result, &each);
     }
     return result;
 }
 
-static estimate follow_instruction(survey *s, const script_instruction *instruction, estimate *args,
-                                   estimate *registers) {
-    estimate made = {.is_reached = true, .is_new = true};
+static abstract_value follow_instruction(effect_analysis *s, const script_instruction *instruction,
+                                         abstract_value *args, abstract_value *registers) {
+    abstract_value made = {.is_reached = true, .is_new = true};
     switch (instruction->opcode) {
     case OP_MOVE: return args[0];
     case OP_GLOBAL: return exactly(instruction->global->value);
@@ -217,20 +221,20 @@ static estimate follow_instruction(survey *s, const script_instruction *instruct
     case OP_MAKE: break;
     default: return unknown;
     }
-    for (uint32_t i = 0; i < instruction->count; i++) add_places(&made, &args[i]);
+    for (uint32_t i = 0; i < instruction->count; i++) add_locations(&made, &args[i]);
     return made;
 }
 
-typedef struct visit {
+typedef struct function_analysis {
     const script_function *function;
-    estimate *registers, *args;
+    abstract_value *registers, *args;
     size_t most_args;
     bool *is_reached;
-    estimate result;
-} visit;
+    abstract_value result;
+} function_analysis;
 
 /* Each register holds all that any path has put there. Returns whether the code has a loop. */
-static bool follow_once(survey *s, visit *v) {
+static bool follow_once(effect_analysis *s, function_analysis *v) {
     bool loops = false;
     for (size_t at = 0; at < v->function->instruction_count && script_spend(&s->context, 1); at++) {
         const script_instruction *instruction = &v->function->instructions[at];
@@ -239,7 +243,7 @@ static bool follow_once(survey *s, visit *v) {
             script_value operand = instruction->operands[i];
             v->args[i] = operand.kind == SCRIPT_REGISTER ? v->registers[operand.i] : exactly(operand);
         }
-        estimate result = follow_instruction(s, instruction, v->args, v->registers);
+        abstract_value result = follow_instruction(s, instruction, v->args, v->registers);
         if (instruction->result != SCRIPT_NO_REGISTER) join(&v->registers[instruction->result], &result);
         if (instruction->opcode == OP_RETURN) join(&v->result, &v->args[0]);
         bool is_test = instruction->opcode == OP_JUMP_IF_FALSE, is_default = instruction->opcode == OP_JUMP_IF_GIVEN;
@@ -253,13 +257,14 @@ static bool follow_once(survey *s, visit *v) {
     return loops;
 }
 
-static estimate follow_function(survey *s, const script_function *f, const estimate *args, size_t count) {
+static abstract_value follow_function(effect_analysis *s, const script_function *f, const abstract_value *args,
+                                      size_t count) {
     if (s->depth == MOST_DEPTH || !script_spend(&s->context, f->instruction_count)) return unknown;
-    visit v = {f, .most_args = 3};
+    function_analysis v = {f, .most_args = 3};
     for (size_t at = 0; at < f->instruction_count; at++) v.most_args = max_size(v.most_args, f->instructions[at].count);
     heap *memory = s->context.memory->heap;
     v.registers =
-        heap_alloc_zeroed(memory, 1, (f->register_count + v.most_args) * sizeof(estimate) + f->instruction_count);
+        heap_alloc_zeroed(memory, 1, (f->register_count + v.most_args) * sizeof(abstract_value) + f->instruction_count);
     if (!v.registers) {
         *s->context.status = error_no_memory(s->context.err, "the list of state");
         return unknown;
@@ -286,15 +291,15 @@ static void flag_written_ports(program *p, const keel_parameter *parameter) {
     }
 }
 
-static void follow_program(survey *s, program *p) {
+static void follow_program(effect_analysis *s, program *p) {
     script_method *method = p->script;
-    estimate *args = SCRIPT_NEW(&s->context, estimate, method->parameter_count + 1);
-    place *places = SCRIPT_NEW(&s->context, place, method->parameter_count);
+    abstract_value *args = SCRIPT_NEW(&s->context, abstract_value, method->parameter_count + 1);
+    location *locations = SCRIPT_NEW(&s->context, location, method->parameter_count);
     if (script_failed(&s->context)) return;
     args[0] = exactly(s->script->root);
     for (size_t i = 0; i < method->parameter_count; i++) {
-        places[i] = (place){"", method->parameters[i]};
-        args[i + 1] = (estimate){.is_reached = true, .places = {&places[i]}};
+        locations[i] = (location){"", method->parameters[i]};
+        args[i + 1] = (abstract_value){.is_reached = true, .locations = {&locations[i]}};
     }
     s->flags = 0;
     follow_function(s, method->function, args, method->parameter_count + 1);
@@ -304,12 +309,12 @@ static void follow_program(survey *s, program *p) {
         flag_written_ports(p, method->parameters[i]);
 }
 
-static keel_status list_state(const survey *s, keel_error *err) {
+static keel_status list_state(const effect_analysis *s, keel_error *err) {
     aten_module *m = s->script->module;
-    const script_box *places = s->places.box;
+    const script_box *locations = s->locations.box;
     size_t capacity = 0;
-    for (size_t i = 1; i < places->count; i += 2) {
-        const place *each = script_pointer(places->items[i]);
+    for (size_t i = 1; i < locations->count; i += 2) {
+        const location *each = script_pointer(locations->items[i]);
         if (!each->is_changed) continue;
         m->state = region_grow(&m->memory, m->state, m->state_count, &capacity, sizeof *m->state);
         const char *name = region_string(&m->memory, each->name, strlen(each->name));
@@ -320,12 +325,12 @@ static keel_status list_state(const survey *s, keel_error *err) {
     return KEEL_OK;
 }
 
-keel_status script_survey(script *whole, keel_error *err) {
+keel_status script_analyze_effects(script *whole, keel_error *err) {
     aten_module *m = whole->module;
     region scratch = region_make(m->memory.heap);
     keel_status status = KEEL_OK;
-    survey s = {whole, {&scratch, &status, err, .byte_limit = MOST_BYTES, .step_limit = MOST_STEPS}};
-    s.places = script_make(&s.context, SCRIPT_DICT);
+    effect_analysis s = {whole, {&scratch, &status, err, .byte_limit = MOST_BYTES, .step_limit = MOST_STEPS}};
+    s.locations = script_make(&s.context, SCRIPT_DICT);
     uint32_t all_flags = 0;
     for (size_t i = 0; i < m->program_count; i++) {
         follow_program(&s, &m->programs[i]);
