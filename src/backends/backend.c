@@ -28,7 +28,7 @@ static const accelerator *find_accelerator(const char *name) {
     return NULL;
 }
 
-/* The device keeps the CPU's variant, for what falls back. */
+/* The device also keeps the CPU's instruction set, for the operators that fall back to the CPU. */
 static keel_status open_accelerator(const accelerator *table, const char *name, cancellation cancel, device *out,
                                     keel_error *err) {
     KEEL_TRY(cpu_open(NULL, out, err));

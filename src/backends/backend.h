@@ -1,4 +1,5 @@
-/* What the engine asks of a back end: to compile a graph, and to run it. */
+/* What the engine asks of a back end: to compile a graph, and to run it. The caller owns each plan and each open
+ * device. A function that fails fills in `err` and leaves nothing to free. */
 #ifndef KEEL_BACKENDS_BACKEND_H
 #define KEEL_BACKENDS_BACKEND_H
 
@@ -13,11 +14,11 @@ typedef struct step_info {
     const ir_origin *origin; /* may be NULL */
     keel_dtype dtype;
     tensor_shape shape; /* of its result */
-    double flops;       /* of a direct evaluation; 0 for steps that only move data */
+    double flops;       /* the cost of the direct algorithm; 0 for steps that only move data */
     size_t bytes;       /* of its inputs and its result */
 } step_info;
 
-/* Is called after each step, on the caller's thread, with times from system_nanoseconds. */
+/* `on_step` is called after each step, on the caller's thread, with times from system_nanoseconds. */
 typedef struct step_observer {
     void (*on_step)(void *context, const step_info *step, int64_t begin, int64_t end);
     void *context;
@@ -28,10 +29,10 @@ typedef struct compile_options {
     uint32_t flags; /* keel_load_flags */
     constant_store *constants;
     bool is_frugal; /* memory is short, so the plan may use no second copy of a weight that only gains speed */
-    int growth;     /* when settling: how many times larger than the graph's a later plan's inputs may be */
+    int growth;     /* while weights are settled: later inputs may be this many times larger than the graph's */
     cancellation cancel;
     uint64_t generation;  /* from device_generation */
-    size_t loose_outputs; /* only for the CPU: the last so many outputs may be dense in any order of their axes */
+    size_t loose_outputs; /* CPU only: this many final outputs may be dense in any order of their axes */
 } compile_options;
 
 /* An operator that a device leaves to the CPU, and the number of its primitives that do so in one run. */
@@ -40,17 +41,17 @@ typedef struct fallback {
     size_t count;
 } fallback;
 
-/* The head of each back end's plan. It is immutable, and may be run from many threads at once. */
+/* The first member of each back end's plan. It is immutable, and may be run from many threads at once. */
 typedef struct executable {
     size_t arena_bytes;     /* the working memory of a run */
-    size_t peak_live_bytes; /* the least that any placement could need */
-    size_t journal_room;    /* the most that a run saves, when it is final */
-    size_t overwrite_room;  /* what it saves on top of that, when it is not */
+    size_t peak_live_bytes; /* a lower bound on the arena of any placement */
+    size_t journal_room;    /* the most that a run saves in the journal if `is_final` is set */
+    size_t overwrite_room;  /* what it saves in addition if `is_final` is not set */
     size_t held_bytes;      /* the plan itself, and the constants that were computed for it */
     size_t step_count;
     const axis_order *loose_orders; /* the order in which it writes each of the options' `loose_outputs` */
 
-    /* For an accelerator. The figures above are then of the host's share. */
+    /* These are set for an accelerator. The figures above then cover only the part that runs on the host. */
     size_t device_programs, device_arena_bytes;
     bool writes_on_device; /* it overwrites inputs, and a run that fails may not be able to undo that */
     const fallback *fallbacks;
@@ -61,16 +62,16 @@ typedef struct executable {
 typedef enum memory_place {
     IN_HOST_MEMORY,
     IN_RESIDENT,     /* a `resident` of the same number of bytes */
-    IN_DEVICE_MEMORY /* a caller's, if the accelerator has a DLPack type */
+    IN_DEVICE_MEMORY /* the caller's device memory, if the accelerator has a DLPack type */
 } memory_place;
 
-/* The buffers through which one caller's runs on an accelerator pass tensors. Zero is empty. */
+/* The buffers through which one caller's runs on an accelerator pass tensors. A zeroed struct is empty. */
 typedef struct device_staging {
     heap_buffer slots, operands;
     size_t slot_count;
 } device_staging;
 
-/* Before the device is closed. */
+/* Call this before the device is closed. */
 void device_staging_free(heap *memory, device_staging *staging);
 
 typedef struct run_args {
@@ -110,7 +111,7 @@ typedef struct backend {
     keel_status (*run)(const executable *plan, const run_args *args, keel_error *err);
 } backend;
 
-/* The devices worth listing, "cpu" first. NULL past the last. */
+/* Lists the known devices, with "cpu" first. Returns NULL past the last. */
 const keel_device *device_known(size_t index);
 
 /* Describes a device if it is there. A plugin is only looked for, and not loaded. Safe from any thread. */
@@ -126,13 +127,13 @@ KEEL_MUST_CHECK static inline keel_status device_open(const char *name, device *
 /* Changes each time that the device loses what it holds. A plan is of use only in the generation that compiled it. */
 uint64_t device_generation(const device *d);
 
-/* After its plans, residents and staging have been freed. Safe from any thread. */
+/* Call this after the device's plans, residents and staging have been freed. Safe from any thread. */
 void device_close(device *d);
 
 /* DLPack's device type for the memory that callers may pass, apart from the host's; or 0. */
 int32_t device_dlpack_type(const device *d);
 
-/* Which device of that type it is. */
+/* DLPack's device_id: the device's number among those of its type. */
 int32_t device_dlpack_index(const device *d);
 
 #endif

@@ -5,13 +5,13 @@
 
 #include "base/heap.h"
 
-/* Zero is empty. */
+/* A zeroed journal is empty. Its owner frees `buffer`. */
 typedef struct journal {
     heap_buffer buffer;
     size_t used;
 } journal;
 
-/* The room that `pieces` calls of journal_save take, for `bytes` in all. */
+/* Returns the room needed for `pieces` calls of journal_save that save `bytes` in all. */
 size_t journal_room(size_t pieces, size_t bytes);
 
 /* Makes room for more entries. False, with the journal unchanged, if memory runs out. */
@@ -26,7 +26,7 @@ bool journal_holds(const journal *j, const void *address, size_t bytes);
 /* Forgets the entries that came after `used` had this value. */
 static inline void journal_truncate(journal *j, size_t used) { j->used = used; }
 
-/* Each empties the journal: by restoring all that was saved, the latest first, or by forgetting it. */
+/* Both empty the journal. journal_roll_back first restores all that was saved, the latest first. */
 void journal_roll_back(journal *j);
 void journal_commit(journal *j);
 

@@ -2,23 +2,24 @@
 
 #include "base/shape.h"
 
-typedef struct entry {
+typedef struct stash_entry {
     keel_tensor tensor; /* no `data` if it is absent */
     heap_buffer memory;
-} entry;
+} stash_entry;
 
 void stash_clear(stash *s) {
-    while (s->count > 0) ((entry *)s->entries.data)[--s->count].tensor.data = NULL;
+    while (s->count > 0) ((stash_entry *)s->entries.data)[--s->count].tensor.data = NULL;
 }
 
 void *stash_put(stash *s, size_t index, const keel_tensor *type) {
     if (index >= s->capacity) {
-        if (!heap_buffer_reserve(s->heap, &s->entries, (index + 1) * sizeof(entry), s->capacity * sizeof(entry))) {
+        if (!heap_buffer_reserve(s->heap, &s->entries, (index + 1) * sizeof(stash_entry),
+                                 s->capacity * sizeof(stash_entry))) {
             return NULL;
         }
-        while (s->capacity <= index) ((entry *)s->entries.data)[s->capacity++] = (entry){0};
+        while (s->capacity <= index) ((stash_entry *)s->entries.data)[s->capacity++] = (stash_entry){0};
     }
-    entry *e = (entry *)s->entries.data + index;
+    stash_entry *e = (stash_entry *)s->entries.data + index;
     tensor_shape shape = tensor_shape_of(type);
     e->tensor = *type;
     e->tensor.capacity = (size_t)shape_count(&shape) * keel_dtype_size(type->dtype);
@@ -28,17 +29,17 @@ void *stash_put(stash *s, size_t index, const keel_tensor *type) {
 }
 
 const keel_tensor *stash_get(const stash *s, size_t index) {
-    const entry *entries = s->entries.data;
+    const stash_entry *entries = s->entries.data;
     return index < s->count && entries[index].tensor.data ? &entries[index].tensor : NULL;
 }
 
 void stash_age(stash *s) {
     stash_clear(s);
-    for (size_t i = 0; i < s->capacity; i++) heap_buffer_age(s->heap, &((entry *)s->entries.data)[i].memory);
+    for (size_t i = 0; i < s->capacity; i++) heap_buffer_age(s->heap, &((stash_entry *)s->entries.data)[i].memory);
 }
 
 void stash_free(stash *s) {
-    for (size_t i = 0; i < s->capacity; i++) heap_buffer_free(s->heap, &((entry *)s->entries.data)[i].memory);
+    for (size_t i = 0; i < s->capacity; i++) heap_buffer_free(s->heap, &((stash_entry *)s->entries.data)[i].memory);
     heap_buffer_free(s->heap, &s->entries);
     *s = (stash){.heap = s->heap};
 }

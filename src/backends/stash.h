@@ -5,7 +5,7 @@
 
 #include "base/heap.h"
 
-/* With only `heap` set it is empty. */
+/* A stash that is zeroed, apart from `heap`, is empty. */
 typedef struct stash {
     heap *heap;
     heap_buffer entries;
@@ -19,13 +19,13 @@ void stash_clear(stash *s);
 /* Makes room for a tensor with the dtype and the valid shape of `type`. NULL if memory runs out. */
 KEEL_MUST_CHECK void *stash_put(stash *s, size_t index, const keel_tensor *type);
 
-/* NULL if none was put there. */
+/* Returns NULL if no tensor was put at `index`. The stash owns the result. */
 const keel_tensor *stash_get(const stash *s, size_t index);
 
-/* Before each run, as heap_buffer_age. */
+/* Call this before each run. It frees memory that has long been too large, as heap_buffer_age does. */
 void stash_age(stash *s);
 
-/* It can be used again. */
+/* Frees the memory. The stash can be used again. */
 void stash_free(stash *s);
 
 #endif

@@ -1,4 +1,4 @@
-/* What tells one build of the library from another. */
+/* The identity of this build of the library. It is a constant, so any thread may read it. */
 #ifndef KEEL_BASE_BUILD_H
 #define KEEL_BASE_BUILD_H
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* With no `poll` the work always goes on. */
+/* If `poll` is NULL, the work is never cancelled. The creator owns `context`, which must outlive the work. */
 typedef struct cancellation {
     keel_status (*poll)(void *context, keel_error *err); /* a status other than KEEL_OK ends the work */
     void *context;

@@ -33,22 +33,24 @@ typedef struct child_program {
 /* Failures are KEEL_ERROR_DEVICE or KEEL_ERROR_MEMORY. */
 KEEL_MUST_CHECK keel_status child_start(const child_program *program, child_process **out, keel_error *err);
 
-/* Whether it can no longer be reached, which is always so in a process forked from its host. It does not wait. */
+/* Whether the child can no longer be reached, which is always so in a process forked from its host. This does not
+ * wait. */
 bool child_is_gone(const child_process *child);
 
-/* Kills it, unless this process was forked from its host, and waits a few seconds at most for its end. */
+/* Kills the child, unless this process was forked from its host, and waits a few seconds at most for its end. */
 void child_stop(child_process *child);
 
-/* After child_stop. Appends the rest of a sentence about the process: how it ended, and what it last wrote. */
+/* Call this after child_stop. It appends to the message how the process ended, and what it last wrote. */
 void child_explain_end(const child_process *child, keel_error *err);
 
-/* Stops it first. Its channels may outlive it. NULL is ignored. */
+/* Stops the child and frees it. Its channels may outlive it. NULL is ignored. */
 void child_free(child_process *child);
 
-/* A channel with no memory yet. If the child is gone, that shows only when the channel is awaited. */
+/* Opens a channel that has no memory yet. If the child is gone, that shows only when the channel is awaited. */
 KEEL_MUST_CHECK keel_status channel_open(child_process *child, child_channel **out, keel_error *err);
 
-/* Replaces the memory, with zeros. A failure changes nothing. The size of /dev/shm sets no limit. */
+/* Replaces the channel's memory with zeroed memory of a new size. A failure changes nothing. The size of /dev/shm sets
+ * no limit. */
 KEEL_MUST_CHECK keel_status channel_resize(child_channel *channel, size_t bytes, keel_error *err);
 
 /* Hands the memory to the child, until channel_await says that it has answered. */
@@ -56,13 +58,13 @@ void channel_ask(child_channel *channel);
 
 typedef enum channel_state { CHANNEL_WAITING, CHANNEL_ANSWERED, CHANNEL_BROKEN } channel_state;
 
-/* A signal may end the wait early. */
+/* Waits at most `milliseconds` for the child's answer. A signal may end the wait early. */
 channel_state channel_await(child_channel *channel, int milliseconds);
 
 /* Makes the child's channel_answer fail. The memory stays mapped. */
 void channel_hang_up(child_channel *channel);
 
-/* Hangs up first. NULL is ignored. */
+/* Hangs up, and frees the channel. NULL is ignored. */
 void channel_free(child_channel *channel);
 
 /* ---- On both sides ---- */
@@ -72,7 +74,7 @@ typedef struct channel_memory {
     size_t bytes;
 } channel_memory;
 
-/* It is each channel's first member. */
+/* The memory is the first member of a channel, in the host and in the child. */
 static inline channel_memory channel_memory_of(const child_channel *channel) {
     return *(const channel_memory *)(const void *)channel;
 }
@@ -82,7 +84,8 @@ static inline channel_memory channel_memory_of(const child_channel *channel) {
 /* The whole of the program's main(). `serve` is called on a new thread for each channel. */
 int child_main(int argument_count, char **arguments, void (*serve)(child_channel *channel));
 
-/* Waits to be asked, after which the memory may have moved. Both are false once the host has hung up. */
+/* channel_listen waits for the host's next request, after which the memory may have moved. channel_answer hands the
+ * memory back. Both return false once the host has hung up. */
 bool channel_listen(child_channel *channel);
 bool channel_answer(child_channel *channel);
 

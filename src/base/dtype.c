@@ -44,7 +44,7 @@ scalar dtype_highest(keel_dtype t) {
 /* ---- The half types ---- */
 
 #define FLOAT_INFINITY_BITS 0x7f800000u
-#define HALF_REBIAS ((127u - 15u) << 23) /* between the exponents of float32 and float16, in float32's place */
+#define HALF_REBIAS ((127u - 15u) << 23) /* float32's exponent bias less float16's, shifted into place */
 
 static uint32_t bits_of(float value) {
     uint32_t bits;
@@ -131,7 +131,7 @@ scalar scalar_cast(scalar value, keel_dtype from, keel_dtype to) {
     return (scalar){.f = single};
 }
 
-typedef union element {
+typedef union element_bits {
     uint8_t u8;
     int8_t i8;
     uint16_t u16;
@@ -140,7 +140,7 @@ typedef union element {
     int32_t i32;
     float f32;
     scalar wide;
-} element;
+} element_bits;
 
 /* Constant sizes let the compiler turn each copy into one move. */
 static KEEL_INLINE void copy_element(void *to, const void *from, keel_dtype t) {
@@ -154,7 +154,7 @@ static KEEL_INLINE void copy_element(void *to, const void *from, keel_dtype t) {
 }
 
 scalar scalar_load(const void *address, keel_dtype t) {
-    element stored = {.wide = {0}};
+    element_bits stored = {.wide = {0}};
     copy_element(&stored, address, t);
     switch (t) {
     case KEEL_BOOL: return (scalar){.i = stored.u8 != 0};
@@ -172,7 +172,7 @@ scalar scalar_load(const void *address, keel_dtype t) {
 }
 
 void scalar_store(void *address, keel_dtype t, scalar value) {
-    element stored = {.wide = value};
+    element_bits stored = {.wide = value};
     switch (t) {
     case KEEL_BOOL: stored.u8 = value.i != 0; break;
     case KEEL_UINT8:

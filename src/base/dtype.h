@@ -12,7 +12,7 @@ typedef union scalar {
     double f;
 } scalar;
 
-/* It folds for a constant, which a kernel that is specialised for each dtype relies on. */
+/* The compiler evaluates this for a constant dtype, which kernels that are specialised for each dtype rely on. */
 static inline dtype_kind dtype_kind_of(keel_dtype t) {
 #define DTYPE_KIND(dtype, kind, ...) [dtype] = (kind),
     static const unsigned char kinds[DTYPE_COUNT] = {DTYPES(DTYPE_KIND)};
@@ -28,7 +28,7 @@ static inline bool dtype_is_integer(keel_dtype t) { return dtype_is_unsigned(t) 
 static inline bool dtype_is_complex(keel_dtype t) { return dtype_kind_of(t) == DTYPE_COMPLEX; }
 static inline bool dtype_is_inexact(keel_dtype t) { return dtype_is_float(t) || dtype_is_complex(t); }
 
-/* The dtype of a complex one's parts. Any other stays as it is. */
+/* The dtype of the real and imaginary parts of a complex dtype. Any other dtype is returned as it is. */
 static inline keel_dtype dtype_real(keel_dtype t) {
     return t == KEEL_COMPLEX64 ? KEEL_FLOAT32 : t == KEEL_COMPLEX128 ? KEEL_FLOAT64 : t;
 }
@@ -54,7 +54,7 @@ uint16_t float_to_float16(float value);
 float bfloat16_to_float(uint16_t bits);
 uint16_t float_to_bfloat16(float value);
 
-/* Integers of a dtype compare as their `i` does after an exclusive or with this. */
+/* XOR the `i` of two scalars with this mask, and a signed comparison then orders them as their dtype does. */
 static inline int64_t dtype_order_mask(keel_dtype t) { return t == KEEL_UINT64 ? INT64_MIN : 0; }
 
 /* PyTorch converts a float to a narrow integer through this dtype, which decides what a value out of range gives. */

@@ -7,7 +7,7 @@
 
 #include "keel.h"
 
-/* Code asks for a kind by name, so a new one passes for none of these. */
+/* Code tests for a kind by name and never by order, so a new kind is not mistaken for one of these. */
 typedef enum dtype_kind {
     DTYPE_UNKNOWN,
     DTYPE_BOOLEAN,
@@ -60,7 +60,7 @@ typedef struct dtype_row {
 enum { PLACE_OF_KEEL_NO_DTYPE, DTYPES(DTYPE_PLACE) DTYPE_COUNT };
 #undef DTYPE_PLACE
 
-/* Any number that is no dtype has the row of one named "unknown", with a size of 0. */
+/* An invalid dtype gets a row with the name "unknown" and a size of 0. */
 const dtype_row *dtype_row_of(keel_dtype t);
 
 /* Goes through every dtype. */

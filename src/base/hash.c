@@ -32,11 +32,11 @@ typedef struct hash_entry {
     void *value; /* NULL where the entry is free */
 } hash_entry;
 
-static size_t home_of(const hash_table *table, hash128 key) { return (size_t)key.low & (table->capacity - 1); }
+static size_t first_slot(const hash_table *table, hash128 key) { return (size_t)key.low & (table->capacity - 1); }
 
 /* The key's entry, or the free one where it would go. */
 static hash_entry *probe(const hash_table *table, hash128 key) {
-    size_t at = home_of(table, key);
+    size_t at = first_slot(table, key);
     while (table->entries[at].value && !hash_equal(table->entries[at].key, key)) at = (at + 1) & (table->capacity - 1);
     return &table->entries[at];
 }
@@ -70,7 +70,7 @@ void hash_table_remove(hash_table *table, hash128 key) {
     size_t hole = (size_t)(probe(table, key) - table->entries);
     /* Entries that were pushed past the hole move back into it, so that no search stops short of them. */
     for (size_t at = (hole + 1) & mask; table->entries[at].value; at = (at + 1) & mask) {
-        size_t pushed_by = (at - home_of(table, table->entries[at].key)) & mask;
+        size_t pushed_by = (at - first_slot(table, table->entries[at].key)) & mask;
         if (pushed_by < ((at - hole) & mask)) continue;
         table->entries[hole] = table->entries[at];
         hole = at;

@@ -4,7 +4,7 @@
 
 #include "base/platform.h"
 
-/* It lies before each block, and holds all that freeing needs, so that a block can outlive its heap. */
+/* The header lies before each block, and holds all that freeing needs, so that a block can outlive its heap. */
 typedef struct block_header {
     _Alignas(TENSOR_ALIGNMENT) keel_allocator allocator;
     size_t bytes; /* the header included */

@@ -14,10 +14,11 @@ typedef struct heap {
     atomic_size_t last_refused; /* the size of the latest request that failed */
 } heap;
 
-/* `allocator` is copied. NULL is the C library's, which asks for huge pages for large blocks. */
+/* `allocator` is copied. NULL selects the C library's allocator, which asks for huge pages for large blocks. */
 void heap_init(heap *memory, const keel_allocator *allocator, size_t limit);
 
-/* A zeroed struct whose first member is a new heap, from that heap. NULL if memory runs out. */
+/* Allocates a zeroed struct whose first member is a new heap, and counts the struct against that heap. Returns NULL if
+ * memory runs out. */
 KEEL_MUST_CHECK void *heap_create_holder(const keel_allocator *allocator, size_t limit, size_t bytes);
 
 /* Uninitialised memory aligned to TENSOR_ALIGNMENT, or NULL if the allocator fails or the limit would be passed.
@@ -31,7 +32,8 @@ KEEL_MUST_CHECK void *heap_alloc_from(heap *memory, keel_allocator allocator, si
 /* Whether the limit would allow this many more bytes at the moment. */
 bool heap_has_room(const heap *memory, size_t bytes);
 
-/* What to ask for so that a busy block of `bytes` lies wholly on huge pages. Unchanged if small, or under a limit. */
+/* Rounds up the size of a much-used block so that it can lie wholly on huge pages. A small size is unchanged, and so is
+ * any size if the heap has a limit. */
 size_t heap_fill_huge_pages(const heap *memory, size_t bytes);
 
 /* As heap_alloc, for `count` zeroed items. NULL also if the product overflows. */
@@ -40,13 +42,13 @@ KEEL_MUST_CHECK void *heap_alloc_zeroed(heap *memory, size_t count, size_t item_
 /* NULL is ignored. A struct may free itself through the heap that it holds. */
 void heap_free(heap *memory, void *block);
 
-/* Has the pages of a block go back to the system as soon as it is freed. The C library may otherwise keep them resident
- * for good, as glibc does in each thread's arena. It ignores NULL, a smaller block, and one from the user's allocator.
- */
+/* Marks a block so that its pages return to the system as soon as it is freed. The C library may otherwise keep them
+ * resident for good, as glibc does in each thread's arena. It ignores NULL, a smaller block, and one from the user's
+ * allocator. */
 #define HEAP_SMALLEST_DISCARD ((size_t)128 << 10)
 void heap_discard_when_freed(const heap *memory, void *block);
 
-/* That, and heap_free. */
+/* Calls heap_discard_when_freed and then heap_free. */
 void heap_free_pages(heap *memory, void *block);
 
 /* Counts bytes that lie elsewhere, as in a mapped file, until they are refunded. False if they would pass the limit. */
@@ -57,11 +59,11 @@ void heap_refund(heap *memory, size_t bytes);
 void heap_detach(heap *memory, void *block);
 void heap_free_detached(void *block);
 
-/* Memory that is kept and reused. Zero is empty. One thread at a time. */
+/* Memory that is kept and reused. A zeroed buffer is empty. One thread at a time. */
 typedef struct heap_buffer {
     void *data;
     size_t capacity;
-    size_t largest; /* request since `data` was allocated */
+    size_t largest; /* the largest request since `data` was allocated */
     unsigned age;   /* calls of heap_buffer_age since the last request of about that size */
 } heap_buffer;
 
@@ -70,7 +72,8 @@ typedef struct heap_buffer {
 KEEL_MUST_CHECK bool heap_buffer_reserve(heap *memory, heap_buffer *buffer, size_t bytes, size_t keep);
 void heap_buffer_free(heap *memory, heap_buffer *buffer);
 
-/* For working memory, before each run. Frees a buffer that has been megabytes too large for this many runs in a row. */
+/* Call heap_buffer_age on working memory before each run. It frees a buffer that has been more than HEAP_BUFFER_SLACK
+ * too large for HEAP_BUFFER_MAX_AGE runs in a row. */
 #define HEAP_BUFFER_MAX_AGE 32
 #define HEAP_BUFFER_SLACK ((size_t)2 << 20)
 static inline void heap_buffer_age(heap *memory, heap_buffer *buffer) {

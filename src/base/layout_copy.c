@@ -20,7 +20,7 @@ typedef struct copy_plan {
     bool is_transposed;
 } copy_plan;
 
-/* The axes with more than one element, by rising step in the destination. Returns how many. */
+/* Sorts the axes that have more than one element by increasing step in the destination, and returns their number. */
 static int sort_axes(const tensor_layout *to, const tensor_layout *from, int64_t element_size, copy_axis *sorted) {
     int count = 0;
     for (int i = 0; i < to->shape.rank; i++) {

@@ -9,8 +9,8 @@
 #define KEEL_MUST_CHECK __attribute__((warn_unused_result))
 #define KEEL_INLINE inline __attribute__((always_inline))
 
-/* For a loop whose count is a constant of at most 32 once its function is inlined. Given a number, Clang would unroll
- * by that much before inlining, and then keep the loop's arrays in memory. */
+/* KEEL_UNROLL fully unrolls a loop whose count is a constant of at most 32 once its function is inlined. Given a
+ * number, Clang would unroll by that much before inlining, and then keep the loop's arrays in memory. */
 #ifdef KEEL_SANITIZED
 #define KEEL_UNROLL /* an instrumented kernel takes minutes to compile when unrolled */
 #elif defined(__clang__)

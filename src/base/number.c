@@ -1,5 +1,5 @@
-/* The C library rounds correctly, but its decimal point follows the locale. So it is never shown one: it reads digits
- * and an exponent, and only the digits and the exponent are taken from what it writes. */
+/* The C library rounds correctly, but its decimal point follows the locale. So strtod is given only digits and an
+ * exponent, and only the digits and the exponent are taken from what snprintf writes. */
 #include "base/number.h"
 
 #include <float.h>
@@ -10,10 +10,11 @@
 
 #include "base/system.h"
 
-/* No tie between two doubles has more significant digits. Later ones matter only by whether any is not zero. */
+/* No midpoint of two doubles has more significant digits than this. Of later digits, it matters only whether all are
+ * 0. */
 #define MAX_DIGITS 768
 
-/* Larger than any text's length, so an exponent that stops growing here still overflows or underflows. */
+/* This is larger than any text's length, so an exponent that stops growing here still overflows or underflows. */
 #define MAX_EXPONENT ((int64_t)1 << 56)
 
 /* The integer `digits`, which has no leading zeros, times ten to the `exponent`. */
@@ -38,7 +39,7 @@ static bool accept(scanner *s, char c) {
     return true;
 }
 
-/* Returns whether it is a minus. */
+/* Consumes a sign, if there is one, and returns whether it was a minus. */
 static bool scan_sign(scanner *s) { return !accept(s, '+') && accept(s, '-'); }
 
 static void push_digit(decimal *d, char digit) {
@@ -108,7 +109,7 @@ static void spell(const decimal *d, char *to, size_t room) {
     static const char zeros[] = "0000000000000000";
     const char *digits = d->digits;
     int count = d->count;
-    int point = count + (int)d->exponent; /* the digits before it */
+    int point = count + (int)d->exponent; /* the number of digits before the decimal point */
     if (point > 16 || point < -3) {
         snprintf(to, room, "%c%s%.*se%+03d", digits[0], count > 1 ? "." : "", count - 1, digits + 1, point - 1);
     } else if (point <= 0) {

@@ -11,14 +11,15 @@ typedef struct package_path {
     char text[4096];
 } package_path;
 
-/* Adds a folder to the end of the search, unless it is there. It is copied, for as long as the process lasts. False if
- * memory runs out. */
+/* Adds a folder to the end of the search, unless it is there already. The path is copied, and kept until the process
+ * ends. Returns false if memory runs out. */
 KEEL_MUST_CHECK bool packages_add_folder(const char *folder);
 
 /* Whether one of the folders has the file at `relative`, and its path if so. */
 bool packages_find(const char *relative, package_path *out);
 
-/* The same for a file that is installed with Keel: in the folder of the library's own file, or one of the two above. */
+/* As packages_find, for a file that is installed with Keel. It looks in the folder of the library's own file, and in
+ * the two folders above that. */
 bool packages_find_installed(const char *relative, package_path *out);
 
 #endif

@@ -33,22 +33,22 @@
 enum mailbox_state { EMPTY, OFFERED, BUSY, QUIT };
 
 /* The indices that one slot starts on. Anyone in the team may take the next. */
-typedef struct share {
+typedef struct index_share {
     _Atomic int64_t next;
     int64_t end;
-} share;
+} index_share;
 
-typedef struct job {
+typedef struct pool_job {
     team_task task;
     void *context;
-    share *callers_share; /* NULL if nobody has more than one index, and so workers have no one to help */
+    index_share *callers_share; /* NULL if nobody has more than one index, and so workers have no one to help */
     struct worker *workers;
-} job;
+} pool_job;
 
 typedef struct worker {
     _Alignas(LINE_PAIR) atomic_int state;
-    job job;
-    share share;
+    pool_job job;
+    index_share share;
 
     /* The rest changes seldom, so it stays in every reader's cache. */
     _Alignas(LINE_PAIR) atomic_bool is_leased;
@@ -90,8 +90,8 @@ static bool changes_soon(worker *w, int from) {
     return false;
 }
 
-static void drain(share *s, const job *j, int slot) {
-    /* Looking before taking leaves the line of a finished share where it is. */
+static void drain(index_share *s, const pool_job *j, int slot) {
+    /* Reading before the fetch-add avoids taking the cache line of a finished share from its owner. */
     while (atomic_load_explicit(&s->next, memory_order_relaxed) < s->end) {
         int64_t index = atomic_fetch_add_explicit(&s->next, 1, memory_order_relaxed);
         if (index >= s->end) return;
@@ -102,16 +102,17 @@ static void drain(share *s, const job *j, int slot) {
 /* ---- The worker's side ---- */
 
 static void work(worker *self) {
-    job j = self->job;
+    pool_job j = self->job;
     drain(&self->share, &j, self->slot);
     if (!j.callers_share) return;
-    /* Each begins with its neighbour, so that helpers spread out. */
+    /* A worker that has finished steals from its neighbour first, so that the workers spread out over the shares. */
     for (worker *w = self->teammate; w; w = w->teammate) drain(&w->share, &j, self->slot);
     drain(j.callers_share, &j, self->slot);
     for (worker *w = j.workers; w != self; w = w->teammate) drain(&w->share, &j, self->slot);
 }
 
-/* Whoever clears `is_asleep` decides: the worker by staying up, or another by ringing the alarm. */
+/* The thread that clears `is_asleep` is responsible for the wake-up: the worker itself by not sleeping, or another
+ * thread by giving the semaphore. */
 static void sleep_unless_wanted(worker *self) {
     atomic_store(&self->is_asleep, true);
     if (atomic_load(&self->state) != EMPTY && atomic_exchange(&self->is_asleep, false)) return;
@@ -228,7 +229,7 @@ static void deal_quotas(void) {
     for (team *t = pool.teams; t; t = t->next) atomic_store_explicit(&t->quota, t->dealt, memory_order_relaxed);
 }
 
-/* Where the pool's list points to `t`. With NULL, that is its end. */
+/* Returns the link in the pool's list that points to `t`. For NULL, that is the end of the list. */
 static team **link_to(const team *t) {
     team **link = &pool.teams;
     while (*link != t) link = &(*link)->next;
@@ -303,9 +304,9 @@ static void run_together(const team *t, int64_t count, team_task task, void *con
 
     /* The caller keeps index 0 for itself, so it starts without waiting for its writes to reach the workers. */
     struct {
-        _Alignas(LINE_PAIR) share share;
+        _Alignas(LINE_PAIR) index_share share;
     } own = {{1, each + (extra > 0)}};
-    job j = {task, context, count > slots ? &own.share : NULL, t->workers};
+    pool_job j = {task, context, count > slots ? &own.share : NULL, t->workers};
 
     /* Every share is set before the first offer, because a quick worker goes on to help the others. */
     int64_t begin = own.share.end;
@@ -316,7 +317,7 @@ static void run_together(const team *t, int64_t count, team_task task, void *con
         w->share.end = begin;
         unused = w->teammate;
     }
-    /* No fence lies between an offer and `wake`. A worker that dozes off in that instant misses this one job. */
+    /* No fence lies between an offer and `wake`. A worker that falls asleep in that instant misses this one job. */
     for (worker *w = t->workers; w != unused; w = w->teammate) {
         atomic_store_explicit(&w->state, OFFERED, memory_order_release);
         wake(w);

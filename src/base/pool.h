@@ -17,14 +17,14 @@ void pool_release(void);
 
 /* One caller's share of the pool. One thread at a time. */
 typedef struct team {
-    int threads; /* as requested, the caller included, however many workers came */
+    int threads; /* the number requested, including the caller; fewer workers may have joined */
     int worker_count;
     struct worker *workers;
     unsigned epoch; /* 0 until it has asked for workers */
 
     /* Any thread may change these, under the pool's lock. */
     struct team *next;
-    int dealt;        /* the workers that are its fair share */
+    int dealt;        /* the team's fair share of the workers */
     atomic_int quota; /* the same number, for its caller to read without the lock */
 } team;
 

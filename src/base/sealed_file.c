@@ -7,7 +7,7 @@
 #include "base/pool.h"
 #include "base/system.h"
 
-/* Linux keeps what is written in such pieces on huge pages, which are quicker to map and to read. */
+/* Linux caches a file that is written in pieces of this size on huge pages, which are quicker to map and to read. */
 #define PIECE_BYTES HUGE_PAGE
 
 /* `sum` adds up the hashes of the pieces, so that threads can take them in any order. */
@@ -21,15 +21,15 @@ static hash128 hash_piece(hash128 key, size_t index, const char *bytes, size_t s
 
 /* ---- Mapping ---- */
 
-typedef struct check {
+typedef struct seal_check {
     sealed_view view;
     hash128 key;
     _Atomic uint64_t low, high;
-} check;
+} seal_check;
 
 static void check_piece(void *context, int64_t index, int slot) {
     (void)slot;
-    check *c = context;
+    seal_check *c = context;
     size_t start = (size_t)index * PIECE_BYTES;
     hash128 hash =
         hash_piece(c->key, (size_t)index, c->view.bytes + start, min_size(c->view.size - start, PIECE_BYTES));
@@ -41,7 +41,7 @@ static bool is_intact(sealed_view view, hash128 key, int threads) {
     seal found;
     memcpy(&found, view.bytes + view.size, sizeof found);
     if (!hash_equal(found.key, key)) return false;
-    check c = {.view = view, .key = key};
+    seal_check c = {.view = view, .key = key};
     team helpers;
     team_begin(&helpers, threads);
     team_run(&helpers, (int64_t)(align_up(view.size, PIECE_BYTES) / PIECE_BYTES), check_piece, &c);
@@ -70,7 +70,7 @@ void sealed_unmap(sealed_view *view) {
 
 #define TEMPORARY_SUFFIX_BYTES sizeof ".0123456789abcdef.part"
 
-/* Makes each folder on the way to a file. Only the creation of that file can tell whether they will do. */
+/* Makes each folder on the way to a file. Errors are ignored, because creating the file reports any that matter. */
 static void make_folders(char *path) {
     for (char *end = path + 1; *(end += strcspn(end, PLATFORM_FOLDER_SEPARATORS)); end++) {
         char separator = *end;

@@ -5,7 +5,8 @@
 
 #include "base/hash.h"
 
-/* Read-only, and aligned to a page. Zero is none. It outlasts the removal or the replacement of its file. */
+/* A read-only mapping of a file, aligned to a page. A zeroed view maps nothing. A view stays valid if its file is
+ * removed or replaced. */
 typedef struct sealed_view {
     const char *bytes;
     size_t size; /* without the seal */
@@ -28,10 +29,11 @@ typedef struct sealed_writer {
     size_t size; /* so far */
 } sealed_writer;
 
-/* Starts a file of exactly `size` bytes beside `path`, and makes its folders. sealed_discard is always due. */
+/* Starts a file of exactly `size` bytes beside `path`, and makes its folders. The caller must call sealed_discard, even
+ * after a failure. */
 sealed_writer sealed_begin(heap *memory, const char *path, hash128 key, size_t size, keel_error *err);
 
-/* NULL stands for zeros. */
+/* Appends `size` bytes, which are zeros if `bytes` is NULL. */
 void sealed_append(sealed_writer *w, const void *bytes, size_t size);
 
 /* Adds the seal after the last byte. */

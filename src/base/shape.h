@@ -41,7 +41,7 @@ bool shape_is_valid(const tensor_shape *shape);
 int64_t shape_count(const tensor_shape *shape);
 int64_t shape_count_range(const tensor_shape *shape, int begin, int end);
 
-/* With size 1 on each axis whose bit is set in `axes`. */
+/* Returns the shape with size 1 on each axis whose bit is set in `axes`. */
 tensor_shape shape_reduced(const tensor_shape *shape, uint32_t axes);
 
 bool shape_equal(const tensor_shape *a, const tensor_shape *b);
@@ -58,16 +58,16 @@ shape_text shape_format(const tensor_shape *shape);
 axis_order order_row_major(void);
 axis_order order_channels_last(int rank);
 
-/* Gap-free strides. A NULL `order` is row-major. */
+/* Returns the layout with no gaps whose axes are in `order`. A NULL `order` is row-major. */
 tensor_layout layout_dense(const tensor_shape *shape, const axis_order *order);
 
 /* Whether the strides are those of layout_dense, apart from axes of size 1. An empty tensor is dense in any order. */
 bool layout_is_dense(const tensor_layout *layout, const axis_order *order);
 
-/* The axes by falling stride. Axes of size 1 and of stride 0 have no say, and stay where they are. */
+/* Sorts the axes by decreasing stride. Axes of size 1 or of stride 0 keep their positions. */
 axis_order layout_order(const tensor_layout *layout);
 
-/* The elements that a tensor has if what it broadcasts is counted once. */
+/* The number of elements, with each broadcast axis counted as size 1. */
 int64_t layout_distinct_count(const tensor_layout *layout);
 
 /* The elements from the first to one past the last, for strides that are not negative: 0 if empty, -1 on overflow. */

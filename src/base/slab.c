@@ -7,11 +7,11 @@
 /* Each slab is about as large as all that came before it, so that a small model reserves little address space. */
 #define LARGEST_SLAB ((size_t)64 << 20)
 
-/* Giving back a slab's unused end splits its last huge page, which would cost a smaller one too much speed. */
+/* Giving back a slab's unused end splits its last huge page, which would slow a smaller slab too much. */
 #define SMALLEST_TRIMMED (4 * HUGE_PAGE)
 
 typedef struct slab {
-    _Alignas(TENSOR_ALIGNMENT) atomic_size_t users; /* its blocks, and its supply while it is current */
+    _Alignas(TENSOR_ALIGNMENT) atomic_size_t users; /* one for each block, and one while it is current */
     size_t used, bytes;
 } slab;
 

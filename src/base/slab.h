@@ -5,7 +5,7 @@
 
 #include "base/heap.h"
 
-/* Zero is empty. */
+/* Hands out blocks from its current slab. A zeroed supply is empty. */
 typedef struct slab_supply {
     struct slab *current;
     size_t supplied; /* bytes so far */
@@ -15,7 +15,7 @@ typedef struct slab_supply {
  * the heap has a limit or the user's allocator, which must both see what is really asked for. */
 KEEL_MUST_CHECK void *slab_alloc(heap *memory, slab_supply *supply, size_t bytes);
 
-/* Its blocks stay valid, and it can be used again. */
+/* Releases the current slab. The blocks that were handed out stay valid, and the supply can be used again. */
 void slab_supply_free(slab_supply *supply);
 
 #endif

@@ -26,7 +26,7 @@ source source_from_memory(const void *bytes, size_t size);
 /* Reads exactly `size` bytes. A range past the end is KEEL_ERROR_FORMAT, and a failed read KEEL_ERROR_FILE. */
 KEEL_MUST_CHECK keel_status source_read(const source *s, uint64_t offset, void *to, size_t size, keel_error *err);
 
-/* Safe on a source that is zeroed, failed to open or is closed already. */
+/* It is safe to close a source that is zeroed, failed to open or is closed already. */
 void source_close(source *s);
 
 #endif

@@ -20,7 +20,7 @@ KEEL_PRINTF(2) void text_printf(text *t, const char *format, ...);
 /* Appends `string` as a JSON string, quotes included. */
 void text_json_string(text *t, const char *string);
 
-/* NUL-terminated and never NULL. Valid until the next change. */
+/* Returns the NUL-terminated string, which is never NULL and is valid until the next change. */
 const char *text_string(const text *t);
 
 /* Whether the `length` bytes at `start`, which need not end in a NUL, are exactly `word`. Pure. */

@@ -59,9 +59,9 @@ static site_case conv_case(uint64_t *seed, const conv_shape *s) {
     return c;
 }
 
-static bool choose_planar_at_any_cost(const cpu_site *site, cpu_wishes *wishes) {
-    wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
-    epilogue_wish(site, order_row_major(), false, wishes);
+static bool choose_planar_at_any_cost(const cpu_site *site, cpu_layout_request *request) {
+    request->inputs[IR_RIGHT] = (cpu_input_request){.relayout = true, .order = order_row_major()};
+    epilogue_request_layouts(site, order_row_major(), false, request);
     return true;
 }
 

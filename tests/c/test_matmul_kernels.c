@@ -124,7 +124,7 @@ static void nan_and_infinity_stay_in_their_rows_and_columns(void **state) {
     }
 }
 
-static ir_packing packing_wished(const site_tensor *right, int64_t rows, isa_level isa) {
+static ir_packing requested_packing(const site_tensor *right, int64_t rows, isa_level isa) {
     const int64_t *dims = right->layout.shape.dims;
     cpu_operand inputs[IR_EPILOGUE_END] = {{dtype_compute(right->dtype), layout_dense(&SHAPE(rows, dims[0]), NULL)},
                                            {right->dtype, right->layout, true}};
@@ -134,11 +134,11 @@ static ir_packing packing_wished(const site_tensor *right, int64_t rows, isa_lev
                      .output = {dtype_compute(right->dtype), {SHAPE(rows, dims[1])}},
                      .isa = isa,
                      .threads = 1};
-    cpu_input_wish input_wishes[IR_EPILOGUE_END] = {0};
-    cpu_wishes wishes = {input_wishes, order_row_major()};
-    assert_true(cpu_contraction_kernels[0]->choose(&site, &wishes));
-    assert_non_null(input_wishes[IR_RIGHT].packing.packer);
-    return input_wishes[IR_RIGHT].packing;
+    cpu_input_request input_requests[IR_EPILOGUE_END] = {0};
+    cpu_layout_request request = {input_requests, order_row_major()};
+    assert_true(cpu_contraction_kernels[0]->choose(&site, &request));
+    assert_non_null(input_requests[IR_RIGHT].packing.packer);
+    return input_requests[IR_RIGHT].packing;
 }
 
 static void packing_does_not_depend_on_the_rows(void **state) {
@@ -146,14 +146,14 @@ static void packing_does_not_depend_on_the_rows(void **state) {
     site_tensor right = site_tensor_new(KEEL_FLOAT32, SHAPE(40, 100), &transposed);
     for (isa_level isa = ISA_PORTABLE; isa < ISA_COUNT; isa++) {
         if (!system_has_isa(isa)) continue;
-        ir_packing one = packing_wished(&right, 1, isa), many = packing_wished(&right, 500, isa);
+        ir_packing one = requested_packing(&right, 1, isa), many = requested_packing(&right, 500, isa);
         assert_memory_equal(&one, &many, sizeof one);
     }
     site_tensor_free(&right);
 }
 
 static void check_table_rows(const site_tensor *table, const site_tensor *weight, isa_level isa) {
-    ir_packing packing = packing_wished(weight, 1, isa);
+    ir_packing packing = requested_packing(weight, 1, isa);
     void *packed = malloc(packing.packer->packed_bytes(&packing));
     packing.packer->pack(&packing, table->data, packed);
     packed_table reader;

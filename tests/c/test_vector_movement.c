@@ -14,9 +14,9 @@ static void add_input(site_case *c, uint64_t *seed, site_tensor input, int64_t l
 }
 
 /* The planner dictates a copy's order. This one leaves it row-major, and the input's varies instead. */
-static bool choose_row_major(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_row_major(const cpu_site *site, cpu_layout_request *request) {
     (void)site;
-    (void)wishes;
+    (void)request;
     return true;
 }
 

@@ -6,14 +6,14 @@
 
 extern const backend cpu_backend;
 
-/* NULL, and then each packer that a kernel may wish for, so that a cache of weights can name them by number. */
+/* Lists NULL and then every packer that a kernel may request, so that a weight cache can name a packer by its index. */
 extern const ir_packer *const cpu_packers[];
 extern const size_t cpu_packer_count;
 
 /* `argument` is what follows the colon in the device's name, or NULL. Fails with KEEL_ERROR_DEVICE. */
 KEEL_MUST_CHECK keel_status cpu_open(const char *argument, device *out, keel_error *err);
 
-/* pass_fold_constants, for a graph that will run elsewhere. It fixes no constant's layout. */
+/* Runs pass_fold_constants on the CPU, for a graph that will run on another device. It fixes no constant's layout. */
 KEEL_MUST_CHECK keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options,
                                                constant_holds *holds, size_t *private_bytes, keel_error *err);
 

@@ -30,7 +30,7 @@ static double count_flops(ir_value node) {
         return 2.0 * ir_direction_count(node) * (double)shape_count_range(&first->shape, 0, 2) * (double)weights;
     }
     case IR_NMS: return 6 * results * results;
-    case IR_ROI_POOL: return 32 * results; /* of two samples a side, since the boxes are data */
+    case IR_ROI_POOL: return 32 * results; /* assumes 2x2 samples a bin, since the boxes are data */
     case IR_RESAMPLE: return 4 * fmax(results, (double)ir_count(first));
     case IR_GRID_SAMPLE: return 8 * results;
     case IR_SEARCH: return results * log2(2 * (double)ir_dim(first, 1));
@@ -161,12 +161,12 @@ static keel_status emit_steps(const schedule *s, cpu_plan *plan) {
     return KEEL_OK;
 }
 
-typedef struct compilation {
+typedef struct cpu_compilation {
     isa_level isa;
     const compile_options *options;
-} compilation;
+} cpu_compilation;
 
-static keel_status build_plan(const compilation *c, const ir_graph *graph, bool is_transient, cpu_plan *plan,
+static keel_status build_plan(const cpu_compilation *c, const ir_graph *graph, bool is_transient, cpu_plan *plan,
                               keel_error *err) {
     KEEL_TRY(ir_verify(graph, err));
     heap *memory = graph->memory.heap;
@@ -178,7 +178,7 @@ static keel_status build_plan(const compilation *c, const ir_graph *graph, bool 
     s.scratch = region_make(memory);
     schedule_lay_out(&s);
     schedule_settle_constants(&s);
-    /* Settling wants only the effect on the constants. */
+    /* A plan that is made to settle the weights is never run, so it needs none of the later phases. */
     if (is_transient || !c->options->constants->is_settling) {
         schedule_share_packings(&s);
         schedule_join_steps(&s);
@@ -220,18 +220,18 @@ static keel_status run_once(const cpu_plan *plan, void *const *results, cancella
 }
 
 static keel_status evaluate_constants(void *context, const ir_graph *graph, void *const *results, keel_error *err) {
-    const compilation *outer = context;
+    const cpu_compilation *outer = context;
     compile_options options = *outer->options;
     options.threads = 1;
     cpu_plan *plan = create_plan(options.constants);
     if (!plan) return error_no_memory(err, "folding constants");
-    keel_status status = build_plan(&(compilation){outer->isa, &options}, graph, true, plan, err);
+    keel_status status = build_plan(&(cpu_compilation){outer->isa, &options}, graph, true, plan, err);
     if (status == KEEL_OK) status = run_once(plan, results, options.cancel, err);
     cpu_release(&plan->head);
     return status;
 }
 
-static keel_status fold(compilation *c, ir_graph *graph, constant_holds *holds, size_t *private_bytes,
+static keel_status fold(cpu_compilation *c, ir_graph *graph, constant_holds *holds, size_t *private_bytes,
                         keel_error *err) {
     constant_folder folder = {holds, evaluate_constants, c, estimate_work};
     KEEL_TRY(pass_fold_constants(graph, &folder, err));
@@ -241,10 +241,10 @@ static keel_status fold(compilation *c, ir_graph *graph, constant_holds *holds, 
 
 keel_status cpu_fold_constants(const device *d, ir_graph *graph, const compile_options *options, constant_holds *holds,
                                size_t *private_bytes, keel_error *err) {
-    return fold(&(compilation){(isa_level)d->variant, options}, graph, holds, private_bytes, err);
+    return fold(&(cpu_compilation){(isa_level)d->variant, options}, graph, holds, private_bytes, err);
 }
 
-static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {
+static keel_status optimise(cpu_compilation *c, ir_graph *graph, cpu_plan *plan, keel_error *err) {
     if (c->options->flags & KEEL_LOAD_NO_PASSES) return pass_remove_dead(graph, err);
     bool is_tuned = !(c->options->flags & KEEL_LOAD_REFERENCE);
     if (is_tuned) KEEL_TRY(pass_recognize(graph, err));
@@ -263,7 +263,7 @@ static keel_status optimise(compilation *c, ir_graph *graph, cpu_plan *plan, kee
 
 keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
                         keel_error *err) {
-    compilation c = {(isa_level)d->variant, options};
+    cpu_compilation c = {(isa_level)d->variant, options};
     cpu_plan *plan = create_plan(options->constants);
     if (!plan) return error_no_memory(err, "a plan");
     keel_status status = optimise(&c, graph, plan, err);

@@ -4,17 +4,17 @@
 #include "backends/cpu/schedule.h"
 #include "backends/cpu/vector/map_sequence.h"
 
-/* Of one buffer. */
+/* What this phase knows about one buffer. */
 typedef struct value_facts {
-    draft_step *map; /* that makes it, if that could be part of a sequence */
+    draft_step *map; /* the step that makes it, if that is a map that could join a sequence */
     bool is_committed;
     bool is_updated;       /* a later step changes it in place */
     bool is_read_late;     /* by a map that moves, or by a commit that could be joined */
     bool is_read_early;    /* by any other step */
     bool costs_memory;     /* the arena would have to hold it, or what it is made from, until the end */
-    bool is_moved;         /* its map is */
+    bool is_moved;         /* its map moves to the end of the plan */
     size_t group;          /* the id of another buffer of its group, or its own */
-    draft_step *last_step; /* of the group that it leads, whose steps form a ring */
+    draft_step *last_step; /* the last step of the group that it leads; a group's steps form a ring */
 
     size_t numbered_in; /* 1 + the id of the group in whose sequence it has `number` */
     int number;
@@ -40,7 +40,7 @@ static bool could_be_sequenced(const draft_step *step, const value_facts *facts)
     return true;
 }
 
-/* How many values that nothing else keeps the arena would hold until the end, if this map ran there. */
+/* Counts the values that the arena would have to keep until the end only because this map ran there. */
 static int count_held(const draft_step *step, const value_facts *facts) {
     int count = 0;
     for (int i = 0; i < step->input_count; i++) {
@@ -89,7 +89,8 @@ static bool is_joined(const draft_step *step, const value_facts *facts) {
     return facts[(step->is_commit ? step->inputs : &step->output)->buffer->id].is_moved;
 }
 
-/* An overwritten input joins its readers to its commit, so that no group reads what another has written. */
+/* The readers of an overwritten input go in the same group as its commit, so that no group reads what another has
+ * written. */
 static void form_groups(draft_step *const *steps, size_t count, value_facts *facts) {
     for (draft_step *const *step = steps; step < steps + count; step++) {
         for (int i = 0; is_joined(*step, facts) && i < (*step)->input_count; i++) {

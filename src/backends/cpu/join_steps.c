@@ -24,9 +24,9 @@ static void try_to_join(schedule *s, draft_step *first, const cpu_kernel *kernel
     joined.producer = first;
     joined.input_count += first->input_count;
     joined.inputs = schedule_alloc(s, (size_t)joined.input_count, sizeof *joined.inputs);
-    joined.wishes = schedule_alloc(s, (size_t)joined.input_count, sizeof *joined.wishes);
+    joined.requests = schedule_alloc(s, (size_t)joined.input_count, sizeof *joined.requests);
     draft_step *kept = schedule_alloc(s, 1, sizeof *kept);
-    if (!joined.inputs || !joined.wishes || !kept) return;
+    if (!joined.inputs || !joined.requests || !kept) return;
     memcpy(joined.inputs, first->next->inputs, own_count * sizeof *joined.inputs);
     memcpy(joined.inputs + own_count, first->inputs, (size_t)first->input_count * sizeof *joined.inputs);
     joined.inputs[0].buffer = NULL;

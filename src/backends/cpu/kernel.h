@@ -1,8 +1,11 @@
-/* How the CPU back end and its kernels meet. A kernel sees one primitive's sizes and pointers, and never the graph.
+/* The interface between the CPU back end and its kernels. A kernel sees one primitive's sizes and pointers, and never
+ * the graph.
  *
- * Planning offers each node, as a site, to the tuned kernels for its primitive in turn. The first whose `choose`
- * accepts gets it, and the reference kernel takes what none accepts. `prepare` then sees the final layouts and works
- * out all that does not depend on data. `run` may be called from many threads at once, and allocates nothing.
+ * A *site* describes one node of the graph: its primitive, attributes and operands. Planning offers each site to the
+ * tuned kernels in turn. The first whose `choose` accepts gets the node, and says in a *layout request* how it wants
+ * its operands laid out. The reference kernel takes a site that no tuned kernel accepts. `prepare` then sees the final
+ * layouts and works out all that does not depend on data. `run` may be called from many threads at once, and allocates
+ * nothing.
  *
  * A site has passed ir_check_node. Strides are never negative, but an input's may be 0. Pointers are aligned only to
  * their dtype, and no byte outside a tensor may be touched. Outputs and scratch memory start as garbage. A tuned kernel
@@ -20,15 +23,22 @@ typedef struct cpu_operand {
     keel_dtype dtype; /* KEEL_NO_DTYPE: an optional input that is absent */
     tensor_layout layout;
 
-    /* It is a constant, and apart from axes of stride 0 it covers a whole buffer, dense in some order of its axes. */
+    /* The operand is a constant that covers a whole buffer, dense in some order of its axes, not counting axes of
+     * stride 0. */
     bool packable;
 
-    /* In `prepare`, how that buffer is arranged. `layout` still describes the plain form. */
+    /* In `prepare`, this says how that buffer is packed. `layout` still describes the plain, unpacked form. */
     ir_packing packing;
 
-    /* Unless it is NULL, the only packing with no `unpack` that a kernel may wish for: none, if it has no packer. */
+    /* A *transform* is a packing that has no `unpack`. If this is set, the constant's form is final: a kernel may
+     * request no transform but this one, and none at all if this one has no packer. */
     const ir_packing *transform;
 } cpu_operand;
+
+/* Whether an operand is packable and has no broadcast axis, so that its buffer holds each of its elements once. */
+static inline bool operand_packs_whole(const cpu_operand *operand) {
+    return operand->packable && layout_span(&operand->layout) == shape_count(&operand->layout.shape);
+}
 
 /* A site is valid only during the call, but what `attrs` and `program` point to lasts as long as the plan. */
 typedef struct cpu_site {
@@ -37,53 +47,58 @@ typedef struct cpu_site {
     map_program program;
     const cpu_operand *inputs;
     int input_count;
-    cpu_operand output; /* the first, of several. In `choose`, only the dtype and the shape are set */
+    cpu_operand output; /* the first result; in `choose`, only its dtype and shape are set */
     isa_level isa;
     int threads;
     bool allow_winograd;
-    bool is_recurrent_step; /* a matmul whose rows are a batch, and so likely few and a power of two */
-    bool is_delivered;      /* the output, or a view of it, leaves the graph, and so is wanted row-major */
-    int growth;             /* above 1 if the wishes settle weights for inputs that may be this many times larger */
-    const struct cpu_site *producer; /* of input 0, for the kernel of a cpu_pairing; otherwise NULL */
+    bool is_recurrent_step;          /* a matmul whose rows are a batch, and so likely few and a power of two */
+    bool is_delivered;               /* the output, or a view of it, leaves the graph, and so is wanted row-major */
+    int growth;                      /* if above 1, request packings that also suit inputs this many times larger */
+    const struct cpu_site *producer; /* the site that makes input 0, for the kernel of a cpu_pairing; else NULL */
 } cpu_site;
 
-/* What a kernel wants of one input. Zero takes it as it is. */
-typedef struct cpu_input_wish {
-    /* A copy that is dense in `order`. It is made once if the input is a constant, and not at all if it is dense so. */
+/* The layout that a kernel requests for one input. A zeroed request takes the input as it is. */
+typedef struct cpu_input_request {
+    /* Asks for the input to be dense in `order`. The back end copies it unless it already is, and copies a constant
+     * only once. */
     bool relayout;
-    bool keeps_repeats; /* its axes of stride 0 stay so, and are left out of that */
+    bool keeps_broadcast; /* broadcast axes keep their stride of 0, and are not expanded in the copy */
     axis_order order;
 
-    /* For a packable input, instead. A packing with no `unpack` is always granted, as a second copy. Any other may be
-     * refused, and `prepare` then finds the input plain. */
+    /* A packable input may be asked for in a packing instead. A packing with no `unpack` is always granted, as a second
+     * copy. Any other may be refused, and `prepare` then finds the input plain. */
     ir_packing packing;
 
     /* The output may take this input's memory if their dtypes and layouts are the same: each element of the input is
      * read before that element of the output is written, and not after. */
     bool may_overwrite;
-} cpu_input_wish;
+} cpu_input_request;
 
-typedef struct cpu_wishes {
-    cpu_input_wish *inputs;  /* one for each, zeroed */
-    axis_order output_order; /* the output is dense in this order; row-major at first */
-} cpu_wishes;
+/* What `choose` fills in when it accepts a site. */
+typedef struct cpu_layout_request {
+    cpu_input_request *inputs; /* one for each input, zeroed at first */
+    axis_order output_order;   /* the output is dense in this order; row-major at first */
+} cpu_layout_request;
 
+/* What `prepare` fills in. */
 typedef struct cpu_prepared {
     const void *params;   /* given to each run */
     size_t scratch_bytes; /* for all threads together */
     size_t journal_room;  /* the most that a run saves, when it is given a journal */
-    const char *name;     /* static; set it to say more in profiles than the kernel's name does */
+    const char *name;     /* an optional static string that replaces the kernel's name in profiles */
 } cpu_prepared;
 
-/* IR_UPDATE and IR_SCATTER work in place: their output already holds x, and is inputs[0] too. It may have any strides
+/* The arguments of one `run`, all borrowed for the call.
+ *
+ * IR_UPDATE and IR_SCATTER work in place: their output already holds x, and is inputs[0] too. It may have any strides
  * that do not overlap. They save what they overwrite in `journal`, if there is one. */
 typedef struct cpu_call {
     const void *params;
     const void *const *inputs; /* NULL where absent */
     void *output;
-    void *const *later_outputs; /* of a primitive with several results: dense and row-major, from the second on */
+    void *const *later_outputs; /* the results after the first, which are dense and row-major */
     void *scratch;              /* aligned to TENSOR_ALIGNMENT */
-    team *team;                 /* of the site's `threads` */
+    team *team;                 /* begun with the site's `threads` */
     journal *journal;
     struct stash *stash; /* for IR_CALL */
     keel_error *err;
@@ -101,8 +116,8 @@ typedef struct cpu_kernel {
     const char *name;
     ir_op op;
 
-    /* Leaves `wishes` alone when it declines. */
-    bool (*choose)(const cpu_site *site, cpu_wishes *wishes);
+    /* Returns whether the kernel takes the site. If it declines, it leaves `request` unchanged. */
+    bool (*choose)(const cpu_site *site, cpu_layout_request *request);
 
     /* `out` is zeroed. Parameters go in `memory`, which lasts as long as the plan. False if memory runs out. */
     bool (*prepare)(const cpu_site *site, region *memory, cpu_prepared *out);
@@ -110,7 +125,7 @@ typedef struct cpu_kernel {
     /* Fails only by `cancel`, or on data, with KEEL_ERROR_VALUE and the same message on any number of threads. */
     keel_status (*run)(const cpu_call *call);
 
-    /* Whether it can read a packable input that another kernel had packed. May be NULL, for never. */
+    /* Whether it can read a packable input that another kernel had packed. A NULL function means that it never can. */
     bool (*reads_packing)(const cpu_site *site, int input, const ir_packing *packing);
 } cpu_kernel;
 
@@ -125,13 +140,13 @@ extern const cpu_kernel *const cpu_contraction_kernels[];
 extern const cpu_kernel *const cpu_vector_kernels[];
 
 /* A kernel that does the work of two steps, where the first one's output is input 0 of the second and has no other
- * reader. It is offered the second step's site once all layouts are final, so `choose` gets no wishes. Its call has the
- * second step's inputs, with NULL for input 0, and then the first one's. */
+ * reader. It is offered the second step's site once all layouts are final, so `choose` makes no layout request. Its
+ * call has the second step's inputs, with NULL for input 0, and then the first one's. */
 typedef struct cpu_pairing {
     const cpu_kernel *first, *second, *both;
 } cpu_pairing;
 
-/* It ends with NULLs. */
+/* The list ends with an entry of NULLs. */
 extern const cpu_pairing cpu_pairings[];
 
 #endif

@@ -5,16 +5,18 @@
 
 typedef struct value_state {
     placement place;
-    const placement *later_results; /* of a node with several, whose `place` is that of the first */
-    const placement *copy;          /* the latest that a kernel asked for, which the next may want too */
+    const placement *later_results; /* the results after the first, of a node that has several */
+    const placement *copy;          /* the latest copy that a kernel requested; the next may reuse it */
 
-    /* Times count two for each node, so that an update takes its target before it reads anything else. */
-    size_t last_use;    /* of it or of a view of it */
-    size_t last_update; /* likewise; 0 if there is none */
-    bool is_detached;   /* a small view that is copied, so that an update need not copy all that it is a view of */
+    /* Each node takes two units of time: an update takes its target at 2 * id, and all other inputs are read at 2 * id
+     * + 1. */
+    size_t last_use;    /* the last read of the value or of a view of it */
+    size_t last_update; /* the last update of the value or of a view of it; 0 if there is none */
+    bool is_detached;   /* a small view that is copied out, so that an update of its base can be in place */
 } value_state;
 
-/* The last uses of results. Kernels are told only of those that must end up row-major. */
+/* These stand as the last use of a graph's result. Only a DELIVERED one must end up row-major, and its kernel is told
+ * so. */
 #define DELIVERED SIZE_MAX
 #define DELIVERED_LOOSELY (SIZE_MAX - 1)
 
@@ -41,7 +43,7 @@ static bool fills_buffer(const placement *place) {
     return place->offset == 0 && operand_bytes(&place->operand) == place->buffer->bytes;
 }
 
-static placement without_repeats(placement place) {
+static placement without_broadcast(placement place) {
     tensor_layout *layout = &place.operand.layout;
     for (int axis = 0; axis < layout->shape.rank; axis++) {
         if (layout->strides[axis] == 0) layout->shape.dims[axis] = min_i64(layout->shape.dims[axis], 1);
@@ -49,7 +51,7 @@ static placement without_repeats(placement place) {
     return place;
 }
 
-static placement repeated_to(placement place, const tensor_shape *shape) {
+static placement broadcast_to(placement place, const tensor_shape *shape) {
     tensor_layout *layout = &place.operand.layout;
     for (int axis = 0; axis < shape->rank; axis++) {
         if (layout->shape.dims[axis] != shape->dims[axis]) layout->strides[axis] = 0;
@@ -60,7 +62,7 @@ static placement repeated_to(placement place, const tensor_shape *shape) {
 
 static bool is_packable(const placement *place) {
     if (place->buffer->kind != BUFFER_CONSTANT) return false;
-    placement distinct = without_repeats(*place);
+    placement distinct = without_broadcast(*place);
     return placement_is_whole(&distinct);
 }
 
@@ -80,25 +82,26 @@ static bool has_empty_operand(const cpu_site *site) {
     return operand_bytes(&site->output) == 0;
 }
 
-static const cpu_kernel *first_to_accept(const cpu_kernel *const *kernels, const cpu_site *site, cpu_wishes *wishes) {
-    while (*kernels && ((*kernels)->op != site->op || !(*kernels)->choose(site, wishes))) kernels++;
+static const cpu_kernel *first_to_accept(const cpu_kernel *const *kernels, const cpu_site *site,
+                                         cpu_layout_request *request) {
+    while (*kernels && ((*kernels)->op != site->op || !(*kernels)->choose(site, request))) kernels++;
     return *kernels;
 }
 
-/* Sets the step's kernel and wishes, and returns the order that it wants for its output. */
+/* Sets the step's kernel and layout requests, and returns the order that it wants for its output. */
 static axis_order choose_kernel(schedule *s, draft_step *step) {
-    cpu_wishes wishes = {step->wishes, order_row_major()};
+    cpu_layout_request request = {step->requests, order_row_major()};
     cpu_site site;
-    if (!schedule_site(s, step, &site)) return wishes.output_order;
+    if (!schedule_site(s, step, &site)) return request.output_order;
     if (!(s->options->flags & KEEL_LOAD_REFERENCE) && !has_empty_operand(&site)) {
-        step->kernel = first_to_accept(cpu_contraction_kernels, &site, &wishes);
-        if (!step->kernel) step->kernel = first_to_accept(cpu_vector_kernels, &site, &wishes);
+        step->kernel = first_to_accept(cpu_contraction_kernels, &site, &request);
+        if (!step->kernel) step->kernel = first_to_accept(cpu_vector_kernels, &site, &request);
     }
     if (!step->kernel)
-        step->kernel = first_to_accept((const cpu_kernel *[]){cpu_reference_kernel(site.op), NULL}, &site, &wishes);
+        step->kernel = first_to_accept((const cpu_kernel *[]){cpu_reference_kernel(site.op), NULL}, &site, &request);
     if (!step->kernel)
         s->status = error_set(s->err, KEEL_ERROR_UNSUPPORTED, "the CPU has no kernel for this %s", ir_op_name(site.op));
-    return wishes.output_order;
+    return request.output_order;
 }
 
 /* ---- Copies ---- */
@@ -111,11 +114,11 @@ static draft_step *add_copy(schedule *s, draft_step *previous, const placement *
     step->inputs[0] = *from;
     step->output = *to;
     choose_kernel(s, step);
-    step->wishes[0] = (cpu_input_wish){0};
+    step->requests[0] = (cpu_input_request){0};
     return step;
 }
 
-/* A copy that the run may write to. Its step goes after `*previous`, which moves on to it. */
+/* Makes a copy that the run may write to. The copying step goes after `*previous`, and becomes the new `*previous`. */
 static placement copy_to_arena(schedule *s, draft_step **previous, const placement *from, const axis_order *order,
                                const ir_origin *origin) {
     buffer *where = schedule_add_buffer(s, BUFFER_ARENA, operand_bytes(&from->operand));
@@ -128,7 +131,7 @@ static placement made_dense(schedule *s, draft_step **previous, const placement 
                             const ir_origin *origin) {
     const cpu_operand *operand = &from->operand;
     if (layout_is_dense(&operand->layout, order)) return *from;
-    /* A constant is copied once, unless that would spell out a large broadcast. */
+    /* A constant is copied once, unless that would expand a large broadcast. */
     bool is_worth_keeping = operand_bytes(operand) <= max_size(from->buffer->bytes, (size_t)1 << 16);
     if (from->buffer->kind != BUFFER_CONSTANT || s->is_transient || !is_worth_keeping) {
         return copy_to_arena(s, previous, from, order, origin);
@@ -179,9 +182,9 @@ static placement place_view(const layout_pass *pass, ir_value node) {
 
 static void grant_relayout(layout_pass *pass, draft_step *step, int index, draft_step **previous) {
     schedule *s = pass->s;
-    const axis_order *order = &step->wishes[index].order;
+    const axis_order *order = &step->requests[index].order;
     value_state *value = &pass->values[step->node->inputs[index]->id];
-    placement from = step->wishes[index].keeps_repeats ? without_repeats(value->place) : value->place;
+    placement from = step->requests[index].keeps_broadcast ? without_broadcast(value->place) : value->place;
     if (layout_is_dense(&from.operand.layout, order)) return;
     const tensor_layout *latest = value->copy ? &value->copy->operand.layout : NULL;
     if (!latest || !shape_equal(&latest->shape, &from.operand.layout.shape) || !layout_is_dense(latest, order)) {
@@ -190,7 +193,7 @@ static void grant_relayout(layout_pass *pass, draft_step *step, int index, draft
         *copy = made_dense(s, previous, &from, order, step->origin);
         value->copy = copy;
     }
-    placement granted = repeated_to(*value->copy, &value->place.operand.layout.shape);
+    placement granted = broadcast_to(*value->copy, &value->place.operand.layout.shape);
     if (s->status == KEEL_OK) set_input(s, step, index, &granted);
 }
 
@@ -210,7 +213,8 @@ static void place_update(layout_pass *pass, draft_step *step, draft_step **previ
     schedule *s = pass->s;
     placement *x = &step->inputs[0];
     if (!may_update_in_place(pass, step)) {
-        /* A fill has no order of its own, so padding keeps that of the part. */
+        /* Padding is an update of a broadcast constant, which has no axis order. So the copy takes the order of the
+         * tensor that is written into it. */
         const placement *model = step->node->op == IR_UPDATE && layout_span(&x->operand.layout) == 1 ? x + 1 : x;
         axis_order order = layout_order(&model->operand.layout);
         *x = copy_to_arena(s, previous, x, &order, step->origin);
@@ -247,9 +251,9 @@ static void follow_overwritten_input(layout_pass *pass, draft_step *step, draft_
         const tensor_layout *layout = &step->inputs[i].operand.layout;
         bool is_variable = step->node->inputs[i] && step->inputs[i].buffer->kind != BUFFER_CONSTANT;
         if (!is_variable || !is_dense_in_some_order(layout)) continue;
-        step->wishes[i].order = layout_order(&model->operand.layout);
+        step->requests[i].order = layout_order(&model->operand.layout);
         grant_relayout(pass, step, i, previous);
-        step->wishes[i] = (cpu_input_wish){0};
+        step->requests[i] = (cpu_input_request){0};
     }
 }
 
@@ -272,7 +276,7 @@ static placement place_step(layout_pass *pass, ir_value node) {
     if (node->op == IR_MAP && step->is_delivered) follow_overwritten_input(pass, step, &previous);
     axis_order order = choose_kernel(s, step);
     for (int i = 0; i < node->input_count && s->status == KEEL_OK; i++) {
-        if (node->inputs[i] && step->wishes[i].relayout) grant_relayout(pass, step, i, &previous);
+        if (node->inputs[i] && step->requests[i].relayout) grant_relayout(pass, step, i, &previous);
     }
     if (s->status != KEEL_OK) return (placement){0};
     if (is_update(node)) {
@@ -331,8 +335,8 @@ static bool needs_commit(const layout_pass *pass, const ir_result *result, const
     return place->buffer->host != pass->inputs[result->overwrites] || !is_whole_and_row_major(place);
 }
 
-/* Outputs go first, and new contents that are in an input are moved out of it, so that no commit spoils a later read.
- */
+/* Copies the outputs first, and then commits the new contents of inputs. New contents that lie in an overwritten input
+ * are first copied out of it, so that no commit overwrites what a later one reads. */
 static void deliver_results(layout_pass *pass) {
     schedule *s = pass->s;
     const ir_graph *graph = s->graph;

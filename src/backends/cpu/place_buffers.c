@@ -25,7 +25,7 @@ static bool may_overwrite(const draft_step *step, const buffer *candidate, size_
     if (candidate->host->kind != BUFFER_ARENA || candidate->last_step != index) return false;
     for (int i = 0; i < step->input_count; i++) {
         if (step->inputs[i].buffer != candidate) continue;
-        if (!step->wishes[i].may_overwrite || !placements_lie_alike(&step->inputs[i], &step->output)) return false;
+        if (!step->requests[i].may_overwrite || !placements_lie_alike(&step->inputs[i], &step->output)) return false;
     }
     return candidate->bytes == step->output.buffer->bytes;
 }
@@ -37,9 +37,10 @@ static void reuse_inputs(schedule *s) {
         buffer *output = step->output.buffer;
         for (int i = 0; i < step->input_count && output->host == output && output->kind == BUFFER_ARENA; i++) {
             const buffer *input = step->inputs[i].buffer;
-            if (input && step->wishes[i].may_overwrite && may_overwrite(step, input, index)) output->host = input->host;
+            if (input && step->requests[i].may_overwrite && may_overwrite(step, input, index))
+                output->host = input->host;
         }
-        /* An update's host may have been moved into another buffer since. */
+        /* The buffer that an update works in may itself have been given a host since. */
         output->host = output->host->host;
     }
 }
@@ -49,7 +50,7 @@ static bool owns_arena_room(const buffer *candidate) {
            !candidate->lender;
 }
 
-/* From here on a host's lifetime covers those of its guests. */
+/* Extends each host's lifetime over those of the buffers that share its memory. */
 static void extend_hosts(const schedule *s) {
     for (size_t i = 0; i < s->buffer_count; i++) {
         buffer *host = s->buffers[i]->host;
@@ -57,7 +58,7 @@ static void extend_hosts(const schedule *s) {
     }
 }
 
-/* Gives each an offset, as its index. */
+/* Places the buffers, and stores each one's offset in its `index`. */
 static plan_totals place_together(schedule *s, buffer *const *owners, size_t count) {
     plan_totals placed = {0};
     plan_block *blocks = schedule_alloc(s, count, sizeof *blocks);
@@ -107,18 +108,18 @@ static void place_arena(schedule *s, executable *totals) {
 
 /* ---- The check. Inputs and outputs get addresses past the arena, so that writes to them are checked too. ---- */
 
-typedef struct trace {
+typedef struct access_trace {
     plan_access *accesses;
     size_t count;
     size_t *addresses; /* by buffer */
-} trace;
+} access_trace;
 
-static void trace_whole(trace *t, const buffer *accessed, bool is_write) {
+static void trace_whole(access_trace *t, const buffer *accessed, bool is_write) {
     if (!accessed) return;
     t->accesses[t->count++] = (plan_access){t->addresses[accessed->host->id], accessed->bytes, accessed->id, is_write};
 }
 
-static void trace_read(trace *t, const placement *place) {
+static void trace_read(access_trace *t, const placement *place) {
     const buffer *read = place->buffer;
     if (!read || read->kind == BUFFER_CONSTANT) return;
     size_t element_size = keel_dtype_size(place->operand.dtype);
@@ -127,16 +128,16 @@ static void trace_read(trace *t, const placement *place) {
         (plan_access){start, (size_t)layout_span(&place->operand.layout) * element_size, read->id, false};
 }
 
-static void trace_later_outputs(trace *t, const draft_step *step, bool in_place) {
+static void trace_later_outputs(access_trace *t, const draft_step *step, bool in_place) {
     for (int i = 0; i < step->later_output_count; i++) {
         const buffer *output = step->later_outputs[i].buffer;
         if ((output->host != output) == in_place) trace_whole(t, output, true);
     }
 }
 
-/* What a step writes is claimed before its reads, which so must lie elsewhere, unless it works in place. A commit that
- * is a plain copy does not. */
-static void trace_step(trace *t, const draft_step *step) {
+/* Records a step's writes before its reads, so that the check fails if they overlap. A step that works in place writes
+ * after its reads instead. A commit that is a plain copy does not work in place. */
+static void trace_step(access_trace *t, const draft_step *step) {
     const buffer *output = step->output.buffer;
     bool is_in_place = step->is_commit ? step->kernel == &map_sequence_kernel : output->host != output;
     trace_whole(t, step->scratch, true);
@@ -155,7 +156,7 @@ static void check_placement(schedule *s, size_t arena_bytes) {
     for (const draft_step *step = s->first; step; step = step->next) {
         capacity += (size_t)step->input_count + 2 * (size_t)step->later_output_count + 4;
     }
-    trace t = {.accesses = schedule_alloc(s, capacity, sizeof *t.accesses)};
+    access_trace t = {.accesses = schedule_alloc(s, capacity, sizeof *t.accesses)};
     t.addresses = schedule_alloc(s, s->buffer_count, sizeof *t.addresses);
     if (!t.accesses || !t.addresses) return;
     size_t next_address = arena_bytes;

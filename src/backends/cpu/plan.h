@@ -1,4 +1,5 @@
-/* A finished CPU plan: a list of kernel calls whose addresses are known but for a run's bases. It is immutable. */
+/* A finished CPU plan: a list of kernel calls, with each operand given as an offset into the arena, an input, an output
+ * or a constant. It is immutable, so many threads may run it at once. */
 #ifndef KEEL_BACKENDS_CPU_PLAN_H
 #define KEEL_BACKENDS_CPU_PLAN_H
 
@@ -9,7 +10,7 @@ typedef struct cpu_address {
     size_t index;         /* of the input or output */
     size_t offset;        /* in bytes */
     const void *constant; /* BUFFER_CONSTANT; NULL for an input that is absent */
-    size_t commit_bytes;  /* of a journaled input that the step replaces whole; otherwise 0 */
+    size_t commit_bytes;  /* the size of a journaled input that the step replaces whole; otherwise 0 */
 } cpu_address;
 
 typedef struct cpu_step {
@@ -33,7 +34,7 @@ typedef struct cpu_plan {
     size_t pointers_offset; /* where in the arena the addresses of a step's operands are gathered */
 } cpu_plan;
 
-/* The three functions of the back end's table. */
+/* These are the functions of cpu_backend, and follow the rules of backends/backend.h. */
 keel_status cpu_compile(const device *d, ir_graph *graph, const compile_options *options, executable **out,
                         keel_error *err);
 void cpu_release(executable *plan);

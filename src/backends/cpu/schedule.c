@@ -33,11 +33,11 @@ buffer *schedule_constant_buffer(schedule *s, ir_constant *constant) {
 draft_step *schedule_add_step(schedule *s, draft_step *previous, int input_count) {
     draft_step *step = schedule_alloc(s, 1, sizeof *step);
     placement *inputs = schedule_alloc(s, (size_t)input_count, sizeof *inputs);
-    cpu_input_wish *wishes = schedule_alloc(s, (size_t)input_count, sizeof *wishes);
-    if (!step || !inputs || !wishes) return NULL;
+    cpu_input_request *requests = schedule_alloc(s, (size_t)input_count, sizeof *requests);
+    if (!step || !inputs || !requests) return NULL;
     step->input_count = input_count;
     step->inputs = inputs;
-    step->wishes = wishes;
+    step->requests = requests;
 
     draft_step **link = previous ? &previous->next : &s->first;
     step->next = *link;
@@ -98,7 +98,7 @@ bool schedule_site(schedule *s, const draft_step *step, cpu_site *site) {
     return true;
 }
 
-/* The graph goes before the plan does. */
+/* Copies a node's attributes and program into the plan, which outlives the graph. */
 static void keep_attributes(schedule *s, ir_value node, cpu_site *site, region *memory) {
     size_t program_bytes = (size_t)node->program.count * sizeof(map_instruction);
     if (node->attrs_size > 0) site->attrs.bytes = checked(s, region_copy(memory, node->attrs.bytes, node->attrs_size));

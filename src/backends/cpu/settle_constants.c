@@ -15,9 +15,9 @@ typedef struct derivation {
     const ir_constant *source;
     hash128 key;
     size_t bytes;
-    const placement *from; /* with `to`: a change of layout */
+    const placement *from; /* if set, the source is copied from this layout to `to` */
     const tensor_layout *to;
-    const ir_packing *packing; /* or else this */
+    const ir_packing *packing; /* otherwise the source is packed in this way */
 } derivation;
 
 static bool compute(heap *memory, const derivation *d, void *result) {
@@ -63,8 +63,9 @@ static void grant_second_copy(schedule *s, placement *input, const ir_packing *p
     input->operand.packing = *packing;
 }
 
-/* The first form that is asked for becomes the constant's only one. Sites of the same plan may disagree, since they all
- * chose before any was granted, but such a plan is not kept if it was made only to settle. */
+/* The first transform that is requested becomes the constant's only one. Sites of one plan may request different ones,
+ * since they all chose before any was granted. While settling, they all get the first, which is harmless because that
+ * plan is never run. */
 static void grant_transform(schedule *s, placement *input, const ir_packing *packing) {
     const constant_store *store = s->holds->store;
     ir_constant *source = input->buffer->constant;
@@ -77,7 +78,7 @@ const ir_packing *schedule_settled_transform(const schedule *s, const ir_constan
     return constant->transform.packer || is_closed ? &constant->transform : NULL;
 }
 
-/* ---- Unpacking at run time, for the rare reader that came too late to have a say ---- */
+/* ---- Unpacking at run time, for the rare reader that cannot use the settled layout ---- */
 
 static bool prepare_unpack(const cpu_site *site, region *memory, cpu_prepared *out) {
     out->params = region_copy(memory, &site->inputs[0].packing, sizeof(ir_packing));
@@ -118,7 +119,7 @@ static placement *unsettled_input(draft_step *step, int index) {
 
 static bool can_read(schedule *s, const draft_step *step, int index, const ir_packing *packing) {
     if (!step->inputs[index].operand.packable) return false;
-    if (packings_equal(&step->wishes[index].packing, packing)) return true;
+    if (packings_equal(&step->requests[index].packing, packing)) return true;
     cpu_site site;
     return step->kernel->reads_packing && schedule_site(s, step, &site) &&
            step->kernel->reads_packing(&site, index, packing);
@@ -131,24 +132,24 @@ static bool needs_packed_copy(const schedule *s, const ir_constant *constant) {
     return was_missed && !s->is_transient && !s->options->is_frugal;
 }
 
-static void gather_wishes(schedule *s) {
+static void gather_requests(schedule *s) {
     for (draft_step *step = s->first; step; step = step->next) {
         for (int i = 0; i < step->input_count && s->status == KEEL_OK; i++) {
             placement *input = unsettled_input(step, i);
-            const ir_packing *wish = &step->wishes[i].packing;
-            if (!input || !input->operand.packable || !wish->packer) continue;
-            if (!replaces_plain_form(wish)) {
-                grant_transform(s, input, wish);
+            const ir_packing *requested = &step->requests[i].packing;
+            if (!input || !input->operand.packable || !requested->packer) continue;
+            if (!replaces_plain_form(requested)) {
+                grant_transform(s, input, requested);
             } else if (needs_packed_copy(s, input->buffer->constant)) {
-                grant_second_copy(s, input, wish);
+                grant_second_copy(s, input, requested);
             } else if (!input->buffer->wanted.packer) {
-                input->buffer->wanted = *wish;
+                input->buffer->wanted = *requested;
             }
         }
     }
 }
 
-static void gather_objections(schedule *s) {
+static void find_plain_readers(schedule *s) {
     for (draft_step *step = s->first; step; step = step->next) {
         for (int i = 0; i < step->input_count; i++) {
             placement *input = unsettled_input(step, i);
@@ -175,8 +176,8 @@ static void fix_layout(schedule *s, const buffer *holder, heap_buffer *scratch) 
 }
 
 void schedule_settle_constants(schedule *s) {
-    if (s->status == KEEL_OK) gather_wishes(s);
-    if (s->status == KEEL_OK) gather_objections(s);
+    if (s->status == KEEL_OK) gather_requests(s);
+    if (s->status == KEEL_OK) find_plain_readers(s);
     heap_buffer scratch = {0};
     for (draft_step *previous = NULL, *step = s->first; step; previous = step, step = step->next) {
         for (int i = 0; i < step->input_count && s->status == KEEL_OK; i++) {

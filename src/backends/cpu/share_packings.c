@@ -6,7 +6,7 @@
 #define MAX_ROWS 64
 #define MIN_READERS 8
 
-/* Of all packed copies together, since they may all be in the arena at once. */
+/* This limits all packed copies together, since they may all be in the arena at once. */
 #define MAX_PACKED_BYTES ((size_t)64 << 20)
 
 typedef struct shared_packing {
@@ -36,12 +36,13 @@ static bool would_gain(const draft_step *step) {
            rows <= MAX_ROWS;
 }
 
-/* What the step's kernel would ask for if its right operand were a constant. It has no packer if that is nothing. */
+/* Returns the packing that the step's kernel would request if its right operand were a constant. It may have no
+ * packer. */
 static ir_packing wanted_packing(schedule *s, draft_step *step) {
-    cpu_input_wish inputs[IR_EPILOGUE_END] = {0};
+    cpu_input_request inputs[IR_EPILOGUE_END] = {0};
     cpu_site site;
     step->inputs[IR_RIGHT].operand.packable = true;
-    if (schedule_site(s, step, &site)) step->kernel->choose(&site, &(cpu_wishes){inputs});
+    if (schedule_site(s, step, &site)) step->kernel->choose(&site, &(cpu_layout_request){inputs});
     step->inputs[IR_RIGHT].operand.packable = false;
     return inputs[IR_RIGHT].packing;
 }

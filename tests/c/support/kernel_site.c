@@ -68,7 +68,7 @@ static guarded_buffer guarded_copy(const void *contents, size_t bytes, guard_sid
     return copy;
 }
 
-/* A site with its kernel's wishes granted. */
+/* A site with its kernel's layout request granted. */
 typedef struct staged_site {
     const cpu_kernel *kernel;
     cpu_site site;
@@ -106,13 +106,13 @@ static void stage_packed(staged_site *s, int i, const site_tensor *input, const 
     guarded_free(&packed);
 }
 
-static void stage_input(staged_site *s, const site_case *c, int i, const cpu_input_wish *wish) {
+static void stage_input(staged_site *s, const site_case *c, int i, const cpu_input_request *request) {
     const site_tensor *input = &c->inputs[i];
-    const ir_packer *packer = wish->packing.packer;
+    const ir_packer *packer = request->packing.packer;
     if (packer && !(packer->unpack && c->refuse_packing)) {
-        stage_packed(s, i, input, &wish->packing);
-    } else if (wish->relayout) {
-        site_tensor copy = site_tensor_new(input->dtype, input->layout.shape, &wish->order);
+        stage_packed(s, i, input, &request->packing);
+    } else if (request->relayout) {
+        site_tensor copy = site_tensor_new(input->dtype, input->layout.shape, &request->order);
         layout_copy(copy.data, &copy.layout, input->data, &input->layout, keel_dtype_size(input->dtype));
         s->operands[i].layout = copy.layout;
         s->bytes[i] = span_bytes(&copy);
@@ -140,20 +140,20 @@ static bool stage(staged_site *s, const cpu_kernel *const *kernels, const site_c
                          .threads = c->threads ? c->threads : 1,
                          .allow_winograd = c->allow_winograd};
 
-    cpu_input_wish input_wishes[SITE_MAX_INPUTS] = {0};
-    cpu_wishes wishes = {input_wishes, order_row_major()};
-    while (*kernels && !((*kernels)->op == c->op && (*kernels)->choose(&s->site, &wishes))) kernels++;
+    cpu_input_request input_requests[SITE_MAX_INPUTS] = {0};
+    cpu_layout_request request = {input_requests, order_row_major()};
+    while (*kernels && !((*kernels)->op == c->op && (*kernels)->choose(&s->site, &request))) kernels++;
     s->kernel = *kernels;
     if (!s->kernel) return false;
 
-    s->site.output.layout = layout_dense(&c->shape, &wishes.output_order);
+    s->site.output.layout = layout_dense(&c->shape, &request.output_order);
     for (int i = 0; i < c->input_count; i++) {
         if (c->inputs[i].dtype == KEEL_NO_DTYPE) continue;
-        stage_input(s, c, i, &input_wishes[i]);
+        stage_input(s, c, i, &input_requests[i]);
         const cpu_operand *input = &s->operands[i];
         bool alike = input->dtype == c->dtype && shape_equal(&input->layout.shape, &c->shape) &&
-                     layout_is_dense(&input->layout, &wishes.output_order);
-        if (c->overwrite && input_wishes[i].may_overwrite && alike) s->overwritten = i;
+                     layout_is_dense(&input->layout, &request.output_order);
+        if (c->overwrite && input_requests[i].may_overwrite && alike) s->overwritten = i;
     }
     if (c->op == IR_UPDATE || c->op == IR_SCATTER) {
         s->overwritten = 0;

@@ -74,9 +74,9 @@ axis_order site_output_order(const cpu_kernel *const *kernels, const site_case *
     cpu_operand inputs[SITE_MAX_INPUTS];
     for (int i = 0; i < c->input_count; i++) inputs[i] = (cpu_operand){c->inputs[i].dtype, c->inputs[i].layout};
     cpu_site site = {c->op, c->attrs, c->program, inputs, c->input_count, {c->dtype, {c->shape}}, ISA_PORTABLE, 1};
-    cpu_input_wish input_wishes[SITE_MAX_INPUTS] = {0};
-    cpu_wishes wishes = {input_wishes, order_row_major()};
-    while (*kernels && !((*kernels)->op == c->op && (*kernels)->choose(&site, &wishes))) kernels++;
+    cpu_input_request input_requests[SITE_MAX_INPUTS] = {0};
+    cpu_layout_request request = {input_requests, order_row_major()};
+    while (*kernels && !((*kernels)->op == c->op && (*kernels)->choose(&site, &request))) kernels++;
     assert_non_null(*kernels);
-    return wishes.output_order;
+    return request.output_order;
 }

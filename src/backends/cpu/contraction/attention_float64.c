@@ -17,9 +17,9 @@
 #define WORDS ((int64_t)(sizeof(double) / sizeof(float)))
 
 typedef struct float64_attention {
-    work work; /* of the blocks of each head */
+    work work; /* split over the blocks of each head */
     const bare_tiles *tiles;
-    weigh_function weigh;
+    softmax_function weigh;
     ir_attention_attrs attrs;
     cpu_operand operands[ATTENTION_OPERANDS];
     int64_t heads, heads_per_group, keys, key_size, value_size;
@@ -29,18 +29,18 @@ typedef struct float64_attention {
 } float64_attention;
 
 /* The right operand of a product, and its panels if it is packed. */
-typedef struct factor {
+typedef struct right_operand {
     matrix plain;
     int64_t depth, columns;
     double *panels;
-} factor;
+} right_operand;
 
 static int64_t offset_of(const cpu_operand *operand, int64_t batch, int64_t head, int64_t position) {
     const int64_t *strides = operand->layout.strides;
     return batch * strides[0] + head * strides[1] + position * strides[2];
 }
 
-static void pack(const tile_kernels *tiles, const factor *f) {
+static void pack(const tile_kernels *tiles, const right_operand *f) {
     int64_t width = tile_panel_width(tiles, f->columns);
     for (int64_t column = 0; column < f->columns; column += width) {
         panel_piece piece = {.values = matrix_at(&f->plain, 0, column),
@@ -53,10 +53,10 @@ static void pack(const tile_kernels *tiles, const factor *f) {
     }
 }
 
-/* Takes the first `depth` rows of the factor, and at least its first `columns`. */
-static void multiply(const float64_attention *p, const double *left, int64_t left_pitch, int64_t rows, const factor *f,
-                     int64_t depth, int64_t columns, double *out, int64_t out_pitch) {
-    sink to = {(float *)out, out_pitch * WORDS};
+/* Multiplies by the first `depth` rows of the right operand, and at least its first `columns`. */
+static void multiply(const float64_attention *p, const double *left, int64_t left_pitch, int64_t rows,
+                     const right_operand *f, int64_t depth, int64_t columns, double *out, int64_t out_pitch) {
+    epilogue_target to = {(float *)out, out_pitch * WORDS};
     if (!p->packs) {
         panel_piece all = {.values = f->plain, .steps = depth * WORDS, .columns = columns};
         p->tiles->streaming.stream(&all, (const float *)left, rows, left_pitch * WORDS, &to);
@@ -71,7 +71,7 @@ static void multiply(const float64_attention *p, const double *left, int64_t lef
                         .row_pitch = left_pitch * WORDS,
                         .panel = (const float *)(f->panels + column * f->depth),
                         .prefetch = TILE_NO_PREFETCH,
-                        .sink = sink_at(&to, 0, column * WORDS)};
+                        .target = target_at(&to, 0, column * WORDS)};
         tile_multiply_rows(tiles, &t, (const float *)left, &tile_rows);
     }
 }
@@ -96,8 +96,9 @@ static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scrat
     const cpu_operand *query = &p->operands[ATTENTION_QUERY], *output = &p->operands[ATTENTION_OUTPUT];
     const cpu_operand *key = &p->operands[ATTENTION_KEY], *value = &p->operands[ATTENTION_VALUE];
     double *scores = scratch;
-    factor keys = {{NULL, KEEL_FLOAT64, 1, key->layout.strides[2]}, p->key_size, p->keys, scores + p->keys_offset};
-    factor values = {
+    right_operand keys = {
+        {NULL, KEEL_FLOAT64, 1, key->layout.strides[2]}, p->key_size, p->keys, scores + p->keys_offset};
+    right_operand values = {
         {NULL, KEEL_FLOAT64, value->layout.strides[2], 1}, p->keys, p->value_size, scores + p->values_offset};
     for (int64_t unit = begin; unit < end; unit++) {
         int64_t block = unit % p->blocks.count, head = unit / p->blocks.count % p->heads;
@@ -127,12 +128,12 @@ static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scrat
     return true;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT64 || site->attrs.attention->is_literal) return false;
     for (int i = ATTENTION_QUERY; i <= ATTENTION_VALUE; i++) {
         const tensor_layout *layout = &site->inputs[i].layout;
-        wishes->inputs[i] = (cpu_input_wish){.relayout = layout->shape.dims[3] > 1 && layout->strides[3] != 1,
-                                             .order = order_row_major()};
+        request->inputs[i] = (cpu_input_request){.relayout = layout->shape.dims[3] > 1 && layout->strides[3] != 1,
+                                                 .order = order_row_major()};
     }
     return true;
 }
@@ -143,7 +144,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     const int64_t *query = site->inputs[ATTENTION_QUERY].layout.shape.dims;
     const int64_t *value = site->inputs[ATTENTION_VALUE].layout.shape.dims;
     *p = (float64_attention){.tiles = bare_tiles_for(KEEL_FLOAT64, site->isa),
-                             .weigh = *ISA_SELECT(weigh_float64, site->isa),
+                             .weigh = *ISA_SELECT(softmax_of_doubles, site->isa),
                              .attrs = *site->attrs.attention,
                              .heads = query[1],
                              .heads_per_group = query[1] / value[1],

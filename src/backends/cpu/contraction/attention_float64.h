@@ -5,8 +5,8 @@
 #include "backends/cpu/simd/isa_table.h"
 
 /* Turns scores into their softmax in place, or into zeros if they are all -inf. */
-typedef void (*weigh_function)(double *scores, int64_t count);
+typedef void (*softmax_function)(double *scores, int64_t count);
 
-ISA_DECLARE(weigh_function, weigh_float64);
+ISA_DECLARE(softmax_function, softmax_of_doubles);
 
 #endif

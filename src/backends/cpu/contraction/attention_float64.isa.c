@@ -16,7 +16,7 @@ static KEEL_INLINE void store_weights(double *weights, vf64 x, int64_t lanes) {
 }
 
 /* The maximum may lose a NaN, but that score's weight keeps it. */
-static void weigh(double *scores, int64_t count) {
+static void softmax(double *scores, int64_t count) {
     vf64 largest = vf64_splat(-INFINITY), sums = vf64_zero();
     for (int64_t i = 0; i < count; i += VF64_LANES)
         largest = vf64_at_least(largest, load_scores(scores + i, count - i));
@@ -32,4 +32,4 @@ static void weigh(double *scores, int64_t count) {
         store_weights(scores + i, load_scores(scores + i, count - i) * share, count - i);
 }
 
-const weigh_function ISA_NAME(weigh_float64) = weigh;
+const softmax_function ISA_NAME(softmax_of_doubles) = softmax;

@@ -1,6 +1,6 @@
-/* The tiles for float64, int32 and int64. They are bare: their sink has no epilogue, apart from an addend. Integers
- * wrap. Describe a problem with the left operand's and the sink's strides in words, and the right operand in its own
- * elements. */
+/* The GEMM tiles for float64, int32 and int64. They are *bare*: their epilogue adds the addend and does nothing else.
+ * Integers wrap. In a gemm_problem for them, the strides of the left operand and of the target count 32-bit words, and
+ * the right operand counts its own elements. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_BARE_TILES_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_BARE_TILES_H
 
@@ -15,7 +15,7 @@ ISA_DECLARE(bare_tiles, float64_tiles);
 ISA_DECLARE(bare_tiles, int32_tiles);
 ISA_DECLARE(bare_tiles, int64_tiles);
 
-/* NULL for any other dtype. */
+/* Returns NULL for a dtype that has no bare tiles. */
 static inline const bare_tiles *bare_tiles_for(keel_dtype dtype, isa_level isa) {
     switch (dtype) {
     case KEEL_FLOAT64: return ISA_SELECT(float64_tiles, isa);

@@ -1,19 +1,19 @@
 /* The functions of a bare_tiles, for a type `element` and tiles of at most MOST_ROWS by MOST_VECTORS. */
 #include "backends/cpu/contraction/bare_tiles.h"
-#include "backends/cpu/contraction/elements.inc"
+#include "backends/cpu/contraction/element_vector.inc"
 #include "backends/cpu/contraction/tile_simd.h"
 
 #define WORDS ((int64_t)(sizeof(element) / sizeof(float)))
 #define ROWS_FOR(vectors) (FLOAT_TILE_ROWS(vectors) < MOST_ROWS ? FLOAT_TILE_ROWS(vectors) : MOST_ROWS)
 
-/* A piece of a panel then fits the first-level cache. */
+/* With this many steps in a pass, a piece of a panel fits the first-level cache. */
 #define PASS_STEPS 512
 
 /* A thin product keeps this many sums going at once, so that none waits for the one before. */
 #define CHAINS 4
 #define CHAIN_TERMS 32
 
-/* So much of an output row stays in the first-level cache while the rows of the right operand go by. */
+/* This many columns of an output row stay in the first-level cache while the rows of the right operand go by. */
 #define STREAMED_COLUMNS 1024
 
 static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const tile_segment *segment, int64_t end,
@@ -22,9 +22,9 @@ static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const ti
     KEEL_UNROLL
     for (int i = 0; i < rows; i++) left[i] = (const element *)(segment->rows[i] + end);
     uintptr_t step = t->prefetch.step;
-    int64_t pause = t->prefetch.pause;
+    int64_t period_mask = t->prefetch.period_mask;
     for (int64_t k = (t->begin - t->end) / WORDS; k != 0; k++, panel += vectors * LANES) {
-        if ((k * WORDS & pause) == 0) prefetch_next(upcoming, step);
+        if ((k * WORDS & period_mask) == 0) prefetch_next(upcoming, step);
         KEEL_UNROLL
         for (int i = 0; i < rows; i++) {
             vector x = splat(left[i][k]);
@@ -35,12 +35,12 @@ static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const ti
     }
 }
 
-/* For a panel whose last vector is partial. All shapes share this, which keeps the code small. */
+/* Stores a tile of a panel whose last vector is partial. All shapes share this, which keeps the code small. */
 static __attribute__((noinline)) void store_ragged(const tile_stack *t, float *out, const float *addend,
                                                    const vector *sums) {
     for (int64_t row = 0; row < t->rows; row++) {
         for (int64_t column = 0; column < t->columns; column += LANES, sums++) {
-            int64_t at = row * t->sink.stride + column * WORDS, count = min_i64(LANES, t->columns - column);
+            int64_t at = row * t->target.stride + column * WORDS, count = min_i64(LANES, t->columns - column);
             store_first(out + at, addend ? *sums + load_first(addend + at, count) : *sums, count);
         }
     }
@@ -48,8 +48,9 @@ static __attribute__((noinline)) void store_ragged(const tile_stack *t, float *o
 
 static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
                                       int vectors) {
-    sink to = sink_at(&(sink){t->sink.out, t->sink.stride, .addend = t->resumes ? t->sink.out : t->sink.addend},
-                      first_row, 0);
+    epilogue_target to = target_at(
+        &(epilogue_target){t->target.out, t->target.stride, .addend = t->resumes ? t->target.out : t->target.addend},
+        first_row, 0);
     for (int i = 0; i < rows; i++) {
         for (int64_t j = 0; j < vectors * VF32_LANES; j += CACHE_LINE_BYTES / sizeof(float))
             prefetch_l1(hint_address((uintptr_t)(to.out + i * to.stride) +
@@ -100,7 +101,7 @@ static void read_panel(const panel_piece *piece, float *spare, tile_stack *t) {
         for (int64_t j = 0; j < in_vectors; j += LANES) store(to + k * width + j, load(from + k * depth_stride + j));
     }
 
-    /* A cache line of each column at a time, so that the columns are read side by side. */
+    /* Take a cache line of each column at a time, so that the columns are read side by side. */
     const int64_t line = CACHE_LINE_BYTES / sizeof(element);
     int64_t in_lines = depth_stride == 1 ? depth - depth % line : 0;
     for (int64_t k = 0; k < in_lines; k += line) {
@@ -168,7 +169,8 @@ static void multiply_row(element *out, const element *x, const matrix *right, in
     }
 }
 
-static void stream(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride, const sink *to) {
+static void stream(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride,
+                   const epilogue_target *to) {
     for (int64_t i = 0; i < rows; i++) {
         multiply_row((element *)(to->out + i * to->stride), (const element *)(left + i * left_stride), &panels->values,
                      panels->steps / WORDS, panels->columns);

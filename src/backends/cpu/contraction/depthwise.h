@@ -21,10 +21,10 @@ typedef struct depthwise_line {
     window_axis width;
     bool transposed;
     int64_t channels;
-    int32_t group_size; /* divides the lanes of a vector */
-    int64_t begin, end; /* the pixels to compute */
-    sink sink;          /* at pixel 0; its addend is not its output */
-    int64_t *offsets;   /* scratch memory: DEPTHWISE_PIXELS for each tap of the width */
+    int32_t group_size;     /* divides the lanes of a vector */
+    int64_t begin, end;     /* the pixels to compute */
+    epilogue_target target; /* at pixel 0; its addend is not its output */
+    int64_t *offsets;       /* scratch memory: DEPTHWISE_PIXELS for each tap of the width */
 } depthwise_line;
 
 typedef struct depthwise_kernels {

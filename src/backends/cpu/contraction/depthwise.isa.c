@@ -1,6 +1,6 @@
 #include "backends/cpu/contraction/depthwise.h"
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/contraction/epilogue_simd.h"
 #include "backends/cpu/vector/lanes.h"
 
 #define PIXELS DEPTHWISE_PIXELS
@@ -10,11 +10,11 @@
 #define MAX_JOINT_SOURCES 3
 
 /* Up to PIXELS pixels of a line. */
-typedef struct stretch {
+typedef struct pixel_run {
     const depthwise_line *line;
     int64_t first, count;
-    sink sink;
-} stretch;
+    epilogue_target target;
+} pixel_run;
 
 static KEEL_INLINE void clear(vf32 sums[PIXELS]) {
     KEEL_UNROLL
@@ -33,7 +33,7 @@ static KEEL_INLINE int64_t vector_start(const depthwise_line *line, int64_t chan
 
 /* ---- Any geometry ---- */
 
-static void list_offsets(const stretch *s) {
+static void list_offsets(const pixel_run *s) {
     const depthwise_line *line = s->line;
     int64_t *offset = line->offsets;
     for (int64_t tap = 0; tap < line->width.taps; tap++) {
@@ -61,7 +61,7 @@ static KEEL_INLINE void add_listed(vf32 sums[PIXELS], const depthwise_line *line
     }
 }
 
-static KEEL_INLINE void convolve_listed(const stretch *s, int64_t lanes, bool is_grouped) {
+static KEEL_INLINE void convolve_listed(const pixel_run *s, int64_t lanes, bool is_grouped) {
     const depthwise_line *line = s->line;
     for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
         int64_t channel = vector_start(line, next, lanes);
@@ -69,14 +69,14 @@ static KEEL_INLINE void convolve_listed(const stretch *s, int64_t lanes, bool is
         clear(sums);
         for (int64_t row = 0; row < line->source_count; row++)
             add_listed(sums, line, &line->sources[row], 0, line->width.taps, channel, lanes, is_grouped);
-        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
+        epilogue_store(&s->target, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
     }
 }
 
 static bool is_deep(const depthwise_line *line) { return line->source_count * line->width.taps > SUM_DEPTH; }
 
-/* Sums short runs of taps in floats, and those in doubles. */
-static void convolve_deep(const stretch *s) {
+/* Sums short runs of taps in floats, and adds up the runs in doubles. */
+static void convolve_deep(const pixel_run *s) {
     const depthwise_line *line = s->line;
     int64_t lanes = min_i64(line->channels, VF32_LANES), taps = line->width.taps;
     for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
@@ -93,11 +93,11 @@ static void convolve_deep(const stretch *s) {
         }
         KEEL_UNROLL
         for (int i = 0; i < PIXELS; i++) sums[i] = load_doubles(totals[i]);
-        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
+        epilogue_store(&s->target, channel, sums, (sum_shape){PIXELS, 1, s->count, lanes});
     }
 }
 
-static void convolve_any(const stretch *s) {
+static void convolve_any(const pixel_run *s) {
     list_offsets(s);
     if (is_deep(s->line)) {
         convolve_deep(s);
@@ -112,16 +112,17 @@ static void convolve_any(const stretch *s) {
 
 /* ---- The common geometries ---- */
 
-/* A geometry that is known when compiling. */
-typedef struct fixed_shape {
+/* The compile-time constants by which the loop is specialised. */
+typedef struct depthwise_shape {
     int taps, stride;
     bool is_grouped;
-} fixed_shape;
+} depthwise_shape;
 
 /* Adds `count` sources. It loads each input once, for all the pixels that use it. Bit j of `present` says whether
  * column start + j exists. */
 static KEEL_INLINE void add_sources(vf32 sums[PIXELS], const depthwise_line *line, const depthwise_source *sources,
-                                    int count, int64_t channel, int64_t start, uint32_t present, fixed_shape shape) {
+                                    int count, int64_t channel, int64_t start, uint32_t present,
+                                    depthwise_shape shape) {
     int64_t channels = line->channels, tap_stride = shape.is_grouped ? line->group_size * channels : channels;
     vf32 weights[MAX_JOINT_SOURCES][MAX_UNROLLED_TAPS];
     const float *inputs[MAX_JOINT_SOURCES];
@@ -151,7 +152,7 @@ static KEEL_INLINE void add_sources(vf32 sums[PIXELS], const depthwise_line *lin
     }
 }
 
-static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32_t present, fixed_shape shape) {
+static KEEL_INLINE void convolve_vectors(const pixel_run *s, int64_t start, uint32_t present, depthwise_shape shape) {
     const depthwise_line *line = s->line;
     int joint = shape.taps == 3 && VF32_REGISTERS >= 32 ? MAX_JOINT_SOURCES : 1;
     for (int64_t next = 0; next < line->channels; next += VF32_LANES) {
@@ -163,12 +164,12 @@ static KEEL_INLINE void convolve_vectors(const stretch *s, int64_t start, uint32
             add_sources(sums, line, &line->sources[row], joint, channel, start, present, shape);
         for (; row < line->source_count; row++)
             add_sources(sums, line, &line->sources[row], 1, channel, start, present, shape);
-        sink_store(&s->sink, channel, sums, (sum_shape){PIXELS, 1, s->count, VF32_LANES});
+        epilogue_store(&s->target, channel, sums, (sum_shape){PIXELS, 1, s->count, VF32_LANES});
     }
 }
 
-/* False, with nothing done, if the stretch sees only padding. */
-static KEEL_INLINE bool convolve_unrolled(const stretch *s, fixed_shape shape) {
+/* Returns false, having done nothing, if the run of pixels reads only padding. */
+static KEEL_INLINE bool convolve_unrolled(const pixel_run *s, depthwise_shape shape) {
     int64_t start = s->first * shape.stride - s->line->width.padding;
     int64_t span = (s->count - 1) * shape.stride + shape.taps;
     int64_t begin = max_i64(-start, 0), end = min_i64(s->line->width.input - start, span);
@@ -177,13 +178,13 @@ static KEEL_INLINE bool convolve_unrolled(const stretch *s, fixed_shape shape) {
     return true;
 }
 
-static KEEL_INLINE bool convolve_taps(const stretch *s, int taps, bool is_grouped) {
-    if (s->line->width.stride == 1) return convolve_unrolled(s, (fixed_shape){taps, 1, is_grouped});
-    return s->line->width.stride == 2 && convolve_unrolled(s, (fixed_shape){taps, 2, is_grouped});
+static KEEL_INLINE bool convolve_taps(const pixel_run *s, int taps, bool is_grouped) {
+    if (s->line->width.stride == 1) return convolve_unrolled(s, (depthwise_shape){taps, 1, is_grouped});
+    return s->line->width.stride == 2 && convolve_unrolled(s, (depthwise_shape){taps, 2, is_grouped});
 }
 
-/* False, with nothing done, if the geometry is not a common one. */
-static bool convolve_common(const stretch *s) {
+/* Returns false, having done nothing, if the geometry is not a common one. */
+static bool convolve_common(const pixel_run *s) {
     const depthwise_line *line = s->line;
     if (line->transposed || line->width.dilation != 1 || line->channels < VF32_LANES || is_deep(line)) return false;
     if (line->group_size > 1) return line->width.taps == 3 && convolve_taps(s, 3, true);
@@ -197,9 +198,9 @@ static bool convolve_common(const stretch *s) {
 
 static void convolve_line(const depthwise_line *line) {
     for (int64_t first = line->begin; first < line->end; first += PIXELS) {
-        stretch s = {line, first, min_i64(PIXELS, line->end - first), sink_at(&line->sink, first, 0)};
+        pixel_run s = {line, first, min_i64(PIXELS, line->end - first), target_at(&line->target, first, 0)};
         if (!convolve_common(&s)) convolve_any(&s);
-        sink_activate(&s.sink, s.count, line->channels);
+        epilogue_activate(&s.target, s.count, line->channels);
     }
 }
 

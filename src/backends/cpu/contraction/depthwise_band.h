@@ -9,11 +9,11 @@
 typedef struct depthwise_band {
     /* The input lines under the band, from the first line's first tap on. A line of padding is zeros. */
     const float *const *inputs;
-    int64_t input_pitch; /* between pixels; each is readable up to a whole vector */
+    int64_t input_pitch; /* the stride between pixels; each pixel is readable up to a whole vector */
     int64_t lines, channels;
     window_axis width;    /* the height has the same taps and stride */
-    const float *weights; /* [taps, taps, sink.stride]; the sink's scale is applied to these, and not to the sums */
-    sink sink;            /* at the first pixel; it has no addend */
+    const float *weights; /* [taps, taps, target.stride]; the target's scale is applied to these, and not to the sums */
+    epilogue_target target; /* at the first pixel; it has no addend */
 } depthwise_band;
 
 static inline bool depthwise_band_supports(const window_axis *height, const window_axis *width) {

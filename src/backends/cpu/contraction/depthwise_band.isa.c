@@ -2,30 +2,30 @@
  * whose windows are still open, and closes the oldest. */
 #include "backends/cpu/contraction/depthwise_band.h"
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/contraction/epilogue_simd.h"
 
 #define MAX_TAPS 5
 
-/* What is known when compiling. */
+/* The compile-time constants by which the loop is specialised. */
 typedef struct band_shape {
     int taps, stride;
 } band_shape;
 
-/* One vector of channels. */
-typedef struct slider {
+/* The state of the window as it slides along a line, for one vector of channels. */
+typedef struct sliding_window {
     vf32 weights[MAX_TAPS][MAX_TAPS];
     vf32 bias, scale, shift, low, high;
-    bool has_bias, is_scaled; /* the second covers the shift too */
+    bool has_bias, is_scaled; /* is_scaled covers the shift too */
     vf32 sums[MAX_TAPS];      /* of the open outputs, the newest first */
     const float *lines[MAX_TAPS];
     int64_t input_pitch, output_pitch, input_width, lanes;
     int64_t column, offset; /* of the next input */
     float *out;
-} slider;
+} sliding_window;
 
 static KEEL_INLINE int open_outputs(band_shape shape) { return (shape.taps + shape.stride - 1) / shape.stride; }
 
-static KEEL_INLINE void add_column(slider *s, int phase, band_shape shape) {
+static KEEL_INLINE void add_column(sliding_window *s, int phase, band_shape shape) {
     KEEL_UNROLL
     for (int row = 0; row < shape.taps; row++) {
         vf32 x = vf32_load(s->lines[row] + s->offset);
@@ -37,7 +37,7 @@ static KEEL_INLINE void add_column(slider *s, int phase, band_shape shape) {
     }
 }
 
-static KEEL_INLINE void take_step(slider *s, bool may_be_outside, bool closes, band_shape shape) {
+static KEEL_INLINE void take_step(sliding_window *s, bool may_be_outside, bool closes, band_shape shape) {
     KEEL_UNROLL
     for (int age = open_outputs(shape) - 1; age >= 0; age--) s->sums[age] = age > 0 ? s->sums[age - 1] : vf32_zero();
     KEEL_UNROLL
@@ -52,8 +52,9 @@ static KEEL_INLINE void take_step(slider *s, bool may_be_outside, bool closes, b
     s->out += s->output_pitch;
 }
 
-static KEEL_INLINE void load_constants(slider *s, const depthwise_band *band, int64_t channel, band_shape shape) {
-    const sink *to = &band->sink;
+static KEEL_INLINE void load_constants(sliding_window *s, const depthwise_band *band, int64_t channel,
+                                       band_shape shape) {
+    const epilogue_target *to = &band->target;
     KEEL_UNROLL
     for (int i = 0; i < shape.taps * shape.taps; i++)
         s->weights[i / shape.taps][i % shape.taps] = load_part(band->weights + i * to->stride + channel, s->lanes);
@@ -68,11 +69,11 @@ static KEEL_INLINE void load_constants(slider *s, const depthwise_band *band, in
 }
 
 static KEEL_INLINE void convolve_vector(const depthwise_band *band, int64_t channel, int64_t lanes, band_shape shape) {
-    slider s = {.input_pitch = band->input_pitch,
-                .output_pitch = band->sink.stride,
-                .input_width = band->width.input,
-                .lanes = lanes,
-                .out = band->sink.out + channel};
+    sliding_window s = {.input_pitch = band->input_pitch,
+                        .output_pitch = band->target.stride,
+                        .input_width = band->width.input,
+                        .lanes = lanes,
+                        .out = band->target.out + channel};
     load_constants(&s, band, channel, shape);
 
     /* The steps from `first_inner` to `end_inner` close an output, and take no padding. */
@@ -112,7 +113,7 @@ static void convolve(const depthwise_band *band) {
     } else {
         convolve_taps(band, 5);
     }
-    sink_activate(&band->sink, band->lines * band->width.output, band->channels);
+    epilogue_activate(&band->target, band->lines * band->width.output, band->channels);
 }
 
 const band_convolver ISA_NAME(convolve_band) = convolve;

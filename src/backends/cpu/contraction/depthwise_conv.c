@@ -16,13 +16,13 @@ typedef struct depthwise_params {
     widening input, weights;
     size_t repeated_offset; /* of the input with each channel repeated, if a group has several outputs */
     size_t offset_bytes;    /* a thread's scratch memory has a line's offsets, and then its sources */
-    work work;              /* of the output pixels */
+    work work;              /* split over the output pixels */
 } depthwise_params;
 
 typedef struct depthwise_job {
     const depthwise_params *params;
     const float *input, *weights;
-    sink sink;
+    epilogue_target target;
 } depthwise_job;
 
 static bool has_narrow_groups(const window *w, int lanes) {
@@ -32,11 +32,11 @@ static bool has_narrow_groups(const window *w, int lanes) {
     return !w->transposed && window_taps(w) > 1 && inputs == outputs && inputs < lanes && lanes % inputs == 0;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     window w = window_of_site(site);
     if (site->output.dtype != KEEL_FLOAT32 || !has_narrow_groups(&w, ISA_SELECT(depthwise_table, site->isa)->lanes))
         return false;
-    conv_wish_channels_last(site, false, wishes);
+    conv_request_channels_last(site, false, request);
 
     /* [taps..., inputs of a group, output channels] */
     int rank = site->output.layout.shape.rank;
@@ -44,7 +44,7 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     for (int i = 0; i < rank - 2; i++) taps_first.axes[i] = (uint8_t)(i + 2);
     taps_first.axes[rank - 2] = w.transposed ? 0 : 1;
     taps_first.axes[rank - 1] = w.transposed ? 1 : 0;
-    wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = taps_first};
+    request->inputs[IR_RIGHT] = (cpu_input_request){.relayout = true, .order = taps_first};
     return true;
 }
 
@@ -87,7 +87,7 @@ static bool convolve_pixels(const cpu_call *call, int64_t begin, int64_t end, vo
         line.source_count = list_sources(job, &position, sources);
         line.begin = position.at[AXIS_WIDTH];
         line.end = min_i64(line.width.output, line.begin + end - pixel);
-        line.sink = sink_at(&job->sink, pixel - line.begin, 0);
+        line.target = target_at(&job->target, pixel - line.begin, 0);
         params->kernels->convolve_line(&line);
     }
     return true;
@@ -137,7 +137,7 @@ static const float *repeat_channels(const depthwise_params *params, const float 
 static keel_status run(const cpu_call *call) {
     const depthwise_params *params = call->params;
     depthwise_job job = {.params = params,
-                         .sink = sink_of_call(call, &params->epilogue, params->window.output_channels)};
+                         .target = target_of_call(call, &params->epilogue, params->window.output_channels)};
     job.input = repeat_channels(params, widened_input(&params->input, call), call->scratch);
     job.weights = widened_input(&params->weights, call);
     work_share(&params->work, call, &job);

@@ -12,10 +12,10 @@ typedef struct conv_params {
     packed_input weights;
 } conv_params;
 
-void conv_wish_channels_last(const cpu_site *site, bool stores_once, cpu_wishes *wishes) {
+void conv_request_channels_last(const cpu_site *site, bool stores_once, cpu_layout_request *request) {
     axis_order order = order_channels_last(site->output.layout.shape.rank);
-    wishes->inputs[IR_LEFT] = (cpu_input_wish){.relayout = true, .order = order};
-    epilogue_wish(site, order, stores_once, wishes);
+    request->inputs[IR_LEFT] = (cpu_input_request){.relayout = true, .order = order};
+    epilogue_request_layouts(site, order, stores_once, request);
 }
 
 bool conv_weight_format(const cpu_site *site, panel_format *out) {
@@ -33,11 +33,6 @@ bool conv_weight_format(const cpu_site *site, panel_format *out) {
                           .depth = {split.dims[inputs], view.strides[inputs]}};
     panel_format_complete(out, weight->dtype, site->isa);
     return true;
-}
-
-bool conv_weight_is_packable(const cpu_site *site) {
-    const cpu_operand *weight = &site->inputs[IR_RIGHT];
-    return weight->packable && layout_span(&weight->layout) == shape_count(&weight->layout.shape);
 }
 
 /* Whether the plain weights can serve as a plain matrix. */
@@ -69,15 +64,15 @@ bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
     return true;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT32 && !bare_tiles_for(site->output.dtype, site->isa)) return false;
     window w = window_of_site(site);
-    conv_wish_channels_last(site, !gemm_takes_passes(window_taps(&w), w.input_channels / w.groups), wishes);
+    conv_request_channels_last(site, !gemm_takes_passes(window_taps(&w), w.input_channels / w.groups), request);
     panel_format format;
     if (!conv_weight_format(site, &format)) {
-        wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
-    } else if (conv_weight_is_packable(site)) {
-        wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
+        request->inputs[IR_RIGHT] = (cpu_input_request){.relayout = true, .order = order_row_major()};
+    } else if (operand_packs_whole(&site->inputs[IR_RIGHT])) {
+        request->inputs[IR_RIGHT].packing = panel_packing(&format);
     }
     return true;
 }
@@ -100,7 +95,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
 
 static keel_status run(const cpu_call *call) {
     const conv_params *params = call->params;
-    gemm_operands operands = {.sink = sink_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
+    gemm_operands operands = {.target = target_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
     operands.left = widened_input(&params->input, call);
     operands.right = packed_input_read(&params->weights, call);
     gemm_run(&params->plan, &operands, call);

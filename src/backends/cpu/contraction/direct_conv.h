@@ -4,14 +4,11 @@
 
 #include "backends/cpu/contraction/gemm.h"
 
-/* Asks for a channels-last input, output and residual. `stores_once` is as for epilogue_wish. */
-void conv_wish_channels_last(const cpu_site *site, bool stores_once, cpu_wishes *wishes);
+/* Asks for a channels-last input, output and residual. `stores_once` is as for epilogue_request_layouts. */
+void conv_request_channels_last(const cpu_site *site, bool stores_once, cpu_layout_request *request);
 
-/* False if the weight's spatial axes do not merge into one. */
+/* Describes the weight as panels. Returns false if its spatial axes do not merge into one. */
 bool conv_weight_format(const cpu_site *site, panel_format *out);
-
-/* Whether the weight is a constant that repeats none of its elements. */
-bool conv_weight_is_packable(const cpu_site *site);
 
 /* Plans the product for packed weights. What the plan points to goes in `memory`. False if that runs out. */
 KEEL_MUST_CHECK bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out);

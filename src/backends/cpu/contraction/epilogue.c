@@ -2,14 +2,14 @@
 
 #include <math.h>
 
-void epilogue_wish(const cpu_site *site, axis_order order, bool stores_once, cpu_wishes *wishes) {
-    wishes->output_order = order;
+void epilogue_request_layouts(const cpu_site *site, axis_order order, bool stores_once, cpu_layout_request *request) {
+    request->output_order = order;
     for (int i = IR_EPILOGUE_BIAS; i < IR_EPILOGUE_END; i++) {
         if (site->inputs[i].dtype == KEEL_NO_DTYPE) continue;
         bool is_residual = i == IR_EPILOGUE_RESIDUAL;
-        wishes->inputs[i].relayout = true;
-        wishes->inputs[i].order = is_residual ? order : order_row_major();
-        wishes->inputs[i].may_overwrite = is_residual && stores_once;
+        request->inputs[i].relayout = true;
+        request->inputs[i].order = is_residual ? order : order_row_major();
+        request->inputs[i].may_overwrite = is_residual && stores_once;
     }
 }
 

@@ -17,41 +17,43 @@ typedef struct pair_params {
     epilogue expansion, depthwise;
 } pair_params;
 
-typedef struct passage {
+typedef struct pair_state {
     const pair_params *params;
     const float *input, *weights;
     tile_stack product;
-    sink output;
-} passage;
+    epilogue_target output;
+} pair_state;
 
 static void expand(void *state, float *out, int64_t first_pixel, int64_t count) {
-    passage *at = state;
+    pair_state *at = state;
     const pair_params *p = at->params;
     partition tile_rows = partition_by_size(count, tile_max_rows(p->tiles, p->format.width));
-    at->product.sink.out = out;
+    at->product.target.out = out;
     tile_multiply_rows(p->tiles, &at->product, at->input + first_pixel * at->product.row_pitch, &tile_rows);
     at->product.prefetch = TILE_NO_PREFETCH;
 }
 
 static void convolve(void *state, depthwise_band *band, int64_t first_pixel) {
-    const passage *at = state;
+    const pair_state *at = state;
     band->weights = at->weights;
-    band->sink = sink_at(&at->output, first_pixel, 0);
+    band->target = target_at(&at->output, first_pixel, 0);
     at->params->convolve(band);
 }
 
-static void begin(const cpu_call *call, const ring_passage *place) {
+static void begin(const cpu_call *call, const ring_task *place) {
     const pair_params *p = call->params;
     const void *const *inputs = call->inputs + IR_EPILOGUE_END;
-    sink ring = sink_of_inputs(inputs, &p->expansion, NULL, p->format.width);
-    sink output = sink_of_call(call, &p->depthwise, p->ring.window.output_channels);
+    epilogue_target ring = target_of_inputs(inputs, &p->expansion, NULL, p->format.width);
+    epilogue_target output = target_of_call(call, &p->depthwise, p->ring.window.output_channels);
     int64_t depth = p->format.depth.size;
-    passage at = {
-        p,
-        inputs[IR_LEFT],
-        (const float *)call->inputs[IR_RIGHT] + place->column,
-        {.columns = place->columns, .end = depth, .row_pitch = depth, .sink = sink_for_columns(&ring, place->column)},
-        sink_at(&output, 0, place->column)};
+    pair_state at = {p,
+                     inputs[IR_LEFT],
+                     (const float *)call->inputs[IR_RIGHT] + place->column,
+                     {.columns = place->columns,
+                      .end = depth,
+                      .row_pitch = depth,
+                      .target = target_for_columns(&ring, place->column)},
+                     target_at(&output, 0, place->column)};
     panel_piece piece = {panel_at(&p->format, inputs[IR_RIGHT], 0, place->column), .steps = depth,
                          .columns = place->columns};
     at.product.prefetch = line_ring_prefetch(&p->ring, &piece, depth);
@@ -59,8 +61,8 @@ static void begin(const cpu_call *call, const ring_passage *place) {
     line_ring_pass(&p->ring, place, &(ring_stages){expand, convolve}, &at);
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     const cpu_site *producer = site->producer;
     window before = window_of_site(producer), w = window_of_site(site);
     panel_format format;

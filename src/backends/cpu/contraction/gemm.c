@@ -7,39 +7,39 @@ typedef struct gemm_job {
     const gemm_operands *operands;
 } gemm_job;
 
-/* The most of the next step's weights that is fetched ahead: about one panel. */
+/* At most this much of the next step's weights is prefetched, which is about one panel. */
 #define MAX_UPCOMING_BYTES (144 * 1024)
 
-typedef struct byte_range {
+typedef struct prefetch_range {
     const char *start;
     int64_t count;
-} byte_range;
+} prefetch_range;
 
 /* Some tiles and some panels of one product. */
-typedef struct block {
+typedef struct gemm_block {
     const gemm_plan *plan;
     const gemm_operands *operands;
     const float *left;
     const void *right;
-    sink sink;
+    epilogue_target target;
     int64_t first_tile, tile_count;
     int64_t first_panel, end_panel;
     int64_t following_panel; /* where this thread probably goes next, or -1 */
-    byte_range upcoming;     /* if this is probably the thread's last block: what it will read first in the next step */
+    prefetch_range upcoming; /* in the thread's likely last block: the weights that it reads in the next step */
     bool right_is_cached;
     char *scratch;
-    int64_t stack_count; /* listed there for the current pass */
-} block;
+    int64_t stack_count; /* the stacks listed in `scratch` for the current pass */
+} gemm_block;
 
 /* The part of the sum that one pass over a block takes. */
-typedef struct pass {
+typedef struct gemm_pass {
     int64_t first_segment, segment_count;
     int64_t begin, end; /* within each segment */
     bool resumes;       /* it adds to what the pass before it stored */
     bool is_last;
-} pass;
+} gemm_pass;
 
-static panel_piece panel_of(const block *b, int64_t index) {
+static panel_piece panel_of(const gemm_block *b, int64_t index) {
     const panel_format *format = &b->plan->problem.right;
     int64_t group = format->groups.size == 1 ? 0 : index / b->plan->group_panels;
     int64_t column = (index - group * b->plan->group_panels) * format->width;
@@ -65,28 +65,28 @@ static row_span rows_of_tile(const gemm_plan *plan, int64_t index) {
     return (row_span){line * length + phase + first * plan->row_step, 1, (int)(end - first)};
 }
 
-static pass pass_of(const gemm_plan *plan, int64_t index) {
+static gemm_pass pass_of(const gemm_plan *plan, int64_t index) {
     int64_t segments = index, depth = 0;
     if (plan->depth_blocks.count > 1) {
         segments = index / plan->depth_blocks.count;
         depth = index % plan->depth_blocks.count;
     }
-    return (pass){.first_segment = partition_start(&plan->segment_blocks, segments),
-                  .segment_count = partition_size(&plan->segment_blocks, segments),
-                  .begin = partition_start(&plan->depth_blocks, depth) * plan->depth_unit,
-                  .end = partition_start(&plan->depth_blocks, depth + 1) * plan->depth_unit,
-                  .resumes = index % plan->run_passes != 0 || (index > 0 && index == gemm_pass_count(plan) - 1),
-                  .is_last = index == gemm_pass_count(plan) - 1};
+    return (gemm_pass){.first_segment = partition_start(&plan->segment_blocks, segments),
+                       .segment_count = partition_size(&plan->segment_blocks, segments),
+                       .begin = partition_start(&plan->depth_blocks, depth) * plan->depth_unit,
+                       .end = partition_start(&plan->depth_blocks, depth + 1) * plan->depth_unit,
+                       .resumes = index % plan->run_passes != 0 || (index > 0 && index == gemm_pass_count(plan) - 1),
+                       .is_last = index == gemm_pass_count(plan) - 1};
 }
 
-static int64_t pass_steps(const pass *p) { return p->segment_count * (p->end - p->begin); }
+static int64_t pass_steps(const gemm_pass *p) { return p->segment_count * (p->end - p->begin); }
 
 static int64_t rows_for_steps(const gemm_plan *plan, int64_t steps) {
     return steps * 4 >> __builtin_ctz((unsigned)plan->tiles->quad_steps);
 }
 
 /* The rows of a panel that a pass takes. */
-static panel_piece panel_for_pass(const block *b, int64_t index, const pass *p) {
+static panel_piece panel_for_pass(const gemm_block *b, int64_t index, const gemm_pass *p) {
     panel_piece part = panel_of(b, index);
     part.first_step = p->first_segment * b->plan->depth + p->begin;
     part.steps = pass_steps(p);
@@ -94,8 +94,8 @@ static panel_piece panel_for_pass(const block *b, int64_t index, const pass *p) 
     return part;
 }
 
-/* As many tiles from `index` on as can share one list of segments. */
-static row_span stack_from(const block *b, int64_t index) {
+/* Returns as many tiles from `index` on as can share one list of segments. */
+static row_span stack_from(const gemm_block *b, int64_t index) {
     const gemm_plan *plan = b->plan;
     row_span span = rows_of_tile(plan, index);
     if (b->operands->wanted_rows && !memchr(b->operands->wanted_rows + span.first, true, (size_t)span.height))
@@ -111,7 +111,7 @@ static row_span stack_from(const block *b, int64_t index) {
 }
 
 /* Lists the block's stacks and their segments in scratch memory, and returns how many stacks there are. */
-static int64_t list_stacks(const block *b, const pass *p) {
+static int64_t list_stacks(const gemm_block *b, const gemm_pass *p) {
     const gemm_plan *plan = b->plan;
     const window_rows *windows = plan->problem.windows;
     row_span *spans = (row_span *)b->scratch;
@@ -138,7 +138,7 @@ static int64_t list_stacks(const block *b, const pass *p) {
     return count;
 }
 
-/* For `tiles` tiles of `steps` steps each. */
+/* Returns a prefetch of the next panel, spread over `tiles` tiles of `steps` steps each. */
 static tile_prefetch prefetch_panel(const panel_piece *next, int64_t next_rows, int64_t steps, int64_t tiles) {
     const matrix *values = &next->values;
     bool is_contiguous =
@@ -147,22 +147,23 @@ static tile_prefetch prefetch_panel(const panel_piece *next, int64_t next_rows, 
     if (is_contiguous) return tile_prefetch_evenly(values->data, next_rows * next->columns * size, steps, tiles);
     if (values->column_stride != 1) return TILE_NO_PREFETCH;
 
-    /* The rows are far apart, so each request is for the start of another. */
+    /* The rows are far apart, so each prefetch takes the start of one row. */
     tile_prefetch rows = tile_prefetch_evenly(values->data, next_rows * TILE_PREFETCH_BYTES, steps, tiles);
     rows.step = (uintptr_t)(values->depth_stride * size);
     return rows;
 }
 
-/* Only the last pass has the whole sum, and so the epilogue. A bare tile's first pass starts from the addend. */
-static sink sink_for_pass(const block *b, const pass *p, int64_t column) {
-    sink s = sink_at(&b->sink, 0, gemm_column_words(b->plan, column));
-    return p->is_last || b->plan->tiles->bare_words ? s : (sink){.out = s.out, .stride = s.stride};
+/* Only the last pass has the whole sum, so only it runs the epilogue. A bare tile's first pass starts from the
+ * addend. */
+static epilogue_target target_for_pass(const gemm_block *b, const gemm_pass *p, int64_t column) {
+    epilogue_target s = target_at(&b->target, 0, gemm_column_words(b->plan, column));
+    return p->is_last || b->plan->tiles->bare_words ? s : (epilogue_target){.out = s.out, .stride = s.stride};
 }
 
-static void multiply_panel(const block *b, const pass *p, const panel_piece *part, tile_prefetch prefetch) {
+static void multiply_panel(const gemm_block *b, const gemm_pass *p, const panel_piece *part, tile_prefetch prefetch) {
     const gemm_plan *plan = b->plan;
     const row_span *spans = (const row_span *)b->scratch;
-    sink first_row = sink_for_pass(b, p, part->output_column);
+    epilogue_target first_row = target_for_pass(b, p, part->output_column);
     tile_stack t = {.columns = part->columns,
                     .segments = (const tile_segment *)(b->scratch + plan->segments_offset),
                     .segment_count = p->segment_count,
@@ -175,14 +176,14 @@ static void multiply_panel(const block *b, const pass *p, const panel_piece *par
     for (int64_t i = 0; i < b->stack_count; i++, t.segments += p->segment_count) {
         t.count = spans[i].tiles;
         t.rows = spans[i].height;
-        t.sink = sink_at(&first_row, spans[i].first, 0);
-        t.sink.stride *= plan->row_step;
+        t.target = target_at(&first_row, spans[i].first, 0);
+        t.target.stride *= plan->row_step;
         t.prefetch.address = plan->tiles->multiply(&t);
     }
 }
 
 /* With the right operand in the cache, each panel's tiles fetch a share of the next block's left rows instead. */
-static tile_prefetch prefetch_left(const block *b, int64_t panel_index, int64_t steps) {
+static tile_prefetch prefetch_left(const gemm_block *b, int64_t panel_index, int64_t steps) {
     const gemm_plan *plan = b->plan;
     int64_t tile_bytes = plan->left_row_bytes * plan->tile_rows.size, next = b->first_tile + b->tile_count;
     if (tile_bytes == 0 || next == plan->tile_rows.count) return TILE_NO_PREFETCH;
@@ -193,32 +194,32 @@ static tile_prefetch prefetch_left(const block *b, int64_t panel_index, int64_t 
     return evenly;
 }
 
-/* What to fetch while the block works on a panel. */
-static tile_prefetch prefetch_after(const block *b, int64_t panel_index, int64_t pass_index, const pass *p) {
+/* Chooses what to prefetch while the block works on a panel. */
+static tile_prefetch prefetch_after(const gemm_block *b, int64_t panel_index, int64_t pass_index, const gemm_pass *p) {
     int64_t next = panel_index + 1, steps = pass_steps(p);
     bool ends_pass = next == b->end_panel;
     if (ends_pass && p->is_last && b->upcoming.count > 0) {
-        /* No faster than memory delivers, so that this step does not wait for the next one's weights. */
+        /* Prefetch no faster than memory delivers, so that this step does not wait for the next one's weights. */
         int64_t bytes = min_i64(b->upcoming.count, steps * b->tile_count * TILE_PREFETCH_BYTES / 2);
         return tile_prefetch_evenly(b->upcoming.start, bytes, steps, b->tile_count);
     }
     if (ends_pass) next = p->is_last ? b->following_panel : b->first_panel;
     if (b->right_is_cached) return p->is_last ? prefetch_left(b, panel_index, steps) : TILE_NO_PREFETCH;
     if (next < 0) return TILE_NO_PREFETCH;
-    pass next_pass = ends_pass ? pass_of(b->plan, p->is_last ? 0 : pass_index + 1) : *p;
+    gemm_pass next_pass = ends_pass ? pass_of(b->plan, p->is_last ? 0 : pass_index + 1) : *p;
     panel_piece part = panel_for_pass(b, next, &next_pass);
     return prefetch_panel(&part, rows_for_steps(b->plan, part.steps), steps, b->tile_count);
 }
 
 /* Adds the sums that the block has stored to its totals in double precision, and stores those in their place. */
-static void settle_sums(const block *b, bool is_first) {
+static void accumulate_in_doubles(const gemm_block *b, bool is_first) {
     const row_span *spans = (const row_span *)b->scratch;
     double *total = (double *)(b->scratch + b->plan->totals_offset);
     panel_piece last = panel_of(b, b->end_panel - 1);
     int64_t begin = panel_of(b, b->first_panel).output_column, end = last.output_column + last.columns;
     for (const row_span *span = spans; span < spans + b->stack_count; span++) {
         for (int64_t row = 0; row < span->tiles * span->height; row++) {
-            float *sums = b->sink.out + (span->first + row * b->plan->row_step) * b->sink.stride;
+            float *sums = b->target.out + (span->first + row * b->plan->row_step) * b->target.stride;
             for (int64_t column = begin; column < end; column++, total++) {
                 *total = is_first ? sums[column] : *total + sums[column];
                 sums[column] = (float)*total;
@@ -227,13 +228,13 @@ static void settle_sums(const block *b, bool is_first) {
     }
 }
 
-static void multiply_tiles(block *b) {
+static void multiply_tiles(gemm_block *b) {
     for (int64_t index = 0; index < gemm_pass_count(b->plan); index++) {
-        pass p = pass_of(b->plan, index);
+        gemm_pass p = pass_of(b->plan, index);
         if (p.begin == 0) b->stack_count = list_stacks(b, &p);
         if (b->stack_count == 0) return;
         bool ends_run = p.is_last ? index > b->plan->run_passes : index > 0 && !p.resumes;
-        if (ends_run) settle_sums(b, index == b->plan->run_passes);
+        if (ends_run) accumulate_in_doubles(b, index == b->plan->run_passes);
         for (int64_t i = b->first_panel; i < b->end_panel; i++) {
             panel_piece part = panel_for_pass(b, i, &p);
             multiply_panel(b, &p, &part, prefetch_after(b, i, index, &p));
@@ -241,7 +242,7 @@ static void multiply_tiles(block *b) {
     }
 }
 
-static thin_block thin_block_of(const block *b, row_span span, int64_t panel_index) {
+static thin_block thin_block_of(const gemm_block *b, row_span span, int64_t panel_index) {
     const gemm_plan *plan = b->plan;
     panel_piece part = panel_of(b, panel_index);
     return (thin_block){.left = b->left + span.first * plan->problem.left_stride + part.group * plan->depth,
@@ -250,11 +251,11 @@ static thin_block thin_block_of(const block *b, row_span span, int64_t panel_ind
                         .rows = span.height,
                         .depth = plan->depth,
                         .columns = part.columns,
-                        .sink = sink_at(&b->sink, span.first, part.output_column)};
+                        .target = target_at(&b->target, span.first, part.output_column)};
 }
 
 /* Reads the block's first panels as long streams side by side, if it can. Returns the first panel that is left. */
-static int64_t multiply_streams(const block *b, row_span span) {
+static int64_t multiply_streams(const gemm_block *b, row_span span) {
     const panel_format *format = &b->plan->problem.right;
     if (!b->plan->problem.is_packed || span.height > 1 || format->groups.size > 1) return b->first_panel;
     if (b->plan->depth > THIN_MAX_STREAMED_DEPTH) return b->first_panel;
@@ -263,11 +264,11 @@ static int64_t multiply_streams(const block *b, row_span span) {
     if (length == 0) return b->first_panel;
     thin_block first = thin_block_of(b, span, b->first_panel);
     b->plan->thin->stream_panels(&first, length);
-    sink_activate(&first.sink, 1, THIN_STREAMS * length * format->width);
+    epilogue_activate(&first.target, 1, THIN_STREAMS * length * format->width);
     return b->first_panel + THIN_STREAMS * length;
 }
 
-static void multiply_thin(const block *b) {
+static void multiply_thin(const gemm_block *b) {
     const gemm_plan *plan = b->plan;
     void (*kernel)(const thin_block *) =
         plan->method == GEMM_STREAM_ROWS ? plan->thin->stream_rows : plan->thin->dot_columns;
@@ -276,36 +277,36 @@ static void multiply_thin(const block *b) {
         for (int64_t i = multiply_streams(b, span); i < b->end_panel; i++) {
             thin_block thin = thin_block_of(b, span, i);
             kernel(&thin);
-            sink_activate(&thin.sink, thin.rows, thin.columns);
+            epilogue_activate(&thin.target, thin.rows, thin.columns);
         }
     }
 }
 
-static void sweep_rows(const block *b) {
+static void sweep_rows(const gemm_block *b) {
     const panel_format *format = &b->plan->problem.right;
     for (int64_t t = b->first_tile; t < b->first_tile + b->tile_count; t++) {
         thin_block thin = thin_block_of(b, rows_of_tile(b->plan, t), b->first_panel);
         thin.columns = min_i64(b->end_panel * format->width, format->columns.size) - b->first_panel * format->width;
         b->plan->thin->sweep_rows(&thin);
-        sink_activate(&thin.sink, thin.rows, thin.columns);
+        epilogue_activate(&thin.target, thin.rows, thin.columns);
     }
 }
 
-static void stream_panels(const block *b) {
+static void stream_panels(const gemm_block *b) {
     const gemm_problem *p = &b->plan->problem;
     int64_t first_row = partition_start(&b->plan->tile_rows, b->first_tile);
     int64_t rows = partition_start(&b->plan->tile_rows, b->first_tile + b->tile_count) - first_row;
     panel_piece run = panel_of(b, b->first_panel);
     run.steps = b->plan->depth;
     run.columns = min_i64(b->end_panel * p->right.width, p->right.columns.size) - run.output_column;
-    sink to = sink_at(&b->sink, first_row, gemm_column_words(b->plan, run.output_column));
+    epilogue_target to = target_at(&b->target, first_row, gemm_column_words(b->plan, run.output_column));
     b->plan->tiles->stream(&run, b->left + first_row * p->left_stride, rows, p->left_stride, &to);
 }
 
-static void select_product(block *b, int64_t product) {
+static void select_product(gemm_block *b, int64_t product) {
     const gemm_operands *operands = b->operands;
     const gemm_problem *p = &b->plan->problem;
-    b->sink = sink_at(&operands->sink, product * p->rows, 0);
+    b->target = target_at(&operands->target, product * p->rows, 0);
     b->left = operands->left;
     b->right = operands->right;
     for (int axis = p->batch_rank - 1; axis >= 0; axis--) {
@@ -316,15 +317,16 @@ static void select_product(block *b, int64_t product) {
     }
 }
 
-/* Large weights are shared out by columns, so each thread will start on its own fraction of them. It fetches that
- * during the last block of its share here, the one before `end`. */
-static byte_range upcoming_share(const cpu_call *call, const gemm_plan *plan, int64_t end) {
+/* Large weights are shared out by columns, so each thread will start on its own fraction of them. Returns that fraction
+ * if the block before `end` is the last of a thread's share, so that the thread can prefetch it. */
+static prefetch_range upcoming_share(const cpu_call *call, const gemm_plan *plan, int64_t end) {
     int64_t bytes = call->upcoming_weights ? (int64_t)call->upcoming_bytes / call->team->threads : 0;
     for (int64_t share = 0; bytes > 0 && share < plan->shares.count; share++) {
         if (end != partition_start(&plan->work.tasks, partition_start(&plan->shares, share + 1))) continue;
-        return (byte_range){(const char *)call->upcoming_weights + share * bytes, min_i64(bytes, MAX_UPCOMING_BYTES)};
+        return (prefetch_range){(const char *)call->upcoming_weights + share * bytes,
+                                min_i64(bytes, MAX_UPCOMING_BYTES)};
     }
-    return (byte_range){0};
+    return (prefetch_range){0};
 }
 
 /* Blocks are numbered down the rows first, then across the columns, and then through the batch. */
@@ -344,7 +346,7 @@ static block_number block_after(const gemm_plan *plan, block_number at) {
     return (block_number){0, 0, at.product + 1};
 }
 
-static void select_block(block *b, block_number at) {
+static void select_block(gemm_block *b, block_number at) {
     const partition *down = &b->plan->row_blocks, *across = &b->plan->column_blocks;
     select_product(b, at.product);
     b->first_tile = partition_start(down, at.row);
@@ -358,7 +360,7 @@ static void select_block(block *b, block_number at) {
 bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const gemm_job *job = call->params;
     const gemm_plan *plan = job->plan;
-    block b = {.plan = plan, .operands = job->operands, .scratch = scratch};
+    gemm_block b = {.plan = plan, .operands = job->operands, .scratch = scratch};
     block_number at = block_number_of(plan, begin);
     for (int64_t i = begin; i < end; i++, at = block_after(plan, at)) {
         select_block(&b, at);

@@ -1,8 +1,39 @@
 /* The driver behind matmuls and convolutions. It cuts a batch of products into tasks for the team, and each task into
- * blocks that stay in the second-level cache and tiles that stay in registers.
+ * blocks that stay in the second-level cache and tiles that stay in registers. One pass over one block reads the
+ * shaded parts. In BLIS's terms a tile is MR x NR, a block MC x NC, and a pass KC deep.
  *
- * The left operand is never copied: tiles read its rows through pointers. The right operand is read in place if it is
- * packed as they read it, and is otherwise copied a panel at a time. The left operand's sizes count words (tile.h). */
+ *                                    right operand
+ *                                   +------+------+------+------+
+ *                                   |      |      |      |      |
+ *                                   +------+------+      |      |
+ *                              pass |//////|//////|      |      |
+ *                                   +------+------+      |      |
+ *                                   |      |      |      |      |
+ *                                   +------+------+------+------+
+ *      left operand                  panel  panel
+ *     +------+------+------+        +------+------+-------------+
+ *     |      |//////|      |        | tile | tile |             |
+ *     |      |//////|      |        +------+------+             |
+ *     |      |//////|      |        | tile | tile |   output    |
+ *     |      +------+      |        +------+------+             |
+ *     |        pass        |        |    block                  |
+ *     +--------------------+        +---------------------------+
+ *
+ *   for each block of the task             gemm_multiply_blocks   down the rows, then across, then through the batch
+ *     for each pass over the depth         multiply_tiles         lists the pointers to the block's left rows
+ *       for each panel of the block        multiply_panel         converts its part of the panel if need be
+ *         for each stack of the block                             a stack is tiles whose rows are evenly spaced
+ *           for each tile of the stack     tile_kernels.multiply  the sums start at zero, in registers
+ *             for each segment                                    one in a matmul; one for each tap in a convolution
+ *               for each step                                     sums[i][j] += left[i] * panel[j]
+ *             store the sums                                      adds earlier passes; the last runs the epilogue
+ *
+ * The left operand is never packed: tiles read its rows through pointers, which also serves a convolution's windows
+ * without im2col. The right operand is read in place if it is packed as tiles read it, and is otherwise copied a panel
+ * at a time. The left operand's sizes count 32-bit words (tile.h).
+ *
+ * Nothing here allocates or fails. A plan borrows its problem's `windows` and `tiles`, and any number of calls may run
+ * it at once. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_GEMM_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_GEMM_H
 
@@ -27,7 +58,7 @@ typedef struct gemm_problem {
     bool is_packed; /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
 
     const tile_kernels *tiles; /* NULL for float32 */
-    int64_t spare_rows;        /* what their `read_panel` needs beside a piece, in rows of it */
+    int64_t spare_rows;        /* the extra panel rows of scratch memory that the tiles' `read_panel` needs */
 } gemm_problem;
 
 /* The rows of `tiles` tiles, each below the last. */
@@ -36,10 +67,12 @@ typedef struct row_span {
     int height; /* may be 0 */
 } row_span;
 
-/* A float that takes many terms drifts, and stalls at 2^24 of them. So a pass sums at most SUM_DEPTH terms in
- * registers, this many passes add up in the output, and such runs of passes add up in doubles. */
+/* A long sum in float32 loses accuracy, and stops growing at 2^24 equal terms. So the sum has three levels: a pass adds
+ * at most SUM_DEPTH terms in registers, a run of this many passes adds up in the output, and runs add up in doubles. */
 #define GEMM_FLOAT_PASSES 32
 
+/* GEMM_TILES is the blocked method that is drawn above. The others serve products with very few rows or columns, and
+ * call the kernels of thin.h or a tile type's `stream`. */
 typedef enum gemm_method {
     GEMM_TILES,
     GEMM_STREAM_ROWS,
@@ -56,10 +89,10 @@ typedef struct gemm_plan {
     const thin_kernels *thin;
     int64_t products, segments, depth; /* `depth` is one group's part of a segment */
     int64_t group_panels;
-    bool right_stays_cached; /* from one row block to the next */
+    bool right_stays_cached; /* the right operand stays in the cache from one row block to the next */
 
-    /* For prefetching: what a row adds to the left operand, on average, and how far beyond that a window reads. The
-     * first is 0 if the left operand is small, or is not read from start to end. */
+    /* For prefetching: the average bytes of the left operand for each row, and how far past its row a window reads.
+     * left_row_bytes is 0 if the left operand is small, or is not read from start to end. */
     int64_t left_row_bytes, left_lead_bytes;
 
     /* A tile's rows are adjacent, except in a strided transposed convolution. There a tile takes every row_step-th
@@ -67,27 +100,28 @@ typedef struct gemm_plan {
     int64_t row_step;
     partition tile_rows;
 
-    partition row_blocks;                   /* of the tiles */
-    partition column_blocks;                /* of the panels of all groups */
+    partition row_blocks;                   /* divides the tiles */
+    partition column_blocks;                /* divides the panels of all groups */
     partition segment_blocks, depth_blocks; /* the passes over the sum */
-    int64_t run_passes;                     /* that add up in the output: GEMM_FLOAT_PASSES, or all for bare tiles */
+    int64_t run_passes;                     /* the passes in a run: GEMM_FLOAT_PASSES, or all for bare tiles */
     int64_t depth_unit;                     /* the steps that depth_blocks counts as one */
-    work work;                              /* of products * column blocks * row blocks */
-    partition shares;                       /* of its tasks, as team_run deals them to the threads */
+    work work;                              /* its units are products * column blocks * row blocks */
+    partition shares;                       /* divides the tasks as team_run deals them to the threads */
 
     size_t segments_offset, patches_offset, panel_offset, totals_offset; /* in one thread's scratch memory */
 } gemm_plan;
 
 gemm_plan gemm_plan_make(const gemm_problem *problem, int threads);
 
-/* Whether tiles may keep partial sums in the output, which then cannot take the residual's memory. */
+/* Whether the sum may take several passes. The output then holds partial sums, so it cannot share the residual's
+ * memory. */
 bool gemm_takes_passes(int64_t taps, int64_t depth);
 
 static inline int64_t gemm_pass_count(const gemm_plan *plan) {
     return plan->segment_blocks.count * plan->depth_blocks.count;
 }
 
-/* The words in so many columns of the output. */
+/* Returns the number of 32-bit words in `columns` columns of the output. */
 static inline int64_t gemm_column_words(const gemm_plan *plan, int64_t columns) {
     return plan->tiles->bare_words ? columns * plan->tiles->bare_words : columns;
 }
@@ -99,20 +133,20 @@ static inline int64_t gemm_row_words(const gemm_plan *plan) {
 typedef struct gemm_operands {
     const float *left;
     const void *right;
-    sink sink;
+    epilogue_target target;
 
-    /* May be NULL, for all. Otherwise the product is one of windows with a stride of 1, and a tile with no wanted
-     * row is left out. */
+    /* Marks the rows to compute, and a tile that has none of them is skipped. NULL computes every row. Only a
+     * convolution with a stride of 1 may set it. */
     const bool *wanted_rows;
 
     const float *padding; /* one segment of what lies outside the windows' input; NULL for zeros */
-    const void *context;  /* for the tiles' type */
+    const void *context;  /* passed on to the tile kernels, whose type defines it */
 } gemm_operands;
 
-/* The task of a plan's work. */
+/* The range_task of a plan's `work`. Only gemm_plan_make needs it. */
 bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch);
 
-/* Uses the call's team, and the start of its scratch memory. */
+/* Runs the product on the call's team, in the first plan->work.scratch_bytes of its scratch memory. It cannot fail. */
 void gemm_run(const gemm_plan *plan, const gemm_operands *operands, const cpu_call *call);
 
 #endif

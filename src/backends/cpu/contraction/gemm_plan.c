@@ -1,4 +1,5 @@
-/* The choice of block sizes and tasks. It depends only on sizes and on the instruction set, and so do the answers. */
+/* Chooses the GEMM's block sizes and tasks. The choice depends only on the problem, the instruction set and the number
+ * of threads, so the results are reproducible. */
 #include <math.h>
 
 #include "backends/cpu/contraction/gemm.h"
@@ -27,7 +28,8 @@
 #define MAX_PASS_SEGMENTS 64
 #define MAX_BLOCK_SEGMENTS 1024
 
-/* Of a cache that all cores share. The right operand is prefetched, so most of its time is hidden. */
+/* The rate at which the shared cache delivers floats. The right operand is prefetched, so most of its time is
+ * hidden. */
 #define FETCHED_FLOATS_PER_CYCLE 2.0
 #define PREFETCH_GAIN 4.0
 
@@ -120,14 +122,15 @@ static double product_cycles(const gemm_plan *plan) {
     return vectors * (steps * ((double)p->rows / 2 + 2) + (double)p->rows * 4);
 }
 
-/* One product cut into blocks, and the time of the slowest thread, in cycles for each step of the sum. */
-typedef struct grid {
+/* A way to cut one product into blocks. `cost` is the time of the slowest thread, in cycles for each step of the
+ * sum. */
+typedef struct block_grid {
     int64_t down, across;
     double cost;
-} grid;
+} block_grid;
 
 /* Each block fetches its part of both operands, unless the thread's last block left that in the cache. */
-static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t threads) {
+static double grid_cost(const gemm_plan *plan, int64_t tiles, block_grid g, int64_t threads) {
     int64_t panels = ceil_div(panel_count(&plan->problem.right), g.across);
     double rows = (double)(ceil_div(tiles, g.down) * partition_largest(&plan->tile_rows));
     double columns = (double)(panels * plan->problem.right.width);
@@ -139,12 +142,12 @@ static double grid_cost(const gemm_plan *plan, int64_t tiles, grid g, int64_t th
 }
 
 /* The cheapest grid of at least `pieces` blocks, as far as there are tiles and panels for that many. */
-static grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
+static block_grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
     int64_t fewest_down = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
-    grid best = {.cost = INFINITY};
+    block_grid best = {.cost = INFINITY};
     for (int64_t across = 1; across <= min_i64(panel_count(&plan->problem.right), pieces); across++) {
         int64_t down = round_up(fewest_down, ceil_div(pieces, across));
-        grid g = {min_i64(down, tiles), across};
+        block_grid g = {min_i64(down, tiles), across};
         g.cost = grid_cost(plan, tiles, g, threads);
         if (g.cost < best.cost) best = g;
     }
@@ -157,12 +160,12 @@ static int64_t plan_blocks(gemm_plan *plan, int64_t tiles, int threads) {
     double cycles = product_cycles(plan) * (double)plan->products;
     int64_t busy = worthwhile_threads(cycles, threads), threads_each = ceil_div(busy, plan->products);
     int64_t tasks = busy;
-    grid chosen = best_grid(plan, tiles, threads_each, threads_each);
+    block_grid chosen = best_grid(plan, tiles, threads_each, threads_each);
     double affordable = chosen.cost * FINER_TASK_COST;
     while (busy > 1 && busy == threads && tasks < busy * MAX_TASKS_PER_THREAD &&
            cycles > 2.0 * (double)tasks * MIN_TASK_CYCLES) {
         if (plan->products < 2 * tasks) {
-            grid finer = best_grid(plan, tiles, ceil_div(2 * tasks, plan->products), threads_each);
+            block_grid finer = best_grid(plan, tiles, ceil_div(2 * tasks, plan->products), threads_each);
             if (finer.cost > affordable || plan->method == GEMM_SWEEP_ROWS) break; /* a sweep needs long rows */
             chosen = finer;
         }

@@ -9,17 +9,18 @@
 #define MAX_BAND_LINES 32
 #define MAX_RING_LINES (2 * MAX_BAND_LINES + 3)
 
-/* Every panel reads all of a strip's input, which so should stay in the second-level cache. */
+/* Every panel reads all of a strip's input, which should therefore stay in the second-level cache. */
 #define STRIP_BYTES (256 * 1024)
 
-/* Strips that meet both compute the lines that they share. A strip has at least this many lines for each of those. */
+/* Neighbouring strips both compute the input lines that they share. A strip has at least this many lines for each
+ * shared one. */
 #define LINES_PER_SHARED_LINE 12
 
-static float *line_in_ring(const line_ring *r, const ring_passage *at, int64_t place) {
+static float *line_in_ring(const line_ring *r, const ring_task *at, int64_t place) {
     return at->ring + place % r->ring_lines * r->line_floats;
 }
 
-void line_ring_pass(const line_ring *r, const ring_passage *at, const ring_stages *stages, void *state) {
+void line_ring_pass(const line_ring *r, const ring_task *at, const ring_stages *stages, void *state) {
     const window_axis *height = &r->window.axes[AXIS_HEIGHT], *width = &r->window.axes[AXIS_WIDTH];
     int64_t begin = partition_start(&r->strips, at->strip), end = partition_start(&r->strips, at->strip + 1);
     int64_t first_line = max_i64(begin * height->stride - height->padding, 0), next_line = first_line;
@@ -64,8 +65,8 @@ static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, vo
         int64_t first = partition_start(&r->panel_blocks, block), count = partition_size(&r->panel_blocks, block);
         for (int64_t column = first * r->width; column < (first + count) * r->width; column += r->width) {
             int64_t columns = min_i64(r->width, r->window.output_channels - column);
-            r->begin(call, &(ring_passage){strip / r->strips.count, strip % r->strips.count, column, columns, scratch,
-                                           (float *)scratch + ring_floats(r)});
+            r->begin(call, &(ring_task){strip / r->strips.count, strip % r->strips.count, column, columns, scratch,
+                                        (float *)scratch + ring_floats(r)});
         }
     }
     return true;
@@ -79,7 +80,7 @@ bool line_ring_supports(const window *w) {
            width->padding >= 0 && depthwise_band_supports(height, width);
 }
 
-line_ring line_ring_make(const window *w, int64_t width, void (*begin)(const cpu_call *, const ring_passage *)) {
+line_ring line_ring_make(const window *w, int64_t width, void (*begin)(const cpu_call *, const ring_task *)) {
     const window_axis *height = &w->axes[AXIS_HEIGHT];
     line_ring r = {.window = *w, .width = width, .line_floats = w->axes[AXIS_WIDTH].input * width, .begin = begin};
     int64_t fitting = RING_BYTES / (r.line_floats * (int64_t)sizeof(float));

@@ -66,17 +66,17 @@ static bool left_needs_relayout(const cpu_site *site) {
     return right_is_shared(site) && axis_from_end(&left->layout, 2).size < short_rows && !rows_are_even(&left->layout);
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT32 && !bare_tiles_for(site->output.dtype, site->isa)) return false;
-    const cpu_input_wish row_major = {.relayout = true, .order = order_row_major()};
-    if (left_needs_relayout(site)) wishes->inputs[IR_LEFT] = row_major;
+    const cpu_input_request row_major = {.relayout = true, .order = order_row_major()};
+    if (left_needs_relayout(site)) request->inputs[IR_LEFT] = row_major;
     panel_format format = right_format(site);
     if (right_is_worth_packing(site, &format)) {
-        wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
+        request->inputs[IR_RIGHT].packing = panel_packing(&format);
     } else if (!is_contiguous(format.depth) && (format.columns.size == 1 || format.columns.stride != 1)) {
-        wishes->inputs[IR_RIGHT] = row_major;
+        request->inputs[IR_RIGHT] = row_major;
     }
-    epilogue_wish(site, order_row_major(), !gemm_takes_passes(1, format.depth.size), wishes);
+    epilogue_request_layouts(site, order_row_major(), !gemm_takes_passes(1, format.depth.size), request);
     return true;
 }
 
@@ -132,7 +132,7 @@ static keel_status run(const cpu_call *call) {
     const matmul_params *params = call->params;
     gemm_operands operands = {.left = widened_input(&params->left, call),
                               .right = call->inputs[IR_RIGHT],
-                              .sink = sink_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
+                              .target = target_of_call(call, &params->epilogue, gemm_row_words(&params->plan))};
     gemm_run(&params->plan, &operands, call);
     return KEEL_OK;
 }

@@ -10,7 +10,7 @@ typedef struct matrix {
     int64_t depth_stride, column_stride;
 } matrix;
 
-/* It folds for a constant. */
+/* Unlike keel_dtype_size, this is evaluated at compile time for a constant dtype. */
 static inline int64_t element_bytes(keel_dtype dtype) {
     if (dtype == KEEL_FLOAT32 || dtype == KEEL_INT32) return 4;
     return dtype_is_half(dtype) ? 2 : dtype == KEEL_FLOAT64 || dtype == KEEL_INT64 ? 8 : 1;

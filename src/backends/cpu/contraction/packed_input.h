@@ -10,13 +10,14 @@ typedef struct packed_input {
     int input;
     bool packs; /* on each run */
     panel_format format;
-    work work;     /* of the panels */
+    work work;     /* split over the panels */
     size_t offset; /* in the scratch memory */
 } packed_input;
 
-/* With no format, the input is taken as it is. */
+/* Reserves scratch memory if the input needs packing. If `format` is NULL, the input is read as it is. */
 packed_input packed_input_prepare(const cpu_site *site, int input, const panel_format *format, cpu_prepared *prepared);
 
+/* Returns the input's panels, which it first packs on the call's team if need be. */
 const void *packed_input_read(const packed_input *p, const cpu_call *call);
 
 #endif

@@ -8,17 +8,17 @@
 typedef struct panel_copy_kernels {
     int lanes;
 
-    /* To float32, with each row padded with zeros to a whole vector. One of the strides must be 1. */
+    /* Converts to float32, with each row padded with zeros to a whole vector. One of the strides must be 1. */
     void (*widen)(float *to, const matrix *from, int64_t depth, int64_t columns);
 
-    /* Keeps the bits, and adds no padding. The depth stride must be 1. Row i * taps + t of `from` becomes row
-     * t * depth / taps + i. */
+    /* Transposes without converting, and adds no padding. The depth stride must be 1. Row i * taps + t of `from`
+     * becomes row t * depth / taps + i. */
     void (*transpose)(void *to, const matrix *from, int64_t depth, int64_t columns, int64_t taps);
 } panel_copy_kernels;
 
 ISA_DECLARE(panel_copy_kernels, panel_copy_table);
 
-/* A panel as tiles read it: in place if it has that form already, and otherwise widened into `spare`. */
+/* Returns a panel as tiles read it: in place if it has that form already, and otherwise widened into `spare`. */
 static inline const float *panel_as_floats(const panel_copy_kernels *kernels, const matrix *panel, int64_t depth,
                                            int64_t columns, float *spare) {
     bool is_padded =

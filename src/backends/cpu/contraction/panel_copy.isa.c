@@ -56,7 +56,7 @@ static KEEL_INLINE void widen_dtype(float *to, const matrix *from, keel_dtype dt
 }
 
 static void widen(float *to, const matrix *from, int64_t depth, int64_t columns) {
-    matrix source = *from; /* which no store can alias */
+    matrix source = *from; /* a local copy, which no store can alias */
     switch (source.dtype) {
     case KEEL_FLOAT16: widen_dtype(to, &source, KEEL_FLOAT16, depth, columns); break;
     case KEEL_BFLOAT16: widen_dtype(to, &source, KEEL_BFLOAT16, depth, columns); break;

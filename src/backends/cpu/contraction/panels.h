@@ -1,7 +1,8 @@
-/* The resident form of a weight. Each group's columns are cut into panels, and each panel is stored row by row, so that
- * a tile reads it from start to end. The last panel has its exact width, which makes packing a pure permutation.
+/* The packed form of a weight. Each group's columns are cut into panels, and each panel is stored row by row, so that a
+ * tile reads it from start to end. The last panel has its exact width, which makes packing a pure permutation.
  *
- * Bytes are codes. Each four of them that are adjacent in depth stay together, as one word of a row. */
+ * Elements of one byte are quantised codes. Four codes that are adjacent in depth are stored together, as one word of a
+ * row. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_PANELS_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_PANELS_H
 
@@ -21,7 +22,7 @@ typedef struct panel_format {
     int32_t dtype, isa;
 } panel_format;
 
-/* Given the axes, fills in the rest, so that formats that mean the same are equal. */
+/* Fills in the rest of a format whose axes are set. Equivalent formats then compare equal. */
 void panel_format_complete(panel_format *format, keel_dtype dtype, isa_level isa);
 
 ir_packing panel_packing(const panel_format *format);
@@ -48,7 +49,7 @@ static inline matrix panel_at(const panel_format *format, const void *packed, in
                     .column_stride = 1};
 }
 
-/* The rows that stay together. */
+/* The number of rows whose elements are interleaved in one word. */
 static inline int64_t panel_interleave(const panel_format *format) { return element_bytes(format->dtype) == 1 ? 4 : 1; }
 
 /* Packs one panel, counted over all groups, into its place in `packed`. The plain form need not be dense. */

@@ -33,7 +33,7 @@ typedef struct planar_plan {
     double cycles;
 } planar_plan;
 
-/* Chooses the blocks. `cycles` is infinite if none fits the limits. */
+/* Chooses the block sizes. `cycles` is infinite if none fits the limits. */
 planar_plan planar_plan_make(const window *w, int64_t lanes, int64_t element_size);
 
 /* One term of a sum: where its run starts in the band, and its weight among those of an output channel. */
@@ -65,9 +65,9 @@ typedef struct planar_kernels {
     /* Copies `count` elements, which are a step apart on each side. It prefetches what is `ahead` bytes past them. */
     void (*copy)(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t count, int64_t ahead);
 
-    /* Stores a line of one channel's sums, which may be in the sink already. That has one bias, scale and shift.
-     * NULL for a type with no epilogue. */
-    void (*finish)(const sink *to, const void *sums, int64_t count);
+    /* Runs the epilogue on a line of one channel's sums, and stores it. The sums may already lie in the target, whose
+     * bias, scale and shift are single numbers. NULL for a type with no epilogue. */
+    void (*finish)(const epilogue_target *to, const void *sums, int64_t count);
 } planar_kernels;
 
 ISA_DECLARE(planar_kernels, planar_float32_table);

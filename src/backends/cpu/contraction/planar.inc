@@ -1,8 +1,9 @@
 /* The loops of a planar convolution, for a type `element`. */
-#include "backends/cpu/contraction/elements.inc"
+#include "backends/cpu/contraction/element_vector.inc"
 #include "backends/cpu/contraction/planar.h"
 
-/* Whichever of the weights and the pixels are fewer stay in registers, while the others go by. */
+/* The smaller of the two operands, weights or pixels, stays in registers while the other is loaded one vector at a
+ * time. */
 static KEEL_INLINE void add_step(vector sums[], const element *pixels, const element *const weights[], int64_t weight,
                                  int rows, int vectors) {
     vector held[PLANAR_MAX_ROWS];

@@ -16,11 +16,11 @@
 /* The channels are far apart, so the processor would not fetch the next one's lines by itself. */
 #define CHANNELS_AHEAD 2
 
-typedef struct phase {
+typedef struct planar_phase {
     int64_t at[IR_MAX_SPATIAL];
     const planar_step *steps;
     int64_t step_count;
-} phase;
+} planar_phase;
 
 typedef struct planar_params {
     planar_plan plan;
@@ -28,28 +28,28 @@ typedef struct planar_params {
     int64_t element_size;
     int64_t image_stride, channel_stride, input_strides[IR_MAX_SPATIAL];
     int64_t weight_pitch, group_pitch;
-    const phase *phases; /* with the width's innermost */
+    const planar_phase *phases; /* with the width's innermost */
     int64_t phase_count;
     epilogue epilogue;
     widening input, weights;
-    work work; /* of the blocks of each group of each image */
+    work work; /* split over the blocks of each group of each image */
 } planar_params;
 
 typedef struct planar_job {
     const planar_params *params;
     const char *input, *weights;
-    sink sink;
+    epilogue_target target;
 } planar_job;
 
-typedef struct block {
+typedef struct planar_block {
     int64_t image, group;
     int64_t first[IR_MAX_SPATIAL], size[IR_MAX_SPATIAL]; /* in positions */
     char *band, *sums;
-} block;
+} planar_block;
 
 /* ---- Running ---- */
 
-static void place_block(const planar_plan *plan, int64_t index, block *b) {
+static void place_block(const planar_plan *plan, int64_t index, planar_block *b) {
     for (int i = AXIS_WIDTH; i >= 0; i--) {
         const planar_axis *axis = &plan->axes[i];
         int64_t count = ceil_div(axis->positions, axis->block);
@@ -62,25 +62,25 @@ static void place_block(const planar_plan *plan, int64_t index, block *b) {
 }
 
 /* The elements of one plane of the band, along one axis. Those outside [begin, end) are padding. */
-typedef struct span {
+typedef struct planar_span {
     int64_t begin, end;
     int64_t first, step; /* in bytes of the input, from `begin` on */
-} span;
+} planar_span;
 
-static span span_of(const planar_params *p, const block *b, int index, int64_t plane) {
+static planar_span span_of(const planar_params *p, const planar_block *b, int index, int64_t plane) {
     const planar_axis *axis = &p->plan.axes[index];
     int64_t stride = p->input_strides[index] * p->element_size, length = p->plan.window.axes[index].input;
     int64_t start = axis->origin + plane * axis->plane_step + b->first[index] * axis->step;
     int64_t end = start < length ? min_i64(ceil_div(length - start, axis->step), axis->extent) : 0;
     int64_t begin = start < 0 ? min_i64(ceil_div(-start, axis->step), end) : 0;
-    if (begin == end) return (span){0};
-    return (span){begin, end, (start + begin * axis->step) * stride, end - begin > 1 ? axis->step * stride : 0};
+    if (begin == end) return (planar_span){0};
+    return (planar_span){begin, end, (start + begin * axis->step) * stride, end - begin > 1 ? axis->step * stride : 0};
 }
 
 /* Copies one plane of each channel's input to the band. */
-static void fill_plane(const planar_params *p, const span s[IR_MAX_SPATIAL], const char *input, char *band) {
+static void fill_plane(const planar_params *p, const planar_span s[IR_MAX_SPATIAL], const char *input, char *band) {
     const planar_axis *axes = p->plan.axes;
-    const span *z = &s[AXIS_DEPTH], *y = &s[AXIS_HEIGHT], *x = &s[AXIS_WIDTH];
+    const planar_span *z = &s[AXIS_DEPTH], *y = &s[AXIS_HEIGHT], *x = &s[AXIS_WIDTH];
     int64_t size = p->element_size, inputs = p->plan.window.input_channels / p->plan.window.groups;
     int64_t ahead = inputs > 1 ? CHANNELS_AHEAD * p->channel_stride * size : axes[AXIS_HEIGHT].block * y->step;
     bool has_padding = false;
@@ -99,9 +99,9 @@ static void fill_plane(const planar_params *p, const span s[IR_MAX_SPATIAL], con
     }
 }
 
-static void fill_band(const planar_params *p, const block *b, const char *input) {
+static void fill_band(const planar_params *p, const planar_block *b, const char *input) {
     const planar_axis *axes = p->plan.axes;
-    span s[IR_MAX_SPATIAL];
+    planar_span s[IR_MAX_SPATIAL];
     char *plane = b->band;
     for (int64_t z = 0; z < axes[AXIS_DEPTH].planes; z++) {
         s[AXIS_DEPTH] = span_of(p, b, AXIS_DEPTH, z);
@@ -116,7 +116,7 @@ static void fill_band(const planar_params *p, const block *b, const char *input)
     }
 }
 
-/* In elements, for a position along each axis. */
+/* Returns the offset, in elements, of the output at a position along each axis. */
 static int64_t output_offset(const window *w, int64_t image, int64_t channel, const int64_t at[IR_MAX_SPATIAL]) {
     int64_t offset = image * w->output_channels + channel;
     for (int i = 0; i < IR_MAX_SPATIAL; i++) offset = offset * w->axes[i].output + at[i];
@@ -124,7 +124,8 @@ static int64_t output_offset(const window *w, int64_t image, int64_t channel, co
 }
 
 /* The phases along the width interleave, so a line of the output is whole only after the last of them. */
-static void store_channel(const planar_job *job, const block *b, const phase *ph, int64_t channel, const char *sums) {
+static void store_channel(const planar_job *job, const planar_block *b, const planar_phase *ph, int64_t channel,
+                          const char *sums) {
     const planar_params *p = job->params;
     const window *w = &p->plan.window;
     int64_t at[IR_MAX_SPATIAL], size = p->element_size, words = size / (int64_t)sizeof(float);
@@ -134,19 +135,19 @@ static void store_channel(const planar_job *job, const block *b, const phase *ph
     int64_t phases = p->plan.axes[AXIS_WIDTH].phases, own = ph->at[AXIS_WIDTH], x = at[AXIS_WIDTH] - own;
     int64_t count = min_i64(b->size[AXIS_WIDTH] * phases, width - x), y = at[AXIS_HEIGHT];
     int64_t corner = output_offset(w, b->image, channel, at) - own;
-    sink to = sink_for_columns(&job->sink, channel);
+    epilogue_target to = target_for_columns(&job->target, channel);
     for (int64_t line = 0; line < b->size[AXIS_HEIGHT] && y < height; line++, y += p->plan.axes[AXIS_HEIGHT].phases) {
         int64_t offset = corner + (y - at[AXIS_HEIGHT]) * width;
         const void *from = sums + line * p->plan.axes[AXIS_HEIGHT].pitch * size;
-        to.out = job->sink.out + offset * words;
-        if (to.addend) to.addend = job->sink.addend + offset;
+        to.out = job->target.out + offset * words;
+        if (to.addend) to.addend = job->target.addend + offset;
         if ((phases > 1 || !p->kernels->finish) && own < count)
             p->kernels->copy(to.out + own * words, phases, from, 1, ceil_div(count - own, phases), 0);
         if (own == phases - 1 && p->kernels->finish) p->kernels->finish(&to, phases > 1 ? to.out : from, count);
     }
 }
 
-static void convolve_block(const planar_job *job, const block *b) {
+static void convolve_block(const planar_job *job, const planar_block *b) {
     const planar_params *p = job->params;
     const window *w = &p->plan.window;
     int64_t inputs = w->input_channels / w->groups, outputs = w->output_channels / w->groups, size = p->element_size;
@@ -164,8 +165,8 @@ static void convolve_block(const planar_job *job, const block *b) {
         product.rows = min_i64(PLANAR_MAX_ROWS, outputs - first);
         product.weights = job->weights + (b->group * p->group_pitch + first * p->weight_pitch) * size;
         int64_t offset = output_offset(w, b->image, b->group * outputs + first, b->first);
-        product.output = is_unbroken ? (uintptr_t)job->sink.out + (uintptr_t)(offset * size) : (uintptr_t)b->sums;
-        for (const phase *ph = p->phases; ph < p->phases + p->phase_count; ph++) {
+        product.output = is_unbroken ? (uintptr_t)job->target.out + (uintptr_t)(offset * size) : (uintptr_t)b->sums;
+        for (const planar_phase *ph = p->phases; ph < p->phases + p->phase_count; ph++) {
             product.steps = ph->steps;
             product.step_count = ph->step_count;
             p->kernels->multiply(&product);
@@ -178,7 +179,7 @@ static void convolve_block(const planar_job *job, const block *b) {
 static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const planar_job *job = call->params;
     const planar_params *p = job->params;
-    block b = {.band = scratch, .sums = (char *)scratch + p->plan.band_size * p->element_size};
+    planar_block b = {.band = scratch, .sums = (char *)scratch + p->plan.band_size * p->element_size};
 
     /* The last tile of a run reads the gaps between the channels, where a denormal would slow it down. */
     memset(b.band, 0, (size_t)(b.sums - b.band));
@@ -191,7 +192,7 @@ static bool convolve_blocks(const cpu_call *call, int64_t begin, int64_t end, vo
 
 static keel_status run(const cpu_call *call) {
     const planar_params *p = call->params;
-    planar_job job = {.params = p, .sink = sink_of_call(call, &p->epilogue, 0)};
+    planar_job job = {.params = p, .target = target_of_call(call, &p->epilogue, 0)};
     job.input = (const char *)widened_input(&p->input, call);
     job.weights = (const char *)widened_input(&p->weights, call);
     work_share(&p->work, call, &job);
@@ -239,8 +240,8 @@ static bool has_dense_lines(const tensor_layout *layout) {
     return layout->shape.dims[last] == 1 || layout->strides[last] == 1 || layout->shape.dims[1] == 1;
 }
 
-/* What changes of layout cost the channels-last kernels, less what they cost this one. An output with many channels
- * that stays in the graph is likely to be wanted channels-last. */
+/* Estimates what changes of layout cost the channels-last kernels, less what they cost this one. An output with many
+ * channels that stays in the graph is likely to be wanted channels-last. */
 static double layout_gain(const cpu_site *site, const window *w) {
     const tensor_layout *input = &site->inputs[IR_LEFT].layout;
     int input_sign = w->input_channels == 1 ? 0 : has_dense_lines(input) ? 1 : -1;
@@ -249,7 +250,7 @@ static double layout_gain(const cpu_site *site, const window *w) {
                                             output_sign * (double)shape_count(&site->output.layout.shape));
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (!kernels_of(site)) return false;
     window w = window_of_site(site);
     int64_t steps = w.input_channels / w.groups * window_taps(&w);
@@ -261,18 +262,18 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     double products = (double)window_output_pixels(&w) * (double)weights / count_phases(&w);
     if (products / 2 / (double)kernels_of(site)->lanes >= allowed || plan_of(site).cycles >= allowed) return false;
 
-    const cpu_input_wish row_major = {.relayout = true, .order = order_row_major()};
+    const cpu_input_request row_major = {.relayout = true, .order = order_row_major()};
     if (!has_dense_lines(&site->inputs[IR_LEFT].layout) || dtype_is_half(site->inputs[IR_LEFT].dtype))
-        wishes->inputs[IR_LEFT] = row_major;
-    wishes->inputs[IR_RIGHT] = row_major;
-    epilogue_wish(site, order_row_major(), false, wishes);
+        request->inputs[IR_LEFT] = row_major;
+    request->inputs[IR_RIGHT] = row_major;
+    epilogue_request_layouts(site, order_row_major(), false, request);
     return true;
 }
 
 static bool list_phases(planar_params *p, int64_t channel_stride, region *memory) {
     const window *w = &p->plan.window;
     p->phase_count = (int64_t)count_phases(w);
-    phase *phases = REGION_NEW(memory, phase, (size_t)p->phase_count);
+    planar_phase *phases = REGION_NEW(memory, planar_phase, (size_t)p->phase_count);
     planar_step *steps = REGION_NEW(memory, planar_step, (size_t)(w->input_channels / w->groups * window_taps(w)));
     if (!phases || !steps) return false;
     for (int64_t index = 0; index < p->phase_count; steps += phases[index++].step_count) {

@@ -42,7 +42,7 @@ static double tile_cycles(int64_t rows) {
     return fmax(multiplies, loads);
 }
 
-/* For one step, over a run of this length. */
+/* Estimates the cycles of one step over a run of this length. */
 static double run_cycles(int64_t rows, int64_t length, int64_t lanes) {
     return rows == 0 ? 0 : (double)ceil_div(length, planar_tile_vectors(rows) * lanes) * tile_cycles(rows);
 }

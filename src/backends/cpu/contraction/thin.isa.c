@@ -1,6 +1,6 @@
 #include "backends/cpu/contraction/thin.h"
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/contraction/epilogue_simd.h"
 #include "backends/cpu/vector/lanes.h"
 
 #define MAX_COLUMNS ((int64_t)MAX_VECTORS * VF32_LANES)
@@ -21,7 +21,7 @@ static void store_block(const thin_block *b, block_sums sums) {
         for (int i = 0; i < THIN_MAX_ROWS; i++) {
             rows[i] = i < b->rows ? load_part(sums[i] + column, lanes) : vf32_zero();
         }
-        sink_store(&b->sink, column, rows, (sum_shape){THIN_MAX_ROWS, 1, b->rows, lanes});
+        epilogue_store(&b->target, column, rows, (sum_shape){THIN_MAX_ROWS, 1, b->rows, lanes});
     }
 }
 
@@ -66,7 +66,8 @@ static KEEL_INLINE void clear(vf32 sums[THIN_MAX_ROWS][MAX_VECTORS]) {
     for (int i = 0; i < THIN_MAX_ROWS * MAX_VECTORS; i++) sums[i / MAX_VECTORS][i % MAX_VECTORS] = vf32_zero();
 }
 
-/* Each stream is a part of the depth. A single row would wait on its own additions, so its streams sum apart. */
+/* Each stream is a part of the depth. A single row would be bound by the latency of its additions, so each of its
+ * streams has separate sums. */
 static KEEL_INLINE void stream_parts(const thin_block *b, block_sums out, stream_shape shape) {
     if (shape.vectors > MAX_VECTORS) return;
     vf32 sums[THIN_MAX_ROWS][MAX_VECTORS];
@@ -173,7 +174,7 @@ static KEEL_INLINE void stream_runs(const thin_block *b, int64_t length, stream_
             for (int v = 0; v + 1 < shape.vectors; v += 2) {
                 if (is_in_pair(v, shape)) restore_order(&sums[s][v]);
             }
-            sink_store(&b->sink, s * length * width + column, sums[s], one_row);
+            epilogue_store(&b->target, s * length * width + column, sums[s], one_row);
         }
     }
 }
@@ -219,7 +220,7 @@ static KEEL_INLINE void sweep_vector(const sweep *s, int64_t k, int64_t spacing,
 }
 
 static KEEL_INLINE void sweep_across(sweep s, int64_t k, int64_t spacing, int streams, keel_dtype dtype) {
-    const thin_block own = *s.block; /* which a store to the sums cannot be thought to change */
+    const thin_block own = *s.block; /* a local copy, which no store to the sums can alias */
     s.block = &own;
     int64_t column = 0, ahead = PREFETCH_BYTES / element_bytes(dtype);
     for (; column + VF32_LANES <= own.columns; column += VF32_LANES) {
@@ -253,10 +254,10 @@ static void sweep_columns(const thin_block *b) {
         }
     }
     for (int64_t row = 0; row < b->rows; row++) {
-        sink to = sink_at(&b->sink, row, 0);
+        epilogue_target to = target_at(&b->target, row, 0);
         for (int64_t column = 0; column < b->columns; column += VF32_LANES) {
             vf32 total = vf32_load(totals + row * pitch + column);
-            sink_store(&to, column, &total, (sum_shape){1, 1, 1, min_i64(VF32_LANES, b->columns - column)});
+            epilogue_store(&to, column, &total, (sum_shape){1, 1, 1, min_i64(VF32_LANES, b->columns - column)});
         }
     }
 }
@@ -268,7 +269,7 @@ static void sweep_rows(const thin_block *b) {
         thin_block part = *b;
         part.right = matrix_at(&b->right, 0, column);
         part.columns = min_i64(width, b->columns - column);
-        part.sink = sink_at(&b->sink, 0, column);
+        part.target = target_at(&b->target, 0, column);
         sweep_columns(&part);
     }
 }
@@ -345,7 +346,7 @@ static KEEL_INLINE void compute_part(bool by_dots, const thin_block *b, block_su
 }
 
 /* Adds the sums of one part of the depth to their totals, and leaves those in `sums`. */
-static void settle_sums(const thin_block *b, block_sums sums, double totals[][MAX_COLUMNS], bool is_first) {
+static void accumulate_in_doubles(const thin_block *b, block_sums sums, double totals[][MAX_COLUMNS], bool is_first) {
     for (int64_t row = 0; row < b->rows; row++) {
         for (int64_t column = 0; column < b->columns; column += VF32_LANES) {
             double *total = &totals[row][column];
@@ -368,7 +369,7 @@ static KEEL_INLINE void compute(bool by_dots, const thin_block *b) {
         part.right = matrix_at(&b->right, k, 0);
         part.depth = min_i64(most, b->depth - k);
         compute_part(by_dots, &part, sums);
-        if (b->depth > most) settle_sums(b, sums, totals, k == 0);
+        if (b->depth > most) accumulate_in_doubles(b, sums, totals, k == 0);
     }
     store_block(b, sums);
 }

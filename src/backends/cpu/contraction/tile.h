@@ -1,4 +1,4 @@
-/* The innermost loop of every product: a few rows times one panel of columns, summed in registers.
+/* The micro-kernel of every product. A *tile* is a few rows times one panel of columns, summed in registers.
  *
  * Whatever its types, a step of a tile takes one 32-bit word from each left row and one for each column of the panel. A
  * word is a float, half a double, one or two integers, or four bytes. So the driver finds words, which it addresses as
@@ -23,21 +23,21 @@ typedef struct tile_segment {
     const float *rows[TILE_MAX_ROWS];
 } tile_segment;
 
-/* Memory that is wanted soon. In each round of its loop whose first step has none of the bits of `pause` in its number,
- * a tile asks for the TILE_PREFETCH_BYTES at `address`, and moves on by `step` bytes. The address is an integer because
- * it may pass the end of its buffer. */
+/* Tells a tile what to prefetch. Once every `period_mask + 1` steps, which is a power of two, the tile prefetches
+ * TILE_PREFETCH_BYTES at `address` and advances that by `step` bytes. The address is an integer because it may pass the
+ * end of its buffer. */
 typedef struct tile_prefetch {
     uintptr_t address, step;
-    int64_t pause;
+    int64_t period_mask;
 } tile_prefetch;
 
 #define TILE_PREFETCH_BYTES 128
-#define TILE_NO_PREFETCH ((tile_prefetch){.pause = -1})
+#define TILE_NO_PREFETCH ((tile_prefetch){.period_mask = -1})
 
-/* Tiles of one height, each below the last, times one panel. */
+/* The arguments of one call of the micro-kernel: `count` tiles of one height, each below the last, times one panel. */
 typedef struct tile_stack {
     int64_t count;
-    int rows; /* of each */
+    int rows; /* the height of each tile */
     int64_t columns;
 
     const tile_segment *segments; /* of the first tile */
@@ -48,9 +48,9 @@ typedef struct tile_stack {
     /* One row for each element used, of `columns` floats and then padding up to a whole vector. */
     const float *panel;
     tile_prefetch prefetch;
-    sink sink;
-    bool resumes;        /* the sink's output holds the sums of earlier passes, which come before its epilogue */
-    const void *context; /* for the tile's type, from its `read_panel` */
+    epilogue_target target;
+    bool resumes;        /* the target's output holds the sums of earlier passes, which come before its epilogue */
+    const void *context; /* set by `read_panel`, and defined by the tile's type */
 } tile_stack;
 
 /* The part of a panel that one pass takes, or for `stream` a run of whole panels. */
@@ -58,28 +58,32 @@ typedef struct panel_piece {
     matrix values;
     int64_t first_step, steps;
     int64_t group, columns, output_column;
-    const void *context; /* the product's own, for the tile's type */
+    const void *context; /* the `context` of the gemm_operands */
 } panel_piece;
 
+/* The descriptor of one type of tile. Its functions are safe from any thread, allocate nothing and cannot fail. */
 typedef struct tile_kernels {
     int lanes;
     int max_vectors;
-    int max_rows[TILE_MAX_VECTORS + 1]; /* for a panel of so many vectors */
-    int quad_steps;                     /* how many steps four rows of a packed panel make */
+    int max_rows[TILE_MAX_VECTORS + 1]; /* indexed by the panel's width in vectors */
+    int quad_steps;                     /* the number of steps in four rows of a packed panel */
     int64_t pass_steps;                 /* the most that one pass sums, or 0 if one pass must take them all */
-    int bare_words;                     /* in each sum of a type from bare_tiles.h; 0 for the others */
+    int bare_words;                     /* the words in each sum of a bare tile (bare_tiles.h); otherwise 0 */
 
-    /* Points `t` to the piece as tiles read it, which it makes in `spare` unless the piece has that form. */
+    /* Sets the panel of `t` to the piece, in the form that tiles read. It converts the piece into `spare` if need
+     * be. */
     void (*read_panel)(const panel_piece *piece, float *spare, tile_stack *t);
 
     /* Computes the tiles and runs their epilogue. Returns the address that prefetching has reached. */
     uintptr_t (*multiply)(const tile_stack *t);
 
-    /* Set instead of those two by a type for so few rows that it reads the packed panels in place. */
-    void (*stream)(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride, const sink *to);
+    /* A type for very few rows sets this instead of `read_panel` and `multiply`, and reads the packed panels in
+     * place. */
+    void (*stream)(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride,
+                   const epilogue_target *to);
 } tile_kernels;
 
-/* For float32 sums of float32 rows. The other types are in bare_tiles.h and quantized/tiles.h. */
+/* This is the tile for float32 sums of float32 rows. The other types are in bare_tiles.h and quantized/tiles.h. */
 ISA_DECLARE(tile_kernels, tile_table);
 
 /* The width of the panels that a matrix is cut into. Only the last may be narrower. */
@@ -87,8 +91,8 @@ static inline int64_t tile_panel_width(const tile_kernels *kernels, int64_t colu
     int64_t vectors = ceil_div(columns, kernels->lanes);
     if (vectors <= kernels->max_vectors) return vectors * kernels->lanes;
 
-    /* One vector less than the most makes taller tiles, which read a panel more slowly, so it is the better where it
-     * fits. A last panel of a single vector is the worst. */
+    /* A panel that is one vector narrower than the widest allows taller tiles, which need less bandwidth for the panel.
+     * So take that width where it divides the columns, and where the widest would leave a last panel of one vector. */
     int widest = kernels->max_vectors;
     bool is_narrower = vectors % (widest - 1) == 0 || vectors % widest == 1;
     return (int64_t)(widest - is_narrower) * kernels->lanes;
@@ -110,13 +114,13 @@ static inline void tile_multiply_rows(const tile_kernels *kernels, const tile_st
         stack.count = index < tile_rows->larger ? tile_rows->larger : tile_rows->count - index;
         stack.rows = (int)partition_size(tile_rows, index);
         for (int i = 0; i < stack.rows; i++) segment.rows[i] = left + (first + i) * t->row_pitch;
-        stack.sink = sink_at(&t->sink, first, 0);
+        stack.target = target_at(&t->target, first, 0);
         stack.prefetch.address = kernels->multiply(&stack);
     }
 }
 
-/* For the first of `count` tiles, of `steps` steps each, that fetch `bytes` between them at an even rate. Asking for a
- * line again would take bandwidth from the panel in use, so they pause between requests. */
+/* Returns a prefetch that spreads `bytes` evenly over `count` tiles of `steps` steps each. The period is as long as it
+ * can be, because prefetching a line twice would take bandwidth from the panel in use. */
 static inline tile_prefetch tile_prefetch_evenly(const void *address, int64_t bytes, int64_t steps, int64_t count) {
     const int64_t longest_period = 16;
     int64_t period = 1;

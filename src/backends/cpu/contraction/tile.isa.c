@@ -7,7 +7,8 @@
  * instruction fetch with another thread cannot keep up. */
 #define PRODUCT_STEPS (VF32_REGISTERS >= 32 ? 1 : 2)
 
-/* A tile this long can fetch its output for next to nothing. Stores that miss the cache would hold up the next tile. */
+/* A tile with segments this long can prefetch its output at almost no cost. Stores that miss the cache would hold up
+ * the next tile. */
 #define LONG_SEGMENT 128
 
 static KEEL_INLINE void add_step(vf32 sums[], const float *const left[], int64_t k, const float *panel, int rows,
@@ -30,25 +31,26 @@ static KEEL_INLINE void add_segment(vf32 sums[], const tile_stack *t, const tile
     for (int i = 0; i < rows; i++) left[i] = segment->rows[i] + end;
 
     uintptr_t step = t->prefetch.step;
-    int64_t pause = t->prefetch.pause;
+    int64_t period_mask = t->prefetch.period_mask;
     int64_t k = t->begin - t->end;
     if (k % PRODUCT_STEPS != 0) {
         add_step(sums, left, k++, panel, rows, vectors);
         panel += vectors * VF32_LANES;
     }
     for (; k != 0; k += PRODUCT_STEPS) {
-        if ((k & pause) == 0) prefetch_next(upcoming, step);
+        if ((k & period_mask) == 0) prefetch_next(upcoming, step);
         KEEL_UNROLL
         for (int u = 0; u < PRODUCT_STEPS; u++, panel += vectors * VF32_LANES)
             add_step(sums, left, k + u, panel, rows, vectors);
     }
 }
 
-/* It goes back from the end of each row. If rows do not start on a line, the panel before has fetched their start. */
+/* Prefetches each row backwards from its end. If a row does not start on a cache line, the previous panel has fetched
+ * its start. */
 static KEEL_INLINE void prefetch_rows(const float *first, const tile_stack *t, int rows, int vectors) {
     int64_t offset = t->columns - 1;
     KEEL_UNROLL
-    for (int i = 0; i < rows; i++, offset = next_row(offset, t->sink.stride)) {
+    for (int i = 0; i < rows; i++, offset = next_row(offset, t->target.stride)) {
         KEEL_UNROLL
         for (size_t byte = 0; byte < vectors * sizeof(vf32); byte += CACHE_LINE_BYTES) {
             prefetch_l1(hint_address((uintptr_t)(first + offset) - byte));
@@ -58,9 +60,9 @@ static KEEL_INLINE void prefetch_rows(const float *first, const tile_stack *t, i
 
 static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, uintptr_t *upcoming, int rows,
                                       int vectors) {
-    if (t->sink.addend) prefetch_rows(t->sink.addend + first_row * t->sink.stride, t, rows, vectors);
-    if ((t->resumes || t->end - t->begin >= LONG_SEGMENT) && t->sink.out != t->sink.addend)
-        prefetch_rows(t->sink.out + first_row * t->sink.stride, t, rows, vectors);
+    if (t->target.addend) prefetch_rows(t->target.addend + first_row * t->target.stride, t, rows, vectors);
+    if ((t->resumes || t->end - t->begin >= LONG_SEGMENT) && t->target.out != t->target.addend)
+        prefetch_rows(t->target.out + first_row * t->target.stride, t, rows, vectors);
 
     vf32 sums[TILE_MAX_ROWS * TILE_MAX_VECTORS];
     KEEL_UNROLL
@@ -72,11 +74,11 @@ static KEEL_INLINE void multiply_tile(const tile_stack *t, int64_t first_row, ui
         panel += (t->end - t->begin) * vectors * VF32_LANES;
     }
 
-    sink part = sink_at(&t->sink, first_row, 0);
+    epilogue_target part = target_at(&t->target, first_row, 0);
     sum_shape shape = {rows, vectors, rows, t->columns - (vectors - 1) * VF32_LANES};
     if (t->resumes) add_rows(part.out, part.stride, sums, shape);
-    sink_store(&part, 0, sums, shape);
-    sink_activate(&part, rows, t->columns);
+    epilogue_store(&part, 0, sums, shape);
+    epilogue_activate(&part, rows, t->columns);
 }
 
 static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, int rows, int vectors) {

@@ -2,24 +2,25 @@
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_TILE_SIMD_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_TILE_SIMD_H
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/contraction/epilogue_simd.h"
 #include "backends/cpu/contraction/tile.h"
 
 /* The tallest tile whose sums leave `others` registers free. */
 #define TILE_ROWS(vectors, others) \
     ((VF32_REGISTERS - (others)) / (vectors) < TILE_MAX_ROWS ? (VF32_REGISTERS - (others)) / (vectors) : TILE_MAX_ROWS)
 
-/* The others hold one row of the panel and one left element. */
+/* A float tile keeps registers free for one row of the panel and one left element. */
 #define FLOAT_TILE_ROWS(vectors) TILE_ROWS(vectors, (vectors) + 1)
 
-/* One request of a tile_prefetch. */
+/* Prefetches TILE_PREFETCH_BYTES, and advances the address. */
 static KEEL_INLINE void prefetch_next(uintptr_t *address, uintptr_t step) {
     prefetch_l2(hint_address(*address));
     prefetch_l2(hint_address(*address + CACHE_LINE_BYTES));
     *address += step;
 }
 
-/* A type's `multiply` for a shape that is constant. It must do nothing for one that does not fit the registers. */
+/* A tile type's `multiply`, inlined for a constant shape. It must do nothing for a shape that does not fit the
+ * registers. */
 typedef uintptr_t (*shaped_multiply)(const tile_stack *t, int rows, int vectors);
 
 static KEEL_INLINE uintptr_t dispatch_rows(shaped_multiply multiply, const tile_stack *t, int vectors) {

@@ -15,7 +15,7 @@ typedef struct widening {
 
 widening widening_prepare(const cpu_site *site, int input, cpu_prepared *prepared);
 
-/* A half input as float32. Any other is returned as it is. */
+/* Converts a half input to float32 on the call's team, and returns the copy. Any other input is returned as it is. */
 const float *widened_input(const widening *w, const cpu_call *call);
 
 #endif

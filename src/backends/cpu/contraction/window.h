@@ -65,10 +65,10 @@ typedef struct window_rows {
     const float *zeros; /* one segment */
 } window_rows;
 
-/* False if memory runs out. */
+/* The segment of zeros is allocated in `memory`. Returns false if that runs out. */
 KEEL_MUST_CHECK bool window_rows_prepare(const window *w, region *memory, window_rows *out);
 
-/* The rows first, first + step and so on, and some of their segments. */
+/* Selects the rows first_row, first_row + row_step and so on, and a range of their segments. */
 typedef struct window_request {
     int64_t first_row, row_step;
     int rows;

@@ -1,7 +1,8 @@
 /* The transforms of Winograd's minimal filtering, F(2x2, 3x3) and F(4x4, 3x3).
  *
- * A square of `size` outputs on a side depends on a patch of size + 2 inputs on a side. Once the patch and the filter
- * are transformed, their convolution is one product at each of the patch's points, in place of nine for each output.
+ * The output is cut into *tiles* of size x size pixels, each of which depends on a *patch* of (size + 2) x (size + 2)
+ * inputs. Once the patch and the filter are transformed, their convolution is one product at each of the patch's
+ * points, in place of nine for each output.
  *
  * A filter of three dimensions is a stack of 3x3 *slices*. Each slice meets its own patch, and the products sum over
  * the slices as they do over the channels. */
@@ -19,30 +20,32 @@
 static inline int winograd_side(int size) { return size + WINOGRAD_TAPS - 1; }
 static inline int winograd_points(int size) { return winograd_side(size) * winograd_side(size); }
 
-/* An odd number of cache lines, so that the points of a patch or a filter do not compete for one set of a cache. */
+/* Rounds a stride up to an odd number of cache lines, so that the points of a patch or a filter do not compete for one
+ * set of a cache. */
 static inline int64_t winograd_spread_stride(int64_t floats) {
     const int64_t line = TENSOR_ALIGNMENT / sizeof(float);
     return (ceil_div(floats, line) | 1) * line;
 }
 
-/* The outputs of one square that exist. */
-typedef struct winograd_square {
-    sink sink;           /* at its first pixel */
-    int64_t line_stride; /* in pixels */
+/* One output tile, cropped to the image. */
+typedef struct winograd_tile {
+    epilogue_target target; /* at its first pixel */
+    int64_t line_stride;    /* in pixels */
     int64_t height, width, channels;
-} winograd_square;
+} winograd_tile;
 
 /* Transformed values are `point_stride` floats apart, and their channels are padded to a whole vector. */
 typedef struct winograd_kernels {
-    /* From a packed panel of [9 taps, depth, columns], whose taps are taken in reverse if `is_flipped`. */
+    /* Transforms the filters of a packed panel of [9 taps, depth, columns], whose taps are taken in reverse if
+     * `is_flipped`. */
     void (*transform_filters)(int size, const matrix *panel, int64_t depth, bool is_flipped, float *to,
                               int64_t point_stride);
 
-    /* `pixels` has the patch in row-major order. */
+    /* Transforms one patch. `pixels` has the patch in row-major order. */
     void (*transform_input)(int size, const float *const *pixels, int64_t channels, float *to, int64_t point_stride);
 
-    /* Runs the whole epilogue. */
-    void (*transform_output)(int size, const float *from, int64_t point_stride, const winograd_square *square);
+    /* Transforms the sums back into a tile, and runs the whole epilogue on it. */
+    void (*transform_output)(int size, const float *from, int64_t point_stride, const winograd_tile *tile);
 } winograd_kernels;
 
 ISA_DECLARE(winograd_kernels, winograd_table);

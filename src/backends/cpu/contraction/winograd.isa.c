@@ -1,6 +1,6 @@
 #include "backends/cpu/contraction/winograd.h"
 
-#include "backends/cpu/contraction/sink_simd.h"
+#include "backends/cpu/contraction/epilogue_simd.h"
 
 #define SIDE WINOGRAD_MAX_SIDE
 
@@ -151,14 +151,13 @@ static void transform_input(int size, const float *const *pixels, int64_t channe
     }
 }
 
-static KEEL_INLINE void transform_square(int size, const float *from, int64_t point_stride,
-                                         const winograd_square *square) {
+static KEEL_INLINE void transform_tile(int size, const float *from, int64_t point_stride, const winograd_tile *tile) {
     int side = winograd_side(size);
-    sink lines[SIDE];
-    for (int64_t i = 0; i < square->height; i++) lines[i] = sink_at(&square->sink, i * square->line_stride, 0);
+    epilogue_target lines[SIDE];
+    for (int64_t i = 0; i < tile->height; i++) lines[i] = target_at(&tile->target, i * tile->line_stride, 0);
 
-    for (int64_t channel = 0; channel < square->channels; channel += VF32_LANES) {
-        int64_t lanes = min_i64(VF32_LANES, square->channels - channel);
+    for (int64_t channel = 0; channel < tile->channels; channel += VF32_LANES) {
+        int64_t lanes = min_i64(VF32_LANES, tile->channels - channel);
         vf32 half[SIDE][SIDE], line[SIDE], result[SIDE];
         KEEL_UNROLL
         for (int j = 0; j < side; j++) {
@@ -167,19 +166,19 @@ static KEEL_INLINE void transform_square(int size, const float *from, int64_t po
             transform_output_line(size, line, result);
             set_column(half, j, result, size);
         }
-        for (int64_t i = 0; i < square->height; i++) {
+        for (int64_t i = 0; i < tile->height; i++) {
             transform_output_line(size, half[i], result);
-            sink_store(&lines[i], channel, result, (sum_shape){size, 1, square->width, lanes});
+            epilogue_store(&lines[i], channel, result, (sum_shape){size, 1, tile->width, lanes});
         }
     }
-    for (int64_t i = 0; i < square->height; i++) sink_activate(&lines[i], square->width, square->channels);
+    for (int64_t i = 0; i < tile->height; i++) epilogue_activate(&lines[i], tile->width, tile->channels);
 }
 
-static void transform_output(int size, const float *from, int64_t point_stride, const winograd_square *square) {
+static void transform_output(int size, const float *from, int64_t point_stride, const winograd_tile *tile) {
     if (size == 2) {
-        transform_square(2, from, point_stride, square);
+        transform_tile(2, from, point_stride, tile);
     } else {
-        transform_square(4, from, point_stride, square);
+        transform_tile(4, from, point_stride, tile);
     }
 }
 

@@ -25,21 +25,21 @@ size_t winograd_filter_bytes(const winograd_format *format) {
     return (size_t)(winograd_points(format->size) * winograd_filter_stride(format)) * sizeof(float);
 }
 
-typedef struct verdict {
+typedef struct guard_result {
     int32_t is_accepted;
     float strengths[];
-} verdict;
+} guard_result;
 
-static size_t verdict_bytes(const winograd_format *format) {
-    return align_up(sizeof(verdict) + (size_t)winograd_depth(&format->direct) * sizeof(float), TENSOR_ALIGNMENT);
+static size_t guard_result_bytes(const winograd_format *format) {
+    return align_up(sizeof(guard_result) + (size_t)winograd_depth(&format->direct) * sizeof(float), TENSOR_ALIGNMENT);
 }
 
 static size_t panels_offset(const winograd_format *format) {
-    return winograd_filter_bytes(format) + verdict_bytes(format);
+    return winograd_filter_bytes(format) + guard_result_bytes(format);
 }
 
 winograd_weights winograd_weights_in(const winograd_format *format, const void *packed) {
-    const verdict *found = (const verdict *)((const char *)packed + winograd_filter_bytes(format));
+    const guard_result *found = (const guard_result *)((const char *)packed + winograd_filter_bytes(format));
     return (winograd_weights){found->is_accepted ? packed : NULL, found->strengths,
                               (const char *)packed + panels_offset(format)};
 }
@@ -64,8 +64,8 @@ void winograd_pack_panel(const winograd_format *format, const void *plain, void 
     }
 }
 
-void winograd_judge_filters(const winograd_format *format, void *packed) {
-    verdict *found = memset((char *)packed + winograd_filter_bytes(format), 0, verdict_bytes(format));
+void winograd_check_filters(const winograd_format *format, void *packed) {
+    guard_result *found = memset((char *)packed + winograd_filter_bytes(format), 0, guard_result_bytes(format));
     found->is_accepted =
         ISA_SELECT(winograd_guard_table, format->direct.isa)
             ->accepts_filters(&format->direct, (char *)packed + panels_offset(format), found->strengths);
@@ -85,7 +85,7 @@ static void pack(const ir_packing *packing, const void *plain, void *packed) {
         memset((float *)packed + point * stride + used, 0, (size_t)(stride - used) * sizeof(float));
     for (int64_t panel = 0; panel < panels_per_group(&format.direct); panel++)
         winograd_pack_panel(&format, plain, packed, panel);
-    winograd_judge_filters(&format, packed);
+    winograd_check_filters(&format, packed);
 }
 
 const ir_packer winograd_packer = {.name = "winograd", .packed_bytes = packed_bytes, .pack = pack};

@@ -1,9 +1,9 @@
-/* Where Winograd's method is as accurate as the direct one.
+/* The guard finds the filters and patches for which Winograd's method is as accurate as the direct one.
  *
  * A direct convolution rounds each output in proportion to the terms that it sums. Winograd's transforms mix a whole
- * patch and a whole filter, so every output of a square is rounded in proportion to all of those. The two are alike
- * only if each window holds a fair share of its patch, and each filter spreads its weight over its taps and channels.
- * That is so in trained networks, and not around a masked region or an outlier, or for a sparse or a hand-made filter.
+ * patch and a whole filter, so every output of a tile is rounded in proportion to all of those. The two are alike only
+ * if each window holds a fair share of its patch, and each filter spreads its weight over its taps and channels. That
+ * is so in trained networks, and not around a masked region or an outlier, or for a sparse or a hand-made filter.
  *
  * Channels may have any units, so both tests weigh each input channel by how strongly the filters read it. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WINOGRAD_GUARD_H
@@ -26,8 +26,8 @@ typedef struct winograd_guard {
      * each slice. */
     bool (*accepts_filters)(const panel_format *format, const void *panels, float *strengths);
 
-    /* Whether the patches of all slices together suit it, for the first `height` by `width` outputs of its square. An
-     * accepted patch is finite, and gives finite sums with accepted filters. */
+    /* Whether the patches of all slices together suit the method, for the first `height` by `width` outputs of its
+     * tile. An accepted patch is finite, and gives finite sums with accepted filters. */
     bool (*accepts_patch)(int size, const float *const *pixels, const float *strengths, int64_t slices,
                           int64_t channels, int64_t height, int64_t width);
 } winograd_guard;

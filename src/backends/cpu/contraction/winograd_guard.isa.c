@@ -1,18 +1,19 @@
 /* The limits are wide enough for nearly all layers of the pretrained ResNets, on photographs. Within them an output's
- * error is about 30 roundings of the sum of its terms' magnitudes, or less. Filters and patches are judged apart, so it
- * can be some hundreds where a window's data all meets weights that are a hundredth of the filter's others. */
+ * error is about 30 roundings of the sum of its terms' magnitudes, or less. Filters and patches are tested separately,
+ * so the error can reach some hundreds of roundings where all of a window's data meets weights that are a hundredth of
+ * the filter's others. */
 #include "backends/cpu/contraction/winograd_guard.h"
 
 #include "backends/cpu/simd/simd.h"
 
 #define TAPS ((int64_t)WINOGRAD_TAPS * WINOGRAD_TAPS)
 
-/* The Euclidean length of a patch, as a share of the sum of the magnitudes in its weakest window. For even data it is
- * about 1 / sqrt(channels). */
+/* This limits the Euclidean length of a patch, as a share of the sum of the magnitudes in its weakest window. For even
+ * data it is about 1 / sqrt(channels). */
 #define MAX_PATCH_TO_WINDOW 0.5f
 
-/* As shares of the mean magnitude of a filter's weights: their root mean square, the mean of one tap, and a weight that
- * is as good as absent. Fewer of those are allowed than would make up a tap. */
+/* These are relative to the mean magnitude of a filter's weights. They limit the weights' root mean square and the mean
+ * of any one tap, and say which weights count as absent. The share of absent weights must be less than one tap's. */
 #define MAX_WEIGHT_RMS 3.0f
 #define MIN_TAP_MEAN 0.2f
 #define ABSENT_WEIGHT (1.0f / 256)
@@ -26,18 +27,18 @@
 
 /* ---- Filters. Each lane has one. ---- */
 
-typedef struct filters {
+typedef struct filter_vector {
     matrix weights;                          /* [slices, taps, slice_channels, lanes] */
     int64_t channels, slice_channels, lanes; /* the first counts those of every slice */
-} filters;
+} filter_vector;
 
-static filters filters_at(const panel_format *format, const void *panels, int64_t column) {
+static filter_vector filters_at(const panel_format *format, const void *panels, int64_t column) {
     matrix panel = panel_at(format, panels, 0, column - column % format->width);
-    return (filters){matrix_at(&panel, 0, column % format->width), winograd_depth(format), format->depth.size,
-                     min_i64(VF32_LANES, format->columns.size - column)};
+    return (filter_vector){matrix_at(&panel, 0, column % format->width), winograd_depth(format), format->depth.size,
+                           min_i64(VF32_LANES, format->columns.size - column)};
 }
 
-static KEEL_INLINE vf32 magnitude(const filters *f, int64_t tap, int64_t channel) {
+static KEEL_INLINE vf32 magnitude(const filter_vector *f, int64_t tap, int64_t channel) {
     int64_t slice = channel < f->slice_channels ? 0 : channel / f->slice_channels;
     int64_t index = ((slice * (TAPS - 1) + tap) * f->slice_channels + channel) * f->weights.depth_stride;
     return vf32_abs(load_part_as(f->weights.dtype, f->weights.data, index, f->lanes));
@@ -46,7 +47,7 @@ static KEEL_INLINE vf32 magnitude(const filters *f, int64_t tap, int64_t channel
 static KEEL_INLINE vf32 times(float factor, vf32 x) { return vf32_mul(vf32_splat(factor), x); }
 
 /* The sum of each filter's magnitudes, with each channel's divided by its strength if there are any. */
-static vf32 total_magnitude(const filters *f, const float *strengths) {
+static vf32 total_magnitude(const filter_vector *f, const float *strengths) {
     vf32 total = vf32_zero();
     for (int64_t channel = 0; channel < f->channels; channel++) {
         vf32 sum = vf32_zero();
@@ -58,14 +59,14 @@ static vf32 total_magnitude(const filters *f, const float *strengths) {
 
 /* Adds each channel's share of these filters to its strength. False for a filter that is out of range, or whose weights
  * are whole numbers or short binary fractions: the direct method sums those exactly, and programs rely on that. */
-static bool add_strengths(const filters *f, float *strengths) {
+static bool add_strengths(const filter_vector *f, float *strengths) {
     vf32 total = total_magnitude(f, NULL);
     vmask is_live = vf32_ne(total, vf32_zero());
     vmask is_in_range = vmask_and(vf32_ge(total, vf32_splat(MIN_FILTER)), vf32_le(total, vf32_splat(MAX_FILTER)));
     if (vmask_any(vmask_and(is_live, vmask_not(is_in_range)))) return false;
 
-    /* The finest unit in which the sum is exact, or 1 if that is finer. Any half weight is short, so for those it is
-     * coarser. */
+    /* Find the finest unit in which the sum is exact, or 1 if that is finer. Every half weight is a short binary
+     * fraction, so halves take a coarser unit. */
     total = vf32_select(is_live, total, vf32_splat(1.0f));
     vf32 power_of_two = vf32_and(total, vf32_splat(INFINITY));
     vf32 to_units = vf32_div(vf32_splat(f->weights.dtype == KEEL_FLOAT32 ? 0x1p23f : 0x1p17f), power_of_two);
@@ -83,7 +84,7 @@ static bool add_strengths(const filters *f, float *strengths) {
     return !vmask_any(is_whole);
 }
 
-static bool are_spread_evenly(const filters *f, const float *strengths) {
+static bool are_spread_evenly(const filter_vector *f, const float *strengths) {
     float channels = 0;
     for (int64_t channel = 0; channel < f->channels; channel++) channels += strengths[channel] > MIN_STRENGTH ? 1 : 0;
     float count = channels * TAPS;
@@ -113,7 +114,7 @@ static bool accepts_filters(const panel_format *format, const void *panels, floa
     int64_t channels = winograd_depth(format);
     memset(strengths, 0, (size_t)channels * sizeof(float));
     for (int64_t column = 0; column < format->columns.size; column += VF32_LANES) {
-        filters f = filters_at(format, panels, column);
+        filter_vector f = filters_at(format, panels, column);
         if (!add_strengths(&f, strengths)) return false;
     }
     float strongest = MIN_STRENGTH;
@@ -122,7 +123,7 @@ static bool accepts_filters(const panel_format *format, const void *panels, floa
         strengths[channel] = fmaxf(strengths[channel] / strongest, MIN_STRENGTH);
 
     for (int64_t column = 0; column < format->columns.size; column += VF32_LANES) {
-        filters f = filters_at(format, panels, column);
+        filter_vector f = filters_at(format, panels, column);
         if (!are_spread_evenly(&f, strengths)) return false;
     }
     return true;

@@ -4,16 +4,16 @@
 #include "backends/cpu/vector/kernels.h"
 #include "backends/cpu/vector/loop.h"
 
-/* For a vector of elements in each halving of the length, with its load and store. */
+/* The cost of one vector of elements at one radix-2 level, including its load and store. */
 #define CYCLES_PER_LEVEL 3
 
 enum { OUTPUT, REAL, IMAGINARY };
 
 typedef struct fft_params {
-    work work; /* of batches of lines */
+    work work; /* split over batches of lines */
     fft_plan plan;
     const fft_library *library;
-    fft_batch model; /* has the strides */
+    fft_batch model; /* a template for each batch, with the strides filled in */
     loop_nest lines;
     int64_t line_count;
 } fft_params;
@@ -45,21 +45,21 @@ static bool transform_batches(const cpu_call *call, int64_t begin, int64_t end, 
 
 /* ---- Tables ---- */
 
-typedef struct tables {
+typedef struct fft_tables {
     region *memory;
     keel_dtype dtype;
     bool failed;
-} tables;
+} fft_tables;
 
-static void *new_table(tables *t, int64_t count, size_t item_size) {
+static void *new_table(fft_tables *t, int64_t count, size_t item_size) {
     void *table = region_alloc(t->memory, (size_t)count, item_size);
     t->failed |= !table;
     return table;
 }
 
-static void *new_roots(tables *t, int64_t count) { return new_table(t, 2 * count, keel_dtype_size(t->dtype)); }
+static void *new_roots(fft_tables *t, int64_t count) { return new_table(t, 2 * count, keel_dtype_size(t->dtype)); }
 
-static void set_root(const tables *t, void *table, int64_t index, unit_root root) {
+static void set_root(const fft_tables *t, void *table, int64_t index, unit_root root) {
     if (t->dtype == KEEL_FLOAT64) {
         ((unit_root *)table)[index] = root;
     } else {
@@ -68,7 +68,7 @@ static void set_root(const tables *t, void *table, int64_t index, unit_root root
     }
 }
 
-/* Eights do the most for their loads and stores. Two fours do better than an eight and a two. */
+/* Radix 8 does the most arithmetic for each load and store, but two stages of radix 4 beat one of 8 and one of 2. */
 static int next_radix(int64_t n) {
     int64_t twos = n & -n;
     if (twos > 1) return twos == 16 ? 4 : (int)min_i64(twos, 8);
@@ -77,7 +77,7 @@ static int next_radix(int64_t n) {
     return prime;
 }
 
-static void plan_stages(fft_plan *plan, tables *t) {
+static void plan_stages(fft_plan *plan, fft_tables *t) {
     for (int64_t n = plan->points; n > 1;) {
         int radix = next_radix(n);
         int64_t span = n / radix;
@@ -92,7 +92,7 @@ static void plan_stages(fft_plan *plan, tables *t) {
     }
 }
 
-/* Where the stages leave term k: at its digits in their radices, reversed. Terms past theirs are not shuffled. */
+/* Returns where the stages leave term k, which is its digit-reversed position. Terms past `points` do not move. */
 static int32_t place_of(const fft_plan *plan, int64_t k) {
     if (k >= plan->points) return (int32_t)k;
     int64_t place = 0;
@@ -104,7 +104,7 @@ static int32_t place_of(const fft_plan *plan, int64_t k) {
 }
 
 /* An inverse transform is the forward one, read backwards. */
-static void plan_rows(fft_plan *plan, tables *t) {
+static void plan_rows(fft_plan *plan, fft_tables *t) {
     bool is_inverse = plan->kind == IR_FFT_INVERSE || plan->kind == IR_FFT_TO_REAL;
     int64_t count = plan->kind == IR_FFT_TO_REAL ? plan->made : 2 * plan->made;
     int64_t parts = plan->kind == IR_FFT_TO_REAL && plan->points == plan->length ? 1 : 2;
@@ -116,7 +116,7 @@ static void plan_rows(fft_plan *plan, tables *t) {
     plan->rows = rows;
 }
 
-static void plan_real_signal(fft_plan *plan, tables *t) {
+static void plan_real_signal(fft_plan *plan, fft_tables *t) {
     bool is_forward = plan->kind == IR_FFT_FROM_REAL;
     int32_t *places = new_table(t, plan->length, sizeof *places);
     void *factors = new_roots(t, plan->points / 2 + 1);
@@ -138,7 +138,7 @@ static bool make_plan(const cpu_site *site, region *memory, fft_plan *plan) {
     plan->length = plan->kind == IR_FFT_TO_REAL ? plan->made : plan->given;
     bool is_real = plan->kind == IR_FFT_FROM_REAL || plan->kind == IR_FFT_TO_REAL;
     plan->points = is_real && plan->length % 2 == 0 ? plan->length / 2 : plan->length;
-    tables t = {memory, site->output.dtype};
+    fft_tables t = {memory, site->output.dtype};
     plan_stages(plan, &t);
     plan_rows(plan, &t);
     if (is_real) plan_real_signal(plan, &t);
@@ -147,11 +147,12 @@ static bool make_plan(const cpu_site *site, region *memory, fft_plan *plan) {
 
 /* ---- Planning ---- */
 
-/* Maps and products read a plane of each part best, and a caller wants them side by side. */
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+/* Maps and products are fastest with the real and imaginary parts in separate planes, while a caller wants them
+ * interleaved. */
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     int rank = site->output.layout.shape.rank;
     if (site->attrs.fft->kind == IR_FFT_TO_REAL || site->is_delivered) return true;
-    for (int i = 0; i < rank; i++) wishes->output_order.axes[i] = (uint8_t)((i + rank - 1) % rank);
+    for (int i = 0; i < rank; i++) request->output_order.axes[i] = (uint8_t)((i + rank - 1) % rank);
     return true;
 }
 

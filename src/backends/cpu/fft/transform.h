@@ -17,20 +17,20 @@
 typedef struct fft_stage {
     int radix;
     int64_t span;
-    const void *twiddles; /* for each j, the radix - 1 factors of its results after the first */
-    const void *roots;    /* of the radix's own order */
+    const void *twiddles; /* for each butterfly, the twiddle factors of its results after the first */
+    const void *roots;    /* the roots of unity of order `radix` */
 } fft_stage;
 
 typedef struct fft_plan {
     ir_fft_kind kind;
     int64_t length;      /* of the signal */
-    int64_t points;      /* that the stages transform: the length, or half of it */
+    int64_t points;      /* the size of the complex transform: the length, or half of it */
     int64_t given, made; /* the elements of a line of the input and of the output */
     double scale;
     int stage_count;
     fft_stage stages[FFT_MAX_STAGES];
     const int32_t *places;    /* the element of the buffer that has each term of a real signal's spectrum */
-    const void *half_factors; /* that join the spectra of a real signal's even and odd samples */
+    const void *half_factors; /* the twiddles that join the spectra of a real signal's even and odd samples */
     const int32_t *rows;      /* the row of the buffer for each float of a line of the output */
 } fft_plan;
 

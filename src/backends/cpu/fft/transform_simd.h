@@ -143,7 +143,8 @@ static void run_stages(const fft_stage *stage, const fft_stage *end, element *x,
 
 /* ---- Real signals ---- */
 
-/* Goes between the spectrum of a signal taken as complex elements and the terms from 1 on of its own, either way. */
+/* Converts, in either direction, between the spectrum of a real signal that was packed as complex elements and the
+ * signal's own spectrum from term 1 on. */
 static KEEL_INLINE void exchange_halves(const fft_plan *plan, element *x, real weight) {
     const real *factors = plan->half_factors;
     for (int64_t k = 1; 2 * k <= plan->points; k++) {
@@ -155,7 +156,7 @@ static KEEL_INLINE void exchange_halves(const fft_plan *plan, element *x, real w
     }
 }
 
-/* Inlined, because GCC 12 takes its loop for one through a null pointer, and drops calls to it. */
+/* This must be inlined: GCC 12 wrongly concludes that its loop goes through a null pointer, and drops calls to it. */
 static KEEL_INLINE void mirror(const fft_plan *plan, element *x, int64_t end) {
     for (int64_t k = plan->length / 2 + 1; k < end; k++)
         x[plan->places[k]] = conjugate(x[plan->places[plan->length - k]]);
@@ -189,7 +190,7 @@ static bool are_spaced(const fft_lines *lines, int64_t step) {
     return is_so;
 }
 
-/* Fills every `step`th row with one of `count` floats of the lines, which are `stride` apart. */
+/* Loads `count` floats of each line, which are `stride` apart, into every `step`th row. */
 static void load_rows(vec *rows, int64_t step, const real *from, const fft_lines *lines, int64_t stride,
                       int64_t count) {
     int64_t j = 0;

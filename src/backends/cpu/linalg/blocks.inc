@@ -128,53 +128,55 @@ static double euclidean_norm(const element *x, int64_t n, int64_t step) {
 /* ---- Blocks ---- */
 
 /* A part of a row-major matrix. */
-typedef struct block {
+typedef struct submatrix {
     element *data;
     int64_t rows, columns, pitch;
-} block;
+} submatrix;
 
-static inline block dense_block(const void *data, int64_t rows, int64_t columns) {
-    return (block){(element *)data, rows, columns, columns};
+static inline submatrix dense_block(const void *data, int64_t rows, int64_t columns) {
+    return (submatrix){(element *)data, rows, columns, columns};
 }
 
-static inline block take_block(linalg_job *job, int64_t rows, int64_t columns) {
+static inline submatrix take_block(linalg_job *job, int64_t rows, int64_t columns) {
     return dense_block(job_take(job, rows * columns, sizeof(element)), rows, columns);
 }
 
-static inline element *row(block a, int64_t i) { return a.data + i * a.pitch; }
+static inline element *row(submatrix a, int64_t i) { return a.data + i * a.pitch; }
 
 /* An empty part keeps the pointer of the whole, since its own might lie outside the matrix. */
-static inline block block_part(block a, int64_t top, int64_t left, int64_t rows, int64_t columns) {
-    return (block){a.data && rows > 0 && columns > 0 ? row(a, top) + left : a.data, rows, columns, a.pitch};
+static inline submatrix block_part(submatrix a, int64_t top, int64_t left, int64_t rows, int64_t columns) {
+    return (submatrix){a.data && rows > 0 && columns > 0 ? row(a, top) + left : a.data, rows, columns, a.pitch};
 }
 
 /* All that is below and to the right of one element, with that element. */
-static inline block block_from(block a, int64_t top, int64_t left) {
+static inline submatrix block_from(submatrix a, int64_t top, int64_t left) {
     return block_part(a, top, left, a.rows - top, a.columns - left);
 }
 
-static inline block block_rows(block a, int64_t top, int64_t rows) { return block_part(a, top, 0, rows, a.columns); }
+static inline submatrix block_rows(submatrix a, int64_t top, int64_t rows) {
+    return block_part(a, top, 0, rows, a.columns);
+}
 
-static inline void copy_block(block to, const element *dense) {
+static inline void copy_block(submatrix to, const element *dense) {
     for (int64_t i = 0; i < to.rows; i++) copy_row(row(to, i), dense + i * to.columns, to.columns);
 }
 
 /* The first result of a routine that works in place, filled from its first input. */
-static inline block copy_of_input(const linalg_job *job) {
+static inline submatrix copy_of_input(const linalg_job *job) {
     copy_row(job->results[0], job->inputs[0], job->rows * job->columns);
     return dense_block(job->results[0], job->rows, job->columns);
 }
 
-static inline void clear_block(block a) {
+static inline void clear_block(submatrix a) {
     for (int64_t i = 0; i < a.rows; i++) clear_row(row(a, i), a.columns);
 }
 
-static inline void set_identity(block a) {
+static inline void set_identity(submatrix a) {
     clear_block(a);
     for (int64_t i = 0; i < min_i64(a.rows, a.columns); i++) row(a, i)[i] = 1;
 }
 
-static inline void transpose(block to, block from, bool conjugates) {
+static inline void transpose(submatrix to, submatrix from, bool conjugates) {
     const int64_t band = 8;
     for (int64_t top = 0; top < from.rows; top += band) {
         int64_t end = min_i64(top + band, from.rows);
@@ -189,7 +191,7 @@ static inline void transpose(block to, block from, bool conjugates) {
 
 /* Writes -b as the multiplier's right operand. A complex element becomes the real block [re, im; -im, re], so that a
  * row of pairs times that is a row of complex products. */
-static void pack_negated(const linalg_job *job, block b) {
+static void pack_negated(const linalg_job *job, submatrix b) {
     element *to = job->multiplier->right;
     for (int64_t i = 0; i < b.rows; i++, to += PARTS * b.columns) {
         job->kernels->negate(to, row(b, i), PARTS * b.columns);
@@ -201,7 +203,7 @@ static void pack_negated(const linalg_job *job, block b) {
     }
 }
 
-static void subtract_product_by_rows(const linalg_job *job, block c, block a, block b) {
+static void subtract_product_by_rows(const linalg_job *job, submatrix c, submatrix a, submatrix b) {
     for (int64_t i = 0; i < c.rows; i++) {
         if (b.pitch == 1) {
             *row(c, i) -= dot(job, row(a, i), b.data, b.rows);
@@ -212,7 +214,7 @@ static void subtract_product_by_rows(const linalg_job *job, block c, block a, bl
 }
 
 /* c -= a b. Neither operand overlaps c. */
-static void subtract_product(const linalg_job *job, block c, block a, block b) {
+static void subtract_product(const linalg_job *job, submatrix c, submatrix a, submatrix b) {
     if (!job->multiplier || b.pitch == 1 || !product_is_large(c.rows, PARTS * c.columns, PARTS * b.rows)) {
         subtract_product_by_rows(job, c, a, b);
         return;
@@ -221,10 +223,10 @@ static void subtract_product(const linalg_job *job, block c, block a, block b) {
     for (int64_t left = 0; left < c.columns; left += most_columns) {
         for (int64_t top = 0; top < b.rows; top += most_depth) {
             int64_t columns = min_i64(c.columns - left, most_columns), depth = min_i64(b.rows - top, most_depth);
-            block c_part = block_part(c, 0, left, c.rows, columns), a_part = block_part(a, 0, top, a.rows, depth);
-            block b_part = block_part(b, top, left, depth, columns);
-            product p = {c_part.data, a_part.data,     PARTS * c.pitch, PARTS * a.pitch,
-                         c.rows,      PARTS * columns, PARTS * depth};
+            submatrix c_part = block_part(c, 0, left, c.rows, columns), a_part = block_part(a, 0, top, a.rows, depth);
+            submatrix b_part = block_part(b, top, left, depth, columns);
+            linalg_product p = {c_part.data, a_part.data,     PARTS * c.pitch, PARTS * a.pitch,
+                                c.rows,      PARTS * columns, PARTS * depth};
             if (job_is_interrupted(job, c.rows * columns * depth)) return;
             pack_negated(job, b_part);
             if (!multiplier_add(job->multiplier, &p)) subtract_product_by_rows(job, c_part, a_part, b_part);
@@ -238,14 +240,14 @@ static void subtract_product(const linalg_job *job, block c, block a, block b) {
 /* Where to split a size above LEAF_SIZE: near the middle, and after whole leaves. */
 static inline int64_t split_point(int64_t n) { return round_up(n / 2, LEAF_SIZE); }
 
-/* The same for the upper triangle of a square c. It leaves rubbish in some of the lower one. */
-static void subtract_upper_product(const linalg_job *job, block c, block a, block b) {
+/* As subtract_product, for the upper triangle of a square c. It leaves garbage in part of the lower triangle. */
+static void subtract_upper_product(const linalg_job *job, submatrix c, submatrix a, submatrix b) {
     int64_t n = c.rows, half = split_point(n);
     if (n <= 4 * LEAF_SIZE) {
         subtract_product(job, c, a, b);
         return;
     }
-    block a_top = block_rows(a, 0, half), b_right = block_from(b, 0, half);
+    submatrix a_top = block_rows(a, 0, half), b_right = block_from(b, 0, half);
     subtract_upper_product(job, block_part(c, 0, 0, half, half), a_top, block_part(b, 0, 0, b.rows, half));
     subtract_product(job, block_part(c, 0, half, half, n - half), a_top, b_right);
     subtract_upper_product(job, block_from(c, half, half), block_from(a, half, 0), b_right);

@@ -3,13 +3,13 @@
 
 /* ---- Balancing, as in LAPACK's gebal ---- */
 
-/* What a row and column of the balanced matrix were. */
+/* The original position and the scale of one row and column of the balanced matrix. */
 typedef struct balanced_index {
     int64_t original;
     double scale;
 } balanced_index;
 
-static void swap_indices(const linalg_job *job, block a, balanced_index *indices, int64_t i, int64_t j) {
+static void swap_indices(const linalg_job *job, submatrix a, balanced_index *indices, int64_t i, int64_t j) {
     swap_rows(job, row(a, i), row(a, j), a.columns);
     for (int64_t k = 0; k < a.rows; k++) swap_elements(row(a, k) + i, row(a, k) + j);
     balanced_index held = indices[i];
@@ -26,7 +26,8 @@ static bool is_isolated(const element *x, int64_t step, int64_t diagonal, int64_
 }
 
 /* Scales index i by a power of two if that brings the norms of its row and column markedly closer. */
-static bool equilibrate(const linalg_job *job, block a, balanced_index *index, int64_t i, int64_t begin, int64_t end) {
+static bool equilibrate(const linalg_job *job, submatrix a, balanced_index *index, int64_t i, int64_t begin,
+                        int64_t end) {
     double in_column = euclidean_norm(row(a, begin) + i, end - begin, a.pitch);
     double in_row = euclidean_norm(row(a, i) + begin, end - begin, 1), before = in_column + in_row, factor = 1;
     const double most = ldexp(1, SAFE_EXPONENT / 2);
@@ -42,7 +43,7 @@ static bool equilibrate(const linalg_job *job, block a, balanced_index *index, i
     return true;
 }
 
-static void balance(const linalg_job *job, block a, balanced_index *indices) {
+static void balance(const linalg_job *job, submatrix a, balanced_index *indices) {
     int64_t begin = 0, end = a.rows;
     for (int64_t i = 0; i < a.rows; i++) indices[i] = (balanced_index){i, 1};
     for (int64_t i = end - 1; i >= 0; i--) {
@@ -65,15 +66,15 @@ static void balance(const linalg_job *job, block a, balanced_index *indices) {
 
 /* ---- Vectors ---- */
 
-static bool starts_block(block t, int64_t k) { return k + 1 < t.rows && row(t, k + 1)[k] != 0; }
+static bool starts_block(submatrix t, int64_t k) { return k + 1 < t.rows && row(t, k + 1)[k] != 0; }
 
-/* The value at k, or for a 2 by 2 block the one with a positive imaginary part. */
-static complex_number value_at(block t, int64_t k) {
+/* Returns the eigenvalue at k, or for a 2 by 2 block the one with a positive imaginary part. */
+static complex_number value_at(submatrix t, int64_t k) {
     if (!starts_block(t, k)) return row(t, k)[k];
     return complex_of(real_part(row(t, k)[k]), sqrt(magnitude(row(t, k)[k + 1])) * sqrt(magnitude(row(t, k + 1)[k])));
 }
 
-/* A vector of T in the making. Its elements from `end` on are zero. */
+/* An eigenvector of T during back substitution. Its elements from `end` on are zero. */
 typedef struct substitution {
     complex_number *x;
     int64_t end;
@@ -95,7 +96,7 @@ static void divide_guarded(const substitution *s, int64_t first, int64_t i, comp
 }
 
 /* Solves rows j and j + 1, a 2 by 2 block, by elimination with the larger pivot. */
-static void substitute_block(const substitution *s, block t, int64_t j, complex_number value) {
+static void substitute_block(const substitution *s, submatrix t, int64_t j, complex_number value) {
     complex_number rows[2][3] = {{row(t, j)[j] - value, row(t, j)[j + 1], s->x[j]},
                                  {row(t, j + 1)[j], row(t, j + 1)[j + 1] - value, s->x[j + 1]}};
     bool is_swapped = rough_complex_magnitude(rows[1][0]) > rough_complex_magnitude(rows[0][0]);
@@ -108,8 +109,8 @@ static void substitute_block(const substitution *s, block t, int64_t j, complex_
     divide_guarded(s, j, j, first[0]);
 }
 
-/* Finds T's vector for the value at k, and returns how many of its elements are set. */
-static int64_t substitute(block t, int64_t k, complex_number *x) {
+/* Finds T's eigenvector for the eigenvalue at k, and returns how many of its elements are set. */
+static int64_t substitute(submatrix t, int64_t k, complex_number *x) {
     complex_number value = value_at(t, k);
     substitution s = {x, k + 1 + starts_block(t, k), fmax(DBL_EPSILON * rough_complex_magnitude(value), NEGLIGIBLE)};
     x[k] = 1;
@@ -171,7 +172,7 @@ static void run_eig(linalg_job *job) {
     schur_form s = {.t = take_padded(job, n, n)};
     s.z = take_padded(job, vector_count, n);
     s.spare = job_take(job, n, sizeof(element));
-    block reflectors = take_block(job, n - 1, n - 1);
+    submatrix reflectors = take_block(job, n - 1, n - 1);
     element *tau = job_take(job, n, sizeof *tau);
     balanced_index *indices = job_take(job, n, sizeof *indices);
     complex_number *x = job_take(job, 2 * n, sizeof *x), *values = job->results[0];

@@ -6,14 +6,14 @@
 #define TAYLOR_TERMS 20
 
 /* c = a b */
-static void multiply(const linalg_job *job, block c, block a, block b) {
+static void multiply(const linalg_job *job, submatrix c, submatrix a, submatrix b) {
     clear_row(c.data, c.rows * c.columns);
     subtract_product(job, c, a, b);
     job->kernels->negate(c.data, c.data, PARTS * c.rows * c.columns);
 }
 
 /* How often a finite matrix must be halved for the sums of its rows to be at most 1. */
-static int count_halvings(block a) {
+static int count_halvings(submatrix a) {
     const int headroom = 64;
     double norm = 0, factor = ldexp(1, -headroom);
     for (int64_t i = 0; i < a.rows; i++) {
@@ -26,9 +26,9 @@ static int count_halvings(block a) {
 
 static void run_exp(linalg_job *job) {
     int64_t n = job->rows;
-    block all_powers = take_block(job, TAYLOR_GROUP * n, n), spare = take_block(job, n, n);
+    submatrix all_powers = take_block(job, TAYLOR_GROUP * n, n), spare = take_block(job, n, n);
     if (!job->scratch) return;
-    block sum = copy_of_input(job), first = block_rows(all_powers, 0, n);
+    submatrix sum = copy_of_input(job), first = block_rows(all_powers, 0, n);
     if (n == 1) {
         sum.data[0] = (element)(IS_COMPLEX ? cexp(sum.data[0]) : exp(real_part(sum.data[0])));
         return;

@@ -23,7 +23,7 @@ static element make_reflector(const linalg_job *job, element *x, int64_t n) {
 }
 
 /* Applies a reflector to each row of c. It does not read v[0]. */
-static void reflect(const linalg_job *job, const element *v, element tau, block c) {
+static void reflect(const linalg_job *job, const element *v, element tau, submatrix c) {
     for (int64_t i = 0; tau != 0 && i < c.rows; i++) {
         element *y = row(c, i);
         element amount = tau * (y[0] + inner_product(job, v + 1, y + 1, c.columns - 1));
@@ -32,15 +32,15 @@ static void reflect(const linalg_job *job, const element *v, element tau, block 
     }
 }
 
-/* So many reflectors are applied together, as two products, to at least as many vectors. */
+/* This many reflectors are applied together, as two products, if there are at least as many vectors. */
 #define PANEL_SIZE 32
 
 /* A panel of reflectors is I + V Z^H. Without `v.rows` they are applied one at a time. */
 typedef struct reflector_room {
-    block v, z, z_adjoint, amounts;
+    submatrix v, z, z_adjoint, amounts;
 } reflector_room;
 
-/* For `count` reflectors, on up to so many vectors of `length`. */
+/* Takes scratch memory for applying `count` reflectors to at most `vectors` vectors of `length`. */
 static reflector_room take_reflector_room(linalg_job *job, int64_t count, int64_t vectors, int64_t length) {
     reflector_room room = {0};
     if (min_i64(count, vectors) < PANEL_SIZE) return room;
@@ -51,10 +51,10 @@ static reflector_room take_reflector_room(linalg_job *job, int64_t count, int64_
     return room;
 }
 
-static void apply_panel(const linalg_job *job, const reflector_room *room, block reflectors, const element *tau,
-                        block c, bool adjoint) {
+static void apply_panel(const linalg_job *job, const reflector_room *room, submatrix reflectors, const element *tau,
+                        submatrix c, bool adjoint) {
     int64_t count = reflectors.rows, length = c.columns;
-    block v = dense_block(room->v.data, count, length), z = dense_block(room->z.data, count, length);
+    submatrix v = dense_block(room->v.data, count, length), z = dense_block(room->z.data, count, length);
     for (int64_t step = 0; step < count; step++) {
         int64_t j = adjoint ? step : count - 1 - step;
         clear_row(row(v, step), j);
@@ -67,8 +67,8 @@ static void apply_panel(const linalg_job *job, const reflector_room *room, block
         subtract_row(job, row(z, step), -factor, row(v, step), length);
         subtract_rows(job, row(z, step), overlaps, z.data, z.pitch, step, length);
     }
-    block z_adjoint = dense_block(room->z_adjoint.data, length, count);
-    block amounts = dense_block(room->amounts.data, c.rows, count);
+    submatrix z_adjoint = dense_block(room->z_adjoint.data, length, count);
+    submatrix amounts = dense_block(room->amounts.data, c.rows, count);
     transpose(z_adjoint, z, true);
     clear_block(amounts);
     subtract_product(job, amounts, c, z_adjoint);
@@ -76,12 +76,12 @@ static void apply_panel(const linalg_job *job, const reflector_room *room, block
 }
 
 /* Applies Q, the product of the reflectors, or its adjoint, to each row of c. Reflector j starts in column j. */
-static void apply_reflectors(const linalg_job *job, const reflector_room *room, block reflectors, const element *tau,
-                             block c, bool adjoint) {
+static void apply_reflectors(const linalg_job *job, const reflector_room *room, submatrix reflectors,
+                             const element *tau, submatrix c, bool adjoint) {
     int64_t size = room->v.rows > 0 && c.rows >= PANEL_SIZE ? PANEL_SIZE : 1, panels = ceil_div(reflectors.rows, size);
     for (int64_t step = 0; step < panels; step++) {
         int64_t j = (adjoint ? step : panels - 1 - step) * size;
-        block panel = block_part(reflectors, j, j, min_i64(size, reflectors.rows - j), c.columns - j);
+        submatrix panel = block_part(reflectors, j, j, min_i64(size, reflectors.rows - j), c.columns - j);
         if (panel.rows == 1) {
             reflect(job, panel.data, adjoint ? conjugate(tau[j]) : tau[j], block_from(c, 0, j));
         } else {
@@ -94,10 +94,10 @@ static void run_qr(linalg_job *job) {
     int64_t count = min_i64(job->rows, job->columns);
     reflector_room room = take_reflector_room(job, count, job->rows, job->columns);
     if (!job->scratch) return;
-    block a = copy_of_input(job);
+    submatrix a = copy_of_input(job);
     element *tau = job->results[1];
     for (int64_t first = 0; first < count; first += PANEL_SIZE) {
-        block panel = block_part(a, first, first, min_i64(PANEL_SIZE, count - first), a.columns - first);
+        submatrix panel = block_part(a, first, first, min_i64(PANEL_SIZE, count - first), a.columns - first);
         for (int64_t j = 0; j < panel.rows; j++) {
             element *v = row(panel, j) + j;
             tau[first + j] = make_reflector(job, v, panel.columns - j);
@@ -110,6 +110,6 @@ static void run_qr(linalg_job *job) {
 static void run_apply_q(linalg_job *job) {
     reflector_room room = take_reflector_room(job, job->count, job->rows, job->columns);
     if (!job->scratch) return;
-    block reflectors = dense_block(job->inputs[1], job->count, job->columns);
+    submatrix reflectors = dense_block(job->inputs[1], job->count, job->columns);
     apply_reflectors(job, &room, reflectors, job->inputs[2], copy_of_input(job), job->flags & LINALG_ADJOINT);
 }

@@ -1,4 +1,4 @@
-/* The routines of the two types of double precision, and what they alone share. */
+/* The iterative routines, which exist only for float64 and complex128, and the helpers that they share. */
 #include "backends/cpu/linalg/direct.inc"
 #include "backends/cpu/linalg/qr_iteration.h"
 
@@ -8,7 +8,7 @@
 /* Rows whose distance is a multiple of a large power of two would compete for a few sets of the cache. */
 static int64_t padded_pitch(int64_t columns) { return columns < 64 ? columns : round_up(columns, 16) + 8; }
 
-static block take_padded(linalg_job *job, int64_t rows, int64_t columns) {
+static submatrix take_padded(linalg_job *job, int64_t rows, int64_t columns) {
     return block_part(take_block(job, rows, padded_pitch(columns)), 0, 0, rows, columns);
 }
 
@@ -23,7 +23,7 @@ static basis take_basis(linalg_job *job, int64_t n) {
 }
 
 /* Sets the first rows and columns of an identity matrix to the basis. */
-static void copy_basis(block to, const basis *from) {
+static void copy_basis(submatrix to, const basis *from) {
     set_identity(to);
     for (int64_t i = 0; i < from->size; i++) {
         for (int64_t j = 0; j < from->size; j++) row(to, i)[j] = from->rows[i * from->pitch + j];
@@ -35,7 +35,7 @@ static double iteration_epsilon(const linalg_job *job) {
 }
 
 /* The largest real or imaginary part, or NaN if one is. */
-static double largest_part(block a) {
+static double largest_part(submatrix a) {
     double largest = 0;
     for (int64_t i = 0; i < a.rows; i++) {
         const real *parts = (const real *)row(a, i);
@@ -49,7 +49,7 @@ static double largest_part(block a) {
 
 /* Divides a matrix by the power of two that brings it into the safe range, and returns that. For one that is not finite
  * it returns NaN or infinity, as largest_part does. */
-static double scale_into_range(const linalg_job *job, block a) {
+static double scale_into_range(const linalg_job *job, submatrix a) {
     double largest = largest_part(a);
     if (!isfinite(largest)) return largest;
     int exponent = largest == 0 ? 0 : ilogb(largest);

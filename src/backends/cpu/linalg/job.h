@@ -1,5 +1,5 @@
-/* How the kernel of IR_LINALG meets its routines. Each routine is written once, in an .inc file, for a type that it
- * knows as `element`. The file of each element type includes them. Nothing here allocates or fails. */
+/* The interface between the kernel of IR_LINALG and its routines. Each routine is written once, in an .inc file, for a
+ * type that it knows as `element`. The file of each element type includes them. Nothing here allocates or fails. */
 #ifndef KEEL_BACKENDS_CPU_LINALG_JOB_H
 #define KEEL_BACKENDS_CPU_LINALG_JOB_H
 
@@ -19,8 +19,8 @@ typedef struct linalg_job {
     const multiplier *multiplier; /* NULL if products are to be plain loops */
     interruption *interruption;
 
-    /* A routine first takes all the scratch memory that it needs. With no `scratch`, it then returns, having only
-     * measured that. */
+    /* A routine first takes all the scratch memory that it needs. If `scratch` is NULL, it then returns at once, which
+     * lets planning measure that memory. */
     char *scratch;
     size_t scratch_used;
 } linalg_job;
@@ -31,7 +31,8 @@ static inline void *job_take(linalg_job *job, int64_t count, size_t item_size) {
     return job->scratch ? job->scratch + offset : NULL;
 }
 
-/* Counts about so many operations. Once it is true, a routine may leave any values in its results. */
+/* Counts some operations, and says whether the run is cancelled. If so, a routine may leave any values in its
+ * results. */
 static inline bool job_is_interrupted(const linalg_job *job, int64_t operations) {
     return interruption_count(job->interruption, operations);
 }

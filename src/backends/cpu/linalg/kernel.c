@@ -57,7 +57,7 @@ static keel_status run(const cpu_call *call) {
     return atomic_load(&status);
 }
 
-/* The site as the node that it came from, of which the IR can tell the results and the cost. */
+/* The site rebuilt as an IR node, so that the IR's functions can give its results and its cost. */
 typedef struct site_node {
     ir_node node, operands[LINALG_MAX_INPUTS];
     ir_value inputs[LINALG_MAX_INPUTS];
@@ -94,7 +94,7 @@ static bool prepare(const cpu_site *site, bool is_tuned, region *memory, cpu_pre
                           .columns = ir_dim(x, 2),
                           .count = ir_dim(&s.operands[1], 1),
                           .kernels = is_single ? ISA_SELECT(float32_rows, isa) : ISA_SELECT(float64_rows, isa)};
-    job_take(&p->job, 1, 1); /* so that every run has scratch memory, by which a routine tells it from this call */
+    job_take(&p->job, 1, 1); /* a routine takes NULL scratch for this measuring call, so a run must have some */
     p->function(&p->job);
 
     int64_t batch = ir_dim(x, 0), size = max_i64(p->job.rows, p->job.columns);
@@ -111,15 +111,15 @@ static bool prepare(const cpu_site *site, bool is_tuned, region *memory, cpu_pre
     return work_publish(&p->work, out);
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     for (int i = 0; reference_has_input(site, i); i++) {
         const tensor_layout *layout = &site->inputs[i].layout;
 
         /* A matrix that the whole batch shares is not repeated. */
         bool repeats_inside = false;
         for (int axis = 1; axis < layout->shape.rank; axis++) repeats_inside |= layout->strides[axis] == 0;
-        wishes->inputs[i] =
-            (cpu_input_wish){.relayout = true, .keeps_repeats = !repeats_inside, .order = order_row_major()};
+        request->inputs[i] =
+            (cpu_input_request){.relayout = true, .keeps_broadcast = !repeats_inside, .order = order_row_major()};
     }
     return true;
 }

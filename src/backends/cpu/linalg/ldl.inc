@@ -23,10 +23,10 @@ static void solve_pivot_block(element a, element b, element c, element d, elemen
 
 /* The latest `pending` columns are not yet applied to the rest of the matrix. */
 typedef struct ldl_state {
-    block a;
-    block l;       /* those columns of L, as rows */
-    block weights; /* those columns of L D, mirrored */
-    block columns; /* two candidates for the next pivot */
+    submatrix a;
+    submatrix l;       /* those columns of L, as rows */
+    submatrix weights; /* those columns of L D, mirrored */
+    submatrix columns; /* two candidates for the next pivot */
     int64_t pending;
 } ldl_state;
 
@@ -112,12 +112,12 @@ static void run_ldl(linalg_job *job) {
 
 /* ---- Solving ---- */
 
-static void swap_with_pivot(const linalg_job *job, block b, int64_t i, int32_t pivot) {
+static void swap_with_pivot(const linalg_job *job, submatrix b, int64_t i, int32_t pivot) {
     int64_t other = llabs(pivot) - 1;
     if (other >= 0 && other < b.rows) swap_rows(job, row(b, i), row(b, other), b.columns);
 }
 
-static void solve_with_l_and_d(const linalg_job *job, block ld, const int32_t *pivots, block b) {
+static void solve_with_l_and_d(const linalg_job *job, submatrix ld, const int32_t *pivots, submatrix b) {
     for (int64_t k = 0, n = b.rows; k < n;) {
         int64_t next = pivots[k] < 0 && k + 1 < n ? k + 2 : k + 1;
         const element *first = row(ld, k), *second = row(ld, next - 1);
@@ -139,7 +139,7 @@ static void run_solve_ldl(linalg_job *job) {
     int64_t n = job->rows;
     element *factors = job_take(job, n, sizeof *factors);
     if (!job->scratch) return;
-    block b = copy_of_input(job), ld = dense_block(job->inputs[1], n, n);
+    submatrix b = copy_of_input(job), ld = dense_block(job->inputs[1], n, n);
     const int32_t *pivots = job->inputs[2];
     solve_with_l_and_d(job, ld, pivots, b);
     for (int64_t next = n; next > 0;) {

@@ -8,7 +8,7 @@ static int64_t words(const multiplier *m, int64_t elements) {
     return m->dtype == KEEL_FLOAT64 ? 2 * elements : elements;
 }
 
-static gemm_plan plan_product(const multiplier *m, const product *p) {
+static gemm_plan plan_product(const multiplier *m, const linalg_product *p) {
     const bare_tiles *bare = bare_tiles_for(m->dtype, m->isa);
     gemm_problem problem = {
         .rows = p->rows,
@@ -21,7 +21,8 @@ static gemm_plan plan_product(const multiplier *m, const product *p) {
 
 multiplier multiplier_make(keel_dtype dtype, isa_level isa, int threads, int64_t size) {
     multiplier m = {dtype, isa, threads};
-    product largest = {.left_pitch = size, .rows = size, .columns = PRODUCT_MAX_COLUMNS, .depth = PRODUCT_MAX_DEPTH};
+    linalg_product largest = {
+        .left_pitch = size, .rows = size, .columns = PRODUCT_MAX_COLUMNS, .depth = PRODUCT_MAX_DEPTH};
     size_t elements = (size_t)(min_i64(size, PRODUCT_MAX_DEPTH) * min_i64(size, PRODUCT_MAX_COLUMNS));
     m.right_bytes = align_up(elements * keel_dtype_size(dtype), TENSOR_ALIGNMENT);
 
@@ -35,7 +36,7 @@ void multiplier_place(multiplier *m, void *memory, team *workers) {
     m->call = (cpu_call){.scratch = (char *)memory + m->right_bytes, .team = workers};
 }
 
-bool multiplier_add(const multiplier *m, const product *p) {
+bool multiplier_add(const multiplier *m, const linalg_product *p) {
     gemm_plan plan = plan_product(m, p);
     if (plan.work.scratch_bytes > m->gemm_bytes) return false;
     gemm_operands operands = {p->left, m->right, {.out = p->out, .stride = words(m, p->out_pitch), .addend = p->out}};

@@ -1,5 +1,5 @@
-/* The way from a factorisation to the tuned GEMM. Its products are planned as they come, in memory reserved for the
- * largest. Everything here counts real numbers, and nothing allocates. */
+/* Lets a factorisation call the tuned GEMM. Each product is planned when it is needed, in memory that was reserved for
+ * the largest. Everything here counts real numbers, and nothing allocates. */
 #ifndef KEEL_BACKENDS_CPU_LINALG_PRODUCT_H
 #define KEEL_BACKENDS_CPU_LINALG_PRODUCT_H
 
@@ -8,7 +8,7 @@
 #define PRODUCT_MAX_DEPTH 256
 #define PRODUCT_MAX_COLUMNS 512
 
-/* One thread's, or with a team of several, the caller's. */
+/* Each thread has its own multiplier. One that uses a team of several threads belongs to the caller's thread. */
 typedef struct multiplier {
     keel_dtype dtype;
     isa_level isa;
@@ -20,16 +20,16 @@ typedef struct multiplier {
     cpu_call call;
 } multiplier;
 
-/* For matrices with at most `size` rows and columns. It needs right_bytes + gemm_bytes of memory. */
+/* Plans for matrices with at most `size` rows and columns. It needs right_bytes + gemm_bytes of memory. */
 multiplier multiplier_make(keel_dtype dtype, isa_level isa, int threads, int64_t size);
 void multiplier_place(multiplier *m, void *memory, team *workers);
 
-typedef struct product {
+typedef struct linalg_product {
     void *out;
     const void *left;
     int64_t out_pitch, left_pitch;
     int64_t rows, columns, depth;
-} product;
+} linalg_product;
 
 /* Whether a product repays its planning. */
 static inline bool product_is_large(int64_t rows, int64_t columns, int64_t depth) {
@@ -37,6 +37,6 @@ static inline bool product_is_large(int64_t rows, int64_t columns, int64_t depth
 }
 
 /* out += left * right. Returns false, having done nothing, if the GEMM cannot take it. */
-KEEL_MUST_CHECK bool multiplier_add(const multiplier *m, const product *p);
+KEEL_MUST_CHECK bool multiplier_add(const multiplier *m, const linalg_product *p);
 
 #endif

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#define MAX_SWEEPS_PER_VALUE (2 * PATIENT_SWEEPS)
+#define MAX_SWEEPS_PER_VALUE (2 * MAX_STALLED_SWEEPS)
 #define STRIP_COLUMNS 64
 
 /* ---- Rotations ---- */
@@ -53,7 +53,7 @@ static void basis_swap(basis *b, int64_t x, int64_t y) {
     if (b->rows && x != y) b->kernels->swap(b->rows + x * b->pitch, b->rows + y * b->pitch, b->size);
 }
 
-/* By selection, which moves each vector once. `sign` is 1 for rising order, and -1 for falling. */
+/* Sorts by selection, which moves each vector once. `sign` is 1 for rising order, and -1 for falling. */
 static void sort_values(two_diagonals m, double sign, basis *first, basis *second) {
     for (int64_t i = 0; i < m.size; i++) {
         int64_t least = i;
@@ -66,22 +66,23 @@ static void sort_values(two_diagonals m, double sign, basis *first, basis *secon
     }
 }
 
-/* An unreduced block, seen from the end at which a sweep starts, so that one sweep serves both directions. Element i of
- * the diagonal is d[i * step], in row origin + i * step, and e[i * step] lies between it and the next. */
-typedef struct chain {
+/* A *link* is an off-diagonal element, and an unreduced block has no link that is 0. The block is seen from the end at
+ * which a sweep starts, so that one sweep serves both directions. Element i of the diagonal is d[i * step], in row
+ * origin + i * step, and e[i * step] lies between it and the next. */
+typedef struct unreduced_block {
     double *d, *e;
     int64_t origin, step, last;
-} chain;
+} unreduced_block;
 
-static chain chain_between(two_diagonals m, int64_t from, int64_t to) {
-    if (from < to) return (chain){m.d + from, m.e + from, from, 1, to - from};
-    return (chain){m.d + from, m.e + from - 1, from, -1, from - to};
+static unreduced_block chain_between(two_diagonals m, int64_t from, int64_t to) {
+    if (from < to) return (unreduced_block){m.d + from, m.e + from, from, 1, to - from};
+    return (unreduced_block){m.d + from, m.e + from - 1, from, -1, from - to};
 }
 
-static inline double *d_at(const chain *c, int64_t i) { return c->d + i * c->step; }
-static inline double *e_at(const chain *c, int64_t i) { return c->e + i * c->step; }
+static inline double *d_at(const unreduced_block *c, int64_t i) { return c->d + i * c->step; }
+static inline double *e_at(const unreduced_block *c, int64_t i) { return c->e + i * c->step; }
 
-static void rotate_link(basis *b, const chain *c, int64_t i, givens g) {
+static void rotate_link(basis *b, const unreduced_block *c, int64_t i, givens g) {
     basis_rotate(b, c->origin + i * c->step, c->origin + (i + 1) * c->step, g);
 }
 
@@ -102,7 +103,7 @@ static void diagonalize_symmetric_pair(two_diagonals t, int64_t k, basis *vector
 }
 
 /* One sweep with Wilkinson's shift, which makes the last link small. */
-static void sweep_tridiagonal(const chain *c, basis *vectors) {
+static void sweep_tridiagonal(const unreduced_block *c, basis *vectors) {
     double *last_link = e_at(c, c->last - 1), *last = d_at(c, c->last);
     double g = (*d_at(c, c->last - 1) - *last) / (2 * *last_link), p = 0;
     g = *d_at(c, 0) - *last + *last_link / (g + copysign(hypot(g, 1), g));
@@ -123,7 +124,8 @@ static void sweep_tridiagonal(const chain *c, basis *vectors) {
     *last_link = g;
 }
 
-/* Goes from one row towards another while their links matter, and returns where it stops, having cut that link. */
+/* Walks from one row towards `limit` until it meets a negligible link. It sets that link to 0, and returns where it
+ * stopped. */
 static int64_t end_of_block(two_diagonals t, int64_t from, int64_t limit, double epsilon) {
     for (int64_t step = from < limit ? 1 : -1; from != limit; from += step) {
         double *link = t.e + min_i64(from, from + step);
@@ -134,7 +136,7 @@ static int64_t end_of_block(two_diagonals t, int64_t from, int64_t limit, double
     return from;
 }
 
-static void cut_small_links(const chain *c, double epsilon) {
+static void cut_small_links(const unreduced_block *c, double epsilon) {
     double largest = fabs(*d_at(c, c->last));
     for (int64_t i = 0; i < c->last; i++) largest = fmax(largest, fmax(fabs(*d_at(c, i)), fabs(*e_at(c, i))));
     for (int64_t i = 0; i < c->last; i++) {
@@ -150,18 +152,18 @@ bool diagonalize_tridiagonal(two_diagonals t, basis *vectors, double epsilon) {
         /* Values come out at the smaller end, which keeps the small ones of a graded matrix accurate. */
         int64_t step = fabs(t.d[bottom]) < fabs(t.d[top]) ? -1 : 1;
         int64_t near = step > 0 ? top : bottom, far = step > 0 ? bottom : top;
-        for (int64_t in_vain = 0; (far - near) * step > 0;) {
+        for (int64_t stalled_sweeps = 0; (far - near) * step > 0;) {
             int64_t end = end_of_block(t, near, far, epsilon);
             if (end == near + step) diagonalize_symmetric_pair(t, min_i64(near, end), vectors);
             if (end == near || end == near + step) {
                 near = end + step;
-                in_vain = 0;
+                stalled_sweeps = 0;
                 continue;
             }
             if (sweeps_left-- == 0) return false;
-            chain c = chain_between(t, end, near);
+            unreduced_block c = chain_between(t, end, near);
             sweep_tridiagonal(&c, vectors);
-            if (++in_vain >= PATIENT_SWEEPS) cut_small_links(&c, epsilon);
+            if (++stalled_sweeps >= MAX_STALLED_SWEEPS) cut_small_links(&c, epsilon);
         }
     }
     basis_flush(vectors);
@@ -206,7 +208,7 @@ static void diagonalize_triangular_pair(two_diagonals b, int64_t k, basis *left,
 
 /* A sweep rotates `first` and then `second`: going down, the right vectors and then the left. With no shift it
  * subtracts nothing, and so keeps every digit of the smallest values. */
-static void sweep_without_shift(const chain *c, basis *first, basis *second) {
+static void sweep_without_shift(const unreduced_block *c, basis *first, basis *second) {
     givens one = {1}, other = {1};
     for (int64_t i = 0; i < c->last; i++) {
         one = make_givens(*d_at(c, i) * one.c, *e_at(c, i));
@@ -221,7 +223,7 @@ static void sweep_without_shift(const chain *c, basis *first, basis *second) {
     *e_at(c, c->last - 1) = rest * other.s;
 }
 
-static void sweep_with_shift(const chain *c, double shift, basis *first, basis *second) {
+static void sweep_with_shift(const unreduced_block *c, double shift, basis *first, basis *second) {
     double f = (fabs(*c->d) - shift) * (copysign(1, *c->d) + shift / *c->d), g = *c->e;
     for (int64_t i = 0; i < c->last; i++) {
         double *d = d_at(c, i), *e = e_at(c, i), *next = d_at(c, i + 1);
@@ -243,7 +245,7 @@ static void sweep_with_shift(const chain *c, double shift, basis *first, basis *
 
 /* Cuts the first link that changes no value by more than `tolerance` of itself, and returns -1. If there is none, it
  * returns an estimate of the smallest singular value. */
-static double cut_or_estimate(const chain *c, double tolerance) {
+static double cut_or_estimate(const unreduced_block *c, double tolerance) {
     double *last_link = e_at(c, c->last - 1), recent = fabs(*c->d), smallest = recent;
     if (fabs(*last_link) <= tolerance * fabs(*d_at(c, c->last))) {
         *last_link = 0;
@@ -261,8 +263,8 @@ static double cut_or_estimate(const chain *c, double tolerance) {
     return smallest;
 }
 
-/* The smaller singular value of the chain's last two rows, or 0 where that would be lost in rounding. */
-static double choose_shift(const chain *c, double epsilon) {
+/* The smaller singular value of the block's last two rows, or 0 where that would be lost in rounding. */
+static double choose_shift(const unreduced_block *c, double epsilon) {
     double f = fabs(*d_at(c, c->last - 1)), g = *e_at(c, c->last - 1), h = fabs(*d_at(c, c->last));
     double shift = f / ((hypot(f + h, g) + hypot(f - h, g)) / 2) * h;
     return shift < sqrt(epsilon) * fabs(*c->d) ? 0 : shift;
@@ -295,7 +297,7 @@ static bool iterate_bidiagonal(two_diagonals b, basis *left, basis *right, doubl
             continue;
         }
         if (top > old_bottom || bottom < old_top) goes_down = fabs(b.d[top]) >= fabs(b.d[bottom]);
-        chain c = goes_down ? chain_between(b, top, bottom) : chain_between(b, bottom, top);
+        unreduced_block c = goes_down ? chain_between(b, top, bottom) : chain_between(b, bottom, top);
         double smallest = cut_or_estimate(&c, tolerance);
         if (smallest < 0) continue;
         if ((steps_left -= c.last) < 0) return false;

@@ -13,26 +13,27 @@ typedef struct two_diagonals {
     int64_t size;
 } two_diagonals;
 
-/* Orthonormal vectors, one in each row, that follow an iteration's rotations. With no `rows` it ignores them. They are
- * gathered, and then applied to one strip of columns at a time, which stays in the cache. */
+/* Orthonormal vectors, one in each row, that follow an iteration's rotations. If `rows` is NULL the rotations are
+ * ignored. Otherwise they are gathered, and then applied to one strip of columns at a time, which stays in the
+ * cache. */
 typedef struct basis {
     double *rows;
     int64_t size, pitch;
     const row_kernels *kernels;
     rotation *pending; /* has room for basis_capacity */
     int64_t pending_count;
-    interruption *interruption; /* once that is true, rotations are dropped */
+    interruption *interruption; /* rotations are dropped once the run is cancelled */
 } basis;
 
 static inline int64_t basis_capacity(int64_t size) { return 32 * size; }
 
-/* Makes it the identity. */
+/* Sets the basis to the identity matrix. */
 void basis_reset(basis *b);
 
-/* A link is first judged against its neighbours, which keeps small values accurate. But among elements of wildly
- * different sizes a sweep can underflow and do nothing, so after this many in vain, it is judged against the largest.
- */
-#define PATIENT_SWEEPS 25
+/* An off-diagonal element is deflated when it is negligible beside its neighbours, which keeps small values accurate.
+ * But among elements of very different sizes a sweep can underflow and change nothing. So after this many sweeps
+ * without a deflation, the element is compared with the largest one instead. */
+#define MAX_STALLED_SWEEPS 25
 
 /* Each leaves the sorted values in `d`, and returns false if it has not converged in a bounded number of sweeps.
  * `epsilon` is the unit roundoff to aim for. The bidiagonal matrix is upper, unless `is_lower`. */

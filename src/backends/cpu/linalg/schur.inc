@@ -10,13 +10,14 @@ static inline complex_number complex_of(double re, double im) { return __builtin
 #define NEGLIGIBLE (DBL_MIN / DBL_EPSILON)
 
 typedef struct schur_form {
-    block t;
-    block z; /* its columns, as rows. Without them, T is right only in its diagonal blocks */
+    submatrix t;
+    submatrix z; /* Z's columns, stored as rows. Without Z, only T's diagonal blocks are correct */
     element *spare;
 } schur_form;
 
-/* rows = H^H rows, or with `on_right`, the same for the transposed product with H. v has its 1. */
-static void mix_rows(const linalg_job *job, const element *v, element tau, block rows, bool on_right, element *sum) {
+/* rows = H^H rows, or with `on_right`, the same for the transposed product with H. The leading 1 of v is stored. */
+static void mix_rows(const linalg_job *job, const element *v, element tau, submatrix rows, bool on_right,
+                     element *sum) {
     clear_row(sum, rows.columns);
     for (int64_t i = 0; i < rows.rows; i++) {
         subtract_row(job, sum, on_right ? -v[i] : -conjugate(v[i]), row(rows, i), rows.columns);
@@ -27,7 +28,7 @@ static void mix_rows(const linalg_job *job, const element *v, element tau, block
 }
 
 /* columns = columns H */
-static inline void mix_columns(const linalg_job *job, const element *v, element tau, block columns) {
+static inline void mix_columns(const linalg_job *job, const element *v, element tau, submatrix columns) {
     for (int64_t i = 0; i < columns.rows; i++) {
         element *x = row(columns, i), amount = tau * dot(job, x, v, columns.columns);
         if (IS_COMPLEX) {
@@ -39,7 +40,7 @@ static inline void mix_columns(const linalg_job *job, const element *v, element 
 }
 
 /* Makes the reflector for `length` elements of a column of T from row k on, and clears them. `v` gets it. */
-static element clear_column(const linalg_job *job, block t, int64_t k, int64_t length, element *v) {
+static element clear_column(const linalg_job *job, submatrix t, int64_t k, int64_t length, element *v) {
     for (int64_t i = 0; i < length; i++) v[i] = row(t, k + i)[k - 1];
     element tau = make_reflector(job, v, length);
     for (int64_t i = 0; i < length; i++) row(t, k + i)[k - 1] = i == 0 ? v[0] : 0;
@@ -48,7 +49,7 @@ static element clear_column(const linalg_job *job, block t, int64_t k, int64_t l
 }
 
 /* Leaves reflector j in row j of `reflectors`. */
-static void reduce_to_hessenberg(const linalg_job *job, const schur_form *s, block reflectors, element *tau) {
+static void reduce_to_hessenberg(const linalg_job *job, const schur_form *s, submatrix reflectors, element *tau) {
     for (int64_t j = 0, n = s->t.rows; j + 1 < n && !job_is_interrupted(job, n * n); j++) {
         element *v = row(reflectors, j) + j;
         tau[j] = clear_column(job, s->t, j + 1, n - j - 1, v);
@@ -59,7 +60,7 @@ static void reduce_to_hessenberg(const linalg_job *job, const schur_form *s, blo
 }
 
 /* Whether the element to the left of T[k, k] may be taken as 0, by the test of Ahues and Tisseur. */
-static bool is_negligible(block t, int64_t k, double epsilon) {
+static bool is_negligible(submatrix t, int64_t k, double epsilon) {
     const element *above = row(t, k - 1) + k, *here = row(t, k) + k;
     double below_diagonal = rough_magnitude(here[-1]), above_diagonal = rough_magnitude(above[0]);
     if (below_diagonal <= NEGLIGIBLE) return true;
@@ -75,9 +76,9 @@ static bool is_negligible(block t, int64_t k, double epsilon) {
            fmax(NEGLIGIBLE, epsilon * fmin(value, gap) * (larger_on / sum));
 }
 
-/* The value of the last 2 by 2 block that is nearer its last element. Now and then a shift from elsewhere breaks a
- * cycle. */
-static complex_number choose_schur_shift(block t, int64_t top, int64_t bottom, int64_t sweep) {
+/* Returns the eigenvalue of the last 2 by 2 block that is nearer its last element. A periodic exceptional shift breaks
+ * cycles. */
+static complex_number choose_schur_shift(submatrix t, int64_t top, int64_t bottom, int64_t sweep) {
     if (sweep % EXCEPTIONAL_PERIOD == 0) {
         bool is_at_bottom = sweep % (2 * EXCEPTIONAL_PERIOD) == 0;
         int64_t k = is_at_bottom ? bottom : top + 1, corner = is_at_bottom ? bottom : top;
@@ -93,7 +94,7 @@ static complex_number choose_schur_shift(block t, int64_t top, int64_t bottom, i
 }
 
 /* The first column of T - shift, or for a real matrix of (T - shift)(T - conj(shift)), up to a factor. */
-static void start_bulge(block t, int64_t top, complex_number shift, element *v) {
+static void start_bulge(submatrix t, int64_t top, complex_number shift, element *v) {
     const element *first = row(t, top) + top, *second = row(t, top + 1) + top;
     if (IS_COMPLEX) {
         v[0] = (element)(first[0] - shift);
@@ -159,14 +160,14 @@ static void standardize_block(const linalg_job *job, const schur_form *s, int64_
     lower[1] = second;
 }
 
-static void cut_small_subdiagonals(block active) {
+static void cut_small_subdiagonals(submatrix active) {
     double negligible = DBL_EPSILON * largest_part(active);
     for (int64_t k = 1; k < active.rows; k++) {
         if (rough_magnitude(row(active, k)[k - 1]) <= negligible) row(active, k)[k - 1] = 0;
     }
 }
 
-/* From Hessenberg form. False if it has not converged in a bounded number of sweeps. */
+/* Iterates from Hessenberg form to Schur form. Returns false if it has not converged in a bounded number of sweeps. */
 static bool iterate_schur(const linalg_job *job, const schur_form *s) {
     int64_t sweeps = 0, most_sweeps = MAX_SCHUR_SWEEPS_PER_ROW * max_i64(s->t.rows, 10);
     for (int64_t bottom = s->t.rows - 1; bottom > 0;) {
@@ -182,7 +183,7 @@ static bool iterate_schur(const linalg_job *job, const schur_form *s) {
         } else {
             sweep_schur(job, s, top, bottom, choose_schur_shift(s->t, top, bottom, sweeps));
             int64_t size = bottom - top + 1;
-            if (sweeps >= PATIENT_SWEEPS) cut_small_subdiagonals(block_part(s->t, top, top, size, size));
+            if (sweeps >= MAX_STALLED_SWEEPS) cut_small_subdiagonals(block_part(s->t, top, top, size, size));
         }
     }
     return true;

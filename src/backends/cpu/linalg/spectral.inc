@@ -2,7 +2,7 @@
  * iteration diagonalises that, and the reflectors then take its vectors back. A block holds a column in each row. */
 
 /* a = H^H a H for a Hermitian a. Row 0 of `pair` holds the reflector, with its 1, and row 1 is spare. */
-static void reflect_both_sides(const linalg_job *job, block a, block pair, element tau) {
+static void reflect_both_sides(const linalg_job *job, submatrix a, submatrix pair, element tau) {
     int64_t n = a.rows;
     const element *v = row(pair, 0);
     element *w = row(pair, 1);
@@ -20,7 +20,7 @@ static void reflect_both_sides(const linalg_job *job, block a, block pair, eleme
     }
 }
 
-static void tridiagonalize(const linalg_job *job, block a, block pair, element *tau, two_diagonals t) {
+static void tridiagonalize(const linalg_job *job, submatrix a, submatrix pair, element *tau, two_diagonals t) {
     for (int64_t j = 0; j < t.size && !job_is_interrupted(job, t.size * t.size); j++) {
         element *below = row(a, j) + j + 1;
         int64_t length = t.size - j - 1;
@@ -49,7 +49,7 @@ static bool finish_values(const linalg_job *job, bool has_converged, double scal
 
 static void run_eigh(linalg_job *job) {
     int64_t n = job->rows;
-    block a = take_padded(job, n, n), pair = take_block(job, 2, n);
+    submatrix a = take_padded(job, n, n), pair = take_block(job, 2, n);
     element *tau = job_take(job, n, sizeof *tau);
     two_diagonals t = {job->results[0], job_take(job, n, sizeof *t.e), n};
     basis z = take_basis(job, n);
@@ -68,15 +68,16 @@ static void run_eigh(linalg_job *job) {
     bool has_converged =
         isfinite(scale) && !job_is_interrupted(job, 0) && diagonalize_tridiagonal(t, &z, iteration_epsilon(job));
     if (!finish_values(job, has_converged, scale) || !z.rows) return;
-    block vectors = dense_block(job->results[2], n, n);
+    submatrix vectors = dense_block(job->results[2], n, n);
     copy_basis(vectors, &z);
     apply_reflectors(job, &room, block_part(a, 0, 1, n - 1, n - 1), tau, block_from(vectors, 0, 1), false);
 }
 
 /* ---- The SVD ---- */
 
-/* Multiplies the matrix from the right by a reflector, which so mixes the rows of its block. v has its 1. */
-static void reflect_across(const linalg_job *job, const element *v, element tau, block a, element *spare) {
+/* Multiplies the matrix from the right by a reflector, which mixes the rows of the block that stores it. The leading 1
+ * of v is stored. */
+static void reflect_across(const linalg_job *job, const element *v, element tau, submatrix a, element *spare) {
     if (tau == 0 || a.columns == 0) return;
     clear_row(spare, a.columns);
     subtract_rows(job, spare, v, a.data, a.pitch, a.rows, a.columns);
@@ -85,7 +86,7 @@ static void reflect_across(const linalg_job *job, const element *v, element tau,
 
 /* a = Q B P^H. Q's reflectors stay in a, and P's go to the rows of `right`. */
 typedef struct bidiagonal_form {
-    block a, right;
+    submatrix a, right;
     element *left_tau, *right_tau, *spare;
     two_diagonals b;
 } bidiagonal_form;
@@ -127,7 +128,7 @@ static void run_svd(linalg_job *job) {
         isfinite(scale) && !job_is_interrupted(job, 0) &&
         diagonalize_bidiagonal(f.b, is_lower, is_lower ? &right : &left, is_lower ? &left : &right, epsilon);
     if (!finish_values(job, has_converged, scale) || !left.rows) return;
-    block u = dense_block(job->results[2], left_count, m), v = dense_block(job->results[3], n, n);
+    submatrix u = dense_block(job->results[2], left_count, m), v = dense_block(job->results[3], n, n);
     copy_basis(u, &left);
     apply_reflectors(job, &room, f.a, f.left_tau, u, false);
     copy_basis(v, &right);

@@ -1,7 +1,7 @@
 /* Triangular solves, LU and Cholesky. Each halves its matrix recursively, so that nearly all its work is in products.
  */
 
-static void solve_triangle(const linalg_job *job, block a, block b, uint32_t flags) {
+static void solve_triangle(const linalg_job *job, submatrix a, submatrix b, uint32_t flags) {
     int64_t n = a.rows, half = split_point(n);
     bool is_upper = flags & LINALG_UPPER;
     if (n <= LEAF_SIZE) {
@@ -12,7 +12,7 @@ static void solve_triangle(const linalg_job *job, block a, block b, uint32_t fla
         }
         return;
     }
-    block top = block_rows(b, 0, half), bottom = block_from(b, half, 0);
+    submatrix top = block_rows(b, 0, half), bottom = block_from(b, half, 0);
     if (is_upper) {
         solve_triangle(job, block_from(a, half, half), bottom, flags);
         subtract_product(job, top, block_part(a, 0, half, half, n - half), bottom);
@@ -24,7 +24,8 @@ static void solve_triangle(const linalg_job *job, block a, block b, uint32_t fla
     }
 }
 
-/* For one small matrix and one vector, with the same roundings. A batch of those would spend its time on the calls. */
+/* Solves for one small matrix and one vector, with the same roundings as the general path. A batch of such solves would
+ * otherwise spend its time on calls. */
 static void solve_small(const element *a, const element *b, element *x, int64_t n, uint32_t flags) {
     for (int64_t solved = 0; solved < n; solved++) {
         int64_t i = flags & LINALG_UPPER ? n - 1 - solved : solved, first = flags & LINALG_UPPER ? i + 1 : 0;
@@ -45,7 +46,7 @@ static void run_solve_triangular(linalg_job *job) {
 
 static void run_swap_rows(linalg_job *job) {
     if (!job->scratch) return;
-    block b = copy_of_input(job);
+    submatrix b = copy_of_input(job);
     const int32_t *pivots = job->inputs[1];
     for (int64_t step = 0; step < job->count; step++) {
         int64_t i = job->flags & LINALG_ADJOINT ? job->count - 1 - step : step;
@@ -56,15 +57,15 @@ static void run_swap_rows(linalg_job *job) {
 /* ---- LU ---- */
 
 typedef struct lu_state {
-    block a;
-    block panel; /* room for the columns of a leaf, as rows */
+    submatrix a;
+    submatrix panel; /* room for the columns of a leaf, as rows */
     int32_t *pivots, *info;
 } lu_state;
 
-/* Factors some columns, to which all before them have been applied. It swaps whole rows of the matrix. */
+/* Factors some columns that all earlier columns have already updated. It swaps whole rows of the matrix. */
 static void factor_leaf(const linalg_job *job, const lu_state *lu, int64_t first, int64_t width) {
     int64_t height = lu->a.rows - first;
-    block leaf = block_part(lu->a, first, first, height, width), panel = block_part(lu->panel, 0, 0, width, height);
+    submatrix leaf = block_part(lu->a, first, first, height, width), panel = block_part(lu->panel, 0, 0, width, height);
     transpose(panel, leaf, false);
     for (int64_t j = 0; j < width; j++) {
         element *column = row(panel, j);
@@ -85,9 +86,9 @@ static void factor_leaf(const linalg_job *job, const lu_state *lu, int64_t first
 }
 
 /* Applies `width` factored columns to the `later` ones that follow them. */
-static void eliminate(const linalg_job *job, block a, int64_t first, int64_t width, int64_t later) {
+static void eliminate(const linalg_job *job, submatrix a, int64_t first, int64_t width, int64_t later) {
     int64_t next = first + width, below = a.rows - next;
-    block upper = block_part(a, first, next, width, later);
+    submatrix upper = block_part(a, first, next, width, later);
     solve_triangle(job, block_part(a, first, first, width, width), upper, LINALG_UNIT_DIAGONAL);
     subtract_product(job, block_part(a, next, next, below, later), block_part(a, next, first, below, width), upper);
 }
@@ -139,7 +140,7 @@ static bool factor_if_small(const linalg_job *job, const lu_state *lu) {
 
 static void run_lu(linalg_job *job) {
     int64_t least = min_i64(job->rows, job->columns);
-    block panel = take_block(job, min_i64(least, LEAF_SIZE), job->rows + LEAF_SIZE);
+    submatrix panel = take_block(job, min_i64(least, LEAF_SIZE), job->rows + LEAF_SIZE);
     if (!job->scratch) return;
     lu_state lu = {copy_of_input(job), panel, job->results[1], job->results[2]};
     *lu.info = 0;
@@ -152,7 +153,7 @@ static void run_lu(linalg_job *job) {
 
 /* Reads the upper triangle, and leaves L in the lower one and its adjoint in the upper, so that no product needs a
  * transposed operand. Returns the order of the first minor that is not positive definite, or 0. */
-static int64_t factor_cholesky(const linalg_job *job, block a) {
+static int64_t factor_cholesky(const linalg_job *job, submatrix a) {
     int64_t n = a.rows, half = split_point(n);
     if (n <= LEAF_SIZE) {
         for (int64_t j = 0; j < n; j++) {
@@ -165,8 +166,8 @@ static int64_t factor_cholesky(const linalg_job *job, block a) {
         }
         return 0;
     }
-    block corner = block_part(a, 0, 0, half, half), rest = block_from(a, half, half);
-    block upper = block_part(a, 0, half, half, n - half), lower = block_part(a, half, 0, n - half, half);
+    submatrix corner = block_part(a, 0, 0, half, half), rest = block_from(a, half, half);
+    submatrix upper = block_part(a, 0, half, half, n - half), lower = block_part(a, half, 0, n - half, half);
     int64_t failure = factor_cholesky(job, corner);
     if (failure) return failure;
     solve_triangle(job, corner, upper, 0);
@@ -179,7 +180,7 @@ static int64_t factor_cholesky(const linalg_job *job, block a) {
 static void run_cholesky(linalg_job *job) {
     if (!job->scratch) return;
     int64_t n = job->rows;
-    block input = dense_block(job->inputs[0], n, n), a = copy_of_input(job);
+    submatrix input = dense_block(job->inputs[0], n, n), a = copy_of_input(job);
     for (int64_t top = 0; top < n; top += LEAF_SIZE) {
         int64_t end = min_i64(top + LEAF_SIZE, n);
         transpose(block_part(a, 0, top, end, end - top), block_part(input, top, 0, end - top, end), true);

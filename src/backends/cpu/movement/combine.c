@@ -5,14 +5,14 @@
 #define PICKS_AHEAD 8
 #define PREFETCHED_BYTES 256
 
-/* Runs wait on memory, so the vectors that every processor has are wide enough. */
+/* These loops are bound by memory, so the vectors that every processor has are wide enough. */
 #define BLOCK_BYTES 16
 
 typedef uint32_t words __attribute__((vector_size(BLOCK_BYTES)));
 typedef uint64_t long_words __attribute__((vector_size(BLOCK_BYTES)));
 typedef uint8_t small_words __attribute__((vector_size(BLOCK_BYTES)));
-typedef float floats __attribute__((vector_size(BLOCK_BYTES)));
-typedef double doubles __attribute__((vector_size(BLOCK_BYTES)));
+typedef float float_block __attribute__((vector_size(BLOCK_BYTES)));
+typedef double double_block __attribute__((vector_size(BLOCK_BYTES)));
 
 /* For numbers or vectors of them. NaN wins a maximum and a minimum. */
 #define REPLACES(combiner, x, y) (((combiner) == IR_MAX ? (y) > (x) : (y) < (x)) | ((y) != (y)))
@@ -22,11 +22,11 @@ static KEEL_INLINE words select_words(words mask, words a, words b) { return (ma
 /* ---- Blocks: sums of any dtype, and extremes of floats ---- */
 
 static KEEL_INLINE words combine_floats(words x, words y, ir_combiner combiner) {
-    if (combiner == IR_SUM) return (words)((floats)x + (floats)y);
-    return select_words((words)REPLACES(combiner, (floats)x, (floats)y), y, x);
+    if (combiner == IR_SUM) return (words)((float_block)x + (float_block)y);
+    return select_words((words)REPLACES(combiner, (float_block)x, (float_block)y), y, x);
 }
 
-/* Of the bfloat16 in the high half of each word. A NaN has no low bits to round up. */
+/* Combines the bfloat16 in the high half of each word. A NaN has no low bits to round up. */
 static KEEL_INLINE words combine_high_halves(words x, words y, ir_combiner combiner) {
     words result = combine_floats(x & 0xffff0000, y & 0xffff0000, combiner);
     return combiner == IR_SUM ? (result + 0x7fff + (result >> 16 & 1)) & 0xffff0000 : result;
@@ -38,8 +38,8 @@ static KEEL_INLINE words combine_blocks(words x, words y, ir_combiner combiner, 
     case KEEL_BFLOAT16:
         return combine_high_halves(x, y, combiner) | combine_high_halves(x << 16, y << 16, combiner) >> 16;
     case KEEL_FLOAT64:
-        if (combiner == IR_SUM) return (words)((doubles)x + (doubles)y);
-        return select_words((words)REPLACES(combiner, (doubles)x, (doubles)y), y, x);
+        if (combiner == IR_SUM) return (words)((double_block)x + (double_block)y);
+        return select_words((words)REPLACES(combiner, (double_block)x, (double_block)y), y, x);
     case KEEL_INT64: return (words)((long_words)x + (long_words)y);
     case KEEL_INT32: return x + y;
     default: return (words)((small_words)x + (small_words)y);

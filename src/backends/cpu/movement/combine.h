@@ -4,7 +4,7 @@
 
 #include "ir/ir.h"
 
-/* `count` picks of `bytes` each, at offsets from `to`. Their updates are `step` bytes apart. */
+/* A line of `count` picks (see picks.h) of `bytes` each, at offsets from `to`. Their updates are `step` bytes apart. */
 typedef struct update_line {
     char *to;
     const int64_t *offsets;
@@ -17,10 +17,10 @@ typedef struct update_line {
     uint64_t limit;
 } update_line;
 
-/* False if it stops at an offset that is out of range. */
+/* Returns false if it stops at an offset that is out of range. */
 typedef bool (*update_loop)(const update_line *line);
 
-/* NULL where there is none. */
+/* Returns NULL if there is no loop for this combiner and dtype. */
 update_loop update_loop_for(ir_combiner combiner, keel_dtype dtype);
 
 #endif

@@ -14,7 +14,7 @@ enum { TO, FROM };
 #define TRANSPOSED_ROWS 64
 #define TINY_PLANE 48
 
-typedef struct copy_plan {
+typedef struct plane_copy_plan {
     plane_copy copy;
     plane_strides strides;
     int64_t rows, columns;           /* in all */
@@ -22,7 +22,7 @@ typedef struct copy_plan {
     int64_t plane_count;
     loop_nest planes; /* the last two axes step over the rows and the columns */
     uint8_t lanes[FEW_CHANNELS][FEW_CHANNELS][16];
-} copy_plan;
+} plane_copy_plan;
 
 /* The axis along which the source is contiguous, or -1. */
 static int find_unit_stride(const loop_nest *nest) {
@@ -42,8 +42,9 @@ static int choose_rows(const loop_nest *nest, int preferred, int64_t columns) {
     return preferred;
 }
 
-/* Each channel has a vector of its own on one side, and on the other the same bytes are whole pixels. */
-static void plan_shuffles(copy_plan *plan, int channels, bool to_planar) {
+/* Plans the shuffles between a planar side, with a vector for each channel, and an interleaved side, with whole
+ * pixels. */
+static void plan_shuffles(plane_copy_plan *plan, int channels, bool to_planar) {
     int size = (int)plan->strides.element_size;
     memset(plan->lanes, BYTE_NONE, sizeof plan->lanes);
     for (int mixed = 0; mixed < 16 * channels; mixed++) {
@@ -54,7 +55,7 @@ static void plan_shuffles(copy_plan *plan, int channels, bool to_planar) {
     plan->strides.lanes = (const uint8_t(*)[FEW_CHANNELS][16])plan->lanes;
 }
 
-static plane_copy pick_routine(copy_plan *plan, const plane_library *library) {
+static plane_copy pick_routine(plane_copy_plan *plan, const plane_library *library) {
     const plane_strides *s = &plan->strides;
     if (s->to_column == 1 && s->from_column == 1) return library->runs;
     if (s->to_column != 1 || s->from_row != 1) return library->elements;
@@ -68,7 +69,7 @@ static plane_copy pick_routine(copy_plan *plan, const plane_library *library) {
 
 /* The layouts are not empty, and `to` does not overlap itself. The plan must not move afterwards. */
 static void copy_plan_make(const tensor_layout *to, const tensor_layout *from, keel_dtype dtype, isa_level isa,
-                           copy_plan *out) {
+                           plane_copy_plan *out) {
     const tensor_layout *layouts[] = {to, from};
     axis_order order = layout_order(to);
     loop_nest *nest = &out->planes;
@@ -96,7 +97,7 @@ static void copy_plan_make(const tensor_layout *to, const tensor_layout *from, k
     out->plane_count = loop_count(nest);
 }
 
-static void copy_planes(const copy_plan *plan, void *to, const void *from, int64_t begin, int64_t end) {
+static void copy_planes(const plane_copy_plan *plan, void *to, const void *from, int64_t begin, int64_t end) {
     if (plan->plane_count == 1) {
         plan->copy(to, from, plan->rows, plan->columns, &plan->strides);
         return;
@@ -115,22 +116,22 @@ static void copy_planes(const copy_plan *plan, void *to, const void *from, int64
 
 /* ---- The kernels. A change of layout is a concatenation of one part. ---- */
 
-typedef struct part {
+typedef struct copy_part {
     int input;
     int64_t offset; /* in the output, in bytes */
-    copy_plan plan;
-    sequence place; /* of an update, which a journal saves */
-} part;
+    plane_copy_plan plan;
+    sequence place; /* the part of the output that an update writes, and a journal saves */
+} copy_part;
 
 typedef struct copy_params {
-    work work; /* of the planes of all parts */
-    const part *parts;
+    work work; /* split over the planes of all parts */
+    const copy_part *parts;
 } copy_params;
 
 static bool copy_parts(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     (void)scratch;
     const copy_params *p = call->params;
-    for (const part *each = p->parts; end > 0; each++) {
+    for (const copy_part *each = p->parts; end > 0; each++) {
         int64_t count = each->plan.plane_count;
         if (begin < count) {
             copy_planes(&each->plan, (char *)call->output + each->offset, call->inputs[each->input], max_i64(begin, 0),
@@ -142,7 +143,7 @@ static bool copy_parts(const cpu_call *call, int64_t begin, int64_t end, void *s
     return true;
 }
 
-static bool publish_parts(const cpu_site *site, const part *parts, int count, region *memory, cpu_prepared *out) {
+static bool publish_parts(const cpu_site *site, const copy_part *parts, int count, region *memory, cpu_prepared *out) {
     copy_params *p = REGION_NEW(memory, copy_params, 1);
     if (!p) return false;
     int64_t planes = 0, elements = 0;
@@ -157,14 +158,14 @@ static bool publish_parts(const cpu_site *site, const part *parts, int count, re
 
 static const map_instruction *result_of(const cpu_site *site) { return &site->program.code[site->program.count - 1]; }
 
-static bool choose_copy(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_copy(const cpu_site *site, cpu_layout_request *request) {
     if (site->program.count != 1 || result_of(site)->opcode != MAP_INPUT) return false;
-    wishes->output_order = layout_order(&site->inputs[result_of(site)->value.i].layout);
+    request->output_order = layout_order(&site->inputs[result_of(site)->value.i].layout);
     return true;
 }
 
 static bool prepare_copy(const cpu_site *site, region *memory, cpu_prepared *out) {
-    part *whole = REGION_NEW(memory, part, 1);
+    copy_part *whole = REGION_NEW(memory, copy_part, 1);
     if (!whole) return false;
     whole->input = (int)result_of(site)->value.i;
     copy_plan_make(&site->output.layout, &site->inputs[whole->input].layout, site->output.dtype, site->isa,
@@ -174,8 +175,8 @@ static bool prepare_copy(const cpu_site *site, region *memory, cpu_prepared *out
 
 const cpu_kernel vector_copy_kernel = {"copy", IR_MAP, choose_copy, prepare_copy, work_run, NULL};
 
-/* The inputs of a stack have no say in where its new axis goes. If the axes on either side of it are together, it goes
- * between them, so that it can be flattened into either without a copy. */
+/* The inputs of a stack do not decide where its new axis goes in memory. If the axes on either side of it are adjacent
+ * there, it goes between them, so that it can be flattened into either without a copy. */
 static axis_order between_neighbours(axis_order order, int rank, int axis) {
     axis_order moved = order;
     int count = 0;
@@ -188,17 +189,17 @@ static axis_order between_neighbours(axis_order order, int rank, int axis) {
     return count == rank ? moved : order;
 }
 
-static bool choose_concat(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_concat(const cpu_site *site, cpu_layout_request *request) {
     const tensor_shape *shape = &site->output.layout.shape;
     int axis = site->attrs.along->axis;
     axis_order order = dominant_order(site->inputs, site->input_count);
-    wishes->output_order =
+    request->output_order =
         shape->dims[axis] == site->input_count ? between_neighbours(order, shape->rank, axis) : order;
     return true;
 }
 
 static bool prepare_concat(const cpu_site *site, region *memory, cpu_prepared *out) {
-    part *parts = REGION_NEW(memory, part, (size_t)site->input_count);
+    copy_part *parts = REGION_NEW(memory, copy_part, (size_t)site->input_count);
     if (!parts) return false;
     int axis = site->attrs.along->axis;
     tensor_layout window = site->output.layout;
@@ -217,7 +218,7 @@ static bool prepare_concat(const cpu_site *site, region *memory, cpu_prepared *o
 const cpu_kernel vector_concat_kernel = {"concat", IR_CONCAT, choose_concat, prepare_concat, work_run, NULL};
 
 static bool prepare_update(const cpu_site *site, region *memory, cpu_prepared *out) {
-    part *only = REGION_NEW(memory, part, 1);
+    copy_part *only = REGION_NEW(memory, copy_part, 1);
     if (!only) return false;
     const ir_slice_attrs *slice = site->attrs.slice;
     cpu_operand window = site->output;
@@ -235,7 +236,7 @@ static bool prepare_update(const cpu_site *site, region *memory, cpu_prepared *o
 }
 
 static keel_status run_update(const cpu_call *call) {
-    const part *only = ((const copy_params *)call->params)->parts;
+    const copy_part *only = ((const copy_params *)call->params)->parts;
     if (call->journal) sequence_save(&only->place, (char *)call->output + only->offset, call->journal);
     return work_run(call);
 }

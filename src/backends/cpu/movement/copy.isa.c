@@ -88,7 +88,8 @@ static void transpose_words(void *to, const void *from, int64_t rows, int64_t co
     }
 }
 
-/* Each round zips the first half of the vectors with the second, and so turns the elements' numbers by one bit. */
+/* Each round zips the first half of the vectors with the second, which rotates the bits of each element's index by
+ * one. */
 static KEEL_INLINE void transpose_by_zips(char *to, int64_t to_row, const char *from, int64_t from_column, int size) {
     const int side = SHUFFLE_BYTES / size;
     vbytes tile[SHUFFLE_BYTES], zipped[SHUFFLE_BYTES];
@@ -126,7 +127,8 @@ static KEEL_INLINE void transpose_sized(char *to, const char *from, int64_t rows
     }
 }
 
-/* A plane touches a little of more streams than the processor follows. So it asks for what comes next in each. */
+/* A plane reads a little from each of more streams than the hardware prefetcher tracks, so this prefetches the next
+ * part of each. */
 static KEEL_INLINE void prefetch_streams(const void *first, int64_t streams, int64_t stride, int64_t bytes) {
     for (int64_t i = 0; stride >= 2 * bytes && i < streams; i++) {
         for (int64_t at = bytes; at < 2 * bytes; at += CACHE_LINE_BYTES) {
@@ -148,7 +150,8 @@ static void transpose(void *to, const void *from, int64_t rows, int64_t columns,
 
 /* ---- A few channels ---- */
 
-/* One side of a shuffle: the bytes between its vectors, and those that it moves on by for each byte of a channel. */
+/* One side of a shuffle. `stride` is the bytes between its vectors, and `pace` the bytes that it advances for each byte
+ * of a channel. */
 typedef struct shuffle_side {
     int64_t stride, pace;
 } shuffle_side;

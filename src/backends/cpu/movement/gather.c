@@ -12,15 +12,16 @@
 #define PREFETCHED_LINE_BYTES 512
 
 typedef struct gather_params {
-    work work; /* of lines */
+    work work; /* split over lines */
     pick_plan plan;
     pick_lines lines;
-    int most_ways;              /* the shuffles for 16 bytes that are still quicker than its picks; 0 for none */
+    int most_ways;              /* the most shuffles for 16 bytes that still beat single picks; 0 for none */
     const packed_table *packed; /* NULL for a plain source */
 } gather_params;
 
-/* Gives the shuffles that make 16 bytes from their sources, of which the highest in the line is `last`. Each takes the
- * lowest source that is left, and all that it can reach from there. False if some are left in the end. */
+/* Finds `ways` shuffles that make 16 bytes from their source offsets. `last` is the highest source in the line. Each
+ * shuffle starts at the lowest source that is left, and takes all that it can reach. Returns false if any source is
+ * left over. */
 static bool cover(shuffle *shuffles, int ways, int64_t *sources, int64_t last) {
     int64_t lowest = last - (SHUFFLE_BYTES - 1), covered = 0;
     for (shuffle *s = shuffles; s < shuffles + ways; s++) {
@@ -98,7 +99,7 @@ static KEEL_INLINE void copy_line(const gather_params *p, const pick_walk *w, co
     int64_t size = p->lines.pick_bytes, bytes = w->count * size;
     const char *source = w->inputs[0], *from = source + base;
     if (p->packed) {
-        /* Its offsets are those of its plain form, where rows are a pick apart. */
+        /* A packed table's offsets are those of its plain form, where rows are a pick apart. */
         for (int64_t i = 0; i < w->count; i++)
             packed_table_read_row(p->packed, source, (base + w->offsets[i]) / size, to + i * size);
     } else if (w->is_contiguous) {
@@ -160,8 +161,9 @@ static bool is_separable(const cpu_site *site) {
     return true;
 }
 
-/* The source's order, with the indices' axes in the place of the first indexed one. A table's rows stay rows. */
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+/* The output takes the source's axis order, with the indices' axes in the place of the first indexed one. A table's
+ * rows stay rows. */
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *x = &site->inputs[0].layout;
     int axis = site->attrs.along->axis, index_count = site->input_count - 1;
     int index_rank = site->inputs[1].layout.shape.rank;
@@ -169,14 +171,14 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     if (site->inputs[0].packable) return true;
     axis_order order = layout_order(x);
     if (is_separable(site)) {
-        wishes->output_order = order;
+        request->output_order = order;
         return true;
     }
     for (int i = 0, position = 0; i < x->shape.rank; i++) {
         int a = order.axes[i];
-        if (a < axis) wishes->output_order.axes[position++] = (uint8_t)a;
-        for (int j = 0; a == axis && j < index_rank; j++) wishes->output_order.axes[position++] = (uint8_t)(axis + j);
-        if (a >= axis + index_count) wishes->output_order.axes[position++] = (uint8_t)(a - index_count + index_rank);
+        if (a < axis) request->output_order.axes[position++] = (uint8_t)a;
+        for (int j = 0; a == axis && j < index_rank; j++) request->output_order.axes[position++] = (uint8_t)(axis + j);
+        if (a >= axis + index_count) request->output_order.axes[position++] = (uint8_t)(a - index_count + index_rank);
     }
     return true;
 }

@@ -5,10 +5,10 @@
 #include "backends/cpu/movement/kernels.h"
 #include "backends/cpu/reference/kernels.h"
 
-typedef struct corner {
+typedef struct sample_corner {
     int64_t offset;
     double weight;
-} corner;
+} sample_corner;
 
 static double padded(const grid_params *p, double pixel, int64_t size) {
     if (p->attrs.padding == IR_GRID_ZEROS) return pixel;
@@ -28,38 +28,39 @@ static double tap_weight(ir_grid_mode mode, double fraction, int tap) {
 }
 
 /* Multiplies the corners so far by the taps along one more axis that lie inside. Returns how many there are now. */
-static int add_axis(const grid_params *p, int axis, double position, corner *corners, int count) {
+static int add_axis(const grid_params *p, int axis, double position, sample_corner *corners, int count) {
     ir_grid_mode mode = p->attrs.mode;
     int64_t size = p->x.shape.dims[2 + axis];
     double base = mode == IR_GRID_NEAREST ? nearbyint(position) : floor(position);
-    corner taps[GRID_MAX_TAPS];
+    sample_corner taps[GRID_MAX_TAPS];
     int inside = 0;
     for (int tap = 0; tap < ir_grid_taps(mode); tap++) {
         double pixel = mode == IR_GRID_CUBIC ? padded(p, base + (tap - 1), size) : base + tap;
         if (!(pixel >= 0 && pixel < (double)size)) continue;
-        taps[inside++] = (corner){(int64_t)pixel * p->x.strides[2 + axis], tap_weight(mode, position - base, tap)};
+        taps[inside++] =
+            (sample_corner){(int64_t)pixel * p->x.strides[2 + axis], tap_weight(mode, position - base, tap)};
     }
     for (int tap = inside - 1; tap >= 0; tap--) {
         for (int i = 0; i < count; i++) {
             corners[tap * count + i] =
-                (corner){corners[i].offset + taps[tap].offset, corners[i].weight * taps[tap].weight};
+                (sample_corner){corners[i].offset + taps[tap].offset, corners[i].weight * taps[tap].weight};
         }
     }
     return count * inside;
 }
 
-typedef struct sample {
-    corner corners[GRID_MAX_CORNERS];
+typedef struct grid_point {
+    sample_corner corners[GRID_MAX_CORNERS];
     int count;
     double start;
-} sample;
+} grid_point;
 
-static KEEL_INLINE void weigh_samples(const grid_params *p, void *to, const void *image, const sample *samples,
+static KEEL_INLINE void weigh_samples(const grid_params *p, void *to, const void *image, const grid_point *samples,
                                       int64_t count, keel_dtype dtype) {
     for (int64_t channel = 0; channel < p->x.shape.dims[1]; channel++) {
         int64_t plane = channel * p->x.strides[1];
         for (int64_t i = 0; i < count; i++) {
-            const sample *s = &samples[i];
+            const grid_point *s = &samples[i];
             double sum = s->start;
             int k = 0;
             for (; dtype == KEEL_FLOAT64 && k + 4 <= s->count; k += 4) {
@@ -75,27 +76,27 @@ static KEEL_INLINE void weigh_samples(const grid_params *p, void *to, const void
 }
 
 /* The common case: a bilinear sample whose four corners are all inside. */
-static bool find_inner_corners(const grid_params *p, double y, double x, sample *s) {
+static bool find_inner_corners(const grid_params *p, double y, double x, grid_point *s) {
     const int64_t *sizes = p->x.shape.dims + 2, *strides = p->x.strides + 2;
     if (!(y >= 0 && y < (double)(sizes[0] - 1) && x >= 0 && x < (double)(sizes[1] - 1))) return false;
     int64_t row = (int64_t)y, column = (int64_t)x, offset = row * strides[0] + column * strides[1];
     double down = y - (double)row, right = x - (double)column;
-    s->corners[0] = (corner){offset, (1 - right) * (1 - down)};
-    s->corners[1] = (corner){offset + strides[1], right * (1 - down)};
-    s->corners[2] = (corner){offset + strides[0], (1 - right) * down};
-    s->corners[3] = (corner){offset + strides[0] + strides[1], right * down};
+    s->corners[0] = (sample_corner){offset, (1 - right) * (1 - down)};
+    s->corners[1] = (sample_corner){offset + strides[1], right * (1 - down)};
+    s->corners[2] = (sample_corner){offset + strides[0], (1 - right) * down};
+    s->corners[3] = (sample_corner){offset + strides[0] + strides[1], right * down};
     s->count = 4;
     return true;
 }
 
 static void sample_plainly(const grid_params *p, void *to, const void *image, const void *const *positions,
                            int64_t count) {
-    sample samples[GRID_BLOCK];
+    grid_point samples[GRID_BLOCK];
     keel_dtype dtype = p->dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : KEEL_FLOAT32;
     bool is_bilinear = p->axes == 2 && p->attrs.mode == IR_GRID_LINEAR;
     for (int64_t i = 0; i < count; i++) {
-        sample *s = &samples[i];
-        s->corners[0] = (corner){0, 1};
+        grid_point *s = &samples[i];
+        s->corners[0] = (sample_corner){0, 1};
         s->count = 1;
         s->start = 0;
         if (is_bilinear &&
@@ -140,8 +141,8 @@ static int count_corners(const cpu_site *site) {
     return reference_has_input(site, 3) ? taps * taps * taps : taps * taps;
 }
 
-static bool choose_plain(const cpu_site *site, cpu_wishes *wishes) {
-    for (int i = 1; i < site->input_count; i++) wishes->inputs[i] = wish_dense(order_row_major());
+static bool choose_plain(const cpu_site *site, cpu_layout_request *request) {
+    for (int i = 1; i < site->input_count; i++) request->inputs[i] = request_dense(order_row_major());
     return true;
 }
 
@@ -165,7 +166,7 @@ static bool prepare_plain(const cpu_site *site, region *memory, cpu_prepared *ou
 }
 
 /* Putting each pixel's channels together pays once the samples read about as many pixels as there are. */
-static bool choose_vector(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_vector(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *x = &site->inputs[0].layout;
     tensor_layout image = *x;
     image.shape.dims[0] = 1;
@@ -176,10 +177,10 @@ static bool choose_vector(const cpu_site *site, cpu_wishes *wishes) {
     bool has_adjacent_channels = x->strides[1] == 1;
     if (x->shape.dims[1] >= ISA_SELECT(grid_table, site->isa)->lanes &&
         (has_adjacent_channels || reads >= shape_count_range(&x->shape, 2, x->shape.rank))) {
-        if (!has_adjacent_channels) wishes->inputs[0] = wish_dense(order_channels_last(x->shape.rank));
-        wishes->output_order = order_channels_last(3);
+        if (!has_adjacent_channels) request->inputs[0] = request_dense(order_channels_last(x->shape.rank));
+        request->output_order = order_channels_last(3);
     }
-    return choose_plain(site, wishes);
+    return choose_plain(site, request);
 }
 
 static bool prepare_vector(const cpu_site *site, region *memory, cpu_prepared *out) {

@@ -13,7 +13,7 @@
 
 /* The positions are row-major. */
 typedef struct grid_params {
-    work work; /* of the blocks of all images */
+    work work; /* split over the blocks of all images */
     ir_grid_attrs attrs;
     keel_dtype dtype;
     int axes, corners;

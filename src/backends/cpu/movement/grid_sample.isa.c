@@ -9,10 +9,10 @@ typedef struct corner_block {
     float starts[GRID_BLOCK]; /* of each sum: 0 or NaN */
 } corner_block;
 
-typedef struct tap {
+typedef struct sample_tap {
     vi32 offset;
     vf32 weight;
-} tap;
+} sample_tap;
 
 static vf32 padded(const grid_params *p, vf32 pixel, int64_t size) {
     if (p->attrs.padding == IR_GRID_ZEROS) return pixel;
@@ -27,10 +27,10 @@ static vf32 padded(const grid_params *p, vf32 pixel, int64_t size) {
     return vf32_at_most(pixel, vf32_splat((float)(size - 1)));
 }
 
-static KEEL_INLINE tap make_tap(vf32 pixel, vf32 weight, int64_t size, int64_t stride) {
+static KEEL_INLINE sample_tap make_tap(vf32 pixel, vf32 weight, int64_t size, int64_t stride) {
     vmask inside = vmask_and(vf32_ge(pixel, vf32_zero()), vf32_lt(pixel, vf32_splat((float)size)));
     vi32 offset = vi32_mul(vf32_to_int(vf32_select(inside, pixel, vf32_zero())), vi32_splat((int32_t)stride));
-    return (tap){vi32_select(inside, offset, vi32_splat(-1)), weight};
+    return (sample_tap){vi32_select(inside, offset, vi32_splat(-1)), weight};
 }
 
 static KEEL_INLINE vf32 cubic(vf32 x, float third, float second, float first, float constant) {
@@ -38,7 +38,7 @@ static KEEL_INLINE vf32 cubic(vf32 x, float third, float second, float first, fl
     return vf32_add(vf32_mul(vf32_add(vf32_mul(sum, x), vf32_splat(first)), x), vf32_splat(constant));
 }
 
-static KEEL_INLINE void find_taps(const grid_params *p, ir_grid_mode mode, vf32 position, int axis, tap *taps) {
+static KEEL_INLINE void find_taps(const grid_params *p, ir_grid_mode mode, vf32 position, int axis, sample_tap *taps) {
     int64_t size = p->x.shape.dims[2 + axis], stride = p->x.strides[2 + axis];
     vf32 one = vf32_splat(1), base = vf32_floor(position), fraction = vf32_sub(position, base);
     if (mode == IR_GRID_NEAREST) {
@@ -57,12 +57,12 @@ static KEEL_INLINE void find_taps(const grid_params *p, ir_grid_mode mode, vf32 
     }
 }
 
-static KEEL_INLINE tap joined(tap a, tap b) {
+static KEEL_INLINE sample_tap joined(sample_tap a, sample_tap b) {
     vi32 outside = vi32_shift_right(vi32_or(a.offset, b.offset), 31);
-    return (tap){vi32_or(vi32_add(a.offset, b.offset), outside), vf32_mul(a.weight, b.weight)};
+    return (sample_tap){vi32_or(vi32_add(a.offset, b.offset), outside), vf32_mul(a.weight, b.weight)};
 }
 
-static KEEL_INLINE void keep_corner(corner_block *b, int corner, int64_t i, tap t) {
+static KEEL_INLINE void keep_corner(corner_block *b, int corner, int64_t i, sample_tap t) {
     vi32_store(b->offsets[corner] + i, t.offset);
     vf32_store(b->weights[corner] + i, t.weight);
 }
@@ -75,7 +75,7 @@ static KEEL_INLINE void find_corners_as(const grid_params *restrict p, const voi
         vf32 x = load_part((const float *)positions[last] + i, n),
              y = load_part((const float *)positions[last - 1] + i, n);
         vf32_store(b->starts + i, grid_shows_nan(p) ? vf32_add(vf32_sub(x, x), vf32_sub(y, y)) : vf32_zero());
-        tap columns[GRID_MAX_TAPS], rows[GRID_MAX_TAPS], layers[GRID_MAX_TAPS];
+        sample_tap columns[GRID_MAX_TAPS], rows[GRID_MAX_TAPS], layers[GRID_MAX_TAPS];
         find_taps(p, mode, x, last, columns);
         find_taps(p, mode, y, last - 1, rows);
         bool is_volume = mode != IR_GRID_CUBIC && last == 2;
@@ -83,7 +83,7 @@ static KEEL_INLINE void find_corners_as(const grid_params *restrict p, const voi
         for (int row = 0; row < tap_count; row++) {
             KEEL_UNROLL
             for (int column = 0; column < tap_count; column++) {
-                tap t = joined(columns[column], rows[row]);
+                sample_tap t = joined(columns[column], rows[row]);
                 int corner = row * tap_count + column;
                 keep_corner(b, corner, i, is_volume ? joined(t, layers[0]) : t);
                 if (is_volume && mode == IR_GRID_LINEAR) keep_corner(b, 4 + corner, i, joined(t, layers[1]));

@@ -13,6 +13,8 @@ extern const cpu_kernel radix_sort_kernel, vector_resample_kernel, vector_grid_s
 extern const cpu_kernel argselect_kernel, dense_rank_kernel, search_kernel, nonzero_kernel;
 extern const cpu_kernel plain_resample_kernel, plain_grid_sample_kernel;
 
-static inline cpu_input_wish wish_dense(axis_order order) { return (cpu_input_wish){.relayout = true, .order = order}; }
+static inline cpu_input_request request_dense(axis_order order) {
+    return (cpu_input_request){.relayout = true, .order = order};
+}
 
 #endif

@@ -4,7 +4,7 @@
 #include "backends/cpu/movement/kernels.h"
 #include "backends/cpu/reference/kernels.h"
 
-/* The elements whose truth makes up one word of bits, and those whose positions are listed at a time. */
+/* WORD_BITS elements of the mask make one word of bits, and the positions of LISTED elements are listed at a time. */
 #define WORD_BITS 64
 #define LISTED 1024
 
@@ -12,7 +12,7 @@
 
 /* Scratch memory holds the number of the first result of each part. */
 typedef struct nonzero_params {
-    work counting, writing; /* of parts */
+    work counting, writing; /* split over parts */
     partition parts;        /* of the mask's elements */
     tensor_shape shape;
     tensor_layout output;
@@ -63,7 +63,8 @@ static int64_t list_positions(int64_t *positions, const uint8_t *mask, int64_t b
     return count;
 }
 
-/* Works from the last axis up, and leaves in `positions` what the axes before it have to divide. */
+/* Turns flat positions into coordinates from the last axis to the first, leaving each quotient in `positions` for the
+ * next axis. */
 static void write_coordinates(const nonzero_params *p, int64_t *out, int64_t *positions, int64_t count) {
     int64_t step = p->output.strides[0];
     for (int axis = p->shape.rank - 1; axis > 0; axis--) {
@@ -110,9 +111,9 @@ static keel_status run(const cpu_call *call) {
 }
 
 /* Coordinates that stay in the graph become indices, each of which is read alone. */
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    wishes->inputs[0] = wish_dense(order_row_major());
-    if (!site->is_delivered) wishes->output_order = (axis_order){{1, 0}};
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
+    request->inputs[0] = request_dense(order_row_major());
+    if (!site->is_delivered) request->output_order = (axis_order){{1, 0}};
     return true;
 }
 

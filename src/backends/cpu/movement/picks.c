@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The picks of a line: few enough for the first-level cache, unless later lines use them again. */
+/* These limit the picks of a line to few enough for the first-level cache, unless later lines use them again. */
 #define LINE_PICKS 512
 #define LINE_BYTES 32768
 #define FEWEST_PICKS 16
@@ -101,7 +101,8 @@ pick_lines picks_cut(const pick_plan *plan, const loop_nest *nest, bool may_reor
     lines.chunk_axis = lines.nest.rank;
     loop_push_chunks(&lines.nest, &lines.along, lines.chunk);
 
-    /* A few chunks go outside the loops that share them. With more, each pass would miss the caches. */
+    /* A few chunks are moved outside the loops that share their offsets. With more chunks, each pass would miss the
+     * caches. */
     loop_axis *axes = lines.nest.axes, chunks = axes[lines.chunk_axis];
     if (!moving_indices(plan, &lines.along)) {
         lines.sharing *= chunks.size;
@@ -129,7 +130,8 @@ void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, c
     }
 }
 
-/* An index that was expanded and then made contiguous, as a graph network's are, only shows in its values. */
+/* Whether an index is the same all along the line. One that was expanded and then made contiguous, as in graph
+ * networks, shows that only in its values. */
 static bool is_uniform(const pick_walk *w, int k, const int64_t *indices) {
     int operand = FIRST_INDEX + k;
     if ((w->lines->along.strides[operand] | w->lines->within.strides[operand]) == 0) return true;
@@ -211,7 +213,7 @@ int64_t picks_take_alike(pick_walk *w, int64_t most, int64_t *bases) {
         const int64_t *indices = (const int64_t *)w->inputs[axis->input] + w->at.offsets[FIRST_INDEX + k];
         for (int64_t i = 1; i < count; i++) {
             uint64_t index = resolve_index(indices[i * loop->strides[FIRST_INDEX + k]], axis->size, plan->wrap);
-            if (index >= (uint64_t)axis->size) count = i; /* picks_find will meet it */
+            if (index >= (uint64_t)axis->size) count = i; /* picks_find will report it */
             if (i < count) bases[i] += ((int64_t)index - w->uniform[k]) * axis->stride;
         }
     }

@@ -20,7 +20,7 @@ typedef struct indexed_axis {
     tensor_layout indices;
 } indexed_axis;
 
-/* Sixteen bytes of a line are the union of a few of these. */
+/* One byte shuffle. Sixteen bytes of a line are made by ORing the results of a few shuffles. */
 typedef struct shuffle {
     uint8_t lanes[16];
     int64_t source; /* the offset of the sixteen bytes that the lanes count in */
@@ -37,26 +37,28 @@ typedef struct pick_loops {
     /* Copies picks of `bytes` from their offsets to adjacent places. */
     void (*gather)(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes);
 
-    /* The same for a padded row, whose picks in [first, end) are one run of at least 64 bytes. The next row is likely
-     * to follow it. */
+    /* As `gather`, for a padded row, whose picks in [first, end) are one run of at least 64 bytes. The next row is
+     * likely to follow it. */
     void (*gather_padded)(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes,
                           int64_t first, int64_t end);
 
-    /* The same for single elements, from indices that it checks. False if one is out of range. */
+    /* As `gather`, for single elements, from indices that it checks. False if one is out of range. */
     bool (*gather_listed)(char *to, const char *from, const int64_t *indices, int64_t count, const indexed_axis *axis,
                           int64_t bytes);
 
     /* Fills at least 16 bytes with `ways` shuffles for each 16. The last 16 may overlap those before. NULL if the
-     * instruction set has no such thing. */
+     * instruction set cannot shuffle bytes. */
     void (*shuffle)(char *to, const char *from, const shuffle *shuffles, int ways, int64_t bytes);
 
-    /* Copies at least REVERSED_BYTES with its elements, of 1, 2, 4 or 8 bytes, in the opposite order. NULL likewise. */
+    /* Copies at least REVERSED_BYTES with its elements, of 1, 2, 4 or 8 bytes, in the opposite order. NULL if the
+     * instruction set cannot shuffle bytes. */
     void (*reverse)(char *to, const char *from, int64_t bytes, int64_t size);
 } pick_loops;
 
 ISA_DECLARE(pick_loops, pick_table);
 
-/* An index that is only an iota is left out, and its loop steps through the indexed tensor. */
+/* The loops of one gather or scatter. An index that is only an iota is left out, and its loop steps through the indexed
+ * tensor. */
 typedef struct pick_plan {
     const pick_loops *loops;
     loop_nest nest;
@@ -79,7 +81,7 @@ KEEL_MUST_CHECK bool picks_plan(const cpu_site *site, int first, const tensor_la
  */
 typedef struct pick_lines {
     loop_nest nest;
-    int chunk_axis; /* of the nest: it steps along `along` */
+    int chunk_axis; /* the axis of the nest that steps along `along` */
     loop_axis along, within;
     int64_t chunk;
     int64_t pick_bytes;
@@ -104,18 +106,17 @@ typedef struct pick_walk {
     const void *const *inputs;
     loop_cursor at;
     int64_t *steps, *staged, *sums;    /* in scratch memory */
-    const int64_t *known[MAX_INDICES]; /* the indices that are in the offsets, or NULL for those in the base */
-    int64_t uniform[MAX_INDICES];      /* the values of those in the base */
+    const int64_t *known[MAX_INDICES]; /* the indices behind the offsets; NULL for one folded into `base` */
+    int64_t uniform[MAX_INDICES];      /* the values of the indices that are folded into `base` */
     int64_t known_count;
 
-    /* Of the current line. Pick i lies at base + offsets[i] in the indexed tensor. */
+    /* The rest describes the current line. Pick i lies at base + offsets[i] in the indexed tensor. */
     int64_t count, base;
     const int64_t *offsets;
-    const indexed_axis
-        *unchecked;     /* unless it is NULL, the offsets are still this axis's indices, as they were given */
-    bool is_new;        /* the offsets are not those of the line before */
-    bool is_contiguous; /* each pick follows the one before it */
-    bool is_reversed;   /* or precedes it */
+    const indexed_axis *unchecked; /* if set, the offsets are still this axis's raw indices */
+    bool is_new;                   /* the offsets are not those of the line before */
+    bool is_contiguous;            /* each pick follows the one before it */
+    bool is_reversed;              /* each pick precedes the one before it */
 } pick_walk;
 
 void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, const cpu_call *call, int64_t line,
@@ -124,12 +125,12 @@ void picks_begin(pick_walk *w, const pick_plan *plan, const pick_lines *lines, c
 /* Works out the current line. False if an index is out of range. */
 KEEL_MUST_CHECK bool picks_find(pick_walk *w);
 
-/* Gives the bases of the current line and of those after it in the innermost loop that have its offsets, up to `most`
- * in all, and returns how many. The last of them becomes the current line. */
+/* Takes up to `most` consecutive lines of the innermost loop that share the current line's offsets, starting with that
+ * line. Writes their bases and returns their number. The last of them becomes the current line. */
 int64_t picks_take_alike(pick_walk *w, int64_t most, int64_t *bases);
 
-/* Lines that each jump about in one short row defeat the processor's own prefetching, so this asks for the row that
- * follows those at two bases. It must be inlined: GCC drops a call that only prefetches. */
+/* Random access within short rows defeats the hardware prefetcher. So this predicts the next row from the last two
+ * bases, and prefetches it. It must be inlined: GCC drops a call that only prefetches. */
 static KEEL_INLINE void picks_prefetch(const pick_walk *w, int64_t base, int64_t previous) {
     enum { ROW_BYTES_PER_PICK = 16 };
     int64_t bytes = max_i64(base - previous, previous - base);

@@ -7,8 +7,8 @@
 /* Up to this many entries are sorted by comparing them. */
 #define FEW_ENTRIES 16
 
-/* Entries that fit the caches, and whose keys have few digits, are sorted from the lowest digit up. So are any with
- * two. */
+/* Entries that fit the caches, and whose keys have few digits, are sorted from the lowest digit up. Keys of two digits
+ * always are. */
 #define CACHED_ENTRIES 131072
 #define FEW_DIGITS 3
 
@@ -59,13 +59,13 @@ void radix_load(sort_entry *out, const sort_line *line, int64_t first, int64_t c
     }
 }
 
-key_range radix_range(const sort_entry *items, int64_t count) {
+radix_key_range radix_range(const sort_entry *items, int64_t count) {
     int64_t low = items[0].key, high = low;
     for (int64_t i = 1; i < count; i++) {
         low = min_i64(low, items[i].key);
         high = max_i64(high, items[i].key);
     }
-    return (key_range){low, (uint64_t)high - (uint64_t)low};
+    return (radix_key_range){low, (uint64_t)high - (uint64_t)low};
 }
 
 /* ---- Digits ---- */
@@ -82,8 +82,8 @@ static KEEL_INLINE uint64_t digit_of(digit d, int64_t key) {
     return ((uint64_t)key - (uint64_t)d.low) >> d.shift & ((1U << d.bits) - 1);
 }
 
-/* It has about as many values as there are entries. The keys are not all equal. */
-static digit top_digit(key_range range, int64_t count) {
+/* Chooses the top digit, with about as many values as there are entries. The keys must not all be equal. */
+static digit top_digit(radix_key_range range, int64_t count) {
     int length = bit_length(range.span),
         bits = (int)min_i64(min_i64(bit_length((uint64_t)count), MAX_DIGIT_BITS), length);
     return (digit){range.low, length - bits, bits};
@@ -94,7 +94,7 @@ static void count_digits(const sort_entry *items, int64_t count, digit d, int64_
     for (int64_t i = 0; i < count; i++) counts[digit_of(d, items[i].key)]++;
 }
 
-/* Not inlined, so that its counts are no part of each frame of the recursion. */
+/* This is not inlined, so that its table of counts is not in every frame of the recursion. */
 static __attribute__((noinline)) void distribute(sort_entry *to, const sort_entry *from, int64_t count, digit d) {
     int64_t places[1 << MAX_DIGIT_BITS];
     count_digits(from, count, d, places);
@@ -149,7 +149,7 @@ static sort_entry *sort_entries(sort_entry *items, sort_entry *spare, int64_t co
         sort_by_counting(spare, items, count);
         return spare;
     }
-    key_range range = radix_range(items, count);
+    radix_key_range range = radix_range(items, count);
     if (range.span == 0) return items;
     digit top = top_digit(range, count);
     if (top.shift <= (count <= CACHED_ENTRIES ? FEW_DIGITS - 1 : 1) * top.bits) {
@@ -174,10 +174,10 @@ static sort_entry *sort_entries(sort_entry *items, sort_entry *spare, int64_t co
 
 /* ---- Selection ---- */
 
-/* Keeps only the entries whose top digit is that of one with a rank in [*first, *first + wanted). Returns how many,
- * and lowers `*first` by those that were dropped below them. */
+/* Keeps only the buckets of the top digit that hold a rank in [*first, *first + wanted). Returns the number of entries
+ * kept, and lowers `*first` by the number dropped below them. */
 static int64_t narrow(sort_entry *items, int64_t count, int64_t *first, int64_t wanted) {
-    key_range range = radix_range(items, count);
+    radix_key_range range = radix_range(items, count);
     if (range.span == 0) return count;
     int64_t counts[1 << MAX_DIGIT_BITS], kept = 0;
     digit top = top_digit(range, count);

@@ -12,19 +12,20 @@ typedef struct sort_line {
     bool descending;
 } sort_line;
 
-/* The entries of `count` elements from position `first`. Both zeros have one key, and every NaN has the largest. */
+/* Makes the entries for `count` elements from position `first`. Both zeros have one key, and every NaN has the
+ * largest. */
 void radix_load(sort_entry *out, const sort_line *line, int64_t first, int64_t count);
 
-/* That of NaN, in rising order, for a floating dtype. */
+/* Returns the key of NaN in an ascending sort of a floating dtype. */
 int64_t radix_nan_key(keel_dtype dtype);
 
-typedef struct key_range {
+typedef struct radix_key_range {
     int64_t low;
     uint64_t span; /* the highest key less the lowest */
-} key_range;
+} radix_key_range;
 
 /* `count` is at least 1. */
-key_range radix_range(const sort_entry *items, int64_t count);
+radix_key_range radix_range(const sort_entry *items, int64_t count);
 
 /* Gives the entries whose ranks are in [first, end), in order. They lie in one of the two arrays, each of which has
  * room for `count`. The other entries are lost. */

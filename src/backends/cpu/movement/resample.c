@@ -9,7 +9,7 @@
 #include "backends/cpu/movement/resample_bytes.h"
 #include "backends/cpu/reference/kernels.h"
 
-/* The rows of a group where a pixel is one element, and otherwise. */
+/* The rows in a group: the first if a pixel is one element, and the second otherwise. */
 #define SINGLE_ELEMENT_GROUP 32
 #define NARROW_PIXEL_GROUP 16
 
@@ -20,7 +20,7 @@ typedef struct resample_params {
     work work;
     const resample_loops *loops; /* NULL for plain loops alone */
     const byte_loops *bytes;     /* NULL unless pixels are bytes that can be paired */
-    size_t records_offset;       /* of their paired taps in a task's scratch memory */
+    size_t records_offset;       /* the paired taps' place in a task's scratch memory */
     axis_taps down, across;      /* without their tables */
     int64_t width, rows;         /* `rows` counts those of all planes of the input */
     keel_dtype from_dtype, between_dtype, to_dtype;
@@ -228,7 +228,7 @@ static bool across_then_down(const cpu_call *call, int64_t begin, int64_t end, v
     return true;
 }
 
-/* The same units. Where there are fewer output rows, this order leaves less for the slower pass. */
+/* A unit is an output row here too. Where there are fewer output rows, this order leaves less for the slower pass. */
 static bool down_then_across(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const resample_params *p = call->params;
     int64_t row_size = p->across.inputs * p->width;
@@ -255,14 +255,14 @@ static bool down_then_across(const cpu_call *call, int64_t begin, int64_t end, v
 static bool has_two_axes(const cpu_site *site) { return reference_has_input(site, 3); }
 
 /* The input keeps its own order if the two axes follow each other in it. */
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     axis_order order = layout_order(&site->inputs[0].layout);
     int axis = site->attrs.along->axis, place = 0;
     while (order.axes[place] != axis) place++;
     bool is_last = place + 1 == site->output.layout.shape.rank;
     if (has_two_axes(site) && (is_last || order.axes[place + 1] != axis + 1)) order = order_row_major();
-    wishes->output_order = order;
-    for (int i = 0; i < site->input_count; i++) wishes->inputs[i] = wish_dense(i == 0 ? order : order_row_major());
+    request->output_order = order;
+    for (int i = 0; i < site->input_count; i++) request->inputs[i] = request_dense(i == 0 ? order : order_row_major());
     return true;
 }
 

@@ -53,8 +53,8 @@ typedef struct resample_loops {
     int64_t lanes;
     pixel_weigher weigh; /* for a width of at least `lanes` */
 
-    /* These move so many columns between a matrix and its transpose. `group` is a multiple of `lanes`, and
-     * the dtype is not float64. */
+    /* These move `columns` columns between a matrix and its transpose. `group` is a multiple of `lanes`, and the dtype
+     * is not float64. */
     void (*transpose_in)(const row_group *g, const void *matrix, int64_t columns);
     void (*transpose_out)(const row_group *g, void *matrix, int64_t columns);
 } resample_loops;

@@ -24,7 +24,7 @@ static inline int64_t paired_record_words(int64_t taps) { return RECORD_WEIGHTS 
 bool pair_taps(const axis_taps *axis, int64_t channels, int32_t *records, paired_taps *out);
 
 typedef struct byte_loops {
-    int64_t rows; /* that `across` takes; it divides 16 */
+    int64_t rows; /* the number of rows that `across` takes; it divides 16 */
 
     /* Writes whole rows. It may read up to SHUFFLE_BYTES past the end of the last. NULL if the instruction set cannot
      * shuffle bytes. */

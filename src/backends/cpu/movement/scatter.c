@@ -18,13 +18,13 @@
 #define REPEATED_BYTES 4096
 
 typedef struct scatter_params {
-    work work; /* of granules of the shared axis */
+    work work; /* split over granules of the shared axis */
     pick_plan plan;
     update_loop update;
     int shared_axis; /* of the plan's nest; -1 for none */
     int64_t granule;
     sequence whole;   /* all of the output, in the order of memory */
-    bool saves_whole; /* which takes less of a journal than its picks would */
+    bool saves_whole; /* saving it all takes less journal than saving each pick */
 } scatter_params;
 
 /* Picks that all have the same update go together. */
@@ -99,12 +99,13 @@ static keel_status run(const cpu_call *call) {
 
 /* ---- Planning ---- */
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     return picks_fit(site, 2) && update_loop_for(site->attrs.along->combiner, site->output.dtype);
 }
 
-/* The updates' own order, but with the axes along which they may meet in row-major order among themselves. */
+/* Returns the updates' own axis order, except that the axes along which updates may collide stay in row-major order
+ * among themselves. */
 static axis_order loop_order(const cpu_site *site) {
     const ir_axis_attrs *attrs = site->attrs.along;
     uint32_t meeting = (axes_before(site->inputs[2].layout.shape.rank) & ~attrs->iotas) << attrs->axis;

@@ -7,7 +7,7 @@
 #define CYCLES_PER_STEP 3
 
 typedef struct search_params {
-    work work; /* of values */
+    work work; /* split over values */
     keel_dtype dtype;
     tensor_layout sorted, values;
     bool after_equals;
@@ -82,8 +82,8 @@ static bool search_values(const cpu_call *call, int64_t begin, int64_t end, void
     return true;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    if (site->inputs[0].layout.strides[1] != 1) wishes->inputs[0] = wish_dense(order_row_major());
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
+    if (site->inputs[0].layout.strides[1] != 1) request->inputs[0] = request_dense(order_row_major());
     return true;
 }
 

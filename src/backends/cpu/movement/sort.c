@@ -14,7 +14,7 @@ enum { OUTPUT, INPUT, RANKS, OPERANDS };
 #define OFFERED 16
 
 typedef struct sort_params {
-    work work; /* of lines */
+    work work; /* split over lines */
     loop_nest lines;
     int64_t count, kept; /* in a line of the input, and of the output */
     int64_t strides[OPERANDS];
@@ -49,7 +49,7 @@ static bool prepare_lines(const cpu_site *site, range_task task, int64_t entries
 typedef float four_floats __attribute__((vector_size(16)));
 typedef int32_t four_truths __attribute__((vector_size(16)));
 
-/* Moves on from `at` past the blocks in which no float goes before the one at position `bar`. */
+/* Skips, from `at` on, the blocks in which no float sorts before the one at position `bar`. */
 static int64_t skip_losers(const sort_line *line, int64_t at, int64_t count, int64_t bar) {
     const float *x = line->data;
     float sign = line->descending ? 1.0f : -1.0f, limit = sign * x[bar];
@@ -169,7 +169,8 @@ const cpu_kernel argselect_kernel = {"select", IR_ARGSELECT, reference_accept, p
 /* ---- IR_DENSE_RANK ---- */
 
 /* For keys that lie close together: `table` has a place for each. */
-static void rank_by_table(int64_t *ranks, const sort_entry *items, int64_t count, key_range range, int64_t *table) {
+static void rank_by_table(int64_t *ranks, const sort_entry *items, int64_t count, radix_key_range range,
+                          int64_t *table) {
     memset(table, 0, (range.span + 1) * sizeof *table);
     for (int64_t i = 0; i < count; i++) table[items[i].key - range.low] = 1;
     for (int64_t key = 0, rank = -1; key <= (int64_t)range.span; key++) table[key] = rank += table[key];
@@ -184,7 +185,7 @@ static bool rank_line(const cpu_call *call, int64_t begin, int64_t end, void *sc
     int64_t *ranks = call->output, count = p->count, nan_key = radix_nan_key(p->dtype);
     sort_line line = line_at(call, &(loop_cursor){0});
     radix_load(items, &line, 0, count);
-    key_range range = radix_range(items, count);
+    radix_key_range range = radix_range(items, count);
     bool has_nan = dtype_is_float(p->dtype) && (uint64_t)range.low + range.span == (uint64_t)nan_key;
     if (!has_nan && range.span < (uint64_t)count * (sizeof *spare / sizeof(int64_t))) {
         rank_by_table(ranks, items, count, range, (void *)spare);

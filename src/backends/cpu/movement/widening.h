@@ -26,7 +26,7 @@ static KEEL_INLINE void store_lanes(keel_dtype dtype, void *data, int64_t index,
     }
 }
 
-/* The same as calls, for the rarer cases of an unrolled loop. */
+/* These are load_lanes and store_lanes without inlining, for the rarer cases of an unrolled loop. */
 static __attribute__((noinline, unused)) vf32 load_any(keel_dtype dtype, const void *data, int64_t index, int64_t n) {
     return load_lanes(dtype, data, index, n);
 }

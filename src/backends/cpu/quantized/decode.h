@@ -1,4 +1,4 @@
-/* From a packed word of codes to the words of a tile's steps, for `*.dot.c` files. */
+/* Decodes a packed word of codes into the words of a tile's steps, for `*.dot.c` files. */
 #ifndef KEEL_BACKENDS_CPU_QUANTIZED_DECODE_H
 #define KEEL_BACKENDS_CPU_QUANTIZED_DECODE_H
 
@@ -9,7 +9,7 @@
 #define CODE_VECTORS (VF32_REGISTERS >= 32 ? 4 : 2)
 #define CODE_COLUMNS ((int64_t)CODE_VECTORS * VF32_LANES)
 
-/* What is known when compiling. */
+/* The compile-time constants by which a loop is specialised. */
 typedef struct code_type {
     left_form form;
     bool is_nibbles;
@@ -19,7 +19,7 @@ typedef struct code_type {
 
 static KEEL_INLINE int quad_steps(code_type type) { return QUAD_STEPS(type.form, type.is_nibbles); }
 
-/* The nibbles of one half of each byte, with their offset still on. */
+/* Extracts the low or the high nibble of each byte, without removing NIBBLE_OFFSET. */
 static KEEL_INLINE vi32 offset_nibbles(vi32 word, int half) {
     return vi32_and(half ? vi32_shift_right_logical(word, 4) : word, vi32_splat(0x0f0f0f0f));
 }

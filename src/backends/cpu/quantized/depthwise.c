@@ -11,7 +11,7 @@
 /* Each panel of a pair needs some pixels to pay for its calls. */
 #define MIN_PAIRED_PIXELS 25
 
-typedef struct depthwise_params {
+typedef struct quantized_depthwise_params {
     line_ring ring;
     band_convolver convolve;
     sum_finisher finish;
@@ -20,40 +20,40 @@ typedef struct depthwise_params {
     epilogue epilogue;
     product_params *expansion; /* NULL if the input is stored */
     size_t ring_offset;        /* in the scratch memory */
-} depthwise_params;
+} quantized_depthwise_params;
 
-/* The tasks get this in the place of the parameters. */
-typedef struct depthwise_job {
+/* The tasks receive this struct as their call's parameters. */
+typedef struct quantized_depthwise_job {
     line_ring ring;
-    const depthwise_params *params;
+    const quantized_depthwise_params *params;
     float zero;
     gemm_operands expansion;
     epilogue to_ring;
-} depthwise_job;
+} quantized_depthwise_job;
 
-typedef struct passage {
-    const depthwise_job *job;
+typedef struct depthwise_state {
+    const quantized_depthwise_job *job;
     const uint8_t *input;
     float *weights, *scales, *sums;
-    sink output;
+    epilogue_target output;
     tile_stack product;
-} passage;
+} depthwise_state;
 
 /* ---- Running ---- */
 
 static void widen_input(void *state, float *out, int64_t first_pixel, int64_t count) {
-    const passage *at = state;
-    const depthwise_params *p = at->job->params;
+    const depthwise_state *at = state;
+    const quantized_depthwise_params *p = at->job->params;
     int64_t channels = p->ring.window.input_channels;
     p->left->to_floats(out, p->ring.width, at->input + first_pixel * channels, channels, count, at->product.columns,
                        p->left_dtype, at->job->zero);
 }
 
 static void expand_input(void *state, float *out, int64_t first_pixel, int64_t count) {
-    passage *at = state;
+    depthwise_state *at = state;
     const gemm_plan *plan = &at->job->params->expansion->plan.gemm;
     partition tile_rows = partition_by_size(count, tile_max_rows(plan->tiles, plan->problem.right.width));
-    at->product.sink.out = out;
+    at->product.target.out = out;
     tile_multiply_rows(plan->tiles, &at->product, at->job->expansion.left + first_pixel * at->product.row_pitch,
                        &tile_rows);
     at->product.prefetch = TILE_NO_PREFETCH;
@@ -61,21 +61,21 @@ static void expand_input(void *state, float *out, int64_t first_pixel, int64_t c
 
 static void convolve(void *state, depthwise_band *band, int64_t first_pixel) {
     static const epilogue nothing;
-    const passage *at = state;
-    const depthwise_params *p = at->job->params;
+    const depthwise_state *at = state;
+    const quantized_depthwise_params *p = at->job->params;
     int64_t columns = band->channels;
     band->weights = at->weights;
-    band->sink = (sink){.out = at->sums, .stride = p->ring.width, .program = &nothing};
+    band->target = (epilogue_target){.out = at->sums, .stride = p->ring.width, .program = &nothing};
     band->channels = p->ring.width;
     p->convolve(band);
     band->channels = columns;
-    sink part = sink_at(&at->output, first_pixel, 0);
+    epilogue_target part = target_at(&at->output, first_pixel, 0);
     p->finish(&(sum_block){at->sums, band->lines * band->width.output, columns, p->ring.width, false, at->scales},
               &part);
 }
 
-static void read_weights(const cpu_call *call, const ring_passage *place, passage *at) {
-    const depthwise_params *p = at->job->params;
+static void read_weights(const cpu_call *call, const ring_task *place, depthwise_state *at) {
+    const quantized_depthwise_params *p = at->job->params;
     int64_t width = p->ring.width, taps = window_taps(&p->ring.window);
     memset(at->weights, 0, (size_t)((MAX_TAPS + 1) * width) * sizeof(float));
     p->left->to_floats(at->weights, width, (const uint8_t *)call->inputs[IR_RIGHT] + place->column,
@@ -85,15 +85,15 @@ static void read_weights(const cpu_call *call, const ring_passage *place, passag
     for (int64_t i = 0; i < place->columns; i++) at->scales[i] = scales[i] * left_scale;
 }
 
-static void read_expansion(const ring_passage *place, float *spare, passage *at) {
-    const depthwise_job *job = at->job;
+static void read_expansion(const ring_task *place, float *spare, depthwise_state *at) {
+    const quantized_depthwise_job *job = at->job;
     const gemm_plan *plan = &job->params->expansion->plan.gemm;
     const panel_format *format = &plan->problem.right;
     panel_piece piece = {panel_at(format, job->expansion.right, 0, place->column), .steps = plan->depth,
                          .columns = place->columns, .output_column = place->column, .context = job->expansion.context};
     at->product.end = plan->depth;
     at->product.row_pitch = plan->problem.left_stride;
-    at->product.sink = sink_for_columns(&job->expansion.sink, place->column);
+    at->product.target = target_for_columns(&job->expansion.target, place->column);
     at->product.prefetch = line_ring_prefetch(&job->ring, &piece, format->depth.size);
     plan->tiles->read_panel(&piece, spare, &at->product);
 }
@@ -102,14 +102,14 @@ static int64_t band_floats(const line_ring *ring) {
     return ring->band_lines * ring->window.axes[AXIS_WIDTH].output * ring->width;
 }
 
-static void begin(const cpu_call *call, const ring_passage *place) {
-    const depthwise_job *job = call->params;
-    const depthwise_params *p = job->params;
-    sink output = quantized_sink(call->inputs, &p->epilogue, call->output, p->ring.window.output_channels);
-    passage at = {.job = job,
-                  .weights = place->spare,
-                  .output = sink_at(&output, 0, place->column),
-                  .product.columns = place->columns};
+static void begin(const cpu_call *call, const ring_task *place) {
+    const quantized_depthwise_job *job = call->params;
+    const quantized_depthwise_params *p = job->params;
+    epilogue_target output = quantized_target(call->inputs, &p->epilogue, call->output, p->ring.window.output_channels);
+    depthwise_state at = {.job = job,
+                          .weights = place->spare,
+                          .output = target_at(&output, 0, place->column),
+                          .product.columns = place->columns};
     at.scales = at.weights + MAX_TAPS * p->ring.width;
     at.sums = at.scales + p->ring.width;
     read_weights(call, place, &at);
@@ -122,7 +122,7 @@ static void begin(const cpu_call *call, const ring_passage *place) {
 }
 
 /* The ring takes the expansion's codes as floats, less their zero. */
-static keel_status begin_expansion(const cpu_call *call, code_context *context, depthwise_job *job) {
+static keel_status begin_expansion(const cpu_call *call, code_context *context, quantized_depthwise_job *job) {
     const product_params *expansion = job->params->expansion;
     cpu_call own = *call;
     own.inputs += IR_QUANTIZED_INPUTS;
@@ -132,16 +132,16 @@ static keel_status begin_expansion(const cpu_call *call, code_context *context, 
     job->to_ring.rounding.zero -= job->zero;
     job->to_ring.rounding.low -= job->zero;
     job->to_ring.rounding.high -= job->zero;
-    operands.sink.program = &job->to_ring;
-    operands.sink.stride = job->ring.width;
+    operands.target.program = &job->to_ring;
+    operands.target.stride = job->ring.width;
     return code_product_begin(&expansion->plan, &operands, &own, context, &job->expansion);
 }
 
 static keel_status run(const cpu_call *call) {
-    const depthwise_params *p = call->params;
+    const quantized_depthwise_params *p = call->params;
     const float *zero = call->inputs[IR_LEFT_ZERO];
     KEEL_TRY(check_zero_points(zero, call->inputs[IR_LEFT_SCALE], 1, p->left_dtype, call->err));
-    depthwise_job job = {p->ring, p, zero ? *zero : 0};
+    quantized_depthwise_job job = {p->ring, p, zero ? *zero : 0};
     code_context context;
     if (p->expansion) KEEL_TRY(begin_expansion(call, &context, &job));
     cpu_call passes = *call;
@@ -152,21 +152,21 @@ static keel_status run(const cpu_call *call) {
 
 /* ---- Planning ---- */
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     window w = window_of_site(site);
     if (site->inputs[IR_RIGHT].layout.shape.dims[1] != 1 || site->inputs[IR_RIGHT_SCALES].dtype != KEEL_FLOAT32 ||
         !line_ring_supports(&w))
         return false;
-    product_wish(site, true, wishes);
+    quantized_request_layouts(site, true, request);
     int rank = site->output.layout.shape.rank;
     axis_order channels_innermost = order_row_major();
     for (int i = 0; i < rank; i++) channels_innermost.axes[i] = (uint8_t)((i + 1) % rank);
-    wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = channels_innermost};
+    request->inputs[IR_RIGHT] = (cpu_input_request){.relayout = true, .order = channels_innermost};
     return true;
 }
 
-static bool choose_pair(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose_pair(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     const cpu_site *producer = site->producer;
     window before = window_of_site(producer);
     return window_is_pointwise(&before) && before.groups == 1 &&
@@ -175,7 +175,7 @@ static bool choose_pair(const cpu_site *site, cpu_wishes *wishes) {
 }
 
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
-    depthwise_params *p = REGION_NEW(memory, depthwise_params, 1);
+    quantized_depthwise_params *p = REGION_NEW(memory, quantized_depthwise_params, 1);
     if (!p || !quantized_epilogue_prepare(site, memory, &p->epilogue)) return false;
     p->convolve = *ISA_SELECT(convolve_band, site->isa);
     p->finish = *ISA_SELECT(finish_sums, site->isa);

@@ -17,7 +17,7 @@ bool quantized_epilogue_prepare(const cpu_site *site, region *memory, epilogue *
     out->rounds = dtype_is_byte(site->output.dtype);
     if (!out->rounds) return true;
 
-    /* Rounding keeps the order, so a clamp before it only narrows its own. */
+    /* Rounding is monotonic, so a clamp before it can be folded into the rounding's own bounds. */
     out->rounding = attrs->rounding;
     if (out->has_low) out->rounding.low = rounded(&attrs->rounding, out->low);
     if (out->has_high) out->rounding.high = rounded(&attrs->rounding, out->high);
@@ -25,8 +25,8 @@ bool quantized_epilogue_prepare(const cpu_site *site, region *memory, epilogue *
     return true;
 }
 
-sink quantized_sink(const void *const *inputs, const epilogue *program, void *out, int64_t columns) {
-    sink s = sink_of_inputs(inputs, program, program->rounds ? NULL : out, columns);
+epilogue_target quantized_target(const void *const *inputs, const epilogue *program, void *out, int64_t columns) {
+    epilogue_target s = target_of_inputs(inputs, program, program->rounds ? NULL : out, columns);
     if (program->rounds) s.codes = out;
     if (!dtype_is_byte(program->addend_dtype)) return s;
     s.addend_codes = inputs[IR_EPILOGUE_RESIDUAL];

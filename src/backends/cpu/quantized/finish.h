@@ -13,12 +13,12 @@ typedef struct sum_block {
 } sum_block;
 
 /* Runs the whole epilogue, and stores the block. */
-typedef void (*sum_finisher)(const sum_block *block, const sink *to);
+typedef void (*sum_finisher)(const sum_block *block, const epilogue_target *to);
 
 ISA_DECLARE(sum_finisher, finish_sums);
 
-/* As epilogue_prepare and sink_of_inputs, for an IR_QUANTIZED_PRODUCT. A NULL `out` leaves the sink without one. */
+/* As epilogue_prepare and target_of_inputs, for an IR_QUANTIZED_PRODUCT. A NULL `out` leaves the target without one. */
 KEEL_MUST_CHECK bool quantized_epilogue_prepare(const cpu_site *site, region *memory, epilogue *out);
-sink quantized_sink(const void *const *inputs, const epilogue *program, void *out, int64_t columns);
+epilogue_target quantized_target(const void *const *inputs, const epilogue *program, void *out, int64_t columns);
 
 #endif

@@ -6,7 +6,7 @@
 typedef enum finish_step {
     CONVERT = 1 << 0,
     SCALE = 1 << 1,
-    AFFINE = 1 << 2, /* the sink's scale and shift */
+    AFFINE = 1 << 2, /* the target's scale and shift */
     ADD_FLOATS = 1 << 3,
     ADD_UNSIGNED = 1 << 4,
     ADD_SIGNED = 1 << 5,
@@ -20,17 +20,18 @@ static KEEL_INLINE vf32 load_or(const float *values, int64_t column, int64_t lan
     return values ? load_part(values + column, lanes) : vf32_splat(absent);
 }
 
-static KEEL_INLINE void finish_vector(const sum_block *b, const sink *to, int64_t column, int64_t lanes,
+static KEEL_INLINE void finish_vector(const sum_block *b, const epilogue_target *to, int64_t column, int64_t lanes,
                                       unsigned steps) {
     const epilogue e = *to->program;
-    const sink s = *to;
+    const epilogue_target s = *to;
     vf32 scales = steps & SCALE ? vf32_load(b->scales + column) : vf32_zero();
     vf32 bias = load_or(s.bias, column, lanes, -0.0f);
     vf32 scale = load_or(s.scale, column, lanes, 1.0f), shift = load_or(s.shift, column, lanes, -0.0f);
     vf32 low = vf32_splat(steps & ROUND ? e.rounding.low : e.has_low ? e.low : -INFINITY);
     vf32 high = vf32_splat(steps & ROUND ? e.rounding.high : e.has_high ? e.high : INFINITY);
 
-    /* The first rounds to a whole number, and taking off the second leaves that plus the zero. */
+    /* Adding `magic` rounds to a whole number. Subtracting `magic_less_zero` then leaves that number plus the zero
+     * point. */
     vf32 magic = vf32_splat(0x1.8p23f), magic_less_zero = vf32_splat(0x1.8p23f - e.rounding.zero);
     const float *sums = b->sums + column;
     for (int64_t at = column, pitch = b->pitch, rows = b->rows; rows > 0; rows--, at += s.stride, sums += pitch) {
@@ -54,18 +55,18 @@ static KEEL_INLINE void finish_vector(const sum_block *b, const sink *to, int64_
     }
 }
 
-static void finish_any(const sum_block *b, const sink *to, int64_t column, unsigned steps) {
+static void finish_any(const sum_block *b, const epilogue_target *to, int64_t column, unsigned steps) {
     for (; column < b->columns; column += VF32_LANES)
         finish_vector(b, to, column, min_i64(VF32_LANES, b->columns - column), steps);
 }
 
-static KEEL_INLINE int64_t finish_whole_vectors(const sum_block *b, const sink *to, unsigned steps) {
+static KEEL_INLINE int64_t finish_whole_vectors(const sum_block *b, const epilogue_target *to, unsigned steps) {
     int64_t column = 0;
     for (; column + VF32_LANES <= b->columns; column += VF32_LANES) finish_vector(b, to, column, VF32_LANES, steps);
     return column;
 }
 
-static void run_steps(const sum_block *b, const sink *to, unsigned steps) {
+static void run_steps(const sum_block *b, const epilogue_target *to, unsigned steps) {
     int64_t done = 0;
 #define SPECIALISED(constant) \
     case constant: done = finish_whole_vectors(b, to, constant); break
@@ -83,7 +84,7 @@ static void run_steps(const sum_block *b, const sink *to, unsigned steps) {
     if (done < b->columns) finish_any(b, to, done, steps);
 }
 
-static unsigned steps_before_activation(const sum_block *b, const sink *to) {
+static unsigned steps_before_activation(const sum_block *b, const epilogue_target *to) {
     const epilogue *e = to->program;
     unsigned add_codes = e->addend_dtype == KEEL_INT8 ? ADD_SIGNED : ADD_UNSIGNED;
     return (b->is_integer ? CONVERT : 0) | (b->scales ? SCALE : 0) | (to->scale || to->shift ? AFFINE : 0) |
@@ -101,7 +102,7 @@ static void store_integers(sum_block b, float *out, int64_t stride) {
                (size_t)(b.columns - whole) * sizeof(int32_t));
 }
 
-static void finish(const sum_block *b, const sink *to) {
+static void finish(const sum_block *b, const epilogue_target *to) {
     if (b->is_integer && !b->scales) {
         store_integers(*b, to->out, to->stride);
         return;
@@ -110,7 +111,7 @@ static void finish(const sum_block *b, const sink *to) {
     unsigned steps = steps_before_activation(b, to), rounding = ROUND | (to->codes ? STORE_CODES : 0);
     if (!e->rounds || !e->activation) {
         run_steps(b, to, steps | (e->rounds ? rounding : 0));
-        sink_activate(to, b->rows, b->columns);
+        epilogue_activate(to, b->rows, b->columns);
         return;
     }
 
@@ -118,13 +119,13 @@ static void finish(const sum_block *b, const sink *to) {
     int64_t together = to->addend || to->addend_codes ? 1 : b->rows;
     for (int64_t row = 0; row < b->rows; row += together) {
         sum_block part = {b->sums + row * b->pitch, together, b->columns, b->pitch, b->is_integer, b->scales};
-        sink back = sink_at(to, row, 0);
+        epilogue_target back = target_at(to, row, 0);
         back.out = part.sums;
         back.stride = b->pitch;
         run_steps(&part, &back, steps);
     }
     activation_apply(e->activation, b->sums, b->rows, b->columns, b->pitch);
-    run_steps(b, &(sink){.out = to->out, .stride = to->stride, .program = e, .codes = to->codes}, rounding);
+    run_steps(b, &(epilogue_target){.out = to->out, .stride = to->stride, .program = e, .codes = to->codes}, rounding);
 }
 
 const sum_finisher ISA_NAME(finish_sums) = finish;

@@ -33,7 +33,8 @@ static code_plan plan_product(const grouped_params *p, int64_t rows) {
     return plan;
 }
 
-/* There is scratch memory for every power of two. Another number of rows may need more, and is then taken in pieces. */
+/* Scratch memory is reserved for every number of rows that is a power of two. Any other number that needs more is done
+ * in pieces. */
 static code_plan plan_first_rows(const grouped_params *p, int64_t rows) {
     code_plan plan = plan_product(p, rows);
     if (plan.scratch_bytes <= p->product_scratch_bytes) return plan;
@@ -49,12 +50,12 @@ static keel_status multiply_group(const cpu_call *call, const code_operands *all
         code_plan plan = plan_first_rows(p, end - row);
         code_operands own = {.left = (const float *)all->left + row * p->problem.left_channels,
                              .codes = (const char *)all->codes + (size_t)group * p->group_bytes,
-                             .sink = sink_at(&all->sink, row, 0)};
+                             .target = target_at(&all->target, row, 0)};
         if (p->is_quantized) {
             own.scales = (const char *)all->scales + (size_t)group * p->group_scale_bytes;
             KEEL_TRY(code_product_run(&plan, &own, call));
         } else {
-            gemm_run(&plan.gemm, &(gemm_operands){.left = own.left, .right = own.codes, .sink = own.sink}, call);
+            gemm_run(&plan.gemm, &(gemm_operands){.left = own.left, .right = own.codes, .target = own.target}, call);
         }
         row += plan.gemm.problem.rows;
     }
@@ -68,9 +69,9 @@ static keel_status run(const cpu_call *call) {
     code_operands all = {.left = widened_input(&p->left, call),
                          .codes = packed_input_read(&p->codes, call),
                          .scales = packed_input_read(&p->scales, call),
-                         .sink = {.out = call->output, .stride = columns, .program = &nothing}};
+                         .target = {.out = call->output, .stride = columns, .program = &nothing}};
 
-    /* The next step's weights are not what most of these products are followed by. */
+    /* Most of these products are followed by another group, so they must not prefetch the next step's weights. */
     cpu_call own = *call;
     own.upcoming_weights = NULL;
     const int64_t *ends = call->inputs[IR_GROUP_ENDS];
@@ -79,7 +80,7 @@ static keel_status run(const cpu_call *call) {
         KEEL_TRY(multiply_group(&own, &all, group, row, end));
         row = end;
     }
-    memset(all.sink.out + row * columns, 0, (size_t)((p->rows - row) * columns) * sizeof(float));
+    memset(all.target.out + row * columns, 0, (size_t)((p->rows - row) * columns) * sizeof(float));
     return KEEL_OK;
 }
 
@@ -87,7 +88,7 @@ static keel_status run(const cpu_call *call) {
 
 static bool is_quantized(const cpu_site *site) { return site->inputs[IR_GROUP_SCALES].dtype != KEEL_NO_DTYPE; }
 
-/* Of the weights, the codes or the scales, with a group of panels for each matrix. */
+/* Returns the format of the weights, the codes or the scales, with a group of panels for each matrix. */
 static panel_format format_of(const cpu_site *site, int input) {
     const cpu_operand *operand = &site->inputs[input];
     const int64_t *sizes = operand->layout.shape.dims, *strides = operand->layout.strides;
@@ -105,22 +106,18 @@ static panel_format format_of(const cpu_site *site, int input) {
     return format;
 }
 
-static bool is_packable(const cpu_operand *operand) {
-    return operand->packable && layout_span(&operand->layout) == shape_count(&operand->layout.shape);
-}
-
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT32) return false;
-    const cpu_input_wish row_major = {.relayout = true, .order = order_row_major()};
-    wishes->inputs[IR_LEFT] = wishes->inputs[IR_GROUP_ENDS] = row_major;
+    const cpu_input_request row_major = {.relayout = true, .order = order_row_major()};
+    request->inputs[IR_LEFT] = request->inputs[IR_GROUP_ENDS] = row_major;
     const int packed_inputs[] = {IR_RIGHT, IR_GROUP_SCALES};
     for (int i = 0; i < (is_quantized(site) ? 2 : 1); i++) {
         int input = packed_inputs[i];
         panel_format format = format_of(site, input);
-        if (is_packable(&site->inputs[input])) {
-            wishes->inputs[input].packing = panel_packing(&format);
+        if (operand_packs_whole(&site->inputs[input])) {
+            request->inputs[input].packing = panel_packing(&format);
         } else if (format.columns.stride != 1 && format.depth.stride != 1) {
-            wishes->inputs[input] = row_major;
+            request->inputs[input] = row_major;
         }
     }
     return true;

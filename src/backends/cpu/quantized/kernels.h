@@ -17,11 +17,11 @@ typedef struct product_params {
     packed_input codes, scales, zeros;
 } product_params;
 
-/* The `prepare` of the first kernel, and the operands of its run. */
+/* These prepare a quantized_product_kernel and gather the operands of its run. The other kernels build on them. */
 KEEL_MUST_CHECK bool product_prepare(const cpu_site *site, region *memory, product_params *params, cpu_prepared *out);
 code_operands product_operands(const product_params *params, const cpu_call *call);
 
 /* Asks for the output and what is shaped like it to be channels-last, and for the vectors to be dense. */
-void product_wish(const cpu_site *site, bool stores_once, cpu_wishes *wishes);
+void quantized_request_layouts(const cpu_site *site, bool stores_once, cpu_layout_request *request);
 
 #endif

@@ -13,7 +13,7 @@ typedef struct left_format {
 } left_format;
 
 typedef struct left_kernels {
-    /* For `count` codes, a multiple of 4. Pairs have the zero taken off. */
+    /* Converts `count` codes, a multiple of 4. For LEFT_PAIRS it subtracts the zero point. */
     void (*convert)(float *to, const uint8_t *codes, int64_t count, int32_t zero, const left_format *format);
 
     /* Rounds a row of floats to codes, and writes their row_tail. */
@@ -30,7 +30,7 @@ static inline int64_t left_words(left_form form, int64_t values) {
     return form == LEFT_FLOATS ? values : form == LEFT_PAIRS ? values / 2 : values / 4;
 }
 
-/* What an exclusive or does to a code, to make a left byte of it. */
+/* Returns the mask that is XORed with a code to make a left byte of it. */
 static inline uint8_t left_flip(const left_format *format) {
     return (format->dtype == KEEL_UINT8) == (format->byte_offset != 0) ? 0 : 0x80;
 }

@@ -7,7 +7,7 @@
 
 #define VECTOR_BYTES ((int64_t)sizeof(vi32))
 
-/* `zeros` are those of the codes once they are flipped to be unsigned. */
+/* `zero` is the zero point of the codes after they are flipped to be unsigned. */
 static KEEL_INLINE void store_pairs(void *to, vi32 codes, vi32 flip, uint16_t zero) {
     vu16 halves = (vu16)vi32_xor(codes, flip);
     vi32_store_interleaved(to, (vi32)((halves & 0xff) - zero), (vi32)((halves >> 8) - zero));
@@ -39,7 +39,7 @@ static void convert(float *to, const uint8_t *codes, int64_t count, int32_t zero
     convert_as((char *)to, codes, count, flip, zero + flip, LEFT_PAIRS);
 }
 
-/* NaN if any is. The bits of floats that have no sign are in their order, with NaN last. */
+/* Returns NaN if any value is NaN. Non-negative floats order as their bits do, with NaN last. */
 static KEEL_INLINE float largest_magnitude(const vf32 group[], int vectors) {
     vf32 largest[2] = {vf32_abs(group[0]), vf32_abs(group[1])};
     KEEL_UNROLL

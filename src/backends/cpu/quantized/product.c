@@ -26,7 +26,7 @@ static float *prepared_row(const left_job *job, const cpu_call *call, int64_t ro
     return (float *)((char *)call->scratch + job->plan->left_offset) + row * job->plan->row_words;
 }
 
-/* One that is out of range has a scale that is not finite, so any number will do. */
+/* A zero point can be out of range only if its scale is not finite, and then any number will do. */
 static int32_t zero_of_row(const code_plan *plan, const code_operands *operands, int64_t row) {
     float zero = operands->left_zero ? operands->left_zero[plan->has_row_scales ? row : 0] : 0;
     return fabsf(zero) <= UINT8_MAX ? (int32_t)zero : 0;
@@ -43,7 +43,7 @@ static bool round_rows(const cpu_call *call, int64_t begin, int64_t end, void *s
     return true;
 }
 
-/* Copies rows of codes, and fills up each group of channels. What is added meets weights of 0. */
+/* Copies rows of codes, and fills up each group of channels. The padding is multiplied by weights of 0. */
 static void pad_rows(const code_plan *plan, const uint8_t *codes, int64_t first, int64_t count, uint8_t *out) {
     int64_t groups = plan->gemm.problem.right.groups.size, channels = groups * plan->left_channels;
     int64_t padded = groups * plan->left.depth, plane = max_i64(plan->left_plane, 1);
@@ -110,8 +110,8 @@ keel_status code_product_begin(const code_plan *plan, const code_operands *opera
     context->scales = operands->scales;
     context->zeros = operands->zeros;
     context->left_scale = operands->left_scale ? operands->left_scale[0] : 1;
-    *out =
-        (gemm_operands){.left = operands->left, .right = operands->codes, .sink = operands->sink, .context = context};
+    *out = (gemm_operands){
+        .left = operands->left, .right = operands->codes, .target = operands->target, .context = context};
     if (plan->left.form == LEFT_BYTES && context->kind != SUMS_GROUPED) {
         context->left_zero =
             zero_of_row(plan, operands, 0) + plan->left.byte_offset - (plan->left.dtype == KEEL_UINT8 ? 128 : 0);

@@ -9,13 +9,13 @@
 /* The fields mean what those of IR_QUANTIZED_PRODUCT do. */
 typedef struct code_problem {
     panel_format right; /* from code_format_complete */
-    int64_t groups;     /* of scales; 0 if there are none */
+    int64_t groups;     /* the number of scales for each column; 0 if there are none */
     keel_dtype scale_dtype;
     bool has_right_zeros;
 
     keel_dtype left_dtype;
     int64_t left_rows;     /* for a convolution, the pixels of its input */
-    int64_t left_channels; /* of one of its groups, without padding */
+    int64_t left_channels; /* the channels of one group of the convolution, without padding */
     int64_t left_plane;    /* 0 if it is channels-last; otherwise the pixels of each channel's plane */
     bool has_row_scales, rounds_left, is_rotated;
 
@@ -24,14 +24,14 @@ typedef struct code_problem {
 
 typedef struct code_plan {
     gemm_plan gemm;
-    code_context context; /* without what a run's operands give */
+    code_context context; /* the fields that do not depend on a run's operands */
     left_format left;
     int64_t left_channels, left_plane;
-    int64_t row_words; /* of the left operand as tiles read it */
+    int64_t row_words; /* the length of a left row as tiles read it */
     bool has_row_scales;
 
     const left_kernels *kernels;
-    work preparation; /* of the left rows; it has no task if tiles read them in place */
+    work preparation; /* converts the left rows; it has no task if tiles read them in place */
     size_t left_offset, padding_offset;
     size_t scratch_bytes;
 } code_plan;
@@ -39,7 +39,7 @@ typedef struct code_plan {
 /* As panel_format_complete, for codes [columns, depth] of int8 or uint8. */
 void code_format_complete(panel_format *format, keel_dtype dtype, isa_level isa);
 
-/* For scales or zeros [columns, groups] beside such codes. */
+/* Returns the format of the scales or zero points [columns, groups] beside such codes. */
 panel_format code_scale_format(const panel_format *codes, const cpu_operand *scales);
 
 /* `memory` is needed only with a window, and then the result is false if it runs out. */
@@ -49,13 +49,13 @@ typedef struct code_operands {
     const void *left; /* dense */
     const float *left_scale, *left_zero;
     const void *codes, *scales, *zeros; /* packed */
-    sink sink;                          /* with a program */
+    epilogue_target target;             /* its `program` must be set */
 } code_operands;
 
 /* Uses the call's team, and the start of its scratch memory. Fails only on a left zero that is out of range. */
 keel_status code_product_run(const code_plan *plan, const code_operands *operands, const cpu_call *call);
 
-/* The first part of that, for a kernel that runs the tiles itself. */
+/* Does all of code_product_run but the GEMM, for a kernel that runs the tiles itself. */
 keel_status code_product_begin(const code_plan *plan, const code_operands *operands, const cpu_call *call,
                                code_context *context, gemm_operands *out);
 

@@ -14,44 +14,41 @@ static bool format_of_codes(const cpu_site *site, panel_format *out) {
     return true;
 }
 
-/* An input whose channels have to be padded is copied anyway, and so may stay as an image comes. */
+/* An input whose channels have to be padded is copied anyway, so it may stay channels-first. */
 static bool reads_planes(const cpu_site *site) {
     const tensor_layout *x = &site->inputs[IR_LEFT].layout;
     return !is_linear(site) && x->shape.dims[1] / site->attrs.conv->groups % 4 != 0 && layout_is_dense(x, NULL);
 }
 
-/* With one group they are as good as packed once they are dense. */
+/* Scales with one group need no packing, because their dense form is already the packed one. */
 static bool scales_need_packing(const cpu_operand *scales) {
     return scales->dtype != KEEL_NO_DTYPE && scales->layout.shape.dims[1] > 1;
 }
 
-static bool is_packable(const cpu_operand *operand) {
-    return operand->packable && layout_span(&operand->layout) == shape_count(&operand->layout.shape);
-}
-
-void product_wish(const cpu_site *site, bool stores_once, cpu_wishes *wishes) {
-    conv_wish_channels_last(site, stores_once, wishes);
+void quantized_request_layouts(const cpu_site *site, bool stores_once, cpu_layout_request *request) {
+    conv_request_channels_last(site, stores_once, request);
     for (int i = IR_LEFT_SCALE; i < IR_QUANTIZED_INPUTS; i++)
-        wishes->inputs[i] = (cpu_input_wish){.relayout = has_input(site, i), .order = order_row_major()};
+        request->inputs[i] = (cpu_input_request){.relayout = has_input(site, i), .order = order_row_major()};
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     const cpu_operand *codes = &site->inputs[IR_RIGHT];
     if (codes->layout.shape.dims[1] % 4 != 0) return false;
     bool has_float_tiles = site->inputs[IR_LEFT].dtype == KEEL_FLOAT32 && !site->attrs.quantized->rounds_left;
-    product_wish(site, !has_float_tiles || !gemm_takes_passes(1, site->inputs[IR_LEFT].layout.shape.dims[1]), wishes);
-    if (reads_planes(site)) wishes->inputs[IR_LEFT].relayout = false;
+    quantized_request_layouts(
+        site, !has_float_tiles || !gemm_takes_passes(1, site->inputs[IR_LEFT].layout.shape.dims[1]), request);
+    if (reads_planes(site)) request->inputs[IR_LEFT].relayout = false;
 
     panel_format format;
     if (!format_of_codes(site, &format)) {
-        wishes->inputs[IR_RIGHT] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
-    } else if (is_packable(codes)) {
-        wishes->inputs[IR_RIGHT].packing = panel_packing(&format);
+        request->inputs[IR_RIGHT] = (cpu_input_request){.relayout = true, .order = order_row_major()};
+    } else if (operand_packs_whole(codes)) {
+        request->inputs[IR_RIGHT].packing = panel_packing(&format);
     }
     for (int i = IR_RIGHT_SCALES; i <= IR_RIGHT_ZEROS; i++) {
-        if (!scales_need_packing(&site->inputs[i]) || !is_packable(&site->inputs[i])) continue;
+        if (!scales_need_packing(&site->inputs[i]) || !operand_packs_whole(&site->inputs[i])) continue;
         panel_format scales = code_scale_format(&format, &site->inputs[i]);
-        wishes->inputs[i] = (cpu_input_wish){.packing = panel_packing(&scales)};
+        request->inputs[i] = (cpu_input_request){.packing = panel_packing(&scales)};
     }
     return true;
 }
@@ -115,8 +112,8 @@ code_operands product_operands(const product_params *params, const cpu_call *cal
         .codes = packed_input_read(&params->codes, call),
         .scales = packed_input_read(&params->scales, call),
         .zeros = packed_input_read(&params->zeros, call),
-        .sink =
-            quantized_sink(call->inputs, &params->epilogue, call->output, format->groups.size * format->columns.size),
+        .target =
+            quantized_target(call->inputs, &params->epilogue, call->output, format->groups.size * format->columns.size),
     };
 }
 

@@ -1,4 +1,5 @@
-/* A few rows times packed codes, which are read in place, as when a language model decodes. Memory sets the pace. */
+/* A few rows times packed codes, which are read in place, as when a language model decodes. These loops are bound by
+ * memory. */
 #include "backends/cpu/contraction/thin.h"
 #include "backends/cpu/quantized/decode.h"
 #include "backends/cpu/quantized/finish.h"
@@ -7,12 +8,12 @@
 #define PREFETCH_BYTES 512
 #define SCALE_PREFETCH_BYTES 256
 
-/* What is known when compiling. */
-typedef struct stream_shape {
+/* The compile-time constants by which the loop is specialised. */
+typedef struct code_stream_shape {
     code_type type;
     int streams, vectors;
     bool has_zeros;
-} stream_shape;
+} code_stream_shape;
 
 /* One row times a panel of each stream, or times one vector of a panel. */
 typedef struct stream_job {
@@ -28,7 +29,7 @@ typedef struct stream_job {
 /* Bytes are multiplied as they are stored, or for x86 as unsigned numbers, and this much is then taken off each. */
 static KEEL_INLINE int32_t code_offset(code_type type) { return type.is_nibbles ? NIBBLE_OFFSET : BYTE_OFFSET; }
 
-static KEEL_INLINE vi32 add_word(vi32 sum, vi32 word, vi32 zeros, const float *left, stream_shape shape) {
+static KEEL_INLINE vi32 add_word(vi32 sum, vi32 word, vi32 zeros, const float *left, code_stream_shape shape) {
     KEEL_UNROLL
     for (int step = 0; step < quad_steps(shape.type); step++) {
         vi32 x = splat_word(left + step);
@@ -46,13 +47,13 @@ static KEEL_INLINE vi32 add_word(vi32 sum, vi32 word, vi32 zeros, const float *l
     return sum;
 }
 
-static KEEL_INLINE int64_t scale_index_of(const stream_job *j, int64_t group, int i, stream_shape shape) {
+static KEEL_INLINE int64_t scale_index_of(const stream_job *j, int64_t group, int i, code_stream_shape shape) {
     return j->scale_index + i / shape.vectors * j->spacing * j->product->groups + group * j->width +
            (int64_t)(i % shape.vectors) * VF32_LANES;
 }
 
 static KEEL_INLINE void add_to_totals(const stream_job *j, int64_t group, const vi32 sums[], vf32 totals[],
-                                      keel_dtype scale_dtype, stream_shape shape) {
+                                      keel_dtype scale_dtype, code_stream_shape shape) {
     const code_context *c = j->product;
     const float *tail = j->left + j->steps;
     KEEL_UNROLL
@@ -72,7 +73,7 @@ static KEEL_INLINE void add_to_totals(const stream_job *j, int64_t group, const 
     }
 }
 
-static KEEL_INLINE void sum_streams(const stream_job *job, vf32 totals[], stream_shape shape) {
+static KEEL_INLINE void sum_streams(const stream_job *job, vf32 totals[], code_stream_shape shape) {
     stream_job j = *job;
     if (shape.vectors > 1) {
         j.width = CODE_COLUMNS;
@@ -119,13 +120,13 @@ typedef struct stream_run {
     const panel_piece *panels;
     const float *left;
     int64_t rows, left_stride;
-    const sink *to;
+    const epilogue_target *to;
 } stream_run;
 
 /* Multiplies each row by the columns from `column` on, in a panel that starts at `first`, and by as many further on in
  * each later stream. */
 static KEEL_INLINE void multiply_columns(const stream_run *r, int64_t first, int64_t column, int64_t spacing,
-                                         stream_shape shape) {
+                                         code_stream_shape shape) {
     const code_context *c = r->panels->context;
     int64_t words = r->panels->steps / quad_steps(shape.type),
             width = min_i64(CODE_COLUMNS, r->panels->columns - first);
@@ -143,7 +144,7 @@ static KEEL_INLINE void multiply_columns(const stream_run *r, int64_t first, int
         for (int s = 0; s < shape.streams; s++) {
             sum_block block = {(float *)(totals + (int64_t)s * shape.vectors), 1, shape.vectors * job.lanes, 0,
                                c->kind == SUMS_INTEGER};
-            sink part = sink_at(r->to, row, column + s * spacing);
+            epilogue_target part = target_at(r->to, row, column + s * spacing);
             ISA_NAME(finish_sums)(&block, &part);
         }
     }
@@ -155,17 +156,17 @@ static KEEL_INLINE void stream_as(const stream_run *r, code_type type) {
     int64_t columns = r->panels->columns,
             spacing = c->zeros ? 0 : columns / (THIN_STREAMS * CODE_COLUMNS) * CODE_COLUMNS;
     for (int64_t first = 0; first < spacing; first += CODE_COLUMNS)
-        multiply_columns(r, first, first, spacing, (stream_shape){type, THIN_STREAMS, CODE_VECTORS, false});
+        multiply_columns(r, first, first, spacing, (code_stream_shape){type, THIN_STREAMS, CODE_VECTORS, false});
     int64_t first = THIN_STREAMS * spacing;
     for (; first + CODE_COLUMNS <= columns; first += CODE_COLUMNS)
-        multiply_columns(r, first, first, 0, (stream_shape){type, 1, CODE_VECTORS, takes_zeros});
+        multiply_columns(r, first, first, 0, (code_stream_shape){type, 1, CODE_VECTORS, takes_zeros});
     for (int64_t column = first; column < columns; column += VF32_LANES)
-        multiply_columns(r, first, column, 0, (stream_shape){type, 1, 1, takes_zeros});
+        multiply_columns(r, first, column, 0, (code_stream_shape){type, 1, 1, takes_zeros});
 }
 
 #define DEFINE_STREAM(suffix, form, is_nibbles)                                                                  \
     static void stream_##suffix(const panel_piece *panels, const float *left, int64_t rows, int64_t left_stride, \
-                                const sink *to) {                                                                \
+                                const epilogue_target *to) {                                                     \
         if ((form) != LEFT_BYTES || (is_nibbles) || HAS_BYTE_DOT)                                                \
             stream_as(&(stream_run){panels, left, rows, left_stride, to}, (code_type){form, is_nibbles});        \
     }

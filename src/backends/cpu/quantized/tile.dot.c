@@ -10,7 +10,7 @@
 /* The steps of the usual group of nibbles, which is too short for a loop of its own. */
 #define UNROLLED_STEPS (MAX_NIBBLE_DOT_GROUP / 4)
 
-/* The rows that wait together for their epilogue. */
+/* The epilogue runs on this many rows at a time. */
 #define FINISHED_ROWS 48
 
 /* Whether the sums are the partial ones of dot.h. */
@@ -126,7 +126,7 @@ typedef struct tile_shape {
     code_type type;
 } tile_shape;
 
-/* Where a tile has got to. */
+/* A tile's current positions in the panel and in its prefetch. */
 typedef struct tile_cursor {
     const char *panel;
     uintptr_t upcoming;
@@ -153,9 +153,9 @@ static KEEL_INLINE void add_steps(vi32 sums[], const float *const left[], int64_
     /* Pairs and nibbles always come in twos, and the steps of rotated groups are even. */
     const int round = shape.type.form == LEFT_PAIRS || !HAS_BYTE_DOT ? 2 : 1;
     uintptr_t step = t->prefetch.step;
-    int64_t pause = t->prefetch.pause;
+    int64_t period_mask = t->prefetch.period_mask;
     do {
-        if ((k & pause) == 0) prefetch_next(&at->upcoming, step);
+        if ((k & period_mask) == 0) prefetch_next(&at->upcoming, step);
         KEEL_UNROLL
         for (int u = 0; u < round; u++) add_step(sums, left, k + u, at, shape);
     } while ((k += round) != end);
@@ -163,10 +163,11 @@ static KEEL_INLINE void add_steps(vi32 sums[], const float *const left[], int64_
 
 static KEEL_INLINE void add_short_group(vi32 sums[], const float *const left[], int64_t k, const tile_stack *t,
                                         tile_cursor *at, tile_shape shape) {
-    if ((k & t->prefetch.pause) == 0) prefetch_next(&at->upcoming, t->prefetch.step);
+    if ((k & t->prefetch.period_mask) == 0) prefetch_next(&at->upcoming, t->prefetch.step);
     KEEL_UNROLL
     for (int u = 0; u < UNROLLED_STEPS; u++) {
-        if (u == UNROLLED_STEPS / 2 && (u & t->prefetch.pause) == 0) prefetch_next(&at->upcoming, t->prefetch.step);
+        if (u == UNROLLED_STEPS / 2 && (u & t->prefetch.period_mask) == 0)
+            prefetch_next(&at->upcoming, t->prefetch.step);
         add_step(sums, left, k + u, at, shape);
     }
 }
@@ -205,7 +206,7 @@ static KEEL_INLINE void sum_whole(const tile_stack *t, int64_t end, tile_cursor 
     for (int i = 0; i < shape.rows * shape.vectors; i++) out[i] = vf32_from_bits(sums[i]);
 }
 
-/* The rows' pointers stay at their tails. */
+/* Sums each group in turn. The row pointers point at the row tails throughout. */
 static KEEL_INLINE void sum_groups(const tile_stack *t, int64_t end, tile_cursor *at, vf32 *out, bool is_unrolled,
                                    tile_shape shape) {
     const code_panel *h = t->context;
@@ -244,17 +245,17 @@ static KEEL_INLINE void prefetch_block(const void *first, int64_t size, const ti
                                        int rows) {
     for (int64_t row = first_row; first && row < first_row + rows; row++) {
         for (int64_t byte = t->columns * size - 1; byte >= 0; byte -= CACHE_LINE_BYTES)
-            prefetch_l2((const char *)first + row * t->sink.stride * size + byte);
+            prefetch_l2((const char *)first + row * t->target.stride * size + byte);
     }
 }
 
 /* The epilogue comes in bursts, and would wait for each line of a large output or residual. */
-static void prefetch_sink(const tile_stack *t, int64_t first_row, int rows) {
-    if (t->sink.stride <= CODE_COLUMNS) return;
-    prefetch_block(t->sink.codes, 1, t, first_row, rows);
-    prefetch_block(t->sink.addend_codes, 1, t, first_row, rows);
-    prefetch_block(t->sink.out, sizeof(float), t, first_row, rows);
-    prefetch_block(t->sink.addend, sizeof(float), t, first_row, rows);
+static void prefetch_target(const tile_stack *t, int64_t first_row, int rows) {
+    if (t->target.stride <= CODE_COLUMNS) return;
+    prefetch_block(t->target.codes, 1, t, first_row, rows);
+    prefetch_block(t->target.addend_codes, 1, t, first_row, rows);
+    prefetch_block(t->target.out, sizeof(float), t, first_row, rows);
+    prefetch_block(t->target.addend, sizeof(float), t, first_row, rows);
 }
 
 static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, tile_shape shape) {
@@ -275,7 +276,7 @@ static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, tile_shape shap
         for (int64_t row = 0; row < block.rows; row += shape.rows) {
             int64_t end = t->end + (first + row) * t->row_pitch;
             at.panel = (const char *)t->panel;
-            prefetch_sink(t, first + row, shape.rows);
+            prefetch_target(t, first + row, shape.rows);
             if (is_unrolled) {
                 sum_groups(t, end, &at, sums + row * shape.vectors, true, shape);
             } else if (kind == SUMS_GROUPED) {
@@ -284,7 +285,7 @@ static KEEL_INLINE uintptr_t multiply_shape(const tile_stack *t, tile_shape shap
                 sum_whole(t, end, &at, sums + row * shape.vectors, shape);
             }
         }
-        sink part = sink_at(&t->sink, first, 0);
+        epilogue_target part = target_at(&t->target, first, 0);
         ISA_NAME(finish_sums)(&block, &part);
     }
     return at.upcoming;

@@ -16,12 +16,12 @@ typedef enum left_form {
 
 typedef enum sum_kind {
     SUMS_INTEGER, /* the result is the sum itself */
-    SUMS_WHOLE,   /* it is scaled once, and all rows have one scale. Not for streams */
-    SUMS_GROUPED  /* each group's is scaled, and a row of integers has a row_tail */
+    SUMS_WHOLE,   /* the sum is scaled once, and all rows have one scale. Streams do not support this */
+    SUMS_GROUPED  /* each group's sum is scaled, and a left row of integers is followed by a row tail */
 } sum_kind;
 
-/* What follows the words of a left row: a scale for each group, its zero times its scale, and each group's sum. Only
- * tiles of bytes read the second, and streams of bytes the third. */
+/* A *row tail* follows the words of a left row. It holds a scale for each group, then the row's zero point times its
+ * scale, and then each group's sum. Only tiles of bytes read the zero point, and only streams of bytes the sums. */
 static inline int64_t row_tail_words(int64_t groups) { return 2 * groups + 1; }
 static inline int64_t row_tail_zero(int64_t groups) { return groups; }
 static inline int64_t row_tail_sums(int64_t groups) { return groups + 1; }
@@ -31,25 +31,25 @@ typedef struct code_context {
     sum_kind kind;
     int64_t groups, group_steps;
     const void *scales;    /* in panels as wide as the codes', with a row for each group */
-    const uint16_t *zeros; /* likewise; may be NULL, and is for LEFT_BYTES */
+    const uint16_t *zeros; /* laid out as the scales are; may be NULL, and always is for LEFT_BYTES */
     keel_dtype scale_dtype;
     bool has_row_zeros;
 
-    /* Unless the sums are grouped. The zero is what a left byte of value 0 holds. */
+    /* These are unused if the sums are grouped. `left_zero` is the left byte that stands for the value 0. */
     float left_scale;
     int32_t left_zero;
     const float *padding; /* a segment of those bytes; NULL if they are 0, and can be skipped */
 } code_context;
 
-/* The context of a tile: what an expanded panel has beside its words. Each array has rows of whole vectors. */
+/* The context of a tile: the arrays that go with an expanded panel. Each array has rows of whole vectors. */
 typedef struct code_panel {
     const code_context *product;
-    void *totals; /* float: of each column's values */
+    void *totals; /* floats: the total of each column's values */
     void *scales; /* float, for each group */
-    void *starts; /* partial sums, for each group: what cancels the left bytes' zero. Pairs have none */
+    void *starts; /* for each group, the initial sum that cancels the left zero point; unused for pairs */
 } code_panel;
 
-/* For gemm_problem: the room for that. */
+/* The `spare_rows` of a gemm_problem that leave room for a code_panel's arrays. */
 static inline int64_t code_spare_rows(int64_t groups) { return 2 * groups + 5; }
 
 typedef struct code_tiles {
@@ -59,7 +59,7 @@ typedef struct code_tiles {
 typedef struct code_features {
     bool has_byte_dot;  /* LEFT_BYTES is exact for all codes. Without it, only for rotated ones and short groups of
                            nibbles */
-    bool has_short_dot; /* it is the faster for those */
+    bool has_short_dot; /* LEFT_BYTES is faster than LEFT_PAIRS for those codes */
     int byte_offset;
 } code_features;
 

@@ -8,12 +8,12 @@
 /* One row of a weight. Its last group is filled up with zeros. */
 typedef struct code_format {
     keel_dtype dtype; /* of the codes: int8, or uint8 for nibbles */
-    int64_t depth;    /* the values */
+    int64_t depth;    /* the number of values in the row */
     int64_t group;    /* a multiple of 8, and at most MAX_ROTATED_GROUP */
     bool is_rotated;
 } code_format;
 
-/* For 8 or 4 bits, and for a weight that some product reads or a table that is only looked up. */
+/* Chooses the format for 8 or 4 bits. `is_multiplied` is false for a table that is only looked up. */
 code_format code_format_choose(int bits, int64_t depth, bool is_multiplied);
 
 static inline int64_t code_format_groups(const code_format *f) { return ceil_div(f->depth, f->group); }
@@ -26,8 +26,8 @@ static inline int64_t code_format_bytes(const code_format *f) {
 KEEL_MUST_CHECK bool quantize_row(const code_format *format, const float *values, void *codes, uint16_t *scales);
 void dequantize_row(const code_format *format, const void *codes, const uint16_t *scales, float *values);
 
-/* `count` is a multiple of 8, and the two may start at the same address. False, with nothing written, if a code is
- * outside -8 to 7. */
+/* `count` is a multiple of 8, and `codes` and `nibbles` may start at the same address. False, with nothing written, if
+ * a code is outside -8 to 7. */
 KEEL_MUST_CHECK bool narrow_to_nibbles(const int8_t *codes, int64_t count, uint8_t *nibbles);
 
 #endif

@@ -14,7 +14,7 @@ static KEEL_INLINE void transform_input_line(vu16 x[], int step) {
     x[3 * step] = b - d;
 }
 
-/* It reads the first three. */
+/* Expands the first three elements to four. */
 static KEEL_INLINE void transform_weight_line(vu16 x[], int step) {
     vu16 a = x[0], b = x[step], c = x[2 * step];
     x[0] = a + a;
@@ -23,7 +23,7 @@ static KEEL_INLINE void transform_weight_line(vu16 x[], int step) {
     x[3 * step] = c + c;
 }
 
-/* It writes the first two. */
+/* Reduces the four elements to the first two. */
 static KEEL_INLINE void transform_output_line(vi32 x[], int step) {
     vi32 b = x[step], c = x[2 * step];
     x[0] = vi32_add(x[0], vi32_add(b, c));
@@ -86,9 +86,9 @@ static void transform_weights(float *out, int64_t point_stride, const void *pane
     }
 }
 
-static void transform_output(float *upper, float *lower, const float *sums, int64_t point_stride, int64_t squares,
+static void transform_output(float *upper, float *lower, const float *sums, int64_t point_stride, int64_t tiles,
                              int64_t width) {
-    for (; squares > 0; squares--, sums += width, upper += 2 * width, lower += 2 * width) {
+    for (; tiles > 0; tiles--, sums += width, upper += 2 * width, lower += 2 * width) {
         for (int64_t column = 0; column < width; column += VF32_LANES) {
             vi32 x[CODE_POINTS];
             KEEL_UNROLL

@@ -30,20 +30,20 @@ static int weight_input(int direction, int product) {
     return direction * IR_DIRECTION_INPUTS + (product == GATE_PRODUCT ? IR_HIDDEN_WEIGHT : IR_PROJECTION);
 }
 
-typedef struct direction {
+typedef struct layer_direction {
     tensor_layout from_input, hidden, cell_state;
     step_weight weights[PRODUCT_COUNT];
     cpu_prepared products[PRODUCT_COUNT][2]; /* for the smaller and for the larger chains */
-} direction;
+} layer_direction;
 
-typedef struct layer {
+typedef struct recurrent_layer {
     const cpu_kernel *matmul;
     cell_function advance;
     ir_cell cell;
     keel_dtype dtype;
     int64_t element_size, steps, batch, width, hidden_width, gates;
     int direction_count, product_count;
-    direction directions[2];
+    layer_direction directions[2];
     tensor_layout output;
 
     partition rows; /* of the batch, among the chains of one direction */
@@ -55,9 +55,9 @@ typedef struct layer {
      */
     size_t states_offset, state_bytes, cell_state_offset;
     size_t temporary_bytes, unprojected_offset, product_scratch_offset;
-} layer;
+} recurrent_layer;
 
-static int64_t chain_count(const layer *l) { return l->direction_count * l->rows.count; }
+static int64_t chain_count(const recurrent_layer *l) { return l->direction_count * l->rows.count; }
 
 /* ---- Running ---- */
 
@@ -66,21 +66,21 @@ typedef struct step_range {
     int64_t first_step, end_step;
 } step_range;
 
-typedef struct chain {
-    const layer *layer;
+typedef struct recurrent_chain {
+    const recurrent_layer *layer;
     const cpu_call *call;
     int direction;
     int64_t first_row, rows;
     char *hidden, *cell_state; /* dense rows */
     char *temporaries;
     team *team; /* for its products */
-} chain;
+} recurrent_chain;
 
-static const char *chain_input(const chain *c, int input) {
+static const char *chain_input(const recurrent_chain *c, int input) {
     return c->call->inputs[c->direction * IR_DIRECTION_INPUTS + input];
 }
 
-static void load_state(const chain *c, int input, tensor_layout from, char *state) {
+static void load_state(const recurrent_chain *c, int input, tensor_layout from, char *state) {
     if (!chain_input(c, input)) return;
     int64_t size = c->layer->element_size;
     from.shape.dims[0] = c->rows;
@@ -88,14 +88,14 @@ static void load_state(const chain *c, int input, tensor_layout from, char *stat
     layout_copy(state, &dense, chain_input(c, input) + c->first_row * from.strides[0] * size, &from, (size_t)size);
 }
 
-static void store_state(const chain *c, int output, int64_t width, const char *state) {
+static void store_state(const recurrent_chain *c, int output, int64_t width, const char *state) {
     int64_t row_bytes = width * c->layer->element_size, row = c->direction * c->layer->batch + c->first_row;
     memcpy((char *)c->call->later_outputs[output] + row * row_bytes, state, (size_t)(c->rows * row_bytes));
 }
 
-static void multiply(const chain *c, int product, const void *state, void *result) {
-    const layer *l = c->layer;
-    const direction *d = &l->directions[c->direction];
+static void multiply(const recurrent_chain *c, int product, const void *state, void *result) {
+    const recurrent_layer *l = c->layer;
+    const layer_direction *d = &l->directions[c->direction];
     int input = weight_input(c->direction, product);
     const void *inputs[IR_EPILOGUE_END] = {state, step_weight_data(&d->weights[product], input, c->call)};
     cpu_call call = {.params = d->products[product][c->rows - l->rows.size].params,
@@ -106,8 +106,8 @@ static void multiply(const chain *c, int product, const void *state, void *resul
     (void)l->matmul->run(&call);
 }
 
-static void take_step(const chain *c, int64_t time) {
-    const layer *l = c->layer;
+static void take_step(const recurrent_chain *c, int64_t time) {
+    const recurrent_layer *l = c->layer;
     const int64_t size = l->element_size, *in = l->directions[c->direction].from_input.strides;
     bool has_projection = l->product_count > PROJECTION_PRODUCT;
     char *from_hidden = c->temporaries;
@@ -130,19 +130,19 @@ static void take_step(const chain *c, int64_t time) {
 }
 
 static void follow_chain(const step_range *r, int64_t index, void *temporaries) {
-    const layer *l = r->call->params;
+    const recurrent_layer *l = r->call->params;
     char *state = (char *)r->call->scratch + l->states_offset + (size_t)index * l->state_bytes;
     team alone;
     team_begin(&alone, 1);
-    chain c = {.layer = l,
-               .call = r->call,
-               .direction = (int)(index / l->rows.count),
-               .first_row = partition_start(&l->rows, index % l->rows.count),
-               .rows = partition_size(&l->rows, index % l->rows.count),
-               .hidden = state,
-               .cell_state = state + l->cell_state_offset,
-               .temporaries = temporaries,
-               .team = l->shares_products ? r->call->team : &alone};
+    recurrent_chain c = {.layer = l,
+                         .call = r->call,
+                         .direction = (int)(index / l->rows.count),
+                         .first_row = partition_start(&l->rows, index % l->rows.count),
+                         .rows = partition_size(&l->rows, index % l->rows.count),
+                         .hidden = state,
+                         .cell_state = state + l->cell_state_offset,
+                         .temporaries = temporaries,
+                         .team = l->shares_products ? r->call->team : &alone};
     if (r->first_step == 0) {
         load_state(&c, IR_HIDDEN, l->directions[c.direction].hidden, c.hidden);
         load_state(&c, IR_CELL_STATE, l->directions[c.direction].cell_state, c.cell_state);
@@ -161,7 +161,7 @@ static bool follow_chains(const cpu_call *call, int64_t begin, int64_t end, void
 }
 
 static keel_status run(const cpu_call *call) {
-    const layer *l = call->params;
+    const recurrent_layer *l = call->params;
     if (l->batch == 0 || l->width + l->hidden_width == 0) return KEEL_OK;
     for (int d = 0; d < l->direction_count; d++) {
         for (int p = 0; p < l->product_count; p++) {
@@ -186,23 +186,23 @@ static bool is_weight(int input) {
     return input % IR_DIRECTION_INPUTS == IR_HIDDEN_WEIGHT || input % IR_DIRECTION_INPUTS == IR_PROJECTION;
 }
 
-static void wish(const cpu_site *site, const cpu_kernel *matmul, cpu_wishes *wishes) {
+static void request_layouts(const cpu_site *site, const cpu_kernel *matmul, cpu_layout_request *request) {
     const tensor_layout *first = &site->inputs[IR_FROM_INPUT].layout;
-    if (first->strides[1] > first->strides[0]) wishes->output_order = (axis_order){{1, 0, 2}};
+    if (first->strides[1] > first->strides[0]) request->output_order = (axis_order){{1, 0, 2}};
     for (int i = 0; i < site->input_count; i++) {
         if (!reference_has_input(site, i)) continue;
         const tensor_layout *layout = &site->inputs[i].layout;
         int role = i % IR_DIRECTION_INPUTS;
         if (is_weight(i)) {
-            wishes->inputs[i] = step_product_wish((product_site){matmul, site, i});
+            request->inputs[i] = step_product_request((product_site){matmul, site, i});
         } else if ((role == IR_FROM_INPUT || role == IR_HIDDEN_BIAS) && layout->strides[layout->shape.rank - 1] != 1) {
-            wishes->inputs[i] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+            request->inputs[i] = (cpu_input_request){.relayout = true, .order = order_row_major()};
         }
     }
 }
 
 /* The time of one step of all chains, if each direction has `parts` of them. */
-static double step_cycles(const layer *l, int64_t parts, int threads, bool shares_products) {
+static double step_cycles(const recurrent_layer *l, int64_t parts, int threads, bool shares_products) {
     double rows = (double)ceil_div(l->batch, parts);
     double weights = (double)l->hidden_width * (double)(l->gates + (l->product_count - 1) * l->width);
     double products = weights * fmax(rows / PRODUCTS_PER_CYCLE, 1 / WEIGHTS_READ_PER_CYCLE);
@@ -212,7 +212,7 @@ static double step_cycles(const layer *l, int64_t parts, int threads, bool share
     return (double)chains * (products / threads + rest + (threads > 1 ? CYCLES_TO_SHARE_A_PRODUCT : 0));
 }
 
-static void share_work(layer *l, int threads, double slowdown) {
+static void share_work(recurrent_layer *l, int threads, double slowdown) {
     int64_t fewest = max_i64(ceil_div(l->batch, MAX_CHAIN_ROWS), 1), parts = fewest;
     double cycles = step_cycles(l, parts, threads, true);
     l->shares_products = true;
@@ -228,11 +228,11 @@ static void share_work(layer *l, int threads, double slowdown) {
     l->round_steps = (int64_t)ceil(CYCLES_PER_ROUND / (cycles * slowdown));
 }
 
-static bool prepare_products(layer *l, const cpu_site *site, region *memory) {
+static bool prepare_products(recurrent_layer *l, const cpu_site *site, region *memory) {
     int threads = l->shares_products ? site->threads : 1;
     size_t most_scratch = 0;
     for (int d = 0; d < l->direction_count; d++) {
-        direction *way = &l->directions[d];
+        layer_direction *way = &l->directions[d];
         for (int p = 0; p < l->product_count; p++) {
             product_site product = {l->matmul, site, weight_input(d, p)};
             way->weights[p] = step_weight_prepare(product);
@@ -249,12 +249,12 @@ static bool prepare_products(layer *l, const cpu_site *site, region *memory) {
 }
 
 /* The room for one chain's rows of some width. */
-static size_t chain_bytes(const layer *l, int64_t width) {
+static size_t chain_bytes(const recurrent_layer *l, int64_t width) {
     return align_up((size_t)(partition_largest(&l->rows) * width * l->element_size), TENSOR_ALIGNMENT);
 }
 
-/* `l` has the kernel's own functions, and gets the rest. */
-static bool prepare_layer(layer l, double slowdown, const cpu_site *site, region *memory, cpu_prepared *out) {
+/* The caller sets the kernel's own functions in `l`, and this fills in the rest. */
+static bool prepare_layer(recurrent_layer l, double slowdown, const cpu_site *site, region *memory, cpu_prepared *out) {
     const int64_t *sizes = site->inputs[IR_FROM_INPUT].layout.shape.dims;
     l.cell = *site->attrs.cell;
     l.dtype = site->output.dtype;
@@ -270,7 +270,7 @@ static bool prepare_layer(layer l, double slowdown, const cpu_site *site, region
     for (int d = 0; d < l.direction_count; d++) {
         const cpu_operand *inputs = &site->inputs[(size_t)d * IR_DIRECTION_INPUTS];
         l.directions[d] =
-            (direction){inputs[IR_FROM_INPUT].layout, inputs[IR_HIDDEN].layout, inputs[IR_CELL_STATE].layout};
+            (layer_direction){inputs[IR_FROM_INPUT].layout, inputs[IR_HIDDEN].layout, inputs[IR_CELL_STATE].layout};
     }
     share_work(&l, site->threads, slowdown);
 
@@ -291,27 +291,28 @@ static bool prepare_layer(layer l, double slowdown, const cpu_site *site, region
 
 /* ---- The two kernels ---- */
 
-static bool choose_reference(const cpu_site *site, cpu_wishes *wishes) {
-    wish(site, &reference_matmul_kernel, wishes);
+static bool choose_reference(const cpu_site *site, cpu_layout_request *request) {
+    request_layouts(site, &reference_matmul_kernel, request);
     return true;
 }
 
 static bool prepare_reference(const cpu_site *site, region *memory, cpu_prepared *out) {
-    return prepare_layer((layer){&reference_matmul_kernel, reference_cell}, REFERENCE_SLOWDOWN, site, memory, out);
+    return prepare_layer((recurrent_layer){&reference_matmul_kernel, reference_cell}, REFERENCE_SLOWDOWN, site, memory,
+                         out);
 }
 
 const cpu_kernel reference_recurrent_kernel = {"reference recurrent", IR_RECURRENT, choose_reference,
                                                prepare_reference,     run,          NULL};
 
-static bool choose_tuned(const cpu_site *site, cpu_wishes *wishes) {
-    wish(site, &matmul_kernel, wishes);
+static bool choose_tuned(const cpu_site *site, cpu_layout_request *request) {
+    request_layouts(site, &matmul_kernel, request);
     return true;
 }
 
 static bool prepare_tuned(const cpu_site *site, region *memory, cpu_prepared *out) {
     cell_function advance = site->output.dtype == KEEL_FLOAT32 ? *ISA_SELECT(float32_cell, site->isa)
                                                                : *ISA_SELECT(float64_cell, site->isa);
-    return prepare_layer((layer){&matmul_kernel, advance}, 1, site, memory, out);
+    return prepare_layer((recurrent_layer){&matmul_kernel, advance}, 1, site, memory, out);
 }
 
 static bool reads_packing(const cpu_site *site, int input, const ir_packing *packing) {

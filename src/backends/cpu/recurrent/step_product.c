@@ -22,17 +22,17 @@ static cpu_site matmul_site(product_site site, int64_t rows, cpu_operand *operan
                       .is_recurrent_step = true};
 }
 
-static cpu_input_wish wish_for_weight(product_site site, bool is_packable) {
+static cpu_input_request request_for_weight(product_site site, bool is_packable) {
     cpu_operand operands[IR_EPILOGUE_END];
     cpu_site matmul = matmul_site(site, 1, operands);
     operands[IR_RIGHT].packable = is_packable;
-    cpu_input_wish wishes[IR_EPILOGUE_END] = {0};
-    (void)site.matmul->choose(&matmul, &(cpu_wishes){wishes, order_row_major()});
-    return wishes[IR_RIGHT];
+    cpu_input_request requests[IR_EPILOGUE_END] = {0};
+    (void)site.matmul->choose(&matmul, &(cpu_layout_request){requests, order_row_major()});
+    return requests[IR_RIGHT];
 }
 
-cpu_input_wish step_product_wish(product_site site) {
-    return wish_for_weight(site, site.layer->inputs[site.input].packable);
+cpu_input_request step_product_request(product_site site) {
+    return request_for_weight(site, site.layer->inputs[site.input].packable);
 }
 
 bool step_product_reads_packing(product_site site, const ir_packing *packing) {
@@ -44,7 +44,7 @@ bool step_product_reads_packing(product_site site, const ir_packing *packing) {
 step_weight step_weight_prepare(product_site site) {
     int64_t steps = site.layer->output.layout.shape.dims[0];
     if (site.layer->inputs[site.input].packing.packer || steps < MIN_STEPS_TO_PACK) return (step_weight){0};
-    return (step_weight){wish_for_weight(site, true).packing};
+    return (step_weight){request_for_weight(site, true).packing};
 }
 
 void step_weight_reserve(step_weight *weight, cpu_prepared *layer) {

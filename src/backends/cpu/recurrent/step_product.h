@@ -12,8 +12,8 @@ typedef struct product_site {
     int input;
 } product_site;
 
-/* What the kernel wants of the weight. */
-cpu_input_wish step_product_wish(product_site site);
+/* Returns the layout that the matmul kernel requests for the weight. */
+cpu_input_request step_product_request(product_site site);
 
 bool step_product_reads_packing(product_site site, const ir_packing *packing);
 
@@ -33,7 +33,7 @@ void step_weight_pack(const step_weight *weight, int input, const cpu_call *laye
 /* Where a run finds the weight once it is packed. */
 const void *step_weight_data(const step_weight *weight, int input, const cpu_call *layer);
 
-/* For dense row-major states of `rows` rows. False if memory runs out. */
+/* Prepares the product for dense row-major states of `rows` rows. False if memory runs out. */
 KEEL_MUST_CHECK bool step_product_prepare(product_site site, const step_weight *weight, int64_t rows, int threads,
                                           region *memory, cpu_prepared *out);
 

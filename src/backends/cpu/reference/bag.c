@@ -6,20 +6,20 @@
 
 enum { TABLE, INDICES, BOUNDS, WEIGHTS, SCALES };
 
-typedef struct bag_params {
-    work work; /* of bags */
+typedef struct reference_bag_params {
+    work work; /* split over bags */
     ir_bag_attrs attrs;
     rows table, output;
     rows scales; /* zero for a table of floats */
     sequence indices, bounds, weights;
-} bag_params;
+} reference_bag_params;
 
 static scalar element(const sequence *s, const void *data, int64_t position) {
     return scalar_load(sequence_source(s, data, position), s->dtype);
 }
 
 static keel_status check_bags(const cpu_call *call) {
-    const bag_params *p = call->params;
+    const reference_bag_params *p = call->params;
     int64_t previous = 0;
     for (int64_t i = 0; i < p->bounds.count; i++) {
         int64_t bound = element(&p->bounds, call->inputs[BOUNDS], i).i;
@@ -43,7 +43,7 @@ static keel_status check_bags(const cpu_call *call) {
 
 /* A table of codes is dense. */
 static void load_row(const cpu_call *call, int64_t index, scalar *row) {
-    const bag_params *p = call->params;
+    const reference_bag_params *p = call->params;
     if (p->scales.row.count == 0) {
         rows_load(&p->table, call->inputs[TABLE], index, row);
         return;
@@ -57,7 +57,7 @@ static void load_row(const cpu_call *call, int64_t index, scalar *row) {
 }
 
 static void fill_bag(const cpu_call *call, int64_t bag, scalar *scratch) {
-    const bag_params *p = call->params;
+    const reference_bag_params *p = call->params;
     int64_t width = p->output.row.count;
     scalar *totals = scratch;
     scalar *winners = scratch + width;
@@ -95,20 +95,20 @@ static bool fill_bags(const cpu_call *call, int64_t first, int64_t end, void *sc
     return true;
 }
 
-static bool choose_bag(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_bag(const cpu_site *site, cpu_layout_request *request) {
     for (int i = TABLE; i <= SCALES && reference_has_input(site, SCALES); i += SCALES - TABLE) {
-        wishes->inputs[i].relayout = !layout_is_dense(&site->inputs[i].layout, NULL);
-        wishes->inputs[i].order = order_row_major();
+        request->inputs[i].relayout = !layout_is_dense(&site->inputs[i].layout, NULL);
+        request->inputs[i].order = order_row_major();
     }
     return true;
 }
 
 static bool prepare_bag(const cpu_site *site, region *memory, cpu_prepared *out) {
-    bag_params p = {.attrs = *site->attrs.bag,
-                    .table = rows_along(&site->inputs[TABLE], one_axis(1)),
-                    .output = rows_along(&site->output, one_axis(1)),
-                    .indices = sequence_of(&site->inputs[INDICES], EVERY_AXIS),
-                    .bounds = sequence_of(&site->inputs[BOUNDS], EVERY_AXIS)};
+    reference_bag_params p = {.attrs = *site->attrs.bag,
+                              .table = rows_along(&site->inputs[TABLE], one_axis(1)),
+                              .output = rows_along(&site->output, one_axis(1)),
+                              .indices = sequence_of(&site->inputs[INDICES], EVERY_AXIS),
+                              .bounds = sequence_of(&site->inputs[BOUNDS], EVERY_AXIS)};
     if (reference_has_input(site, WEIGHTS)) p.weights = sequence_of(&site->inputs[WEIGHTS], EVERY_AXIS);
     if (reference_has_input(site, SCALES)) p.scales = rows_along(&site->inputs[SCALES], one_axis(1));
     double cost = (double)p.output.row.count * (1 + (double)p.indices.count / (double)p.bounds.count);

@@ -8,7 +8,7 @@
 #define LOG_2 0.69314718055994530942
 #define LOG_10 2.30258509299404568402
 
-/* One function takes as long as a reference kernel does for about so many elements. */
+/* One complex function costs about as much as this many elements of a simple reference kernel. */
 #define ELEMENTS_PER_FUNCTION 40
 
 /* Arithmetic on I would lose infinities and the sign of a zero, and not every compiler has CMPLX. */
@@ -132,8 +132,8 @@ static bool prepare_scan(const cpu_site *site, region *memory, cpu_prepared *out
     return reference_keep_work(memory, &p, sizeof p, out);
 }
 
-static bool choose_map(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose_map(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     return ir_is_complex_function((map_opcode)*site->attrs.index);
 }
 

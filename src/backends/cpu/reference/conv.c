@@ -5,8 +5,8 @@
 
 #define OUTSIDE (-1)
 
-typedef struct conv_params {
-    product product;
+typedef struct reference_conv_params {
+    reference_product product;
     spatial_axis axes[IR_MAX_SPATIAL];
     int64_t groups, channels; /* of the input, in each group */
     bool transposed;
@@ -14,10 +14,10 @@ typedef struct conv_params {
     sequence filter;                  /* the weights of one output channel, with the input channels innermost */
     int64_t group_stride, filter_stride;
     sequence planes, plane; /* of the output */
-} conv_params;
+} reference_conv_params;
 
-static void load_weights(const cpu_call *call, const tile *t, scalar *out) {
-    const conv_params *p = call->params;
+static void load_weights(const cpu_call *call, const reference_tile *t, scalar *out) {
+    const reference_conv_params *p = call->params;
     for (int64_t i = 0; i < t->rows.count; i++) {
         int64_t offset = t->batch % p->groups * p->group_stride + (t->rows.first + i) * p->filter_stride;
         const char *filter = (const char *)call->inputs[IR_RIGHT] + offset * p->filter.element_size;
@@ -34,7 +34,7 @@ static int64_t source_position(const spatial_axis *axis, bool transposed, int64_
 }
 
 /* For each output position, the offset within an input channel of the element under one tap. */
-static void find_sources(const conv_params *p, range positions, int64_t tap, int64_t *offsets) {
+static void find_sources(const reference_conv_params *p, index_range positions, int64_t tap, int64_t *offsets) {
     int64_t taps[IR_MAX_SPATIAL];
     int64_t position[IR_MAX_SPATIAL];
     for (int a = IR_MAX_SPATIAL - 1; a >= 0; a--) {
@@ -54,8 +54,8 @@ static void find_sources(const conv_params *p, range positions, int64_t tap, int
 }
 
 /* Loads some input channels at one offset into a column of a tile. */
-static void load_column(const cpu_call *call, int64_t batch, range channels, int64_t offset, scalar *column) {
-    const conv_params *p = call->params;
+static void load_column(const cpu_call *call, int64_t batch, index_range channels, int64_t offset, scalar *column) {
+    const reference_conv_params *p = call->params;
     if (offset == OUTSIDE) {
         for (int64_t i = 0; i < channels.count; i++) column[i * TILE_SIZE] = (scalar){0};
         return;
@@ -67,11 +67,11 @@ static void load_column(const cpu_call *call, int64_t batch, range channels, int
     for (int64_t i = 0; i < channels.count; i++) column[i * TILE_SIZE] = values[i];
 }
 
-static void load_patches(const cpu_call *call, const tile *t, scalar *out) {
-    const conv_params *p = call->params;
+static void load_patches(const cpu_call *call, const reference_tile *t, scalar *out) {
+    const reference_conv_params *p = call->params;
     int64_t offsets[TILE_SIZE];
     for (int64_t k = 0; k < t->depth.count;) {
-        range channels = {.first = (t->depth.first + k) % p->channels};
+        index_range channels = {.first = (t->depth.first + k) % p->channels};
         channels.count = min_i64(p->channels - channels.first, t->depth.count - k);
         find_sources(p, t->columns, (t->depth.first + k) / p->channels, offsets);
         for (int64_t j = 0; j < t->columns.count; j++) {
@@ -81,8 +81,8 @@ static void load_patches(const cpu_call *call, const tile *t, scalar *out) {
     }
 }
 
-static void store(const cpu_call *call, const tile *t, const scalar *results) {
-    const conv_params *p = call->params;
+static void store(const cpu_call *call, const reference_tile *t, const scalar *results) {
+    const reference_conv_params *p = call->params;
     for (int64_t i = 0; i < t->rows.count; i++) {
         void *plane = sequence_target(&p->planes, call->output, t->batch * p->product.rows + t->rows.first + i);
         sequence_store(&p->plane, plane, t->columns.first, t->columns.count, results + i * TILE_SIZE);
@@ -90,7 +90,7 @@ static void store(const cpu_call *call, const tile *t, const scalar *results) {
 }
 
 /* Weights are [output channels, input channels / groups, taps...], and the other way round when transposed. */
-static void plan_weights(const cpu_operand *weight, conv_params *p) {
+static void plan_weights(const cpu_operand *weight, reference_conv_params *p) {
     int input_axis = p->transposed ? 0 : 1;
     int rank = weight->layout.shape.rank;
     axis_order taps_first = {{(uint8_t)(1 - input_axis)}};
@@ -107,23 +107,23 @@ static void plan_weights(const cpu_operand *weight, conv_params *p) {
 static bool prepare_conv(const cpu_site *site, region *memory, cpu_prepared *out) {
     const ir_conv_attrs *attrs = site->attrs.conv;
     const cpu_operand *x = &site->inputs[IR_LEFT];
-    conv_params p = {.groups = attrs->groups,
-                     .channels = x->layout.shape.dims[1] / attrs->groups,
-                     .transposed = attrs->transposed,
-                     .samples = sequence_of(x, one_axis(0)),
-                     .input_channels = sequence_of(x, one_axis(1)),
-                     .planes = sequence_of(&site->output, axes_before(2)),
-                     .plane = sequence_of(&site->output, axes_from(2))};
+    reference_conv_params p = {.groups = attrs->groups,
+                               .channels = x->layout.shape.dims[1] / attrs->groups,
+                               .transposed = attrs->transposed,
+                               .samples = sequence_of(x, one_axis(0)),
+                               .input_channels = sequence_of(x, one_axis(1)),
+                               .planes = sequence_of(&site->output, axes_before(2)),
+                               .plane = sequence_of(&site->output, axes_from(2))};
     spatial_axes(site, &attrs->window, site->inputs[IR_RIGHT].layout.shape.dims + 2, p.axes);
     plan_weights(&site->inputs[IR_RIGHT], &p);
-    p.product = (product){.batches = p.planes.count > 0 ? p.samples.count * p.groups : 0,
-                          .rows = site->output.layout.shape.dims[1] / p.groups,
-                          .columns = p.plane.count,
-                          .depth = p.filter.count,
-                          .is_float = dtype_is_float(site->output.dtype),
-                          .load_left = load_weights,
-                          .load_right = load_patches,
-                          .store = store};
+    p.product = (reference_product){.batches = p.planes.count > 0 ? p.samples.count * p.groups : 0,
+                                    .rows = site->output.layout.shape.dims[1] / p.groups,
+                                    .columns = p.plane.count,
+                                    .depth = p.filter.count,
+                                    .is_float = dtype_is_float(site->output.dtype),
+                                    .load_left = load_weights,
+                                    .load_right = load_patches,
+                                    .store = store};
     product_plan(site, &p.product);
     return reference_keep_work(memory, &p, sizeof p, out);
 }

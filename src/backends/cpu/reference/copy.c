@@ -1,35 +1,35 @@
 /* IR_BITCAST, IR_CONCAT and IR_UPDATE: each copies whole inputs to places in its output. */
 #include "backends/cpu/reference/kernels.h"
 
-typedef struct placement {
+typedef struct sequence_move {
     int input;
     int64_t offset; /* of `to` in the output, in elements */
     sequence from, to;
-} placement;
+} sequence_move;
 
-typedef struct copy_params {
-    const placement *placements;
+typedef struct reference_copy_params {
+    const sequence_move *placements;
     int count;
-} copy_params;
+} reference_copy_params;
 
 /* `place` has the input's shape, and strides into the output. */
-static placement place_input(const cpu_site *site, int input, const tensor_layout *place, int64_t offset) {
+static sequence_move place_input(const cpu_site *site, int input, const tensor_layout *place, int64_t offset) {
     const cpu_operand *from = &site->inputs[input];
     cpu_operand to = {.dtype = from->dtype, .layout = *place};
     axis_order order = layout_order(place);
-    return (placement){input, offset, sequence_ordered(from, EVERY_AXIS, &order),
-                       sequence_ordered(&to, EVERY_AXIS, &order)};
+    return (sequence_move){input, offset, sequence_ordered(from, EVERY_AXIS, &order),
+                           sequence_ordered(&to, EVERY_AXIS, &order)};
 }
 
-static bool keep_placements(const placement *placements, int count, region *memory, cpu_prepared *out) {
-    copy_params p = {placements, count};
+static bool keep_placements(const sequence_move *placements, int count, region *memory, cpu_prepared *out) {
+    reference_copy_params p = {placements, count};
     return placements && reference_keep(memory, &p, sizeof p, out);
 }
 
 static keel_status copy_inputs(const cpu_call *call, journal *j) {
-    const copy_params *p = call->params;
+    const reference_copy_params *p = call->params;
     for (int i = 0; i < p->count; i++) {
-        const placement *part = &p->placements[i];
+        const sequence_move *part = &p->placements[i];
         if (part->to.count == 0) continue;
         char *target = (char *)call->output + part->offset * part->to.element_size;
         if (j) sequence_save(&part->to, target, j);
@@ -43,12 +43,12 @@ static keel_status run_update(const cpu_call *call) { return copy_inputs(call, c
 
 static bool prepare_bitcast(const cpu_site *site, region *memory, cpu_prepared *out) {
     tensor_layout dense = layout_dense(&site->inputs[0].layout.shape, NULL);
-    placement whole = place_input(site, 0, &dense, 0);
+    sequence_move whole = place_input(site, 0, &dense, 0);
     return keep_placements(region_copy(memory, &whole, sizeof whole), 1, memory, out);
 }
 
 static bool prepare_concat(const cpu_site *site, region *memory, cpu_prepared *out) {
-    placement *parts = REGION_NEW(memory, placement, (size_t)site->input_count);
+    sequence_move *parts = REGION_NEW(memory, sequence_move, (size_t)site->input_count);
     int axis = site->attrs.along->axis;
     tensor_layout place = site->output.layout;
     int64_t start = 0;
@@ -64,14 +64,15 @@ static bool prepare_update(const cpu_site *site, region *memory, cpu_prepared *o
     const ir_slice_attrs *slice = site->attrs.slice;
     tensor_layout place = site->output.layout;
     place.shape = site->inputs[1].layout.shape;
-    if (shape_count(&place.shape) == 0) return reference_keep(memory, &(copy_params){0}, sizeof(copy_params), out);
+    if (shape_count(&place.shape) == 0)
+        return reference_keep(memory, &(reference_copy_params){0}, sizeof(reference_copy_params), out);
 
     int64_t offset = 0;
     for (int axis = 0; axis < place.shape.rank; axis++) {
         offset += slice->starts[axis] * place.strides[axis];
         if (place.shape.dims[axis] > 1) place.strides[axis] *= slice->steps[axis];
     }
-    placement part = place_input(site, 1, &place, offset);
+    sequence_move part = place_input(site, 1, &place, offset);
     out->journal_room = sequence_journal_room(&part.to);
     return keep_placements(region_copy(memory, &part, sizeof part), 1, memory, out);
 }

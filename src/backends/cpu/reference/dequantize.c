@@ -3,14 +3,14 @@
 #include "backends/cpu/reference/kernels.h"
 
 typedef struct dequantize_params {
-    work work; /* of rows */
+    work work; /* split over rows */
     code_format format;
     int64_t row_bytes, groups;
 } dequantize_params;
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     for (int i = 0; i < site->input_count; i++)
-        wishes->inputs[i] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+        request->inputs[i] = (cpu_input_request){.relayout = true, .order = order_row_major()};
     return true;
 }
 

@@ -1,17 +1,17 @@
 /* Floats are computed in double and then rounded. For + - * / and sqrt that gives the bits of float32 arithmetic, since
- * a double has more than twice its digits. For the other functions it is the more accurate. */
+ * a double has more than twice its digits. For the other functions it is more accurate than float32 arithmetic. */
 #include "backends/cpu/reference/evaluate.h"
 
 #include <math.h>
 
 #include "backends/cpu/reference/special.h"
 
-typedef struct blocks {
+typedef struct operand_blocks {
     const scalar *x, *y;
     scalar *out;
     int64_t count;
     keel_dtype dtype; /* of x and y */
-} blocks;
+} operand_blocks;
 
 /* ---- Floats ---- */
 
@@ -79,15 +79,15 @@ static unary_function library_function(map_opcode opcode) {
     }
 }
 
-static KEEL_INLINE void each_float(blocks b, unary_function function) {
+static KEEL_INLINE void each_float(operand_blocks b, unary_function function) {
     for (int64_t i = 0; i < b.count; i++) b.out[i].f = function(b.x[i].f);
 }
 
-static KEEL_INLINE void each_float_pair(blocks b, double (*function)(double x, double y)) {
+static KEEL_INLINE void each_float_pair(operand_blocks b, double (*function)(double x, double y)) {
     for (int64_t i = 0; i < b.count; i++) b.out[i].f = function(b.x[i].f, b.y[i].f);
 }
 
-static void evaluate_floats(map_opcode opcode, blocks b) {
+static void evaluate_floats(map_opcode opcode, operand_blocks b) {
     switch (opcode) {
     case MAP_NEG: each_float(b, negate); break;
     case MAP_ABS: each_float(b, fabs); break;
@@ -117,7 +117,7 @@ static void evaluate_floats(map_opcode opcode, blocks b) {
 
 double evaluate_float(map_opcode opcode, keel_dtype dtype, double x, double y) {
     scalar result;
-    evaluate_floats(opcode, (blocks){&(scalar){.f = x}, &(scalar){.f = y}, &result, 1, dtype});
+    evaluate_floats(opcode, (operand_blocks){&(scalar){.f = x}, &(scalar){.f = y}, &result, 1, dtype});
     return result.f;
 }
 
@@ -175,11 +175,11 @@ static int64_t bitwise_xor(int64_t x, int64_t y) { return x ^ y; }
 static int64_t shift_left(int64_t x, int64_t y) { return (uint64_t)y < 64 ? (int64_t)((uint64_t)x << y) : 0; }
 static int64_t shift_right(int64_t x, int64_t y) { return x >> ((uint64_t)y < 64 ? y : 63); }
 
-static KEEL_INLINE void each_integer_pair(blocks b, int64_t (*function)(int64_t x, int64_t y)) {
+static KEEL_INLINE void each_integer_pair(operand_blocks b, int64_t (*function)(int64_t x, int64_t y)) {
     for (int64_t i = 0; i < b.count; i++) b.out[i].i = function(b.x[i].i, b.y[i].i);
 }
 
-static KEEL_INLINE bool each_division(blocks b, int64_t (*function)(int64_t x, int64_t y)) {
+static KEEL_INLINE bool each_division(operand_blocks b, int64_t (*function)(int64_t x, int64_t y)) {
     for (int64_t i = 0; i < b.count; i++) {
         if (b.y[i].i == 0) return false;
         b.out[i].i = function(b.x[i].i, b.y[i].i);
@@ -187,7 +187,7 @@ static KEEL_INLINE bool each_division(blocks b, int64_t (*function)(int64_t x, i
     return true;
 }
 
-static bool evaluate_integers(map_opcode opcode, blocks b) {
+static bool evaluate_integers(map_opcode opcode, operand_blocks b) {
     switch (opcode) {
     case MAP_DIV_TRUNC: return each_division(b, integer_quotient);
     case MAP_DIV_FLOOR: return each_division(b, integer_floored_quotient);
@@ -230,7 +230,7 @@ static int64_t unsigned_minimum(int64_t x, int64_t y) { return (uint64_t)x < (ui
 static int64_t unsigned_shift_right(int64_t x, int64_t y) { return (uint64_t)y < 64 ? (int64_t)((uint64_t)x >> y) : 0; }
 static int64_t unsigned_gcd(int64_t x, int64_t y) { return y == 0 ? x : unsigned_gcd(y, unsigned_remainder(x, y)); }
 
-static bool evaluate_uint64(map_opcode opcode, blocks b) {
+static bool evaluate_uint64(map_opcode opcode, operand_blocks b) {
     switch (opcode) {
     case MAP_DIV_TRUNC:
     case MAP_DIV_FLOOR: return each_division(b, unsigned_quotient);
@@ -251,7 +251,7 @@ static bool evaluate_uint64(map_opcode opcode, blocks b) {
 
 /* ---- Any dtype ---- */
 
-static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
+static KEEL_INLINE void compare_as(map_opcode opcode, operand_blocks b, bool is_float) {
     bool if_less = opcode == MAP_LT || opcode == MAP_LE;
     bool if_greater = opcode == MAP_GT || opcode == MAP_GE;
     bool if_equal = opcode != MAP_LT && opcode != MAP_GT;
@@ -266,7 +266,7 @@ static KEEL_INLINE void compare_as(map_opcode opcode, blocks b, bool is_float) {
 }
 
 /* Leaves the last rounding to the caller. */
-static void cast(blocks b, keel_dtype to) {
+static void cast(operand_blocks b, keel_dtype to) {
     if (dtype_is_float(b.dtype) == dtype_is_float(to)) {
         for (int64_t i = 0; i < b.count; i++) b.out[i] = b.x[i];
     } else if (dtype_is_float(b.dtype) || b.dtype == KEEL_UINT64) {
@@ -290,11 +290,11 @@ bool evaluate_instruction(map_program program, int at, const scalar *const *oper
         return true;
     }
 
-    blocks b = {.x = operands[0],
-                .y = operands[map_opcodes[opcode].operands - 1],
-                .out = out,
-                .count = count,
-                .dtype = program.code[instruction->operands[0]].dtype};
+    operand_blocks b = {.x = operands[0],
+                        .y = operands[map_opcodes[opcode].operands - 1],
+                        .out = out,
+                        .count = count,
+                        .dtype = program.code[instruction->operands[0]].dtype};
     bool is_float = dtype_is_float(b.dtype);
     if (opcode == MAP_CAST) {
         cast(b, instruction->dtype);

@@ -16,12 +16,12 @@ static bool prepare_iota(const cpu_site *site, region *memory, cpu_prepared *out
 
 const cpu_kernel reference_iota_kernel = {"reference iota", IR_IOTA, reference_accept, prepare_iota, work_run, NULL};
 
-typedef struct random_params {
-    work work; /* of Philox's blocks */
+typedef struct reference_random_params {
+    work work; /* split over Philox's blocks */
     sequence key;
     keel_dtype dtype;
     int64_t count, stream;
-} random_params;
+} reference_random_params;
 
 typedef struct bits128 {
     uint64_t low, high;
@@ -48,7 +48,7 @@ static KEEL_INLINE bits128 philox(uint64_t key, bits128 counter) {
 /* A float takes only as many bits as its dtype has digits, so that it cannot round up to 1. */
 static bool draw(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
-    const random_params *p = call->params;
+    const reference_random_params *p = call->params;
     scalar key[2];
     sequence_load(&p->key, call->inputs[0], 0, 2, key);
 
@@ -71,10 +71,10 @@ static bool draw(const cpu_call *call, int64_t first, int64_t end, void *scratch
 }
 
 static bool prepare_random(const cpu_site *site, region *memory, cpu_prepared *out) {
-    random_params p = {.key = sequence_of(&site->inputs[0], EVERY_AXIS),
-                       .dtype = site->output.dtype,
-                       .count = shape_count(&site->output.layout.shape),
-                       .stream = *site->attrs.index};
+    reference_random_params p = {.key = sequence_of(&site->inputs[0], EVERY_AXIS),
+                                 .dtype = site->output.dtype,
+                                 .count = shape_count(&site->output.layout.shape),
+                                 .stream = *site->attrs.index};
     p.work = reference_work(site, draw, p.dtype == KEEL_FLOAT32 ? ceil_div(p.count, 4) : p.count, 8, 0);
     return reference_keep_work(memory, &p, sizeof p, out);
 }

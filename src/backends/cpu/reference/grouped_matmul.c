@@ -4,15 +4,15 @@
 #include "backends/cpu/reference/compensated.h"
 #include "backends/cpu/reference/kernels.h"
 
-typedef struct grouped_params {
-    work work; /* of rows */
+typedef struct reference_grouped_params {
+    work work; /* split over rows */
     sequence left, weights, ends, output;
     int64_t depth, columns;
-} grouped_params;
+} reference_grouped_params;
 
-/* The number of groups, if the row is past them all. */
+/* Returns a row's group, or the number of groups if the row is past them all. */
 static int64_t group_of_row(const cpu_call *call, int64_t row) {
-    const grouped_params *p = call->params;
+    const reference_grouped_params *p = call->params;
     const int64_t *ends = call->inputs[IR_GROUP_ENDS];
     int64_t group = 0;
     while (group < p->ends.count && ends[sequence_offset(&p->ends, group)] <= row) group++;
@@ -20,7 +20,7 @@ static int64_t group_of_row(const cpu_call *call, int64_t row) {
 }
 
 static bool multiply_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
-    const grouped_params *p = call->params;
+    const reference_grouped_params *p = call->params;
     scalar *left = scratch, *line = left + p->depth;
     compensated *sums = (compensated *)(line + p->columns);
     for (int64_t row = first; row < end; row++) {
@@ -37,19 +37,19 @@ static bool multiply_rows(const cpu_call *call, int64_t first, int64_t end, void
     return true;
 }
 
-static bool choose_grouped(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose_grouped(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     return !reference_has_input(site, IR_GROUP_SCALES);
 }
 
 static bool prepare_grouped(const cpu_site *site, region *memory, cpu_prepared *out) {
     const int64_t *sizes = site->output.layout.shape.dims;
-    grouped_params p = {.left = sequence_of(&site->inputs[IR_LEFT], EVERY_AXIS),
-                        .weights = sequence_of(&site->inputs[IR_RIGHT], EVERY_AXIS),
-                        .ends = sequence_of(&site->inputs[IR_GROUP_ENDS], EVERY_AXIS),
-                        .output = sequence_of(&site->output, EVERY_AXIS),
-                        .depth = site->inputs[IR_LEFT].layout.shape.dims[1],
-                        .columns = sizes[1]};
+    reference_grouped_params p = {.left = sequence_of(&site->inputs[IR_LEFT], EVERY_AXIS),
+                                  .weights = sequence_of(&site->inputs[IR_RIGHT], EVERY_AXIS),
+                                  .ends = sequence_of(&site->inputs[IR_GROUP_ENDS], EVERY_AXIS),
+                                  .output = sequence_of(&site->output, EVERY_AXIS),
+                                  .depth = site->inputs[IR_LEFT].layout.shape.dims[1],
+                                  .columns = sizes[1]};
     p.work =
         reference_work(site, multiply_rows, sizes[0], (double)p.depth * (double)p.columns, p.depth + 3 * p.columns);
     return reference_keep_work(memory, &p, sizeof p, out);

@@ -6,22 +6,22 @@
 #include "backends/cpu/reference/combine.h"
 #include "backends/cpu/reference/kernels.h"
 
-typedef struct indexed_axis {
+typedef struct reference_indexed_axis {
     sequence indices;
     int64_t size, stride;
-} indexed_axis;
+} reference_indexed_axis;
 
 /* Scratch memory holds a byte offset into the indexed tensor for each pick. */
 typedef struct index_params {
-    work work; /* of rows, for a gather */
+    work work; /* split over rows, for a gather */
     ir_axis_attrs attrs;
-    const indexed_axis *axes;
+    const reference_indexed_axis *axes;
     int axis_count, first_index_input;
     int64_t picks;
     sequence outer, inner; /* of the indexed tensor */
     sequence rows;         /* all of the gather's output, or of the scatter's updates */
     sequence whole;        /* all of the scatter's output, in the order of memory */
-    bool saves_whole;      /* which takes less of a journal than its rows would */
+    bool saves_whole;      /* saving it all takes less journal than saving each row */
 } index_params;
 
 static bool plan_indices(const cpu_site *site, const cpu_operand *x, int first_index_input, region *memory,
@@ -29,12 +29,12 @@ static bool plan_indices(const cpu_site *site, const cpu_operand *x, int first_i
     p->attrs = *site->attrs.along;
     p->first_index_input = first_index_input;
     p->axis_count = site->input_count - first_index_input;
-    indexed_axis *axes = REGION_NEW(memory, indexed_axis, (size_t)p->axis_count);
+    reference_indexed_axis *axes = REGION_NEW(memory, reference_indexed_axis, (size_t)p->axis_count);
     if (!axes) return false;
     for (int i = 0; i < p->axis_count; i++) {
         int axis = p->attrs.axis + i;
-        axes[i] = (indexed_axis){sequence_of(&site->inputs[first_index_input + i], EVERY_AXIS),
-                                 x->layout.shape.dims[axis], x->layout.strides[axis]};
+        axes[i] = (reference_indexed_axis){sequence_of(&site->inputs[first_index_input + i], EVERY_AXIS),
+                                           x->layout.shape.dims[axis], x->layout.strides[axis]};
     }
     p->axes = axes;
     p->picks = axes[0].indices.count;
@@ -45,7 +45,7 @@ static bool plan_indices(const cpu_site *site, const cpu_operand *x, int first_i
 
 static keel_status add_offsets(const cpu_call *call, int which, int64_t first, int64_t count) {
     const index_params *p = call->params;
-    const indexed_axis *axis = &p->axes[which];
+    const reference_indexed_axis *axis = &p->axes[which];
     int64_t *offsets = (int64_t *)call->scratch + first;
     scalar indices[BLOCK_LENGTH];
     sequence_load(&axis->indices, call->inputs[p->first_index_input + which], first, count, indices);

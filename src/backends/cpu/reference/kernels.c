@@ -49,19 +49,19 @@ const cpu_kernel *cpu_reference_kernel(ir_op op) {
     return kernels[op];
 }
 
-bool reference_accept(const cpu_site *site, cpu_wishes *wishes) {
+bool reference_accept(const cpu_site *site, cpu_layout_request *request) {
     (void)site;
-    (void)wishes;
+    (void)request;
     return true;
 }
 
-bool reference_follow_inputs(const cpu_site *site, cpu_wishes *wishes) {
+bool reference_follow_inputs(const cpu_site *site, cpu_layout_request *request) {
     int64_t largest = 0;
     for (int i = 0; i < site->input_count; i++) {
         const tensor_layout *layout = &site->inputs[i].layout;
         if (layout_distinct_count(layout) <= largest) continue;
         largest = layout_distinct_count(layout);
-        wishes->output_order = layout_order(layout);
+        request->output_order = layout_order(layout);
     }
     return true;
 }

@@ -47,15 +47,16 @@ static inline bool reference_has_input(const cpu_site *site, int input) {
 }
 
 /* The `choose` of a kernel that takes every site as it is. */
-bool reference_accept(const cpu_site *site, cpu_wishes *wishes);
+bool reference_accept(const cpu_site *site, cpu_layout_request *request);
 
 /* The `choose` of a kernel whose output has its inputs' rank: it lies in memory as the largest of them does. */
-bool reference_follow_inputs(const cpu_site *site, cpu_wishes *wishes);
+bool reference_follow_inputs(const cpu_site *site, cpu_layout_request *request);
 
 /* Copies a kernel's parameters into the plan. False if memory runs out. */
 KEEL_MUST_CHECK bool reference_keep(region *memory, const void *params, size_t bytes, cpu_prepared *out);
 
-/* The work of `units`, each of which touches about `elements`, with room for so many scalars on each thread. */
+/* Plans the work for `units` that each touch about `elements`, with `scratch_scalars` of scratch memory for each
+ * thread. */
 work reference_work(const cpu_site *site, range_task task, int64_t units, double elements, int64_t scratch_scalars);
 
 /* As reference_keep, for parameters that start with their work. It reserves the scratch memory too. */

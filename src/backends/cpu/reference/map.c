@@ -3,22 +3,22 @@
 #include "backends/cpu/reference/kernels.h"
 
 /* The sequences all follow the output's order in memory. */
-typedef struct map_params {
-    work work; /* of blocks */
+typedef struct reference_map_params {
+    work work; /* split over blocks */
     map_program program;
     const sequence *inputs;
     sequence output;
-} map_params;
+} reference_map_params;
 
-static bool choose_map(const cpu_site *site, cpu_wishes *wishes) {
-    for (int i = 0; i < site->input_count; i++) wishes->inputs[i].may_overwrite = true;
-    return reference_follow_inputs(site, wishes);
+static bool choose_map(const cpu_site *site, cpu_layout_request *request) {
+    for (int i = 0; i < site->input_count; i++) request->inputs[i].may_overwrite = true;
+    return reference_follow_inputs(site, request);
 }
 
 static scalar *block_of(scalar *scratch, int instruction) { return scratch + (ptrdiff_t)instruction * BLOCK_LENGTH; }
 
 static bool map_block(const cpu_call *call, int64_t first, int64_t count, scalar *scratch) {
-    const map_params *p = call->params;
+    const reference_map_params *p = call->params;
     for (int at = 0; at < p->program.count; at++) {
         const map_instruction *instruction = &p->program.code[at];
         if (instruction->opcode == MAP_INPUT) {
@@ -35,7 +35,7 @@ static bool map_block(const cpu_call *call, int64_t first, int64_t count, scalar
 }
 
 static bool map_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
-    const map_params *p = call->params;
+    const reference_map_params *p = call->params;
     for (int64_t at = first * BLOCK_LENGTH; at < end * BLOCK_LENGTH; at += BLOCK_LENGTH) {
         if (!map_block(call, at, min_i64(BLOCK_LENGTH, p->output.count - at), scratch)) return false;
     }
@@ -45,7 +45,7 @@ static bool map_blocks(const cpu_call *call, int64_t first, int64_t end, void *s
 /* A copy moves bits, so that it keeps the payload of a NaN. */
 static bool copy_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
-    const map_params *p = call->params;
+    const reference_map_params *p = call->params;
     int64_t input = p->program.code[0].value.i;
     if (call->output == call->inputs[input]) return true;
     int64_t start = first * BLOCK_LENGTH;
@@ -60,7 +60,7 @@ static bool prepare_map(const cpu_site *site, region *memory, cpu_prepared *out)
     if (!inputs) return false;
     for (int i = 0; i < site->input_count; i++) inputs[i] = sequence_ordered(&site->inputs[i], EVERY_AXIS, &order);
 
-    map_params p = {.program = site->program, .inputs = inputs};
+    reference_map_params p = {.program = site->program, .inputs = inputs};
     p.output = sequence_ordered(&site->output, EVERY_AXIS, &order);
     int64_t blocks = ceil_div(p.output.count, BLOCK_LENGTH);
     int64_t values = (int64_t)p.program.count * BLOCK_LENGTH;

@@ -18,7 +18,7 @@ static double subtract_rounded_mean(scalar *values, int64_t count) {
     return mean;
 }
 
-/* The mean's own rounding would count as spread, so what it leaves is taken off too. */
+/* The rounding error of the mean would count as variance, so a second pass subtracts the mean of what is left. */
 double subtract_mean(scalar *values, int64_t count) {
     double mean = subtract_rounded_mean(values, count);
     return isfinite(mean) ? mean + subtract_rounded_mean(values, count) : mean;

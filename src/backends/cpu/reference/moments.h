@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 
-/* Returns the mean. Equal values leave exact zeros. */
+/* Subtracts the mean from the values, and returns it. If the values are all equal, they become exact zeros. */
 double subtract_mean(scalar *values, int64_t count);
 
 double mean_square(const scalar *values, int64_t count);

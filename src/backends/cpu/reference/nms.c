@@ -1,16 +1,17 @@
-/* IR_NMS. Each step of the ratio rounds to the boxes' dtype, since a threshold turns a last bit into another box. */
+/* IR_NMS. Each step of the intersection over union rounds to the boxes' dtype, because one last bit at the threshold
+ * changes which boxes are kept. */
 #include "backends/cpu/reference/kernels.h"
 
 typedef struct box {
     double left, top, right, bottom, area;
 } box;
 
-typedef struct nms_params {
+typedef struct reference_nms_params {
     sequence boxes;
     double threshold;
-} nms_params;
+} reference_nms_params;
 
-static box load_box(const nms_params *p, const void *data, int64_t index) {
+static box load_box(const reference_nms_params *p, const void *data, int64_t index) {
     scalar sides[4];
     sequence_load(&p->boxes, data, 4 * index, 4, sides);
     keel_dtype t = p->boxes.dtype;
@@ -26,13 +27,13 @@ static double intersection_over_union(const box *a, const box *b, keel_dtype t) 
 }
 
 static bool prepare_nms(const cpu_site *site, region *memory, cpu_prepared *out) {
-    nms_params p = {sequence_of(&site->inputs[0], EVERY_AXIS), *site->attrs.threshold};
+    reference_nms_params p = {sequence_of(&site->inputs[0], EVERY_AXIS), *site->attrs.threshold};
     out->scratch_bytes = (size_t)(p.boxes.count / 4) * sizeof(box);
     return reference_keep(memory, &p, sizeof p, out);
 }
 
 static keel_status run_nms(const cpu_call *call) {
-    const nms_params *p = call->params;
+    const reference_nms_params *p = call->params;
     box *kept = call->scratch;
     int64_t *positions = call->output;
     int64_t count = p->boxes.count / 4, kept_count = 0;

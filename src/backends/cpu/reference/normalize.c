@@ -46,11 +46,11 @@ const cpu_kernel reference_softmax_kernel = {"reference softmax", IR_SOFTMAX, re
 
 enum { NORM_X, NORM_WEIGHT, NORM_BIAS, NORM_INPUTS };
 
-typedef struct norm_params {
-    work work; /* of rows */
+typedef struct reference_norm_params {
+    work work; /* split over rows */
     ir_norm_attrs attrs;
     rows inputs[NORM_INPUTS], output;
-} norm_params;
+} reference_norm_params;
 
 static void normalize(scalar *values, int64_t count, const ir_norm_attrs *attrs) {
     if (attrs->centered) subtract_mean(values, count);
@@ -60,7 +60,7 @@ static void normalize(scalar *values, int64_t count, const ir_norm_attrs *attrs)
 
 static bool norm_rows(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     scalar *values = scratch;
-    const norm_params *p = call->params;
+    const reference_norm_params *p = call->params;
     int64_t count = p->output.row.count;
     for (int64_t row = first; row < end; row++) {
         rows_load(&p->inputs[NORM_X], call->inputs[NORM_X], row, values);
@@ -77,7 +77,7 @@ static bool norm_rows(const cpu_call *call, int64_t first, int64_t end, void *sc
 
 static bool prepare_norm(const cpu_site *site, region *memory, cpu_prepared *out) {
     uint32_t axes = axes_from(site->attrs.norm->first_axis);
-    norm_params p = {.attrs = *site->attrs.norm, .output = rows_along(&site->output, axes)};
+    reference_norm_params p = {.attrs = *site->attrs.norm, .output = rows_along(&site->output, axes)};
     for (int i = 0; i < NORM_INPUTS; i++) {
         if (reference_has_input(site, i)) p.inputs[i] = rows_along(&site->inputs[i], axes);
     }
@@ -92,13 +92,13 @@ const cpu_kernel reference_norm_kernel = {"reference norm", IR_NORM, reference_a
 
 enum { QUERY, KEY, VALUE, MASK, ATTENTION_INPUTS };
 
-typedef struct attention_params {
-    work work; /* of queries, over all batches and heads */
+typedef struct reference_attention_params {
+    work work; /* split over queries, over all batches and heads */
     ir_attention_attrs attrs;
     rows inputs[ATTENTION_INPUTS], output;
     int64_t queries, keys, heads_per_group;
     int64_t longest_row;
-} attention_params;
+} reference_attention_params;
 
 static double dot(const scalar *x, const scalar *y, int64_t count) {
     compensated sum = {0};
@@ -108,7 +108,7 @@ static double dot(const scalar *x, const scalar *y, int64_t count) {
 
 /* The sums are rounded as PyTorch's are: a mask of -1e9 on a whole row swallows the scores, and evens it out. */
 static void add_mask(const cpu_call *call, int64_t row, scalar *scores, int64_t count, scalar *mask) {
-    const attention_params *p = call->params;
+    const reference_attention_params *p = call->params;
     keel_dtype dtype = p->inputs[MASK].row.dtype;
     if (dtype == KEEL_NO_DTYPE) return;
     rows_load(&p->inputs[MASK], call->inputs[MASK], row, mask);
@@ -119,7 +119,7 @@ static void add_mask(const cpu_call *call, int64_t row, scalar *scores, int64_t 
 }
 
 static void attend(const cpu_call *call, int64_t row, scalar *scratch) {
-    const attention_params *p = call->params;
+    const reference_attention_params *p = call->params;
     scalar *scores = scratch;
     scalar *vector = scratch + p->longest_row; /* the query, and then the result */
     scalar *loaded = scratch + 2 * p->longest_row;
@@ -154,12 +154,12 @@ static bool attend_rows(const cpu_call *call, int64_t first, int64_t end, void *
 static bool prepare_attention(const cpu_site *site, region *memory, cpu_prepared *out) {
     const int64_t *query = site->inputs[QUERY].layout.shape.dims;
     const int64_t *value = site->inputs[VALUE].layout.shape.dims;
-    attention_params p = {.attrs = *site->attrs.attention,
-                          .output = rows_along(&site->output, one_axis(3)),
-                          .queries = query[2],
-                          .keys = value[2],
-                          .heads_per_group = query[1] / max_i64(value[1], 1),
-                          .longest_row = max_i64(value[2], max_i64(query[3], value[3]))};
+    reference_attention_params p = {.attrs = *site->attrs.attention,
+                                    .output = rows_along(&site->output, one_axis(3)),
+                                    .queries = query[2],
+                                    .keys = value[2],
+                                    .heads_per_group = query[1] / max_i64(value[1], 1),
+                                    .longest_row = max_i64(value[2], max_i64(query[3], value[3]))};
     for (int i = 0; i < ATTENTION_INPUTS; i++) {
         if (reference_has_input(site, i)) p.inputs[i] = rows_along(&site->inputs[i], one_axis(3));
     }

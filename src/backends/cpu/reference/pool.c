@@ -2,16 +2,16 @@
 #include "backends/cpu/reference/rows.h"
 #include "backends/cpu/reference/spatial.h"
 
-typedef struct pool_params {
-    work work; /* of planes */
+typedef struct reference_pool_params {
+    work work; /* split over planes */
     ir_pool_kind kind;
     bool adaptive;
     spatial_axis axes[IR_MAX_SPATIAL];
     rows input, output;
-} pool_params;
+} reference_pool_params;
 
 /* The position in the plane at which line (i, j) of a window starts. Only that of an empty window can wrap. */
-static int64_t line_start(const pool_params *p, const pool_span *window, int64_t i, int64_t j) {
+static int64_t line_start(const reference_pool_params *p, const pool_span *window, int64_t i, int64_t j) {
     int64_t depth = window[0].first + i * window[0].step;
     int64_t height = window[1].first + j * window[1].step;
     int64_t line = wrapping_add(wrapping_mul(depth, p->axes[1].input_size), height);
@@ -19,7 +19,7 @@ static int64_t line_start(const pool_params *p, const pool_span *window, int64_t
 }
 
 /* As in PyTorch, the first of equal maxima wins, but the last NaN. */
-static scalar pool_max(const pool_params *p, const scalar *plane, const pool_span *window) {
+static scalar pool_max(const reference_pool_params *p, const scalar *plane, const pool_span *window) {
     bool is_float = dtype_is_float(p->input.row.dtype);
     int64_t mask = dtype_order_mask(p->input.row.dtype);
     scalar best = dtype_lowest(p->input.row.dtype);
@@ -38,7 +38,7 @@ static scalar pool_max(const pool_params *p, const scalar *plane, const pool_spa
     return p->kind == IR_POOL_ARGMAX ? position : best;
 }
 
-static scalar pool_sum(const pool_params *p, const scalar *plane, const pool_span *window) {
+static scalar pool_sum(const reference_pool_params *p, const scalar *plane, const pool_span *window) {
     bool is_float = dtype_is_float(p->input.row.dtype);
     scalar sum = {0};
     for (int64_t i = 0; i < window[0].count; i++) {
@@ -59,7 +59,7 @@ static scalar pool_sum(const pool_params *p, const scalar *plane, const pool_spa
     return is_float ? (scalar){.f = sum.f / divisor} : (scalar){.i = divisor < 0x1p63 ? sum.i / (int64_t)divisor : 0};
 }
 
-static void pool_plane(const pool_params *p, const scalar *plane, scalar *out) {
+static void pool_plane(const reference_pool_params *p, const scalar *plane, scalar *out) {
     bool is_max = p->kind == IR_POOL_MAX || p->kind == IR_POOL_ARGMAX;
     pool_span window[IR_MAX_SPATIAL];
     for (int64_t i = 0; i < p->axes[0].output_size; i++) {
@@ -76,7 +76,7 @@ static void pool_plane(const pool_params *p, const scalar *plane, scalar *out) {
 
 static bool pool_planes(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     scalar *plane = scratch;
-    const pool_params *p = call->params;
+    const reference_pool_params *p = call->params;
     scalar *pooled = plane + p->input.row.count;
     for (int64_t i = first; i < end; i++) {
         rows_load(&p->input, call->inputs[0], i, plane);
@@ -88,10 +88,10 @@ static bool pool_planes(const cpu_call *call, int64_t first, int64_t end, void *
 
 static bool prepare_pool(const cpu_site *site, region *memory, cpu_prepared *out) {
     const ir_pool_attrs *attrs = site->attrs.pool;
-    pool_params p = {.kind = attrs->kind,
-                     .adaptive = attrs->adaptive,
-                     .input = rows_along(&site->inputs[0], axes_from(2)),
-                     .output = rows_along(&site->output, axes_from(2))};
+    reference_pool_params p = {.kind = attrs->kind,
+                               .adaptive = attrs->adaptive,
+                               .input = rows_along(&site->inputs[0], axes_from(2)),
+                               .output = rows_along(&site->output, axes_from(2))};
     spatial_axes(site, &attrs->window, attrs->size, p.axes);
     int64_t elements = p.input.row.count + p.output.row.count;
     p.work = reference_work(site, pool_planes, rows_to_fill(&p.output), (double)elements, elements);

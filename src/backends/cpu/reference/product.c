@@ -27,10 +27,12 @@ static void add_integer_strip(scalar *sums, const scalar *left, const scalar *ri
     }
 }
 
-static range range_from(int64_t first, int64_t size) { return (range){first, min_i64(TILE_SIZE, size - first)}; }
+static index_range range_from(int64_t first, int64_t size) {
+    return (index_range){first, min_i64(TILE_SIZE, size - first)};
+}
 
-static void compute_tile(const cpu_call *call, tile t, scalar *scratch) {
-    const product *p = call->params;
+static void compute_tile(const cpu_call *call, reference_tile t, scalar *scratch) {
+    const reference_product *p = call->params;
     scalar *sums = scratch;
     scalar *left = scratch + TILE_AREA;
     scalar *right = scratch + 2 * TILE_AREA;
@@ -61,26 +63,26 @@ static void compute_tile(const cpu_call *call, tile t, scalar *scratch) {
 }
 
 static bool compute_tiles(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
-    const product *p = call->params;
+    const reference_product *p = call->params;
     int64_t down = ceil_div(p->rows, TILE_SIZE);
     int64_t across = ceil_div(p->columns, TILE_SIZE);
     for (int64_t i = first; i < end; i++) {
-        tile t = {.batch = i / down / across,
-                  .rows = range_from(i % down * TILE_SIZE, p->rows),
-                  .columns = range_from(i / down % across * TILE_SIZE, p->columns)};
+        reference_tile t = {.batch = i / down / across,
+                            .rows = range_from(i % down * TILE_SIZE, p->rows),
+                            .columns = range_from(i / down % across * TILE_SIZE, p->columns)};
         compute_tile(call, t, scratch);
     }
     return true;
 }
 
-void product_plan(const cpu_site *site, product *p) {
+void product_plan(const cpu_site *site, reference_product *p) {
     int64_t tiles = p->batches * ceil_div(p->rows, TILE_SIZE) * ceil_div(p->columns, TILE_SIZE);
     double cost = (double)(min_i64(p->rows, TILE_SIZE) * min_i64(p->columns, TILE_SIZE)) * (double)(p->depth + 1);
     p->work = reference_work(site, compute_tiles, tiles, cost, 5 * TILE_AREA);
 }
 
-bool product_choose(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+bool product_choose(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     for (int input = IR_EPILOGUE_BIAS; input < IR_EPILOGUE_END; input++) {
         if (reference_has_input(site, input)) return false;
     }

@@ -33,7 +33,7 @@ static bool reduce_rows(const cpu_call *call, int64_t first, int64_t end, void *
     return true;
 }
 
-/* The same totals, for a block of rows at a time. */
+/* Computes the same totals for a block of rows at a time. */
 static bool reduce_row_blocks(const cpu_call *call, int64_t first, int64_t end, void *scratch) {
     const row_params *p = call->params;
     const sequence *row = &p->input.row;
@@ -64,8 +64,8 @@ static bool suits_row_blocks(const rows *r) {
     return r->starts.count >= few && (side_by_side || r->row.count < few);
 }
 
-static bool choose_reduce(const cpu_site *site, cpu_wishes *wishes) {
-    (void)wishes;
+static bool choose_reduce(const cpu_site *site, cpu_layout_request *request) {
+    (void)request;
     return site->program.count == 0;
 }
 

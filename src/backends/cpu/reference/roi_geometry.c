@@ -6,7 +6,7 @@
 
 enum { IMAGE, LEFT, TOP, RIGHT, BOTTOM, ROI_FIELDS };
 
-/* For estimates, where the boxes decide. */
+/* The number of taps depends on the boxes, so cost estimates assume this many. */
 #define USUAL_TAPS 4
 
 /* One axis of a box, in pixels. */
@@ -32,7 +32,7 @@ static extent extent_of(const roi_params *p, const roi_axis *axis, double low, d
 
 /* ---- Bilinear samples ---- */
 
-/* They are numbered so that they rise. */
+/* Returns the position of a bin's sample. Samples are numbered in increasing order of position. */
 static double sample_position(const extent *e, double bin_start, int64_t sample, keel_dtype t) {
     float middle = (float)(e->bin_size < 0 ? e->samples - 1 - (double)sample : (double)sample) + 0.5F;
     double share = round_step(round_step(round_step(middle, t) * e->bin_size, t) / round_step(e->samples, t), t);

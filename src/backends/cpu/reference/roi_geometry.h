@@ -13,7 +13,7 @@ typedef struct roi_axis {
 } roi_axis;
 
 typedef struct roi_params {
-    work work; /* of boxes */
+    work work; /* split over boxes */
     ir_roi_attrs attrs;
     sequence rois;
     roi_axis rows, columns;
@@ -44,7 +44,7 @@ KEEL_MUST_CHECK bool roi_prepare(const cpu_site *site, range_task task, double c
 /* Checks every box, and then runs the work. */
 keel_status roi_run(const cpu_call *call);
 
-/* It points into `scratch`. */
+/* Works out the taps of box number `index`. The result points into `scratch`. */
 roi_box roi_box_of(const cpu_call *call, int64_t index, void *scratch);
 
 #endif

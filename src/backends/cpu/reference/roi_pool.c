@@ -3,19 +3,19 @@
 
 #include "backends/cpu/reference/roi_geometry.h"
 
-typedef struct bin {
+typedef struct roi_bin {
     const void *data;
     int64_t plane; /* where its image's channel starts */
     roi_span rows, columns;
-} bin;
+} roi_bin;
 
-static double pixel_at(const roi_params *p, const bin *b, int64_t row, int64_t column) {
+static double pixel_at(const roi_params *p, const roi_bin *b, int64_t row, int64_t column) {
     int64_t at =
         b->plane + b->rows.taps[row].pixel * p->rows.stride + b->columns.taps[column].pixel * p->columns.stride;
     return p->x.dtype == KEEL_FLOAT32 ? (double)((const float *)b->data)[at] : ((const double *)b->data)[at];
 }
 
-static double weighted_sum(const roi_params *p, const bin *b) {
+static double weighted_sum(const roi_params *p, const roi_bin *b) {
     double total = 0;
     for (int64_t i = 0; i < b->rows.count; i++) {
         double line = 0;
@@ -26,7 +26,7 @@ static double weighted_sum(const roi_params *p, const bin *b) {
 }
 
 /* torchvision starts from the lowest float32, in every dtype. */
-static scalar maximum(const roi_params *p, const bin *b) {
+static scalar maximum(const roi_params *p, const roi_bin *b) {
     double best = b->rows.count * b->columns.count > 0 ? (double)-FLT_MAX : 0;
     int64_t position = -1;
     for (int64_t i = 0; i < b->rows.count; i++) {
@@ -40,7 +40,7 @@ static scalar maximum(const roi_params *p, const bin *b) {
     return p->attrs.kind == IR_ROI_ARGMAX ? (scalar){.i = position} : (scalar){.f = best};
 }
 
-static scalar pool_bin(const roi_params *p, const roi_box *box, const bin *b) {
+static scalar pool_bin(const roi_params *p, const roi_box *box, const roi_bin *b) {
     switch (p->attrs.kind) {
     case IR_ROI_ALIGN: return (scalar){.f = weighted_sum(p, b) / box->samples};
     case IR_ROI_MEAN: return (scalar){.f = weighted_sum(p, b) / (double)max_i64(b->rows.count * b->columns.count, 1)};
@@ -60,8 +60,8 @@ static bool pool_boxes(const cpu_call *call, int64_t first, int64_t end, void *s
             for (int64_t row = 0; row < p->rows.bins; row++) {
                 for (int64_t column = 0; column < p->columns.bins; column++, done++) {
                     int64_t source = p->attrs.is_position_sensitive ? done : channel;
-                    bin b = {call->inputs[0], box.image * strides[0] + source * strides[1], box.rows[row],
-                             box.columns[column]};
+                    roi_bin b = {call->inputs[0], box.image * strides[0] + source * strides[1], box.rows[row],
+                                 box.columns[column]};
                     scalar_store(y + (size_t)done * element_size, p->output.dtype, pool_bin(p, &box, &b));
                 }
             }

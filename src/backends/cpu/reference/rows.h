@@ -25,7 +25,7 @@ static inline void rows_store(const rows *r, void *data, int64_t row, const scal
 static inline int64_t rows_to_fill(const rows *r) { return r->row.count > 0 ? r->starts.count : 0; }
 
 typedef struct row_params {
-    work work; /* of rows */
+    work work; /* split over rows */
     ir_axis_attrs attrs;
     rows input, output;
 } row_params;

@@ -24,13 +24,13 @@ sequence sequence_ordered(const cpu_operand *operand, uint32_t axes, const axis_
 }
 
 /* A position in a sequence. A run is what is left of the innermost axis. */
-typedef struct cursor {
+typedef struct sequence_cursor {
     const sequence *s;
     int64_t offset;
     int64_t index[KEEL_MAX_RANK];
-} cursor;
+} sequence_cursor;
 
-static KEEL_INLINE void cursor_seek(cursor *c, const sequence *s, int64_t position) {
+static KEEL_INLINE void cursor_seek(sequence_cursor *c, const sequence *s, int64_t position) {
     c->s = s;
     c->offset = 0;
     for (int axis = s->rank - 1; axis > 0; axis--) {
@@ -43,11 +43,11 @@ static KEEL_INLINE void cursor_seek(cursor *c, const sequence *s, int64_t positi
 }
 
 static int64_t run_stride(const sequence *s) { return s->strides[s->rank - 1]; }
-static int64_t run_length(const cursor *c) { return c->s->dims[c->s->rank - 1] - c->index[c->s->rank - 1]; }
-static int64_t byte_offset(const cursor *c) { return c->offset * c->s->element_size; }
+static int64_t run_length(const sequence_cursor *c) { return c->s->dims[c->s->rank - 1] - c->index[c->s->rank - 1]; }
+static int64_t byte_offset(const sequence_cursor *c) { return c->offset * c->s->element_size; }
 
 /* `count` is at most the run's length. */
-static KEEL_INLINE void cursor_advance(cursor *c, int64_t count) {
+static KEEL_INLINE void cursor_advance(sequence_cursor *c, int64_t count) {
     const sequence *s = c->s;
     int axis = s->rank - 1;
     c->index[axis] += count;
@@ -60,13 +60,13 @@ static KEEL_INLINE void cursor_advance(cursor *c, int64_t count) {
 }
 
 int64_t sequence_offset(const sequence *s, int64_t position) {
-    cursor c;
+    sequence_cursor c;
     cursor_seek(&c, s, position);
     return c.offset;
 }
 
 void sequence_load(const sequence *s, const void *data, int64_t first, int64_t count, scalar *out) {
-    cursor c;
+    sequence_cursor c;
     cursor_seek(&c, s, first);
     for (int64_t done = 0; done < count;) {
         int64_t length = min_i64(run_length(&c), count - done);
@@ -77,7 +77,7 @@ void sequence_load(const sequence *s, const void *data, int64_t first, int64_t c
 }
 
 void sequence_store(const sequence *s, void *data, int64_t first, int64_t count, const scalar *values) {
-    cursor c;
+    sequence_cursor c;
     cursor_seek(&c, s, first);
     for (int64_t done = 0; done < count;) {
         int64_t length = min_i64(run_length(&c), count - done);
@@ -107,8 +107,8 @@ static void copy_run(char *to, int64_t to_stride, const char *from, int64_t from
 
 void sequence_copy(const sequence *to, void *to_data, int64_t to_first, const sequence *from, const void *from_data,
                    int64_t from_first, int64_t count) {
-    cursor target;
-    cursor source;
+    sequence_cursor target;
+    sequence_cursor source;
     cursor_seek(&target, to, to_first);
     cursor_seek(&source, from, from_first);
     while (count > 0) {
@@ -126,7 +126,7 @@ static int64_t piece_length(const sequence *s) { return run_stride(s) == 1 ? s->
 
 void sequence_save(const sequence *s, void *data, journal *j) {
     int64_t length = piece_length(s);
-    cursor c;
+    sequence_cursor c;
     cursor_seek(&c, s, 0);
     for (int64_t done = 0; done < s->count; done += length) {
         journal_save(j, (char *)data + byte_offset(&c), (size_t)(length * s->element_size));

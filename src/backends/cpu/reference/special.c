@@ -143,7 +143,7 @@ static double incomplete_gamma(double a, double x, bool is_upper) {
     if (a < 0 || x < 0 || (a == 0 && !(x > 0)) || (isinf(a) && isinf(x))) return NAN;
     if (a == 0 || isinf(x)) return !is_upper;
     if (x == 0 || isinf(a)) return is_upper;
-    if (isnan(a) || isnan(x)) return NAN; /* only now, as in PyTorch */
+    if (isnan(a) || isnan(x)) return NAN; /* PyTorch also tests for NaN only after the cases above */
     if (a > ASYMPTOTIC_START) return by_expansion(a, x, is_upper ? 1 : -1);
     if (x >= a + 1) return is_upper ? upper_by_fraction(a, x) : 1 - upper_by_fraction(a, x);
     if (!is_upper) return fmin(lower_by_series(a, x), 1);

@@ -62,7 +62,7 @@ static sort_entry *median(sort_entry *a, sort_entry *b, sort_entry *c) {
     return a->key < c->key ? a : b->key < c->key ? c : b;
 }
 
-/* Hoare's, around the median of three. Gives where the second part begins. */
+/* Hoare's partition, around the median of three. Returns where the second part begins. */
 static int64_t partition(sort_entry *items, int64_t count) {
     swap(items, median(&items[1], &items[count / 2], &items[count - 1]));
     for (int64_t low = 1, high = count - 1;; low++, high--) {

@@ -15,8 +15,8 @@ void topk_select(sort_entry *items, int64_t count, int64_t kept);
 
 static inline bool topk_uses_heap(int64_t count, int64_t kept) { return kept * 64 <= count; }
 
-/* The same in steps, where it uses a heap. The heap starts as the first `kept` entries, and is offered the others in
- * order. One whose key is not below the heap's first changes nothing, and may be left out. */
+/* These do topk_select in steps, for the case in which it uses a heap. The heap starts as the first `kept` entries, and
+ * is offered the others in order. One whose key is not below the heap's first changes nothing, and may be left out. */
 void topk_heap_build(sort_entry *heap, int64_t kept);
 void topk_heap_offer(sort_entry *heap, int64_t kept, sort_entry *items, int64_t count);
 void topk_heap_sort(sort_entry *heap, int64_t kept);

@@ -16,7 +16,7 @@ typedef struct call_params {
 } call_params;
 
 typedef struct invocation {
-    keel_call public; /* first, so that its functions can find the rest */
+    keel_call public; /* comes first, so that its functions can find the whole struct */
     const cpu_call *call;
     bool *is_given; /* for each result of a whole call */
     keel_status status;
@@ -185,9 +185,9 @@ static keel_status run_call(const cpu_call *call) {
 
 /* ---- Planning ---- */
 
-static bool choose_call(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_call(const cpu_site *site, cpu_layout_request *request) {
     for (int i = 0; i < site->input_count; i++) {
-        wishes->inputs[i] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+        request->inputs[i] = (cpu_input_request){.relayout = true, .order = order_row_major()};
     }
     return true;
 }

@@ -2,7 +2,8 @@
 
 #include "backends/cpu/simd/simd.h"
 
-/* As many as leave a few registers for the work. Finding the next instruction costs about as much as six of them. */
+/* The accumulator has as many vectors as leave a few registers free. Dispatching an instruction costs about as much as
+ * six vectors do. */
 #define VECTORS 12
 #define BLOCK_LENGTH (VECTORS * VF32_LANES)
 

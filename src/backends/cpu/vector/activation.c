@@ -8,18 +8,18 @@
 
 /* ---- Known formulas ---- */
 
-typedef struct match {
-    const uint8_t *pattern; /* what is left of it */
+typedef struct formula_match {
+    const uint8_t *pattern; /* the part that is not yet matched */
     int constant_count;
     float constants[FORMULA_MAX_CONSTANTS];
-} match;
+} formula_match;
 
 static bool commutes(map_opcode opcode) {
     return opcode == MAP_ADD || opcode == MAP_MUL || opcode == MAP_MAX || opcode == MAP_MIN;
 }
 
 /* Whether instruction `at` is the next expression of the pattern, which also bounds the recursion. */
-static bool matches(map_program program, int at, match *m) {
+static bool matches(map_program program, int at, formula_match *m) {
     const map_instruction *instruction = &program.code[at];
     uint8_t wanted = *m->pattern++;
     bool is_one = instruction->opcode == MAP_CONST && instruction->value.f == 1;
@@ -30,7 +30,7 @@ static bool matches(map_program program, int at, match *m) {
         return !isnan(instruction->value.f);
     }
     if (commutes((map_opcode)instruction->opcode)) {
-        match swapped = *m;
+        formula_match swapped = *m;
         if (matches(program, instruction->operands[1], &swapped) &&
             matches(program, instruction->operands[0], &swapped)) {
             *m = swapped;
@@ -45,7 +45,7 @@ static bool matches(map_program program, int at, match *m) {
 
 static bool find_formula(map_program program, isa_level isa, formula_activation *out) {
     for (const formula *f = *ISA_SELECT(formulas, isa); f->apply; f++) {
-        match m = {.pattern = f->pattern};
+        formula_match m = {.pattern = f->pattern};
         if (!matches(program, program.count - 1, &m)) continue;
         out->base.apply = f->apply;
         memcpy(out->constants, m.constants, sizeof m.constants);

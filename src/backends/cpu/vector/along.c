@@ -8,22 +8,22 @@
 #define ELEMENTS_AT_ONCE 2048
 #define STRIP_ELEMENTS 32768
 
-static bool choose_along(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_along(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *x = &site->inputs[0].layout;
     axis_order order = layout_order(x);
     loop_nest nest = loop_make(&x, 1, &order, LOOP_ALL_AXES);
     bool is_contiguous = nest.rank == 0 || loop_innermost(&nest).strides[0] == 1;
 
-    /* A copy of a broadcast input could be far larger than it is, and than its moments. */
+    /* A dense copy of a broadcast input could be far larger than both the input and its moments. */
     if (site->op == IR_MOMENTS && !is_contiguous && layout_distinct_count(x) < shape_count(&x->shape)) return false;
-    wishes->inputs[0].relayout = !is_contiguous;
-    wishes->inputs[0].order = order;
-    if (site->op != IR_MOMENTS) wishes->output_order = order;
-    wishes->inputs[0].may_overwrite = site->op != IR_MOMENTS;
+    request->inputs[0].relayout = !is_contiguous;
+    request->inputs[0].order = order;
+    if (site->op != IR_MOMENTS) request->output_order = order;
+    request->inputs[0].may_overwrite = site->op != IR_MOMENTS;
     return true;
 }
 
-/* The output, as a reduction's would lie. */
+/* Returns the output's layout. For moments, that is the input's shape with size 1 on the reduced axes. */
 static tensor_layout output_layout(const cpu_site *site, uint32_t axes) {
     if (site->op != IR_MOMENTS) return site->output.layout;
     tensor_shape kept = shape_reduced(&site->inputs[0].layout.shape, axes);
@@ -89,8 +89,8 @@ static bool prepare_softmax(const cpu_site *site, region *memory, cpu_prepared *
 
 const cpu_kernel vector_softmax_kernel = {"softmax", IR_SOFTMAX, choose_along, prepare_softmax, work_run, NULL};
 
-static bool choose_scan(const cpu_site *site, cpu_wishes *wishes) {
-    return site->attrs.along->combiner <= IR_MIN && site->output.dtype != KEEL_UINT64 && choose_along(site, wishes);
+static bool choose_scan(const cpu_site *site, cpu_layout_request *request) {
+    return site->attrs.along->combiner <= IR_MIN && site->output.dtype != KEEL_UINT64 && choose_along(site, request);
 }
 
 static bool prepare_scan(const cpu_site *site, region *memory, cpu_prepared *out) {

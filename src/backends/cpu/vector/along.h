@@ -1,7 +1,7 @@
 /* The kernels that need whole lines along some axes of a tensor: IR_MOMENTS, IR_SOFTMAX and IR_SCAN.
  *
  * If memory runs along those axes, a unit of work is a few "rows". Otherwise vectors lie across them, and a unit is a
- * strip of "columns". Either way the output is in the input's order, but for moments. */
+ * strip of "columns". Except for moments, the output is in the input's order. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_ALONG_H
 #define KEEL_BACKENDS_CPU_VECTOR_ALONG_H
 
@@ -25,8 +25,8 @@ typedef struct along_params {
     const cast_steps *casts;
     loop_axis along;    /* the innermost of the axes that are worked along */
     loop_axis across;   /* from one row or column to the next */
-    int64_t chunk;      /* of those, in one unit */
-    int64_t run_count;  /* of `runs` */
+    int64_t chunk;      /* the rows or columns in one unit */
+    int64_t run_count;  /* the number of positions in `runs` */
     int64_t line_count; /* all the rows or columns */
     loop_nest units;    /* the last axis steps along `across` */
     loop_nest runs;     /* the other axes of moments */

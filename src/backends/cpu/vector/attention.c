@@ -9,7 +9,7 @@
 /* Fewer keys than this are not worth a part of their own, whose sums then have to be merged. */
 #define MIN_PART_KEYS 128
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT32 || site->inputs[ATTENTION_KEY].layout.shape.dims[3] > MAX_KEY_SIZE)
         return false;
 
@@ -17,21 +17,22 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
     if (site->output.layout.shape.dims[2] > INT32_MAX) return false;
     for (int i = ATTENTION_QUERY; i <= ATTENTION_VALUE; i++) {
         const tensor_layout *layout = &site->inputs[i].layout;
-        wishes->inputs[i].relayout = layout->shape.dims[3] > 1 && layout->strides[3] != 1;
-        wishes->inputs[i].order = order_row_major();
+        request->inputs[i].relayout = layout->shape.dims[3] > 1 && layout->strides[3] != 1;
+        request->inputs[i].order = order_row_major();
     }
 
     /* A bias that is looked up by distance comes with its heads innermost. Layers share one copy. */
     if (reference_has_input(site, ATTENTION_MASK)) {
         const tensor_layout *mask = &site->inputs[ATTENTION_MASK].layout;
-        wishes->inputs[ATTENTION_MASK] = (cpu_input_wish){.relayout = mask->shape.dims[3] > 1 && mask->strides[3] > 1,
-                                                          .keeps_repeats = true,
-                                                          .order = order_row_major()};
+        request->inputs[ATTENTION_MASK] =
+            (cpu_input_request){.relayout = mask->shape.dims[3] > 1 && mask->strides[3] > 1,
+                                .keeps_broadcast = true,
+                                .order = order_row_major()};
     }
 
     /* Models join the heads next, which this order makes free. */
-    wishes->output_order.axes[1] = 2;
-    wishes->output_order.axes[2] = 1;
+    request->output_order.axes[1] = 2;
+    request->output_order.axes[2] = 1;
     return true;
 }
 

@@ -39,13 +39,13 @@ typedef struct attention_params {
     float scale, hidden_score;
     bool causal, is_literal;
 
-    /* For a run that splits the keys. It sets the last three in its own copy of these parameters. */
+    /* The rest is for a run that splits the keys, which sets the last three in its own copy of these parameters. */
     const struct attention_library *library;
     int64_t all_groups, most_parts;
     int threads;
     size_t partials_offset; /* in the call's scratch memory */
     key_range live;
-    partition parts; /* of the live keys */
+    partition parts; /* divides the live keys */
     float *partials; /* [all_groups, parts, rows, ATTENTION_PARTIAL_FLOATS(value_size)] */
 } attention_params;
 
@@ -54,7 +54,7 @@ typedef struct attention_library {
     range_task attend;
     size_t (*scratch_bytes)(const attention_params *p);
 
-    /* The steps of a run that splits the keys. The units of the second are the parts of all groups. */
+    /* The steps of a run that splits the keys. The units of `attend_parts` are the parts of all groups. */
     key_range (*find_live_keys)(const cpu_call *call, void *scratch);
     range_task attend_parts;
     void (*merge_parts)(const cpu_call *call, void *scratch);

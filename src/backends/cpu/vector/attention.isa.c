@@ -13,7 +13,7 @@
 /* Values are copied into one piece if more rows than this will read them: in place, they contend for cache sets. */
 #define ROWS_WORTH_PACKING 16
 
-/* Models also mask with the lowest finite float. A key so masked has no weight once a row has met a real score. */
+/* Models also mask with the lowest finite float. Such a key has no weight in a row that has an unmasked score. */
 #define LOWEST_BIAS (-3e38f)
 #define LOWEST_REAL_SCORE (-1e30f)
 
@@ -22,7 +22,7 @@
 
 static size_t scratch_bytes(const attention_params *p) {
     int64_t keys = padded(p->key_size), values = padded(p->value_size);
-    return sizeof(block) + (size_t)(ATTENTION_ROWS * values) * sizeof(double) +
+    return sizeof(query_block) + (size_t)(ATTENTION_ROWS * values) * sizeof(double) +
            (size_t)(ATTENTION_ROWS * (keys + values) + ATTENTION_KEYS * max_i64(keys, values)) * sizeof(float);
 }
 
@@ -45,10 +45,10 @@ static KEEL_INLINE vf32 origin_of(vf32 largest) {
 static int64_t element_size_of(const attention_operand *operand) { return operand->dtype == KEEL_FLOAT32 ? 4 : 2; }
 
 /* Rows of floats. */
-typedef struct matrix {
+typedef struct float_rows {
     const float *data;
     int64_t stride;
-} matrix;
+} float_rows;
 
 static KEEL_INLINE void pack_as(keel_dtype dtype, float *to, const void *data, int64_t offset, int64_t stride,
                                 int64_t count, int64_t size) {
@@ -56,25 +56,26 @@ static KEEL_INLINE void pack_as(keel_dtype dtype, float *to, const void *data, i
 }
 
 /* `count` keys or values from position `first`: in place if they are floats and `may_stay`, and otherwise packed. */
-static matrix read_rows(const cpu_call *call, const block *b, int input, int64_t first, int64_t count, bool may_stay) {
+static float_rows read_rows(const cpu_call *call, const query_block *b, int input, int64_t first, int64_t count,
+                            bool may_stay) {
     const attention_operand *operand = &b->p->operands[input];
     int64_t size = input == ATTENTION_KEY ? b->p->key_size : b->p->value_size, stride = operand->position;
     int64_t offset = (input == ATTENTION_KEY ? b->key_offset : b->value_offset) + first * stride;
     const void *data = call->inputs[input];
-    if (operand->dtype == KEEL_FLOAT32 && may_stay) return (matrix){(const float *)data + offset, stride};
+    if (operand->dtype == KEEL_FLOAT32 && may_stay) return (float_rows){(const float *)data + offset, stride};
     switch (operand->dtype) {
     case KEEL_FLOAT16: pack_as(KEEL_FLOAT16, b->packed, data, offset, stride, count, size); break;
     case KEEL_BFLOAT16: pack_as(KEEL_BFLOAT16, b->packed, data, offset, stride, count, size); break;
     default: pack_as(KEEL_FLOAT32, b->packed, data, offset, stride, count, size); break;
     }
-    return (matrix){b->packed, padded(size)};
+    return (float_rows){b->packed, padded(size)};
 }
 
 static vf32 load_any_part(keel_dtype dtype, const void *data, int64_t index, int64_t lanes) {
     return load_part_as(dtype, data, index, lanes);
 }
 
-static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row, int64_t i) {
+static KEEL_INLINE vf32 load_query(const query_block *b, const void *data, int64_t row, int64_t i) {
     const attention_params *p = b->p;
     int64_t lanes = min_i64(VF32_LANES, p->key_size - i);
     keel_dtype dtype = p->operands[ATTENTION_QUERY].dtype;
@@ -84,14 +85,14 @@ static KEEL_INLINE vf32 load_query(const block *b, const void *data, int64_t row
     return vf32_mul(query, vf32_splat(p->scale));
 }
 
-static KEEL_INLINE vf32 masked(const block *b, bool replaces, vf32 scores, vf32 biases) {
+static KEEL_INLINE vf32 masked(const query_block *b, bool replaces, vf32 scores, vf32 biases) {
     if (!replaces) return vf32_add(scores, biases);
     return vf32_select(vf32_eq(biases, vf32_zero()), scores, vf32_splat(b->p->hidden_score));
 }
 
 /* ---- Many rows ---- */
 
-static void transpose_queries(block *b, const void *data) {
+static void transpose_queries(query_block *b, const void *data) {
     int64_t width = b->width;
     for (int64_t row = 0; row < width; row += VF32_LANES) {
         for (int64_t i = 0; i < b->p->key_size; i += VF32_LANES) {
@@ -106,7 +107,7 @@ static void transpose_queries(block *b, const void *data) {
     }
 }
 
-static KEEL_INLINE void apply_transposed_mask(block *b, int64_t first, int64_t count, bool replaces) {
+static KEEL_INLINE void apply_transposed_mask(query_block *b, int64_t first, int64_t count, bool replaces) {
     int64_t width = b->width;
     for (int64_t row = 0; row < width; row += VF32_LANES) {
         for (int64_t key = 0; key < count; key += VF32_LANES) {
@@ -124,7 +125,7 @@ static KEEL_INLINE void apply_transposed_mask(block *b, int64_t first, int64_t c
     }
 }
 
-static void hide_later_keys(block *b, int64_t first, int64_t count) {
+static void hide_later_keys(query_block *b, int64_t first, int64_t count) {
     for (int64_t row = 0; row < b->width; row += VF32_LANES) {
         vi32 positions = vi32_load(b->positions + row);
         for (int64_t key = max_i64(b->positions[row] + 1 - first, 0); key < count; key++) {
@@ -136,7 +137,7 @@ static void hide_later_keys(block *b, int64_t first, int64_t count) {
 }
 
 /* Turns scores into weights, for `vectors` vectors of rows. The maximum may lose a NaN, but the weight keeps it. */
-static KEEL_INLINE void weigh_tile(block *b, int64_t row, int64_t count, int vectors) {
+static KEEL_INLINE void weigh_tile(query_block *b, int64_t row, int64_t count, int vectors) {
     int64_t width = b->width;
     float *scores = b->scores + row;
     vf32 largest[STRIP_VECTORS], origins[STRIP_VECTORS], sums[STRIP_VECTORS];
@@ -172,7 +173,7 @@ static KEEL_INLINE void weigh_tile(block *b, int64_t row, int64_t count, int vec
     }
 }
 
-static void weigh_many(block *b, matrix keys, int64_t first, int64_t count, bool is_masked) {
+static void weigh_many(query_block *b, float_rows keys, int64_t first, int64_t count, bool is_masked) {
     small_multiply(&(small_product){.rows = count,
                                     .depth = b->p->key_size,
                                     .vectors = b->width / VF32_LANES,
@@ -197,7 +198,7 @@ static void weigh_many(block *b, matrix keys, int64_t first, int64_t count, bool
 
 /* ---- Few rows ---- */
 
-static void copy_queries(block *b, const void *data) {
+static void copy_queries(query_block *b, const void *data) {
     int64_t size = padded(b->p->key_size);
     for (int64_t row = 0; row < b->rows; row++) {
         for (int64_t i = 0; i < size; i += VF32_LANES)
@@ -205,12 +206,12 @@ static void copy_queries(block *b, const void *data) {
     }
 }
 
-/* In place, unless their last vector needs padding. */
-static cached_rows cached_rows_at(const cpu_call *call, const block *b, int input, int64_t first, int64_t count) {
+/* Returns keys or values in place, unless their last vector needs padding. */
+static cached_rows cached_rows_at(const cpu_call *call, const query_block *b, int input, int64_t first, int64_t count) {
     const attention_operand *operand = &b->p->operands[input];
     int64_t size = input == ATTENTION_KEY ? b->p->key_size : b->p->value_size;
     if (size != padded(size)) {
-        matrix packed = read_rows(call, b, input, first, count, false);
+        float_rows packed = read_rows(call, b, input, first, count, false);
         return (cached_rows){packed.data, KEEL_FLOAT32, packed.stride, count, padded(size)};
     }
     int64_t offset = (input == ATTENTION_KEY ? b->key_offset : b->value_offset) + first * operand->position;
@@ -218,7 +219,7 @@ static cached_rows cached_rows_at(const cpu_call *call, const block *b, int inpu
     return (cached_rows){data, operand->dtype, operand->position, count, size};
 }
 
-static void weigh_row(block *b, int64_t row, int64_t first, int64_t count, bool is_masked) {
+static void weigh_row(query_block *b, int64_t row, int64_t first, int64_t count, bool is_masked) {
     int64_t visible = b->p->causal ? min_i64(count, b->positions[row] + 1 - first) : count;
     float *scores = b->scores + row * ATTENTION_KEYS;
     vf32 previous = vf32_splat(b->largest[row]), largest = previous;
@@ -251,7 +252,7 @@ static int64_t offset_in(const attention_operand *operand, int64_t batch, int64_
 }
 
 /* Blocks share out a group's vectors of rows evenly. The rows that pad the last vector repeat the last real one. */
-static void start_block(block *b, int64_t unit) {
+static void start_block(query_block *b, int64_t unit) {
     const attention_params *p = b->p;
     int64_t index = unit % p->blocks, group = unit / p->blocks % p->groups, batch = unit / p->blocks / p->groups;
     int64_t vectors = padded(p->rows) / VF32_LANES, share = vectors / p->blocks, extra = vectors % p->blocks;
@@ -277,14 +278,14 @@ static void start_block(block *b, int64_t unit) {
     }
 }
 
-static bool all_have_met_real_scores(const block *b) {
+static bool all_have_met_real_scores(const query_block *b) {
     for (int64_t row = 0; row < b->rows; row++) {
         if (!(b->largest[row] > LOWEST_REAL_SCORE)) return false;
     }
     return true;
 }
 
-static bool has_no_weight(const block *b, float bias) {
+static bool has_no_weight(const query_block *b, float bias) {
     return !b->p->is_literal && bias <= LOWEST_BIAS && (bias == -INFINITY || all_have_met_real_scores(b));
 }
 
@@ -296,9 +297,9 @@ static upcoming_rows rows_of(const attention_operand *operand, const void *data,
                            size * element_size};
 }
 
-/* Names what follows the scores of some keys: their values, and then the next keys, or after the last, the output. Few
- * rows are done with their keys too soon for that, and look a whole block ahead. */
-static void look_ahead(const cpu_call *call, block *b, int64_t first, int64_t count) {
+/* Sets what to prefetch while some keys are scored: their values, and then the next keys or, after the last keys, the
+ * output. A block of few rows finishes its keys too soon for that, so it prefetches a whole block of keys ahead. */
+static void look_ahead(const cpu_call *call, query_block *b, int64_t first, int64_t count) {
     const attention_params *p = b->p;
     const attention_operand *key = &p->operands[ATTENTION_KEY], *value = &p->operands[ATTENTION_VALUE];
     int64_t next = first + count;
@@ -314,7 +315,8 @@ static void look_ahead(const cpu_call *call, block *b, int64_t first, int64_t co
     }
 }
 
-static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t count, bool is_masked, bool is_first) {
+static void attend_keys(const cpu_call *call, query_block *b, int64_t first, int64_t count, bool is_masked,
+                        bool is_first) {
     const attention_params *p = b->p;
     look_ahead(call, b, first, count);
     if (b->rows <= FEW_ROWS) {
@@ -326,7 +328,7 @@ static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t c
     }
     weigh_many(b, read_rows(call, b, ATTENTION_KEY, first, count, true), first, count, is_masked);
     bool values_may_stay = b->rows <= ROWS_WORTH_PACKING && p->value_size % VF32_LANES == 0;
-    matrix values = read_rows(call, b, ATTENTION_VALUE, first, count, values_may_stay);
+    float_rows values = read_rows(call, b, ATTENTION_VALUE, first, count, values_may_stay);
     small_multiply(&(small_product){.rows = b->rows,
                                     .depth = count,
                                     .vectors = padded(p->value_size) / VF32_LANES,
@@ -341,7 +343,7 @@ static void attend_keys(const cpu_call *call, block *b, int64_t first, int64_t c
                                     .upcoming = b->upcoming});
 }
 
-static void attend_range(const cpu_call *call, block *b, key_range keys) {
+static void attend_range(const cpu_call *call, query_block *b, key_range keys) {
     if (b->rows <= FEW_ROWS) {
         copy_queries(b, call->inputs[ATTENTION_QUERY]);
     } else {
@@ -355,38 +357,38 @@ static void attend_range(const cpu_call *call, block *b, key_range keys) {
         float bias = b->mask.data ? mask_common_bias(&b->mask, first, count) : 0.0f;
         if (has_no_weight(b, bias)) continue;
         bool starts_run = blocks % FLOAT_SUM_TERMS == 0;
-        if (starts_run && blocks > 0) settle_totals(b, blocks == FLOAT_SUM_TERMS);
+        if (starts_run && blocks > 0) spill_totals(b, blocks == FLOAT_SUM_TERMS);
         attend_keys(call, b, first, count, bias != 0, starts_run);
         blocks++;
     }
     if (blocks > FLOAT_SUM_TERMS) {
-        settle_totals(b, false);
+        spill_totals(b, false);
         restore_totals(b);
     }
 }
 
 /* The keys of a block, without those at either end whose bias is `hidden` or less. */
-static key_range keys_in_sight(const block *b, float hidden) {
+static key_range visible_keys(const query_block *b, float hidden) {
     const attention_params *p = b->p;
     int64_t end = p->causal ? min_i64(p->keys, (int64_t)b->positions[b->rows - 1] + 1) : p->keys;
     return b->mask.data && !p->is_literal ? mask_trim(&b->mask, end, hidden) : (key_range){0, end};
 }
 
-static void attend_block(const cpu_call *call, block *b, int64_t unit) {
+static void attend_block(const cpu_call *call, query_block *b, int64_t unit) {
     start_block(b, unit);
-    attend_range(call, b, keys_in_sight(b, -INFINITY));
+    attend_range(call, b, visible_keys(b, -INFINITY));
     finish_block(call, b);
 }
 
-static block *block_in(void *scratch, const cpu_call *call) {
+static query_block *block_in(void *scratch, const cpu_call *call) {
     const attention_params *p = call->params;
     const attention_operand *mask = &p->operands[ATTENTION_MASK];
-    block *b = scratch;
+    query_block *b = scratch;
     b->p = p;
     b->queries = (float *)(b + 1);
     b->totals = b->queries + ATTENTION_ROWS * padded(p->key_size);
     b->packed = b->totals + ATTENTION_ROWS * padded(p->value_size);
-    b->settled = (double *)(b->packed + ATTENTION_KEYS * max_i64(padded(p->key_size), padded(p->value_size)));
+    b->spilled = (double *)(b->packed + ATTENTION_KEYS * max_i64(padded(p->key_size), padded(p->value_size)));
     b->mask = (mask_rows){.dtype = mask->dtype, .key_stride = mask->inner, .offsets = b->mask_offsets};
     if (mask->dtype != KEEL_NO_DTYPE) {
         b->mask.data = call->inputs[ATTENTION_MASK];
@@ -396,7 +398,7 @@ static block *block_in(void *scratch, const cpu_call *call) {
 }
 
 static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
-    block *b = block_in(scratch, call);
+    query_block *b = block_in(scratch, call);
     for (int64_t unit = begin; unit < end; unit++) attend_block(call, b, unit);
     return true;
 }
@@ -405,19 +407,20 @@ static bool attend(const cpu_call *call, int64_t begin, int64_t end, void *scrat
 
 static key_range find_live_keys(const cpu_call *call, void *scratch) {
     const attention_params *p = call->params;
-    block *b = block_in(scratch, call);
+    query_block *b = block_in(scratch, call);
     int64_t groups_with_one_mask = p->operands[ATTENTION_MASK].head == 0 ? p->groups : 1;
     key_range live = {p->keys, 0};
     for (int64_t group = 0; group < p->all_groups && live.end - live.begin < p->keys; group += groups_with_one_mask) {
         start_block(b, group);
-        key_range own = keys_in_sight(b, LOWEST_BIAS);
+        key_range own = visible_keys(b, LOWEST_BIAS);
         if (own.begin < own.end) live = (key_range){min_i64(live.begin, own.begin), max_i64(live.end, own.end)};
     }
     return live.begin < live.end ? live : (key_range){0, 0};
 }
 
-/* The keys that were left out have no weight, unless a row has met no real score. Then the block is done again. */
-static void finish_live_keys(const cpu_call *call, block *b, int64_t group) {
+/* The keys that were left out have no weight, unless a row has no unmasked score. In that case the block is done
+ * again. */
+static void finish_live_keys(const cpu_call *call, query_block *b, int64_t group) {
     b->end = b->p->live.end;
     if (all_have_met_real_scores(b)) {
         finish_block(call, b);
@@ -428,7 +431,7 @@ static void finish_live_keys(const cpu_call *call, block *b, int64_t group) {
 
 static bool attend_parts(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const attention_params *p = call->params;
-    block *b = block_in(scratch, call);
+    query_block *b = block_in(scratch, call);
     for (int64_t unit = begin; unit < end; unit++) {
         int64_t group = unit / p->parts.count, part = unit % p->parts.count;
         int64_t first = p->live.begin + partition_start(&p->parts, part);
@@ -444,7 +447,7 @@ static bool attend_parts(const cpu_call *call, int64_t begin, int64_t end, void 
 }
 
 static void merge_parts(const cpu_call *call, void *scratch) {
-    block *b = block_in(scratch, call);
+    query_block *b = block_in(scratch, call);
     for (int64_t group = 0; group < b->p->all_groups; group++) {
         start_block(b, group);
         merge_partials(b, group);

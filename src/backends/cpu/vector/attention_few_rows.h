@@ -1,5 +1,5 @@
-/* The two products of attention.isa.c, which includes this, for the few rows of a step of decoding. Their time goes on
- * reading the cache, so they widen it in registers, use each vector for several rows, and prefetch the next keys and
+/* The two products of attention.isa.c, which includes this, for the few rows of a step of decoding. They are bound by
+ * reading the KV cache, so they widen it in registers, use each vector for several rows, and prefetch the next keys and
  * values together, since memory serves two streams faster than one. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_ATTENTION_FEW_ROWS_H
 #define KEEL_BACKENDS_CPU_VECTOR_ATTENTION_FEW_ROWS_H
@@ -17,8 +17,8 @@ typedef struct cached_rows {
     int64_t stride, count, size;
 } cached_rows;
 
-/* Asks for one more row of the next keys and of the next values. Each product asks for half of them, at an even pace.
- */
+/* Prefetches one more row of the next keys and of the next values. Each of the two products prefetches half of the
+ * rows. */
 static KEEL_INLINE void prefetch_next_rows(upcoming_rows *upcoming) {
     KEEL_UNROLL
     for (upcoming_rows *u = upcoming; u < upcoming + UPCOMING_TENSORS; u++) {
@@ -37,7 +37,8 @@ static KEEL_INLINE vf32 sum_each(vf32 vectors[VF32_LANES]) {
     return vectors[0];
 }
 
-/* Products lane by lane, which are yet to be summed. Keys past the last repeat it. */
+/* Multiplies queries by keys lane by lane, and leaves the lanes to be summed. Past the last key, it repeats that
+ * key. */
 static KEEL_INLINE void score_tile(const float *queries, const cached_rows *keys, int64_t key, keel_dtype dtype,
                                    int rows, vf32 *products) {
     int64_t size = keys->size, starts[FEW_TILE_WIDTH];
@@ -63,7 +64,7 @@ static KEEL_INLINE void score_tile(const float *queries, const cached_rows *keys
     }
 }
 
-static KEEL_INLINE void score_rows(block *b, const cached_rows *keys, int64_t row, keel_dtype dtype, int rows) {
+static KEEL_INLINE void score_rows(query_block *b, const cached_rows *keys, int64_t row, keel_dtype dtype, int rows) {
     for (int64_t key = 0; key < keys->count; key += VF32_LANES) {
         vf32 products[FEW_TILE_ROWS * VF32_LANES];
         for (int64_t k = key; k < key + VF32_LANES; k += FEW_TILE_WIDTH) {
@@ -76,8 +77,8 @@ static KEEL_INLINE void score_rows(block *b, const cached_rows *keys, int64_t ro
     }
 }
 
-static KEEL_INLINE void total_tile(block *b, const cached_rows *values, int64_t row, int64_t column, bool is_first,
-                                   keel_dtype dtype, int rows, int vectors) {
+static KEEL_INLINE void total_tile(query_block *b, const cached_rows *values, int64_t row, int64_t column,
+                                   bool is_first, keel_dtype dtype, int rows, int vectors) {
     const float *weights = b->scores + row * ATTENTION_KEYS;
     int64_t keys_per_prefetch = 2 * values->size / (vectors * VF32_LANES), next_prefetch = 0;
     vf32 sums[FEW_TILE_ROWS][FEW_TILE_WIDTH];
@@ -110,8 +111,8 @@ static KEEL_INLINE void total_tile(block *b, const cached_rows *values, int64_t 
     }
 }
 
-static KEEL_INLINE void total_rows(block *b, const cached_rows *values, int64_t row, bool is_first, keel_dtype dtype,
-                                   int rows) {
+static KEEL_INLINE void total_rows(query_block *b, const cached_rows *values, int64_t row, bool is_first,
+                                   keel_dtype dtype, int rows) {
     const int64_t width = FEW_TILE_WIDTH * VF32_LANES;
     int64_t column = 0;
     for (; column + width <= values->size; column += width) {
@@ -122,7 +123,7 @@ static KEEL_INLINE void total_rows(block *b, const cached_rows *values, int64_t 
 
 typedef enum few_product { FEW_SCORES, FEW_FIRST_TOTALS, FEW_LATER_TOTALS } few_product;
 
-static KEEL_INLINE void multiply_rows(block *b, few_product which, const cached_rows *cached, int64_t row,
+static KEEL_INLINE void multiply_rows(query_block *b, few_product which, const cached_rows *cached, int64_t row,
                                       keel_dtype dtype, int rows) {
     if (which == FEW_SCORES) {
         score_rows(b, cached, row, dtype, rows);
@@ -131,7 +132,8 @@ static KEEL_INLINE void multiply_rows(block *b, few_product which, const cached_
     }
 }
 
-static KEEL_INLINE void multiply_few_as(block *b, few_product which, const cached_rows *cached, keel_dtype dtype) {
+static KEEL_INLINE void multiply_few_as(query_block *b, few_product which, const cached_rows *cached,
+                                        keel_dtype dtype) {
     partition tiles = partition_by_size(b->rows, FEW_TILE_ROWS);
     for (int64_t tile = 0; tile < tiles.count; tile++) {
         int64_t row = partition_start(&tiles, tile);
@@ -144,7 +146,7 @@ static KEEL_INLINE void multiply_few_as(block *b, few_product which, const cache
 }
 
 /* Sets the block's scores, as [row, key], from keys. Or, once they are weights, adds values to its totals. */
-static void multiply_few(block *b, few_product which, cached_rows cached) {
+static void multiply_few(query_block *b, few_product which, cached_rows cached) {
     switch (cached.dtype) {
     case KEEL_FLOAT16: multiply_few_as(b, which, &cached, KEEL_FLOAT16); break;
     case KEEL_BFLOAT16: multiply_few_as(b, which, &cached, KEEL_BFLOAT16); break;

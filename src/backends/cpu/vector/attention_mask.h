@@ -29,7 +29,7 @@ static KEEL_INLINE vf32 adjacent_biases(keel_dtype dtype, const mask_rows *m, in
     return vf32_select(attends, vf32_zero(), vf32_splat(-INFINITY));
 }
 
-/* The same for `count` keys, up to a vector of them. */
+/* As mask_bias, for `count` keys that fit in one vector. */
 static vf32 mask_biases(const mask_rows *m, int64_t row, int64_t key, int64_t count) {
     if (m->key_stride == 1) return adjacent_biases(m->dtype, m, row, key, count);
     float biases[VF32_LANES] = {0};
@@ -37,7 +37,7 @@ static vf32 mask_biases(const mask_rows *m, int64_t row, int64_t key, int64_t co
     return vf32_load(biases);
 }
 
-/* The same for each of a vector's worth of rows. */
+/* As mask_biases, for VF32_LANES rows. */
 static KEEL_INLINE void mask_tile(const mask_rows *m, int64_t row, int64_t key, int64_t count, vf32 *tile) {
     if (m->key_stride == 1 && m->dtype == KEEL_FLOAT32) {
         KEEL_UNROLL
@@ -87,12 +87,13 @@ static float mask_common_bias(const mask_rows *m, int64_t key, int64_t count) {
     return mask_bias(m, 0, key);
 }
 
-/* Whether every row gives `count` keys a bias of `hidden` or less. One probe settles most cases. */
+/* Whether every row gives `count` keys a bias of `hidden` or less. Testing `probed_key` first answers most cases. */
 static KEEL_INLINE bool mask_hides(const mask_rows *m, int64_t key, int64_t count, int64_t probed_key, float hidden) {
     return mask_bias(m, m->count - 1, probed_key) <= hidden && mask_common_bias(m, key, count) <= hidden;
 }
 
-/* Leaves out such keys at either end, as are the empty slots of a cache and those that a window has slid past. */
+/* Trims the hidden keys at both ends of [0, end), such as a cache's empty slots and the keys behind a sliding
+ * window. */
 static key_range mask_trim(const mask_rows *m, int64_t end, float hidden) {
     int64_t begin = 0;
     for (int64_t step = 1024; step > 0; step /= 4) {

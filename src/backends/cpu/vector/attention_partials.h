@@ -10,7 +10,7 @@ static float *partial_of(const attention_params *p, int64_t group, int64_t part,
     return p->partials + ((group * p->parts.count + part) * p->rows + row) * ATTENTION_PARTIAL_FLOATS(p->value_size);
 }
 
-static void store_partials(const block *b, int64_t group, int64_t part) {
+static void store_partials(const query_block *b, int64_t group, int64_t part) {
     int64_t size = b->p->value_size;
     for (int64_t row = 0; row < b->rows; row++) {
         float *partial = partial_of(b->p, group, part, row);
@@ -21,7 +21,7 @@ static void store_partials(const block *b, int64_t group, int64_t part) {
 }
 
 /* Leaves a block that has just been started as if it had met the keys of all parts. */
-static void merge_partials(block *b, int64_t group) {
+static void merge_partials(query_block *b, int64_t group) {
     const attention_params *p = b->p;
     int64_t size = p->value_size;
     for (int64_t row = 0; row < b->rows; row++) {

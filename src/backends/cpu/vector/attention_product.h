@@ -8,7 +8,7 @@
 #define TILE_VECTORS (VF32_REGISTERS / 8)
 #define TILE_ROWS 8
 
-/* Rows of a tensor that will be needed soon. Zero is none. */
+/* Rows of a tensor that will be needed soon. A zeroed struct has none. */
 typedef struct upcoming_rows {
     const char *next;
     int64_t count, stride, size; /* the last two in bytes */

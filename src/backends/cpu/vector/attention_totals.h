@@ -1,5 +1,5 @@
-/* From the weighted sums of attention.isa.c, which includes this, to its results. Floats do for most rows. Very many
- * keys, and values or scores that overflow, need doubles. */
+/* Turns the weighted sums of attention.isa.c, which includes this, into its results. Floats are enough for most rows.
+ * Very many keys, and values or scores that overflow, need doubles. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_ATTENTION_TOTALS_H
 #define KEEL_BACKENDS_CPU_VECTOR_ATTENTION_TOTALS_H
 
@@ -9,29 +9,29 @@
 #include "backends/cpu/vector/attention_block.h"
 
 /* Moves the sums of a run of keys to the doubles. The next block of keys must not carry on from `totals`. */
-static void settle_totals(block *b, bool is_first) {
+static void spill_totals(query_block *b, bool is_first) {
     int64_t size = padded(b->p->value_size);
     for (int64_t row = 0; row < b->rows; row++) {
-        double *settled = b->settled + row * size;
+        double *spilled = b->spilled + row * size;
         if (is_first) {
-            memset(settled, 0, (size_t)size * sizeof *settled);
-            b->settled_sums[row] = 0;
-        } else if (b->settled_largest[row] != b->largest[row]) {
-            double carry = exp((double)b->settled_largest[row] - b->largest[row]);
-            for (int64_t i = 0; i < size; i++) settled[i] *= carry;
-            b->settled_sums[row] *= carry;
+            memset(spilled, 0, (size_t)size * sizeof *spilled);
+            b->spilled_sums[row] = 0;
+        } else if (b->spilled_largest[row] != b->largest[row]) {
+            double carry = exp((double)b->spilled_largest[row] - b->largest[row]);
+            for (int64_t i = 0; i < size; i++) spilled[i] *= carry;
+            b->spilled_sums[row] *= carry;
         }
         for (int64_t i = 0; i < size; i += VF32_LANES)
-            add_to_doubles(settled + i, vf32_load(b->totals + row * size + i));
-        b->settled_sums[row] += b->sums[row];
-        b->settled_largest[row] = b->largest[row];
+            add_to_doubles(spilled + i, vf32_load(b->totals + row * size + i));
+        b->spilled_sums[row] += b->sums[row];
+        b->spilled_largest[row] = b->largest[row];
         b->sums[row] = 0.0f;
     }
 }
 
-static void restore_totals(block *b) {
-    for (int64_t i = 0; i < b->rows * padded(b->p->value_size); i++) b->totals[i] = (float)b->settled[i];
-    for (int64_t row = 0; row < b->rows; row++) b->sums[row] = (float)b->settled_sums[row];
+static void restore_totals(query_block *b) {
+    for (int64_t i = 0; i < b->rows * padded(b->p->value_size); i++) b->totals[i] = (float)b->spilled[i];
+    for (int64_t row = 0; row < b->rows; row++) b->sums[row] = (float)b->spilled_sums[row];
 }
 
 static float operand_element(const cpu_call *call, int input, int64_t offset) {
@@ -40,7 +40,7 @@ static float operand_element(const cpu_call *call, int input, int64_t offset) {
 }
 
 /* A bias is added in float32, as PyTorch does: a large one swallows the score. */
-static double plain_score(const cpu_call *call, const block *b, int64_t row, int64_t key) {
+static double plain_score(const cpu_call *call, const query_block *b, int64_t row, int64_t key) {
     const attention_params *p = b->p;
     float bias = b->mask.data ? mask_bias(&b->mask, row, key) : 0.0f;
     if (bias != 0 && mask_replaces(b)) return p->hidden_score;
@@ -54,11 +54,11 @@ static double plain_score(const cpu_call *call, const block *b, int64_t row, int
     return bias != 0 && fabs(score) <= FLT_MAX ? (float)score : score;
 }
 
-/* One row by the definition, in doubles. */
-static void attend_plainly(const cpu_call *call, const block *b, int64_t row, float *y) {
+/* Computes one row straight from the definition of attention, in doubles. */
+static void attend_plainly(const cpu_call *call, const query_block *b, int64_t row, float *y) {
     const attention_params *p = b->p;
     int64_t end = p->causal ? min_i64(b->end, (int64_t)b->positions[row] + 1) : b->end;
-    double largest = -INFINITY, sum = 0, *totals = memset(b->settled, 0, (size_t)p->value_size * sizeof(double));
+    double largest = -INFINITY, sum = 0, *totals = memset(b->spilled, 0, (size_t)p->value_size * sizeof(double));
     for (int64_t key = 0; key < end && !isnan(largest); key++)
         largest = float_maximum(largest, plain_score(call, b, row, key));
     for (int64_t key = 0; key < end && !isnan(sum); key++) {
@@ -73,7 +73,7 @@ static void attend_plainly(const cpu_call *call, const block *b, int64_t row, fl
 }
 
 /* Returns whether the results are all finite. */
-static bool divide_totals(const block *b, int64_t row, float *y) {
+static bool divide_totals(const query_block *b, int64_t row, float *y) {
     int64_t size = b->p->value_size;
     const float *totals = b->totals + row * padded(size);
     vf32 share = vf32_splat(1 / b->sums[row]), probe = vf32_zero();
@@ -85,7 +85,7 @@ static bool divide_totals(const block *b, int64_t row, float *y) {
     return !vmask_any(vf32_is_nan(probe));
 }
 
-static void finish_block(const cpu_call *call, const block *b) {
+static void finish_block(const cpu_call *call, const query_block *b) {
     /* Queries are scaled first. One that overflows there can make every score -inf, as if it saw no key. */
     bool may_overflow = fabsf(b->p->scale) > 1;
     for (int64_t row = 0; row < b->rows; row++) {

@@ -9,15 +9,15 @@ static int64_t group_size(const cpu_site *site) {
     return code_count(codes->dtype, codes->layout.shape.dims[1]) / site->inputs[BAG_SCALES].layout.shape.dims[1];
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *table = &site->inputs[BAG_TABLE].layout;
     if (site->output.dtype != KEEL_FLOAT32 || (table->shape.dims[1] > 1 && table->strides[1] != 1)) return false;
     bool has_codes = reference_has_input(site, BAG_SCALES);
     if (has_codes && (group_size(site) & (group_size(site) - 1)) != 0) return false;
     for (int i = has_codes ? BAG_TABLE : BAG_INDICES; i <= BAG_SCALES; i++) {
         if (!reference_has_input(site, i)) continue;
-        wishes->inputs[i].relayout = !layout_is_dense(&site->inputs[i].layout, NULL);
-        wishes->inputs[i].order = order_row_major();
+        request->inputs[i].relayout = !layout_is_dense(&site->inputs[i].layout, NULL);
+        request->inputs[i].order = order_row_major();
     }
     return true;
 }

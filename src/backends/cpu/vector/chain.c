@@ -6,16 +6,16 @@
 #include "backends/cpu/reference/evaluate.h"
 #include "backends/cpu/vector/chain_values.h"
 
-typedef struct compiler {
+typedef struct chain_compiler {
     chain *chain;
     isa_level isa;
     chain_values values;
-    int16_t uses[COUNT_OF(((chain_values *)0)->items)];      /* by steps that have not been emitted yet */
+    int16_t uses[COUNT_OF(((chain_values *)0)->items)];      /* reads by steps not yet emitted */
     step_place places[COUNT_OF(((chain_values *)0)->items)]; /* a register's offset is at first its number */
     uint64_t busy_registers;
     int register_count, constant_count;
     size_t widest_element;
-} compiler;
+} chain_compiler;
 
 _Static_assert(MAP_MAX_INSTRUCTIONS + MOST_VALUES_EACH <= 64, "registers are the bits of a uint64_t");
 
@@ -29,7 +29,7 @@ static bool may_fail(const chain_value *v) {
 }
 
 /* A value with no uses is dropped. One that may fail counts as used. */
-static void count_uses(compiler *k) {
+static void count_uses(chain_compiler *k) {
     memset(k->uses, 0, (size_t)k->values.count * sizeof *k->uses);
     k->uses[k->values.result] = 1;
     for (int at = k->values.count - 1; at >= 0; at--) {
@@ -40,7 +40,7 @@ static void count_uses(compiler *k) {
 }
 
 /* Makes one step of a value and its operand on one side, if nothing else reads that operand. */
-static bool fuse_pair(compiler *k, chain_value *outer, int side) {
+static bool fuse_pair(chain_compiler *k, chain_value *outer, int side) {
     int16_t inner_at = outer->operands[side], other = outer->operands[1 - side];
     const chain_value *inner = &k->values.items[inner_at];
     const real_steps *steps = real_steps_for((keel_dtype)outer->dtype, k->isa);
@@ -55,7 +55,7 @@ static bool fuse_pair(compiler *k, chain_value *outer, int side) {
     return true;
 }
 
-static void fuse_pairs(compiler *k) {
+static void fuse_pairs(chain_compiler *k) {
     for (int at = 0; at < k->values.count; at++) {
         chain_value *v = &k->values.items[at];
         if (k->uses[at] == 0 || v->operand_count != 2 || !dtype_is_float((keel_dtype)v->dtype)) continue;
@@ -63,7 +63,7 @@ static void fuse_pairs(compiler *k) {
     }
 }
 
-static step_place take_register(compiler *k) {
+static step_place take_register(chain_compiler *k) {
     int number = __builtin_ctzll(~k->busy_registers);
     k->busy_registers |= (uint64_t)1 << number;
     if (number >= k->register_count) k->register_count = number + 1;
@@ -71,7 +71,7 @@ static step_place take_register(compiler *k) {
 }
 
 /* Releases the operands whose elements have the size of the result's, or the others. */
-static void release_operands(compiler *k, const chain_value *v, bool of_same_size) {
+static void release_operands(chain_compiler *k, const chain_value *v, bool of_same_size) {
     for (int i = 0; i < v->operand_count; i++) {
         int at = v->operands[i];
         if ((element_size_of(&k->values.items[at]) == element_size_of(v)) != of_same_size) continue;
@@ -80,7 +80,7 @@ static void release_operands(compiler *k, const chain_value *v, bool of_same_siz
     }
 }
 
-static step_place emit_step(compiler *k, const chain_value *v, bool writes_result) {
+static step_place emit_step(chain_compiler *k, const chain_value *v, bool writes_result) {
     release_operands(k, v, true);
     step_place place = writes_result ? result_place : take_register(k);
     release_operands(k, v, false);
@@ -90,7 +90,7 @@ static step_place emit_step(compiler *k, const chain_value *v, bool writes_resul
     return place;
 }
 
-static step_place emit_constant(compiler *k, const chain_value *v) {
+static step_place emit_constant(chain_compiler *k, const chain_value *v) {
     int32_t offset = k->constant_count++ * MAX_VECTOR_BYTES;
     char *vector = k->chain->constants + offset;
     scalar_store(vector, (keel_dtype)v->dtype, v->number);
@@ -100,8 +100,8 @@ static step_place emit_constant(compiler *k, const chain_value *v) {
     return (step_place){offset, CHAIN_CONSTANTS, 0};
 }
 
-/* The result may lie over an input, so only the last step writes it. */
-static bool emit_values(compiler *k, region *memory) {
+/* The result may share an input's memory, so only the last step writes it. */
+static bool emit_values(chain_compiler *k, region *memory) {
     chain *c = k->chain;
     size_t steps = 1, constants = 0;
     int last_step = -1, result = k->values.result;
@@ -136,7 +136,7 @@ static bool emit_values(compiler *k, region *memory) {
     return true;
 }
 
-static void size_registers(compiler *k) {
+static void size_registers(chain_compiler *k) {
     chain *c = k->chain;
     int32_t register_bytes = CHAIN_BLOCK_BYTES;
     while (register_bytes * k->register_count > CHAIN_REGISTER_BYTES) register_bytes /= 2;
@@ -151,7 +151,7 @@ static void size_registers(compiler *k) {
 
 bool chain_compile_as(map_program program, keel_dtype dtype, isa_level isa, region *memory, chain *out) {
     *out = (chain){.library = ISA_SELECT(block_table, isa), .program = program};
-    compiler k = {.chain = out, .isa = isa, .widest_element = 1};
+    chain_compiler k = {.chain = out, .isa = isa, .widest_element = 1};
     chain_values_of(program, dtype, isa, &k.values);
     /* An input that nothing needs is still loaded into a block. */
     for (int at = 0; at < program.count; at++) {

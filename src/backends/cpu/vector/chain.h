@@ -1,7 +1,8 @@
 /* A map program, compiled to a few vector loops that each cover a block of elements.
  *
- * Inputs and the result lie in their own dtypes. Between steps a half is a float32 that has been rounded. An operation
- * that has no loop for its dtype is done in a wider one, and as a last resort by the reference evaluator. */
+ * Inputs and the result are stored in their own dtypes. Between steps a half is a float32 that has been rounded. An
+ * operation that has no loop for its dtype is done in a wider one, and as a last resort by the reference evaluator. A
+ * prepared chain may run on many threads at once, each with registers of its own. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_CHAIN_H
 #define KEEL_BACKENDS_CPU_VECTOR_CHAIN_H
 
@@ -20,7 +21,7 @@ enum {
 /* The registers of any chain fit in this, so that they stay in the first-level cache. */
 #define CHAIN_REGISTER_BYTES 16384
 
-/* The most that a block of any value takes, and the floats that this holds. */
+/* The largest size of a block of any value, in bytes and in floats. */
 #define CHAIN_BLOCK_BYTES 4096
 #define CHAIN_MAX_LENGTH 1024
 
@@ -36,10 +37,11 @@ typedef struct chain {
 /* The chain points into `program`. False if memory runs out. */
 KEEL_MUST_CHECK bool chain_compile(map_program program, isa_level isa, region *memory, chain *out);
 
-/* The same, with a cast of the result to `dtype`. */
+/* As chain_compile, with a cast of the result to `dtype`. */
 KEEL_MUST_CHECK bool chain_compile_as(map_program program, keel_dtype dtype, isa_level isa, region *memory, chain *out);
 
-/* Of one step that multiplies its two inputs as pairs of real and imaginary parts, in float32 or float64. */
+/* Makes a chain of one step that multiplies its two inputs as pairs of real and imaginary parts, in float32 or
+ * float64. */
 KEEL_MUST_CHECK bool chain_of_complex_product(keel_dtype dtype, isa_level isa, region *memory, chain *out);
 
 /* Says that an input will be given as one vector, which stands for the whole block. */
@@ -52,7 +54,7 @@ static inline int64_t chain_granule(const chain *c, int64_t element_size) {
 
 bool chain_uses_evaluator(const chain *c);
 
-/* For each element, in additions of floats. */
+/* Estimates the cost of one element, in units of one float addition. */
 double chain_cost(const chain *c);
 
 /* Runs over `count` elements. False if an integer was divided by zero. */

@@ -1,37 +1,38 @@
 #include "backends/cpu/vector/chain_values.h"
 
-typedef struct lowering {
+typedef struct chain_lowering {
     chain_values *values;
     isa_level isa;
     const integer_steps *integers;
     const cast_steps *casts;
-    int at; /* the instruction in hand */
-} lowering;
+    int at; /* the instruction being lowered */
+} chain_lowering;
 
-/* A value, and the dtype that it is taken for. That may differ from the one in which it was made, in sign alone. */
-typedef struct typed {
+/* A value, and the dtype that it is read as. That may differ from the dtype it was made in, but only in signedness. */
+typedef struct typed_value {
     int value;
     keel_dtype dtype;
-} typed;
+} typed_value;
 
-static const chain_value *value_of(const lowering *l, typed x) { return &l->values->items[x.value]; }
+static const chain_value *value_of(const chain_lowering *l, typed_value x) { return &l->values->items[x.value]; }
 
-static typed add_value(lowering *l, chain_value value, keel_dtype dtype) {
+static typed_value add_value(chain_lowering *l, chain_value value, keel_dtype dtype) {
     value.dtype = (uint8_t)dtype;
     value.at = (uint8_t)l->at;
     l->values->items[l->values->count] = value;
-    return (typed){l->values->count++, dtype};
+    return (typed_value){l->values->count++, dtype};
 }
 
-static typed add_constant(lowering *l, scalar number, keel_dtype dtype) {
+static typed_value add_constant(chain_lowering *l, scalar number, keel_dtype dtype) {
     return add_value(l, (chain_value){.number = number, .opcode = MAP_CONST}, dtype);
 }
 
-static typed add_integer(lowering *l, int64_t number, keel_dtype dtype) {
+static typed_value add_integer(chain_lowering *l, int64_t number, keel_dtype dtype) {
     return add_constant(l, scalar_cast((scalar){.i = number}, KEEL_INT64, dtype), dtype);
 }
 
-static typed add_step(lowering *l, step_function run, map_opcode opcode, const typed *operands, keel_dtype dtype) {
+static typed_value add_step(chain_lowering *l, step_function run, map_opcode opcode, const typed_value *operands,
+                            keel_dtype dtype) {
     chain_value value = {run, .operand_count = (uint8_t)map_opcodes[opcode].operands, .opcode = (uint8_t)opcode};
     for (int i = 0; i < value.operand_count; i++) value.operands[i] = (int16_t)operands[i].value;
     return add_value(l, value, dtype);
@@ -39,7 +40,7 @@ static typed add_step(lowering *l, step_function run, map_opcode opcode, const t
 
 /* ---- Casts ---- */
 
-static typed operate(lowering *l, map_opcode opcode, const typed *operands);
+static typed_value operate(chain_lowering *l, map_opcode opcode, const typed_value *operands);
 
 /* The next dtype on the way from one to another, where no step goes straight there. */
 static keel_dtype next_dtype(keel_dtype from, keel_dtype to) {
@@ -50,17 +51,17 @@ static keel_dtype next_dtype(keel_dtype from, keel_dtype to) {
     return from == KEEL_FLOAT32 ? KEEL_FLOAT64 : KEEL_INT64;
 }
 
-static bool is_rounding(const lowering *l, typed x, keel_dtype half) {
+static bool is_rounding(const chain_lowering *l, typed_value x, keel_dtype half) {
     return value_of(l, x)->run == (half == KEEL_FLOAT16 ? l->casts->round_float16 : l->casts->round_bfloat16);
 }
 
 /* Where x is one operation on inputs of `half` and constants, one step may read and write the halves themselves. */
-static bool operate_on_halves(lowering *l, typed *x, keel_dtype half) {
+static bool operate_on_halves(chain_lowering *l, typed_value *x, keel_dtype half) {
     chain_value v = *value_of(l, *x);
     map_opcode opcode = (map_opcode)v.opcode;
-    typed operands[3] = {0};
+    typed_value operands[3] = {0};
     for (int i = 0; i < v.operand_count; i++) {
-        operands[i] = (typed){v.operands[i], half};
+        operands[i] = (typed_value){v.operands[i], half};
         const chain_value *operand = value_of(l, operands[i]);
         if (operand->run == l->casts->find(half, KEEL_FLOAT32)) {
             operands[i].value = operand->operands[0];
@@ -79,14 +80,14 @@ static bool operate_on_halves(lowering *l, typed *x, keel_dtype half) {
 }
 
 /* As scalar_cast, but not between uint64 and a float. */
-static typed convert(lowering *l, typed x, keel_dtype to) {
+static typed_value convert(chain_lowering *l, typed_value x, keel_dtype to) {
     if (x.dtype == to) return x;
     if (value_of(l, x)->opcode == MAP_CONST) {
         return add_constant(l, scalar_cast(value_of(l, x)->number, x.dtype, to), to);
     }
-    if (to == KEEL_BOOL) return operate(l, MAP_NE, (typed[]){x, add_integer(l, 0, x.dtype)});
+    if (to == KEEL_BOOL) return operate(l, MAP_NE, (typed_value[]){x, add_integer(l, 0, x.dtype)});
     if (!dtype_is_float(x.dtype) && !dtype_is_float(to)) {
-        if (keel_dtype_size(x.dtype) == keel_dtype_size(to)) return (typed){x.value, to};
+        if (keel_dtype_size(x.dtype) == keel_dtype_size(to)) return (typed_value){x.value, to};
         if (x.dtype == KEEL_UINT64) x.dtype = KEEL_INT64;
     }
     /* Narrowing rounds anyway. */
@@ -97,8 +98,8 @@ static typed convert(lowering *l, typed x, keel_dtype to) {
     return convert(l, convert(l, x, next_dtype(x.dtype, to)), to);
 }
 
-/* Converts to the way in which a chain holds values of `dtype`. */
-static typed hold_as(lowering *l, typed x, keel_dtype dtype) {
+/* Converts a value to the form in which a chain holds `dtype`: a half is a rounded float32. */
+static typed_value hold_as(chain_lowering *l, typed_value x, keel_dtype dtype) {
     if (!dtype_is_half(dtype)) return convert(l, x, dtype);
     if (value_of(l, x)->opcode == MAP_CONST) x = convert(l, x, dtype);
     x = convert(l, x, KEEL_FLOAT32);
@@ -117,14 +118,16 @@ static keel_dtype wider_dtype(keel_dtype dtype) {
     return keel_dtype_size(dtype) < 4 ? KEEL_INT32 : widest_dtype(dtype);
 }
 
-static step_function find_step(const lowering *l, map_opcode opcode, keel_dtype dtype) {
+static step_function find_step(const chain_lowering *l, map_opcode opcode, keel_dtype dtype) {
     if (opcode == MAP_WHERE) return l->integers->find_where(keel_dtype_size(dtype));
     return dtype_is_float(dtype) ? real_steps_for(dtype, l->isa)->find(opcode) : l->integers->find(opcode, dtype);
 }
 
-/* With no step, it is the evaluator's, which takes and gives the widest dtypes. */
-static typed operate_in(lowering *l, step_function run, map_opcode opcode, const typed *operands, keel_dtype dtype) {
-    typed converted[3];
+/* Adds an operation in `dtype`. If `run` is NULL the reference evaluator does it, and that takes and gives the widest
+ * dtypes. */
+static typed_value operate_in(chain_lowering *l, step_function run, map_opcode opcode, const typed_value *operands,
+                              keel_dtype dtype) {
+    typed_value converted[3];
     for (int i = 0; i < map_opcodes[opcode].operands; i++) {
         converted[i] = opcode == MAP_WHERE && i == 0 ? operands[i] : convert(l, operands[i], dtype);
     }
@@ -132,27 +135,27 @@ static typed operate_in(lowering *l, step_function run, map_opcode opcode, const
     return add_step(l, run, opcode, converted, map_opcodes[opcode].gives_bool ? truth : dtype);
 }
 
-static keel_dtype operand_dtype(map_opcode opcode, const typed *operands) {
+static keel_dtype operand_dtype(map_opcode opcode, const typed_value *operands) {
     return operands[map_opcodes[opcode].operands - 1].dtype;
 }
 
 /* The first dtype, from that of the operands on, that has a step for the opcode. KEEL_NO_DTYPE if none has. */
-static keel_dtype dtype_with_step(const lowering *l, map_opcode opcode, keel_dtype dtype) {
+static keel_dtype dtype_with_step(const chain_lowering *l, map_opcode opcode, keel_dtype dtype) {
     for (; !find_step(l, opcode, dtype); dtype = wider_dtype(dtype)) {
         if (dtype == widest_dtype(dtype)) return KEEL_NO_DTYPE;
     }
     return dtype;
 }
 
-/* For an opcode that has a step in some dtype. */
-static typed operate(lowering *l, map_opcode opcode, const typed *operands) {
+/* Adds an operation whose opcode has a step in some dtype. */
+static typed_value operate(chain_lowering *l, map_opcode opcode, const typed_value *operands) {
     keel_dtype dtype = dtype_with_step(l, opcode, operand_dtype(opcode, operands));
     return operate_in(l, find_step(l, opcode, dtype), opcode, operands, dtype);
 }
 
 /* Writes an opcode that has no step of its own in terms of one that may. Returns that, and sets its operands. */
-static map_opcode rewrite(lowering *l, map_opcode opcode, keel_dtype dtype, typed *operands) {
-    typed x = operands[0];
+static map_opcode rewrite(chain_lowering *l, map_opcode opcode, keel_dtype dtype, typed_value *operands) {
+    typed_value x = operands[0];
     bool is_integer = !dtype_is_float(dtype);
     if (opcode == MAP_GT || opcode == MAP_GE) {
         operands[0] = operands[1];
@@ -177,7 +180,7 @@ static map_opcode rewrite(lowering *l, map_opcode opcode, keel_dtype dtype, type
         return MAP_SUB;
     }
     if (opcode == MAP_ABS && is_integer) {
-        operands[1] = dtype_is_unsigned(dtype) ? x : operate(l, MAP_SUB, (typed[]){add_integer(l, 0, dtype), x});
+        operands[1] = dtype_is_unsigned(dtype) ? x : operate(l, MAP_SUB, (typed_value[]){add_integer(l, 0, dtype), x});
         return dtype_is_unsigned(dtype) ? MAP_OR : MAP_MAX;
     }
     if (dtype == KEEL_BOOL && opcode == MAP_ADD) return MAP_OR;
@@ -191,19 +194,20 @@ static bool is_exact(map_opcode opcode) {
 }
 
 /* `dtype` is that of the operands in the program. */
-static typed lower_operation(lowering *l, map_opcode opcode, keel_dtype dtype, const typed *operands) {
-    typed rewritten[3] = {operands[0], operands[1], operands[2]};
+static typed_value lower_operation(chain_lowering *l, map_opcode opcode, keel_dtype dtype,
+                                   const typed_value *operands) {
+    typed_value rewritten[3] = {operands[0], operands[1], operands[2]};
     map_opcode simpler = rewrite(l, opcode, dtype, rewritten);
     /* The floor of a quotient of halves is rounded at each of its steps. */
     bool has_step = dtype_with_step(l, simpler, dtype_compute(dtype)) != KEEL_NO_DTYPE &&
                     !(opcode == MAP_DIV_FLOOR && dtype_is_half(dtype));
-    typed result =
+    typed_value result =
         has_step ? operate(l, simpler, rewritten) : operate_in(l, NULL, opcode, operands, widest_dtype(dtype));
     if (map_opcodes[opcode].gives_bool) return convert(l, result, KEEL_BOOL);
     return hold_as(l, result, is_exact(simpler) ? dtype_compute(dtype) : dtype);
 }
 
-static typed lower_cast(lowering *l, typed x, keel_dtype to) {
+static typed_value lower_cast(chain_lowering *l, typed_value x, keel_dtype to) {
     bool involves_uint64 = x.dtype == KEEL_UINT64 || to == KEEL_UINT64;
     if (involves_uint64 && dtype_is_float(x.dtype) != dtype_is_float(to)) {
         x = convert(l, x, widest_dtype(x.dtype));
@@ -212,23 +216,23 @@ static typed lower_cast(lowering *l, typed x, keel_dtype to) {
     return hold_as(l, x, to);
 }
 
-static typed lower_input(lowering *l, scalar position, keel_dtype dtype) {
+static typed_value lower_input(chain_lowering *l, scalar position, keel_dtype dtype) {
     /* Any byte but 0 is true in a tensor. */
-    typed x =
+    typed_value x =
         add_value(l, (chain_value){.number = position, .opcode = MAP_INPUT}, dtype == KEEL_BOOL ? KEEL_UINT8 : dtype);
     return convert(l, x, dtype_compute(dtype));
 }
 
 void chain_values_of(map_program program, keel_dtype result_dtype, isa_level isa, chain_values *out) {
-    lowering l = {out, isa, ISA_SELECT(integer_table, isa), ISA_SELECT(cast_table, isa)};
-    typed results[MAP_MAX_INSTRUCTIONS] = {0};
+    chain_lowering l = {out, isa, ISA_SELECT(integer_table, isa), ISA_SELECT(cast_table, isa)};
+    typed_value results[MAP_MAX_INSTRUCTIONS] = {0};
     out->count = 0;
     for (; l.at < program.count; l.at++) {
         const map_instruction *instruction = &program.code[l.at];
         map_opcode opcode = (map_opcode)instruction->opcode;
         keel_dtype dtype = (keel_dtype)instruction->dtype;
         int count = map_opcodes[opcode].operands;
-        typed operands[3] = {0};
+        typed_value operands[3] = {0};
         for (int i = 0; i < count; i++) operands[i] = results[instruction->operands[i]];
         if (opcode == MAP_INPUT) {
             results[l.at] = lower_input(&l, instruction->value, dtype);

@@ -9,11 +9,11 @@
 
 typedef struct chain_value {
     step_function run; /* NULL for an input, a constant, and the evaluator's work */
-    scalar number;     /* of a constant, or an input's position */
+    scalar number;     /* a constant's value, or an input's position */
     int16_t operands[3];
     uint8_t operand_count;
     uint8_t opcode; /* map_opcode */
-    uint8_t dtype;  /* in which it lies */
+    uint8_t dtype;  /* the dtype that it is stored in */
     uint8_t at;     /* the instruction that it comes from */
 } chain_value;
 

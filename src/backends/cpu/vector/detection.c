@@ -8,9 +8,9 @@ typedef struct nms_params {
     float threshold;
 } nms_params;
 
-static bool choose_nms(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_nms(const cpu_site *site, cpu_layout_request *request) {
     if (site->inputs[0].dtype != KEEL_FLOAT32) return false;
-    wishes->inputs[0] = (cpu_input_wish){.relayout = true, .order = order_row_major()};
+    request->inputs[0] = (cpu_input_request){.relayout = true, .order = order_row_major()};
     return true;
 }
 
@@ -33,13 +33,13 @@ const cpu_kernel vector_nms_kernel = {"nms", IR_NMS, choose_nms, prepare_nms, ru
 /* Putting a pixel's channels together costs about as much as reading them apart for this share of a bin. */
 #define BINS_PER_RELAID_PIXEL 0.125
 
-static bool choose_roi_align(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_roi_align(const cpu_site *site, cpu_layout_request *request) {
     const ir_roi_attrs *attrs = site->attrs.roi;
     if (attrs->kind != IR_ROI_ALIGN || attrs->is_position_sensitive || site->output.dtype != KEEL_FLOAT32) return false;
     const tensor_layout *x = &site->inputs[0].layout;
     double bins = (double)shape_count(&site->output.layout.shape), pixels = (double)shape_count(&x->shape);
-    wishes->inputs[0].order = wishes->output_order = order_channels_last(4);
-    wishes->inputs[0].relayout = x->strides[1] != 1 && bins > BINS_PER_RELAID_PIXEL * pixels;
+    request->inputs[0].order = request->output_order = order_channels_last(4);
+    request->inputs[0].relayout = x->strides[1] != 1 && bins > BINS_PER_RELAID_PIXEL * pixels;
     return true;
 }
 

@@ -1,5 +1,5 @@
-/* IR_NMS and IR_ROI_ALIGN on float32. The first has vectors across the boxes that it has kept so far, and the second
- * across the channels, which are last in its output. */
+/* IR_NMS and IR_ROI_ALIGN on float32. NMS is vectorised across the boxes kept so far, and ROI align across the
+ * channels, which are last in its output. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_DETECTION_H
 #define KEEL_BACKENDS_CPU_VECTOR_DETECTION_H
 

@@ -50,10 +50,10 @@ static keel_status nms(const cpu_call *call, int64_t count, float threshold) {
 
 /* ---- RoI align ---- */
 
-typedef struct bin {
+typedef struct aligned_bin {
     roi_span rows, columns;
     float samples;
-} bin;
+} aligned_bin;
 
 static KEEL_INLINE vf32 load_channels(const float *x, int64_t stride, int64_t lanes) {
     if (stride == 1) return load_part(x, lanes);
@@ -63,7 +63,7 @@ static KEEL_INLINE vf32 load_channels(const float *x, int64_t stride, int64_t la
     return vf32_load(values);
 }
 
-static KEEL_INLINE void align_tile(const roi_params *p, const bin *b, float *y, const float *x, int64_t stride,
+static KEEL_INLINE void align_tile(const roi_params *p, const aligned_bin *b, float *y, const float *x, int64_t stride,
                                    int vectors, int64_t lanes) {
     vf32 totals[STRIP_VECTORS], lines[STRIP_VECTORS];
     KEEL_UNROLL
@@ -91,7 +91,7 @@ static KEEL_INLINE void align_channels(const roi_params *p, const roi_box *box, 
                                        int64_t stride, int64_t count) {
     for (int64_t row = 0; row < p->rows.bins; row++) {
         for (int64_t column = 0; column < p->columns.bins; column++, y += p->x.layout.shape.dims[1]) {
-            bin b = {box->rows[row], box->columns[column], (float)box->samples};
+            aligned_bin b = {box->rows[row], box->columns[column], (float)box->samples};
             int64_t c = 0;
             for (; stride == 1 && c + STRIP_WIDTH <= count; c += STRIP_WIDTH) {
                 align_tile(p, &b, y + c, x + c, 1, STRIP_VECTORS, VF32_LANES);

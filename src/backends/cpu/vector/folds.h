@@ -5,7 +5,7 @@
 #include "backends/cpu/simd/isa_table.h"
 #include "ir/ir.h"
 
-/* Not empty. A row's elements are adjacent, and the stride counts elements. */
+/* A tile is never empty. A row's elements are adjacent, and the stride counts elements. */
 typedef struct fold_tile {
     const void *data;
     int64_t rows, columns, row_stride;
@@ -14,13 +14,14 @@ typedef struct fold_tile {
 /* The most rows that `locate_in_columns` takes. */
 #define MOST_LOCATED_ROWS 255
 
-/* They touch only the tile's own elements, and one result for each row or column, which must lie apart from it. */
+/* These loops touch only the tile's own elements, and one result for each row or column, which must lie apart from
+ * it. */
 typedef struct fold_loops {
     void (*each_row)(void *results, const fold_tile *x, uint64_t flip);
     void (*each_column)(void *results, const fold_tile *x, uint64_t flip);
 
-    /* For extremes. Each position that is still negative becomes `first` plus that of the first element that is NaN or
-     * equals the row's or column's `wanted`, if there is one. */
+    /* These find where an extreme is. They search each row or column whose position is still negative for the first
+     * element that is NaN or equals its `wanted`. If there is one, they store its index plus `first`. */
     void (*locate_in_rows)(int64_t *positions, const fold_tile *x, const void *wanted, int64_t first);
     void (*locate_in_columns)(int64_t *positions, const fold_tile *x, const void *wanted, int64_t first);
 } fold_loops;
@@ -31,7 +32,7 @@ typedef enum fold_kind {
     FOLD_SUM_INT64,
     FOLD_PRODUCT_FLOAT64,
     FOLD_PRODUCT_INT64,
-    FOLD_SUM_OF_SQUARES, /* of float32. These four change each element as they read it, and may be missing */
+    FOLD_SUM_OF_SQUARES, /* reads float32. This and the next three convert as they read, and may be absent */
     FOLD_SUM_OF_FLOAT16,
     FOLD_SUM_OF_BFLOAT16,
     FOLD_PRODUCT_OF_FLOAT32, /* in float64 */
@@ -54,7 +55,7 @@ ISA_DECLARE(fold_library, fold_table);
  * some bits flipped. */
 typedef struct fold {
     const fold_loops *loops;
-    uint64_t flip;    /* repeated for each element */
+    uint64_t flip;    /* the bits to flip, repeated for each element */
     keel_dtype dtype; /* of the tile and of the results: the one asked for, or a wider one */
     int64_t element_size;
 } fold;

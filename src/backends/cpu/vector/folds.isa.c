@@ -18,7 +18,7 @@ static KEEL_INLINE fold_kind plain_kind(fold_kind kind) {
     return kind >= FOLD_SUM_OF_SQUARES && kind <= FOLD_SUM_OF_BFLOAT16 ? FOLD_SUM_FLOAT32 : kind;
 }
 
-/* Of a total. Offsets below count the bytes that the elements would have as totals. */
+/* Returns the size of a total. Offsets below count the bytes that the elements would have as totals. */
 static KEEL_INLINE int64_t size_of(fold_kind kind) {
     if (plain_kind(kind) == FOLD_SUM_FLOAT32 || kind == FOLD_MAX_FLOAT32 || kind == FOLD_MAX_INT32) return 4;
     return kind == FOLD_MAX_UINT8 ? 1 : kind == FOLD_MAX_INT16 ? 2 : 8;
@@ -31,7 +31,7 @@ static KEEL_INLINE vi64 combine(fold_kind kind, vi64 a, vi64 b) {
     case FOLD_SUM_INT64: return (vi64)((vu64)a + (vu64)b);
     case FOLD_PRODUCT_FLOAT64: return (vi64)((vf64)a * (vf64)b);
     case FOLD_PRODUCT_INT64: return (vi64)((vu64)a * (vu64)b);
-    /* All bits set are a NaN, which is cheaper to make than the element's own is to select. */
+    /* Setting all bits makes a NaN, which is cheaper than selecting the element's own NaN. */
     case FOLD_MAX_FLOAT32: return (vi64)vf32_at_least((vf32)a, (vf32)b) | floats_are_nan(b);
     case FOLD_MAX_FLOAT64: return (vi64)vf64_at_least((vf64)a, (vf64)b) | vf64_is_nan((vf64)b);
     case FOLD_MAX_INT64: return vi64_select(a < b, b, a);
@@ -116,7 +116,7 @@ static KEEL_INLINE vi64 fold_long_row(fold_kind kind, const char *x, int64_t byt
     return combine_lanes(kind, total);
 }
 
-/* Of `count` vectors or elements that lie `pitch` bytes apart. */
+/* Folds `count` vectors or elements that lie `pitch` bytes apart. */
 static KEEL_INLINE vi64 fold_line(fold_kind kind, const char *x, int64_t count, int64_t pitch, bool is_whole,
                                   uint64_t flip) {
     vi64 total = neutral(kind, flipped(kind, load_some(kind, x, is_whole), flip));
@@ -203,7 +203,8 @@ static KEEL_INLINE void locate_rows(fold_kind kind, int64_t *positions, fold_til
     }
 }
 
-/* Going upwards, each byte of a lane is left with the number of its first match, counted from 1. */
+/* It scans from the last row to the first, so each byte of a lane ends with the number of its first match, counted from
+ * 1. */
 static KEEL_INLINE void locate_columns(fold_kind kind, int64_t *positions, fold_tile x, const char *wanted,
                                        int64_t first) {
     int64_t size = size_of(kind), lanes = x.columns * size >= VECTOR_BYTES ? VECTOR_BYTES / size : 1;

@@ -22,7 +22,7 @@ typedef struct formula {
     uint8_t pattern[FORMULA_MAX_OPCODES]; /* an expression, with each opcode before its operands */
 } formula;
 
-/* It ends with a NULL `apply`. */
+/* The list ends with a formula whose `apply` is NULL. */
 typedef const formula *formula_list;
 ISA_DECLARE(formula_list, formulas);
 

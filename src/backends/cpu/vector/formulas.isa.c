@@ -2,14 +2,14 @@
 
 #include "backends/cpu/vector/elementary.h"
 
-typedef struct constants {
+typedef struct formula_constants {
     vf32 a, b, c, d;
-} constants;
+} formula_constants;
 
-static KEEL_INLINE void apply(vf32 (*f)(vf32, constants), const activation *self, float *block, int64_t rows,
+static KEEL_INLINE void apply(vf32 (*f)(vf32, formula_constants), const activation *self, float *block, int64_t rows,
                               int64_t columns, int64_t row_stride) {
     const float *values = ((const formula_activation *)self)->constants;
-    constants k = {vf32_splat(values[0]), vf32_splat(values[1]), vf32_splat(values[2]), vf32_splat(values[3])};
+    formula_constants k = {vf32_splat(values[0]), vf32_splat(values[1]), vf32_splat(values[2]), vf32_splat(values[3])};
     for (int64_t row = 0; row < rows; row++) {
         float *x = block + row * row_stride;
         int64_t i = 0;
@@ -18,35 +18,38 @@ static KEEL_INLINE void apply(vf32 (*f)(vf32, constants), const activation *self
     }
 }
 
-static KEEL_INLINE vf32 gelu(vf32 x, constants k) {
+static KEEL_INLINE vf32 gelu(vf32 x, formula_constants k) {
     (void)k;
     return vf32_gelu(x);
 }
 
-static KEEL_INLINE vf32 silu(vf32 x, constants k) {
+static KEEL_INLINE vf32 silu(vf32 x, formula_constants k) {
     (void)k;
     return vf32_mul(x, vf32_sigmoid(x));
 }
 
-static KEEL_INLINE vf32 quick_gelu(vf32 x, constants k) { return vf32_mul(x, vf32_sigmoid(vf32_mul(x, k.a))); }
+static KEEL_INLINE vf32 quick_gelu(vf32 x, formula_constants k) { return vf32_mul(x, vf32_sigmoid(vf32_mul(x, k.a))); }
 
 /* gelu(approximate="tanh"), as it is lowered. */
-static KEEL_INLINE vf32 cubic_gelu(vf32 x, constants k) {
+static KEEL_INLINE vf32 cubic_gelu(vf32 x, formula_constants k) {
     return vf32_mul(x, vf32_sigmoid(vf32_mul(x, vf32_add(vf32_mul(vf32_mul(x, x), k.a), k.b))));
 }
 
-/* The same, as models write it out. Adding k.d, which is 1, hides what a tanh from the cheaper sigmoid loses near 0. */
-static KEEL_INLINE vf32 tanh_gelu(vf32 x, constants k) {
+/* The tanh GELU as models write it out. Adding k.d, which is 1, hides what a tanh from the cheaper sigmoid loses near
+ * 0. */
+static KEEL_INLINE vf32 tanh_gelu(vf32 x, formula_constants k) {
     vf32 cubic = vf32_add(x, vf32_mul(vf32_mul(vf32_mul(x, x), x), k.b));
     vf32 tanh = vf32_fma(vf32_sigmoid(vf32_mul(cubic, vf32_add(k.c, k.c))), vf32_splat(2.0f), vf32_splat(-1.0f));
     return vf32_mul(vf32_mul(x, k.a), vf32_add(tanh, k.d));
 }
 
-static KEEL_INLINE vf32 hardswish(vf32 x, constants k) {
+static KEEL_INLINE vf32 hardswish(vf32 x, formula_constants k) {
     return vf32_mul(x, vf32_mul(vf32_clamp(vf32_add(x, k.a), k.b, k.c), k.d));
 }
 
-static KEEL_INLINE vf32 leaky_relu(vf32 x, constants k) { return vf32_select(vf32_gt(x, k.a), x, vf32_mul(x, k.b)); }
+static KEEL_INLINE vf32 leaky_relu(vf32 x, formula_constants k) {
+    return vf32_select(vf32_gt(x, k.a), x, vf32_mul(x, k.b));
+}
 
 #define X MAP_INPUT
 #define K MAP_CONST

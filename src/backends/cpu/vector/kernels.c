@@ -36,10 +36,10 @@ static bool is_transposed(const tensor_layout *layout, const axis_order *order) 
     return has_unit_stride;
 }
 
-void wish_to_follow(const cpu_site *site, axis_order order, cpu_wishes *wishes) {
-    wishes->output_order = order;
+void request_common_order(const cpu_site *site, axis_order order, cpu_layout_request *request) {
+    request->output_order = order;
     for (int i = 0; i < site->input_count; i++) {
         bool needs_copy = is_transposed(&site->inputs[i].layout, &order);
-        wishes->inputs[i] = (cpu_input_wish){.relayout = needs_copy, .keeps_repeats = true, .order = order};
+        request->inputs[i] = (cpu_input_request){.relayout = needs_copy, .keeps_broadcast = true, .order = order};
     }
 }

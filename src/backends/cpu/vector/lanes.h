@@ -34,7 +34,7 @@ static KEEL_INLINE void widen_run(float *to, keel_dtype dtype, const void *data,
     if (i < count) vf32_store_first(to + i, vf32_load_first_as(dtype, data, index + i, count - i), count - i);
 }
 
-/* The same, but fills the last vector with zeros. */
+/* As widen_run, but fills the last vector with zeros. */
 static KEEL_INLINE void widen_run_padded(float *to, keel_dtype dtype, const void *data, int64_t index, int64_t count) {
     int64_t i = 0;
     for (; i + VF32_LANES <= count; i += VF32_LANES) vf32_store(to + i, vf32_load_as(dtype, data, index + i));

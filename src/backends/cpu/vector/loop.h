@@ -22,7 +22,7 @@ typedef struct loop_nest {
  * of size 1 are dropped, and neighbours are merged where every operand allows it. */
 loop_nest loop_make(const tensor_layout *const *layouts, int count, const axis_order *order, uint32_t axes);
 
-/* Adds an innermost axis, in the same way. */
+/* Adds an innermost axis, which is dropped or merged as in loop_make. */
 void loop_push(loop_nest *nest, const loop_axis *axis);
 
 /* The innermost axis, which loop_pop also removes. With none left, it has size 1 and strides of 0. */
@@ -44,7 +44,7 @@ typedef struct loop_cursor {
 
 void loop_seek(const loop_nest *nest, int64_t position, loop_cursor *cursor);
 
-/* After the last position comes the first. */
+/* Advances the cursor. It wraps from the last position to the first. */
 static inline void loop_next(const loop_nest *nest, loop_cursor *cursor) {
     for (int a = nest->rank - 1; a >= 0; a--) {
         const loop_axis *axis = &nest->axes[a];

@@ -67,7 +67,7 @@ static keel_status run(const cpu_call *call) { return work_run(call) == KEEL_OK 
 
 /* ---- Planning ---- */
 
-/* A result must be row-major in the end, and narrower inputs are cheaper to transpose than it is. */
+/* A graph's result must end up row-major, and transposing narrower inputs is cheaper than transposing the result. */
 static bool is_better_row_major(const cpu_site *site) {
     size_t input_bytes = 0;
     for (int i = 0; i < site->input_count; i++) {
@@ -77,16 +77,16 @@ static bool is_better_row_major(const cpu_site *site) {
     return site->is_delivered && input_bytes < output_bytes;
 }
 
-static bool wish_for_order(const cpu_site *site, axis_order order, cpu_wishes *wishes) {
-    wish_to_follow(site, order, wishes);
-    for (int i = 0; i < site->input_count; i++) wishes->inputs[i].may_overwrite = true;
+static bool request_order(const cpu_site *site, axis_order order, cpu_layout_request *request) {
+    request_common_order(site, order, request);
+    for (int i = 0; i < site->input_count; i++) request->inputs[i].may_overwrite = true;
     return true;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->program.code[site->program.count - 1].opcode == MAP_INPUT) return false;
     axis_order order = is_better_row_major(site) ? order_row_major() : dominant_order(site->inputs, site->input_count);
-    return wish_for_order(site, order, wishes);
+    return request_order(site, order, request);
 }
 
 /* `block` has the axes of one block, from the innermost out. */
@@ -110,7 +110,8 @@ static bool plan_input(map_input *input, int operand, const loop_axis *block, in
     return true;
 }
 
-/* The most steps along an axis that fit in a block, and that make whole vectors of every operand if any number does. */
+/* Returns the most steps along an axis that fit in a block. If it can, it picks a number that gives every operand whole
+ * vectors. */
 static int64_t chunk_size(const map_params *p, int64_t axis_size, int64_t inner_count) {
     int64_t most = p->chain.length / inner_count, granule = p->granule;
     if (axis_size <= most) return axis_size;
@@ -182,11 +183,11 @@ const cpu_kernel vector_map_kernel = {"map", IR_MAP, choose, prepare, run, NULL}
 
 /* ---- Complex products. With the axis of the parts innermost, a block holds whole pairs. ---- */
 
-static bool choose_product(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose_product(const cpu_site *site, cpu_layout_request *request) {
     if (*site->attrs.index != MAP_MUL) return false;
     axis_order order = dominant_order(site->inputs, site->input_count);
     int last = site->output.layout.shape.rank - 1;
-    return wish_for_order(site, order.axes[last] == last ? order : order_row_major(), wishes);
+    return request_order(site, order.axes[last] == last ? order : order_row_major(), request);
 }
 
 static bool prepare_product(const cpu_site *site, region *memory, cpu_prepared *out) {

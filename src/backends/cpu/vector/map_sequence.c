@@ -19,7 +19,7 @@ typedef struct planned_instruction {
 } planned_instruction;
 
 typedef struct sequence_params {
-    work work; /* of the blocks */
+    work work; /* split over the blocks */
     const accumulator_machine *machine;
     int64_t count;
     planned_instruction *code;
@@ -62,7 +62,7 @@ static const accumulator_instruction *link_program(const cpu_call *call, float *
     return code;
 }
 
-/* For the elements from `first` on, which are less than a block. */
+/* Runs the elements from `first` on, which are fewer than a block. */
 static void run_remainder(const cpu_call *call, float *blocks, int64_t first) {
     const sequence_params *p = call->params;
     int64_t length = p->machine->block_length;
@@ -128,25 +128,25 @@ bool map_sequence_can_read(const cpu_operand *input, const cpu_operand *output) 
 
 /* ---- Compiling ---- */
 
-/* The inputs come first among these. */
-typedef struct operation {
+/* One operation of the joined program. The list of operations starts with the inputs. */
+typedef struct sequence_operation {
     map_opcode opcode;
     int operands[3];
     int slot; /* or -1 until it is stored */
     int uses, last_use;
     int first_output; /* 1 + the index of an output that it goes to, or 0 */
-} operation;
+} sequence_operation;
 
-typedef struct compiler {
+typedef struct sequence_compiler {
     sequence_params *p;
     const map_sequence *sequence;
-    operation *operations;
+    sequence_operation *operations;
     int *values;       /* the operation behind each of the sequence's values */
     int *next_outputs; /* for each output, the next with the same operation, counted as `first_output` is */
     int count;
-} compiler;
+} sequence_compiler;
 
-static void add_map(compiler *k, int index) {
+static void add_map(sequence_compiler *k, int index) {
     const sequenced_map *map = &k->sequence->maps[index];
     int moved[MAP_MAX_INSTRUCTIONS] = {0};
     for (int at = 0; at < map->program.count; at++) {
@@ -155,10 +155,10 @@ static void add_map(compiler *k, int index) {
             moved[at] = from->opcode == MAP_CAST ? moved[from->operands[0]] : k->values[map->inputs[from->value.i]];
             continue;
         }
-        operation *added = &k->operations[moved[at] = k->count++];
-        *added = (operation){(map_opcode)from->opcode, .slot = -1};
+        sequence_operation *added = &k->operations[moved[at] = k->count++];
+        *added = (sequence_operation){(map_opcode)from->opcode, .slot = -1};
         for (int i = 0; i < map_opcodes[from->opcode].operands; i++) {
-            operation *operand = &k->operations[added->operands[i] = moved[from->operands[i]]];
+            sequence_operation *operand = &k->operations[added->operands[i] = moved[from->operands[i]]];
             operand->uses++;
             operand->last_use = moved[at];
         }
@@ -169,18 +169,18 @@ static void add_map(compiler *k, int index) {
     k->values[k->p->input_count + index] = moved[map->program.count - 1];
 }
 
-static void emit(compiler *k, accumulator_opcode opcode, int slot) {
+static void emit(sequence_compiler *k, accumulator_opcode opcode, int slot) {
     k->p->code[k->p->length++] = (planned_instruction){opcode, slot};
 }
 
 /* Which operand of operation `at` the accumulator can stand for if it holds `held`, or -1. */
-static int side_of(const compiler *k, int at, int held) {
-    const operation *o = &k->operations[at];
+static int side_of(const sequence_compiler *k, int at, int held) {
+    const sequence_operation *o = &k->operations[at];
     return o->operands[0] == held ? 0 : o->operands[1] == held && instructions[o->opcode].second ? 1 : -1;
 }
 
-static void emit_operation(compiler *k, int at, int held) {
-    const operation *all = k->operations, *o = &all[at];
+static void emit_operation(sequence_compiler *k, int at, int held) {
+    const sequence_operation *all = k->operations, *o = &all[at];
     int side = side_of(k, at, held), arity = map_opcodes[o->opcode].operands;
     if (side < 0) emit(k, ACC_LOAD, all[o->operands[0]].slot);
     if (side == 1) {
@@ -192,14 +192,14 @@ static void emit_operation(compiler *k, int at, int held) {
     if (arity > 2) emit(k, ACC_LOAD, all[o->operands[2]].slot);
 }
 
-static bool is_delivered_at_once(const compiler *k, const sequence_output *output) {
+static bool is_delivered_at_once(const sequence_compiler *k, const sequence_output *output) {
     return output->overwrites == IR_NO_INPUT || k->operations[output->overwrites].last_use <= k->values[output->value];
 }
 
 /* A result goes to its outputs, or else to a temporary, unless it is needed only in the accumulator. */
-static void emit_stores(compiler *k, int at) {
+static void emit_stores(sequence_compiler *k, int at) {
     sequence_params *p = k->p;
-    operation *o = &k->operations[at];
+    sequence_operation *o = &k->operations[at];
     int next = at + 1;
     while (next < k->count && k->operations[next].opcode == MAP_CONST) next++;
     bool is_needed = o->uses > 1 || (o->uses == 1 && (o->last_use != next || side_of(k, next, at) < 0));
@@ -210,10 +210,10 @@ static void emit_stores(compiler *k, int at) {
     if (o->slot < 0 && is_needed) emit(k, ACC_STORE, o->slot = p->slot_count++);
 }
 
-static void emit_program(compiler *k) {
+static void emit_program(sequence_compiler *k) {
     sequence_params *p = k->p;
     for (int i = k->sequence->output_count - 1; i >= 0; i--) {
-        operation *source = &k->operations[k->values[k->sequence->outputs[i].value]];
+        sequence_operation *source = &k->operations[k->values[k->sequence->outputs[i].value]];
         k->next_outputs[i] = source->first_output;
         source->first_output = i + 1;
     }
@@ -246,15 +246,15 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
         .slot_count = site->input_count + sequence->output_count + 1,
     };
     region scratch = region_make(memory->heap);
-    compiler k = {p,
-                  sequence,
-                  REGION_NEW(&scratch, operation, inputs + instruction_count),
-                  REGION_NEW(&scratch, int, inputs + (size_t)sequence->map_count),
-                  REGION_NEW(&scratch, int, outputs),
-                  site->input_count};
+    sequence_compiler k = {p,
+                           sequence,
+                           REGION_NEW(&scratch, sequence_operation, inputs + instruction_count),
+                           REGION_NEW(&scratch, int, inputs + (size_t)sequence->map_count),
+                           REGION_NEW(&scratch, int, outputs),
+                           site->input_count};
     bool has_room = p->code && p->slots && k.operations && k.values && k.next_outputs;
     for (int i = 0; has_room && i < site->input_count; i++) {
-        k.operations[k.values[i] = i] = (operation){MAP_INPUT, .slot = i};
+        k.operations[k.values[i] = i] = (sequence_operation){MAP_INPUT, .slot = i};
         if (is_uniform(&site->inputs[i])) p->slots[i].uniform_dtype = site->inputs[i].dtype;
     }
     for (int m = 0; has_room && m < sequence->map_count; m++) add_map(&k, m);

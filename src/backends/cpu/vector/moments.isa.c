@@ -55,7 +55,7 @@ static KEEL_INLINE bool needs_second_pass(const along_params *p, moments m, doub
     return isfinite(m.mean) && (p->dtypes[ALONG_INPUT] == KEEL_FLOAT64 || is_far_from(m, origin));
 }
 
-/* `run` is at the first run, before and after. */
+/* The cursor `run` must be at the first run, and ends there again. */
 static moments row_moments(const cpu_call *call, int64_t offset, loop_cursor *run, double origin) {
     const along_params *p = call->params;
     power_sums total = {0, 0};
@@ -88,12 +88,12 @@ static bool moments_of_rows(const cpu_call *call, int64_t begin, int64_t end, vo
 }
 
 /* Each array has room for a whole chunk of columns. */
-typedef struct strip {
+typedef struct moments_strip {
     double *sums, *squares, *origins;
     int64_t width, input_offset, output_offset;
-} strip;
+} moments_strip;
 
-static KEEL_INLINE void add_row(keel_dtype dtype, strip s, const void *data, int64_t offset, double share) {
+static KEEL_INLINE void add_row(keel_dtype dtype, moments_strip s, const void *data, int64_t offset, double share) {
     for (int64_t i = 0; i < s.width; i += VF32_LANES) {
         doubles values = load_as_doubles(dtype, data, offset + i, min_i64(VF32_LANES, s.width - i));
         add_powers(s.sums + i, s.squares + i, values, load_as_doubles(KEEL_FLOAT64, s.origins, i, VF32_LANES), share);
@@ -101,7 +101,7 @@ static KEEL_INLINE void add_row(keel_dtype dtype, strip s, const void *data, int
 }
 
 /* Stores the moments, and makes the means the origins. False if the old ones were too far off. */
-static bool measure_strip(const cpu_call *call, const strip *s, loop_cursor *run) {
+static bool measure_strip(const cpu_call *call, const moments_strip *s, loop_cursor *run) {
     const along_params *p = call->params;
     double share = share_of(p);
     memset(s->sums, 0, 2 * (size_t)p->chunk * sizeof(double));
@@ -129,7 +129,7 @@ static bool measure_strip(const cpu_call *call, const strip *s, loop_cursor *run
 static bool moments_of_columns(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const along_params *p = call->params;
     double *room = scratch;
-    strip s = {room, room + p->chunk, room + 2 * p->chunk};
+    moments_strip s = {room, room + p->chunk, room + 2 * p->chunk};
     loop_cursor at, run;
     loop_seek(&p->units, begin, &at);
     loop_seek(&p->runs, 0, &run);

@@ -8,7 +8,8 @@
 #include "backends/cpu/simd/wide.h"
 #include "backends/cpu/vector/lanes.h"
 
-/* Of some elements less an origin. The first is weighted, so that it overflows no sooner than their mean does. */
+/* The sum and the sum of squares of some elements less an origin. The terms of `sum` are weighted, so that it overflows
+ * only if the mean does. */
 typedef struct power_sums {
     double sum, squares;
 } power_sums;
@@ -58,7 +59,7 @@ static KEEL_INLINE void add_powers(double *sums, double *squares, doubles x, dou
     }
 }
 
-/* Of `count` adjacent elements of a floating dtype. It is in moments.isa.c. */
+/* Returns the power sums of `count` adjacent elements of a floating dtype. It is defined in moments.isa.c. */
 power_sums ISA_NAME(run_power_sums)(keel_dtype dtype, const void *x, int64_t count, double origin, double weight);
 
 #endif

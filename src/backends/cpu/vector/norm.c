@@ -3,7 +3,7 @@
 #include "backends/cpu/reference/kernels.h"
 #include "backends/cpu/vector/kernels.h"
 
-/* Threads that share a sample take at least this many channels each, and no unit takes many more than the second. */
+/* Threads that share a sample take at least FEWEST_CHANNELS each, and no unit takes many more than MOST_CHANNELS. */
 #define FEWEST_CHANNELS 32
 #define MOST_CHANNELS 2048
 
@@ -56,7 +56,7 @@ static arrangement arrange(const cpu_site *site, const tensor_layout *x, const t
     return fits_channels(p) ? CHANNELS : NEEDS_COPY;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *x = &site->inputs[NORM_X].layout;
     axis_order order = layout_order(x);
     tensor_layout dense = layout_dense(&x->shape, &order);
@@ -67,8 +67,8 @@ static bool choose(const cpu_site *site, cpu_wishes *wishes) {
         dense = layout_dense(&x->shape, &order);
         if (arrange(site, &dense, &dense, &trial) == NEEDS_COPY) return false;
     }
-    wishes->inputs[NORM_X] = (cpu_input_wish){.relayout = needs_copy, .order = order, .may_overwrite = true};
-    wishes->output_order = order;
+    request->inputs[NORM_X] = (cpu_input_request){.relayout = needs_copy, .order = order, .may_overwrite = true};
+    request->output_order = order;
     return true;
 }
 

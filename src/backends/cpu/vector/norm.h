@@ -13,8 +13,8 @@ enum { NORM_X, NORM_WEIGHT, NORM_BIAS, NORM_OUTPUT, NORM_OPERANDS };
 #define NORM_BYTES_PER_CHANNEL (2 * sizeof(double) + 3 * sizeof(float))
 #define NORM_SPARE_CHANNELS 16
 
-/* It sums this many pixels in floats at a time. With halves, scratch memory then has room for them as floats. In "rows"
- * it has room for the rows of a unit, if the output has halves. */
+/* "channels" sums this many pixels in floats at a time. With halves, scratch memory then has room for them as floats.
+ * In "rows" it has room for the rows of a unit, if the output has halves. */
 #define NORM_PIXELS_AT_ONCE 32
 
 /* Statistics are found for several short rows in turn, so that their divisions and roots overlap. */
@@ -27,10 +27,10 @@ typedef struct norm_params {
     keel_dtype dtypes[NORM_OPERANDS]; /* KEEL_NO_DTYPE where absent */
     int64_t count;                    /* of the elements that are normalised together */
     double share;                     /* 1 / count */
-    loop_axis run;                    /* adjacent ones of them. In "rows", weight and bias have strides of 0 or 1 */
+    loop_axis run;                    /* those that are adjacent. In "rows", weight and bias have strides of 0 or 1 */
     loop_axis pixels;                 /* for "channels" */
     loop_axis across;                 /* from one row or group to the next */
-    int64_t chunk;                    /* of those, in one unit of work */
+    int64_t chunk;                    /* the rows or groups in one unit of work */
     loop_nest units;                  /* the last axis steps along `across` */
     loop_nest runs;                   /* within a row */
 } norm_params;

@@ -8,9 +8,9 @@
 _Static_assert(VF32_LANES <= NORM_SPARE_CHANNELS, "scratch memory would be too small");
 
 /* A normalised element is (x - shift) * scale + offset. */
-typedef struct standard_form {
+typedef struct norm_affine {
     float shift, scale, offset;
-} standard_form;
+} norm_affine;
 
 /* With a smaller mean, squares may have underflowed. */
 #define MIN_MEAN_SQUARE 0x1p-100
@@ -22,15 +22,15 @@ static KEEL_INLINE bool needs_doubles(const norm_params *p, power_sums s) {
            !(2 * s.sum * s.sum <= s.squares * count && s.squares < INFINITY && s.squares >= MIN_MEAN_SQUARE * count);
 }
 
-static KEEL_INLINE standard_form standardize(const norm_params *p, power_sums s, float origin) {
+static KEEL_INLINE norm_affine standardize(const norm_params *p, power_sums s, float origin) {
     power_sums weighted = {s.sum * p->share, s.squares};
     moments m = p->attrs.centered ? moments_of(weighted, origin, p->share) : (moments){0, s.squares * p->share};
     double scale = 1 / sqrt(m.variance + p->attrs.epsilon);
     float shift = (float)m.mean;
-    return (standard_form){shift, (float)scale, p->attrs.centered ? (float)((shift - m.mean) * scale) : -0.0f};
+    return (norm_affine){shift, (float)scale, p->attrs.centered ? (float)((shift - m.mean) * scale) : -0.0f};
 }
 
-/* For the second pass: the first one's mean, unless its sum overflowed. */
+/* Returns the origin for the second pass, which is the first pass's mean unless its sum overflowed. */
 static KEEL_INLINE float origin_from(const norm_params *p, power_sums s, float element) {
     return isfinite(s.sum) ? (float)(s.sum * p->share) : (float)origin_near(element);
 }
@@ -41,24 +41,24 @@ static KEEL_INLINE void accumulate(vf32 x, vf32 *sum, vf32 *squares) {
 }
 
 /* A weight or a bias. */
-typedef struct factor {
+typedef struct norm_operand {
     const void *data;
     keel_dtype dtype;
     int64_t offset, stride;
-} factor;
+} norm_operand;
 
-static KEEL_INLINE factor neutral_factor(int input) {
+static KEEL_INLINE norm_operand neutral_factor(int input) {
     static const float neutral[] = {[NORM_WEIGHT] = 1.0f, [NORM_BIAS] = -0.0f};
-    return (factor){&neutral[input], KEEL_FLOAT32, 0, 0};
+    return (norm_operand){&neutral[input], KEEL_FLOAT32, 0, 0};
 }
 
-static KEEL_INLINE factor factor_at(const cpu_call *call, int input, int64_t offset) {
+static KEEL_INLINE norm_operand norm_operand_at(const cpu_call *call, int input, int64_t offset) {
     const norm_params *p = call->params;
     if (p->dtypes[input] == KEEL_NO_DTYPE) return neutral_factor(input);
-    return (factor){call->inputs[input], p->dtypes[input], offset, p->run.strides[input]};
+    return (norm_operand){call->inputs[input], p->dtypes[input], offset, p->run.strides[input]};
 }
 
-static KEEL_INLINE float factor_element(const factor *f, int64_t i) {
+static KEEL_INLINE float factor_element(const norm_operand *f, int64_t i) {
     return load_element(f->dtype, f->data, f->offset + i * f->stride);
 }
 
@@ -86,26 +86,26 @@ static KEEL_INLINE power_sums row_sums(const float *x, int64_t count) {
     return m;
 }
 
-static KEEL_INLINE standard_form row_form(const norm_params *p, const float *x) {
+static KEEL_INLINE norm_affine row_form(const norm_params *p, const float *x) {
     power_sums sums = row_sums(x, p->count);
     if (!needs_doubles(p, sums)) return standardize(p, sums, 0.0f);
     float origin = origin_from(p, sums, x[0]);
     return standardize(p, ISA_NAME(run_power_sums)(KEEL_FLOAT32, x, p->count, origin, 1), origin);
 }
 
-static KEEL_INLINE void apply_vector(float *y, const float *x, int64_t lanes, standard_form form, vf32 weight,
+static KEEL_INLINE void apply_vector(float *y, const float *x, int64_t lanes, norm_affine form, vf32 weight,
                                      vf32 bias) {
     vf32 centered = vf32_sub(load_part(x, lanes), vf32_splat(form.shift));
     vf32 standard = vf32_fma(centered, vf32_splat(form.scale), vf32_splat(form.offset));
     store_part(y, vf32_fma(standard, weight, bias), lanes);
 }
 
-static KEEL_INLINE vf32 factor_lanes(const factor *f, vf32 first, int64_t i, int64_t lanes) {
+static KEEL_INLINE vf32 factor_lanes(const norm_operand *f, vf32 first, int64_t i, int64_t lanes) {
     return f->stride == 0 ? first : load_part_as(f->dtype, f->data, f->offset + i, lanes);
 }
 
-static KEEL_INLINE void apply_run(float *y, const float *x, int64_t count, standard_form form, factor weight,
-                                  factor bias) {
+static KEEL_INLINE void apply_run(float *y, const float *x, int64_t count, norm_affine form, norm_operand weight,
+                                  norm_operand bias) {
     vf32 first_weight = weight.stride == 0 ? vf32_splat(factor_element(&weight, 0)) : vf32_zero();
     vf32 first_bias = bias.stride == 0 ? vf32_splat(factor_element(&bias, 0)) : vf32_zero();
     int64_t i = 0;
@@ -119,19 +119,19 @@ static KEEL_INLINE void apply_run(float *y, const float *x, int64_t count, stand
     }
 }
 
-typedef struct row {
+typedef struct norm_row {
     const float *x;
     float *y;
     int64_t weight_offset, bias_offset;
-    standard_form form;
-} row;
+    norm_affine form;
+} norm_row;
 
-/* `run` is at the first run, before and after. */
-static void apply_any_row(const cpu_call *call, const row *r, loop_cursor *run) {
+/* The cursor `run` must be at the first run, and ends there again. */
+static void apply_any_row(const cpu_call *call, const norm_row *r, loop_cursor *run) {
     const norm_params *p = call->params;
     for (int64_t i = 0; i < p->count; i += p->run.size, loop_next(&p->runs, run)) {
-        factor weight = factor_at(call, NORM_WEIGHT, r->weight_offset + run->offsets[NORM_WEIGHT]);
-        factor bias = factor_at(call, NORM_BIAS, r->bias_offset + run->offsets[NORM_BIAS]);
+        norm_operand weight = norm_operand_at(call, NORM_WEIGHT, r->weight_offset + run->offsets[NORM_WEIGHT]);
+        norm_operand bias = norm_operand_at(call, NORM_BIAS, r->bias_offset + run->offsets[NORM_BIAS]);
         apply_run(r->y + i, r->x + i, p->run.size, r->form, weight, bias);
     }
 }
@@ -141,31 +141,31 @@ static KEEL_INLINE bool is_float_row(const norm_params *p, int input) {
 }
 
 /* The compiler specialises the loop for a plain layer norm, and for one without a bias. */
-static KEEL_INLINE void apply_row(const cpu_call *call, const row *r, loop_cursor *run) {
+static KEEL_INLINE void apply_row(const cpu_call *call, const norm_row *r, loop_cursor *run) {
     const norm_params *p = call->params;
     if (!is_float_row(p, NORM_WEIGHT) || !(is_float_row(p, NORM_BIAS) || p->dtypes[NORM_BIAS] == KEEL_NO_DTYPE)) {
         apply_any_row(call, r, run);
         return;
     }
-    factor weight = {call->inputs[NORM_WEIGHT], KEEL_FLOAT32, r->weight_offset, 1};
+    norm_operand weight = {call->inputs[NORM_WEIGHT], KEEL_FLOAT32, r->weight_offset, 1};
     if (p->dtypes[NORM_BIAS] == KEEL_NO_DTYPE) {
         apply_run(r->y, r->x, p->count, r->form, weight, neutral_factor(NORM_BIAS));
     } else {
-        factor bias = {call->inputs[NORM_BIAS], KEEL_FLOAT32, r->bias_offset, 1};
+        norm_operand bias = {call->inputs[NORM_BIAS], KEEL_FLOAT32, r->bias_offset, 1};
         apply_run(r->y, r->x, p->count, r->form, weight, bias);
     }
 }
 
 /* A row of halves is widened into the output, or into scratch memory if that has halves too, and normalised there. */
-static KEEL_INLINE row find_row(const cpu_call *call, const loop_cursor *at, int64_t i, float *scratch) {
+static KEEL_INLINE norm_row find_row(const cpu_call *call, const loop_cursor *at, int64_t i, float *scratch) {
     const norm_params *p = call->params;
     const int64_t *strides = p->across.strides;
     int64_t x_offset = at->offsets[NORM_X] + i * strides[NORM_X];
     float *y = p->dtypes[NORM_OUTPUT] != KEEL_FLOAT32
                    ? scratch + i * p->count
                    : (float *)call->output + at->offsets[NORM_OUTPUT] + i * strides[NORM_OUTPUT];
-    row r = {y, y, at->offsets[NORM_WEIGHT] + i * strides[NORM_WEIGHT],
-             at->offsets[NORM_BIAS] + i * strides[NORM_BIAS]};
+    norm_row r = {y, y, at->offsets[NORM_WEIGHT] + i * strides[NORM_WEIGHT],
+                  at->offsets[NORM_BIAS] + i * strides[NORM_BIAS]};
     if (p->dtypes[NORM_X] == KEEL_FLOAT32) {
         r.x = (const float *)call->inputs[NORM_X] + x_offset;
     } else {
@@ -182,7 +182,7 @@ static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *sc
     loop_seek(&p->runs, 0, &run);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         int64_t count = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
-        row rows[NORM_MOST_ROWS];
+        norm_row rows[NORM_MOST_ROWS];
         for (int64_t i = 0; i < count; i++) rows[i] = find_row(call, &at, i, scratch);
         for (int64_t i = 0; i < count; i++) apply_row(call, &rows[i], &run);
         for (int64_t i = 0; i < count && p->dtypes[NORM_OUTPUT] != KEEL_FLOAT32; i++) {
@@ -196,29 +196,29 @@ static bool norm_rows(const cpu_call *call, int64_t begin, int64_t end, void *sc
 /* ---- Channels ---- */
 
 /* Each array has an element for each channel, and a vector to spare. */
-typedef struct channel_state {
+typedef struct channel_statistics {
     double *sums, *squares;
     float *shifts, *scales, *offsets;
-    float *widened; /* instead, some pixels of halves */
+    float *widened; /* not by channel: room for some pixels of halves, as floats */
     int64_t count;
-} channel_state;
+} channel_statistics;
 
-static channel_state channel_state_in(void *scratch, int64_t count) {
+static channel_statistics channel_state_in(void *scratch, int64_t count) {
     int64_t room = count + NORM_SPARE_CHANNELS;
     double *sums = scratch;
     float *floats = (float *)(sums + 2 * room);
     memset(floats, 0, 3 * (size_t)room * sizeof(float));
-    return (channel_state){sums, sums + room, floats, floats + room, floats + 2 * room, floats + 3 * room, count};
+    return (channel_statistics){sums, sums + room, floats, floats + room, floats + 2 * room, floats + 3 * room, count};
 }
 
 /* From one pixel to the next, of those that read_pixels gives. */
-static KEEL_INLINE int64_t pixel_stride(const norm_params *p, const channel_state *s) {
+static KEEL_INLINE int64_t pixel_stride(const norm_params *p, const channel_statistics *s) {
     return p->dtypes[NORM_X] == KEEL_FLOAT32 ? p->pixels.strides[NORM_X] : s->count;
 }
 
 /* `count` pixels from `first` on, of the sample that starts at `offset`. */
-static KEEL_INLINE const float *read_pixels(const cpu_call *call, const channel_state *s, int64_t offset, int64_t first,
-                                            int64_t count) {
+static KEEL_INLINE const float *read_pixels(const cpu_call *call, const channel_statistics *s, int64_t offset,
+                                            int64_t first, int64_t count) {
     const norm_params *p = call->params;
     int64_t stride = p->pixels.strides[NORM_X];
     if (p->dtypes[NORM_X] == KEEL_FLOAT32) return (const float *)call->inputs[NORM_X] + offset + first * stride;
@@ -229,7 +229,7 @@ static KEEL_INLINE const float *read_pixels(const cpu_call *call, const channel_
     return s->widened;
 }
 
-static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const float *x, int64_t pixels,
+static KEEL_INLINE void sum_tile(const channel_statistics *s, int64_t channel, const float *x, int64_t pixels,
                                  int64_t stride, int vectors, int64_t lanes) {
     vf32 sums[STRIP_VECTORS], squares[STRIP_VECTORS];
     KEEL_UNROLL
@@ -248,11 +248,11 @@ static KEEL_INLINE void sum_tile(const channel_state *s, int64_t channel, const 
     }
 }
 
-static void clear_sums(const channel_state *s) {
+static void clear_sums(const channel_statistics *s) {
     memset(s->sums, 0, 2 * (size_t)(s->count + NORM_SPARE_CHANNELS) * sizeof(double));
 }
 
-static void sum_channels(const cpu_call *call, const channel_state *s, int64_t offset) {
+static void sum_channels(const cpu_call *call, const channel_statistics *s, int64_t offset) {
     const norm_params *p = call->params;
     int64_t stride = pixel_stride(p, s);
     clear_sums(s);
@@ -266,7 +266,7 @@ static void sum_channels(const cpu_call *call, const channel_state *s, int64_t o
     }
 }
 
-static power_sums group_sums(const channel_state *s, int64_t first, int64_t count) {
+static power_sums group_sums(const channel_statistics *s, int64_t first, int64_t count) {
     power_sums m = {0, 0};
     for (int64_t i = first; i < first + count; i++) {
         m.sum += s->sums[i];
@@ -275,7 +275,7 @@ static power_sums group_sums(const channel_state *s, int64_t first, int64_t coun
     return m;
 }
 
-static bool any_group_needs_doubles(const norm_params *p, const channel_state *s) {
+static bool any_group_needs_doubles(const norm_params *p, const channel_statistics *s) {
     for (int64_t first = 0; first < s->count; first += p->run.size) {
         if (needs_doubles(p, group_sums(s, first, p->run.size))) return true;
     }
@@ -283,7 +283,7 @@ static bool any_group_needs_doubles(const norm_params *p, const channel_state *s
 }
 
 /* Leaves each group's origin in `shifts`. */
-static void sum_channels_in_doubles(const cpu_call *call, const channel_state *s, int64_t offset) {
+static void sum_channels_in_doubles(const cpu_call *call, const channel_statistics *s, int64_t offset) {
     const norm_params *p = call->params;
     const float *x = read_pixels(call, s, offset, 0, 1);
     for (int64_t first = 0; first < s->count; first += p->run.size) {
@@ -300,12 +300,12 @@ static void sum_channels_in_doubles(const cpu_call *call, const channel_state *s
     }
 }
 
-static void fold_factors(const cpu_call *call, const loop_cursor *at, const channel_state *s) {
+static void fold_factors(const cpu_call *call, const loop_cursor *at, const channel_statistics *s) {
     const norm_params *p = call->params;
-    factor weight = factor_at(call, NORM_WEIGHT, at->offsets[NORM_WEIGHT]);
-    factor bias = factor_at(call, NORM_BIAS, at->offsets[NORM_BIAS]);
+    norm_operand weight = norm_operand_at(call, NORM_WEIGHT, at->offsets[NORM_WEIGHT]);
+    norm_operand bias = norm_operand_at(call, NORM_BIAS, at->offsets[NORM_BIAS]);
     for (int64_t first = 0; first < s->count; first += p->run.size) {
-        standard_form form = standardize(p, group_sums(s, first, p->run.size), s->shifts[first]);
+        norm_affine form = standardize(p, group_sums(s, first, p->run.size), s->shifts[first]);
         for (int64_t i = 0; i < p->run.size; i++) {
             s->shifts[first + i] = form.shift;
             s->scales[first + i] = form.scale * factor_element(&weight, i);
@@ -316,7 +316,7 @@ static void fold_factors(const cpu_call *call, const loop_cursor *at, const chan
     }
 }
 
-static KEEL_INLINE void apply_channels(channel_state s, float *y, const float *x, int64_t i, int64_t lanes) {
+static KEEL_INLINE void apply_channels(channel_statistics s, float *y, const float *x, int64_t i, int64_t lanes) {
     vf32 centered = vf32_sub(load_part(x + i, lanes), vf32_load(s.shifts + i));
     store_part(y + i, vf32_fma(centered, vf32_load(s.scales + i), vf32_load(s.offsets + i)), lanes);
 }
@@ -327,7 +327,7 @@ static bool norm_channels(const cpu_call *call, int64_t begin, int64_t end, void
     loop_seek(&p->units, begin, &at);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
         int64_t groups = loop_chunk_size(&p->units, &at, p->across.size, p->chunk);
-        channel_state s = channel_state_in(scratch, groups * p->run.size);
+        channel_statistics s = channel_state_in(scratch, groups * p->run.size);
         sum_channels(call, &s, at.offsets[NORM_X]);
         if (any_group_needs_doubles(p, &s)) sum_channels_in_doubles(call, &s, at.offsets[NORM_X]);
         fold_factors(call, &at, &s);

@@ -1,4 +1,4 @@
-/* Shuffles between pairs of floats side by side, as a complex number's parts are, and a vector of each member. */
+/* Shuffles that interleave and deinterleave pairs of floats, such as the parts of complex numbers. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_PAIRS_H
 #define KEEL_BACKENDS_CPU_VECTOR_PAIRS_H
 

@@ -3,8 +3,8 @@
 #include "backends/cpu/vector/kernels.h"
 #include "ir/quantization.h"
 
-/* With fewer channels than this, vectors are better run along a line. So they are along a row-major line this long,
- * which then needs no transposing. */
+/* Vectors run along a line, and not across the channels, if there are fewer than FEW_CHANNELS. They also do for a
+ * row-major line of LONG_LINE or more, which then needs no transposing. */
 #define FEW_CHANNELS 8
 #define LONG_LINE 32
 
@@ -61,15 +61,15 @@ static bool can_find_positions(const cpu_site *site, window_depths depths) {
     return depths.least > 0 && shape_count_range(shape, 2, shape->rank) <= INT32_MAX;
 }
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
     const tensor_layout *x = &site->inputs[0].layout;
     window_depths depths = depths_of(site);
     bool folds = can_fold(site, depths);
     if (!folds && !has_channel_task(site)) return false;
     if (site->attrs.pool->kind == IR_POOL_ARGMAX && !can_find_positions(site, depths)) return false;
-    wishes->output_order = folds && prefers_planes(site) ? order_row_major() : order_channels_last(x->shape.rank);
-    wishes->inputs[0].order = wishes->output_order;
-    wishes->inputs[0].relayout = !layout_is_dense(x, &wishes->output_order);
+    request->output_order = folds && prefers_planes(site) ? order_row_major() : order_channels_last(x->shape.rank);
+    request->inputs[0].order = request->output_order;
+    request->inputs[0].relayout = !layout_is_dense(x, &request->output_order);
     return true;
 }
 

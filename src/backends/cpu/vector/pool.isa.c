@@ -4,13 +4,13 @@
 #include "backends/cpu/vector/lanes.h"
 
 /* Runs of floats to be combined element by element: `count` of them, `step` apart, in each of `planes` planes. */
-typedef struct stack {
+typedef struct pool_runs {
     int64_t planes, plane_step, count, step;
-} stack;
+} pool_runs;
 
 static KEEL_INLINE float identity(bool is_max) { return is_max ? -INFINITY : 0.0f; }
 
-static KEEL_INLINE void combine_tile(bool is_max, float *y, const float *x, stack s, float divisor, int vectors,
+static KEEL_INLINE void combine_tile(bool is_max, float *y, const float *x, pool_runs s, float divisor, int vectors,
                                      int64_t lanes) {
     vf32 totals[STRIP_VECTORS];
     KEEL_UNROLL
@@ -30,7 +30,7 @@ static KEEL_INLINE void combine_tile(bool is_max, float *y, const float *x, stac
     }
 }
 
-static void sum_deep_runs(float *y, const float *x, int64_t length, stack s, float divisor) {
+static void sum_deep_runs(float *y, const float *x, int64_t length, pool_runs s, float divisor) {
     for (int64_t i = 0; i < length; i += VF32_LANES) {
         int64_t lanes = min_i64(VF32_LANES, length - i);
         double totals[VF32_LANES] = {0};
@@ -42,8 +42,9 @@ static void sum_deep_runs(float *y, const float *x, int64_t length, stack s, flo
     }
 }
 
-/* The stack is not empty. */
-static KEEL_INLINE void combine_runs(bool is_max, float *y, const float *x, int64_t length, stack s, float divisor) {
+/* There must be at least one run. */
+static KEEL_INLINE void combine_runs(bool is_max, float *y, const float *x, int64_t length, pool_runs s,
+                                     float divisor) {
     if (!is_max && s.planes * s.count > FLOAT_SUM_TERMS) {
         sum_deep_runs(y, x, length, s, divisor);
         return;
@@ -61,8 +62,8 @@ static KEEL_INLINE void pool_line(bool is_max, const pool_params *p, float *y, c
     int64_t channels = p->channels, lines = depth->count * height->count;
     if (lines > 0) x += depth->first * p->axes[0].input_stride + height->first * p->axes[1].input_stride;
     if (lines > 1) {
-        stack s = {depth->count, pool_step(depth, p->axes[0].input_stride), height->count,
-                   pool_step(height, p->axes[1].input_stride)};
+        pool_runs s = {depth->count, pool_step(depth, p->axes[0].input_stride), height->count,
+                       pool_step(height, p->axes[1].input_stride)};
         combine_runs(is_max, combined, x, p->axes[2].input_size * channels, s, 1.0f);
         x = combined;
     }
@@ -72,7 +73,7 @@ static KEEL_INLINE void pool_line(bool is_max, const pool_params *p, float *y, c
             for (int64_t i = 0; i < channels; i++) y[i] = identity(is_max);
             continue;
         }
-        stack s = {1, 0, span->count, pool_step(span, channels)};
+        pool_runs s = {1, 0, span->count, pool_step(span, channels)};
         combine_runs(is_max, y, x + span->first * channels, channels, s,
                      is_max ? 1.0f : outer_share * (float)pool_share(p, span));
     }
@@ -100,7 +101,8 @@ static bool pool_sum(const cpu_call *call, int64_t begin, int64_t end, void *scr
 
 /* ---- Bytes. The vocabulary has no vectors of them, so these are loops of a fixed length for the compiler. ---- */
 
-static KEEL_INLINE void byte_tile(uint8_t *y, const uint8_t *x, stack s, uint8_t flip_in, uint8_t flip_out, int width) {
+static KEEL_INLINE void byte_tile(uint8_t *y, const uint8_t *x, pool_runs s, uint8_t flip_in, uint8_t flip_out,
+                                  int width) {
     uint8_t greatest[sizeof(vf32)] = {0};
     for (int64_t plane = 0; plane < s.planes; plane++) {
         for (int64_t run = 0; run < s.count; run++) {
@@ -115,8 +117,8 @@ static KEEL_INLINE void byte_tile(uint8_t *y, const uint8_t *x, stack s, uint8_t
     memcpy(y, greatest, (size_t)width);
 }
 
-/* An empty stack gives the least value. */
-static KEEL_INLINE void combine_bytes(uint8_t *y, const uint8_t *x, int64_t length, stack s, uint8_t flip_in,
+/* With no runs, it gives the least value. */
+static KEEL_INLINE void combine_bytes(uint8_t *y, const uint8_t *x, int64_t length, pool_runs s, uint8_t flip_in,
                                       uint8_t flip_out) {
     enum { WHOLE = sizeof(vf32), HALF = WHOLE / 2 };
     int64_t i = 0;
@@ -132,13 +134,13 @@ static bool pool_bytes(const cpu_call *call, int64_t begin, int64_t end, void *s
     for (int64_t line = begin; line < end; line++) {
         const pool_span *planes = &p->spans[0][line / height % depth], *rows = &p->spans[1][line % height];
         const uint8_t *x = (const uint8_t *)call->inputs[0] + line / height / depth * p->sample_stride;
-        stack lines = {planes->count, pool_step(planes, p->axes[0].input_stride), rows->count,
-                       pool_step(rows, p->axes[1].input_stride)};
+        pool_runs lines = {planes->count, pool_step(planes, p->axes[0].input_stride), rows->count,
+                           pool_step(rows, p->axes[1].input_stride)};
         if (planes->count * rows->count > 0)
             x += planes->first * p->axes[0].input_stride + rows->first * p->axes[1].input_stride;
         combine_bytes(combined, x, p->axes[2].input_size * channels, lines, p->sign_bit, 0);
         for (const pool_span *span = p->spans[2]; span < p->spans[2] + p->axes[2].output_size; span++, y += channels) {
-            stack pixels = {1, 0, span->count, pool_step(span, channels)};
+            pool_runs pixels = {1, 0, span->count, pool_step(span, channels)};
             combine_bytes(y, combined + (span->count > 0 ? span->first * channels : 0), channels, pixels, 0,
                           p->sign_bit);
         }

@@ -1,5 +1,5 @@
-/* IR_POOL in any dtype and either layout, by the loops of folds.h. A row-major tensor is so many samples of one
- * channel.
+/* IR_POOL in any dtype and either layout, by the loops of folds.h. A row-major tensor is treated as a batch of
+ * single-channel samples.
  *
  * With few channels, vectors run along a line: they find a window at every position, and the stride then picks among
  * those. */

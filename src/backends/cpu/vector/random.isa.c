@@ -8,15 +8,17 @@
 #define VECTORS_AT_ONCE 2
 
 /* Each word is the low half of a lane. The high half is garbage. */
-typedef struct blocks {
+typedef struct philox_blocks {
     vu64 words[4];
-} blocks;
+} philox_blocks;
 
 static KEEL_INLINE vu64 repeated(uint64_t x) { return x + (vu64){0}; }
 static KEEL_INLINE vu64 joined(vu64 low, vu64 high) { return (low & UINT32_MAX) | high << 32; }
-static KEEL_INLINE blocks counter_of(vu64 low, vu64 high) { return (blocks){{low, low >> 32, high, high >> 32}}; }
+static KEEL_INLINE philox_blocks counter_of(vu64 low, vu64 high) {
+    return (philox_blocks){{low, low >> 32, high, high >> 32}};
+}
 
-static KEEL_INLINE void philox(uint64_t key, blocks *state, int count) {
+static KEEL_INLINE void philox(uint64_t key, philox_blocks *state, int count) {
     vu64 low_key = repeated(key), high_key = repeated(key >> 32);
     for (int round = 0; round < PHILOX_ROUNDS; round++) {
         KEEL_UNROLL
@@ -24,7 +26,8 @@ static KEEL_INLINE void philox(uint64_t key, blocks *state, int count) {
             const vu64 *c = state[v].words;
             vu64 first = vu64_mul_low(c[0], repeated(PHILOX_MULTIPLIER_0));
             vu64 second = vu64_mul_low(c[2], repeated(PHILOX_MULTIPLIER_1));
-            state[v] = (blocks){{second >> 32 ^ (c[1] ^ low_key), second, first >> 32 ^ (c[3] ^ high_key), first}};
+            state[v] =
+                (philox_blocks){{second >> 32 ^ (c[1] ^ low_key), second, first >> 32 ^ (c[3] ^ high_key), first}};
         }
         low_key += PHILOX_KEY_STEP_0;
         high_key += PHILOX_KEY_STEP_1;
@@ -55,7 +58,7 @@ static bool draw(const cpu_call *call, int64_t begin, int64_t end, void *scratch
     static const uint64_t lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
     const random_params *p = call->params;
     const uint64_t *key = call->inputs[0];
-    blocks mixed = counter_of(repeated(key[p->key_stride]), repeated((uint64_t)p->stream));
+    philox_blocks mixed = counter_of(repeated(key[p->key_stride]), repeated((uint64_t)p->stream));
     philox(key[0], &mixed, 1);
     uint64_t own_key = joined(mixed.words[0], mixed.words[1])[0];
     vu64 high = joined(mixed.words[2], mixed.words[3]);
@@ -68,7 +71,7 @@ static bool draw(const cpu_call *call, int64_t begin, int64_t end, void *scratch
         char *start = bytes == RANDOM_UNIT * size ? output : last_unit;
         vu64 numbers = (vu64)vi64_load(lane_numbers) + (uint64_t)(first / per_block);
         for (char *to = start; to < start + bytes; numbers += VECTORS_AT_ONCE * VF64_LANES) {
-            blocks state[VECTORS_AT_ONCE] = {counter_of(numbers, high), counter_of(numbers + VF64_LANES, high)};
+            philox_blocks state[VECTORS_AT_ONCE] = {counter_of(numbers, high), counter_of(numbers + VF64_LANES, high)};
             philox(own_key, state, VECTORS_AT_ONCE);
             to = store_draws(dtype, store_draws(dtype, to, state[0].words), state[1].words);
         }

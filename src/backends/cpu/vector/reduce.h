@@ -21,26 +21,26 @@ typedef struct tile_input {
 } tile_input;
 
 typedef struct reduce_params {
-    work work; /* of each unit's parts */
+    work work; /* split over each unit's parts */
     fold fold;
     const fold_loops *tile_loops; /* the fold's own, or ones that do the work of a chain as they read */
     const cast_steps *casts;
     keel_dtype output_dtype;
     bool finds_positions;
     bool by_rows;   /* each row of a tile goes into one result; otherwise each column does */
-    bool has_chain; /* and then the two after it are set */
+    bool has_chain; /* if so, `chain` and `inputs` are set */
     chain chain;
     tile_input inputs[MAP_MAX_INPUTS];
     int input_count;
 
     /* The loops' operands are the inputs, and for `units` then the output. */
-    loop_axis along, across; /* the innermost axis that is reduced, and that is not */
+    loop_axis along, across; /* the innermost reduced axis, and the innermost kept axis */
     int64_t along_chunk, across_chunk;
     loop_nest units;  /* the last axis steps along `across` */
     loop_nest tiles;  /* of one unit; the last axis steps along `along` */
-    partition parts;  /* of those tiles. With several, their results wait after the work's own scratch memory */
+    partition parts;  /* divides those tiles. The results of several parts follow the work's scratch memory */
     int levels;       /* of the cascade */
-    size_t row_bytes; /* of room for one unit's results */
+    size_t row_bytes; /* the room for one unit's results */
     size_t buffer_bytes;
 } reduce_params;
 

@@ -2,7 +2,7 @@
 #include "backends/cpu/vector/kernels.h"
 #include "backends/cpu/vector/reduce.h"
 
-/* An axis shorter than this is not worth running vectors along, even though memory does. */
+/* An axis shorter than this is not worth running vectors along, even if it is contiguous. */
 #define SHORTEST_VECTOR_AXIS 8
 
 /* The vectors of one row that go into a tile. For a sum, each lane then adds a quarter as many terms in a row. */
@@ -11,7 +11,7 @@
 
 #define MOST_ROWS 256
 
-/* A tile whose columns are combined has so many rows that the processor can still prefetch each. */
+/* A tile whose columns are combined has few enough rows that the processor can still prefetch each. */
 #define STRIP_BYTES 2048
 #define FEWEST_STRIP_ROWS 16
 #define MOST_STRIP_ROWS 64
@@ -22,8 +22,8 @@
 
 _Static_assert(MOST_STRIP_ROWS <= MOST_LOCATED_ROWS, "positions would not fit a byte");
 
-static bool choose(const cpu_site *site, cpu_wishes *wishes) {
-    wish_to_follow(site, dominant_order(site->inputs, site->input_count), wishes);
+static bool choose(const cpu_site *site, cpu_layout_request *request) {
+    request_common_order(site, dominant_order(site->inputs, site->input_count), request);
     return true;
 }
 

@@ -32,17 +32,17 @@ static KEEL_INLINE void store_total(keel_dtype dtype, void *y, int64_t i, scalar
 }
 
 /* Stretches of adjacent elements. Each y may be its x. */
-typedef struct pieces {
+typedef struct scan_runs {
     const void *x[SCAN_ROWS];
     void *y[SCAN_ROWS];
     int64_t length;
     int count;
-} pieces;
+} scan_runs;
 
-/* A total for each piece. */
-static KEEL_INLINE void scan_along(keel_dtype dtype, ir_combiner combiner, scalar *totals, const pieces *at, int first,
-                                   int count) {
-    pieces own = *at;
+/* Scans along the runs, with one total for each run. */
+static KEEL_INLINE void scan_along(keel_dtype dtype, ir_combiner combiner, scalar *totals, const scan_runs *at,
+                                   int first, int count) {
+    scan_runs own = *at;
     scalar running[SCAN_ROWS];
     KEEL_UNROLL
     for (int row = 0; row < count; row++) running[row] = totals[first + row];
@@ -57,11 +57,11 @@ static KEEL_INLINE void scan_along(keel_dtype dtype, ir_combiner combiner, scala
     for (int row = 0; row < count; row++) totals[first + row] = running[row];
 }
 
-/* Across, there is one piece, and a total for each of its elements. */
-static KEEL_INLINE void scan_pieces(keel_dtype dtype, ir_combiner combiner, scalar *totals, const pieces *at,
+/* If `is_across`, there is one run, and a total for each of its elements. */
+static KEEL_INLINE void scan_pieces(keel_dtype dtype, ir_combiner combiner, scalar *totals, const scan_runs *at,
                                     bool is_across) {
     if (is_across) {
-        pieces own = *at;
+        scan_runs own = *at;
         for (int64_t i = 0; i < own.length; i++) {
             scalar total = totals[i] = next_total(dtype, combiner, totals[i], own.x[0], i);
             store_total(dtype, own.y[0], i, total);
@@ -73,7 +73,7 @@ static KEEL_INLINE void scan_pieces(keel_dtype dtype, ir_combiner combiner, scal
     }
 }
 
-static KEEL_INLINE void scan_in(keel_dtype dtype, ir_combiner combiner, scalar *totals, const pieces *at,
+static KEEL_INLINE void scan_in(keel_dtype dtype, ir_combiner combiner, scalar *totals, const scan_runs *at,
                                 bool is_across) {
     switch (combiner) {
     case IR_SUM: scan_pieces(dtype, IR_SUM, totals, at, is_across); break;
@@ -93,7 +93,7 @@ static void scan_at(const cpu_call *call, scalar *totals, const int64_t *offsets
     keel_dtype dtype = dtype_is_float(from) ? dtype_compute(from) : KEEL_INT64;
     scalar buffers[SCAN_ROWS][PIECE_LENGTH];
     char *outputs[SCAN_ROWS];
-    pieces at = {.length = length, .count = count};
+    scan_runs at = {.length = length, .count = count};
     for (int row = 0; row < count; row++) {
         const char *x = along_element(call, ALONG_INPUT, offsets[ALONG_INPUT] + row * p->across.strides[ALONG_INPUT]);
         outputs[row] = along_element(call, ALONG_OUTPUT, offsets[ALONG_OUTPUT] + row * p->across.strides[ALONG_OUTPUT]);

@@ -41,16 +41,16 @@ static KEEL_INLINE void narrow_into(const cpu_call *call, int64_t offset, const 
 
 /* ---- Rows. Each pass covers several, so that one row's reduction overlaps with the next one's loop. ---- */
 
-typedef struct row {
+typedef struct softmax_row {
     const real *x;
     real *y;
     real largest;
     double sum;
     vreal tail; /* a last, partial vector waits here: a load that follows a masked store would stall */
-} row;
+} softmax_row;
 
 /* This maximum may lose a NaN, which reaches the sum anyway. */
-static KEEL_INLINE void find_largest(row *r, int64_t whole, int64_t rest) {
+static KEEL_INLINE void find_largest(softmax_row *r, int64_t whole, int64_t rest) {
     vreal largest = r->tail = vreal_load_padded(r->x + whole, rest, -INFINITY);
     int64_t i = 0;
     for (; i + 4 * REAL_LANES <= whole; i += 4 * REAL_LANES) {
@@ -63,7 +63,7 @@ static KEEL_INLINE void find_largest(row *r, int64_t whole, int64_t rest) {
     r->largest = vreal_reduce_max(largest);
 }
 
-static KEEL_INLINE void exponentiate_row(row *r, int64_t whole, int64_t rest, bool logarithm) {
+static KEEL_INLINE void exponentiate_row(softmax_row *r, int64_t whole, int64_t rest, bool logarithm) {
     const real *x = r->x;
     real *y = r->y;
     vreal largest = vreal_splat(r->largest), sum = vreal_splat(0);
@@ -80,7 +80,7 @@ static KEEL_INLINE void exponentiate_row(row *r, int64_t whole, int64_t rest, bo
     r->sum = total;
 }
 
-static KEEL_INLINE void normalize_row(const row *r, int64_t whole, int64_t rest, bool logarithm) {
+static KEEL_INLINE void normalize_row(const softmax_row *r, int64_t whole, int64_t rest, bool logarithm) {
     real *y = r->y;
     normalizer n = normalizer_of(r->sum, logarithm);
     for (int64_t i = 0; i < whole; i += REAL_LANES) vreal_store(y + i, (vreal_load(y + i) - n.shift) * n.scale);
@@ -94,7 +94,7 @@ static bool softmax_rows(const cpu_call *call, int64_t begin, int64_t end, void 
     loop_cursor at;
     loop_seek(&p->units, begin, &at);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {
-        row rows[ALONG_ROWS];
+        softmax_row rows[ALONG_ROWS];
         int64_t row_count = along_unit_size(p, &at), output = at.offsets[ALONG_OUTPUT];
         for (int64_t i = 0; i < row_count; i++) {
             rows[i].y = gives_halves(p) ? (real *)scratch + i * count
@@ -114,15 +114,15 @@ static bool softmax_rows(const cpu_call *call, int64_t begin, int64_t end, void 
 /* ---- Columns. Each pass goes along the rows of a strip, so that it reads whole cache lines. ---- */
 
 /* The first three have an element for each column, up to a whole vector. */
-typedef struct strip {
+typedef struct softmax_strip {
     double *totals;
     real *shifts, *scales; /* at first the maxima, and the sums of the latest rows */
     const real *x;
     real *y;
     int64_t width, x_stride, y_stride;
-} strip;
+} softmax_strip;
 
-static KEEL_INLINE void start_strip(const cpu_call *call, strip *s, int64_t offset) {
+static KEEL_INLINE void start_strip(const cpu_call *call, softmax_strip *s, int64_t offset) {
     const along_params *p = call->params;
     int64_t stride = p->along.strides[ALONG_INPUT];
     for (int64_t i = 0; i < s->width; i += REAL_LANES) vreal_store(s->shifts + i, vreal_splat(-INFINITY));
@@ -136,7 +136,7 @@ static KEEL_INLINE void start_strip(const cpu_call *call, strip *s, int64_t offs
     s->x_stride = dtype_is_half(p->dtypes[ALONG_INPUT]) ? s->y_stride : stride;
 }
 
-static KEEL_INLINE void exponentiate_strip(strip s, int64_t lines, bool logarithm) {
+static KEEL_INLINE void exponentiate_strip(softmax_strip s, int64_t lines, bool logarithm) {
     memset(s.totals, 0, (size_t)s.width * sizeof *s.totals);
     for (int64_t line = 0; line < lines;) {
         for (int64_t i = 0; i < s.width; i += REAL_LANES) vreal_store(s.scales + i, vreal_splat(0));
@@ -161,7 +161,7 @@ static KEEL_INLINE void exponentiate_strip(strip s, int64_t lines, bool logarith
 static bool softmax_columns(const cpu_call *call, int64_t begin, int64_t end, void *scratch) {
     const along_params *p = call->params;
     double *room = scratch;
-    strip s = {room, (real *)(room + p->chunk), (real *)(room + 2 * p->chunk)};
+    softmax_strip s = {room, (real *)(room + p->chunk), (real *)(room + 2 * p->chunk)};
     loop_cursor at;
     loop_seek(&p->units, begin, &at);
     for (int64_t unit = begin; unit < end; unit++, loop_next(&p->units, &at)) {

@@ -21,9 +21,9 @@ typedef struct step_place {
 
 typedef struct step step;
 
-/* Values lie as they do in a tensor, and a bool is 0 or 1. A step goes on past `count` elements, to the end of a whole
- * vector of floats or of its own elements, whichever holds more. The result may lie exactly over an operand whose
- * elements have the same size. False if an integer was divided by zero. */
+/* Values are stored as they are in a tensor, and a bool is 0 or 1. A step goes on past `count` elements, to the end of
+ * a whole vector of floats or of its own elements, whichever holds more. The result may lie exactly over an operand
+ * whose elements have the same size. False if an integer was divided by zero. */
 typedef bool (*step_function)(const step *s, char *const *bases, int64_t count);
 
 struct step {
@@ -47,7 +47,7 @@ typedef struct real_steps {
     /* outer(inner(a, b), c) in one loop, for an outer opcode that commutes. Both results are still rounded. */
     step_function (*find_pair)(map_opcode outer, map_opcode inner);
 
-    /* Of blocks that hold the two parts of each complex number side by side. */
+    /* Multiplies blocks that hold the two parts of each complex number side by side. */
     step_function complex_product;
 } real_steps;
 
@@ -62,13 +62,14 @@ typedef struct integer_steps {
 typedef struct cast_steps {
     step_function (*find)(keel_dtype from, keel_dtype to);
 
-    /* From float32 to the nearest float32 that the half type holds. */
+    /* These round a float32 to the nearest float32 that the half type holds. */
     step_function round_float16, round_bfloat16;
 
-    /* One operation whose result is bfloat16. An operand is too, unless it is a constant: that is a float32. */
+    /* Finds the step for an operation whose result is bfloat16. Each operand is bfloat16 too, unless it is a constant:
+     * that is a float32. */
     step_function (*find_on_bfloat16)(map_opcode opcode);
 
-    /* Between halves and floats. They take any count, and touch no more. */
+    /* These convert between halves and floats. They take any count, and touch no more. */
     void (*widen)(float *to, keel_dtype dtype, const void *from, int64_t count);
     void (*narrow)(void *to, keel_dtype dtype, const float *from, int64_t count);
 } cast_steps;
@@ -78,7 +79,7 @@ typedef struct block_library {
     int lanes;
     void (*load)(void *block, const void *tensor, const block_source *source, int64_t count);
 
-    /* Between `rows` rows of a matrix and a block that has them one after another. */
+    /* These copy between `rows` rows of a matrix and a block that has them one after another. */
     void (*load_rows)(float *block, const float *matrix, int64_t rows, int64_t columns, int64_t row_stride);
     void (*store_rows)(float *matrix, const float *block, int64_t rows, int64_t columns, int64_t row_stride);
 } block_library;

@@ -14,8 +14,8 @@ static KEEL_INLINE void load_adjacent(char *to, const char *from, int64_t bytes)
     }
 }
 
-/* One part of complex numbers. The float after the last may lie outside the tensor, so the last vector is read from one
- * float earlier. There are more than VF32_LANES. */
+/* Loads the real or the imaginary parts of complex numbers. The float after the last may lie outside the tensor, so the
+ * last vector is read from one float earlier. `count` must exceed VF32_LANES. */
 static KEEL_INLINE void load_every_second(float *to, const float *from, int64_t count) {
     for (int64_t i = 0; i + VF32_LANES < count; i += VF32_LANES) {
         vf32_store(to + i, vf32_members(vf32_load(from + 2 * i), vf32_load(from + 2 * i + VF32_LANES), 0));

@@ -1,4 +1,4 @@
-/* The steps that change a dtype. A chain makes the other casts of two or three of these. */
+/* The steps that change a dtype. A chain composes any other cast from two or three of these. */
 #include "backends/cpu/vector/chain.h"
 #include "backends/cpu/vector/lanes.h"
 #include "backends/cpu/vector/steps/loops.h"

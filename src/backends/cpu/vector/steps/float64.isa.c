@@ -8,44 +8,45 @@
 /* ---- Powers ---- */
 
 /* A number with twice a double's digits: the sum of the two. */
-typedef struct extended {
+typedef struct double_double {
     vf64 high, low;
-} extended;
+} double_double;
 
 /* For a term that is no larger than x, unless x is 0. */
-static KEEL_INLINE extended extended_add(extended x, vf64 term) {
+static KEEL_INLINE double_double extended_add(double_double x, vf64 term) {
     vf64 sum = x.high + term;
-    return (extended){sum, x.low + (term - (sum - x.high))};
+    return (double_double){sum, x.low + (term - (sum - x.high))};
 }
 
-static KEEL_INLINE extended extended_mul(extended x, extended y) {
+static KEEL_INLINE double_double extended_mul(double_double x, double_double y) {
     vf64 product = x.high * y.high;
-    return (extended){product, vf64_fma(x.high, y.low, vf64_fma(x.low, y.high, vf64_fma(x.high, y.high, -product)))};
+    return (double_double){product,
+                           vf64_fma(x.high, y.low, vf64_fma(x.low, y.high, vf64_fma(x.high, y.high, -product)))};
 }
 
 /* With s = f / (2 + f), ln(1 + f) is 2 s + 2/3 s^3 + 2/5 s^5 and so on. The first two terms need the extra digits. */
-static KEEL_INLINE extended extended_log(vf64 x) {
+static KEEL_INLINE double_double extended_log(vf64 x) {
     static const double terms[] = {0.3999999999999998,  0.28571428571443797, 0.22222222217804918, 0.18181818841936936,
                                    0.15384558570982884, 0.13336259140971668, 0.1167588496999747,  0.11980930343804337};
     log_parts64 parts = vf64_mantissa_split(x);
     vf64 f = parts.leading;
-    extended s = {f / (f + 2.0)};
+    double_double s = {f / (f + 2.0)};
     s.low = vf64_fnma(s.high, f, f - 2.0 * s.high) * (0.5 - 0.5 * s.high);
-    extended square = extended_mul(s, s), cube = extended_mul(square, s);
-    extended factor = {vf64_splat(2.0 / 3), vf64_splat(3.700743415417188e-17)};
+    double_double square = extended_mul(s, s), cube = extended_mul(square, s);
+    double_double factor = {vf64_splat(2.0 / 3), vf64_splat(3.700743415417188e-17)};
     factor = extended_add(factor, square.high * POLYNOMIAL(square.high, terms));
-    extended rest = extended_mul(cube, factor);
-    extended sum = {parts.n * LN2_HIGH_64, vf64_fma(parts.n, vf64_splat(LN2_LOW_64), 2.0 * s.low + rest.low)};
+    double_double rest = extended_mul(cube, factor);
+    double_double sum = {parts.n * LN2_HIGH_64, vf64_fma(parts.n, vf64_splat(LN2_LOW_64), 2.0 * s.low + rest.low)};
     return extended_add(extended_add(sum, 2.0 * s.high), rest.high);
 }
 
 static KEEL_INLINE vf64 positive_power(vf64 x, vf64 y) {
-    extended log = extended_log(x);
+    double_double log = extended_log(x);
     vf64 product = y * log.high, exponent = vf64_clamp(product, -800, 800), n = vf64_round(exponent * LOG2_E_64);
     vf64 lost = vreal_where(exponent == product, vf64_fma(y, log.low, vf64_fma(y, log.high, -product)));
-    extended r = {vf64_fnma(n, vf64_splat(LN2_HIGH_64), exponent)};
+    double_double r = {vf64_fnma(n, vf64_splat(LN2_HIGH_64), exponent)};
     r = extended_add(r, vf64_fnma(n, vf64_splat(LN2_LOW_64), lost));
-    extended sum = {vf64_splat(1), vf64_fma(r.high * r.high, vf64_exp_curvature(r.high), r.low)};
+    double_double sum = {vf64_splat(1), vf64_fma(r.high * r.high, vf64_exp_curvature(r.high), r.low)};
     sum = extended_add(sum, r.high);
     return vf64_scale(sum.high + sum.low, n);
 }

@@ -63,13 +63,13 @@ static const real erfinv_tail_terms[] = {
     -5.895477522966103e-07,  -3.792970671030485e-08, 7.463888231587589e-08,   -1.5517533566297807e-08};
 #endif
 
-/* GCC would keep a whole vector of each coefficient that it can see, and more of them than there are registers. */
-static KEEL_INLINE const real *unseen(const real *terms) {
+/* Hides the coefficients from GCC, which would otherwise keep a whole vector for each and run out of registers. */
+static KEEL_INLINE const real *opaque_pointer(const real *terms) {
     __asm__("" : "+r"(terms));
     return terms;
 }
 
-#define POLYNOMIAL(x, terms) vreal_polynomial(x, unseen(terms), COUNT_OF(terms))
+#define POLYNOMIAL(x, terms) vreal_polynomial(x, opaque_pointer(terms), COUNT_OF(terms))
 
 #define PI_HIGH BY_PRECISION(3.14159274f, 3.141592653589793)
 #define PI_MIDDLE BY_PRECISION(-8.74227766e-08f, 1.2246467991473532e-16)
@@ -91,7 +91,7 @@ static __attribute__((noinline, cold)) vreal evaluate_lanes(vbits is_rare, map_o
     return results;
 }
 
-/* `results`, with the evaluator's in the lanes that are rare. */
+/* Returns `results`, with each rare lane replaced by the reference evaluator's result. */
 static KEEL_INLINE vreal unless_rare(vbits is_rare, map_opcode opcode, vreal x, vreal y, vreal results) {
     return vbits_any(is_rare) ? evaluate_lanes(is_rare, opcode, x, y, results) : results;
 }

@@ -40,10 +40,10 @@ static KEEL_INLINE vi64 vector_in(step_operand x, int64_t offset) { return vi64_
     }
 
 /* Gives a mask with lanes of the operands' size. */
-typedef vi64 (*comparison)(vi64 a, vi64 b);
+typedef vi64 (*vector_comparison)(vi64 a, vi64 b);
 
 /* The loop of a step that compares elements of `size` bytes. */
-static KEEL_INLINE bool compare_blocks(comparison compare, int64_t size, const step *s, char *const *bases,
+static KEEL_INLINE bool compare_blocks(vector_comparison compare, int64_t size, const step *s, char *const *bases,
                                        int64_t count) {
     step_operand a = operand_of(s, 0, bases), b = operand_of(s, 1, bases);
     char *result = result_of(s, bases);

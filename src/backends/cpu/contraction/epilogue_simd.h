@@ -1,6 +1,6 @@
 /* The epilogue on sums that are still in registers, for `*.isa.c` files. */
-#ifndef KEEL_BACKENDS_CPU_CONTRACTION_SINK_SIMD_H
-#define KEEL_BACKENDS_CPU_CONTRACTION_SINK_SIMD_H
+#ifndef KEEL_BACKENDS_CPU_CONTRACTION_EPILOGUE_SIMD_H
+#define KEEL_BACKENDS_CPU_CONTRACTION_EPILOGUE_SIMD_H
 
 #include "backends/cpu/contraction/epilogue.h"
 #include "backends/cpu/simd/simd.h"
@@ -72,8 +72,8 @@ static KEEL_INLINE void clamp_all(const epilogue *program, vf32 sums[], int coun
     }
 }
 
-/* Finishes the sums and stores them from `column` on. This leaves sink_activate to the caller. */
-static KEEL_INLINE void sink_store(const sink *s, int64_t column, vf32 sums[], sum_shape shape) {
+/* Applies the epilogue to the sums and stores them from `column` on. The caller must then call epilogue_activate. */
+static KEEL_INLINE void epilogue_store(const epilogue_target *s, int64_t column, vf32 sums[], sum_shape shape) {
     if (s->bias) combine_columns(vf32_add, s->bias + column, sums, shape);
     if (s->scale) combine_columns(vf32_mul, s->scale + column, sums, shape);
     if (s->shift) combine_columns(vf32_add, s->shift + column, sums, shape);
