@@ -5,22 +5,23 @@
 
 #include "options.h"
 
-/* Gives one for each parameter: what the user named, or with no -i the examples of a trace. Tensors are dense copies.
- */
+/* Allocates one value for each parameter: what the user named or, with no -i, a trace's example. Tensors are dense
+ * copies. */
 keel_status arguments_gather(const keel_method *method, const options *o, keel_value **out, keel_error *err);
 
-/* The same as the inputs of the method's ports, for planning. They borrow the arguments' memory. */
+/* Converts arguments to one input for each of the method's ports, for planning. The inputs borrow the arguments'
+ * memory. */
 keel_status arguments_as_inputs(const keel_method *method, const keel_value *arguments, keel_tensor **out,
                                 keel_error *err);
 
-/* A copy that shares no tensor. */
+/* Copies the values. The copy shares no tensor with them. */
 keel_value *arguments_copy(const keel_value *values, size_t count);
 
 /* A tensor, a number or a string in a tree of values. A number has rank 0, and a string is its bytes. */
 typedef struct leaf {
     const char *name;
     keel_tensor tensor;
-    const char *string; /* NULL for the others */
+    const char *string; /* NULL unless the leaf is a string */
 } leaf;
 
 typedef struct leaves {
@@ -28,7 +29,7 @@ typedef struct leaves {
     size_t count;
 } leaves;
 
-/* Adds those of a value, with names that begin with `name`. They borrow its memory. */
+/* Adds the leaves of a value, with names that begin with `name`. They borrow its memory. */
 void leaves_add(leaves *all, const keel_value *value, const char *name);
 
 #endif

@@ -29,12 +29,13 @@ typedef struct benchmark {
     keel_statistics statistics;
 } benchmark;
 
-typedef struct interval {
+typedef struct time_interval {
     int64_t begin, end;
-} interval;
+} time_interval;
 
 /* Every run starts from the same state and inputs, or a decoder would walk off the end of its cache. */
-static keel_status time_run(const benchmark *b, const keel_run_options *run_options, interval *out, keel_error *err) {
+static keel_status time_run(const benchmark *b, const keel_run_options *run_options, time_interval *out,
+                            keel_error *err) {
     job *j = b->job;
     keel_runner_reset(j->runner);
     for (size_t i = 0; i < b->written.count; i++) {
@@ -54,7 +55,7 @@ static bool has_enough_runs(const benchmark *b, const options *o, int64_t elapse
 
 static keel_status measure(benchmark *b, const options *o, keel_error *err) {
     job *j = b->job;
-    interval run;
+    time_interval run;
     job first = job_copy_inputs(j);
     b->written = job_written_inputs(j->method, j);
     b->unwritten = job_written_inputs(j->method, &first);
@@ -79,11 +80,11 @@ static keel_status measure(benchmark *b, const options *o, keel_error *err) {
     return KEEL_OK;
 }
 
-/* Watching steps takes time, so these runs are apart from those that give the latency. */
+/* Watching steps takes time, so these runs are separate from those that give the latency. */
 static keel_status measure_steps(const benchmark *b, profile *p, keel_error *err) {
     keel_run_options watching = {.size = sizeof watching, .on_step = profile_add_step, .step_context = p};
     while (p->runs < b->latencies.count && p->runs < MAX_PROFILED_RUNS) {
-        interval run;
+        time_interval run;
         TRY(time_run(b, &watching, &run, err));
         profile_add_run(p, run.begin, run.end);
     }

@@ -10,17 +10,18 @@
 #include "print.h"
 #include "stored_outputs.h"
 
-/* Both paths get it, so that a model with random operators draws the same numbers on each. */
+/* The tested run and the reference run both get this seed, so that a model with random operators draws the same numbers
+ * on each. */
 #define SEED 0
 
-typedef struct comparison {
+typedef struct output_comparison {
     const char *name, *against;
     double error, tolerance;
     double rms_error;
-} comparison;
+} output_comparison;
 
 typedef struct report {
-    comparison *items;
+    output_comparison *items;
     size_t count, failures;
     double float_tolerance, integer_tolerance;
     bool is_quantized;
@@ -50,7 +51,7 @@ static double difference_at(const keel_tensor *actual, const keel_tensor *expect
 }
 
 /* The largest difference, as a fraction of the largest finite value expected, and the same for root mean squares. */
-static void measure(comparison *c, const keel_tensor *actual, const keel_tensor *expected) {
+static void measure(output_comparison *c, const keel_tensor *actual, const keel_tensor *expected) {
     c->error = c->rms_error = INFINITY;
     if (actual->rank != expected->rank || has_floats(actual) != has_floats(expected)) return;
     if (memcmp(actual->shape, expected->shape, (size_t)actual->rank * sizeof *actual->shape) != 0) return;
@@ -70,13 +71,14 @@ static void measure(comparison *c, const keel_tensor *actual, const keel_tensor 
     c->rms_error = sqrt(squares > 0 ? squared_differences / squares : squared_differences);
 }
 
-static bool passes(const comparison *c) { return c->error <= c->tolerance; }
+static bool passes(const output_comparison *c) { return c->error <= c->tolerance; }
 
 static void compare(report *r, const char *name, const char *against, const keel_tensor *actual,
                     const keel_tensor *expected) {
     r->items = make_room(r->items, r->count, sizeof *r->items);
-    comparison *c = &r->items[r->count++];
-    *c = (comparison){name, against, .tolerance = has_floats(actual) ? r->float_tolerance : r->integer_tolerance};
+    output_comparison *c = &r->items[r->count++];
+    *c =
+        (output_comparison){name, against, .tolerance = has_floats(actual) ? r->float_tolerance : r->integer_tolerance};
     measure(c, actual, expected);
     r->failures += !passes(c);
 }
@@ -93,8 +95,8 @@ static keel_status compare_all(report *r, const char *against, leaves actual, le
     return KEEL_OK;
 }
 
-/* `plain` has the inputs that `j` had before its run. For a quantised model it is the usual path in the file's floats.
- */
+/* `plain` has the inputs that `j` had before its run. For a quantised model, the reference is the tuned path on the
+ * file's float weights. */
 static keel_status compare_with_reference(report *r, const job *j, job *plain, const options *o, keel_error *err) {
     const char *against = r->is_quantized ? "float" : "reference";
     keel_load_options load = {.size = sizeof load, .threads = o->load.threads};
@@ -124,7 +126,7 @@ static keel_status compare_with_pytorch(report *r, const job *j, keel_error *err
 static void print_text(const report *r) {
     printf("%-8s%-11s%-10s%-11s%s\n", "result", "against", "error", "tolerance", "output");
     for (size_t i = 0; i < r->count; i++) {
-        const comparison *c = &r->items[i];
+        const output_comparison *c = &r->items[i];
         printf("%-8s%-11s%-10.2g%-11.2g%s\n", passes(c) ? "ok" : "FAILED", c->against, c->error, c->tolerance, c->name);
     }
 }
@@ -132,7 +134,7 @@ static void print_text(const report *r) {
 static void print_quantization_error(const report *r) {
     printf("%-8s%-11s%-10s%-11s%s\n", "result", "against", "error", "rms error", "output");
     for (size_t i = 0; i < r->count; i++) {
-        const comparison *c = &r->items[i];
+        const output_comparison *c = &r->items[i];
         const char *result = isinf(c->tolerance) ? "-" : passes(c) ? "ok" : "FAILED";
         printf("%-8s%-11s%-10.2g%-11.2g%s\n", result, c->against, c->error, c->rms_error, c->name);
     }
@@ -141,7 +143,7 @@ static void print_quantization_error(const report *r) {
 static void print_json(const report *r) {
     printf("{\"passed\": %s, \"comparisons\": [", json_bool_text(r->failures == 0));
     for (size_t i = 0; i < r->count; i++) {
-        const comparison *c = &r->items[i];
+        const output_comparison *c = &r->items[i];
         print_json_named(i, c->name);
         printf(", \"against\": \"%s\", \"error\": %s, \"rms_error\": %s, \"tolerance\": %s, \"passed\": %s}",
                c->against, format_json_number(c->error).text, format_json_number(c->rms_error).text,

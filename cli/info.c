@@ -31,7 +31,7 @@ static keel_status show_listing(const keel_model *model, const options *o, keel_
     keel_tensor *inputs = NULL;
     char *text;
     TRY(inputs_choose_method(model, o, &method, err));
-    /* What Keel lacks is the better message, whatever is wrong with the inputs. */
+    /* An unsupported operator is the more useful error, so the inputs are read only if there is none. */
     if (can_be_planned(method)) TRY(gather_inputs(method, o, &inputs, err));
     keel_listing form = has_option(o, OPTION_STABLEHLO) ? KEEL_LISTING_STABLEHLO : KEEL_LISTING_IR;
     TRY(keel_method_listing(method, inputs, inputs ? method->input_count : 0, form, &text, err));

@@ -1,4 +1,5 @@
-/* A model's method with a runner and inputs, as the commands that run one all need. */
+/* A loaded model with one method, a runner and inputs: what every command that runs a model needs. A job owns its model
+ * and runner. One thread at a time. */
 #ifndef KEEL_CLI_JOB_H
 #define KEEL_CLI_JOB_H
 
@@ -15,7 +16,8 @@ typedef struct job {
 
 typedef keel_status (*job_action)(job *j, const options *o, keel_error *err);
 
-/* Loads the model as `load` says and makes a runner, but leaves the inputs alone. job_close is due either way. */
+/* Loads the model as `load` says and makes a runner, but leaves the inputs alone. Call job_close afterwards, even after
+ * a failure. */
 keel_status job_load(job *j, const options *o, const keel_load_options *load, keel_error *err);
 void job_close(job *j);
 
@@ -25,13 +27,13 @@ keel_status job_perform(const options *o, job_action action, keel_error *err);
 /* `run_options` may be NULL. */
 keel_status job_run(job *j, const keel_run_options *run_options, keel_error *err);
 
-/* A job with nothing but copies of the inputs as they are now. */
+/* Returns a job that holds only copies of the inputs as they are now. */
 job job_copy_inputs(const job *j);
 
-/* The inputs that a run may write to, in a job's own or in such a copy. */
+/* Lists the inputs that a run may write to. `j` may be a copy from job_copy_inputs. */
 leaves job_written_inputs(const keel_method *method, const job *j);
 
-/* Those of the last run. */
+/* Lists the outputs of the last run. */
 leaves job_outputs(const job *j);
 
 #endif

@@ -12,7 +12,7 @@ typedef struct option {
     const char *short_name; /* may be NULL, as may `value_name` */
     const char *long_name, *value_name, *help;
 
-    /* For a number of the server's: where it goes in serve_options, and its range. */
+    /* For a numeric setting of the server: where it goes in serve_options, and its range. */
     size_t offset;
     bool is_whole;
     double least, most;

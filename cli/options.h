@@ -38,7 +38,7 @@ typedef struct options {
     size_t model_size;
     const char **inputs;
     size_t input_count;
-    const char **libraries; /* those of `load` */
+    const char **libraries; /* the array that `load.libraries` points to */
     const char *output_path, *trace_path;
     bool saves_npy; /* `output_path` is for a .npy, and not a .npz */
     keel_load_options load;
@@ -48,7 +48,7 @@ typedef struct options {
     unsigned given; /* option_id */
 } options;
 
-/* Whether any of them was given. */
+/* Whether any of the options in `ids` was given. */
 static inline bool has_option(const options *o, unsigned ids) { return (o->given & ids) != 0; }
 
 typedef struct command {

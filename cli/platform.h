@@ -9,7 +9,8 @@
 /* Replaces main's arguments with UTF-8 ones, which last until release_all. */
 void platform_utf8_arguments(int *argc, char ***argv);
 
-/* Has devices looked for in the Python environment that the command is installed in. */
+/* Adds the Python environment that the command is installed in to the folders that are searched for devices'
+ * libraries. */
 void platform_add_package_folders(void);
 
 /* Nanoseconds on a clock that never goes back. */

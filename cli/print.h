@@ -7,7 +7,7 @@
 
 #include "support.h"
 
-/* Each lasts until the end of the full expression. */
+/* The formatters return their text by value, so `format_bytes(n).text` lasts until the end of the full expression. */
 typedef struct short_text {
     char text[32];
 } short_text;

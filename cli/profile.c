@@ -7,7 +7,7 @@
 #include "samples.h"
 
 typedef struct profile_step {
-    keel_step info; /* first, because the tree compares it with the steps that come */
+    keel_step info; /* comes first, because the tree compares it with each incoming step */
     samples durations;
     double calls, nanoseconds; /* in one run: the mean count, times the median duration */
 } profile_step;
@@ -96,7 +96,7 @@ static cost with_step(cost total, const profile_step *step) {
                   total.bytes + c.bytes};
 }
 
-/* Of all the steps that use `kernel`, or of all steps if it is NULL. */
+/* Adds up the cost of the steps that use `kernel`, or of all steps if it is NULL. */
 static cost total_cost(const profile *p, const char *kernel) {
     cost total = {0};
     for (size_t i = 0; i < p->step_count; i++) {

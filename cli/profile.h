@@ -6,7 +6,7 @@
 
 #include "support.h"
 
-/* Zero is empty. The model must outlive it. */
+/* A zeroed profile is empty. The model must outlive it. One thread at a time. */
 typedef struct profile {
     void *by_identity;           /* a tree for tsearch */
     struct profile_step **steps; /* in the order they first ran; a loop's steps appear once */

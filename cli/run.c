@@ -36,11 +36,11 @@ static keel_status write_npz(FILE *to, void *context, keel_error *err) {
 
 /* ---- Summaries ---- */
 
-/* NaN is counted, and left out of the rest, which are NaN if there is nothing else. */
-typedef struct summary {
+/* NaNs are counted, and left out of the other fields. Those are NaN if every element is. */
+typedef struct tensor_summary {
     double min, max, mean;
     size_t nan_count;
-} summary;
+} tensor_summary;
 
 static bool is_complex(const keel_tensor *tensor) { return array_kind_of(tensor->dtype) == ARRAY_OF_COMPLEX; }
 
@@ -51,8 +51,8 @@ static double summarised_at(const keel_tensor *tensor, size_t index) {
     return hypot(array_value_at(&parts, 2 * index), array_value_at(&parts, 2 * index + 1));
 }
 
-static summary summarise(const keel_tensor *tensor) {
-    summary s = {.min = NAN, .max = NAN};
+static tensor_summary summarise(const keel_tensor *tensor) {
+    tensor_summary s = {.min = NAN, .max = NAN};
     size_t count = array_count(tensor);
     double total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -102,7 +102,7 @@ static void print_text(const leaf *output) {
         printf("\n");
         return;
     }
-    summary s = summarise(tensor);
+    tensor_summary s = summarise(tensor);
     printf("%s: %s %s", name, keel_dtype_name(tensor->dtype), format_shape(tensor->rank, tensor->shape).text);
     if (array_count(tensor) > 1 && is_complex(tensor)) printf("  abs:");
     if (array_count(tensor) > 1) printf("  min %.6g  max %.6g  mean %.6g", s.min, s.max, s.mean);
@@ -116,7 +116,7 @@ static void print_json(const leaves *outputs) {
     printf("{\"outputs\": [");
     for (size_t i = 0; i < outputs->count; i++) {
         const keel_tensor *tensor = &outputs->items[i].tensor;
-        summary s = summarise(tensor);
+        tensor_summary s = summarise(tensor);
         print_json_named(i, outputs->items[i].name);
         if (outputs->items[i].string) {
             printf(", \"string\": ");

@@ -1,4 +1,4 @@
-/* A growing list of durations, and their percentiles. Zero is empty. */
+/* A growing list of durations, and their percentiles. A zeroed list is empty. */
 #ifndef KEEL_CLI_SAMPLES_H
 #define KEEL_CLI_SAMPLES_H
 
@@ -13,7 +13,7 @@ void samples_add(samples *s, int64_t nanoseconds);
 
 void samples_sort(samples *s);
 
-/* By nearest rank, of sorted samples of which there is at least one. */
+/* Returns a percentile by nearest rank. The samples must be sorted, and there must be at least one. */
 double samples_percentile(const samples *s, int percent);
 
 #endif

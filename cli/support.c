@@ -25,15 +25,15 @@ void *or_exit(void *pointer) {
     exit(EXIT_FAILURE);
 }
 
-typedef struct block {
-    struct block *next;
-} block;
+typedef struct allocation {
+    struct allocation *next;
+} allocation;
 
-static block *blocks;
+static allocation *blocks;
 
 void *allocate(size_t count, size_t item_size) {
-    size_t extra = sizeof(block) + ALIGNMENT;
-    block *fresh = or_exit(count <= (SIZE_MAX - extra) / item_size ? calloc(1, count * item_size + extra) : NULL);
+    size_t extra = sizeof(allocation) + ALIGNMENT;
+    allocation *fresh = or_exit(count <= (SIZE_MAX - extra) / item_size ? calloc(1, count * item_size + extra) : NULL);
     fresh->next = blocks;
     blocks = fresh;
     char *items = (char *)(fresh + 1);
@@ -67,7 +67,7 @@ keel_tensor allocate_copy(const keel_tensor *tensor) {
 
 void release_all(void) {
     while (blocks) {
-        block *next = blocks->next;
+        allocation *next = blocks->next;
         free(blocks);
         blocks = next;
     }

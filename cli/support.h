@@ -1,4 +1,5 @@
-/* Errors and memory, for a program that does one job and exits. */
+/* Errors and memory, for a program that does one job and exits. `allocate` and the functions built on it are for one
+ * thread at a time. */
 #ifndef KEEL_CLI_SUPPORT_H
 #define KEEL_CLI_SUPPORT_H
 
@@ -24,7 +25,8 @@
 /* Fills in `err`, and returns `status`. An argument may be the old message. */
 TAKES_FORMAT(3) keel_status fail(keel_error *err, keel_status status, const char *format, ...);
 
-/* Says that memory ran out, and ends the process with status 1, if `pointer` is NULL. Otherwise it returns that. */
+/* Returns `pointer` unless it is NULL. If it is, this reports that memory ran out, and ends the process with status
+ * 1. */
 void *or_exit(void *pointer);
 
 /* `count` zeroed items, which last until release_all. They are aligned as Keel's own tensors are, so that timings do

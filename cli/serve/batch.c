@@ -11,21 +11,21 @@
 
 #define KEPT_VERDICTS 256
 
-/* A row alone and in a batch differ by their roundings. These shares of an output's largest value are well above that,
- * in float32 and in anything coarser. */
+/* A row gives slightly different roundings alone and in a batch. These tolerances, as fractions of an output's largest
+ * value, are well above that difference: the first for float32, and the second for coarser types. */
 #define FINE_TOLERANCE 1e-3
 #define COARSE_TOLERANCE 0.03
 
-typedef struct verdict {
+typedef struct batch_verdict {
     keel_tensor *inputs; /* for their dtypes and shapes */
     bool is_safe;
-} verdict;
+} batch_verdict;
 
 struct batching {
     const keel_method *method;
     double tolerance;
     pthread_mutex_t lock;
-    verdict verdicts[KEPT_VERDICTS]; /* the newest takes the place of the oldest */
+    batch_verdict verdicts[KEPT_VERDICTS]; /* the newest takes the place of the oldest */
     size_t made;
 };
 
@@ -93,17 +93,17 @@ static bool are_close(const keel_tensor *a, const keel_tensor *b, double toleran
     return gap <= tolerance * largest;
 }
 
-typedef enum comparison { ALIKE, DIFFERENT, FAILS_ALONE, FAILS_IN_A_PAIR } comparison;
+typedef enum row_comparison { ALIKE, DIFFERENT, FAILS_ALONE, FAILS_IN_A_PAIR } row_comparison;
 
 /* The proof covers two rows and more. A model may still treat a single row differently, as squeeze() does. So this runs
  * the first row of some inputs both ways. */
-static comparison compare_lone_row(const batching *b, const keel_tensor *inputs, const keel_run_options *limits,
-                                   keel_error *err) {
+static row_comparison compare_lone_row(const batching *b, const keel_tensor *inputs, const keel_run_options *limits,
+                                       keel_error *err) {
     const keel_method *m = b->method;
     keel_tensor *pair = new_tensors(m->output_count), *alone = new_tensors(m->output_count);
-    comparison result = run_first_row(m, inputs, 2, pair, limits, err) != KEEL_OK    ? FAILS_IN_A_PAIR
-                        : run_first_row(m, inputs, 1, alone, limits, err) != KEEL_OK ? FAILS_ALONE
-                                                                                     : ALIKE;
+    row_comparison result = run_first_row(m, inputs, 2, pair, limits, err) != KEEL_OK    ? FAILS_IN_A_PAIR
+                            : run_first_row(m, inputs, 1, alone, limits, err) != KEEL_OK ? FAILS_ALONE
+                                                                                         : ALIKE;
     for (size_t i = 0; i < m->output_count && result == ALIKE; i++) {
         keel_tensor first = rows_within(&pair[i], 2, 0, 1);
         if (are_close(&alone[i], &first, b->tolerance)) continue;
@@ -130,7 +130,7 @@ keel_status batching_create(const keel_method *method, bool is_quantized, batchi
     b->method = method;
     b->tolerance = is_coarse ? COARSE_TOLERANCE : FINE_TOLERANCE;
     pthread_mutex_init(&b->lock, NULL);
-    comparison result = compare_lone_row(b, examples, NULL, err);
+    row_comparison result = compare_lone_row(b, examples, NULL, err);
     return result == ALIKE || result == FAILS_ALONE ? KEEL_OK : err->status;
 }
 
@@ -163,7 +163,7 @@ bool batch_has_room(const infer_job *first, int64_t rows, const infer_job *j) {
     return true;
 }
 
-static bool is_about(const verdict *v, const keel_tensor *inputs, size_t count) {
+static bool is_about(const batch_verdict *v, const keel_tensor *inputs, size_t count) {
     if (!v->inputs || v->inputs[0].shape[0] != inputs[0].shape[0]) return false;
     for (size_t i = 0; i < count; i++) {
         if (!have_like_rows(&v->inputs[i], &inputs[i])) return false;
@@ -171,13 +171,13 @@ static bool is_about(const verdict *v, const keel_tensor *inputs, size_t count) 
     return true;
 }
 
-/* For the inputs of a batch, as if they had so many rows. */
+/* Whether batching is safe for these inputs if they had `rows` rows. */
 static bool is_safe_at(batching *b, const keel_tensor *inputs, int64_t rows, const keel_run_options *limits) {
     size_t count = b->method->input_count;
-    verdict fresh = {memcpy(new_tensors(count), inputs, count * sizeof *inputs)};
+    batch_verdict fresh = {memcpy(new_tensors(count), inputs, count * sizeof *inputs)};
     for (size_t i = 0; i < count; i++) fresh.inputs[i].shape[0] = rows;
     pthread_mutex_lock(&b->lock);
-    const verdict *v = b->verdicts;
+    const batch_verdict *v = b->verdicts;
     while (v < b->verdicts + KEPT_VERDICTS && !is_about(v, fresh.inputs, count)) v++;
     bool is_known = v < b->verdicts + KEPT_VERDICTS;
     fresh.is_safe = is_known && v->is_safe;
@@ -190,13 +190,13 @@ static bool is_safe_at(batching *b, const keel_tensor *inputs, int64_t rows, con
     fresh.is_safe = rows == 1 ? compare_lone_row(b, inputs, limits, &err) == ALIKE
                               : keel_method_check_rows(b->method, fresh.inputs, count, &err) == KEEL_OK;
 
-    /* These say nothing of the shapes. */
+    /* These errors say nothing about the shapes, so no verdict is remembered. */
     if (err.status == KEEL_ERROR_VALUE || err.status == KEEL_ERROR_MEMORY || err.status == KEEL_ERROR_CANCELLED) {
         free(fresh.inputs);
         return false;
     }
     pthread_mutex_lock(&b->lock);
-    verdict *oldest = &b->verdicts[b->made++ % KEPT_VERDICTS];
+    batch_verdict *oldest = &b->verdicts[b->made++ % KEPT_VERDICTS];
     free(oldest->inputs);
     *oldest = fresh;
     pthread_mutex_unlock(&b->lock);

@@ -4,11 +4,11 @@
 
 #include "infer_job.h"
 
-/* One method's verdicts on the shapes that it has met. Safe from any thread. */
+/* Remembers, for one method, at which input shapes batching is safe. Safe from any thread. */
 typedef struct batching batching;
 
 /* Tries the method at the shapes of its example inputs, and fails with the reason if its requests cannot be joined.
- * `method` may be NULL, which fails. batching_free is due either way. */
+ * `method` may be NULL, which fails. Call batching_free afterwards, even after a failure. */
 keel_status batching_create(const keel_method *method, bool is_quantized, batching **out, keel_error *err);
 
 /* NULL is ignored. */
@@ -20,7 +20,8 @@ int64_t batch_rows_of(const infer_job *j);
 /* Whether a job with rows can join a batch that has `rows` and starts with `first`. */
 bool batch_has_room(const infer_job *first, int64_t rows, const infer_job *j);
 
-/* Runs such jobs as one and finishes them. If that is not proved safe for their shapes, or fails, it finishes none. */
+/* Runs the jobs as one batch and finishes them. If that is not proved safe for their shapes, or fails, it finishes
+ * none. */
 bool batch_run(infer_job *const *jobs, size_t count);
 
 #endif

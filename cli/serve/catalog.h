@@ -22,10 +22,11 @@ typedef struct served_model {
 typedef struct catalog {
     served_model *models;
     size_t count;
-    int threads; /* of a run */
+    int threads; /* the threads of one run */
 } catalog;
 
-/* Finds the models in the files and folders of the command line, and loads them. catalog_close is due either way. */
+/* Finds the models in the files and folders of the command line, and loads them. Call catalog_close afterwards, even
+ * after a failure. */
 keel_status catalog_load(const options *o, catalog *out, keel_error *err);
 void catalog_close(catalog *c);
 

@@ -20,14 +20,14 @@ bool connections_take_request(connections *all, struct evhttp_request *exchange)
 void connections_reply(connections *all, struct evhttp_request *exchange, enum http_status status,
                        struct evbuffer *body);
 
-/* Ends those that are past their time. Call it every CONNECTIONS_TICK_MICROSECONDS. */
+/* Closes the connections that are past their time. Call it every CONNECTIONS_TICK_MICROSECONDS. */
 #define CONNECTIONS_TICK_MICROSECONDS 100000
 void connections_expire(connections *all);
 
 /* From now on, a connection closes after its next reply, or soon if it has no request. */
 void connections_drain(connections *all);
 
-/* With those that are closing. */
+/* Counts the connections, including those that are closing. */
 size_t connections_count(const connections *all);
 
 #endif

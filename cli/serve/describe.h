@@ -1,4 +1,4 @@
-/* The replies that tell of the server and its models. Only the event loop's thread calls these. */
+/* The replies that describe the server and its models. Only the event loop's thread calls these. */
 #ifndef KEEL_CLI_SERVE_DESCRIBE_H
 #define KEEL_CLI_SERVE_DESCRIBE_H
 
@@ -9,7 +9,7 @@
 void describe_server(struct evbuffer *to);
 void describe_model(struct evbuffer *to, const served_model *m);
 
-/* As Triton gives a model's configuration, from which its clients learn their inputs. */
+/* Writes the model's configuration in Triton's form, from which Triton's clients learn the inputs. */
 void describe_configuration(struct evbuffer *to, const served_model *m);
 
 void describe_repository(struct evbuffer *to, const catalog *c);

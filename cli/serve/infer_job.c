@@ -187,7 +187,8 @@ static keel_status run_with_tensors(infer_job *j, keel_runner *runner, keel_erro
     return status;
 }
 
-/* A list of tensors is sent as one, whose rows they are. The list's memory starts at its items. */
+/* A list of tensors is sent as one tensor with a row for each. The result is one allocation, which starts at its
+ * items. */
 static keel_value list_of_rows(const keel_tensor *t) {
     size_t count = (size_t)t->shape[0];
     keel_value *items = or_exit(calloc(count + 1, sizeof(keel_value) + sizeof(keel_tensor)));

@@ -43,16 +43,16 @@ typedef struct infer_job {
     size_t reply_json_size; /* 0 if all of it is JSON */
     int64_t run_start, run_end;
     bool has_changed_state;
-    size_t held_bytes;  /* of its tensors and its reply */
-    bool counts_as_run; /* of those in a batch, the first does */
+    size_t held_bytes;  /* the size of its tensors and its reply */
+    bool counts_as_run; /* true only for the first job of a batch */
 
     /* The scheduler's own. */
     struct infer_job *next;
     bool is_taken, is_read;
-    struct sequence *sequence;
+    struct served_sequence *sequence;
 } infer_job;
 
-/* Takes what `body` holds. */
+/* Moves the contents of `body` into a new job. */
 infer_job *infer_job_create(served_model *model, struct evbuffer *body);
 void infer_job_free(infer_job *j);
 
@@ -74,7 +74,7 @@ static inline void infer_job_refuse_as_late(infer_job *j) {
 /* Counts its tensors and its reply against the server's budget. Past that, it refuses the job and drops the reply. */
 void infer_job_hold(infer_job *j);
 
-/* Refuses it with the status that goes with the error's. */
+/* Refuses the job with the HTTP status that matches the error's. */
 void infer_job_fail(infer_job *j, const keel_error *err);
 
 #endif

@@ -76,7 +76,7 @@ static uint32_t read_hex(json_reader *r) {
     return (uint32_t)strtoul(digits, NULL, 16);
 }
 
-/* After the backslash. Writes up to four bytes of UTF-8, and returns their number. */
+/* Reads an escape after its backslash. Writes up to four bytes of UTF-8, and returns their number. */
 static int read_escape(json_reader *r, char out[4]) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     const char *letter = r->at < r->end ? memchr(letters, *r->at, sizeof letters - 1) : NULL;
@@ -129,7 +129,7 @@ static void skip_digits(json_reader *r) {
     while (is_at_digit(r)) r->at++;
 }
 
-/* After its sign. */
+/* Reads a number after its sign. */
 static json_number read_magnitude(json_reader *r) {
     const char *start = r->at;
     json_number n = {.is_whole = true};

@@ -9,7 +9,7 @@
 #define JSON_MAX_NESTING 32
 #define JSON_MAX_STRING 1023
 
-/* A copy of one is a bookmark. */
+/* A copy of a reader remembers its position, and can read from there later. */
 typedef struct json_reader {
     const char *begin, *at, *end;
     int depth;
@@ -23,14 +23,14 @@ typedef struct json_text {
 
 typedef struct json_number {
     double real;
-    bool is_whole; /* and below 2^64 in magnitude, which is then exact */
+    bool is_whole; /* it is whole and below 2^64 in size, so `magnitude` is exact */
     bool is_negative;
     uint64_t magnitude;
 } json_number;
 
 static inline bool json_ok(const json_reader *r) { return r->err->status == KEEL_OK; }
 
-/* Records a fault, with the reader's position, unless there is one. */
+/* Records a fault, with the reader's position, unless a fault is already recorded. */
 TAKES_FORMAT(2) void json_fail(json_reader *r, const char *format, ...);
 
 /* The first character of what comes next, or NUL. */

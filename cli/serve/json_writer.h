@@ -9,16 +9,16 @@
 /* No element takes more characters, with its comma. */
 #define JSON_MAX_ELEMENT 26
 
-/* In quotation marks. A byte that is not part of valid UTF-8 becomes U+FFFD. */
+/* Writes a string in quotation marks. A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void json_write_string(struct evbuffer *to, const char *string);
 
-/* The same, as Prometheus quotes a label. A control character that it cannot escape also becomes U+FFFD. */
+/* Writes a string as Prometheus quotes a label. A control character that it cannot escape also becomes U+FFFD. */
 void write_label(struct evbuffer *to, const char *string);
 
 void json_write_sizes(struct evbuffer *to, const int64_t *sizes, int count);
 
-/* A flat array of a dense, real tensor. Each number reads back as the same one. It spells NaN and Infinity as Python
- * does. */
+/* Writes a dense, real tensor as a flat array. Each number reads back as the same one. It spells NaN and Infinity as
+ * Python does. */
 void json_write_elements(struct evbuffer *to, const keel_tensor *tensor);
 
 /* {"error": message} */

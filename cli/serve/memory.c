@@ -9,11 +9,11 @@
 #define SMALL_SHARE 65536
 #define HUGE_PAGE ((size_t)2 << 20)
 
-/* It lies just before each block. */
-typedef struct header {
+/* The header lies just before each block. */
+typedef struct counted_header {
     void *start;
     size_t bytes;
-} header;
+} counted_header;
 
 static atomic_size_t used, limit = SIZE_MAX / 2;
 
@@ -27,7 +27,7 @@ static void *allocate_counted(void *context, size_t bytes, size_t alignment) {
         if (bytes > most || before > most - bytes) return NULL;
     } while (!atomic_compare_exchange_weak(&used, &before, before + bytes));
 
-    size_t lead = alignment > sizeof(header) ? alignment : sizeof(header);
+    size_t lead = alignment > sizeof(counted_header) ? alignment : sizeof(counted_header);
     void *start;
     if (posix_memalign(&start, bytes >= HUGE_PAGE ? HUGE_PAGE : lead, lead + bytes) != 0) {
         atomic_fetch_sub(&used, bytes);
@@ -36,14 +36,14 @@ static void *allocate_counted(void *context, size_t bytes, size_t alignment) {
 #ifdef MADV_HUGEPAGE
     if (bytes >= HUGE_PAGE) madvise(start, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
 #endif
-    header *block = (header *)((char *)start + lead);
-    block[-1] = (header){start, bytes};
+    counted_header *block = (counted_header *)((char *)start + lead);
+    block[-1] = (counted_header){start, bytes};
     return block;
 }
 
 static void release_counted(void *context, void *memory) {
     (void)context;
-    header h = ((header *)memory)[-1];
+    counted_header h = ((counted_header *)memory)[-1];
     atomic_fetch_sub(&used, h.bytes);
     free(h.start);
 }

@@ -36,28 +36,17 @@ keel_status reply_check_wanted(const request *r, const keel_method *method, keel
 
 typedef struct chosen_output {
     const char *name;
-    const keel_tensor *tensor; /* NULL if there is none of that name */
+    keel_tensor tensor;
     bool is_binary;
 } chosen_output;
 
-static chosen_output choose_output(const request *r, output_list all, size_t index) {
-    if (r->output_count == 0)
-        return (chosen_output){all.items[index].name, &all.items[index].tensor, r->form == FORM_BINARY};
-    const wanted_output *wanted = &r->outputs[index];
-    size_t found = 0;
-    while (found < all.count && strcmp(all.items[found].name, wanted->name) != 0) found++;
-    if (found == all.count) found = position_in_name(wanted->name);
-    output_form form = wanted->form == FORM_UNSTATED ? r->form : wanted->form;
-    return (chosen_output){wanted->name, found < all.count ? &all.items[found].tensor : NULL, form == FORM_BINARY};
-}
-
-static void write_output(struct evbuffer *json, struct evbuffer *binary, chosen_output output) {
-    const keel_tensor *t = output.tensor;
+static void write_output(struct evbuffer *json, struct evbuffer *binary, const chosen_output *output) {
+    const keel_tensor *t = &output->tensor;
     evbuffer_add_printf(json, "{\"name\":");
-    json_write_string(json, output.name);
+    json_write_string(json, output->name);
     evbuffer_add_printf(json, ",\"datatype\":\"%s\",\"shape\":", datatype_name(t->dtype));
     json_write_sizes(json, t->shape, t->rank);
-    if (output.is_binary) {
+    if (output->is_binary) {
         evbuffer_add_printf(json, ",\"parameters\":{\"binary_data_size\":%zu}", array_bytes(t));
         if (array_bytes(t) > 0) evbuffer_add(binary, t->data, array_bytes(t));
     } else {
@@ -79,25 +68,45 @@ static void compress(struct evbuffer *buffer, content_coding coding) {
     libdeflate_free_compressor(compressor);
 }
 
-/* Refuses the job unless all that it wants can be sent. */
-static bool can_send(infer_job *j, const chosen_output *outputs, size_t count) {
-    size_t bytes = 0, limit = REPLY_BODIES * j->format.limit;
-    for (size_t i = 0; i < count; i++) {
-        chosen_output output = outputs[i];
-        const keel_tensor *t = output.tensor;
-        if (!t) {
-            infer_job_refuse(j, STATUS_BAD_REQUEST, "the model gave no output '%s'", output.name);
-        } else if (!datatype_name(t->dtype)) {
-            infer_job_refuse(j, STATUS_UNSUPPORTED, "the output '%s' is %s, which the protocol lacks", output.name,
-                             keel_dtype_name(t->dtype));
-        } else if ((bytes += output.is_binary ? array_bytes(t) : array_count(t) * JSON_MAX_ELEMENT) > limit) {
-            infer_job_refuse(j, STATUS_TOO_LARGE,
-                             "the reply could pass the limit of %zu bytes, which is %d times --max-body", limit,
-                             REPLY_BODIES);
-        } else {
-            continue;
-        }
+/* Finds an output by its name, or else by the position in that name. The result is not below the count if it fails. */
+static size_t find_output(output_list all, const char *name) {
+    for (size_t i = 0; i < all.count; i++) {
+        if (strcmp(all.items[i].name, name) == 0) return i;
+    }
+    return position_in_name(name);
+}
+
+/* Adds an output's size to `*bytes`. Refuses the job if the output cannot be sent. */
+static bool can_send(infer_job *j, const chosen_output *output, size_t *bytes) {
+    const keel_tensor *t = &output->tensor;
+    if (!datatype_name(t->dtype)) {
+        infer_job_refuse(j, STATUS_UNSUPPORTED, "the output '%s' is %s, which the protocol lacks", output->name,
+                         keel_dtype_name(t->dtype));
         return false;
+    }
+    size_t limit = REPLY_BODIES * j->format.limit;
+    *bytes += output->is_binary ? array_bytes(t) : array_count(t) * JSON_MAX_ELEMENT;
+    if (*bytes <= limit) return true;
+    infer_job_refuse(j, STATUS_TOO_LARGE, "the reply could pass the limit of %zu bytes, which is %d times --max-body",
+                     limit, REPLY_BODIES);
+    return false;
+}
+
+/* Chooses the outputs that the request names, or all if it names none. Refuses the job unless all can be sent. */
+static bool choose_outputs(infer_job *j, output_list all, chosen_output *chosen, size_t count) {
+    const request *r = &j->request;
+    bool names_outputs = r->output_count > 0;
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        wanted_output wanted = names_outputs ? r->outputs[i] : (wanted_output){all.items[i].name, FORM_UNSTATED};
+        size_t found = names_outputs ? find_output(all, wanted.name) : i;
+        if (found >= all.count) {
+            infer_job_refuse(j, STATUS_BAD_REQUEST, "the model gave no output '%s'", wanted.name);
+            return false;
+        }
+        output_form form = wanted.form == FORM_UNSTATED ? r->form : wanted.form;
+        chosen[i] = (chosen_output){wanted.name, all.items[found].tensor, form == FORM_BINARY};
+        if (!can_send(j, &chosen[i], &bytes)) return false;
     }
     return true;
 }
@@ -115,9 +124,9 @@ static void write_reply(infer_job *j, const chosen_output *outputs, size_t count
     }
     evbuffer_add_printf(json, "\"outputs\":[");
     bool has_binary = false;
-    for (size_t i = 0; i < count && outputs[i].tensor; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (i > 0) evbuffer_add(json, ",", 1);
-        write_output(json, binary, outputs[i]);
+        write_output(json, binary, &outputs[i]);
         has_binary |= outputs[i].is_binary;
     }
     evbuffer_add_printf(json, "]}");
@@ -141,8 +150,7 @@ static void add_output(output_list *all, const char *name, keel_tensor tensor) {
 static void write_and_free(infer_job *j, output_list all) {
     size_t count = j->request.output_count > 0 ? j->request.output_count : all.count;
     chosen_output *outputs = or_exit(calloc(count + 1, sizeof *outputs));
-    for (size_t i = 0; i < count; i++) outputs[i] = choose_output(&j->request, all, i);
-    if (can_send(j, outputs, count)) write_reply(j, outputs, count);
+    if (choose_outputs(j, all, outputs, count)) write_reply(j, outputs, count);
     free(outputs);
     for (size_t i = 0; i < all.count; i++) free(all.items[i].name);
     free(all.items);

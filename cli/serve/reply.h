@@ -10,10 +10,10 @@ size_t position_in_name(const char *name);
 /* Fails if the request wants an output that the method's ports show it to lack, so that no state changes in vain. */
 keel_status reply_check_wanted(const request *r, const keel_method *method, keel_error *err);
 
-/* One dense tensor for each of the method's outputs. */
+/* Replies with one dense tensor for each of the method's outputs. */
 void reply_with_tensors(infer_job *j, const keel_tensor *outputs);
 
-/* The tensors and numbers in a script's result, named by their paths in it. */
+/* Replies with the tensors and numbers in a script's result, named by their paths in it. */
 void reply_with_value(infer_job *j, const keel_value *result);
 
 #endif

@@ -10,12 +10,12 @@
 #include "datatypes.h"
 #include "json_reader.h"
 
-typedef struct parser {
+typedef struct request_parser {
     json_reader json;
     const char *binary, *binary_end; /* the bytes after the JSON that no tensor has taken yet */
     size_t limit;
     request *out;
-} parser;
+} request_parser;
 
 static bool is(const json_text *key, const char *name) { return strcmp(key->text, name) == 0; }
 
@@ -120,7 +120,7 @@ static void read_elements(json_reader *r, const keel_tensor *t, size_t count, si
     }
 }
 
-static keel_status take_bytes(parser *p, const keel_tensor *t, size_t bytes, size_t stated, keel_error *err) {
+static keel_status take_bytes(request_parser *p, const keel_tensor *t, size_t bytes, size_t stated, keel_error *err) {
     if (stated != bytes)
         return fail(err, KEEL_ERROR_INPUT, "its shape takes %zu bytes, but binary_data_size is %zu", bytes, stated);
     if (bytes > (size_t)(p->binary_end - p->binary))
@@ -131,7 +131,7 @@ static keel_status take_bytes(parser *p, const keel_tensor *t, size_t bytes, siz
     return KEEL_OK;
 }
 
-static keel_status read_data(parser *p, keel_tensor *t, input_fields *fields, keel_error *err) {
+static keel_status read_data(request_parser *p, keel_tensor *t, input_fields *fields, keel_error *err) {
     if (t->dtype == KEEL_NO_DTYPE || !fields->has_shape)
         return fail(err, KEEL_ERROR_INPUT, "it needs a datatype and a shape");
     if (fields->is_binary == (fields->data.at != NULL))
@@ -154,7 +154,7 @@ static keel_status read_data(parser *p, keel_tensor *t, input_fields *fields, ke
     return fail(err, KEEL_ERROR_INPUT, "its shape has %zu elements, but its data has %zu", count, found);
 }
 
-static void read_input(parser *p, named_tensor *input) {
+static void read_input(request_parser *p, named_tensor *input) {
     json_reader *r = &p->json;
     input_fields fields = {0};
     json_text key;
@@ -242,7 +242,7 @@ static void read_parameters(json_reader *r, request *out) {
     }
 }
 
-static void read_fields(parser *p) {
+static void read_fields(request_parser *p) {
     json_reader *r = &p->json;
     request *out = p->out;
     json_text key;
@@ -277,7 +277,7 @@ static keel_status read_plain(const request_body *body, request *out, keel_error
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *text = body->bytes, *json_end = text + json_size;
     bool has_mark = json_size >= 3 && memcmp(text, byte_order_mark, 3) == 0;
-    parser p = {
+    request_parser p = {
         {text, has_mark ? text + 3 : text, json_end, .err = err}, json_end, text + body->size, body->limit, out};
     err->status = KEEL_OK;
     read_fields(&p);

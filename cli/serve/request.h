@@ -15,7 +15,7 @@ typedef struct request_body {
     size_t size;
     content_coding coding;
     size_t json_size; /* after decompression; SIZE_MAX if all of it is JSON */
-    size_t limit;     /* on its size after decompression, and on its tensors' together */
+    size_t limit;     /* limits the decompressed size, and the total size of the tensors */
 } request_body;
 
 typedef struct named_tensor {
@@ -44,11 +44,11 @@ typedef struct request {
     uint64_t timeout_microseconds; /* 0 is none */
 } request;
 
-/* Fails with KEEL_ERROR_CAPACITY past the body's limit, and otherwise with KEEL_ERROR_FORMAT or KEEL_ERROR_INPUT.
- * request_free is due either way. */
+/* Fails with KEEL_ERROR_CAPACITY past the body's limit, and otherwise with KEEL_ERROR_FORMAT or KEEL_ERROR_INPUT. Call
+ * request_free afterwards, even after a failure. */
 keel_status request_read(const request_body *body, request *out, keel_error *err);
 
-/* Leaves it zeroed. */
+/* Frees the request's contents, and zeroes it. */
 void request_free(request *r);
 
 #endif

@@ -174,7 +174,8 @@ static enum http_status load_or_unload(const exchange *x) {
 
 /* ---- Finding the handler ---- */
 
-/* A path matches segment by segment. ANY matches every one, and so do MODEL and VERSION, which must then exist. */
+/* A path matches segment by segment. ANY matches any segment. So do MODEL and VERSION, but the model and version that
+ * they name must exist. */
 static const char ANY[] = "*", MODEL[] = "*model", VERSION[] = "*version";
 
 typedef struct route {

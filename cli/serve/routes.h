@@ -10,7 +10,7 @@ typedef struct service {
     catalog catalog;
     connections *connections;
     scheduler *scheduler;
-    size_t job_count; /* that the scheduler has */
+    size_t job_count; /* the jobs that the scheduler holds */
     bool is_draining;
 } service;
 

@@ -151,7 +151,7 @@ static void *work(void *context) {
         while (waiting && waiting->is_taken) waiting = waiting->next;
         if (waiting) pthread_cond_signal(&s->has_work);
         pthread_mutex_unlock(&s->lock);
-        perform(s, &t); /* which ends with the lock held */
+        perform(s, &t); /* returns with the lock held */
     }
     pthread_mutex_unlock(&s->lock);
     free(t.jobs);

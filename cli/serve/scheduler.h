@@ -6,11 +6,12 @@
 
 typedef struct scheduler scheduler;
 
-/* `limits` must outlast it. It writes a byte to `wake_descriptor` when there comes to be something to collect. */
+/* Starts the workers. `limits` must outlast the scheduler, which writes a byte to `wake_descriptor` when finished jobs
+ * become available. */
 keel_status scheduler_start(const serve_options *limits, int workers, int wake_descriptor, scheduler **out,
                             keel_error *err);
 
-/* Waits for the workers, and frees it. It must have no job. NULL is ignored. */
+/* Joins the workers and frees the scheduler, which must have no jobs. NULL is ignored. */
 void scheduler_stop(scheduler *s);
 
 void scheduler_submit(scheduler *s, infer_job *j);

@@ -8,7 +8,7 @@
 void sequences_attach(sequence_table *table, infer_job *j) {
     const char *id = j->request.sequence;
     if (!id || !keel_model_has_state(j->model->model)) return;
-    sequence *s = table->first;
+    served_sequence *s = table->first;
     while (s && (s->model != j->model || strcmp(s->id, id) != 0)) s = s->next;
     bool is_new = j->request.starts_sequence && (!s || !s->is_counted);
     if (is_new && table->count >= (size_t)table->limits->sequences) {
@@ -18,7 +18,7 @@ void sequences_attach(sequence_table *table, infer_job *j) {
     }
     if (!s) {
         s = or_exit(malloc(sizeof *s));
-        *s = (sequence){table->first, j->model, or_exit(strdup(id))};
+        *s = (served_sequence){table->first, j->model, or_exit(strdup(id))};
         table->first = s;
     }
     s->is_counted |= is_new;
@@ -27,8 +27,8 @@ void sequences_attach(sequence_table *table, infer_job *j) {
     j->sequence = s;
 }
 
-static void drop(sequence_table *table, sequence **link) {
-    sequence *s = *link;
+static void drop(sequence_table *table, served_sequence **link) {
+    served_sequence *s = *link;
     *link = s->next;
     table->count -= s->is_counted;
     keel_runner_free(s->runner);
@@ -37,7 +37,7 @@ static void drop(sequence_table *table, sequence **link) {
 }
 
 void sequences_detach(sequence_table *table, infer_job *j) {
-    sequence *s = j->sequence, **link = &table->first;
+    served_sequence *s = j->sequence, **link = &table->first;
     if (!s) return;
     j->sequence = NULL;
     s->last_use = platform_clock();
@@ -47,7 +47,7 @@ void sequences_detach(sequence_table *table, infer_job *j) {
 }
 
 void sequences_expire(sequence_table *table, int64_t before) {
-    for (sequence **link = &table->first; *link;) {
+    for (served_sequence **link = &table->first; *link;) {
         if ((*link)->job_count == 0 && (*link)->last_use < before) {
             drop(table, link);
         } else {
@@ -57,7 +57,7 @@ void sequences_expire(sequence_table *table, int64_t before) {
 }
 
 void sequence_run(infer_job *j) {
-    sequence *s = j->sequence;
+    served_sequence *s = j->sequence;
     keel_runner *runner = s->runner;
     keel_error err;
     if (j->request.starts_sequence && keel_runner_create(j->model->model, &runner, &err) != KEEL_OK) {

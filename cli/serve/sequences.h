@@ -4,19 +4,19 @@
 
 #include "infer_job.h"
 
-typedef struct sequence {
-    struct sequence *next;
+typedef struct served_sequence {
+    struct served_sequence *next;
     const served_model *model;
     char *id;
     size_t job_count; /* in the queue, or running */
     bool is_counted;  /* a job has asked to start it */
     int64_t last_use;
-    uint64_t last_seen;  /* the scheduler's */
+    uint64_t last_seen;  /* for the scheduler's own use */
     keel_runner *runner; /* NULL before its start and after its end. It belongs to the one job that is running */
-} sequence;
+} served_sequence;
 
 typedef struct sequence_table {
-    sequence *first;
+    served_sequence *first;
     size_t count;
     const serve_options *limits;
 } sequence_table;
@@ -24,10 +24,10 @@ typedef struct sequence_table {
 /* Gives a job that has been read its sequence, if it names one and its model has state, or refuses it. */
 void sequences_attach(sequence_table *table, infer_job *j);
 
-/* For a finished job, with a sequence or without. */
+/* Call this for every finished job, whether or not it has a sequence. */
 void sequences_detach(sequence_table *table, infer_job *j);
 
-/* Drops those that have no job, and were last used before this time. */
+/* Drops the sequences that have no job, and were last used before this time. */
 void sequences_expire(sequence_table *table, int64_t before);
 
 /* Runs a job in its sequence, without the lock. A run that fails neither starts nor ends the sequence. */

@@ -77,7 +77,7 @@ static void begin_drain(evutil_socket_t signal_number, short what, void *context
 static void *allocate_or_exit(size_t bytes) { return or_exit(malloc(bytes)); }
 static void *reallocate_or_exit(void *old, size_t bytes) { return or_exit(realloc(old, bytes ? bytes : 1)); }
 
-/* Its warnings would let a client fill the log. */
+/* libevent's warnings would let a client fill the log. */
 static void log_only_errors(int severity, const char *message) {
     if (severity == EVENT_LOG_ERR) fprintf(stderr, "keel: %s\n", message);
 }

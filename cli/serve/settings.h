@@ -1,4 +1,4 @@
-/* What bounds a server. docs/serving.md explains each. */
+/* The server's limits. docs/serving.md explains each. */
 #ifndef KEEL_CLI_SERVE_SETTINGS_H
 #define KEEL_CLI_SERVE_SETTINGS_H
 
@@ -8,11 +8,11 @@
 #define MEBIBYTE ((size_t)1 << 20)
 #define NANOSECONDS_PER_SECOND 1000000000
 
-/* A reply, and all the requests and replies that are held at once, may take so many times the largest body. */
+/* A reply, and all the requests and replies that are held at once, may take these multiples of the largest body. */
 #define REPLY_BODIES 8
 #define HELD_BODIES 16
 
-/* Those that the command line sets. */
+/* The limits that the command line sets. */
 typedef struct serve_options {
     const char *host;
     int32_t port;

@@ -7,7 +7,7 @@
 /* What keeps an input's memory and strides alive. */
 typedef struct array_hold {
     PyObject *capsule; /* DLPack's; otherwise NULL, and `buffer` is in use */
-    bool is_tensor;    /* torch's */
+    bool is_tensor;    /* the object is a torch tensor */
     Py_buffer buffer;
     int64_t strides[KEEL_MAX_RANK];
 } array_hold;
@@ -19,13 +19,13 @@ void array_release(array_hold *hold);
 /* Moves an owned tensor's memory into a new NumPy array. Afterwards `owned` needs freeing only if this failed. */
 PyObject *array_adopt(const module_state *state, keel_tensor *owned);
 
-/* The same, as a torch tensor if that is wanted and the dtype is not bfloat16. */
+/* As array_adopt, but returns a torch tensor if `as_tensor` is set and the dtype is not bfloat16. */
 PyObject *array_make_result(const module_state *state, keel_tensor *owned, bool as_tensor);
 
-/* Of a dense tensor. */
+/* Returns the size of a dense tensor. */
 Py_ssize_t array_bytes(const keel_tensor *tensor);
 
-/* A tuple of ints. */
+/* Returns the shape as a tuple of ints. */
 PyObject *array_shape(const keel_tensor *tensor);
 
 #endif

@@ -48,10 +48,10 @@ typedef struct torch_argument {
     PyObject *copy; /* owned; stands in for a tensor whose memory does not hold its values. Otherwise NULL */
 } torch_argument;
 
-/* `out` points into `hold` and into `object`. Failed or not, `hold->copy` is then the caller's to release. */
+/* `out` points into `hold` and into `object`. The caller must release `hold->copy` afterwards, even after a failure. */
 KEEL_MUST_CHECK bool compiler_view(const compiler_object *c, PyObject *object, keel_tensor *out, torch_argument *hold);
 
-/* The keel.Error for `err`, not raised. */
+/* Returns the keel.Error for `err`, without raising it. */
 PyObject *compiler_error(const compiler_object *c, const keel_error *err);
 
 /* Raises the compiler's refusal, and returns NULL. Takes over `cause`, which may be NULL. */

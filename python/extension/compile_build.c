@@ -83,15 +83,15 @@ static bool read_slot(graph_reader *r, PyObject *traced) {
 
 /* ---- Inputs and weights ---- */
 
-typedef struct named_value {
+typedef struct graph_value {
     int32_t slot;
     const char *name;
     keel_tensor tensor;
     bool is_number;
-} named_value;
+} graph_value;
 
 /* Dynamo's guards have checked the sizes, so the port takes any. */
-static bool add_input(graph_reader *r, const named_value *first) {
+static bool add_input(graph_reader *r, const graph_value *first) {
     const keel_tensor *tensor = &first->tensor;
     program_input *input = &r->program->inputs[r->program->input_count++];
     *input = (program_input){{.name = first->name, .dtype = tensor->dtype, .rank = tensor->rank}, first->slot};
@@ -105,7 +105,7 @@ static bool add_input(graph_reader *r, const named_value *first) {
     return true;
 }
 
-/* Stands for one tensor with its present contents. Zero for one that is not worth sharing, or cannot be shared. */
+/* Returns a hash of a tensor's address and current contents, or zero if it is not worth sharing or cannot be shared. */
 static hash128 weight_digest(const graph_reader *r, const keel_tensor *tensor, size_t bytes) {
     tensor_layout layout = tensor_layout_of(tensor);
     axis_order order = layout_order(&layout);
@@ -130,7 +130,7 @@ static const module_storage *find_copy(const compiler_object *c, hash128 digest,
 
 /* A weight is copied once, and settling packs that copy where it lies. Dynamo makes several graphs of one model, as for
  * a prompt and for the tokens after it, and the later ones borrow it. */
-static bool add_weight(graph_reader *r, const named_value *weight) {
+static bool add_weight(graph_reader *r, const graph_value *weight) {
     aten_module *m = r->program->module;
     const keel_tensor *tensor = &weight->tensor;
     tensor_layout given = tensor_layout_of(tensor);
@@ -154,8 +154,8 @@ static bool add_weight(graph_reader *r, const named_value *weight) {
     return true;
 }
 
-static bool read_named_value(graph_reader *r, PyObject *item, bool (*add)(graph_reader *, const named_value *)) {
-    named_value value;
+static bool read_named_value(graph_reader *r, PyObject *item, bool (*add)(graph_reader *, const graph_value *)) {
+    graph_value value;
     PyObject *object;
     if (!PyArg_ParseTuple(item, "isO", &value.slot, &value.name, &object)) return false;
     value.is_number = !PyObject_TypeCheck(object, (PyTypeObject *)r->compiler->tensor_type);

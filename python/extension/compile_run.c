@@ -64,7 +64,7 @@ static bool view_tensor(const compiler_object *c, PyObject *object, keel_tensor 
     return true;
 }
 
-/* -1 with an exception. */
+/* Returns 1 or 0, or -1 with an exception set. */
 static int has_bit(PyObject *tensor, PyObject *method_name) {
     PyObject *is_set = PyObject_CallMethodObjArgs(tensor, method_name, NULL);
     int answer = is_set ? is_set == Py_True : -1;
@@ -188,7 +188,8 @@ static void free_idle_arenas(compiler_object *c, size_t kept) {
     }
 }
 
-/* One stays for each run in progress, and one more, so that the memory of a burst of threads comes back. */
+/* One idle arena is kept for each run in progress, plus one. The others are freed, so a burst of threads leaves no
+ * memory behind. */
 static void return_arena(compiler_object *c, pooled_arena *taken) {
     taken->next = c->idle_arenas;
     c->idle_arenas = taken;
@@ -197,8 +198,8 @@ static void return_arena(compiler_object *c, pooled_arena *taken) {
 
 /* ---- Running ---- */
 
-/* What the recorder cannot take, PyTorch may. If a call is wrong for PyTorch too, the user then gets PyTorch's error.
- */
+/* PyTorch may be able to run a call that the recorder refuses. If a call is wrong for PyTorch too, the user then gets
+ * PyTorch's error. */
 static PyObject *raise_run_failure(const torch_call *call, const keel_error *err) {
     const compiler_object *c = call->compiler;
     const ir_origin *culprit = call->host.culprit;

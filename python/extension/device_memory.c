@@ -20,10 +20,10 @@ typedef struct device_memory {
 static void release(device_memory *memory) {
     if (atomic_fetch_sub(&memory->users, 1) > 1) return;
     keel_error ignored;
-    device_visit visit = {memory->device};
-    if (memory->buffer.handle && visit_begin(&visit, &ignored) == KEEL_OK) {
-        keel_status status = memory->device->table->borrow(visit.lease, &memory->buffer, &ignored);
-        if (visit_end(&visit, status, &ignored) == KEEL_OK) shared_device_release(memory->device, &memory->buffer);
+    device_scope scope = {memory->device};
+    if (memory->buffer.handle && scope_begin(&scope, &ignored) == KEEL_OK) {
+        keel_status status = memory->device->table->borrow(scope.lease, &memory->buffer, &ignored);
+        if (scope_end(&scope, status, &ignored) == KEEL_OK) shared_device_release(memory->device, &memory->buffer);
     }
     shared_device_close(memory->device);
     free(memory);

@@ -24,13 +24,13 @@ typedef struct module_state {
     unsigned long main_thread;
 } module_state;
 
-/* A str, with U+FFFD for what is not UTF-8, as names from a damaged file may not be. */
+/* Returns a str, with U+FFFD for any bytes that are not UTF-8. A name from a damaged file may have such bytes. */
 PyObject *decode_text(const char *string);
 
 /* Raises the keel.Error that stands for `err`, and returns NULL. */
 PyObject *raise_error(const module_state *state, const keel_error *err);
 
-/* A zeroed instance of one of the module's types, and the end of its tp_dealloc. */
+/* instance_new makes a zeroed instance of one of the module's types. Its tp_dealloc ends by calling instance_free. */
 PyObject *instance_new(PyObject *type);
 void instance_free(PyObject *self);
 
@@ -42,7 +42,7 @@ extern PyType_Spec model_spec, runner_spec, memory_spec;
 PyObject *model_load(PyObject *module, PyObject *args, PyObject *keywords);
 
 /* In operators.c. Fills in the options from a tuple of (schema, callable) and one of paths; either may be NULL. It
- * borrows their contents. Failed or not, operators_forget is then due. */
+ * borrows their contents. Call operators_forget afterwards, even after a failure. */
 bool operators_describe(PyObject *operators, PyObject *libraries, keel_load_options *options);
 void operators_forget(const keel_load_options *options);
 
@@ -64,7 +64,7 @@ size_t count_state(const keel_model *model);
 PyObject *run_call(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
                    Py_ssize_t arg_count);
 
-/* The same for a script, with the arguments of Model.call. */
+/* As run_call, for a script, with the arguments of Model.call. */
 PyObject *run_script(const module_state *state, keel_model *model, keel_runner *runner, PyObject *const *args,
                      Py_ssize_t arg_count);
 

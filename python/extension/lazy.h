@@ -16,7 +16,7 @@ typedef struct address_book {
     struct address_range **ranges;
     size_t count, capacity;
     struct address_range *unused;
-    _Atomic(struct address_range *) returned; /* by any thread, with or without the GIL */
+    _Atomic(struct address_range *) returned; /* ranges freed by any thread, with or without the GIL */
 } address_book;
 
 typedef struct device_object {
@@ -45,8 +45,8 @@ PyObject *lazy_guard_method(PyObject *module, PyObject *answer);
 
 /* ---- lazy_lock.c ---- */
 
-/* The session may be used only between these two, and Python may not: the GIL is let go once a sync starts.
- * Leaving tells `on_run` of any graph that ran, with `cause`, and raises `err` unless `status` is KEEL_OK. */
+/* The session may be used only between these two calls. Python must not be used there, because a sync releases the GIL.
+ * device_leave tells `on_run` of any graph that ran, with `cause`, and raises `err` unless `status` is KEEL_OK. */
 KEEL_MUST_CHECK bool device_enter(device_object *d);
 KEEL_MUST_CHECK bool device_leave(device_object *d, const char *cause, keel_status status, const keel_error *err);
 
@@ -60,7 +60,7 @@ PyObject *device_after_fork(PyObject *self, PyObject *is_child);
 
 /* A torch tensor as the session takes it. */
 typedef struct operand {
-    lazy_tensor tensor; /* the operand has one use of the buffer, which is NULL if it is on the host or empty */
+    lazy_tensor tensor; /* holds a reference to the buffer, which is NULL for a host or empty tensor */
     void *host_data;
     bool is_on_host;
     bool is_opaque; /* Keel lacks the dtype, so `tensor` shows the same bytes as integers */
@@ -70,7 +70,7 @@ typedef struct operand {
 KEEL_MUST_CHECK bool operand_borrow(device_object *d, PyObject *object, operand *out);
 void operand_release(operand *borrowed);
 
-/* A torch tensor with a storage of its own. Takes over one use of the buffer, even when it fails. */
+/* A torch tensor with a storage of its own. Takes over one reference to the buffer, even when it fails. */
 PyObject *tensor_wrap(device_object *d, const lazy_tensor *tensor);
 
 PyObject *device_allocate(PyObject *self, PyObject *size);

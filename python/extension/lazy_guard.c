@@ -2,7 +2,7 @@
  *
  * Torch asks from destructors and `noexcept` functions, in forward and backward passes alike, and aborts if Python
  * raises. pybind11 looks the method up, reads the name of the running Python function, calls the method and drops it.
- * Reading that name runs any signal handler that is due, and the call fails if an exception is on its way out.
+ * Reading that name runs any pending signal handler, and the call fails if an exception is on its way out.
  *
  * So for as long as the looked-up method lives, the thread runs under a new, empty Python thread state. That has no
  * running function and no exception. A signal stays due, and Python handles it at its next ordinary chance. */
@@ -14,7 +14,7 @@ typedef struct guard_method {
     PyObject *answer, *bound_type;
 } guard_method;
 
-/* What looking it up gives. Only pybind11 may hold one: no Python code can run meanwhile. */
+/* The result of looking that attribute up. Only pybind11 may hold one: no Python code can run meanwhile. */
 typedef struct bound_method {
     PyObject header;
     PyObject *answer;

@@ -6,7 +6,7 @@
 #define MAX_PARAMETERS 32
 #define MAX_RETURNS 9
 
-/* What a return is, other than the position of an argument. */
+/* A return value is either the position of an argument or one of these. */
 enum { RETURN_RESULT = -1, RETURN_ALL_RESULTS = -2 };
 
 typedef struct kernel_object {
@@ -28,7 +28,7 @@ typedef struct kernel_call {
     size_t item_count, operand_count;
     keel_dtype default_dtype;
     const char *stray_name; /* of an argument that should not be on the host */
-    lazy_results results;   /* a copy, in which the call has one use of each buffer that is not NULL */
+    lazy_results results;   /* a copy, in which the call holds a reference to each buffer that is not NULL */
 } kernel_call;
 
 /* ---- Arguments. False, with no exception, means that Keel cannot take one. ---- */
@@ -124,7 +124,7 @@ static bool convert_arguments(kernel_call *c, PyObject *args, PyObject *kwargs) 
 /* ---- Recording, with the session's lock ---- */
 
 /* Gives a buffer to an operand that is empty or on the host. */
-static keel_status settle(lazy_session *session, operand *borrowed, keel_error *err) {
+static keel_status give_buffer(lazy_session *session, operand *borrowed, keel_error *err) {
     lazy_tensor *tensor = &borrowed->tensor;
     tensor_layout host = tensor->view.layout;
     if (borrowed->is_on_host) tensor->view.layout = layout_dense(&host.shape, NULL);
@@ -148,7 +148,7 @@ static keel_status record(kernel_call *c, keel_error *err) {
                          c->kernel->op->op->name, c->stray_name);
     }
     for (size_t i = 0; i < c->operand_count; i++) {
-        if (!c->operands[i].tensor.buffer) KEEL_TRY(settle(session, &c->operands[i], err));
+        if (!c->operands[i].tensor.buffer) KEEL_TRY(give_buffer(session, &c->operands[i], err));
     }
     lazy_session_controls(session)->default_dtype = c->default_dtype;
     lazy_results results;

@@ -56,7 +56,7 @@ static PyObject *list_keywords(const keel_call *call) {
     return list;
 }
 
-/* One byte for each. */
+/* Returns a bytearray with the dtype of each expected output. */
 static PyObject *list_expected_dtypes(const keel_call *call) {
     PyObject *dtypes = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)call->expected_count);
     for (size_t i = 0; dtypes && i < call->expected_count; i++)

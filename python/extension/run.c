@@ -86,7 +86,7 @@ static bool make_output(const call *c, size_t index, PyObject *made) {
     return true;
 }
 
-/* Where shapes depend on data, they cannot be made beforehand, and the results are the host's. */
+/* If the output shapes depend on data, the outputs cannot be made beforehand, and the results are in host memory. */
 static PyObject *run_into_made_outputs(const call *c) {
     keel_error err;
     PyThreadState *thread = PyEval_SaveThread();

@@ -120,7 +120,7 @@ typedef struct new_state {
     const char **names;
     keel_tensor *values;
     array_hold *holds;
-    size_t count; /* of those that are held */
+    size_t count; /* the number of arrays that are held */
 } new_state;
 
 static bool borrow_value(const runner_object *self, PyObject *pair, new_state *given) {
@@ -199,7 +199,7 @@ static PyObject *assign_attributes(runner_object *self, const keel_value *given,
     return status == KEEL_OK ? Py_NewRef(Py_None) : raise_error(state_of(&self->header), &err);
 }
 
-/* Reads those that a tuple names, or with no `finish` assigns those of a dict. */
+/* Reads the attributes that a tuple names or, if `finish` is NULL, assigns those in a dict. */
 static PyObject *access_attributes(PyObject *object, PyObject *given, PyObject *finish) {
     borrowed_values borrowed;
     bool is_borrowed = values_borrow(state_of(object), given, &borrowed);

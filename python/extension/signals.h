@@ -17,7 +17,7 @@ typedef struct released_gil {
  * result is not 0. Only for the main thread. */
 int signals_check(void *context);
 
-/* The same as a cancellation, which is empty on any other thread. */
+/* Wraps signals_check as a cancellation, which does nothing on any thread but the main one. */
 cancellation signals_cancellation(const module_state *state, released_gil *gil);
 
 #endif

@@ -39,7 +39,8 @@ static bool borrow_string(borrowed_values *b, PyObject *object, keel_value *out)
     return out->string != NULL;
 }
 
-/* Takes over a new tuple or list, which no other code can change meanwhile. NULL as `borrow` gives false. */
+/* Takes over a new tuple or list, which no other code can change meanwhile. Returns NULL where `borrow` would return
+ * false. */
 static const keel_value *borrow_items(const module_state *state, borrowed_values *b, PyObject *own, size_t *count,
                                       int depth) {
     *count = own ? (size_t)PySequence_Size(own) : 0;

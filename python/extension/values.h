@@ -5,7 +5,7 @@
 #include "arrays.h"
 #include "base/region.h"
 
-/* It must not move. */
+/* Values that view Python's objects. The struct must not move while it is in use. */
 typedef struct borrowed_values {
     keel_value all;
     bool has_torch_tensors;
@@ -15,7 +15,7 @@ typedef struct borrowed_values {
 } borrowed_values;
 
 /* Views an object and all that is in it. False with an exception, or with none if something in it is not one of
- * Python's plain types, or an array that can be read in place. values_release is due either way. */
+ * Python's plain types, or an array that can be read in place. Call values_release afterwards, even after a failure. */
 bool values_borrow(const module_state *state, PyObject *object, borrowed_values *out);
 void values_release(borrowed_values *borrowed);
 

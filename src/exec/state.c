@@ -41,7 +41,7 @@ void state_reset(keel_runner *runner) {
         const ir_constant *stored = &m->storages[i].constant;
         if (!runner->state[i] || stored->bytes == 0) continue;
         if (is_resident(runner)) {
-            resident_show(runner->state[i], stored->data);
+            resident_borrow(runner->state[i], stored->data);
         } else if (m->storages[i].starts_as_zeros) {
             memset(runner->state[i], 0, stored->bytes);
         } else {
@@ -186,7 +186,7 @@ static void write_value(keel_runner *runner, const program_weight *view, const k
         resident *kept = runner->state[view->storage];
         contents = kept->host_memory.data;
         if (kept->at.host && kept->at.host != contents) memcpy(contents, kept->at.host, kept->bytes);
-        resident_show(kept, contents);
+        resident_borrow(kept, contents);
     }
     tensor_layout given = tensor_layout_of(value);
     layout_copy(contents + view_start(view), &view->layout, value->data, &given, keel_dtype_size(view->dtype));

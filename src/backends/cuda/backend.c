@@ -43,7 +43,7 @@ static bool supports(const device_context *context, const ir_node *node) {
     return cuda_can_lower(node->op) || is_expanded(node);
 }
 
-/* Expanding this early lets the parts that are constant, such as a pool's divisors, be folded. */
+/* Expanding primitives this early lets the parts that are constant, such as a pool's divisors, be folded. */
 static keel_status rewrite(const device_context *context, ir_graph *graph, uint32_t flags, keel_error *err) {
     KEEL_TRY(pass_expand(graph, is_expanded, err));
     if (flags & KEEL_LOAD_NO_PASSES) return KEEL_OK;

@@ -15,7 +15,7 @@ typedef struct cuda_context {
     device_context head;
     cuda_api api;
     int device, architecture; /* 90 is sm_90 */
-    int target;               /* what NVRTC compiles for. The driver finishes the job if that is older */
+    int target;               /* the architecture that NVRTC compiles for; the driver JIT-compiles an older one */
     int dnn_minor_version;
     bool allows_tf32;
     bool avoids_arena; /* each block is an allocation, so that a memory checker sees its ends */
@@ -42,8 +42,9 @@ struct device_lease {
 keel_status cuda_open(const char *argument, device_context **out, keel_error *err);
 void cuda_close(device_context *head);
 
-/* Makes the context current on this thread, and puts back what was. They nest. In between, the thread's capture mode
- * is relaxed. Otherwise an allocation or a wait would fail while another thread captures a graph, and spoil that. */
+/* cuda_push makes the context current on this thread, and cuda_pop restores the previous one. The calls nest. In
+ * between, the thread's capture mode is relaxed. Otherwise an allocation or a wait would fail while another thread
+ * captures a graph, and spoil that. */
 KEEL_MUST_CHECK keel_status cuda_push(const cuda_context *context, int *callers_mode, keel_error *err);
 void cuda_pop(const cuda_context *context, int callers_mode);
 

@@ -8,19 +8,19 @@
 #define WORKSPACE_ALWAYS_ALLOWED ((size_t)256 << 20)
 #define WORKSPACE_PER_OPERAND_BYTE 2
 
-void *dnn_create(describer *d, dnn_descriptor_kind kind) {
+void *dnn_create(dnn_builder *d, dnn_descriptor_kind kind) {
     void *made = NULL;
     if (d->status == KEEL_OK) d->status = CUDA_CALL(d->api, d->err, cudnnBackendCreateDescriptor, kind, &made);
     return d->status == KEEL_OK ? made : NULL;
 }
 
-void dnn_set(describer *d, void *descriptor, int attribute, dnn_value_type type, int64_t count, const void *values) {
+void dnn_set(dnn_builder *d, void *descriptor, int attribute, dnn_value_type type, int64_t count, const void *values) {
     if (d->status == KEEL_OK)
         d->status = CUDA_CALL(d->api, d->err, cudnnBackendSetAttribute, descriptor, attribute, type, count, values);
 }
 
-/* With no room, it only counts. */
-static int64_t get(describer *d, void *descriptor, int attribute, dnn_value_type type, int64_t room, void *values) {
+/* Reads an attribute's values, and returns their number. If `room` is 0, it only counts them. */
+static int64_t get(dnn_builder *d, void *descriptor, int attribute, dnn_value_type type, int64_t room, void *values) {
     int64_t count = 0;
     if (d->status == KEEL_OK)
         d->status =
@@ -28,7 +28,7 @@ static int64_t get(describer *d, void *descriptor, int attribute, dnn_value_type
     return d->status != KEEL_OK ? 0 : room > 0 ? min_i64(count, room) : count;
 }
 
-void dnn_finalize(describer *d, void *descriptor) {
+void dnn_finalize(dnn_builder *d, void *descriptor) {
     if (d->status == KEEL_OK) d->status = CUDA_CALL(d->api, d->err, cudnnBackendFinalize, descriptor);
 }
 
@@ -38,16 +38,16 @@ static void destroy(const cuda_api *api, void *descriptor) {
 
 /* ---- Choosing an engine ---- */
 
-typedef struct search {
-    describer d;
+typedef struct engine_search {
+    dnn_builder d;
     void *graph;
     bool is_strict; /* on float32, the tensor cores mean TF32 */
     size_t most_workspace;
     dnn_plan *plan;
     keel_error set_aside;
-} search;
+} engine_search;
 
-static bool is_exact_enough(search *s, void *config) {
+static bool is_exact_enough(engine_search *s, void *config) {
     void *engine = dnn_create(&s->d, DNN_ENGINE);
     int notes[16];
     get(&s->d, config, DNN_CONFIG_ENGINE, DNN_AS_DESCRIPTOR, 1, &engine);
@@ -61,14 +61,14 @@ static bool is_exact_enough(search *s, void *config) {
 }
 
 /* One candidate's failure does not end the search. It is reported only if no other will do. */
-static void set_failure_aside(search *s) {
+static void set_failure_aside(engine_search *s) {
     if (s->d.status != KEEL_OK && s->d.status != KEEL_ERROR_UNSUPPORTED) s->set_aside = *s->d.err;
     s->d.status = KEEL_OK;
 }
 
 /* The plan takes over a configuration that will do. */
-static bool try_engine(search *s, void *config) {
-    describer *d = &s->d;
+static bool try_engine(engine_search *s, void *config) {
+    dnn_builder *d = &s->d;
     void *made = NULL;
     int64_t workspace = 0;
     if (is_exact_enough(s, config)) {
@@ -89,9 +89,10 @@ static bool try_engine(search *s, void *config) {
     return true;
 }
 
-/* All the answers are read. For float32 the first dozens are engines for the tensor cores. */
-static bool try_heuristic(search *s, int mode) {
-    describer *d = &s->d;
+/* Tries every engine that the heuristic offers, because for float32 the first dozens are engines for the tensor
+ * cores. */
+static bool try_heuristic(engine_search *s, int mode) {
+    dnn_builder *d = &s->d;
     void *heuristic = dnn_create(d, DNN_HEURISTIC);
     dnn_set(d, heuristic, DNN_HEURISTIC_GRAPH, DNN_AS_DESCRIPTOR, 1, &s->graph);
     dnn_set(d, heuristic, DNN_HEURISTIC_MODE, DNN_AS_HEURISTIC_MODE, 1, &mode);
@@ -115,13 +116,13 @@ static bool try_heuristic(search *s, int mode) {
     return is_found;
 }
 
-keel_status dnn_prepare(device_lease *lease, const product *p, dnn_plan *plan, keel_error *err) {
-    search s = {{lease, &lease->context->api, KEEL_OK, err}, .plan = plan};
+keel_status dnn_prepare(device_lease *lease, const cuda_product *p, dnn_plan *plan, keel_error *err) {
+    engine_search s = {{lease, &lease->context->api, KEEL_OK, err}, .plan = plan};
     s.graph = dnn_describe(&s.d, p, plan);
     KEEL_TRY(s.d.status);
     s.is_strict = p->operands[PRODUCT_LEFT].dtype == KEEL_FLOAT32 && !lease->context->allows_tf32;
     for (int role = PRODUCT_RESULT; role <= PRODUCT_RIGHT; role++) {
-        const placement *operand = &p->operands[role];
+        const cuda_placement *operand = &p->operands[role];
         s.most_workspace += (size_t)shape_count(&operand->layout.shape) * keel_dtype_size(operand->dtype);
     }
     s.most_workspace = max_size(WORKSPACE_PER_OPERAND_BYTE * s.most_workspace, WORKSPACE_ALWAYS_ALLOWED);
@@ -152,7 +153,7 @@ keel_status dnn_run(device_lease *lease, const dnn_plan *plan, void *const *addr
         count += plan->uses_scalar[i];
     }
     void *workspace = addresses[PRODUCT_WORKSPACE] ? addresses[PRODUCT_WORKSPACE] : lease->workspace;
-    describer d = {lease, &lease->context->api, KEEL_OK, err};
+    dnn_builder d = {lease, &lease->context->api, KEEL_OK, err};
     void *pack = dnn_create(&d, DNN_VARIANT_PACK);
     dnn_set(&d, pack, DNN_PACK_IDS, DNN_AS_INT64, count, ids);
     dnn_set(&d, pack, DNN_PACK_POINTERS, DNN_AS_POINTER, count, pointers);

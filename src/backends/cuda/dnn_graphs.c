@@ -7,8 +7,8 @@
 #define MAX_OPERATIONS 16
 
 typedef struct graph_writer {
-    describer *d;
-    const product *p;
+    dnn_builder *d;
+    const cuda_product *p;
     dnn_plan *plan;
     void *operations[MAX_OPERATIONS];
     int operation_count;
@@ -119,7 +119,7 @@ static void *add_reduction(graph_writer *w, int reducer, void *x, void *result) 
 /* ---- Convolutions. A transposed one is the data gradient of its mirror image. ---- */
 
 /* cuDNN wants two spatial axes at least. */
-static tensor_shape as_image(const placement *p) {
+static tensor_shape as_image(const cuda_placement *p) {
     tensor_shape shape = p->layout.shape;
     if (shape.rank == 3) shape.dims[shape.rank++] = 1;
     return shape;
@@ -128,12 +128,12 @@ static tensor_shape as_image(const placement *p) {
 /* The padding after an axis is the same as before it, if that gives the right number of windows. */
 static void *add_window(graph_writer *w) {
     const ir_conv_attrs *attrs = w->p->node->attrs.conv;
-    const placement *operands = w->p->operands;
+    const cuda_placement *operands = w->p->operands;
     tensor_shape windows = as_image(&operands[attrs->transposed ? PRODUCT_LEFT : PRODUCT_RESULT]);
     tensor_shape image = as_image(&operands[attrs->transposed ? PRODUCT_RESULT : PRODUCT_LEFT]);
     tensor_shape weight = as_image(&operands[PRODUCT_RIGHT]);
     ir_window window = attrs->window;
-    describer *d = w->d;
+    dnn_builder *d = w->d;
     int64_t spatial = image.rank - 2, after[IR_MAX_SPATIAL];
     if (ir_rank(w->p->node) == 3) window.stride[1] = window.dilation[1] = 1;
     for (int i = 0; i < spatial; i++) {
@@ -169,7 +169,7 @@ static void *add_image(graph_writer *w, int role) {
 }
 
 static void write_convolution(graph_writer *w) {
-    const product *p = w->p;
+    const cuda_product *p = w->p;
     tensor_layout layout = image_layout(w, as_image(&p->operands[PRODUCT_RESULT]));
     pointwise epilogue[3];
     int count = 0;
@@ -229,9 +229,9 @@ static void *add_softmax(graph_writer *w, const tensor_layout *layout, void *sco
 }
 
 static void write_attention(graph_writer *w) {
-    const placement *operands = w->p->operands;
+    const cuda_placement *operands = w->p->operands;
     const ir_attention_attrs *attrs = w->p->node->attrs.attention;
-    placement keys = placement_permute(&operands[PRODUCT_RIGHT], &(axis_order){{0, 1, 3, 2}});
+    cuda_placement keys = placement_permute(&operands[PRODUCT_RIGHT], &(axis_order){{0, 1, 3, 2}});
     tensor_shape shape = operands[PRODUCT_LEFT].layout.shape;
     shape.dims[3] = keys.layout.shape.dims[3];
     tensor_layout layout = layout_dense(&shape, NULL);
@@ -250,7 +250,7 @@ static void write_attention(graph_writer *w) {
     add_matmul(w, weights, values, add_operand(w, PRODUCT_RESULT, &operands[PRODUCT_RESULT].layout));
 }
 
-void *dnn_describe(describer *d, const product *p, dnn_plan *plan) {
+void *dnn_describe(dnn_builder *d, const cuda_product *p, dnn_plan *plan) {
     graph_writer w = {d, p, plan, .next_id = DNN_FIRST_SCALAR_ID + DNN_SCALARS};
     (p->node->op == IR_CONV ? write_convolution : write_attention)(&w);
     void *graph = add_descriptor(&w, DNN_GRAPH);

@@ -1,5 +1,5 @@
 /* Finds the chain of maps that follows a product: a scale and a bias for each channel, a residual and a ReLU. Between
- * them a product of halves is rounded and widened again, and those casts go.
+ * them a product of halves is rounded and widened again, and those casts are removed.
  *
  * The libraries want a bias of the operands' own dtype, which folding would widen if it were an epilogue's. So there
  * are two passes. The first moves the scale into the weights, and leaves the bias as a plain sum of halves. The second
@@ -11,17 +11,17 @@
 #include "passes/patterns.h"
 #include "passes/rewriter.h"
 
-typedef struct chain {
+typedef struct epilogue_chain {
     ir_value product;     /* in the old graph; NULL if there is no chain */
     ir_value scale, bias; /* float32, with an element for each channel */
     ir_value residual;    /* of the product's shape */
     bool has_relu;
     bool depends_on_input; /* the weight or the bias does */
-} chain;
+} epilogue_chain;
 
 typedef struct chain_finder {
     const cuda_context *context; /* in the first pass alone */
-    chain *chains;               /* by old id */
+    epilogue_chain *chains;      /* by old id */
 } chain_finder;
 
 static keel_dtype operand_dtype(ir_value node) {
@@ -61,7 +61,8 @@ static ir_value arranged_weight(ir_builder *b, ir_value weight, ir_value scale, 
     return ir_permute(b, ir_add(b, &(ir_node){IR_MAP, x->dtype, x->shape, &x, 1, .program = {&read, 1}}), back);
 }
 
-/* cuDNN keeps the tensor cores from an image of three channels, so zeros are added to it and to the weight. */
+/* cuDNN does not use the tensor cores for an image of three channels, so the image and the weight are padded with
+ * zeros. */
 static ir_value with_aligned_channels(ir_builder *b, ir_value x) {
     tensor_shape missing = x->shape;
     missing.dims[1] = (int64_t)(KERNEL_ALIGNMENT / keel_dtype_size(x->dtype)) - ir_dim(x, 1);
@@ -69,7 +70,7 @@ static ir_value with_aligned_channels(ir_builder *b, ir_value x) {
     return ir_concat(b, (ir_value[]){x, ir_broadcast(b, ir_float(b, x->dtype, 0), missing)}, 2, 1);
 }
 
-static ir_value prepared_product(rewriter *r, const cuda_context *context, const chain *c) {
+static ir_value prepared_product(rewriter *r, const cuda_context *context, const epilogue_chain *c) {
     ir_builder *b = &r->builder;
     ir_node node = *c->product;
     keel_dtype dtype = operand_dtype(c->product);
@@ -89,7 +90,7 @@ static ir_value prepared_product(rewriter *r, const cuda_context *context, const
     return ir_add(b, &node);
 }
 
-static ir_value with_plain_bias(rewriter *r, const cuda_context *context, const chain *c) {
+static ir_value with_plain_bias(rewriter *r, const cuda_context *context, const epilogue_chain *c) {
     ir_builder *b = &r->builder;
     ir_value y = ir_cast(b, prepared_product(r, context, c), operand_dtype(c->product));
     if (!c->bias) return y;
@@ -111,7 +112,7 @@ static ir_value with_additive_mask(rewriter *r, ir_value node) {
 
 /* ---- The second pass ---- */
 
-static ir_value with_epilogue(rewriter *r, const chain *c) {
+static ir_value with_epilogue(rewriter *r, const epilogue_chain *c) {
     static const map_instruction relu[] = {{.opcode = MAP_INPUT, .dtype = KEEL_FLOAT32},
                                            {.opcode = MAP_CONST, .dtype = KEEL_FLOAT32},
                                            {.opcode = MAP_MAX, .dtype = KEEL_FLOAT32, .operands = {0, 1}}};
@@ -128,7 +129,7 @@ static ir_value with_epilogue(rewriter *r, const chain *c) {
 /* ---- Both ---- */
 
 /* Adds to a chain what a map does to its input `which`, if it can take that. */
-static bool extend(rewriter *r, const chain_finder *f, chain *c, ir_value map, int which) {
+static bool extend(rewriter *r, const chain_finder *f, epilogue_chain *c, ir_value map, int which) {
     ir_builder *b = &r->builder;
     keel_dtype dtype = operand_dtype(c->product);
     bool is_first_pass = f->context != NULL, is_narrow = map->dtype == dtype;
@@ -162,7 +163,7 @@ static bool extend(rewriter *r, const chain_finder *f, chain *c, ir_value map, i
 }
 
 static ir_value begin_chain(rewriter *r, const chain_finder *f, ir_value node) {
-    chain c = {node, .depends_on_input = !r->facts[node->inputs[IR_RIGHT]->id].is_constant};
+    epilogue_chain c = {node, .depends_on_input = !r->facts[node->inputs[IR_RIGHT]->id].is_constant};
     if (node->dtype == KEEL_FLOAT32 && (f->context || is_ordinary(node))) f->chains[node->id] = c;
     return f->context ? prepared_product(r, f->context, &c) : rewriter_copy(r, node);
 }
@@ -173,7 +174,7 @@ static ir_value follow_chains(rewriter *r, ir_value node, void *context) {
     if (node->op == IR_ATTENTION && f->context) return with_additive_mask(r, node);
     for (int which = node->input_count - 1; (node->op == IR_MAP || node->op == IR_RESHAPE) && which >= 0; which--) {
         int input = node->inputs[which]->id;
-        chain c = f->chains[input];
+        epilogue_chain c = f->chains[input];
         if (!c.product || r->facts[input].uses > 1 || (node->op == IR_MAP && !extend(r, f, &c, node, which))) continue;
         f->chains[node->id] = c;
         if (node->op == IR_RESHAPE || node->dtype != operand_dtype(c.product)) break;
@@ -187,7 +188,7 @@ static ir_value follow_chains(rewriter *r, ir_value node, void *context) {
 static keel_status find_chains(const cuda_context *context, ir_graph *graph, keel_error *err) {
     chain_finder f = {context};
     rewriter r;
-    if (rewriter_begin(&r, graph, err)) f.chains = rewriter_table(&r, sizeof(chain));
+    if (rewriter_begin(&r, graph, err)) f.chains = rewriter_table(&r, sizeof(epilogue_chain));
     rewriter_visit(&r, follow_chains, &f);
     return rewriter_finish(&r, graph);
 }

@@ -66,15 +66,15 @@ static keel_status open_beside(const found_library *library, const char *file, k
     return shared_library_open(path, LIBRARY_UNTIL_EXIT, &opened, err);
 }
 
-typedef struct symbol {
+typedef struct api_symbol {
     const char *name;
     size_t offset;
-} symbol;
+} api_symbol;
 
 #define SYMBOL(name, ...) {#name, offsetof(cuda_api, name)},
-#define BIND(FUNCTIONS, library, api, err) bind((const symbol[]){FUNCTIONS(SYMBOL){NULL}}, library, api, err)
+#define BIND(FUNCTIONS, library, api, err) bind((const api_symbol[]){FUNCTIONS(SYMBOL){NULL}}, library, api, err)
 
-static keel_status bind(const symbol *symbols, const found_library *library, cuda_api *api, keel_error *err) {
+static keel_status bind(const api_symbol *symbols, const found_library *library, cuda_api *api, keel_error *err) {
     for (; symbols->name; symbols++) {
         shared_function function = shared_library_find(library->handle, symbols->name);
         if (!function)
@@ -94,7 +94,8 @@ keel_status cuda_load_driver(cuda_api *api, keel_error *err) {
     return CUDA_CALL(api, err, cuInit, 0);
 }
 
-/* NVRTC looks for its other half by name, which fails in a wheel. Elsewhere it may well find what this does not. */
+/* NVRTC loads its builtins library by name, which fails in a wheel, so that is loaded here first. A failure is ignored,
+ * because outside a wheel NVRTC may find the library itself. */
 static keel_status load_nvrtc(cuda_api *api, bool needs_12, keel_error *err) {
     found_library nvrtc;
     KEEL_TRY(open_any(nvrtc_names + needs_12, COUNT_OF(nvrtc_names) - needs_12,

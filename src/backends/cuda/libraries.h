@@ -14,8 +14,8 @@ typedef struct cuda_api {
 } cuda_api;
 #undef CUDA_POINTER
 
-/* The first also initialises the driver. The second takes the newest libraries that suit the driver and a GPU of that
- * architecture, where 90 is sm_90. A failure is KEEL_ERROR_DEVICE, and says what to install. */
+/* cuda_load_driver also initialises the driver. cuda_load_libraries takes the newest libraries that suit the driver and
+ * a GPU of that architecture, where 90 is sm_90. A failure is KEEL_ERROR_DEVICE, and says what to install. */
 KEEL_MUST_CHECK keel_status cuda_load_driver(cuda_api *api, keel_error *err);
 KEEL_MUST_CHECK keel_status cuda_load_libraries(cuda_api *api, int architecture, keel_error *err);
 

@@ -8,7 +8,7 @@
 /* cuDNN 9.10 had faults in attention until its second patch, and earlier versions want another mask. */
 #define FIRST_DNN_WITH_ATTENTION 11
 
-static hash128 key_of(const product *p) {
+static hash128 key_of(const cuda_product *p) {
     hash128 key = hash_bytes((hash128){p->node->op, p->has_relu}, p->node->attrs.bytes, p->node->attrs_size);
     for (int role = PRODUCT_RESULT; role < PRODUCT_WORKSPACE; role++) {
         const tensor_layout *layout = &p->operands[role].layout;
@@ -20,7 +20,7 @@ static hash128 key_of(const product *p) {
 }
 
 /* Adds the step, unless the library refuses. That is an error only for the last form that can be offered. */
-static bool offer(lowering *l, product p, bool is_last) {
+static bool offer(cuda_lowering *l, cuda_product p, bool is_last) {
     if (l->status != KEEL_OK) return true;
     hash128 key = key_of(&p);
     product_plan *plan = hash_table_find(&l->products, key);
@@ -42,15 +42,15 @@ static bool offer(lowering *l, product p, bool is_last) {
 
 /* ---- Epilogues ---- */
 
-/* Does in place what a library has left of a product's epilogue. */
-static void finish_in_kernel(lowering *l, const product *p) {
-    const placement *result = &p->operands[PRODUCT_RESULT];
-    placement inputs[3] = {*result};
+/* Runs, in place, the part of a product's epilogue that the library did not take. */
+static void finish_in_kernel(cuda_lowering *l, const cuda_product *p) {
+    const cuda_placement *result = &p->operands[PRODUCT_RESULT];
+    cuda_placement inputs[3] = {*result};
     map_instruction code[7] = {{.opcode = MAP_INPUT, .dtype = KEEL_FLOAT32}};
     ir_node map = {IR_MAP, KEEL_FLOAT32, result->layout.shape, .input_count = 1};
     uint16_t last = 0;
     for (int role = PRODUCT_BIAS; role <= PRODUCT_RESIDUAL; role++) {
-        placement operand = p->operands[role];
+        cuda_placement operand = p->operands[role];
         if (!placement_exists(&operand)) continue;
         if (role == PRODUCT_BIAS) {
             operand.layout = (tensor_layout){map.shape};
@@ -72,7 +72,7 @@ static void finish_in_kernel(lowering *l, const product *p) {
 }
 
 /* False if the library refuses even the bare product. That is an error unless float32 is still to be tried. */
-static bool add_product(lowering *l, const product *p) {
+static bool add_product(cuda_lowering *l, const cuda_product *p) {
     bool is_last = !dtype_is_half(p->operands[PRODUCT_LEFT].dtype);
     bool has_sums = placement_exists(&p->operands[PRODUCT_BIAS]) || placement_exists(&p->operands[PRODUCT_RESIDUAL]);
     bool is_bare = !has_sums && !p->has_relu;
@@ -80,9 +80,9 @@ static bool add_product(lowering *l, const product *p) {
     if (offer(l, *p, false)) return true;
 
     /* A bias that cuBLASLt adds saves a half from being rounded twice. */
-    product without_relu = *p, bare = *p, rest = *p;
+    cuda_product without_relu = *p, bare = *p, rest = *p;
     without_relu.has_relu = bare.has_relu = false;
-    bare.operands[PRODUCT_BIAS] = bare.operands[PRODUCT_RESIDUAL] = (placement){0};
+    bare.operands[PRODUCT_BIAS] = bare.operands[PRODUCT_RESIDUAL] = (cuda_placement){0};
     if (p->node->op == IR_MATMUL && has_sums && p->has_relu && offer(l, without_relu, false)) {
         rest = bare;
         rest.has_relu = true;
@@ -93,11 +93,12 @@ static bool add_product(lowering *l, const product *p) {
     return true;
 }
 
-/* All but the two factors. The result is a half only if they are, and nothing reads more of it. */
-static product begin_product(lowering *l, ir_value node, const placement *inputs, keel_dtype factors,
-                             const axis_order *order) {
+/* Fills in every operand but the two factors. The result is a half only if the factors are, and no reader needs more
+ * precision. */
+static cuda_product begin_product(cuda_lowering *l, ir_value node, const cuda_placement *inputs, keel_dtype factors,
+                                  const axis_order *order) {
     keel_dtype dtype = l->nodes[node->id].stored == factors ? factors : node->dtype;
-    product p = {node, .has_relu = node->program.count > 0};
+    cuda_product p = {node, .has_relu = node->program.count > 0};
     p.operands[PRODUCT_RESULT] = lowering_room(l, node, dtype, order);
     p.operands[PRODUCT_BIAS] = lowering_plain(l, &inputs[IR_EPILOGUE_BIAS], dtype, NULL);
     p.operands[PRODUCT_RESIDUAL] = lowering_plain(l, &inputs[IR_EPILOGUE_RESIDUAL], dtype, order);
@@ -106,12 +107,12 @@ static product begin_product(lowering *l, ir_value node, const placement *inputs
 
 /* ---- Matrix products and convolutions. Two halves of one kind go to the tensor cores, or else are widened. ---- */
 
-static bool add_in_parts(lowering *l, const product *whole, int64_t batch) {
+static bool add_in_parts(cuda_lowering *l, const cuda_product *whole, int64_t batch) {
     for (int64_t first = 0; first < batch; first += MAX_BATCH) {
-        product part = *whole;
+        cuda_product part = *whole;
         for (int role = PRODUCT_RESULT; role <= PRODUCT_RESIDUAL; role++) {
             const tensor_layout *layout = &whole->operands[role].layout;
-            placement *operand = &part.operands[role];
+            cuda_placement *operand = &part.operands[role];
             if (role == PRODUCT_BIAS || !placement_exists(operand)) continue;
             const int64_t *matrix = &layout->shape.dims[layout->shape.rank - 2];
             layout_reshape(layout, &SHAPE(batch, matrix[0], matrix[1]), &operand->layout);
@@ -123,8 +124,8 @@ static bool add_in_parts(lowering *l, const product *whole, int64_t batch) {
     return true;
 }
 
-static placement multiply(lowering *l, ir_value node, const placement *inputs, keel_dtype dtype) {
-    product p = begin_product(l, node, inputs, dtype, NULL);
+static cuda_placement multiply(cuda_lowering *l, ir_value node, const cuda_placement *inputs, keel_dtype dtype) {
+    cuda_product p = begin_product(l, node, inputs, dtype, NULL);
     for (int i = IR_LEFT; i <= IR_RIGHT; i++) {
         bool is_readable = inputs[i].dtype == dtype && matmul_can_read(&inputs[i]);
         p.operands[PRODUCT_LEFT + i] = is_readable ? inputs[i] : lowering_plain(l, &inputs[i], dtype, NULL);
@@ -134,10 +135,10 @@ static placement multiply(lowering *l, ir_value node, const placement *inputs, k
     return is_added || dtype == node->dtype ? p.operands[PRODUCT_RESULT] : multiply(l, node, inputs, node->dtype);
 }
 
-placement cuda_lower_matmul(lowering *l, ir_value node, const placement *inputs) {
+cuda_placement cuda_lower_matmul(cuda_lowering *l, ir_value node, const cuda_placement *inputs) {
     /* One row only streams the other operand. A kernel does that as well as a library, and can be part of a graph. */
     if (ir_count(node) == ir_dim(node, -1) && inputs[IR_RIGHT].layout.strides[ir_rank(node) - 2] == 1) {
-        placement out = lowering_room(l, node, l->nodes[node->id].stored, NULL);
+        cuda_placement out = lowering_room(l, node, l->nodes[node->id].stored, NULL);
         kernel_matvec(l->kernel, node, &out, inputs);
         lowering_add_kernel(l);
         return out;
@@ -146,9 +147,9 @@ placement cuda_lower_matmul(lowering *l, ir_value node, const placement *inputs)
     return multiply(l, node, inputs, are_alike ? inputs[IR_LEFT].dtype : node->dtype);
 }
 
-static placement convolve(lowering *l, ir_value node, const placement *inputs, keel_dtype dtype) {
+static cuda_placement convolve(cuda_lowering *l, ir_value node, const cuda_placement *inputs, keel_dtype dtype) {
     axis_order order = conv_order(l->lease->context, dtype, ir_rank(node));
-    product p = begin_product(l, node, inputs, dtype, &order);
+    cuda_product p = begin_product(l, node, inputs, dtype, &order);
     for (int i = IR_LEFT; i <= IR_RIGHT; i++)
         p.operands[PRODUCT_LEFT + i] = lowering_plain(l, &inputs[i], dtype, &order);
     bool is_added = add_product(l, &p);
@@ -156,7 +157,7 @@ static placement convolve(lowering *l, ir_value node, const placement *inputs, k
 }
 
 /* cuDNN gives a result of its operands' dtype, so they are halves only if the result may be. */
-placement cuda_lower_conv(lowering *l, ir_value node, const placement *inputs) {
+cuda_placement cuda_lower_conv(cuda_lowering *l, ir_value node, const cuda_placement *inputs) {
     keel_dtype stored = l->nodes[node->id].stored;
     bool are_alike = inputs[IR_LEFT].dtype == stored && inputs[IR_RIGHT].dtype == stored;
     return convolve(l, node, inputs, are_alike ? stored : node->dtype);
@@ -164,8 +165,8 @@ placement cuda_lower_conv(lowering *l, ir_value node, const placement *inputs) {
 
 /* ---- Attention ---- */
 
-/* Within the limits that PyTorch keeps to when it calls cuDNN. */
-static bool suits_cudnn(const lowering *l, ir_value node, const placement *inputs, keel_dtype dtype) {
+/* Whether the attention is within the limits that PyTorch keeps to when it calls cuDNN. */
+static bool suits_cudnn(const cuda_lowering *l, ir_value node, const cuda_placement *inputs, keel_dtype dtype) {
     const cuda_context *context = l->lease->context;
     int64_t depth = ir_dim(node->inputs[0], 3), breadth = ir_dim(node, 3);
     bool fits = dtype_is_half(dtype) && context->architecture >= 80 &&
@@ -179,7 +180,7 @@ static bool suits_cudnn(const lowering *l, ir_value node, const placement *input
 }
 
 /* cuDNN wants dense rows that are each aligned. It checks the strides of axes of size 1 as well. */
-static placement as_heads(lowering *l, placement p) {
+static cuda_placement as_heads(cuda_lowering *l, cuda_placement p) {
     tensor_layout dense = layout_dense(&p.layout.shape, NULL);
     bool fits = p.offset % KERNEL_ALIGNMENT == 0 && p.layout.strides[3] == 1;
     for (int axis = 0; axis < 3; axis++) {
@@ -189,8 +190,8 @@ static placement as_heads(lowering *l, placement p) {
     return fits ? p : lowering_plain(l, &p, p.dtype, NULL);
 }
 
-/* What the mask repeats over batches, heads or queries is not written out. */
-static placement as_mask(lowering *l, placement mask) {
+/* Makes the mask dense, without expanding its broadcasts over batches, heads or queries. */
+static cuda_placement as_mask(cuda_lowering *l, cuda_placement mask) {
     if (!placement_exists(&mask)) return mask;
     int64_t queries = mask.layout.shape.dims[2];
     for (int axis = 0; axis < 3; axis++) {
@@ -203,13 +204,13 @@ static placement as_mask(lowering *l, placement mask) {
     return mask;
 }
 
-placement cuda_lower_attention(lowering *l, ir_value node, const placement *inputs) {
+cuda_placement cuda_lower_attention(cuda_lowering *l, ir_value node, const cuda_placement *inputs) {
     /* The heads are nearly always joined next, which is then only a view. */
     const lowered_node *facts = &l->nodes[node->id];
     axis_order order = facts->order == WANTS_ROW_MAJOR ? order_row_major() : (axis_order){{0, 2, 1, 3}};
-    placement out = lowering_room(l, node, facts->stored, &order);
+    cuda_placement out = lowering_room(l, node, facts->stored, &order);
     if (suits_cudnn(l, node, inputs, out.dtype)) {
-        product p = {node};
+        cuda_product p = {node};
         p.operands[PRODUCT_RESULT] = as_heads(l, out);
         p.operands[PRODUCT_LEFT] = as_heads(l, inputs[0]);
         p.operands[PRODUCT_RIGHT] = as_heads(l, inputs[1]);

@@ -2,12 +2,12 @@
 #include "backends/cuda/products.h"
 
 /* A batch of matrices, each stored as lines of `length` adjacent elements. */
-typedef struct matrices {
+typedef struct blas_matrices {
     int64_t batch, batch_stride, length, lines, line_stride;
     int32_t is_transposed; /* the lines are columns */
-} matrices;
+} blas_matrices;
 
-static bool as_matrices(const placement *p, matrices *out) {
+static bool as_matrices(const cuda_placement *p, blas_matrices *out) {
     const tensor_shape *shape = &p->layout.shape;
     int64_t rows = shape->dims[shape->rank - 2], columns = shape->dims[shape->rank - 1];
     tensor_layout flat;
@@ -15,22 +15,24 @@ static bool as_matrices(const placement *p, matrices *out) {
         return false;
     bool is_transposed = columns > 1 && flat.strides[2] != 1;
     int along = is_transposed ? 1 : 2, across = 3 - along;
-    *out = (matrices){flat.shape.dims[0],      flat.strides[0],      flat.shape.dims[along],
-                      flat.shape.dims[across], flat.strides[across], is_transposed};
+    *out = (blas_matrices){flat.shape.dims[0],      flat.strides[0],      flat.shape.dims[along],
+                           flat.shape.dims[across], flat.strides[across], is_transposed};
     if (out->lines == 1) out->line_stride = out->length;
     return (out->length == 1 || flat.strides[along] == 1) && out->line_stride >= out->length;
 }
 
-bool matmul_can_read(const placement *p) { return p->offset % KERNEL_ALIGNMENT == 0 && as_matrices(p, &(matrices){0}); }
+bool matmul_can_read(const cuda_placement *p) {
+    return p->offset % KERNEL_ALIGNMENT == 0 && as_matrices(p, &(blas_matrices){0});
+}
 
 static int blas_dtype(keel_dtype dtype) {
     if (dtype_is_half(dtype)) return dtype == KEEL_FLOAT16 ? BLAS_FLOAT16 : BLAS_BFLOAT16;
     return dtype == KEEL_FLOAT64 ? BLAS_FLOAT64 : BLAS_FLOAT32;
 }
 
-static keel_status describe_operand(const cuda_api *api, const placement *p, int role, matmul_plan *plan,
+static keel_status describe_operand(const cuda_api *api, const cuda_placement *p, int role, matmul_plan *plan,
                                     keel_error *err) {
-    matrices m;
+    blas_matrices m;
     if (!as_matrices(p, &m) || max_i64(max_i64(m.batch, m.lines), m.line_stride) > INT32_MAX) {
         return error_set(err, KEEL_ERROR_UNSUPPORTED, "a matrix is too large for cuBLASLt");
     }
@@ -49,23 +51,25 @@ static keel_status describe_operand(const cuda_api *api, const placement *p, int
                      sizeof m.is_transposed);
 }
 
-static keel_status choose(device_lease *lease, void *wishes, const product *p, matmul_plan *plan, keel_error *err) {
+static keel_status choose(device_lease *lease, void *preference, const cuda_product *p, matmul_plan *plan,
+                          keel_error *err) {
     const cuda_api *api = &lease->context->api;
-    CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, BLAS_MAX_WORKSPACE,
+    CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, preference, BLAS_MAX_WORKSPACE,
              &(uint64_t){CUDA_WORKSPACE_BYTES}, sizeof(uint64_t));
     for (int attribute = BLAS_ALIGNMENT_OF_A; attribute <= BLAS_ALIGNMENT_OF_D; attribute++) {
-        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, attribute, &(uint32_t){KERNEL_ALIGNMENT},
+        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, preference, attribute, &(uint32_t){KERNEL_ALIGNMENT},
                  sizeof(uint32_t));
     }
     /* Otherwise a product that is split along its depth could round each part to a half. */
     if (dtype_is_half(p->operands[PRODUCT_RESULT].dtype)) {
-        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, wishes, BLAS_REDUCTION_SCHEMES,
+        CUDA_TRY(api, err, cublasLtMatmulPreferenceSetAttribute, preference, BLAS_REDUCTION_SCHEMES,
                  &(uint32_t){BLAS_REDUCE_IN_COMPUTE_TYPE}, sizeof(uint32_t));
     }
     int found = 0;
     void **layouts = plan->layouts;
     CUDA_TRY(api, err, cublasLtMatmulAlgoGetHeuristic, lease->blas, plan->operation, layouts[PRODUCT_RIGHT],
-             layouts[PRODUCT_LEFT], layouts[PRODUCT_RESULT], layouts[PRODUCT_RESULT], wishes, 1, &plan->choice, &found);
+             layouts[PRODUCT_LEFT], layouts[PRODUCT_RESULT], layouts[PRODUCT_RESULT], preference, 1, &plan->choice,
+             &found);
     return found > 0 ? KEEL_OK : error_set(err, KEEL_ERROR_UNSUPPORTED, "cuBLASLt has no algorithm for this product");
 }
 
@@ -73,7 +77,7 @@ static keel_status point_at_bias(const cuda_api *api, const matmul_plan *plan, c
     return CUDA_CALL(api, err, cublasLtMatmulDescSetAttribute, plan->operation, BLAS_BIAS_POINTER, &bias, sizeof bias);
 }
 
-keel_status matmul_prepare(device_lease *lease, const product *p, matmul_plan *plan, keel_error *err) {
+keel_status matmul_prepare(device_lease *lease, const cuda_product *p, matmul_plan *plan, keel_error *err) {
     const cuda_api *api = &lease->context->api;
     keel_dtype dtype = p->operands[PRODUCT_LEFT].dtype;
     plan->is_double = dtype == KEEL_FLOAT64;
@@ -90,10 +94,10 @@ keel_status matmul_prepare(device_lease *lease, const product *p, matmul_plan *p
     /* The choice of an algorithm looks at this address only for its alignment. */
     if (has_bias) KEEL_TRY(point_at_bias(api, plan, (char *)lease->workspace + KERNEL_ALIGNMENT, err));
 
-    void *wishes;
-    CUDA_TRY(api, err, cublasLtMatmulPreferenceCreate, &wishes);
-    keel_status status = choose(lease, wishes, p, plan, err);
-    api->cublasLtMatmulPreferenceDestroy(wishes);
+    void *preference;
+    CUDA_TRY(api, err, cublasLtMatmulPreferenceCreate, &preference);
+    keel_status status = choose(lease, preference, p, plan, err);
+    api->cublasLtMatmulPreferenceDestroy(preference);
     return status;
 }
 

@@ -4,7 +4,7 @@
 
 #define MAX_SPARE_BYTES ((size_t)1 << 30)
 
-/* One of exactly `bytes`, or of any size if that is 0. */
+/* Takes a spare buffer of exactly `bytes`, or of any size if that is 0. */
 static void *take_spare(cuda_context *context, size_t bytes) {
     void *address = NULL;
     mutex_lock(&context->lock);

@@ -7,19 +7,19 @@
 /* Each 16 bits of memory are filled with one of these. */
 enum { ALL_NAN = 0xFFFF, ALL_HUGE = 0x7B7B, FLOAT16_LOWEST = 0xFC00, BFLOAT16_LOWEST = 0xFF80 };
 
-/* One allocation. The inputs all lie on top of each other, but for the bias. */
+/* The memory of a trial run, as one allocation. All inputs but the bias share the same bytes. */
 typedef struct trial {
     char *memory;
     size_t result, bias, workspace, end; /* offsets */
 } trial;
 
-static size_t room_for(const placement *p) {
+static size_t room_for(const cuda_placement *p) {
     size_t bytes = placement_exists(p) ? (size_t)layout_span(&p->layout) * keel_dtype_size(p->dtype) : 0;
     return align_up(bytes, CUDA_WORKSPACE_ALIGNMENT);
 }
 
 /* Gives the first element of the result. */
-static keel_status run_trial(device_lease *lease, const product *p, const product_plan *plan, const trial *t,
+static keel_status run_trial(device_lease *lease, const cuda_product *p, const product_plan *plan, const trial *t,
                              uint16_t fill, uint16_t bias_fill, double *out, keel_error *err) {
     const cuda_api *api = &lease->context->api;
     void *addresses[PRODUCT_OPERANDS] = {t->memory + t->result};
@@ -39,7 +39,7 @@ static keel_status run_trial(device_lease *lease, const product *p, const produc
     return KEEL_OK;
 }
 
-static keel_status judge(device_lease *lease, const product *p, const product_plan *plan, const trial *t,
+static keel_status judge(device_lease *lease, const cuda_product *p, const product_plan *plan, const trial *t,
                          keel_error *err) {
     double result;
     if (p->node->op == IR_ATTENTION) {
@@ -54,9 +54,9 @@ static keel_status judge(device_lease *lease, const product *p, const product_pl
     return error_set(err, KEEL_ERROR_UNSUPPORTED, "the library's ReLU loses NaN or infinity");
 }
 
-static keel_status try_plan(device_lease *lease, const product *p, const product_plan *plan, keel_error *err) {
+static keel_status try_plan(device_lease *lease, const cuda_product *p, const product_plan *plan, keel_error *err) {
     const cuda_api *api = &lease->context->api;
-    const placement *operands = p->operands;
+    const cuda_placement *operands = p->operands;
     trial t = {.result = max_size(max_size(room_for(&operands[PRODUCT_LEFT]), room_for(&operands[PRODUCT_RIGHT])),
                                   room_for(&operands[PRODUCT_RESIDUAL]))};
     t.bias = t.result + room_for(&operands[PRODUCT_RESULT]);
@@ -69,7 +69,7 @@ static keel_status try_plan(device_lease *lease, const product *p, const product
     return status;
 }
 
-keel_status library_prepare(device_lease *lease, const product *p, product_plan *plan, keel_error *err) {
+keel_status library_prepare(device_lease *lease, const cuda_product *p, product_plan *plan, keel_error *err) {
     keel_status status = p->node->op == IR_MATMUL ? matmul_prepare(lease, p, &plan->matmul, err)
                                                   : dnn_prepare(lease, p, &plan->dnn, err);
     bool has_mask = p->node->op == IR_ATTENTION && placement_exists(&p->operands[PRODUCT_BIAS]);

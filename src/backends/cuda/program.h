@@ -53,8 +53,8 @@ bool cuda_can_lower(ir_op op);
 
 /* ---- epilogues.c. Both are passes over maps of one operation. ---- */
 
-/* Makes what the libraries want of each product's weights and bias, and of attention's mask, so that folding does it
- * once. */
+/* Adds nodes that convert each product's weights and bias, and attention's mask, to the form that the libraries want.
+ * Constant folding then does those conversions once. */
 KEEL_MUST_CHECK keel_status cuda_prepare_operands(const cuda_context *context, ir_graph *graph, keel_error *err);
 
 /* Moves the bias, the residual and the ReLU that follow a product into its epilogue. It comes after that folding. */
@@ -65,7 +65,7 @@ KEEL_MUST_CHECK keel_status cuda_fuse_epilogues(ir_graph *graph, keel_error *err
 /* What one lease keeps for one program. */
 typedef struct replay replay;
 
-/* NULL if memory runs out. The program owns it. */
+/* Finds or makes the lease's replay, which the program owns. Returns NULL if memory runs out. */
 replay *replay_of(cuda_program *program, device_lease *lease);
 
 /* Gives the address of an input or output for the next launch. NULL is for one that is not used. */

@@ -1,4 +1,4 @@
-/* Launches a program's steps, with each run of them that can be as one CUDA graph.
+/* Launches a program's steps, and combines consecutive steps into one CUDA graph where it can.
  *
  * A graph holds addresses. So a buffer that has once moved between launches, as a caller's tensors do, is known as a
  * moving one, and the few steps that touch it are launched by themselves. The graphs serve any addresses from then on.
@@ -15,11 +15,11 @@ typedef struct bound_buffer {
     bool is_moving;
 } bound_buffer;
 
-/* Stands at its first step. */
-typedef struct recording {
+/* A CUDA graph of the steps up to `end`. It is stored at the index of its first step. */
+typedef struct recorded_graph {
     void *graph; /* or NULL */
     size_t end;
-} recording;
+} recorded_graph;
 
 struct replay {
     device_lease *lease;
@@ -29,14 +29,14 @@ struct replay {
     bound_buffer *buffers; /* the blocks too */
     size_t own_blocks;     /* those that it has allocated, where there is no arena */
     enum { NEVER_LAUNCHED, HAS_CHANGED, IS_STEADY, IS_RECORDED } state;
-    recording recordings[];
+    recorded_graph recordings[];
 };
 
 replay *replay_of(cuda_program *program, device_lease *lease) {
     replay *r = atomic_load(&program->replays);
     while (r && r->lease != lease) r = r->next;
     if (r) return r;
-    size_t bytes = program->step_count * sizeof(recording) +
+    size_t bytes = program->step_count * sizeof(recorded_graph) +
                    ((size_t)program->external_count + program->block_count) * sizeof(bound_buffer);
     r = heap_alloc_zeroed(program->memory.heap, 1, sizeof *r + bytes);
     if (!r) return NULL;
@@ -161,7 +161,7 @@ static void record(replay *r) {
         void *graph = NULL, *launchable;
         bool is_whole = (context->graphs == GRAPHS_BY_CAPTURE ? capture_graph : build_graph)(r, first, end, &graph);
         if (is_whole && context->api.cuGraphInstantiateWithFlags(&launchable, graph, 0) == 0)
-            r->recordings[first] = (recording){launchable, end};
+            r->recordings[first] = (recorded_graph){launchable, end};
         if (graph) context->api.cuGraphDestroy(graph);
     }
 }
@@ -176,7 +176,7 @@ keel_status replay_launch(replay *r, bool *has_written, keel_error *err) {
     r->state = r->state < IS_STEADY ? IS_STEADY : IS_RECORDED;
 
     for (size_t i = 0; i < p->step_count;) {
-        const recording *known = &r->recordings[i];
+        const recorded_graph *known = &r->recordings[i];
         KEEL_TRY(known->graph ? CUDA_CALL(&context->api, err, cuGraphLaunch, known->graph, cuda_stream(r->lease))
                               : launch_step(r, &p->steps[i], err));
         for (size_t end = known->graph ? known->end : i + 1; i < end; i++) *has_written |= p->steps[i].writes_input;

@@ -1,4 +1,4 @@
-/* Gives a run its buffers. A caller's that is too loosely aligned gets a stand-in after the arena. */
+/* Gives a run its buffers. A caller's buffer that is not aligned enough is replaced by a copy after the arena. */
 #include "backends/cuda/program.h"
 
 typedef struct cuda_run_state {

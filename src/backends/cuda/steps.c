@@ -1,13 +1,13 @@
 /* A program's buffers and steps, as the lowering adds them. */
 #include "backends/cuda/lowering.h"
 
-bool lowering_require(lowering *l, bool has_memory) {
+bool lowering_require(cuda_lowering *l, bool has_memory) {
     if (!has_memory && l->status == KEEL_OK) l->status = error_no_memory(l->err, "a plan");
     return l->status == KEEL_OK;
 }
 
 /* Any block may be a library's workspace. Sizes that are multiples of that alignment make the offsets so too. */
-placement lowering_block(lowering *l, keel_dtype dtype, const tensor_shape *shape, const axis_order *order) {
+cuda_placement lowering_block(cuda_lowering *l, keel_dtype dtype, const tensor_shape *shape, const axis_order *order) {
     cuda_program *p = l->program;
     plan_block *blocks = region_grow(&l->scratch, p->blocks, p->block_count, &l->block_capacity, sizeof *blocks);
     if (!lowering_require(l, blocks) || !blocks) return dense_in(0, dtype, shape, order);
@@ -18,14 +18,14 @@ placement lowering_block(lowering *l, keel_dtype dtype, const tensor_shape *shap
     return dense_in(p->external_count + (int)p->block_count++, dtype, shape, order);
 }
 
-placement lowering_room(lowering *l, ir_value node, keel_dtype dtype, const axis_order *order) {
+cuda_placement lowering_room(cuda_lowering *l, ir_value node, keel_dtype dtype, const axis_order *order) {
     const lowered_node *facts = &l->nodes[node->id];
-    placement result = dense_in(facts->wanted_in, dtype, &node->shape, order);
+    cuda_placement result = dense_in(facts->wanted_in, dtype, &node->shape, order);
     bool fits = facts->wanted_in >= l->program->input_count && dtype == facts->stored && is_plain(&result, NULL);
     return fits ? result : lowering_block(l, dtype, &node->shape, order);
 }
 
-void lowering_add_step(lowering *l, cuda_step step, const placement *operands, int count) {
+void lowering_add_step(cuda_lowering *l, cuda_step step, const cuda_placement *operands, int count) {
     cuda_program *p = l->program;
     cuda_step *steps = region_grow(&l->scratch, p->steps, p->step_count, &l->step_capacity, sizeof step);
     step.operands = REGION_NEW(&p->memory, cuda_operand, (size_t)count);
@@ -47,7 +47,7 @@ void lowering_add_step(lowering *l, cuda_step step, const placement *operands, i
     steps[p->step_count++] = step;
 }
 
-void lowering_add_kernel(lowering *l) {
+void lowering_add_kernel(cuda_lowering *l) {
     kernel *k = l->kernel;
     hash128 key = hash_bytes((hash128){k->is_large, (uint64_t)k->lanes}, text_string(&k->body), k->body.length);
     size_t number = (uintptr_t)hash_table_find(&l->kernels, key);
@@ -64,13 +64,13 @@ void lowering_add_kernel(lowering *l) {
     *k = (kernel){text_make(l->scratch.heap)};
 }
 
-placement lowering_copy(lowering *l, placement to, const placement *from) {
+cuda_placement lowering_copy(cuda_lowering *l, cuda_placement to, const cuda_placement *from) {
     kernel_copy(l->kernel, &to, from);
     lowering_add_kernel(l);
     return to;
 }
 
-placement lowering_plain(lowering *l, const placement *from, keel_dtype dtype, const axis_order *order) {
+cuda_placement lowering_plain(cuda_lowering *l, const cuda_placement *from, keel_dtype dtype, const axis_order *order) {
     if (!placement_exists(from) || (from->dtype == dtype && is_plain(from, order))) return *from;
     return lowering_copy(l, lowering_block(l, dtype, &from->layout.shape, order), from);
 }

@@ -10,23 +10,24 @@ bool device_takes(const shared_device *d, ir_value node) {
     return ir_count(node) > 0 && d->table->supports(d->context, node);
 }
 
-/* A range is judged by a gather from a literal, so that a bad index fails with the message that it has on the CPU. */
-bool is_verdict(ir_value node) {
+/* A range of indices is tested by a gather from a literal, so that a bad index fails with the message that it has on
+ * the CPU. */
+bool is_cpu_check(ir_value node) {
     if (node->op != IR_GATHER) return node->op == IR_ASSERT;
     return node->dtype == KEEL_BOOL && ir_count(node) == 2 && ir_bytes(ir_view_base(node->inputs[0])) == 1;
 }
 
-typedef struct check {
+typedef struct device_check {
     ir_value evidence; /* the least and the greatest index, or one bool */
     const ir_origin *origin;
     const char *message; /* for a bool */
     int axis;            /* this and the rest are for indices */
     int64_t size;
     bool wraps;
-} check;
+} device_check;
 
 typedef struct check_list {
-    check *items;
+    device_check *items;
     size_t count, capacity;
 } check_list;
 
@@ -35,7 +36,7 @@ typedef struct checker {
     check_list ranges, conditions;
 } checker;
 
-static void add_verdict(ir_builder *b, const check *c, ir_value evidence) {
+static void add_cpu_check(ir_builder *b, const device_check *c, ir_value evidence) {
     b->origin = c->origin;
     if (c->message) {
         ir_assert(b, evidence, c->message);
@@ -44,15 +45,15 @@ static void add_verdict(ir_builder *b, const check *c, ir_value evidence) {
     }
 }
 
-/* What depends on no input is judged apart from the rest, so that folding can do it once. */
-static void add_check(rewriter *r, check_list *list, check c, bool is_constant) {
+/* What depends on no input is checked separately from the rest, so that folding can do it once. */
+static void add_check(rewriter *r, check_list *list, device_check c, bool is_constant) {
     ir_builder *b = &r->builder;
     c.origin = b->origin;
     if (is_constant) {
-        add_verdict(b, &c, c.evidence);
+        add_cpu_check(b, &c, c.evidence);
         return;
     }
-    check *items = region_grow(&r->scratch, list->items, list->count, &list->capacity, sizeof c);
+    device_check *items = region_grow(&r->scratch, list->items, list->count, &list->capacity, sizeof c);
     if (!items && !ir_failed(b)) b->status = error_no_memory(b->err, "a pass");
     if (!items) return;
     list->items = items;
@@ -60,7 +61,7 @@ static void add_check(rewriter *r, check_list *list, check c, bool is_constant) 
 }
 
 /* All the evidence of one kind is joined, to come back in one transfer. */
-static void add_verdicts(ir_builder *b, const check_list *list) {
+static void add_cpu_checks(ir_builder *b, const check_list *list) {
     ir_value *parts = list->count > 0 ? ir_alloc(b, list->count, sizeof(ir_value)) : NULL;
     if (!parts) return;
     for (size_t i = 0; i < list->count; i++) parts[i] = list->items[i].evidence;
@@ -68,7 +69,7 @@ static void add_verdicts(ir_builder *b, const check_list *list) {
     ir_value all = ir_concat(b, parts, list->count, 0);
     int64_t width = ir_count(parts[0]);
     for (size_t i = 0; i < list->count; i++) {
-        add_verdict(b, &list->items[i], ir_slice_axis(b, all, 0, (int64_t)i * width, width, 1));
+        add_cpu_check(b, &list->items[i], ir_slice_axis(b, all, 0, (int64_t)i * width, width, 1));
     }
 }
 
@@ -79,11 +80,11 @@ static ir_value extreme(ir_builder *b, ir_value x, ir_combiner combiner) {
 }
 
 static void check_condition(rewriter *r, checker *c, ir_value condition, const char *message, bool is_constant) {
-    check added = {.evidence = extreme(&r->builder, condition, IR_MIN), .message = message};
+    device_check added = {.evidence = extreme(&r->builder, condition, IR_MIN), .message = message};
     add_check(r, &c->conditions, added, is_constant);
 }
 
-static void check_range(rewriter *r, checker *c, ir_value index, check range, bool is_constant) {
+static void check_range(rewriter *r, checker *c, ir_value index, device_check range, bool is_constant) {
     ir_builder *b = &r->builder;
     range.evidence = ir_concat(b, (ir_value[]){extreme(b, index, IR_MIN), extreme(b, index, IR_MAX)}, 2, 0);
     add_check(r, &c->ranges, range, is_constant);
@@ -95,7 +96,7 @@ static void check_indices(rewriter *r, checker *c, ir_value node, int first) {
     const ir_axis_attrs *along = node->attrs.along;
     for (int i = first; i < node->input_count; i++) {
         int axis = along->axis + i - first;
-        check range = {.axis = axis, .size = ir_dim(node->inputs[0], axis), .wraps = along->wrap};
+        device_check range = {.axis = axis, .size = ir_dim(node->inputs[0], axis), .wraps = along->wrap};
         check_range(r, c, rewritten(r, node->inputs[i]), range, is_constant(r, node->inputs[i]));
     }
 }
@@ -115,7 +116,7 @@ static void check_bags(rewriter *r, checker *c, ir_value node) {
     ir_value position = ir_iota(b, count);
     ir_value is_in_a_bag = ir_map2(b, MAP_AND, ir_map2(b, MAP_GE, position, ir_slice_axis(b, bounds, 0, 0, 1, 1)),
                                    ir_map2(b, MAP_LT, position, ir_slice_axis(b, bounds, 0, bags, 1, 1)));
-    check_range(r, c, ir_where(b, is_in_a_bag, indices, zero), (check){.size = ir_dim(node->inputs[0], 0)},
+    check_range(r, c, ir_where(b, is_in_a_bag, indices, zero), (device_check){.size = ir_dim(node->inputs[0], 0)},
                 has_constant_bounds && is_constant(r, node->inputs[1]));
 }
 
@@ -177,7 +178,7 @@ keel_status pass_add_checks(const shared_device *d, ir_graph *graph, keel_error 
     checker c = {.device = d};
     rewriter r;
     if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, check_node, &c);
-    add_verdicts(&r.builder, &c.conditions);
-    add_verdicts(&r.builder, &c.ranges);
+    add_cpu_checks(&r.builder, &c.conditions);
+    add_cpu_checks(&r.builder, &c.ranges);
     return rewriter_finish(&r, graph);
 }

@@ -5,15 +5,15 @@
 
 #include "backends/offload/shared_device.h"
 
-/* Whether the device can run a node, which is no input or constant. Needs to have entered. */
+/* Whether the device can run a node that is not an input or a constant. The caller must have entered the device. */
 bool device_takes(const shared_device *d, ir_value node);
 
-/* Adds a check for each of the device's nodes that can fail. The device boils all that is checked down to a few
- * numbers, and the CPU judges those. Empty values become literals, and are dropped where they make no difference.
- * As for any pass, the graph is still valid after a failure. */
+/* Adds a check for each of the device's nodes that can fail. The device reduces all that is checked to a few numbers,
+ * and the CPU tests those. Empty values become literals, and are dropped where they make no difference. As for any
+ * pass, the graph is still valid after a failure. */
 KEEL_MUST_CHECK keel_status pass_add_checks(const shared_device *d, ir_graph *graph, keel_error *err);
 
-/* Whether a node is the CPU's half of a check, which is no fallback. */
-bool is_verdict(ir_value node);
+/* Whether a node is the CPU's half of a check, which does not count as a fallback. */
+bool is_cpu_check(ir_value node);
 
 #endif

@@ -12,7 +12,7 @@
 /* No device has a recurrent layer, and the time to compile an unrolled one grows with its steps. */
 #define MAX_UNROLLED_STEPS 256
 
-typedef struct compilation {
+typedef struct offload_compilation {
     offload_plan *plan;
     device cpu;
     const compile_options *options;
@@ -20,11 +20,11 @@ typedef struct compilation {
     region scratch;
     bool *is_on_cpu; /* by node */
     size_t private_bytes;
-    keel_error refusal; /* the latest that the device gave when it compiled */
+    keel_error refusal; /* the device's latest refusal to compile */
     keel_error *err;
-} compilation;
+} offload_compilation;
 
-static keel_status fold(compilation *c, ir_graph *graph) {
+static keel_status fold(offload_compilation *c, ir_graph *graph) {
     return cpu_fold_constants(&c->cpu, graph, c->options, &c->plan->constants, &c->private_bytes, c->err);
 }
 
@@ -37,7 +37,7 @@ static ir_value constant_to_input(rewriter *r, ir_value node, void *context) {
     return ir_input(&r->builder, r->graph.input_count, node->dtype, node->shape);
 }
 
-static keel_status list_operands(compilation *c, const graph_part *source, plan_part *part) {
+static keel_status list_operands(offload_compilation *c, const graph_part *source, plan_part *part) {
     size_t count = (size_t)source->graph.input_count;
     part->output_count = source->output_count;
     part->outputs = region_copy(&c->plan->memory, source->output_slots, source->output_count * sizeof(int));
@@ -49,7 +49,7 @@ static keel_status list_operands(compilation *c, const graph_part *source, plan_
 }
 
 /* Moves the list of inputs into the plan, with room for more. */
-static keel_status keep_inputs(compilation *c, plan_part *part, size_t count) {
+static keel_status keep_inputs(offload_compilation *c, plan_part *part, size_t count) {
     part_input *inputs = REGION_NEW(&c->plan->memory, part_input, count);
     if (!inputs) return error_no_memory(c->err, "a plan");
     part->inputs = memcpy(inputs, part->inputs, part->input_count * sizeof *inputs);
@@ -58,7 +58,7 @@ static keel_status keep_inputs(compilation *c, plan_part *part, size_t count) {
     return KEEL_OK;
 }
 
-static keel_status upload_weights(compilation *c, ir_graph *graph, plan_part *part) {
+static keel_status upload_weights(offload_compilation *c, ir_graph *graph, plan_part *part) {
     rewriter r;
     ir_value *constants = rewriter_begin(&r, graph, c->err) ? rewriter_table(&r, sizeof(ir_value)) : NULL;
     rewriter_visit(&r, constant_to_input, constants);
@@ -79,7 +79,7 @@ static void mark_read_inputs(const ir_graph *graph, plan_part *part) {
     }
 }
 
-static keel_status compile_for_device(compilation *c, ir_graph *graph, plan_part *part) {
+static keel_status compile_for_device(offload_compilation *c, ir_graph *graph, plan_part *part) {
     shared_device *d = c->plan->device;
     if (d->table->rewrite) {
         KEEL_TRY(d->table->rewrite(d->context, graph, c->options->flags, c->err));
@@ -101,7 +101,7 @@ static keel_status compile_for_device(compilation *c, ir_graph *graph, plan_part
     return KEEL_OK;
 }
 
-static keel_status compile_part(compilation *c, graph_part *source, plan_part *part) {
+static keel_status compile_part(offload_compilation *c, graph_part *source, plan_part *part) {
     *part = (plan_part){.is_on_cpu = source->is_on_cpu};
     KEEL_TRY(list_operands(c, source, part));
     if (!part->is_on_cpu) return compile_for_device(c, &source->graph, part);
@@ -123,11 +123,11 @@ static void release_parts(offload_plan *plan) {
 
 /* ---- Fallbacks ---- */
 
-static bool is_fallback(const compilation *c, ir_value node) {
-    return c->is_on_cpu[node->id] && !is_verdict(node) && node->op != IR_RESULT;
+static bool is_fallback(const offload_compilation *c, ir_value node) {
+    return c->is_on_cpu[node->id] && !is_cpu_check(node) && node->op != IR_RESULT;
 }
 
-static keel_status forbid_fallback(const compilation *c) {
+static keel_status forbid_fallback(const offload_compilation *c) {
     for (size_t id = 0; id < c->graph->node_count; id++) {
         ir_value node = c->graph->nodes[id];
         if (!is_fallback(c, node)) continue;
@@ -140,7 +140,7 @@ static keel_status forbid_fallback(const compilation *c) {
     return KEEL_OK;
 }
 
-static keel_status list_fallbacks(compilation *c) {
+static keel_status list_fallbacks(offload_compilation *c) {
     offload_plan *plan = c->plan;
     size_t most = 0, count = 0;
     for (size_t id = 0; id < c->graph->node_count; id++) most += is_fallback(c, c->graph->nodes[id]);
@@ -164,7 +164,7 @@ static keel_status list_fallbacks(compilation *c) {
 }
 
 /* Moves some of a refused part's nodes to the CPU. The refusal stands if it has none to move. */
-static keel_status give_way(compilation *c, const partition *p, int phase) {
+static keel_status fall_back_to_cpu(offload_compilation *c, const graph_partition *p, int phase) {
     c->refusal = *c->err;
     ir_value *suspects = REGION_NEW(&c->scratch, ir_value, c->graph->node_count);
     if (!suspects) return error_no_memory(c->err, "a plan");
@@ -178,7 +178,7 @@ static keel_status give_way(compilation *c, const partition *p, int phase) {
 
 /* ---- The whole ---- */
 
-static keel_status finish(compilation *c, const partition *p) {
+static keel_status finish(offload_compilation *c, const graph_partition *p) {
     offload_plan *plan = c->plan;
     plan->input_count = (size_t)c->graph->input_count;
     plan->output_count = p->output_count;
@@ -208,11 +208,11 @@ static keel_status finish(compilation *c, const partition *p) {
 }
 
 /* Leaves `*is_done` unset if nodes had to move to the CPU. */
-static keel_status try_partition(compilation *c, bool *is_done) {
+static keel_status try_partition(offload_compilation *c, bool *is_done) {
     offload_plan *plan = c->plan;
     if (c->options->flags & KEEL_LOAD_NO_FALLBACK) KEEL_TRY(forbid_fallback(c));
-    partition p;
-    if (!partition_make(c->graph, c->is_on_cpu, &c->scratch, &p)) return error_no_memory(c->err, "a plan");
+    graph_partition p;
+    if (!graph_partition_make(c->graph, c->is_on_cpu, &c->scratch, &p)) return error_no_memory(c->err, "a plan");
     plan_part *parts = REGION_NEW(&plan->memory, plan_part, (size_t)p.phase_count);
     if (!parts) return error_no_memory(c->err, "a plan");
     plan->parts = parts + p.phase_count;
@@ -224,7 +224,7 @@ static keel_status try_partition(compilation *c, bool *is_done) {
             status = compile_part(c, &source, --plan->parts);
         }
         bool is_refused = status == KEEL_ERROR_UNSUPPORTED && !source.is_on_cpu;
-        if (is_refused) status = give_way(c, &p, phase);
+        if (is_refused) status = fall_back_to_cpu(c, &p, phase);
         ir_graph_free(&source.graph);
         if (is_refused || status != KEEL_OK) return status;
     }
@@ -238,7 +238,7 @@ static bool is_short_recurrent(ir_value node) {
     return is_recurrent(node) && ir_dim(node->inputs[IR_FROM_INPUT], 0) <= MAX_UNROLLED_STEPS;
 }
 
-static keel_status build_plan(compilation *c) {
+static keel_status build_plan(offload_compilation *c) {
     shared_device *d = c->plan->device;
     bool may_fall_back = !(c->options->flags & KEEL_LOAD_NO_FALLBACK);
     KEEL_TRY(pass_expand(c->graph, may_fall_back ? is_short_recurrent : is_recurrent, c->err));
@@ -256,7 +256,7 @@ static keel_status build_plan(compilation *c) {
         ir_value node = c->graph->nodes[id];
         bool needs_no_work = node->op == IR_INPUT || node->op == IR_CONSTANT ||
                              (ir_count(node) == 0 && !ir_has_several_results(node->op));
-        c->is_on_cpu[id] = is_verdict(node) || (!needs_no_work && !device_takes(d, node));
+        c->is_on_cpu[id] = is_cpu_check(node) || (!needs_no_work && !device_takes(d, node));
     }
     for (bool is_done = false; !is_done;) {
         release_parts(c->plan);
@@ -283,7 +283,7 @@ static keel_status offload_compile(const device *d, ir_graph *graph, const compi
                            .device = d->shared,
                            .constants = {.store = options->constants},
                            .weights = {d->shared, options->constants, options->generation}};
-    compilation c = {plan, {&cpu_backend, d->variant}, options, graph, region_make(memory.heap), .err = err};
+    offload_compilation c = {plan, {&cpu_backend, d->variant}, options, graph, region_make(memory.heap), .err = err};
     keel_status status = shared_device_enter(d->shared, err);
     if (status == KEEL_OK) {
         status = build_plan(&c);

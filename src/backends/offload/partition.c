@@ -15,8 +15,8 @@ static bool is_cpu_phase(int phase) { return phase % 2 != 0; }
 
 /* A node that costs nothing floats: each part that needs it gets a copy. */
 typedef struct placed_node {
-    ir_value anchor; /* itself, or the node behind it if it floats; NULL if that is no node's work */
-    int depth;       /* of floating views */
+    ir_value anchor; /* itself or, if it floats, the computed node behind it; NULL if there is none */
+    int depth;       /* the length of its chain of floating views */
     int phase, needed_by;
     int slot;
     ir_value next; /* in its phase */
@@ -25,17 +25,17 @@ typedef struct placed_node {
     bool is_computed; /* by the part that it was copied in */
 } placed_node;
 
-typedef struct delivery {
+typedef struct phase_result {
     const ir_result *result;
     int slot;
     bool overwrites;
-    struct delivery *next;
-} delivery;
+    struct phase_result *next;
+} phase_result;
 
-typedef struct phase {
+typedef struct partition_phase {
     ir_value first;
-    delivery *deliveries;
-} phase;
+    phase_result *deliveries;
+} partition_phase;
 
 /* ---- Choosing phases ---- */
 
@@ -52,7 +52,7 @@ static void choose_anchor(placed_node *nodes, ir_value node, bool is_on_cpu) {
     placed->depth = behind->depth + 1;
 }
 
-static void place_early(partition *p, const bool *is_on_cpu) {
+static void place_early(graph_partition *p, const bool *is_on_cpu) {
     for (size_t id = 0; id < p->graph->node_count; id++) {
         ir_value node = p->graph->nodes[id];
         placed_node *placed = &p->nodes[id];
@@ -66,15 +66,15 @@ static void place_early(partition *p, const bool *is_on_cpu) {
     }
 }
 
-static bool is_written_by_device(const partition *p, const ir_result *result) {
+static bool is_written_by_device(const graph_partition *p, const ir_result *result) {
     return result->overwrites != IR_NO_INPUT && ir_count(result->value) > 0 &&
            !is_cpu_phase(p->nodes[result->value->id].phase);
 }
 
-static int last_device_phase(const partition *p) { return (p->phase_count - 1) / 2 * 2; }
+static int last_device_phase(const graph_partition *p) { return (p->phase_count - 1) / 2 * 2; }
 
-/* The device's work waits for as long as it can, so that an update shares a part with the write that it ends in. */
-static void place_late(partition *p) {
+/* Places the device's work as late as it can, so that an update is in the same part as the write that it leads to. */
+static void place_late(graph_partition *p) {
     for (size_t id = p->graph->node_count; id-- > 0;) {
         ir_value node = p->graph->nodes[id];
         placed_node *placed = &p->nodes[id];
@@ -92,19 +92,19 @@ static void place_late(partition *p) {
     }
 }
 
-static int describe_slot(partition *p, size_t slot, ir_value value) {
+static int describe_slot(graph_partition *p, size_t slot, ir_value value) {
     p->slots[slot].dtype = value->dtype;
     p->slots[slot].count = ir_count(value);
     return (int)slot;
 }
 
-static void place_results(partition *p, delivery *deliveries) {
+static void place_results(graph_partition *p, phase_result *deliveries) {
     size_t next_output = (size_t)p->graph->input_count;
     for (size_t i = 0; i < p->graph->result_count; i++) {
         const ir_result *result = &p->graph->results[i];
         ir_value value = result->value, anchor = p->nodes[value->id].anchor;
-        delivery *d = &deliveries[i];
-        *d = (delivery){result, NO_SLOT, is_written_by_device(p, result)};
+        phase_result *d = &deliveries[i];
+        *d = (phase_result){result, NO_SLOT, is_written_by_device(p, result)};
         if (result->overwrites == IR_NO_INPUT) d->slot = describe_slot(p, next_output++, value);
         if (ir_count(value) == 0) continue;
         if (result->overwrites != IR_NO_INPUT) {
@@ -112,18 +112,19 @@ static void place_results(partition *p, delivery *deliveries) {
             p->writes[p->write_count++] =
                 (plan_write){describe_slot(p, (size_t)result->overwrites, value), d->slot, result->is_scratch};
         }
-        phase *home = &p->phases[anchor && !d->overwrites ? p->nodes[anchor->id].phase : last_device_phase(p)];
+        partition_phase *home =
+            &p->phases[anchor && !d->overwrites ? p->nodes[anchor->id].phase : last_device_phase(p)];
         d->next = home->deliveries;
         home->deliveries = d;
     }
 }
 
-bool partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory, partition *out) {
-    partition p = {.graph = graph, .phase_count = 1};
+bool graph_partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory, graph_partition *out) {
+    graph_partition p = {.graph = graph, .phase_count = 1};
     p.nodes = REGION_NEW(memory, placed_node, graph->node_count);
     p.slots = REGION_NEW(memory, plan_slot, (size_t)graph->input_count + graph->result_count + graph->node_count);
     p.writes = REGION_NEW(memory, plan_write, graph->result_count);
-    delivery *deliveries = REGION_NEW(memory, delivery, graph->result_count);
+    phase_result *deliveries = REGION_NEW(memory, phase_result, graph->result_count);
     if (!p.nodes || !p.slots || !p.writes || !deliveries) return false;
     place_early(&p, is_on_cpu);
     for (size_t i = 0; i < graph->result_count; i++) {
@@ -131,7 +132,7 @@ bool partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory
         if (is_written_by_device(&p, &graph->results[i]) && is_cpu_phase(p.phase_count - 1)) p.phase_count++;
     }
     p.slot_count = (size_t)graph->input_count + p.output_count;
-    p.phases = REGION_NEW(memory, phase, (size_t)p.phase_count);
+    p.phases = REGION_NEW(memory, partition_phase, (size_t)p.phase_count);
     if (!p.phases) return false;
     place_late(&p);
     place_results(&p, deliveries);
@@ -139,7 +140,7 @@ bool partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory
     return true;
 }
 
-bool partition_computes(const partition *p, int number, ir_value node) {
+bool partition_computes(const graph_partition *p, int number, ir_value node) {
     const placed_node *placed = &p->nodes[node->id];
     return placed->copied_in == number && placed->is_computed;
 }
@@ -147,7 +148,7 @@ bool partition_computes(const partition *p, int number, ir_value node) {
 /* ---- Extracting a part ---- */
 
 typedef struct extraction {
-    partition *p;
+    graph_partition *p;
     int phase;
     graph_part *part;
     ir_builder builder;
@@ -188,7 +189,7 @@ static ir_value copy_node(extraction *e, ir_value node) {
 }
 
 static ir_value take(extraction *e, ir_value value) {
-    partition *p = e->p;
+    graph_partition *p = e->p;
     placed_node *placed = &p->nodes[value->id];
     if (placed->copied_in == e->phase) return placed->copy;
     if (value->op == IR_INPUT) {
@@ -209,14 +210,14 @@ static void add_output(extraction *e, ir_value copy, int slot) {
     ir_add_result(&e->builder, copy, IR_NO_INPUT);
 }
 
-keel_status partition_extract(partition *p, int number, graph_part *out, keel_error *err) {
+keel_status partition_extract(graph_partition *p, int number, graph_part *out, keel_error *err) {
     *out = (graph_part){.graph = ir_graph_make(p->graph->memory.heap), .is_on_cpu = is_cpu_phase(number)};
     extraction e = {.p = p, .phase = number, .part = out, .builder = ir_builder_make(&out->graph, err)};
     for (ir_value node = p->phases[number].first; node; node = p->nodes[node->id].next) {
         ir_value copy = take(&e, node);
         if (p->nodes[node->id].slot != NO_SLOT) add_output(&e, copy, p->nodes[node->id].slot);
     }
-    for (const delivery *d = p->phases[number].deliveries; d; d = d->next) {
+    for (const phase_result *d = p->phases[number].deliveries; d; d = d->next) {
         ir_value copy = take(&e, d->result->value);
         if (d->overwrites) {
             ir_add_result(&e.builder, copy, input_for(&e, d->result->overwrites));

@@ -13,27 +13,28 @@ typedef struct graph_part {
     size_t output_count;
 } graph_part;
 
-typedef struct partition {
+typedef struct graph_partition {
     const ir_graph *graph;
     struct placed_node *nodes;
-    struct phase *phases;
+    struct partition_phase *phases;
     int phase_count;
 
-    /* Whole once every phase has been extracted. */
+    /* These are complete once every phase has been extracted. */
     plan_slot *slots;
     plan_write *writes;
     size_t slot_count, write_count, output_count;
-} partition;
+} graph_partition;
 
-/* `is_on_cpu` has an item for each node, none of which is dead. The partition lies in `memory`. False if that runs out.
- */
-KEEL_MUST_CHECK bool partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory, partition *out);
+/* `is_on_cpu` has an item for each node, and no node may be dead. The partition is allocated in `memory`. Returns false
+ * if that runs out. */
+KEEL_MUST_CHECK bool graph_partition_make(const ir_graph *graph, const bool *is_on_cpu, region *memory,
+                                          graph_partition *out);
 
 /* Phases are extracted from the last to the first. The caller frees the part's graph, after a failure too. It has no
  * nodes if the phase has nothing to do. */
-KEEL_MUST_CHECK keel_status partition_extract(partition *p, int number, graph_part *out, keel_error *err);
+KEEL_MUST_CHECK keel_status partition_extract(graph_partition *p, int number, graph_part *out, keel_error *err);
 
 /* Whether the part that was extracted last, for this phase, computes the node. */
-bool partition_computes(const partition *p, int number, ir_value node);
+bool partition_computes(const graph_partition *p, int number, ir_value node);
 
 #endif

@@ -8,7 +8,8 @@
 
 #define NO_SLOT (-1)
 
-/* A tensor that passes into or out of a part. The graph's inputs come first, then its outputs, then the cuts. */
+/* A tensor that passes into or out of a part. The graph's inputs come first, then its outputs, then the values that
+ * pass between parts. */
 typedef struct plan_slot {
     keel_dtype dtype;
     int64_t count; /* 0 if no part touches it */

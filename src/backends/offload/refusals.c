@@ -2,14 +2,14 @@
 
 #include "ir/builder.h"
 
-typedef struct search {
+typedef struct refusal_search {
     const shared_device *device;
     heap *heap;
     const compile_options *options;
     bool *is_refused;
     size_t found;
     keel_error *err;
-} search;
+} refusal_search;
 
 static void add_alone(ir_builder *b, ir_value node) {
     ir_value *inputs = ir_alloc(b, (size_t)node->input_count, sizeof(ir_value));
@@ -22,7 +22,7 @@ static void add_alone(ir_builder *b, ir_value node) {
     ir_add_result(b, ir_add(b, &copy), IR_NO_INPUT);
 }
 
-static keel_status try_compiling(const search *s, const ir_value *nodes, size_t count) {
+static keel_status try_compiling(const refusal_search *s, const ir_value *nodes, size_t count) {
     const accelerator *table = s->device->table;
     ir_graph graph = ir_graph_make(s->heap);
     ir_builder b = ir_builder_make(&graph, s->err);
@@ -36,7 +36,7 @@ static keel_status try_compiling(const search *s, const ir_value *nodes, size_t 
     return status;
 }
 
-static keel_status halve(search *s, const ir_value *nodes, size_t count) {
+static keel_status halve(refusal_search *s, const ir_value *nodes, size_t count) {
     keel_status status = try_compiling(s, nodes, count);
     if (status != KEEL_ERROR_UNSUPPORTED) return status;
     if (count == 1) {
@@ -49,7 +49,7 @@ static keel_status halve(search *s, const ir_value *nodes, size_t count) {
 }
 
 /* Layers repeat, so only the first of each kind of node is tried. */
-static keel_status search_kinds(search *s, const ir_graph *graph, const ir_value *suspects, size_t count,
+static keel_status search_kinds(refusal_search *s, const ir_graph *graph, const ir_value *suspects, size_t count,
                                 region *scratch, hash_table *by_kind) {
     hash128 *types = REGION_NEW(scratch, hash128, graph->node_count);
     ir_value *distinct = REGION_NEW(scratch, ir_value, count), *first_alike = REGION_NEW(scratch, ir_value, count);
@@ -72,7 +72,7 @@ static keel_status search_kinds(search *s, const ir_graph *graph, const ir_value
 
 keel_status find_refusals(const shared_device *d, const ir_graph *graph, const compile_options *options,
                           const ir_value *suspects, size_t count, bool *is_refused, keel_error *err) {
-    search s = {.device = d, .heap = graph->memory.heap, .options = options, .err = err};
+    refusal_search s = {.device = d, .heap = graph->memory.heap, .options = options, .err = err};
     s.is_refused = is_refused;
     region scratch = region_make(s.heap);
     hash_table by_kind = {0};

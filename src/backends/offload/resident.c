@@ -10,7 +10,7 @@ void resident_clear(resident *r) {
 
 void *resident_replace(resident *r) {
     if (!heap_buffer_reserve(r->heap, &r->host_memory, r->bytes, 0)) return NULL;
-    resident_show(r, r->host_memory.data);
+    resident_borrow(r, r->host_memory.data);
     return r->host_memory.data;
 }
 
@@ -32,8 +32,8 @@ keel_status resident_copy_out(const resident *r, void *to, cancellation cancel, 
         memcpy(to, r->at.host, r->bytes);
         return KEEL_OK;
     }
-    device_visit visit = {r->device, cancel};
-    return visit_end(&visit, visit_download(&visit, to, &r->buffer, err), err);
+    device_scope scope = {r->device, cancel};
+    return scope_end(&scope, scope_download(&scope, to, &r->buffer, err), err);
 }
 
 void *resident_host_room(resident *r, keel_error *err) {

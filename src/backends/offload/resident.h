@@ -11,7 +11,7 @@ typedef struct residence {
     bool is_on_device;
 } residence;
 
-/* With only the first three fields set it is empty. The device must stay open while it lives. */
+/* A resident is empty if only its first three fields are set. The device must stay open while it lives. */
 typedef struct resident {
     shared_device *device;
     heap *heap;
@@ -25,13 +25,15 @@ typedef struct resident {
 /* Frees what it holds on both sides. */
 void resident_clear(resident *r);
 
-/* Gives it contents that it only reads, and that must last until it is next written. */
-static inline void resident_show(resident *r, const void *contents) { r->at = (residence){contents, false}; }
+/* Makes the caller's memory the resident's contents. It is only read, and must last until the resident is next
+ * written. */
+static inline void resident_borrow(resident *r, const void *contents) { r->at = (residence){contents, false}; }
 
 /* Host memory for the caller to fill with new contents. NULL, with nothing changed, if memory runs out. */
 KEEL_MUST_CHECK void *resident_replace(resident *r);
 
-/* Its own host memory, for a copy of the contents. `at` stays as it is. NULL, with an error, if memory runs out. */
+/* Returns the resident's own host memory, for a copy of the contents. `at` stays as it is. NULL, with an error, if
+ * memory runs out. */
 KEEL_MUST_CHECK void *resident_host_room(resident *r, keel_error *err);
 
 /* Copies the contents into host memory, and changes nothing. */

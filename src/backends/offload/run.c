@@ -6,7 +6,7 @@
 #include "backends/offload/resident.h"
 #include "base/system.h"
 
-/* What stands in one of the plan's slots. `own` is kept from run to run, so that its addresses stay the same. */
+/* The tensor in one of the plan's slots. `own` is kept from run to run, so that its addresses stay the same. */
 typedef struct bound_slot {
     resident own;
     resident *tensor;             /* `own`, or the caller's */
@@ -14,16 +14,16 @@ typedef struct bound_slot {
     device_buffer callers_device; /* or empty */
 } bound_slot;
 
-typedef struct execution {
+typedef struct offload_execution {
     const offload_plan *plan;
     const run_args *args;
     heap *heap;
     bound_slot *slots;
     void **operands;
-    device_visit visit;
+    device_scope scope;
     bool has_written;
     keel_error *err;
-} execution;
+} offload_execution;
 
 static device_buffer *buffer_of(bound_slot *slot) {
     return slot->callers_device.is_borrowed ? &slot->callers_device : &slot->tensor->buffer;
@@ -33,7 +33,7 @@ static bool is_resident(const bound_slot *slot) { return slot->tensor != &slot->
 
 /* ---- Binding ---- */
 
-static bool reserve_staging(execution *e) {
+static bool reserve_staging(offload_execution *e) {
     device_staging *staging = e->args->staging;
     size_t had = staging->slot_count, count = max_size(had, e->plan->slot_count);
     if (!heap_buffer_reserve(e->heap, &staging->slots, count * sizeof(bound_slot), had * sizeof(bound_slot)) ||
@@ -55,7 +55,7 @@ void device_staging_free(heap *memory, device_staging *staging) {
     staging->slot_count = 0;
 }
 
-static void bind_slot(execution *e, size_t index) {
+static void bind_slot(offload_execution *e, size_t index) {
     const offload_plan *plan = e->plan;
     const plan_slot *planned = &plan->slots[index];
     bound_slot *slot = &e->slots[index];
@@ -83,39 +83,39 @@ static void bind_slot(execution *e, size_t index) {
 /* ---- Moving ---- */
 
 /* Where the host's copy goes. NULL, with an error, if memory runs out. */
-static void *host_room(execution *e, bound_slot *slot) {
+static void *host_room(offload_execution *e, bound_slot *slot) {
     return slot->callers_host ? slot->callers_host : resident_host_room(slot->tensor, e->err);
 }
 
-static keel_status use_on_device(execution *e, bound_slot *slot) {
-    KEEL_TRY(visit_begin(&e->visit, e->err));
+static keel_status use_on_device(offload_execution *e, bound_slot *slot) {
+    KEEL_TRY(scope_begin(&e->scope, e->err));
     if (!slot->callers_device.is_borrowed) return KEEL_OK;
-    return e->plan->device->table->borrow(e->visit.lease, &slot->callers_device, e->err);
+    return e->plan->device->table->borrow(e->scope.lease, &slot->callers_device, e->err);
 }
 
-static keel_status start_download(execution *e, bound_slot *slot) {
+static keel_status start_download(offload_execution *e, bound_slot *slot) {
     void *room = host_room(e, slot);
-    return room ? visit_download(&e->visit, room, buffer_of(slot), e->err) : KEEL_ERROR_MEMORY;
+    return room ? scope_download(&e->scope, room, buffer_of(slot), e->err) : KEEL_ERROR_MEMORY;
 }
 
-static keel_status start_upload(execution *e, int index, const void *from) {
+static keel_status start_upload(offload_execution *e, int index, const void *from) {
     const plan_slot *planned = &e->plan->slots[index];
-    return visit_upload(&e->visit, buffer_of(&e->slots[index]), planned->dtype, planned->count, from, e->err);
+    return scope_upload(&e->scope, buffer_of(&e->slots[index]), planned->dtype, planned->count, from, e->err);
 }
 
-static keel_status fetch(execution *e, bound_slot *slot) {
+static keel_status fetch(offload_execution *e, bound_slot *slot) {
     if (slot->tensor->at.host) return KEEL_OK;
     KEEL_TRY(resident_check(slot->tensor, e->err));
     keel_status status = use_on_device(e, slot);
     if (status == KEEL_OK) status = start_download(e, slot);
-    KEEL_TRY(visit_end(&e->visit, status, e->err));
+    KEEL_TRY(scope_end(&e->scope, status, e->err));
     slot->tensor->at.host = host_room(e, slot);
     return KEEL_OK;
 }
 
 /* ---- Parts ---- */
 
-static keel_status run_on_cpu(execution *e, const plan_part *part) {
+static keel_status run_on_cpu(offload_execution *e, const plan_part *part) {
     void **inputs = e->operands, **outputs = inputs + part->input_count;
     for (size_t i = 0; i < part->input_count; i++) {
         bound_slot *slot = &e->slots[part->inputs[i].slot];
@@ -126,7 +126,7 @@ static keel_status run_on_cpu(execution *e, const plan_part *part) {
         bound_slot *slot = &e->slots[part->outputs[i]];
         outputs[i] = host_room(e, slot);
         if (!outputs[i]) return KEEL_ERROR_MEMORY;
-        resident_show(slot->tensor, outputs[i]);
+        resident_borrow(slot->tensor, outputs[i]);
     }
     run_args args = *e->args;
     args.inputs = inputs;
@@ -134,9 +134,9 @@ static keel_status run_on_cpu(execution *e, const plan_part *part) {
     return cpu_backend.run(part->cpu_plan, &args, e->err);
 }
 
-/* An immutable buffer has one dtype for good, so one that is now read as another goes round by the host. One that the
- * device has lost may still have a copy there. */
-static keel_status drop_unusable_buffers(execution *e, const plan_part *part) {
+/* An immutable buffer keeps its dtype, so one that is now read as another dtype is downloaded and uploaded again. A
+ * buffer that the device has lost may still have a copy on the host. */
+static keel_status drop_unusable_buffers(offload_execution *e, const plan_part *part) {
     for (size_t i = 0; i < part->input_count && !e->plan->device->table->allocate; i++) {
         int index = part->inputs[i].slot;
         resident *r = index == NO_SLOT ? NULL : e->slots[index].tensor;
@@ -150,14 +150,14 @@ static keel_status drop_unusable_buffers(execution *e, const plan_part *part) {
     return KEEL_OK;
 }
 
-static keel_status make_room(execution *e, int index, void **operand) {
+static keel_status make_room(offload_execution *e, int index, void **operand) {
     const plan_slot *planned = &e->plan->slots[index];
     KEEL_TRY(use_on_device(e, &e->slots[index]));
     *operand = buffer_of(&e->slots[index]);
     return shared_device_reserve(e->plan->device, *operand, planned->dtype, planned->count, e->err);
 }
 
-static keel_status send_input(execution *e, const part_input *input, void **operand) {
+static keel_status send_input(offload_execution *e, const part_input *input, void **operand) {
     *operand = input->weight;
     if (input->weight) return KEEL_OK;
     resident *r = e->slots[input->slot].tensor;
@@ -168,17 +168,17 @@ static keel_status send_input(execution *e, const part_input *input, void **oper
     return start_upload(e, input->slot, r->at.host);
 }
 
-static bool is_wanted_on_host(const execution *e, int index) {
+static bool is_wanted_on_host(const offload_execution *e, int index) {
     return e->slots[index].callers_host || e->plan->slots[index].is_read_by_cpu;
 }
 
-static keel_status launch(execution *e, const plan_part *part) {
+static keel_status launch(offload_execution *e, const plan_part *part) {
     const offload_plan *plan = e->plan;
     void **inputs = e->operands, **outputs = inputs + part->input_count;
-    KEEL_TRY(visit_begin(&e->visit, e->err));
+    KEEL_TRY(scope_begin(&e->scope, e->err));
     for (size_t i = 0; i < part->input_count; i++) KEEL_TRY(send_input(e, &part->inputs[i], &inputs[i]));
     for (size_t i = 0; i < part->output_count; i++) KEEL_TRY(make_room(e, part->outputs[i], &outputs[i]));
-    KEEL_TRY(plan->device->table->run(e->visit.lease, part->program, (device_buffer *const *)inputs,
+    KEEL_TRY(plan->device->table->run(e->scope.lease, part->program, (device_buffer *const *)inputs,
                                       (device_buffer *const *)outputs, &e->has_written, e->err));
     metrics_add(DEVICE_EXECUTIONS, 1);
     bool is_last = part == &plan->parts[plan->part_count - 1];
@@ -193,12 +193,12 @@ static keel_status launch(execution *e, const plan_part *part) {
     return KEEL_OK;
 }
 
-static keel_status run_on_device(execution *e, const plan_part *part) {
+static keel_status run_on_device(offload_execution *e, const plan_part *part) {
     const step_observer *observer = e->args->observer;
     KEEL_TRY(cancellation_check(e->args->cancel, e->err));
     int64_t begin = observer ? system_nanoseconds() : 0;
     KEEL_TRY(drop_unusable_buffers(e, part));
-    keel_status status = visit_end(&e->visit, launch(e, part), e->err);
+    keel_status status = scope_end(&e->scope, launch(e, part), e->err);
     for (size_t i = 0; status != KEEL_OK && i < part->input_count; i++) {
         resident *r = part->inputs[i].weight ? NULL : e->slots[part->inputs[i].slot].tensor;
         if (r && r->at.host) r->at.is_on_device = false; /* its upload may be what failed */
@@ -215,7 +215,7 @@ static keel_status run_on_device(execution *e, const plan_part *part) {
 /* ---- Writes to inputs ---- */
 
 /* A loop may write to the same tensor at each step, and only the first contents matter. */
-static keel_status save(execution *e, void *address, size_t bytes) {
+static keel_status save(offload_execution *e, void *address, size_t bytes) {
     if (journal_holds(e->args->journal, address, bytes)) return KEEL_OK;
     if (!journal_reserve(e->heap, e->args->journal, journal_room(1, bytes))) {
         return error_no_memory(e->err, "saving what the run overwrites");
@@ -224,8 +224,8 @@ static keel_status save(execution *e, void *address, size_t bytes) {
     return KEEL_OK;
 }
 
-/* Rolling back leaves it on the host alone. */
-static keel_status save_resident(execution *e, bound_slot *slot) {
+/* Saves a resident in the journal. After a rollback, its contents are only on the host. */
+static keel_status save_resident(offload_execution *e, bound_slot *slot) {
     resident *r = slot->tensor;
     KEEL_TRY(fetch(e, slot));
     if (r->at.host == r->host_memory.data) KEEL_TRY(save(e, r->host_memory.data, r->bytes));
@@ -236,7 +236,7 @@ static keel_status save_resident(execution *e, bound_slot *slot) {
     return status;
 }
 
-static keel_status prepare_write(execution *e, const plan_write *write) {
+static keel_status prepare_write(offload_execution *e, const plan_write *write) {
     bound_slot *slot = &e->slots[write->slot];
     if (slot->callers_host) return write->is_scratch ? KEEL_OK : save(e, slot->callers_host, slot->own.bytes);
     if (!is_resident(slot)) {
@@ -249,14 +249,14 @@ static keel_status prepare_write(execution *e, const plan_write *write) {
     return e->args->is_final ? KEEL_OK : save_resident(e, slot);
 }
 
-static keel_status return_to_caller(execution *e, int index, const void *from) {
+static keel_status return_to_caller(offload_execution *e, int index, const void *from) {
     if (!e->slots[index].callers_device.is_borrowed) return KEEL_OK;
     KEEL_TRY(use_on_device(e, &e->slots[index]));
     return start_upload(e, index, from);
 }
 
-/* What the CPU computed for a caller's device memory. */
-static keel_status start_returns(execution *e) {
+/* Starts to upload the results that the CPU computed for a caller's device memory. */
+static keel_status start_returns(offload_execution *e) {
     const offload_plan *plan = e->plan;
     for (size_t i = plan->input_count; i < plan->input_count + plan->output_count; i++) {
         residence at = e->slots[i].tensor->at;
@@ -269,7 +269,7 @@ static keel_status start_returns(execution *e) {
     return KEEL_OK;
 }
 
-static void commit_write(execution *e, const plan_write *write) {
+static void commit_write(offload_execution *e, const plan_write *write) {
     bound_slot *slot = &e->slots[write->slot];
     resident *r = slot->tensor;
     if (write->source == NO_SLOT) {
@@ -277,27 +277,27 @@ static void commit_write(execution *e, const plan_write *write) {
         bool may_be_needed = e->plan->slots[write->slot].is_read_by_cpu || e->args->journal->used > 0;
         if (is_resident(slot) && !may_be_needed) heap_buffer_free(r->heap, &r->host_memory);
     } else if (!slot->callers_device.is_borrowed) {
-        resident_show(r, memcpy(host_room(e, slot), e->slots[write->source].own.at.host, r->bytes));
+        resident_borrow(r, memcpy(host_room(e, slot), e->slots[write->source].own.at.host, r->bytes));
     }
 }
 
 /* ---- The whole ---- */
 
-static keel_status run_parts(execution *e) {
+static keel_status run_parts(offload_execution *e) {
     const offload_plan *plan = e->plan;
     for (size_t i = 0; i < plan->write_count; i++) KEEL_TRY(prepare_write(e, &plan->writes[i]));
     for (size_t i = 0; i < plan->part_count; i++) {
         KEEL_TRY((plan->parts[i].is_on_cpu ? run_on_cpu : run_on_device)(e, &plan->parts[i]));
     }
-    return visit_end(&e->visit, start_returns(e), e->err);
+    return scope_end(&e->scope, start_returns(e), e->err);
 }
 
 keel_status offload_run(const executable *head, const run_args *args, keel_error *err) {
     const offload_plan *plan = (const offload_plan *)head;
     KEEL_TRY(shared_device_enter(plan->device, err));
     shared_device_leave(plan->device);
-    execution e = {
-        .plan = plan, .args = args, .heap = plan->memory.heap, .visit = {plan->device, args->cancel}, .err = err};
+    offload_execution e = {
+        .plan = plan, .args = args, .heap = plan->memory.heap, .scope = {plan->device, args->cancel}, .err = err};
     if (!reserve_staging(&e)) return error_no_memory(err, "a run's buffers");
     for (size_t i = 0; i < plan->slot_count; i++) bind_slot(&e, i);
 

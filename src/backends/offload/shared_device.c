@@ -8,7 +8,7 @@
 #include "base/system.h"
 
 /* A device that is stuck must not keep the process from ending. */
-#define EXIT_PATIENCE_NANOSECONDS (PLATFORM_EXIT_ENDS_THREADS_FIRST ? 0 : (int64_t)30e9)
+#define EXIT_TIMEOUT_NANOSECONDS (PLATFORM_EXIT_ENDS_THREADS_FIRST ? 0 : (int64_t)30e9)
 
 static _Atomic(shared_device *) devices;
 static atomic_bool is_exiting;
@@ -19,8 +19,8 @@ void shared_devices_shut(void) {
     if (atomic_exchange(&is_exiting, true)) return;
     int64_t start = system_nanoseconds();
     for (shared_device *d = atomic_load(&devices); d; d = d->next) {
-        while (atomic_load(&d->visitors) > 0 && d->epoch == system_process_epoch()) {
-            if (system_nanoseconds() - start > EXIT_PATIENCE_NANOSECONDS) return;
+        while (atomic_load(&d->entered) > 0 && d->epoch == system_process_epoch()) {
+            if (system_nanoseconds() - start > EXIT_TIMEOUT_NANOSECONDS) return;
             thread_nap();
         }
     }
@@ -29,7 +29,7 @@ void shared_devices_shut(void) {
 bool shared_device_try_enter(shared_device *d) {
     if (d->table->isolation) return true;
     if (d->epoch != system_process_epoch()) return false;
-    atomic_fetch_add(&d->visitors, 1);
+    atomic_fetch_add(&d->entered, 1);
     if (!atomic_load(&is_exiting)) return true;
     shared_device_leave(d);
     return false;
@@ -49,7 +49,7 @@ keel_status shared_device_enter(shared_device *d, keel_error *err) {
 }
 
 void shared_device_leave(shared_device *d) {
-    if (!d->table->isolation) atomic_fetch_sub(&d->visitors, 1);
+    if (!d->table->isolation) atomic_fetch_sub(&d->entered, 1);
 }
 
 /* ---- Opening and closing ---- */
@@ -87,8 +87,8 @@ static bool was_opened_before_fork(const accelerator *table) {
     return false;
 }
 
-/* Exit handlers run from the latest to the earliest. One from before the device's libraries are loaded covers an exit
- * meanwhile, and one from afterwards runs ahead of their destructors. */
+/* Exit handlers run from the latest to the earliest, so the handler is registered twice. The first registration covers
+ * an exit while the device's libraries load, and the second runs before their destructors. */
 static keel_status open_behind_gate(shared_device *d, keel_error *err) {
     bool is_first = d->epoch == 0;
     if (is_first && atexit(shared_devices_shut) != 0) return error_no_memory(err, "an exit handler");
@@ -174,39 +174,39 @@ void shared_device_release(shared_device *d, device_buffer *buffer) {
     *buffer = (device_buffer){0};
 }
 
-/* ---- Visits ---- */
+/* ---- Scopes ---- */
 
-keel_status visit_begin(device_visit *visit, keel_error *err) {
-    shared_device *d = visit->device;
-    if (visit->lease) return KEEL_OK;
+keel_status scope_begin(device_scope *scope, keel_error *err) {
+    shared_device *d = scope->device;
+    if (scope->lease) return KEEL_OK;
     KEEL_TRY(shared_device_enter(d, err));
-    keel_status status = d->table->begin(d->context, visit->cancel, &visit->lease, err);
+    keel_status status = d->table->begin(d->context, scope->cancel, &scope->lease, err);
     if (status == KEEL_OK) return KEEL_OK;
-    visit->lease = NULL;
+    scope->lease = NULL;
     shared_device_leave(d);
     return status;
 }
 
-keel_status visit_upload(device_visit *visit, device_buffer *to, keel_dtype dtype, int64_t count, const void *from,
+keel_status scope_upload(device_scope *scope, device_buffer *to, keel_dtype dtype, int64_t count, const void *from,
                          keel_error *err) {
-    KEEL_TRY(visit_begin(visit, err));
-    KEEL_TRY(shared_device_reserve(visit->device, to, dtype, count, err));
+    KEEL_TRY(scope_begin(scope, err));
+    KEEL_TRY(shared_device_reserve(scope->device, to, dtype, count, err));
     metrics_add(DEVICE_BYTES_UPLOADED, device_buffer_bytes(to));
-    return visit->device->table->upload(visit->lease, to, from, err);
+    return scope->device->table->upload(scope->lease, to, from, err);
 }
 
-keel_status visit_download(device_visit *visit, void *to, const device_buffer *from, keel_error *err) {
-    KEEL_TRY(visit_begin(visit, err));
+keel_status scope_download(device_scope *scope, void *to, const device_buffer *from, keel_error *err) {
+    KEEL_TRY(scope_begin(scope, err));
     metrics_add(DEVICE_BYTES_DOWNLOADED, device_buffer_bytes(from));
-    return visit->device->table->download(visit->lease, to, from, err);
+    return scope->device->table->download(scope->lease, to, from, err);
 }
 
-keel_status visit_end(device_visit *visit, keel_status status, keel_error *err) {
-    if (!visit->lease) return status;
-    const accelerator *table = visit->device->table;
-    if (status == KEEL_OK && table->wait) status = table->wait(visit->lease, err);
-    table->end(visit->lease);
-    visit->lease = NULL;
-    shared_device_leave(visit->device);
+keel_status scope_end(device_scope *scope, keel_status status, keel_error *err) {
+    if (!scope->lease) return status;
+    const accelerator *table = scope->device->table;
+    if (status == KEEL_OK && table->wait) status = table->wait(scope->lease, err);
+    table->end(scope->lease);
+    scope->lease = NULL;
+    shared_device_leave(scope->device);
     return status;
 }

@@ -1,10 +1,10 @@
 #include "backends/offload/weights.h"
 
-typedef struct weight {
+typedef struct device_weight {
     device_buffer buffer;
     hash128 key;
     size_t users;
-} weight;
+} device_weight;
 
 static keel_status upload(const weight_holds *holds, ir_value node, cancellation cancel, device_buffer *to,
                           keel_error *err) {
@@ -13,24 +13,24 @@ static keel_status upload(const weight_holds *holds, ir_value node, cancellation
     void *unpacked = packer ? heap_alloc(holds->store->heap, constant->bytes) : NULL;
     if (packer && !unpacked) return error_no_memory(err, "a weight on its way to the device");
     if (packer) packer->unpack(&constant->packing, constant->data, unpacked);
-    device_visit visit = {holds->device, cancel};
+    device_scope scope = {holds->device, cancel};
     to->shape = &node->shape;
-    keel_status status = visit_upload(&visit, to, node->dtype, ir_count(node), packer ? unpacked : constant->data, err);
-    status = visit_end(&visit, status, err);
+    keel_status status = scope_upload(&scope, to, node->dtype, ir_count(node), packer ? unpacked : constant->data, err);
+    status = scope_end(&scope, status, err);
     to->shape = NULL;
     heap_free(holds->store->heap, unpacked);
     return status;
 }
 
-static void free_weight(const weight_holds *holds, weight *w) {
+static void free_weight(const weight_holds *holds, device_weight *w) {
     shared_device_release(holds->device, &w->buffer);
     heap_free(holds->store->heap, w);
 }
 
 /* Holds the weight with this key. If there is none, `offered` becomes it, unless that is NULL or memory runs out. */
-static weight *hold_listed(constant_store *store, hash128 key, weight *offered) {
+static device_weight *hold_listed(constant_store *store, hash128 key, device_weight *offered) {
     mutex_lock(&store->lock);
-    weight *w = hash_table_find(&store->on_devices, key);
+    device_weight *w = hash_table_find(&store->on_devices, key);
     if (!w && offered && hash_table_put(store->heap, &store->on_devices, key, offered)) w = offered;
     if (w) w->users++;
     mutex_unlock(&store->lock);
@@ -38,9 +38,9 @@ static weight *hold_listed(constant_store *store, hash128 key, weight *offered) 
 }
 
 /* No lock is held during the upload, so another compilation may finish the same one first. */
-static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, cancellation cancel, weight **out,
-                              keel_error *err) {
-    weight *w = heap_alloc_zeroed(holds->store->heap, 1, sizeof *w);
+static keel_status add_weight(const weight_holds *holds, ir_value node, hash128 key, cancellation cancel,
+                              device_weight **out, keel_error *err) {
+    device_weight *w = heap_alloc_zeroed(holds->store->heap, 1, sizeof *w);
     if (!w) return error_no_memory(err, "a weight");
     w->key = key;
     keel_status status = upload(holds, node, cancel, &w->buffer, err);
@@ -59,21 +59,21 @@ static hash128 key_of(const weight_holds *holds, ir_value constant) {
 
 keel_status weight_hold(weight_holds *holds, ir_value constant, cancellation cancel, device_buffer **out,
                         keel_error *err) {
-    size_t used = holds->count * sizeof(weight *);
-    if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(weight *), used)) {
+    size_t used = holds->count * sizeof(device_weight *);
+    if (!heap_buffer_reserve(holds->store->heap, &holds->list, used + sizeof(device_weight *), used)) {
         return error_no_memory(err, "a weight");
     }
     hash128 key = key_of(holds, constant);
-    weight *w = hold_listed(holds->store, key, NULL);
+    device_weight *w = hold_listed(holds->store, key, NULL);
     keel_status status = w ? KEEL_OK : add_weight(holds, constant, key, cancel, &w, err);
     if (!w) return status;
-    ((weight **)holds->list.data)[holds->count++] = w;
+    ((device_weight **)holds->list.data)[holds->count++] = w;
     *out = &w->buffer;
     return KEEL_OK;
 }
 
 void weight_holds_free(weight_holds *holds) {
-    weight **weights = holds->list.data;
+    device_weight **weights = holds->list.data;
     for (size_t i = 0; i < holds->count; i++) {
         mutex_lock(&holds->store->lock);
         bool was_last = --weights[i]->users == 0;

@@ -5,7 +5,7 @@
 
 #include "backends/offload/shared_device.h"
 
-/* The weights that one plan uses. With only the first three fields set it is empty. */
+/* The weights that one plan uses. The struct is empty if only its first three fields are set. */
 typedef struct weight_holds {
     shared_device *device;
     constant_store *store;

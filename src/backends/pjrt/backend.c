@@ -220,15 +220,15 @@ static keel_status download(device_lease *head, void *to, const device_buffer *f
 
 /* ---- Running ---- */
 
-typedef struct execution {
+typedef struct pjrt_execution {
     pjrt_lease *lease;
     pjrt_program *program;
     device_buffer *const *inputs;
     pjrt_id first_result;
     bool has_donated;
-} execution;
+} pjrt_execution;
 
-static keel_status add_execution(const execution *e, bool may_donate, keel_error *err) {
+static keel_status add_execution(const pjrt_execution *e, bool may_donate, keel_error *err) {
     pjrt_program *program = e->program;
     pjrt_command command = {
         PJRT_DO_EXECUTE, program->id, program->argument_count * sizeof(pjrt_id),
@@ -249,9 +249,9 @@ static keel_status add_execution(const execution *e, bool may_donate, keel_error
     return KEEL_OK;
 }
 
-/* It waits, to know what became of the inputs. Nobody knows how long a first run should take, so that one leaves them
- * whole if memory allows, and can be cancelled with no loss. */
-static keel_status overwrite(execution *e, bool *has_written, keel_error *err) {
+/* Runs a program that overwrites inputs, and waits to learn what became of them. A first run has no known duration, so
+ * it keeps its inputs if memory allows, and can then be cancelled with no loss. */
+static keel_status overwrite(pjrt_execution *e, bool *has_written, keel_error *err) {
     if (e->program->longest_run == 0) {
         KEEL_TRY(lease_flush(e->lease, NULL, err)); /* so that a lack of memory below is the run's own */
         KEEL_TRY(add_execution(e, false, err));
@@ -269,7 +269,7 @@ static keel_status overwrite(execution *e, bool *has_written, keel_error *err) {
 static keel_status run(device_lease *lease, const device_program *head, device_buffer *const *inputs,
                        device_buffer *const *outputs, bool *has_written, keel_error *err) {
     pjrt_program *program = (pjrt_program *)head;
-    execution e = {(pjrt_lease *)lease, program, inputs};
+    pjrt_execution e = {(pjrt_lease *)lease, program, inputs};
     KEEL_TRY(check_generation(e.lease, program->generation, err));
     for (size_t i = 0; i < program->argument_count; i++) {
         KEEL_TRY(check_generation(e.lease, inputs[program->arguments[i]]->generation, err));

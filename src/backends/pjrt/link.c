@@ -19,8 +19,9 @@ static void free_lease(pjrt_lease *lease) {
     heap_free(&lease->link->heap, lease);
 }
 
-/* In a forked child, one that the parent's other threads were using is never freed. */
-static void let_go(pjrt_link *link, pjrt_process *p) {
+/* Drops one user of a process, and frees it after the last. A forked child never frees one that the parent's other
+ * threads were using. */
+static void release_process(pjrt_link *link, pjrt_process *p) {
     mutex_lock(&link->lock);
     bool was_last = --p->users == 0;
     mutex_unlock(&link->lock);
@@ -60,7 +61,7 @@ uint64_t link_generation(pjrt_link *link) {
     mutex_unlock(&link->lock);
     if (gone) {
         process_report_loss(link, gone, &(keel_error){0});
-        let_go(link, gone);
+        release_process(link, gone);
     }
     return link->generation;
 }
@@ -102,7 +103,7 @@ void lease_end(pjrt_lease *lease) {
     }
     mutex_unlock(&link->lock);
     if (!is_kept) free_lease(lease);
-    let_go(link, p);
+    release_process(link, p);
 }
 
 pjrt_link *lease_link(const pjrt_lease *lease) { return lease->link; }
@@ -183,7 +184,7 @@ static keel_status start_process(pjrt_link *link, cancellation cancel, keel_erro
     keel_status status = child_start(&program, &p->child, err);
     if (status == KEEL_OK) status = open_plugin(link, p, cancel, err);
     if (status != KEEL_OK) {
-        let_go(link, p);
+        release_process(link, p);
         return status;
     }
     mutex_lock(&link->lock);
@@ -192,7 +193,7 @@ static keel_status start_process(pjrt_link *link, cancellation cancel, keel_erro
     return KEEL_OK;
 }
 
-/* It has no mutex, since a fork would wait for that. A forked child takes over from its parent's thread. */
+/* This uses no mutex, since a fork would wait for that. A forked child takes over from its parent's thread. */
 static keel_status start_unless_running(pjrt_link *link, cancellation cancel, keel_error *err) {
     uint64_t epoch = system_process_epoch();
     while (atomic_exchange(&link->starter, epoch) == epoch) {
@@ -229,7 +230,7 @@ pjrt_link *link_create(const pjrt_opening *opening, char *description) {
 }
 
 void link_free(pjrt_link *link) {
-    if (link->current) let_go(link, link->current);
+    if (link->current) release_process(link, link->current);
     hash_table_free(&link->heap, &link->slow_work);
     mutex_destroy(&link->lock);
     heap_free(&link->heap, link);

@@ -18,10 +18,10 @@ KEEL_MUST_CHECK pjrt_link *link_create(const pjrt_opening *opening, char *descri
 /* Ends the process. Every lease must have ended. */
 void link_free(pjrt_link *link);
 
-/* Only after a lease has begun. */
+/* Call this only after a lease has begun. */
 bool link_is_gpu(const pjrt_link *link);
 
-/* Notices a process that has ended while nobody was waiting for it. */
+/* Returns the current generation, after checking for a process that ended while nobody was waiting for it. */
 uint64_t link_generation(pjrt_link *link);
 
 /* Fails with the cause of the latest loss, if that generation is known to be over. */
@@ -45,7 +45,7 @@ pjrt_id lease_new_ids(pjrt_lease *lease, pjrt_id_kind kind, size_t count);
 KEEL_MUST_CHECK keel_status lease_add(pjrt_lease *lease, const pjrt_command *command, void *answer, void **payload,
                                       keel_error *err);
 
-/* What decides how long a batch is waited for. Zero is for transfers. */
+/* What decides how long a batch is waited for. A zeroed struct describes a transfer. */
 typedef struct pjrt_work {
     enum { WORK_TRANSFER, WORK_START, WORK_COMPILATION, WORK_RUN } kind;
     hash128 source; /* of the program that is compiled or run */

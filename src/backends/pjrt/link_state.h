@@ -15,7 +15,7 @@ typedef struct pjrt_process {
     uint64_t generation;
 
     size_t lease_count;
-    size_t users;               /* those leases, the link, and callers that are ending it */
+    size_t users;               /* counts those leases, the link, and callers that are ending it */
     size_t alive[PJRT_ID_STEP]; /* the ids of each kind that have not been released */
     pjrt_lease *idle;
     size_t idle_count;
@@ -66,10 +66,10 @@ static inline bool has_unfinished_work(const pjrt_process *p) {
 
 /* ---- In link.c. The caller is one of the process's users. ---- */
 
-/* Ends its generation, unless that is over. The first cause stands, and is left in `*cause`. */
+/* Ends the process's generation, unless it has already ended. The first cause is kept, and is left in `*cause`. */
 void process_retire(pjrt_link *link, pjrt_process *p, keel_error *cause);
 
-/* The same for one that has stopped answering by itself, with its own report as the cause. */
+/* As process_retire, for a process that has stopped answering by itself, with its own report as the cause. */
 keel_status process_report_loss(pjrt_link *link, pjrt_process *p, keel_error *err);
 
 /* ---- In batch.c ---- */

@@ -6,7 +6,7 @@
 #include "base/child.h"
 
 /* `name` is "<plugin>[:N][:tf32]", where the plugin is a path, a library's file name, or "cpu", "cuda" or "tpu". It
- * fills in the question of `out`, with a path that does not depend on the working folder, and loads nothing. */
+ * fills in the request fields of `out`, with a path that does not depend on the working folder, and loads nothing. */
 KEEL_MUST_CHECK keel_status pjrt_locate(const char *name, pjrt_opening *out, bool *allows_tf32, keel_error *err);
 
 /* Refuses libtpu where loading it would have it query a cloud's metadata server. */

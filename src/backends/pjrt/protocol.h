@@ -34,7 +34,7 @@ typedef enum pjrt_verb {
     PJRT_DO_OPEN,     /* the payload is a pjrt_opening */
     PJRT_DO_COMPILE,  /* StableHLO text, as program `id` */
     PJRT_DO_UPLOAD,   /* the contents of buffer `id` */
-    PJRT_DO_DOWNLOAD, /* room for those */
+    PJRT_DO_DOWNLOAD, /* room for the contents of buffer `id` */
     PJRT_DO_EXECUTE   /* the ids of the arguments of program `id` */
 } pjrt_verb;
 

@@ -112,7 +112,8 @@ static void write_padding(hlo_writer *w, const padded_windows *p, int first) {
     text_printf(w->out, "]> : tensor<%dx2xi64>", p->shape.rank - first);
 }
 
-/* The weight of the plain convolution that a transposed one is, over an input with zeros between its elements. */
+/* A transposed convolution is a plain one over an input with zeros between its elements. This returns the plain one's
+ * weight. */
 static hlo turn_weight(hlo_writer *w, hlo weight, int64_t groups) {
     tensor_shape shape = weight.shape;
     int64_t inputs = shape.dims[0] / groups, outputs = shape.dims[1];
@@ -154,7 +155,7 @@ hlo hlo_conv(hlo_writer *w, const ir_node *node) {
     return hlo_slice(w, hlo_close(w, operation, node->dtype, p.shape), p.cropped, NULL, node->shape);
 }
 
-/* A window is one running sum, and a float that takes more terms than this drifts. */
+/* A window is one running sum, and a float that takes more terms than this loses accuracy. */
 #define MAX_FLOAT_TAPS 768
 
 hlo hlo_pool(hlo_writer *w, const ir_node *node) {

@@ -8,7 +8,7 @@
 /* Whether stablehlo_emit can express a node with PyTorch's meaning. */
 bool stablehlo_supports(const ir_node *node);
 
-/* Zero is XLA's CPU, or a TPU. */
+/* A zeroed target is XLA's CPU, or a TPU. */
 typedef struct stablehlo_target {
     bool is_gpu;
     bool allows_tf32; /* products may round float32 operands */

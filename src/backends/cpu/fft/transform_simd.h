@@ -14,46 +14,50 @@ _Static_assert(LANES <= FFT_MAX_LANES, "a batch has too few lines");
 /* A block up to this size goes through all its stages before the next one, and so stays in the first-level cache. */
 #define CACHED_BYTES 16384
 
-typedef struct element {
+typedef struct vcomplex {
     vec re, im;
-} element;
+} vcomplex;
 
-static KEEL_INLINE element sum(element x, element y) { return (element){add(x.re, y.re), add(x.im, y.im)}; }
-static KEEL_INLINE element difference(element x, element y) { return (element){sub(x.re, y.re), sub(x.im, y.im)}; }
-static KEEL_INLINE element plus_i_times(element x, element y) { return (element){sub(x.re, y.im), add(x.im, y.re)}; }
-static KEEL_INLINE element minus_i_times(element x, element y) { return (element){add(x.re, y.im), sub(x.im, y.re)}; }
-static KEEL_INLINE element scaled(element x, vec factor) { return (element){mul(x.re, factor), mul(x.im, factor)}; }
-static KEEL_INLINE element conjugate(element x) { return (element){x.re, mul(x.im, splat(-1))}; }
+static KEEL_INLINE vcomplex sum(vcomplex x, vcomplex y) { return (vcomplex){add(x.re, y.re), add(x.im, y.im)}; }
+static KEEL_INLINE vcomplex difference(vcomplex x, vcomplex y) { return (vcomplex){sub(x.re, y.re), sub(x.im, y.im)}; }
+static KEEL_INLINE vcomplex plus_i_times(vcomplex x, vcomplex y) {
+    return (vcomplex){sub(x.re, y.im), add(x.im, y.re)};
+}
+static KEEL_INLINE vcomplex minus_i_times(vcomplex x, vcomplex y) {
+    return (vcomplex){add(x.re, y.im), sub(x.im, y.re)};
+}
+static KEEL_INLINE vcomplex scaled(vcomplex x, vec factor) { return (vcomplex){mul(x.re, factor), mul(x.im, factor)}; }
+static KEEL_INLINE vcomplex conjugate(vcomplex x) { return (vcomplex){x.re, mul(x.im, splat(-1))}; }
 
-static KEEL_INLINE element plus_scaled(element total, element x, vec factor) {
-    return (element){mul_add(x.re, factor, total.re), mul_add(x.im, factor, total.im)};
+static KEEL_INLINE vcomplex plus_scaled(vcomplex total, vcomplex x, vec factor) {
+    return (vcomplex){mul_add(x.re, factor, total.re), mul_add(x.im, factor, total.im)};
 }
 
-static KEEL_INLINE element rotated(element x, const real *factor) {
+static KEEL_INLINE vcomplex rotated(vcomplex x, const real *factor) {
     vec re = splat(factor[0]), im = splat(factor[1]);
-    return (element){mul_sub_from(x.im, im, mul(x.re, re)), mul_add(x.re, im, mul(x.im, re))};
+    return (vcomplex){mul_sub_from(x.im, im, mul(x.re, re)), mul_add(x.re, im, mul(x.im, re))};
 }
 
 /* ---- Butterflies. Each replaces `radix` elements, `span` apart, by their transform times the twiddles, if any. ----
  */
 
-static KEEL_INLINE void put(element *x, int64_t span, const real *twiddles, int64_t k, element y) {
+static KEEL_INLINE void put(vcomplex *x, int64_t span, const real *twiddles, int64_t k, vcomplex y) {
     x[k * span] = twiddles && k > 0 ? rotated(y, twiddles + 2 * (k - 1)) : y;
 }
 
 /* The results are terms first, first + step and so on. */
-static KEEL_INLINE void put_four(element *x, int64_t span, const real *twiddles, int first, int step,
-                                 const element *y) {
-    element even_sum = sum(y[0], y[2]), even_gap = difference(y[0], y[2]);
-    element odd_sum = sum(y[1], y[3]), odd_gap = difference(y[1], y[3]);
+static KEEL_INLINE void put_four(vcomplex *x, int64_t span, const real *twiddles, int first, int step,
+                                 const vcomplex *y) {
+    vcomplex even_sum = sum(y[0], y[2]), even_gap = difference(y[0], y[2]);
+    vcomplex odd_sum = sum(y[1], y[3]), odd_gap = difference(y[1], y[3]);
     put(x, span, twiddles, first, sum(even_sum, odd_sum));
     put(x, span, twiddles, first + step, minus_i_times(even_gap, odd_gap));
     put(x, span, twiddles, first + 2 * step, difference(even_sum, odd_sum));
     put(x, span, twiddles, first + 3 * step, plus_i_times(even_gap, odd_gap));
 }
 
-static KEEL_INLINE void butterfly_of_eight(element *x, int64_t span, const real *twiddles) {
-    element sums[4], gaps[4];
+static KEEL_INLINE void butterfly_of_eight(vcomplex *x, int64_t span, const real *twiddles) {
+    vcomplex sums[4], gaps[4];
     KEEL_UNROLL
     for (int i = 0; i < 4; i++) {
         sums[i] = sum(x[i * span], x[(i + 4) * span]);
@@ -62,14 +66,14 @@ static KEEL_INLINE void butterfly_of_eight(element *x, int64_t span, const real 
     put_four(x, span, twiddles, 0, 2, sums);
     vec root_half = splat((real)0.70710678118654752440), minus_root_half = splat((real)-0.70710678118654752440);
     gaps[1] = scaled(minus_i_times(gaps[1], gaps[1]), root_half);
-    gaps[2] = (element){gaps[2].im, sub(splat(0), gaps[2].re)};
+    gaps[2] = (vcomplex){gaps[2].im, sub(splat(0), gaps[2].re)};
     gaps[3] = scaled(plus_i_times(gaps[3], gaps[3]), minus_root_half);
     put_four(x, span, twiddles, 1, 2, gaps);
 }
 
 /* Elements j and radix - j meet conjugate roots, so their sum takes only cosines and their difference only sines. */
-static KEEL_INLINE void odd_butterfly(int radix, element *x, int64_t span, const real *twiddles, const real *roots) {
-    element sums[IR_FFT_MAX_PRIME / 2], gaps[IR_FFT_MAX_PRIME / 2], first = x[0], total = first;
+static KEEL_INLINE void odd_butterfly(int radix, vcomplex *x, int64_t span, const real *twiddles, const real *roots) {
+    vcomplex sums[IR_FFT_MAX_PRIME / 2], gaps[IR_FFT_MAX_PRIME / 2], first = x[0], total = first;
     int half = radix / 2;
 #pragma GCC unroll 3
     for (int j = 0; j < half; j++) {
@@ -80,8 +84,8 @@ static KEEL_INLINE void odd_butterfly(int radix, element *x, int64_t span, const
     x[0] = total;
 #pragma GCC unroll 3
     for (int64_t k = 1; k <= half; k++) {
-        element cosines = plus_scaled(first, sums[0], splat(roots[2 * k]));
-        element sines = scaled(gaps[0], splat(roots[2 * k + 1]));
+        vcomplex cosines = plus_scaled(first, sums[0], splat(roots[2 * k]));
+        vcomplex sines = scaled(gaps[0], splat(roots[2 * k + 1]));
         int64_t power = k;
 #pragma GCC unroll 2
         for (int j = 1; j < half; j++) {
@@ -94,24 +98,24 @@ static KEEL_INLINE void odd_butterfly(int radix, element *x, int64_t span, const
     }
 }
 
-static KEEL_INLINE void butterfly(int radix, element *x, int64_t span, const real *twiddles, const real *roots) {
+static KEEL_INLINE void butterfly(int radix, vcomplex *x, int64_t span, const real *twiddles, const real *roots) {
     if (radix % 2 != 0) {
         odd_butterfly(radix, x, span, twiddles, roots);
     } else if (radix == 2) {
-        element gap = difference(x[0], x[span]);
+        vcomplex gap = difference(x[0], x[span]);
         x[0] = sum(x[0], x[span]);
         put(x, span, twiddles, 1, gap);
     } else if (radix == 4) {
-        put_four(x, span, twiddles, 0, 1, (element[]){x[0], x[span], x[2 * span], x[3 * span]});
+        put_four(x, span, twiddles, 0, 1, (vcomplex[]){x[0], x[span], x[2 * span], x[3 * span]});
     } else {
         butterfly_of_eight(x, span, twiddles);
     }
 }
 
-static KEEL_INLINE void butterflies(int radix, const fft_stage *stage, element *x, int64_t count) {
+static KEEL_INLINE void butterflies(int radix, const fft_stage *stage, vcomplex *x, int64_t count) {
     int64_t span = stage->span;
     const real *roots = stage->roots, *twiddles = stage->twiddles;
-    for (element *block = x; block < x + count; block += radix * span) {
+    for (vcomplex *block = x; block < x + count; block += radix * span) {
         butterfly(radix, block, span, NULL, roots);
         for (int64_t j = 1; j < span; j++) {
             const real *own = twiddles + 2 * j * (radix - 1);
@@ -121,7 +125,7 @@ static KEEL_INLINE void butterflies(int radix, const fft_stage *stage, element *
     }
 }
 
-static void run_stage(const fft_stage *stage, element *x, int64_t count) {
+static void run_stage(const fft_stage *stage, vcomplex *x, int64_t count) {
     switch (stage->radix) {
     case 2: butterflies(2, stage, x, count); break;
     case 3: butterflies(3, stage, x, count); break;
@@ -132,7 +136,7 @@ static void run_stage(const fft_stage *stage, element *x, int64_t count) {
     }
 }
 
-static void run_stages(const fft_stage *stage, const fft_stage *end, element *x, int64_t count) {
+static void run_stages(const fft_stage *stage, const fft_stage *end, vcomplex *x, int64_t count) {
     for (; stage < end; stage++) {
         run_stage(stage, x, count);
         if ((size_t)count * sizeof *x <= CACHED_BYTES) continue;
@@ -145,37 +149,37 @@ static void run_stages(const fft_stage *stage, const fft_stage *end, element *x,
 
 /* Converts, in either direction, between the spectrum of a real signal that was packed as complex elements and the
  * signal's own spectrum from term 1 on. */
-static KEEL_INLINE void exchange_halves(const fft_plan *plan, element *x, real weight) {
+static KEEL_INLINE void exchange_halves(const fft_plan *plan, vcomplex *x, real weight) {
     const real *factors = plan->half_factors;
     for (int64_t k = 1; 2 * k <= plan->points; k++) {
-        element *low = &x[plan->places[k]], *high = &x[plan->places[plan->points - k]];
-        element a = scaled(*low, splat(weight)), b = {mul(high->re, splat(weight)), mul(high->im, splat(-weight))};
-        element even = sum(a, b), odd = rotated(difference(a, b), factors + 2 * k);
-        *high = (element){sub(even.re, odd.re), sub(odd.im, even.im)};
+        vcomplex *low = &x[plan->places[k]], *high = &x[plan->places[plan->points - k]];
+        vcomplex a = scaled(*low, splat(weight)), b = {mul(high->re, splat(weight)), mul(high->im, splat(-weight))};
+        vcomplex even = sum(a, b), odd = rotated(difference(a, b), factors + 2 * k);
+        *high = (vcomplex){sub(even.re, odd.re), sub(odd.im, even.im)};
         *low = sum(even, odd);
     }
 }
 
 /* This must be inlined: GCC 12 wrongly concludes that its loop goes through a null pointer, and drops calls to it. */
-static KEEL_INLINE void mirror(const fft_plan *plan, element *x, int64_t end) {
+static KEEL_INLINE void mirror(const fft_plan *plan, vcomplex *x, int64_t end) {
     for (int64_t k = plan->length / 2 + 1; k < end; k++)
         x[plan->places[k]] = conjugate(x[plan->places[plan->length - k]]);
 }
 
-static void before_real_inverse(const fft_plan *plan, element *x) {
+static void before_real_inverse(const fft_plan *plan, vcomplex *x) {
     if (plan->points == plan->length) {
         x[0].im = splat(0);
         mirror(plan, x, plan->length);
         return;
     }
-    x[0] = (element){add(x[0].re, x[plan->points].re), sub(x[0].re, x[plan->points].re)};
+    x[0] = (vcomplex){add(x[0].re, x[plan->points].re), sub(x[0].re, x[plan->points].re)};
     exchange_halves(plan, x, 1);
 }
 
-static void after_real_forward(const fft_plan *plan, element *x) {
+static void after_real_forward(const fft_plan *plan, vcomplex *x) {
     if (plan->points < plan->length) {
-        x[plan->points] = (element){sub(x[0].re, x[0].im), splat(0)};
-        x[0] = (element){add(x[0].re, x[0].im), splat(0)};
+        x[plan->points] = (vcomplex){sub(x[0].re, x[0].im), splat(0)};
+        x[0] = (vcomplex){add(x[0].re, x[0].im), splat(0)};
         exchange_halves(plan, x, (real)0.5);
     }
     mirror(plan, x, plan->made);

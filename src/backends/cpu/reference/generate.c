@@ -23,11 +23,11 @@ typedef struct reference_random_params {
     int64_t count, stream;
 } reference_random_params;
 
-typedef struct bits128 {
+typedef struct philox_words {
     uint64_t low, high;
-} bits128;
+} philox_words;
 
-static KEEL_INLINE bits128 philox(uint64_t key, bits128 counter) {
+static KEEL_INLINE philox_words philox(uint64_t key, philox_words counter) {
     uint32_t k[2] = {(uint32_t)key, (uint32_t)(key >> 32)};
     uint32_t c[4] = {(uint32_t)counter.low, (uint32_t)(counter.low >> 32), (uint32_t)counter.high,
                      (uint32_t)(counter.high >> 32)};
@@ -42,7 +42,7 @@ static KEEL_INLINE bits128 philox(uint64_t key, bits128 counter) {
         k[0] += PHILOX_KEY_STEP_0;
         k[1] += PHILOX_KEY_STEP_1;
     }
-    return (bits128){c[0] | (uint64_t)c[1] << 32, c[2] | (uint64_t)c[3] << 32};
+    return (philox_words){c[0] | (uint64_t)c[1] << 32, c[2] | (uint64_t)c[3] << 32};
 }
 
 /* A float takes only as many bits as its dtype has digits, so that it cannot round up to 1. */
@@ -53,9 +53,9 @@ static bool draw(const cpu_call *call, int64_t first, int64_t end, void *scratch
     sequence_load(&p->key, call->inputs[0], 0, 2, key);
 
     /* The key, the stream and the position have more bits than Philox takes, so the first two are mixed down. */
-    bits128 mixed = philox((uint64_t)key[0].i, (bits128){(uint64_t)key[1].i, (uint64_t)p->stream});
+    philox_words mixed = philox((uint64_t)key[0].i, (philox_words){(uint64_t)key[1].i, (uint64_t)p->stream});
     for (int64_t block = first; block < end; block++) {
-        bits128 bits = philox(mixed.low, (bits128){(uint64_t)block, mixed.high});
+        philox_words bits = philox(mixed.low, (philox_words){(uint64_t)block, mixed.high});
         if (p->dtype == KEEL_INT64) {
             ((int64_t *)call->output)[block] = (int64_t)bits.low;
         } else if (p->dtype == KEEL_FLOAT64) {

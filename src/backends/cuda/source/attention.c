@@ -77,8 +77,8 @@ const char kernel_attention_source[] =
 // clang-format on
 
 /* Declares `name(head, row, column)`, where `head` counts over the first two axes. */
-static void bind_matrices(kernel *k, const char *name, const placement *p) {
-    placement starts = *p;
+static void bind_matrices(kernel *k, const char *name, const cuda_placement *p) {
+    cuda_placement starts = *p;
     starts.layout.shape.rank = 2;
     k->is_large |= layout_span(&p->layout) > INT32_MAX;
     text_printf(&k->body, "    auto %s = [&](place head, place row, place column) -> auto & {\n", name);
@@ -87,7 +87,7 @@ static void bind_matrices(kernel *k, const char *name, const placement *p) {
                 p->layout.strides[2], p->layout.strides[3]);
 }
 
-void kernel_attention(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_attention(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     static const char *const names[] = {"q", "k", "v", "mask"};
     const ir_attention_attrs *attrs = node->attrs.attention;
     ir_value mask = node->inputs[3];

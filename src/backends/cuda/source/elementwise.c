@@ -44,7 +44,7 @@ static const opcode_forms forms[MAP_OPCODE_COUNT] = {
     [MAP_GELU] = {"(T)0.5 * X * (1 + erf(X * (T)0.70710678118654752440))"},
 };
 
-/* Where the forms for integers, which compute in i64, would be wrong. */
+/* These replace the integer forms, which compute in i64, where those would be wrong for uint64. */
 static const char *const uint64_forms[MAP_OPCODE_COUNT] = {
     [MAP_DIV_TRUNC] = "Y ? X / Y : 0",
     [MAP_DIV_FLOOR] = "Y ? X / Y : 0",
@@ -97,9 +97,9 @@ static void write_expression(kernel *k, map_program program, const map_instructi
 }
 
 /* Neighbouring threads should write neighbouring elements, so the axes are put in the result's order in memory. */
-static void bind_in_memory_order(kernel *k, const placement *out, const placement *inputs, int count) {
+static void bind_in_memory_order(kernel *k, const cuda_placement *out, const cuda_placement *inputs, int count) {
     axis_order order = layout_order(&out->layout);
-    placement permuted = placement_permute(out, &order);
+    cuda_placement permuted = placement_permute(out, &order);
     kernel_choose_lanes(k, &permuted, shape_count(&out->layout.shape));
     kernel_bind(k, "out", &permuted);
     for (int i = 0; i < count; i++) {
@@ -109,7 +109,7 @@ static void bind_in_memory_order(kernel *k, const placement *out, const placemen
     kernel_each_element(k, shape_count(&out->layout.shape));
 }
 
-void kernel_map(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_map(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     bind_in_memory_order(k, out, inputs, node->input_count);
     for (int i = 0; i < node->input_count; i++) text_printf(&k->body, "        auto from%d = x%d.load(i);\n", i, i);
     text_printf(&k->body, "        decltype(out.load(i)) results;\n        LANES {\n");
@@ -124,19 +124,19 @@ void kernel_map(kernel *k, const ir_node *node, const placement *out, const plac
                 node->program.count - 1);
 }
 
-void kernel_copy(kernel *k, const placement *to, const placement *from) {
+void kernel_copy(kernel *k, const cuda_placement *to, const cuda_placement *from) {
     bind_in_memory_order(k, to, from, 1);
     text_printf(&k->body, "        out.store(i, x0.load(i));\n");
 }
 
-void kernel_iota(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_iota(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     (void)inputs;
     kernel_bind(k, "out", out);
     kernel_each_element(k, ir_count(node));
     text_printf(&k->body, "        out(i) = i;\n");
 }
 
-void kernel_random(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_random(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     kernel_bind(k, "out", out);
     kernel_bind(k, "key", &inputs[0]);
     text_printf(&k->body, "    bits128 mixed = philox(key(0), key(1), %" PRIu64 "ULL);\n",

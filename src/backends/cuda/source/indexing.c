@@ -5,7 +5,7 @@
 
 /* Declares the sizes of x as [outer, size, inner], and `picked(n)`, the position along `size` that index n gives.
  * Returns outer * inner. */
-static int64_t bind_indices(kernel *k, const ir_node *node, const placement *inputs, int first) {
+static int64_t bind_indices(kernel *k, const ir_node *node, const cuda_placement *inputs, int first) {
     const tensor_shape *shape = &node->inputs[0]->shape;
     int axis = node->attrs.along->axis, count = node->input_count - first;
     for (int i = 0; i < count; i++) kernel_bind(k, (char[]){'i', '_', (char)('a' + i), 0}, &inputs[first + i]);
@@ -24,7 +24,7 @@ static int64_t bind_indices(kernel *k, const ir_node *node, const placement *inp
     return shape_count(shape) / size;
 }
 
-void kernel_gather(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_gather(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     ir_value x = node->inputs[0];
     kernel_choose_lanes(k, out,
                         shape_count_range(&x->shape, node->attrs.along->axis + node->input_count - 1, ir_rank(x)));
@@ -42,9 +42,9 @@ static const char *atomic_sum_type(keel_dtype dtype) {
     return dtype_is_float(dtype) ? kernel_type(dtype) : size == 4 ? "unsigned" : "u64";
 }
 
-/* A thread takes a few indices in their order. With more, each update has a thread, and those with equal indices go in
- * no fixed order, as in PyTorch on a GPU. */
-void kernel_scatter(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+/* With few indices, one thread applies them in order. With more, each update has its own thread, and updates with equal
+ * indices are applied in no fixed order, as in PyTorch on a GPU. */
+void kernel_scatter(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     enum { FEW_INDICES = 16 };
     ir_combiner combiner = node->attrs.along->combiner;
     const char *type = kernel_type(node->dtype), *sum_type = combiner == IR_SUM ? atomic_sum_type(node->dtype) : NULL;
@@ -74,13 +74,13 @@ void kernel_scatter(kernel *k, const ir_node *node, const placement *out, const 
 
 /* A maximum or a sum over regular windows. The others have been expanded. Both tensors are seen as
  * [outer, spatial..., inner], where `inner` is the channels if those are last in memory. */
-void kernel_pool(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_pool(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     const ir_pool_attrs *pool = node->attrs.pool;
     int rank = ir_rank(node);
     bool is_channels_last = !layout_is_dense(&out->layout, NULL);
     axis_order order = is_channels_last ? order_channels_last(rank) : order_row_major();
     int64_t inner = is_channels_last ? ir_dim(node, 1) : 1, taps = 1;
-    placement result = placement_permute(out, &order), x = placement_permute(&inputs[0], &order);
+    cuda_placement result = placement_permute(out, &order), x = placement_permute(&inputs[0], &order);
     for (int axis = 2; axis < rank; axis++) taps *= pool->size[axis - 2];
     ir_combiner combiner = pool->kind == IR_POOL_MAX ? IR_MAX : IR_SUM;
     keel_dtype dtype = kernel_total_dtype(combiner, node->dtype, taps);
@@ -115,7 +115,7 @@ void kernel_pool(kernel *k, const ir_node *node, const placement *out, const pla
 }
 
 /* As in PyTorch, a NaN is the maximum only if it comes first. */
-void kernel_bag(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_bag(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     static const char *const results[] = {[IR_BAG_SUM] = "sum",
                                           [IR_BAG_MEAN] = "taken > 0 ? sum / taken : 0",
                                           [IR_BAG_MAX] = "best",

@@ -25,8 +25,8 @@ void kernel_constant(kernel *k, keel_dtype dtype, scalar value) {
                 dtype_is_float(dtype) ? "__longlong_as_double" : "", (uint64_t)value.i);
 }
 
-placement placement_permute(const placement *p, const axis_order *order) {
-    placement permuted = *p;
+cuda_placement placement_permute(const cuda_placement *p, const axis_order *order) {
+    cuda_placement permuted = *p;
     for (int axis = 0; axis < p->layout.shape.rank; axis++) {
         permuted.layout.shape.dims[axis] = p->layout.shape.dims[order->axes[axis]];
         permuted.layout.strides[axis] = p->layout.strides[order->axes[axis]];
@@ -34,7 +34,7 @@ placement placement_permute(const placement *p, const axis_order *order) {
     return permuted;
 }
 
-placement placement_as_rows(const placement *p, uint32_t axes, int64_t *width) {
+cuda_placement placement_as_rows(const cuda_placement *p, uint32_t axes, int64_t *width) {
     axis_order order = {0};
     int rank = p->layout.shape.rank, next = 0;
     *width = 1;
@@ -76,7 +76,7 @@ static void write_offset(text *out, const tensor_layout *runs) {
 }
 
 /* Whether each thread's lanes are adjacent in memory, and aligned as a whole. */
-static bool is_packed(const placement *p, int lanes) {
+static bool is_packed(const cuda_placement *p, int lanes) {
     tensor_layout runs = merge_axes(&p->layout);
     bool fits = runs.strides[0] == 1 && runs.shape.dims[0] % lanes == 0 &&
                 p->offset % (lanes * (int64_t)keel_dtype_size(p->dtype)) == 0;
@@ -84,20 +84,20 @@ static bool is_packed(const placement *p, int lanes) {
     return fits;
 }
 
-int kernel_lanes(const placement *p, int64_t count) {
+int kernel_lanes(const cuda_placement *p, int64_t count) {
     int lanes = (int)min_size(KERNEL_ALIGNMENT / keel_dtype_size(p->dtype), MAX_LANES);
     while (lanes > 1 && (count % lanes != 0 || !is_packed(p, lanes))) lanes /= 2;
     return lanes;
 }
 
-void kernel_choose_lanes(kernel *k, const placement *out, int64_t run) {
+void kernel_choose_lanes(kernel *k, const cuda_placement *out, int64_t run) {
     k->lanes = kernel_lanes(out, run);
     while (k->lanes > 1 && shape_count(&out->layout.shape) / k->lanes < MIN_THREADS_WITH_LANES) k->lanes /= 2;
 }
 
 static int lanes_of(const kernel *k) { return k->lanes ? k->lanes : 1; }
 
-void kernel_bind(kernel *k, const char *name, const placement *p) {
+void kernel_bind(kernel *k, const char *name, const cuda_placement *p) {
     tensor_layout runs = merge_axes(&p->layout);
     k->is_large |= max_i64(shape_count(&p->layout.shape), layout_span(&p->layout)) > INT32_MAX;
     text_printf(&k->body,

@@ -10,31 +10,32 @@
 
 #define KERNEL_MAX_OPERANDS (KEEL_MAX_RANK + 2)
 
-/* Of every buffer, in bytes. It is the most that a thread loads at once, and what the libraries are promised. */
+/* The alignment of every buffer, in bytes. It is the most that a thread loads at once, and what the libraries are
+ * promised. */
 #define KERNEL_ALIGNMENT 16
 
 /* About as many threads as a large GPU holds at once. */
 #define KERNEL_FULL_GPU (1 << 18)
 
 /* Where a tensor lies in one of a program's buffers. A float32 value may lie there as halves, which kernels convert as
- * they read and write. Zero is no tensor. */
-typedef struct placement {
+ * they read and write. A zeroed placement is no tensor. */
+typedef struct cuda_placement {
     int buffer;
     int64_t offset; /* in bytes */
     keel_dtype dtype;
     tensor_layout layout;
-} placement;
+} cuda_placement;
 
-static inline bool placement_exists(const placement *p) { return p->dtype != KEEL_NO_DTYPE; }
+static inline bool placement_exists(const cuda_placement *p) { return p->dtype != KEEL_NO_DTYPE; }
 
-placement placement_permute(const placement *p, const axis_order *order);
+cuda_placement placement_permute(const cuda_placement *p, const axis_order *order);
 
 /* Moves some axes to the end, and counts their elements. */
-placement placement_as_rows(const placement *p, uint32_t axes, int64_t *width);
+cuda_placement placement_as_rows(const cuda_placement *p, uint32_t axes, int64_t *width);
 
 typedef struct kernel {
     text body;
-    placement operands[KERNEL_MAX_OPERANDS];
+    cuda_placement operands[KERNEL_MAX_OPERANDS];
     int operand_count;
     unsigned blocks, threads;
     int lanes;     /* the adjacent elements that a thread takes at a time; 0 is 1 */
@@ -49,24 +50,24 @@ void kernel_write(const kernel *k, size_t number, text *out);
 
 /* ---- Kernels. Each fills an empty `k`. `inputs` has a placement for each input that the node has. ---- */
 
-void kernel_copy(kernel *k, const placement *to, const placement *from);
-void kernel_map(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_iota(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_random(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
+void kernel_copy(kernel *k, const cuda_placement *to, const cuda_placement *from);
+void kernel_map(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_iota(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_random(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
 
-void kernel_softmax(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_norm(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_attention(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
+void kernel_softmax(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_norm(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_attention(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
 
 /* A matmul of one row, with its epilogue, where each column of the right operand is dense. */
-void kernel_matvec(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
+void kernel_matvec(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
 
-void kernel_gather(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_pool(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
-void kernel_bag(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
+void kernel_gather(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_pool(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
+void kernel_bag(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
 
 /* `out` holds the node's first input already. */
-void kernel_scatter(kernel *k, const ir_node *node, const placement *out, const placement *inputs);
+void kernel_scatter(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs);
 
 bool kernel_has_opcode(map_opcode opcode);
 
@@ -78,7 +79,7 @@ typedef struct row_split {
     int team, lanes;
 } row_split;
 
-row_split kernel_split_rows(const placement *x, int64_t width, bool is_scan);
+row_split kernel_split_rows(const cuda_placement *x, int64_t width, bool is_scan);
 
 typedef struct reduction {
     ir_combiner combiner;
@@ -87,29 +88,31 @@ typedef struct reduction {
 } reduction;
 
 /* Gives the total of each part, as [parts, rows]. */
-void kernel_reduce(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x);
+void kernel_reduce(kernel *k, const row_split *split, reduction how, const cuda_placement *out,
+                   const cuda_placement *x);
 
 /* `earlier` is the scan of those totals, and is read if there are several parts. */
-void kernel_scan(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x,
-                 const placement *earlier);
+void kernel_scan(kernel *k, const row_split *split, reduction how, const cuda_placement *out, const cuda_placement *x,
+                 const cuda_placement *earlier);
 
-/* ---- For those ---- */
+/* ---- Helpers for writing kernels ---- */
 
 /* The most lanes that suit a tensor's dtype and divide `count`. */
-int kernel_lanes(const placement *p, int64_t count);
+int kernel_lanes(const cuda_placement *p, int64_t count);
 
 /* Declares a tensor. `name(i)` is a reference to the element at row-major position i. `name.load(i)` and
  * `name.store(i, values)` take the kernel's lanes from a multiple of their number, in one access where they can. */
-void kernel_bind(kernel *k, const char *name, const placement *p);
+void kernel_bind(kernel *k, const char *name, const cuda_placement *p);
 
-/* Each opens the kernel's one loop. In the first, `i` counts to `count` over all threads, in steps of the lanes. In the
- * second each team has an `item`, which is the positions from `first` to `end` of a `row`, and each thread is a
- * `member` of its team. All threads of a block go round that loop together, so a team's item may be empty. */
+/* Each opens the kernel's one loop. In kernel_each_element, `i` counts to `count` over all threads, in steps of the
+ * lanes. In kernel_each_part each team has an `item`, which is the positions from `first` to `end` of a `row`, and each
+ * thread is a `member` of its team. All threads of a block go round that loop together, so a team's item may be
+ * empty. */
 void kernel_each_element(kernel *k, int64_t count);
 void kernel_each_part(kernel *k, const row_split *split);
 
 /* Sets the lanes for a kernel that writes all of `out` in row-major order. They divide `run`. */
-void kernel_choose_lanes(kernel *k, const placement *out, int64_t run);
+void kernel_choose_lanes(kernel *k, const cuda_placement *out, int64_t run);
 
 /* The C++ types that a dtype is computed in and stored as, an expression for a value, and a combiner's function. */
 const char *kernel_type(keel_dtype dtype);
@@ -117,7 +120,7 @@ const char *kernel_stored_type(keel_dtype dtype);
 void kernel_constant(kernel *k, keel_dtype dtype, scalar value);
 const char *kernel_combiner(ir_combiner combiner);
 
-/* The dtype in which one thread should combine so many terms. A float that takes many drifts. */
+/* Returns the dtype in which one thread should combine `terms` terms. A long sum in float32 loses accuracy. */
 static inline keel_dtype kernel_total_dtype(ir_combiner combiner, keel_dtype dtype, int64_t terms) {
     return combiner == IR_SUM && dtype == KEEL_FLOAT32 && terms > 128 ? KEEL_FLOAT64 : dtype_compute(dtype);
 }

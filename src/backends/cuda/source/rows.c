@@ -22,7 +22,7 @@ static int64_t offset_of(const tensor_layout *layout, int64_t position) {
 }
 
 /* Whole rows, for teams of a size between the two that are given. */
-static row_split whole_rows(const placement *x, int64_t width, int least, int most) {
+static row_split whole_rows(const cuda_placement *x, int64_t width, int least, int most) {
     row_split split = {shape_count(&x->layout.shape) / width, width, 1, width, least, kernel_lanes(x, width)};
     while (split.team < most && (int64_t)split.team * split.lanes * STEPS_PER_MEMBER < width) split.team *= 2;
     return split;
@@ -30,7 +30,7 @@ static row_split whole_rows(const placement *x, int64_t width, int least, int mo
 
 /* Where rows lie side by side, as the columns of a matrix do, threads that take one each read neighbouring elements.
  * Otherwise a team does. Rows are cut only if there are too few of them to fill the GPU. */
-row_split kernel_split_rows(const placement *x, int64_t width, bool is_scan) {
+row_split kernel_split_rows(const cuda_placement *x, int64_t width, bool is_scan) {
     row_split split = whole_rows(x, width, is_scan ? WARP : 1, is_scan ? WARP : 8 * WARP);
     bool is_side_by_side = split.rows >= WARP && offset_of(&x->layout, width) == 1 && offset_of(&x->layout, 1) > 1;
     if (width <= SHORT_ROW || is_side_by_side) split.team = 1;
@@ -58,7 +58,8 @@ static void declare_reduction(kernel *k, reduction how) {
     text_printf(&k->body, ";\n");
 }
 
-void kernel_reduce(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x) {
+void kernel_reduce(kernel *k, const row_split *split, reduction how, const cuda_placement *out,
+                   const cuda_placement *x) {
     k->lanes = split->lanes;
     kernel_bind(k, "out", out);
     kernel_bind(k, "x", x);
@@ -71,8 +72,8 @@ void kernel_reduce(kernel *k, const row_split *split, reduction how, const place
 }
 
 /* A team is one thread or one warp. Each member scans its own lanes, and then takes in the members before it. */
-void kernel_scan(kernel *k, const row_split *split, reduction how, const placement *out, const placement *x,
-                 const placement *earlier) {
+void kernel_scan(kernel *k, const row_split *split, reduction how, const cuda_placement *out, const cuda_placement *x,
+                 const cuda_placement *earlier) {
     k->lanes = split->lanes;
     kernel_bind(k, "out", out);
     kernel_bind(k, "x", x);
@@ -132,10 +133,10 @@ static void write_row(kernel *k, const char *loads, const char *result) {
                 loads, result);
 }
 
-void kernel_softmax(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_softmax(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     int64_t width;
     uint32_t axes = 1u << node->attrs.along->axis;
-    placement x = placement_as_rows(&inputs[0], axes, &width), result = placement_as_rows(out, axes, &width);
+    cuda_placement x = placement_as_rows(&inputs[0], axes, &width), result = placement_as_rows(out, axes, &width);
     row_split split = whole_rows(&x, width, 1, width <= SHORT_ROW ? 1 : 32 * WARP);
     bool is_log = node->attrs.along->log;
     k->lanes = split.lanes;
@@ -151,7 +152,7 @@ void kernel_softmax(kernel *k, const ir_node *node, const placement *out, const 
     write_row(k, "", is_log ? "v - largest - divisor" : "exp(v - largest) * divisor");
 }
 
-void kernel_norm(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_norm(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     const ir_norm_attrs *norm = node->attrs.norm;
     row_split split =
         whole_rows(&inputs[0], shape_count_range(&node->shape, norm->first_axis, ir_rank(node)), 1, 32 * WARP);
@@ -164,7 +165,7 @@ void kernel_norm(kernel *k, const ir_node *node, const placement *out, const pla
     text_printf(&k->body, "        Sum mean = 0, excess = 0, epsilon = ");
     kernel_constant(k, node->dtype, (scalar){.f = norm->epsilon});
     text_printf(&k->body, ";\n        auto deviation = [&](T v) { return v - mean - excess; };\n");
-    /* The mean's own rounding would count as spread, so what it leaves is taken off too. */
+    /* The rounding error of the mean would count as variance, so the mean of what is left is subtracted too. */
     if (norm->centered)
         text_printf(&k->body,
                     "        mean = sum_of(deviation) / width;\n        excess = sum_of(deviation) / width;\n");
@@ -181,9 +182,9 @@ void kernel_norm(kernel *k, const ir_node *node, const placement *out, const pla
 
 /* ---- A row times a matrix ---- */
 
-void kernel_matvec(kernel *k, const ir_node *node, const placement *out, const placement *inputs) {
+void kernel_matvec(kernel *k, const ir_node *node, const cuda_placement *out, const cuda_placement *inputs) {
     int64_t depth;
-    placement columns = placement_as_rows(&inputs[IR_RIGHT], 1u << (ir_rank(node) - 2), &depth);
+    cuda_placement columns = placement_as_rows(&inputs[IR_RIGHT], 1u << (ir_rank(node) - 2), &depth);
     row_split split = whole_rows(&columns, depth, WARP, 8 * WARP);
     k->lanes = split.lanes;
     kernel_bind(k, "out", out);

@@ -10,7 +10,8 @@ static pjrt_named_value option_named(const char *name, int type) {
     return (pjrt_named_value){PJRT_HEAD(pjrt_named_value, count), name, strlen(name), type, .count = 1};
 }
 
-/* JAX's Python reads these variables and not the plugin, but they are what XLA's users and its own messages know. */
+/* JAX reads these variables in Python, and the plugin does not. But XLA's users know them, and its own messages name
+ * them. */
 static keel_status read_memory_settings(bool *preallocates, float *fraction, keel_error *err) {
     const char *preallocate = getenv("XLA_PYTHON_CLIENT_PREALLOCATE");
     *preallocates = preallocate && *preallocate && !strchr("fF0", *preallocate);

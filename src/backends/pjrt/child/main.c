@@ -47,15 +47,15 @@ static keel_status download(pjrt_command *command, keel_error *err) {
 
 /* ---- Running ---- */
 
-typedef struct execution {
+typedef struct plugin_execution {
     pjrt_command *command;
     size_t argument_count, result_count;
     pjrt_object *executable, **arguments;
     void **handles;     /* of the arguments, then of the results */
     int64_t *positions; /* 0, 1, 2 and so on, for each argument */
-} execution;
+} plugin_execution;
 
-static bool find_operands(execution *e, keel_error *err) {
+static bool find_operands(plugin_execution *e, keel_error *err) {
     if (!e->arguments || !e->handles || !e->positions) {
         error_no_memory(err, "a run's buffers");
         return false;
@@ -72,7 +72,7 @@ static bool find_operands(execution *e, keel_error *err) {
     return true;
 }
 
-static keel_status launch(const execution *e, keel_error *err) {
+static keel_status launch(const plugin_execution *e, keel_error *err) {
     void *const *arguments = e->handles;
     void **results = e->handles + e->argument_count, *done = NULL;
     pjrt_execute_options options = {PJRT_HEAD(pjrt_execute_options, unused_later)};
@@ -102,7 +102,7 @@ static keel_status launch(const execution *e, keel_error *err) {
     return status;
 }
 
-static bool has_lost_an_argument(const execution *e) {
+static bool has_lost_an_argument(const plugin_execution *e) {
     for (size_t i = 0; i < e->argument_count; i++) {
         pjrt_is_deleted_args args = {PJRT_HEAD(pjrt_is_deleted_args, is_deleted), e->handles[i]};
         keel_error unknown;
@@ -112,7 +112,7 @@ static bool has_lost_an_argument(const execution *e) {
 }
 
 static keel_status execute(pjrt_batch *batch, pjrt_command *command, keel_error *err) {
-    execution e = {command, command->payload_bytes / sizeof(pjrt_id), command->execute.result_count};
+    plugin_execution e = {command, command->payload_bytes / sizeof(pjrt_id), command->execute.result_count};
     e.arguments = calloc(e.argument_count + 1, sizeof(pjrt_object *));
     e.handles = calloc(e.argument_count + e.result_count + 1, sizeof(void *));
     e.positions = calloc(e.argument_count + 1, sizeof(int64_t));
@@ -129,7 +129,7 @@ static keel_status execute(pjrt_batch *batch, pjrt_command *command, keel_error 
 
 /* ---- Batches ---- */
 
-/* The first if `command` is NULL, and NULL after the last. */
+/* Returns the next command: the first if `command` is NULL, and NULL after the last. */
 static pjrt_command *next_command(pjrt_batch *batch, pjrt_command *command) {
     char *next = command ? (char *)command + pjrt_command_bytes(command->payload_bytes) : (char *)(batch + 1);
     return next < (char *)batch + batch->bytes ? (pjrt_command *)next : NULL;

@@ -1,4 +1,4 @@
-/* Works back from the results, to learn where and how each value is best stored for its readers. */
+/* Analyses the graph from its results backwards, to find where and how each value is best stored for its readers. */
 #include "backends/cuda/lowering.h"
 #include "passes/patterns.h"
 
@@ -47,7 +47,7 @@ static keel_dtype dtype_read(ir_value map, int input) {
     return found && result_of(map)->opcode != MAP_INPUT ? found : own;
 }
 
-static wanted_order order_read(const lowering *l, ir_value reader, int input) {
+static wanted_order order_read(const cuda_lowering *l, ir_value reader, int input) {
     ir_value x = reader->inputs[input];
     axis_order channels_last = order_channels_last(ir_rank(x));
     tensor_layout layout = layout_dense(&x->shape, &channels_last), viewed;
@@ -68,14 +68,14 @@ static wanted_order order_read(const lowering *l, ir_value reader, int input) {
     }
 }
 
-static void add_reader(lowering *l, ir_value x, keel_dtype dtype, wanted_order order) {
+static void add_reader(cuda_lowering *l, ir_value x, keel_dtype dtype, wanted_order order) {
     lowered_node *facts = &l->nodes[x->id];
     facts->stored = facts->uses++ == 0 || facts->stored == dtype ? dtype : x->dtype;
     if (order > facts->order) facts->order = order;
 }
 
-/* All its readers have been seen. */
-static void survey_node(lowering *l, ir_value node) {
+/* Records a node as a reader of its inputs. All of its own readers must have been recorded. */
+static void add_as_reader(cuda_lowering *l, ir_value node) {
     lowered_node *facts = &l->nodes[node->id];
     if (facts->uses == 0 || ir_has_trait(node->op, IR_UPDATES)) facts->stored = node->dtype;
     for (int i = 0; i < node->input_count; i++) {
@@ -88,7 +88,7 @@ static void survey_node(lowering *l, ir_value node) {
 
 /* ---- Places ---- */
 
-static void want_in(lowering *l, ir_value value, int buffer) {
+static void want_in(cuda_lowering *l, ir_value value, int buffer) {
     keel_dtype dtype = value->dtype;
     for (; l->nodes[value->id].stored == dtype; value = value->inputs[0]) {
         l->nodes[value->id].wanted_in = buffer;
@@ -97,13 +97,13 @@ static void want_in(lowering *l, ir_value value, int buffer) {
     }
 }
 
-/* What is behind a part of a concatenation, if nothing else reads either. */
-static ir_value sole_part(const lowering *l, ir_value part) {
+/* Returns the value behind a part of a concatenation, past a reshape, if nothing else reads either. Otherwise NULL. */
+static ir_value sole_part(const cuda_lowering *l, ir_value part) {
     ir_value source = behind_reshape(part);
     return l->nodes[part->id].uses == 1 && l->nodes[source->id].uses == 1 ? source : NULL;
 }
 
-static void place_parts(lowering *l, ir_value concat) {
+static void place_parts(cuda_lowering *l, ir_value concat) {
     int depth = l->nodes[concat->id].joined_depth + 1;
     int64_t position = 0;
     for (int i = 0; i < concat->input_count; position += ir_dim(concat->inputs[i++], concat->attrs.along->axis)) {
@@ -128,17 +128,17 @@ static void store_unwidened(lowered_node *facts, ir_value map) {
     if (last->opcode == MAP_CAST && dtype_is_half(source) && facts->stored == KEEL_FLOAT32) facts->stored = source;
 }
 
-void cuda_survey(lowering *l, const ir_graph *graph, int *homes) {
+void cuda_analyze_uses(cuda_lowering *l, const ir_graph *graph, int *result_buffers) {
     for (size_t i = 0; i < graph->result_count; i++) {
         const ir_result *result = &graph->results[i];
-        homes[i] = result->overwrites == IR_NO_INPUT ? l->program->external_count++ : result->overwrites;
+        result_buffers[i] = result->overwrites == IR_NO_INPUT ? l->program->external_count++ : result->overwrites;
         add_reader(l, result->value, result->value->dtype, ANY_ORDER);
     }
     for (size_t id = graph->node_count; id-- > 0;) {
         l->nodes[id].wanted_in = NO_BUFFER;
-        survey_node(l, graph->nodes[id]);
+        add_as_reader(l, graph->nodes[id]);
     }
-    for (size_t i = 0; i < graph->result_count; i++) want_in(l, graph->results[i].value, homes[i]);
+    for (size_t i = 0; i < graph->result_count; i++) want_in(l, graph->results[i].value, result_buffers[i]);
     for (size_t id = graph->node_count; id-- > 0;) {
         ir_value node = graph->nodes[id];
         if (node->op == IR_CONCAT) place_parts(l, node);
