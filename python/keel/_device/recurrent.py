@@ -83,7 +83,7 @@ def _gru_cell(
 def _differentiable_cell(operator: Any, composed: Kernel, *arguments: Any) -> Any:
     if forward_ad._current_level >= 0:
         return composed(*arguments)
-    return operator._op_dk(_C.DispatchKey.AutogradCPU, *arguments)  # torch's autograd kernel, which suits any device
+    return operator._op_dk(_C.DispatchKey.Autograd, *arguments)
 
 
 def autograd_kernels() -> dict[str, Kernel]:
