@@ -63,10 +63,10 @@ void leaves_add(leaves *all, const keel_value *value, const char *name) {
 
 /* ---- Gathering. What is still to come is KEEL_VALUE_DEFAULT. ---- */
 
-typedef struct argument_reader {
+typedef struct argument_collector {
     const keel_method *method;
     keel_value *arguments;
-} argument_reader;
+} argument_collector;
 
 /* Whether a type is `wanted` or Optional[`wanted`]. `wanted` may end in a bracket. */
 static bool has_type(const char *type, const char *wanted) {
@@ -106,7 +106,7 @@ static keel_value *find_item(keel_value *container, const char *part) {
 
 /* If `name` is NULL, this finds the first parameter that has no value yet, or a list that is the last parameter to have
  * one. */
-static keel_status find_parameter(const argument_reader *g, const char *name, size_t *index, keel_error *err) {
+static keel_status find_parameter(const argument_collector *g, const char *name, size_t *index, keel_error *err) {
     const keel_method *m = g->method;
     size_t length = name ? strcspn(name, ".") : 0;
     for (*index = 0; *index < m->parameter_count; ++*index) {
@@ -126,7 +126,8 @@ static keel_status find_parameter(const argument_reader *g, const char *name, si
 }
 
 /* Stores a value under a dotted name. The bare name of a list appends an item to it. */
-static keel_status place(const argument_reader *g, size_t index, const char *name, keel_value value, keel_error *err) {
+static keel_status place(const argument_collector *g, size_t index, const char *name, keel_value value,
+                         keel_error *err) {
     const keel_parameter *parameter = g->method->parameters[index];
     keel_value *target = &g->arguments[index];
     const char *rest = name ? strchr(name, '.') : NULL;
@@ -149,7 +150,7 @@ static keel_status place(const argument_reader *g, size_t index, const char *nam
 }
 
 static keel_status take_array(const void *context, const char *name, const keel_tensor *array, keel_error *err) {
-    const argument_reader *g = context;
+    const argument_collector *g = context;
     size_t index;
     TRY(find_parameter(g, name, &index, err));
     const keel_parameter *parameter = g->method->parameters[index];
@@ -178,7 +179,7 @@ static bool parse_literal(const char *text, keel_value *out) {
 }
 
 /* What a parameter's type allows decides whether the text after the equals sign is a file, a number or a string. */
-static keel_status take_argument(const argument_reader *g, const char *argument, keel_error *err) {
+static keel_status take_argument(const argument_collector *g, const char *argument, keel_error *err) {
     const char *name, *text = inputs_split(argument, &name);
     size_t index;
     if (!name) return inputs_read_arrays(g->method, NULL, text, take_array, g, err);
@@ -194,7 +195,7 @@ static keel_status take_argument(const argument_reader *g, const char *argument,
 }
 
 keel_status arguments_gather(const keel_method *method, const options *o, keel_value **out, keel_error *err) {
-    argument_reader g = {method, *out = ALLOCATE(keel_value, method->parameter_count)};
+    argument_collector g = {method, *out = ALLOCATE(keel_value, method->parameter_count)};
     for (size_t i = 0; i < method->parameter_count; i++) {
         const keel_value *example = o->input_count == 0 ? method->parameters[i]->example : NULL;
         g.arguments[i] = example ? *arguments_copy(example, 1) : (keel_value){KEEL_VALUE_DEFAULT};

@@ -13,12 +13,12 @@ keel_status inputs_choose_method(const keel_model *model, const options *o, cons
 }
 
 /* Inputs are filled in as files are read. One that is still to come has no data. */
-typedef struct input_reader {
+typedef struct input_collector {
     const keel_method *method;
     keel_tensor *inputs;
-} input_reader;
+} input_collector;
 
-static keel_status find_next_input(const input_reader *g, size_t *index, keel_error *err) {
+static keel_status find_next_input(const input_collector *g, size_t *index, keel_error *err) {
     for (*index = 0; *index < g->method->input_count; ++*index) {
         if (!g->inputs[*index].data) return KEEL_OK;
     }
@@ -40,7 +40,7 @@ keel_status inputs_convert(keel_tensor *input, keel_dtype dtype, const char *nam
 
 /* A NULL `name` is the first input that has no array yet. */
 static keel_status assign(const void *context, const char *name, const keel_tensor *array, keel_error *err) {
-    const input_reader *g = context;
+    const input_collector *g = context;
     size_t index;
     TRY(name ? keel_method_find_input(g->method, name, &index, err) : find_next_input(g, &index, err));
     const keel_port *port = g->method->inputs[index];
@@ -75,12 +75,12 @@ const char *inputs_split(const char *argument, const char **name) {
     return equals ? equals + 1 : argument;
 }
 
-static keel_status read_argument(const input_reader *g, const char *argument, keel_error *err) {
+static keel_status read_argument(const input_collector *g, const char *argument, keel_error *err) {
     const char *name, *path = inputs_split(argument, &name);
     return inputs_read_arrays(g->method, name, path, assign, g, err);
 }
 
-static keel_status copy_examples(const input_reader *g, keel_error *err) {
+static keel_status copy_examples(const input_collector *g, keel_error *err) {
     if (keel_method_example_inputs(g->method, g->inputs, g->method->input_count, err) != KEEL_OK) {
         return fail(err, err->status, "%s; pass inputs with -i NAME=FILE.npy", err->message);
     }
@@ -89,7 +89,7 @@ static keel_status copy_examples(const input_reader *g, keel_error *err) {
 }
 
 keel_status inputs_gather(const keel_method *method, const options *o, keel_tensor **out, keel_error *err) {
-    input_reader g = {method, ALLOCATE(keel_tensor, method->input_count)};
+    input_collector g = {method, ALLOCATE(keel_tensor, method->input_count)};
     *out = g.inputs;
     if (o->input_count == 0) return copy_examples(&g, err);
 

@@ -25,8 +25,7 @@
 /* Fills in `err`, and returns `status`. An argument may be the old message. */
 TAKES_FORMAT(3) keel_status fail(keel_error *err, keel_status status, const char *format, ...);
 
-/* Returns `pointer` unless it is NULL. If it is, this reports that memory ran out, and ends the process with status
- * 1. */
+/* Returns `pointer`. If that is NULL, it reports that memory ran out and ends the process with status 1. */
 void *or_exit(void *pointer);
 
 /* `count` zeroed items, which last until release_all. They are aligned as Keel's own tensors are, so that timings do

@@ -1,4 +1,5 @@
-/* The reply to an inference request. Each of the writers finishes the job, and copies what it is given. */
+/* The reply to an inference request. Each of the writers finishes the job, and copies what it is given. Only the thread
+ * that holds the job may call them. A reply that cannot be sent refuses the job. */
 #ifndef KEEL_CLI_SERVE_REPLY_H
 #define KEEL_CLI_SERVE_REPLY_H
 

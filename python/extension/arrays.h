@@ -1,4 +1,5 @@
-/* Python's arrays and tensors as keel_tensors, and results as NumPy arrays. Neither direction copies. */
+/* Python's arrays and tensors as keel_tensors, and results as NumPy arrays. Neither direction copies. Everything here
+ * needs the GIL, and NULL means that an exception is set. */
 #ifndef KEEL_PYTHON_ARRAYS_H
 #define KEEL_PYTHON_ARRAYS_H
 

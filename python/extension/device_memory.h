@@ -1,5 +1,6 @@
 /* Results in a device's memory, for callers whose arrays are not torch's. Python holds one as a capsule, and lends it
- * out through DLPack. It keeps its device open, and lasts until the capsule and every borrower have let go. */
+ * out through DLPack. It keeps its device open, and lasts until the capsule and every borrower have let go. Both
+ * functions need the GIL, and NULL means that an exception is set. */
 #ifndef KEEL_PYTHON_DEVICE_MEMORY_H
 #define KEEL_PYTHON_DEVICE_MEMORY_H
 

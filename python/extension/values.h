@@ -1,4 +1,5 @@
-/* Python's values as keel_values, and back, for the methods of a script. Tensors are not copied in either direction. */
+/* Python's values as keel_values, and back, for the methods of a script. Tensors are not copied in either direction.
+ * Everything here needs the GIL. */
 #ifndef KEEL_PYTHON_VALUES_H
 #define KEEL_PYTHON_VALUES_H
 

@@ -1,4 +1,5 @@
-/* The CPU back end. Opening it reads KEEL_ISA, which may name a lower instruction set than the processor's best. */
+/* The CPU back end. Opening it reads KEEL_ISA, which may name a lower instruction set than the processor's best. Safe
+ * from any thread. */
 #ifndef KEEL_BACKENDS_CPU_BACKEND_H
 #define KEEL_BACKENDS_CPU_BACKEND_H
 

@@ -89,8 +89,7 @@ static bool try_engine(engine_search *s, void *config) {
     return true;
 }
 
-/* Tries every engine that the heuristic offers, because for float32 the first dozens are engines for the tensor
- * cores. */
+/* Tries every engine that the heuristic offers: for float32, the first dozens are for the tensor cores. */
 static bool try_heuristic(engine_search *s, int mode) {
     dnn_builder *d = &s->d;
     void *heuristic = dnn_create(d, DNN_HEURISTIC);

@@ -1,4 +1,5 @@
-/* What the files that turn a graph into steps share. A view is only another placement. Errors are sticky. */
+/* What the files that turn a graph into steps share. A view is only another placement. Errors are sticky, and the steps
+ * belong to the program. One thread at a time. */
 #ifndef KEEL_BACKENDS_CUDA_LOWERING_H
 #define KEEL_BACKENDS_CUDA_LOWERING_H
 

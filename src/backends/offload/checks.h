@@ -1,5 +1,5 @@
 /* A device clamps or ignores a bad index where PyTorch raises, and has no empty tensors. This pass makes up for both.
- */
+ * One thread at a time for a graph. */
 #ifndef KEEL_BACKENDS_OFFLOAD_CHECKS_H
 #define KEEL_BACKENDS_OFFLOAD_CHECKS_H
 

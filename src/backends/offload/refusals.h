@@ -1,4 +1,4 @@
-/* Finds the nodes behind a refusal that a device gives only when it compiles. */
+/* Finds the nodes behind a refusal that a device gives only when it compiles. One thread at a time for a graph. */
 #ifndef KEEL_BACKENDS_OFFLOAD_REFUSALS_H
 #define KEEL_BACKENDS_OFFLOAD_REFUSALS_H
 

@@ -112,8 +112,7 @@ static void write_padding(hlo_writer *w, const padded_windows *p, int first) {
     text_printf(w->out, "]> : tensor<%dx2xi64>", p->shape.rank - first);
 }
 
-/* A transposed convolution is a plain one over an input with zeros between its elements. This returns the plain one's
- * weight. */
+/* Returns the weight with which a plain convolution, over an input dilated with zeros, equals a transposed one. */
 static hlo turn_weight(hlo_writer *w, hlo weight, int64_t groups) {
     tensor_shape shape = weight.shape;
     int64_t inputs = shape.dims[0] / groups, outputs = shape.dims[1];

@@ -1,4 +1,5 @@
-/* Any convolution, as the product of its windows and its weights. Other convolution kernels fall back on this. */
+/* Any convolution, as the product of its windows and its weights. Other convolution kernels fall back on this. The
+ * rules of kernel.h apply. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_DIRECT_CONV_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_DIRECT_CONV_H
 

@@ -1,5 +1,5 @@
 /* An input that tiles read as panels. If the back end has not packed it, it is packed into scratch memory at the start
- * of each run. */
+ * of each run. The rules of kernel.h apply. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_PACKED_INPUT_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_PACKED_INPUT_H
 

@@ -1,4 +1,5 @@
-/* A float32 copy of a dense half-precision operand, made in scratch memory at the start of a run. */
+/* A float32 copy of a dense half-precision operand, made in scratch memory at the start of a run. The rules of kernel.h
+ * apply. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_WIDEN_H
 

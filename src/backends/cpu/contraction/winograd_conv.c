@@ -18,8 +18,7 @@
 #define WEIGHT_BYTES_PER_CYCLE 5.0
 #define TRANSFORM_CYCLES_PER_POINT 4.0
 
-/* These apply to a vector of filters that is transformed during the run: the cost to write one point, and to run the
- * guard. */
+/* For each vector of filters that is transformed during the run: writing one point, and running the guard. */
 #define FILTER_CYCLES_PER_POINT 18.0
 #define FILTER_GUARD_CYCLES 250.0
 
@@ -28,8 +27,7 @@
 #define WORTHWHILE_SHARE 0.8
 #define MIN_TILES 12
 
-/* With fewer input channels, the guard would reject much ordinary data. With more than the maximum, a sum is too deep
- * for a float. */
+/* With fewer input channels the guard would reject much ordinary data. With more, a sum is too deep for a float. */
 #define MIN_CHANNELS 16
 #define MAX_CHANNELS (4 * SUM_DEPTH)
 

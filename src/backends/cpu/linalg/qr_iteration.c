@@ -124,8 +124,7 @@ static void sweep_tridiagonal(const unreduced_block *c, basis *vectors) {
     *last_link = g;
 }
 
-/* Walks from one row towards `limit` until it meets a negligible link. It sets that link to 0, and returns where it
- * stopped. */
+/* Walks from one row towards `limit` as far as a negligible link, sets that link to 0, and returns where it stopped. */
 static int64_t end_of_block(two_diagonals t, int64_t from, int64_t limit, double epsilon) {
     for (int64_t step = from < limit ? 1 : -1; from != limit; from += step) {
         double *link = t.e + min_i64(from, from + step);

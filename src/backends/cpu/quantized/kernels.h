@@ -1,4 +1,4 @@
-/* The kernels of IR_QUANTIZED_PRODUCT, and what they share. */
+/* The kernels of IR_QUANTIZED_PRODUCT, and what they share. The rules of kernel.h apply. */
 #ifndef KEEL_BACKENDS_CPU_QUANTIZED_KERNELS_H
 #define KEEL_BACKENDS_CPU_QUANTIZED_KERNELS_H
 

@@ -1,4 +1,5 @@
-/* Convolution and pooling always work on IR_MAX_SPATIAL axes. Those that a tensor lacks come first, with size 1. */
+/* Convolution and pooling always work on IR_MAX_SPATIAL axes. Those that a tensor lacks come first, with size 1.
+ * Pure. */
 #ifndef KEEL_BACKENDS_CPU_REFERENCE_SPATIAL_H
 #define KEEL_BACKENDS_CPU_REFERENCE_SPATIAL_H
 

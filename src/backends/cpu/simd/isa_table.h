@@ -4,10 +4,10 @@
  *     in the .isa.c:  const norm_kernels ISA_NAME(norm_table) = {...};
  *     in plain code:  const norm_kernels *kernels = ISA_SELECT(norm_table, site->isa);
  *
- * The symbols are norm_table_portable, norm_table_avx2 and so on. ISA_NAME comes from simd.h.
+ * The symbols are norm_table_portable, norm_table_avx2 and so on. ISA_NAME comes from simd.h. A `*.dot.c` file is also
+ * compiled for the sets that add a dot product of bytes, and uses DOT_DECLARE, DOT_SELECT, and DOT_NAME from dot.h.
  *
- * A `*.dot.c` file is also compiled for the sets that add a dot product of bytes, which no other kernel gains from. It
- * has DOT_DECLARE and DOT_SELECT, and DOT_NAME from dot.h. */
+ * Tables are constant. Their functions allocate nothing and keep no state, so any number of threads may call them. */
 #ifndef KEEL_BACKENDS_CPU_SIMD_ISA_TABLE_H
 #define KEEL_BACKENDS_CPU_SIMD_ISA_TABLE_H
 

@@ -1,4 +1,4 @@
-/* The first half of compiling a chain: a program's instructions become values that each take at most one step. */
+/* The first half of compiling a chain: instructions become values that each take at most one step. Pure. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_CHAIN_VALUES_H
 #define KEEL_BACKENDS_CPU_VECTOR_CHAIN_VALUES_H
 

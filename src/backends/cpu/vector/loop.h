@@ -1,4 +1,4 @@
-/* Loop nests over several tensors of one shape. */
+/* Loop nests over several tensors of one shape. Nothing here allocates or can fail. */
 #ifndef KEEL_BACKENDS_CPU_VECTOR_LOOP_H
 #define KEEL_BACKENDS_CPU_VECTOR_LOOP_H
 
