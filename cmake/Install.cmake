@@ -1,14 +1,17 @@
-# The header, both libraries and the command, with a CMake package and a pkg-config file. All can be moved afterwards.
+# The headers, both libraries and the command, with a CMake package and a pkg-config file. All can be moved afterwards.
 
 include(CMakePackageConfigHelpers)
 set(keel_package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/keel")
 
-install(FILES include/keel.h TYPE INCLUDE)
+install(FILES include/keel.h include/keel.hpp TYPE INCLUDE)
 install(TARGETS keel_shared keel_static EXPORT keel-targets)
 if(SKBUILD)
   install(TARGETS keel RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 else()
   install(TARGETS keel)
+endif()
+if(KEEL_LICENSES)
+  install(DIRECTORY "${KEEL_LICENSES}/" DESTINATION licenses)
 endif()
 
 install(EXPORT keel-targets NAMESPACE keel:: DESTINATION "${keel_package_dir}")

@@ -49,6 +49,7 @@ TAKEN_FROM = {
     "adding-an-operator.md": {"c"},
     "c-api.md": {"c"},
     "command-line.md": {"sh"},
+    "cpp.md": {"cpp"},
     "custom-operators.md": {"c"},
     "installing.md": {"sh", "cmake"},
     "torchscript.md": {"c"},
@@ -253,6 +254,15 @@ def test_installing_with_cmake(answer, prefix):
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", "build")
     assert first_numbers(run("build/app")) == answer
+
+
+def test_the_cpp_page(answer, prefix):
+    """The later blocks go on from the first one's main function."""
+    program, *fragments = blocks("cpp.md", "cpp")
+    Path("main.cpp").write_text(program.removesuffix("}\n") + "{" + "".join(fragments) + "}}")
+    folder = library_folder(prefix)
+    run("c++", "-std=c++17", "main.cpp", f"-I{prefix}/include", f"-L{folder}", "-lkeel", f"-Wl,-rpath,{folder}")
+    assert first_numbers(run("./a.out")) == answer
 
 
 # ---- Fragments of C ----
