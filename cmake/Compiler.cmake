@@ -57,7 +57,9 @@ set(keel_avx2_flags -mavx2 -mfma -mf16c)
 set(keel_avx512_flags ${keel_avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(keel_avx2_vnni_flags ${keel_avx2_flags} -mavxvnni)
 set(keel_avx512_vnni_flags ${keel_avx512_flags} -mavx512vnni)
-set(keel_neon_dot_flags -march=armv8.2-a+dotprod)
+if(NOT APPLE) # whose compilers assume the dot product
+  set(keel_neon_dot_flags -march=armv8.2-a+dotprod)
+endif()
 
 # Lists the files that match any pattern in or below its folder, and has the build notice new ones.
 function(keel_glob result)

@@ -11,10 +11,10 @@
 
 #include "base/error.h"
 
-#ifdef _WIN32
-#define HAS_CHILD_PROCESSES false
-#else
+#ifdef __linux__
 #define HAS_CHILD_PROCESSES true
+#else
+#define HAS_CHILD_PROCESSES false
 #endif
 
 /* ---- In the host. A child_process is safe from any thread, and a channel is for one at a time. ---- */

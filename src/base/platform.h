@@ -1,5 +1,6 @@
-/* What the rest of src/base needs from the operating system. A folder such as posix/ supplies all of this, and also
- * mutex.h, shared_library.h, and the epoch, the clock and the seed of system.h. Safe from any thread. */
+/* What the rest of src/base needs from the operating system. It is supplied by windows/, or by posix/ together with
+ * linux/ or macos/. So are mutex.h, shared_library.h, and the epoch, the clock and the seed of system.h. Safe from any
+ * thread. */
 #ifndef KEEL_BASE_PLATFORM_H
 #define KEEL_BASE_PLATFORM_H
 
@@ -19,9 +20,17 @@ typedef void *once_control;
 #define PLATFORM_EXIT_ENDS_THREADS_FIRST true /* before a library's exit handlers run */
 #else
 #include <pthread.h>
+#ifdef __APPLE__
+typedef struct native_semaphore {
+    pthread_mutex_t lock;
+    pthread_cond_t is_positive;
+    unsigned count;
+} native_semaphore;
+#else
 #include <semaphore.h>
-typedef pthread_t native_thread;
 typedef sem_t native_semaphore;
+#endif
+typedef pthread_t native_thread;
 typedef pthread_once_t once_control;
 #define ONCE_CONTROL_INIT PTHREAD_ONCE_INIT
 #define PLATFORM_LIST_SEPARATOR ":"
@@ -115,7 +124,7 @@ void thread_once(once_control *control, void (*set_up)(void));
 /* Has `reset` called in the child after each fork, until the library is unloaded. False if memory runs out. */
 KEEL_MUST_CHECK bool thread_on_fork(void (*reset)(void));
 
-/* A count that starts at 0. `take` sleeps until it is positive, and `give` never blocks. */
+/* A count that starts at 0. `take` sleeps until it is positive, and `give` does not wait for a taker. */
 KEEL_MUST_CHECK bool semaphore_init(native_semaphore *semaphore);
 void semaphore_destroy(native_semaphore *semaphore);
 void semaphore_give(native_semaphore *semaphore);

@@ -91,9 +91,14 @@ void float_mode_leave(const float_mode *saved) {
 
 #elif defined(__aarch64__)
 
+#ifdef __APPLE__
+/* Every Mac with an Arm processor has the dot product. */
+unsigned system_features(void) { return CPU_NEON | CPU_NEON_DOT; }
+#else
 #include <sys/auxv.h>
 
 unsigned system_features(void) { return CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0); }
+#endif
 
 static void write_fpcr(uint64_t value) { __asm__ volatile("msr fpcr, %0" : : "r"(value) : "memory"); }
 

@@ -14,7 +14,8 @@
 #include "base/platform.h"
 #include "base/posix/reason.h"
 
-#define LARGEST_READ ((size_t)1 << 30)
+/* macOS refuses to read or write 2 GiB at once. */
+#define LARGEST_TRANSFER ((size_t)1 << 30)
 
 keel_status append_reason(keel_error *err, int code) {
     char reason[256];
@@ -67,7 +68,7 @@ keel_status platform_open(const char *path, intptr_t *file, uint64_t *size, keel
 keel_status platform_read_pipe(intptr_t file, void *to, size_t size, size_t *got, keel_error *err) {
     ssize_t count;
     do {
-        count = read((int)file, to, min_size(size, LARGEST_READ));
+        count = read((int)file, to, min_size(size, LARGEST_TRANSFER));
     } while (count < 0 && errno == EINTR);
     if (count < 0) return fail_to_read(err, errno);
     *got = (size_t)count;
@@ -76,7 +77,8 @@ keel_status platform_read_pipe(intptr_t file, void *to, size_t size, size_t *got
 
 keel_status platform_read(intptr_t file, uint64_t offset, void *to, size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread((int)file, (char *)to + done, min_size(size - done, LARGEST_READ), (off_t)(offset + done));
+        ssize_t got =
+            pread((int)file, (char *)to + done, min_size(size - done, LARGEST_TRANSFER), (off_t)(offset + done));
         if (got > 0) {
             done += (size_t)got;
         } else if (got == 0) {
@@ -123,7 +125,7 @@ keel_status platform_create_file(const char *path, uint64_t size, intptr_t *file
 
 keel_status platform_write(intptr_t file, const void *bytes, size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
-        ssize_t count = write((int)file, (const char *)bytes + done, size - done);
+        ssize_t count = write((int)file, (const char *)bytes + done, min_size(size - done, LARGEST_TRANSFER));
         int code = errno;
         if (count >= 0) {
             done += (size_t)count;

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/platform.h"
+#include "base/posix/forks.h"
 
 #define GATE_SHUT (-1)
 
@@ -29,7 +30,7 @@ static void pass_gate(void) {
 }
 
 /* If this fails for want of memory the locks still work, and only a fork while one is held is unsafe. */
-static void watch_forks(void) { pthread_atfork(shut_gate, open_gate, open_gate); }
+static void watch_forks(void) { add_fork_handlers(shut_gate, open_gate, open_gate); }
 
 void mutex_init(mutex *m) {
     thread_once(&gate_once, watch_forks);

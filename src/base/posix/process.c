@@ -4,10 +4,13 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
+#elif defined(__APPLE__)
+#include <malloc/malloc.h>
 #endif
 
 #include "base/hash.h"
@@ -46,6 +49,8 @@ void platform_discard_pages(void *start, size_t bytes) {
 void platform_release_free_pages(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
+#elif defined(__APPLE__)
+    malloc_zone_pressure_relief(NULL, 0);
 #endif
 }
 

@@ -1,11 +1,11 @@
 #define _POSIX_C_SOURCE 200809L
 
-#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
 
 #include "base/platform.h"
+#include "base/posix/forks.h"
 
 /* Kernels need far less, but the host's thread-local variables come out of it too, and musl's default is tiny. */
 #define STACK_BYTES ((size_t)4 << 20)
@@ -36,14 +36,4 @@ void thread_nap(void) { nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}
 
 void thread_once(once_control *control, void (*set_up)(void)) { pthread_once(control, set_up); }
 
-bool thread_on_fork(void (*reset)(void)) { return pthread_atfork(NULL, NULL, reset) == 0; }
-
-bool semaphore_init(native_semaphore *semaphore) { return sem_init(semaphore, 0, 0) == 0; }
-
-void semaphore_destroy(native_semaphore *semaphore) { sem_destroy(semaphore); }
-
-void semaphore_give(native_semaphore *semaphore) { sem_post(semaphore); }
-
-void semaphore_take(native_semaphore *semaphore) {
-    while (sem_wait(semaphore) != 0 && errno == EINTR) continue;
-}
+bool thread_on_fork(void (*reset)(void)) { return add_fork_handlers(NULL, NULL, reset); }

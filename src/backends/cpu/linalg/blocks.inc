@@ -13,7 +13,7 @@ enum { PARTS = IS_COMPLEX ? 2 : 1 };
 static inline real real_part(element x) { return (real)creal(x); }
 static inline real imaginary_part(element x) { return (real)cimag(x); }
 static inline element conjugate(element x) { return IS_COMPLEX ? (element)conj(x) : x; }
-static inline real magnitude(element x) { return (real)(IS_COMPLEX ? cabs(x) : fabs(creal(x))); }
+static inline real magnitude(element x) { return (real)(IS_COMPLEX ? cabs((double complex)x) : fabs(creal(x))); }
 
 /* |real| + |imaginary|, by which LAPACK chooses pivots. */
 static inline real rough_magnitude(element x) {

@@ -1,6 +1,6 @@
 #define _GNU_SOURCE
 
-#include "base/posix/child/worker.h"
+#include "base/linux/child/worker.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "base/build.h"
-#include "base/posix/child/worker.h"
+#include "base/linux/child/worker.h"
 
 #define OUTPUT_BYTES (64 << 10)
 #define WORDS_BYTES (REPORT_BYTES - 128)

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/posix/child_link.h"
+#include "base/linux/child_link.h"
 
 /* ThreadSanitizer replaces clone() with one that takes every call for a fork. */
 #ifdef __GLIBC__

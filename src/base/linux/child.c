@@ -15,9 +15,9 @@
 #include <unistd.h>
 
 #include "base/build.h"
+#include "base/linux/child_link.h"
 #include "base/mutex.h"
 #include "base/platform.h"
-#include "base/posix/child_link.h"
 #include "base/posix/reason.h"
 #include "base/system.h"
 

@@ -8,8 +8,8 @@
  * calls exec.
  *
  * On a channel's socket, one byte passes the turn. The host's comes with a descriptor when the memory is new. */
-#ifndef KEEL_BASE_POSIX_CHILD_LINK_H
-#define KEEL_BASE_POSIX_CHILD_LINK_H
+#ifndef KEEL_BASE_LINUX_CHILD_LINK_H
+#define KEEL_BASE_LINUX_CHILD_LINK_H
 
 #include <sys/socket.h>
 

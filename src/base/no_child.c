@@ -1,8 +1,8 @@
-/* The only child is for PJRT plugins, which are not made for Windows. None starts, so the rest is never called. */
+/* Takes the place of linux/child.c on the other systems. No child starts there, so the rest is never called. */
 #include "base/child.h"
 
 static keel_status refuse(keel_error *err) {
-    return error_set(err, KEEL_ERROR_DEVICE, "Keel cannot run a plugin's process on Windows");
+    return error_set(err, KEEL_ERROR_DEVICE, "Keel cannot run a plugin's process on this system");
 }
 
 keel_status child_start(const child_program *program, child_process **out, keel_error *err) {

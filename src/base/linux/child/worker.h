@@ -1,8 +1,8 @@
 /* The process of a child that does the work. */
-#ifndef KEEL_BASE_POSIX_CHILD_WORKER_H
-#define KEEL_BASE_POSIX_CHILD_WORKER_H
+#ifndef KEEL_BASE_LINUX_CHILD_WORKER_H
+#define KEEL_BASE_LINUX_CHILD_WORKER_H
 
-#include "base/posix/child_link.h"
+#include "base/linux/child_link.h"
 
 /* Starts a thread for each channel that the host opens. It runs no exit handler when the host has gone. */
 _Noreturn void worker_run(void (*serve)(child_channel *channel));
