@@ -24,6 +24,7 @@ option(KEEL_EXAMPLES "Build the programs in examples/" ${keel_is_standalone})
 option(KEEL_FUZZ "Link tests/fuzz/ with libFuzzer, which needs Clang" OFF)
 option(KEEL_WERROR "Treat warnings as errors" OFF)
 set(KEEL_TEST_VENV "" CACHE PATH "The tests' Python environment, for the headers of PJRT and CUDA")
+set(KEEL_LICENSES "" CACHE PATH "A folder to install, with the licences of the libraries that are linked statically")
 set(KEEL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=: address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)

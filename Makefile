@@ -19,11 +19,11 @@ COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 WITH_BUILD = PYTHONPATH="$(abspath $(BUILD))/python" KEEL_BUILD_DIR="$(abspath $(BUILD))"
 RUN_PYTHON = $(WITH_BUILD) "$(VENV)/bin/python"
 TORCH_TESTS = $(wildcard $(patsubst %,tests/python/test_%*.py,lazy training processes compile export recurrent))
-C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.inc' | sort)
+C_FILES = $(shell find include src cli python examples bench tests -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.inc' | sort)
 
 .NOTPARALLEL:
 .PHONY: all demo install clean configure-tests python test test-c test-python test-models test-pytorch test-sanitizers \
-	test-processors test-windows fuzz soak c-tests-only conformance census bench lint format
+	test-processors test-windows macos wheel test-wheel fuzz soak c-tests-only conformance census bench lint format
 
 all:
 	@tools/need build
@@ -39,7 +39,19 @@ install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-aarch64 $(BUILD)-windows $(BUILD)-fuzz $(BUILD)-gpu
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-aarch64 $(BUILD)-windows $(BUILD)-fuzz $(BUILD)-gpu \
+		$(BUILD)-macos $(BUILD)-wheel
+
+# ---- Packages ----
+
+macos:
+	@tools/need --install macos
+	@for processor in aarch64 x86_64; do \
+		CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-macos $(BUILD)-macos $$processor $(CMAKE_FLAGS) || exit 1; done
+
+wheel:
+	@tools/need --install build
+	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build-wheel $(BUILD)-wheel $(CMAKE_FLAGS)
 
 # ---- Tests ----
 
@@ -64,6 +76,9 @@ test-python: configure-tests
 test-models: configure-tests
 	@$(COMPILE)
 	$(RUN_PYTHON) -m pytest -q -m slow $(ARGS)
+
+test-wheel: wheel python
+	$(RUN_PYTHON) -m pytest -q -m packaged tests/python/test_install.py $(ARGS)
 
 # The extension does not link libtorch, so one build serves every version.
 test-pytorch: configure-tests
@@ -126,7 +141,7 @@ c-tests-only:
 
 # ---- Style ----
 
-# clang-tidy follows the build, so it does not see the Windows layer.
+# clang-tidy follows the build, so it does not see the layers for Windows and macOS.
 lint: configure-tests
 	@tools/need --install lint
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
@@ -134,7 +149,7 @@ lint: configure-tests
 	"$(VENV)/bin/ruff" check .
 	"$(VENV)/bin/mypy" --strict python/keel
 	@echo clang-tidy; $(MAKE) --file tools/tidy.mk --jobs $(JOBS) --keep-going BUILD=$(BUILD) \
-		SOURCES="$(filter-out src/base/windows/%,$(filter %.c,$(C_FILES)))"
+		SOURCES="$(filter-out src/base/windows/% src/base/macos/%,$(filter %.c,$(C_FILES)))"
 
 format: configure-tests
 	@tools/need --install lint
