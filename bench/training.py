@@ -1,6 +1,7 @@
 """Times training steps on the lazy device and under torch.compile beside eager PyTorch, with their peak memory.
 
-Each way trains in a process of its own, so that the peak is its own, and the processes take turns.
+Each way trains in a process of its own, so that the peak is its own. The processes warm up together, and then take
+turns to be timed. Dynamo traces neither an LSTM nor a fused optimiser, so those rows say that Keel ran nothing.
 """
 
 import argparse
@@ -12,16 +13,18 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torchvision
 import transformers
 from torch import Tensor, nn
+from transformers import Trainer
 
 import keel
 import timing
@@ -117,9 +120,7 @@ def distilbert_trainer(way: str, dropout: bool, report: Report, batch: int = 8) 
             disable_tqdm=True,
             dataloader_pin_memory=False,
         )
-        trainer = transformers.Trainer(
-            model, settings, train_dataset=texts, callbacks=[Reporter()], compute_loss_func=compute_loss
-        )
+        trainer = Trainer(model, settings, train_dataset=texts, callbacks=[Reporter()], compute_loss_func=compute_loss)
         trainer.train()
 
 
@@ -129,22 +130,30 @@ LOOPS: dict[str, Loop] = {
 WITH_DROPOUT = ("minilm", "distilbert_trainer")
 
 
-def serve(loop: Callable[[Report], None], parent: Connection) -> None:
-    """Each request names a number of threads and of steps. The reply has their times and losses, and the peak."""
+class Reply(NamedTuple):
+    seconds: tuple[float, ...]
+    losses: tuple[float, ...]
+    peak_bytes: int
+    has_used_keel: bool
+
+
+def serve(loop: Callable[[Report], None], threads: int, parent: Connection) -> None:
+    """Each request is a number of steps to take, or 0 to stop."""
     steps: list[tuple[float, float]] = []
-    threads, count = parent.recv()
+    count = parent.recv()
     begin = time.perf_counter()
 
     def report(loss: float) -> None:
         nonlocal count, begin
         steps.append((time.perf_counter() - begin, loss))
         if len(steps) == count:
-            parent.send((*zip(*steps, strict=True), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
+            seconds, losses = zip(*steps, strict=True)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            parent.send(Reply(seconds, losses, peak, keel.metrics()["executions"] > 0))
             steps.clear()
-            threads, count = parent.recv()
+            count = parent.recv()
             if count == 0:
                 raise SystemExit
-            torch.set_num_threads(threads)
         begin = time.perf_counter()
 
     torch.set_num_threads(threads)
@@ -152,7 +161,7 @@ def serve(loop: Callable[[Report], None], parent: Connection) -> None:
     loop(report)
 
 
-Steps = Callable[[int], tuple[list[float], list[float], int]]
+Steps = Callable[[int], Reply]
 
 
 @contextmanager
@@ -160,25 +169,31 @@ def trainers(name: str, dropout: bool, threads: int) -> Iterator[dict[str, Steps
     """For each way, a function that takes some steps in that way's process."""
 
     def take_steps(child: Connection, count: int) -> Any:
-        child.send((threads, count))
+        child.send(count)
         return child.recv()
 
     children = {}
     for way in WAYS:
         near, far = multiprocessing.Pipe()
         loop = partial(LOOPS[name], way, dropout)
-        process = multiprocessing.get_context("fork").Process(target=serve, args=(loop, far), daemon=True)
+        process = multiprocessing.get_context("fork").Process(target=serve, args=(loop, threads, far), daemon=True)
         process.start()
         far.close()
         children[way] = near, process
     yield {way: partial(take_steps, near) for way, (near, _) in children.items()}
     for near, process in children.values():
-        near.send((threads, 0))
+        near.send(0)
         process.join()
 
 
-def check_losses(name: str, ways: dict[str, Steps]) -> None:
-    losses = {way: take_steps(FIRST_STEPS)[1] for way, take_steps in ways.items()}
+def warm_up(ways: dict[str, Steps]) -> dict[str, tuple[float, ...]]:
+    """Takes the first steps in all the processes at once, and returns their losses."""
+    with ThreadPoolExecutor(len(ways)) as pool:
+        replies = {way: pool.submit(take_steps, FIRST_STEPS) for way, take_steps in ways.items()}
+    return {way: reply.result().losses for way, reply in replies.items()}
+
+
+def check_losses(name: str, losses: dict[str, tuple[float, ...]]) -> None:
     for way, own in losses.items():
         if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in zip(own, losses[EAGER], strict=True)):
             raise ValueError(f"{way} gives the losses {own} on {name}, and eager {losses[EAGER]}")
@@ -186,21 +201,21 @@ def check_losses(name: str, ways: dict[str, Steps]) -> None:
 
 def print_row(name: str, threads: int, rounds: int) -> None:
     with trainers(name, True, threads) as ways:
-        if name in WITH_DROPOUT:
-            for take_steps in ways.values():
-                take_steps(FIRST_STEPS)
-        else:
-            check_losses(name, ways)
-        burst = math.ceil(timing.BURST_SECONDS / ways[EAGER](1)[0][0])
+        losses = warm_up(ways)
+        if name not in WITH_DROPOUT:
+            check_losses(name, losses)
+        burst = math.ceil(timing.BURST_SECONDS / ways[EAGER](1).seconds[0])
         seconds: dict[str, list[float]] = {way: [] for way in ways}
-        peaks = {}
+        latest = {}
         for turn, i in itertools.product(range(rounds), range(len(WAYS))):
             way = WAYS[(turn + i) % len(WAYS)]
             time.sleep(timing.PAUSE_SECONDS)
-            durations, _, peaks[way] = ways[way](burst)
-            seconds[way].append(median(durations))
+            latest[way] = ways[way](burst)
+            seconds[way].append(median(latest[way].seconds))
     cells = [
-        f"{way} {1000 * median(t):.4g} ms ({timing.ratio(seconds[EAGER], t):.2f}x) {peaks[way] / 1e6:.0f} MB"
+        f"{way} {1000 * median(t):.4g} ms ({timing.ratio(seconds[EAGER], t):.2f}x) "
+        + f"{latest[way].peak_bytes / 1e6:.0f} MB"
+        + ("" if way == EAGER or latest[way].has_used_keel else " (Keel ran nothing)")
         for way, t in seconds.items()
     ]
     print(f"{name}, threads {threads}: {', '.join(cells)}", flush=True)
@@ -216,7 +231,7 @@ def main() -> None:
     for name in arguments.workloads:
         if name in WITH_DROPOUT:  # the ways draw different masks, so their losses are compared without
             with trainers(name, False, max(arguments.threads)) as ways:
-                check_losses(name, ways)
+                check_losses(name, warm_up(ways))
         for threads in arguments.threads:
             print_row(name, threads, arguments.rounds)
 
