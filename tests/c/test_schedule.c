@@ -104,7 +104,7 @@ static ir_value random_value(ir_builder *b, test_random *random, const ir_value 
     static const map_opcode unary[] = {MAP_SQRT, MAP_NEG, MAP_ABS, MAP_FLOOR};
     ir_value x = values[random_int(random, 0, count - 1)], y = values[random_int(random, 0, count - 1)];
     map_opcode opcode = arithmetic[random_int(random, 0, 5)], comparison = comparisons[random_int(random, 0, 4)];
-    switch (random_int(random, 0, 19)) {
+    switch (random_int(random, 0, 23)) {
     case 0: return ir_transpose(b, x, 0, 1);
     case 1: return ir_map2(b, opcode, x, ir_select(b, y, 0, 1));
     case 2: return ir_map2(b, opcode, ir_select(b, ir_select(b, y, 0, 1), 0, 1), x);
@@ -116,6 +116,9 @@ static ir_value random_value(ir_builder *b, test_random *random, const ir_value 
     case 8: return ir_map_with(b, opcode, x, -2);
     case 9:
     case 10: return ir_map1(b, unary[random_int(random, 0, 3)], x);
+    case 11: return ir_map2(b, MAP_ADD, y, ir_map_from(b, MAP_MUL, 0.7, x));
+    case 12: return ir_map2(b, MAP_SUB, ir_map_with(b, MAP_MUL, x, 0.9), y);
+    case 13: return ir_map2(b, MAP_MUL, x, ir_select(b, ir_select(b, y, 0, 0), 0, 1));
     default: return ir_map2(b, opcode, x, y);
     }
 }

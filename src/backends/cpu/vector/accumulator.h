@@ -27,8 +27,12 @@ typedef enum accumulator_opcode {
     ACC_SQRT,
     ACC_NEG,
     ACC_ABS,
-    ACC_SELECT /* the operand where the accumulator is true, and elsewhere that of the next instruction, which it skips
-                */
+    ACC_SCALE, /* as ACC_MUL, by an operand whose elements are all the same */
+
+    /* Each of these also takes the operand of the next instruction, `y`, and skips that instruction. */
+    ACC_SELECT,         /* the operand where the accumulator is true, and elsewhere y */
+    ACC_ADD_SCALED,     /* accumulator + factor * y, where all the operand's elements are the factor */
+    ACC_SUB_FROM_SCALED /* factor * y - accumulator, likewise */
 } accumulator_opcode;
 
 typedef struct accumulator_instruction {

@@ -49,6 +49,18 @@ static KEEL_INLINE void select_block(vf32 *block, const float *where_true, const
     }
 }
 
+static KEEL_INLINE void scale_block(vf32 *block, vf32 factor) {
+    KEEL_UNROLL
+    for (int v = 0; v < VECTORS; v++) block[v] = vf32_mul(block[v], factor);
+}
+
+/* The product is rounded, as it would be in an instruction of its own. */
+static KEEL_INLINE void apply_scaled(accumulator_opcode opcode, vf32 *block, vf32 factor, const float *operand) {
+    KEEL_UNROLL
+    for (int v = 0; v < VECTORS; v++)
+        block[v] = apply(opcode, block[v], vf32_mul(factor, vf32_load(operand + v * VF32_LANES)));
+}
+
 static KEEL_INLINE float *block_of(const accumulator_instruction *instruction, int64_t first) {
     return instruction->operand + (first & instruction->index_mask);
 }
@@ -80,6 +92,11 @@ static void run(const accumulator_instruction *code, int64_t begin, int64_t end)
             case ACC_NEG: apply_to_block(ACC_NEG, block, operand); break;
             case ACC_ABS: apply_to_block(ACC_ABS, block, operand); break;
             case ACC_SELECT: select_block(block, operand, block_of(++at, first)); break;
+            case ACC_SCALE: scale_block(block, vf32_load(operand)); break;
+            case ACC_ADD_SCALED: apply_scaled(ACC_ADD, block, vf32_load(operand), block_of(++at, first)); break;
+            case ACC_SUB_FROM_SCALED:
+                apply_scaled(ACC_SUB_FROM, block, vf32_load(operand), block_of(++at, first));
+                break;
             default: __builtin_unreachable();
             }
         }

@@ -135,6 +135,7 @@ typedef struct sequence_operation {
     int slot; /* or -1 until it is stored */
     int uses, last_use;
     int first_output; /* 1 + the index of an output that it goes to, or 0 */
+    bool is_absorbed; /* it is a product that its one user computes */
 } sequence_operation;
 
 typedef struct sequence_compiler {
@@ -169,6 +170,34 @@ static void add_map(sequence_compiler *k, int index) {
     k->values[k->p->input_count + index] = moved[map->program.count - 1];
 }
 
+static bool is_uniform_value(const sequence_compiler *k, int at) {
+    return k->operations[at].opcode == MAP_CONST || (at < k->p->input_count && !is_tensor(k->p, at));
+}
+
+/* An optimiser's decays have the form x * factor + y, or x * factor - y, where x is an input. One instruction does that
+ * with no temporary. This marks such a product, and makes x its first operand. */
+static bool absorb_product(sequence_compiler *k, int at, int user) {
+    sequence_operation *o = &k->operations[at];
+    if (o->opcode != MAP_MUL || o->uses != 1 || o->first_output != 0) return false;
+    int side = is_uniform_value(k, o->operands[0]), x = o->operands[side], factor = o->operands[!side];
+    if (x >= k->p->input_count || !is_uniform_value(k, factor)) return false;
+    o->operands[0] = x;
+    o->operands[1] = factor;
+    o->is_absorbed = true;
+    if (k->operations[x].last_use < user) k->operations[x].last_use = user;
+    return true;
+}
+
+static void absorb_products(sequence_compiler *k) {
+    for (int at = k->p->input_count; at < k->count; at++) {
+        const sequence_operation *o = &k->operations[at];
+        if (o->opcode != MAP_ADD && o->opcode != MAP_SUB) continue;
+        if (!absorb_product(k, o->operands[0], at) && o->opcode == MAP_ADD) absorb_product(k, o->operands[1], at);
+    }
+}
+
+static bool has_instruction(const sequence_operation *o) { return o->opcode != MAP_CONST && !o->is_absorbed; }
+
 static void emit(sequence_compiler *k, accumulator_opcode opcode, int slot) {
     k->p->code[k->p->length++] = (planned_instruction){opcode, slot};
 }
@@ -182,12 +211,21 @@ static int side_of(const sequence_compiler *k, int at, int held) {
 static void emit_operation(sequence_compiler *k, int at, int held) {
     const sequence_operation *all = k->operations, *o = &all[at];
     int side = side_of(k, at, held), arity = map_opcodes[o->opcode].operands;
-    if (side < 0) emit(k, ACC_LOAD, all[o->operands[0]].slot);
-    if (side == 1) {
-        emit(k, instructions[o->opcode].second, all[o->operands[0]].slot);
+    if (side < 0) {
+        side = all[o->operands[0]].is_absorbed;
+        emit(k, ACC_LOAD, all[o->operands[side]].slot);
+    }
+    accumulator_opcode opcode = side == 1 ? instructions[o->opcode].second : instructions[o->opcode].first;
+    if (arity == 1) {
+        emit(k, opcode, k->p->tensor_count); /* it ignores its operand, and the first temporary is always there */
+        return;
+    }
+    const sequence_operation *other = &all[o->operands[!side]];
+    if (other->is_absorbed) {
+        emit(k, opcode == ACC_ADD ? ACC_ADD_SCALED : ACC_SUB_FROM_SCALED, all[other->operands[1]].slot);
+        emit(k, ACC_LOAD, all[other->operands[0]].slot);
     } else {
-        /* An operation with no operand names the first temporary, which is always there. */
-        emit(k, instructions[o->opcode].first, arity > 1 ? all[o->operands[1]].slot : k->p->tensor_count);
+        emit(k, opcode == ACC_MUL && is_uniform_value(k, o->operands[!side]) ? ACC_SCALE : opcode, other->slot);
     }
     if (arity > 2) emit(k, ACC_LOAD, all[o->operands[2]].slot);
 }
@@ -201,7 +239,7 @@ static void emit_stores(sequence_compiler *k, int at) {
     sequence_params *p = k->p;
     sequence_operation *o = &k->operations[at];
     int next = at + 1;
-    while (next < k->count && k->operations[next].opcode == MAP_CONST) next++;
+    while (next < k->count && !has_instruction(&k->operations[next])) next++;
     bool is_needed = o->uses > 1 || (o->uses == 1 && (o->last_use != next || side_of(k, next, at) < 0));
     for (int i = o->first_output - 1; i >= 0; i = k->next_outputs[i] - 1) {
         is_needed = true;
@@ -217,8 +255,9 @@ static void emit_program(sequence_compiler *k) {
         k->next_outputs[i] = source->first_output;
         source->first_output = i + 1;
     }
+    absorb_products(k);
     for (int at = p->input_count, held = -1; at < k->count; at++) {
-        if (k->operations[at].opcode == MAP_CONST) continue;
+        if (!has_instruction(&k->operations[at])) continue;
         emit_operation(k, at, held);
         emit_stores(k, held = at);
     }
