@@ -60,6 +60,22 @@ static void several_passes_blocks_and_threads(void **state) {
     }
 }
 
+/* The last matrix's rows overlap, as those of `unfold` do, so that a panel can be read in place. */
+static void tall_products_keep_their_copied_panels(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {{270, 790, 130}, {263, 40, 260}, {259, 1030, 261}, {600, 30, 192}};
+    uint64_t seed = 13;
+    for (size_t round = 0; round < 2 * COUNT_OF(sizes); round++) {
+        const int64_t *size = sizes[round / 2];
+        bool overlaps = round / 2 == COUNT_OF(sizes) - 1;
+        site_tensor left = small_integers(&seed, KEEL_FLOAT32, SHAPE(size[0], size[1]), NULL);
+        site_tensor right = small_integers(&seed, overlaps ? KEEL_FLOAT32 : random_operand_dtype(&seed),
+                                           SHAPE(size[1], size[2]), round % 2 && !overlaps ? &transposed : NULL);
+        if (overlaps) right.layout.strides[0] = round % 2 ? 16 : 48;
+        check_with_epilogue(&seed, matmul_of(left, right));
+    }
+}
+
 static void few_rows_sweep_a_wide_matrix(void **state) {
     (void)state;
     static const int64_t sizes[][3] = {{1, 1539, 131}, {1, 43, 3301}, {2, 771, 200}, {3, 66, 2050}, {4, 170, 777}};
@@ -229,6 +245,7 @@ int main(void) {
         cmocka_unit_test(doubles_multiply_and_add_in_place),
         cmocka_unit_test(every_tile_shape),
         cmocka_unit_test(several_passes_blocks_and_threads),
+        cmocka_unit_test(tall_products_keep_their_copied_panels),
         cmocka_unit_test(few_rows_sweep_a_wide_matrix),
         cmocka_unit_test(batches_and_strides),
         cmocka_unit_test(nan_and_infinity_stay_in_their_rows_and_columns),

@@ -9,6 +9,11 @@
 /* With this many steps in a pass, a piece of a panel fits the first-level cache. */
 #define PASS_STEPS 512
 
+/* With few registers a step is so short that the loop's branches hold it up. Only the tiles with 12 sums, which do
+ * nearly all of the work, are worth unrolling. */
+#define UNROLLED_STEPS 4
+#define UNROLLS (VF32_HAS_FMA && VF32_REGISTERS < 32 && WORDS == 2)
+
 /* A thin product keeps this many sums going at once, so that none waits for the one before. */
 #define CHAINS 4
 #define CHAIN_TERMS 32
@@ -16,22 +21,34 @@
 /* This many columns of an output row stay in the first-level cache while the rows of the right operand go by. */
 #define STREAMED_COLUMNS 1024
 
+static KEEL_INLINE void add_step(vector sums[], const element *const left[], int64_t k, const element *panel, int rows,
+                                 int vectors) {
+    KEEL_UNROLL
+    for (int i = 0; i < rows; i++) {
+        vector x = splat(left[i][k]);
+        KEEL_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[i * vectors + v] = multiply_add(x, load(panel + v * LANES), sums[i * vectors + v]);
+    }
+}
+
 static KEEL_INLINE void add_segment(vector sums[], const tile_stack *t, const tile_segment *segment, int64_t end,
                                     const element *panel, uintptr_t *upcoming, int rows, int vectors) {
     const element *left[TILE_MAX_ROWS];
     KEEL_UNROLL
     for (int i = 0; i < rows; i++) left[i] = (const element *)(segment->rows[i] + end);
     uintptr_t step = t->prefetch.step;
-    int64_t period_mask = t->prefetch.period_mask;
-    for (int64_t k = (t->begin - t->end) / WORDS; k != 0; k++, panel += vectors * LANES) {
+    int64_t period_mask = t->prefetch.period_mask, k = (t->begin - t->end) / WORDS;
+    bool is_unrolled = UNROLLS && rows * vectors == 12;
+    for (; is_unrolled ? k % UNROLLED_STEPS != 0 : k != 0; k++, panel += vectors * LANES) {
+        if ((k * WORDS & period_mask) == 0) prefetch_next(upcoming, step);
+        add_step(sums, left, k, panel, rows, vectors);
+    }
+    for (; is_unrolled && k != 0; k += UNROLLED_STEPS) {
         if ((k * WORDS & period_mask) == 0) prefetch_next(upcoming, step);
         KEEL_UNROLL
-        for (int i = 0; i < rows; i++) {
-            vector x = splat(left[i][k]);
-            KEEL_UNROLL
-            for (int v = 0; v < vectors; v++)
-                sums[i * vectors + v] = multiply_add(x, load(panel + v * LANES), sums[i * vectors + v]);
-        }
+        for (int u = 0; u < UNROLLED_STEPS; u++, panel += vectors * LANES)
+            add_step(sums, left, k + u, panel, rows, vectors);
     }
 }
 

@@ -27,6 +27,7 @@ typedef struct gemm_block {
     int64_t following_panel; /* where this thread probably goes next, or -1 */
     prefetch_range upcoming; /* in the thread's likely last block: the weights that it reads in the next step */
     bool right_is_cached;
+    bool has_copies; /* the block above has left its copied panels in `scratch` */
     char *scratch;
     int64_t stack_count; /* the stacks listed in `scratch` for the current pass */
 } gemm_block;
@@ -160,19 +161,28 @@ static epilogue_target target_for_pass(const gemm_block *b, const gemm_pass *p, 
     return p->is_last || b->plan->tiles->bare_words ? s : (epilogue_target){.out = s.out, .stride = s.stride};
 }
 
-static void multiply_panel(const gemm_block *b, const gemm_pass *p, const panel_piece *part, tile_prefetch prefetch) {
+/* Where a piece of a panel is copied to, if tiles cannot read it in place. */
+static float *copy_of(const gemm_block *b, int64_t panel_index, const gemm_pass *p) {
     const gemm_plan *plan = b->plan;
+    int64_t step = plan->keeps_copies ? (panel_index - b->first_panel) * plan->depth + p->begin : 0;
+    return (float *)(b->scratch + plan->panel_offset) + step * plan->problem.right.width;
+}
+
+static void multiply_panel(const gemm_block *b, int64_t panel_index, const gemm_pass *p, tile_prefetch prefetch) {
+    const gemm_plan *plan = b->plan;
+    panel_piece part = panel_for_pass(b, panel_index, p);
     const row_span *spans = (const row_span *)b->scratch;
-    epilogue_target first_row = target_for_pass(b, p, part->output_column);
-    tile_stack t = {.columns = part->columns,
+    epilogue_target first_row = target_for_pass(b, p, part.output_column);
+    tile_stack t = {.columns = part.columns,
                     .segments = (const tile_segment *)(b->scratch + plan->segments_offset),
                     .segment_count = p->segment_count,
-                    .begin = part->group * plan->depth + p->begin,
-                    .end = part->group * plan->depth + p->end,
+                    .begin = part.group * plan->depth + p->begin,
+                    .end = part.group * plan->depth + p->end,
                     .row_pitch = plan->problem.left_stride,
+                    .panel = copy_of(b, panel_index, p),
                     .prefetch = prefetch,
                     .resumes = p->resumes};
-    plan->tiles->read_panel(part, (float *)(b->scratch + plan->panel_offset), &t);
+    if (!b->has_copies) plan->tiles->read_panel(&part, copy_of(b, panel_index, p), &t);
     for (int64_t i = 0; i < b->stack_count; i++, t.segments += p->segment_count) {
         t.count = spans[i].tiles;
         t.rows = spans[i].height;
@@ -207,6 +217,11 @@ static tile_prefetch prefetch_after(const gemm_block *b, int64_t panel_index, in
     if (b->right_is_cached) return p->is_last ? prefetch_left(b, panel_index, steps) : TILE_NO_PREFETCH;
     if (next < 0) return TILE_NO_PREFETCH;
     gemm_pass next_pass = ends_pass ? pass_of(b->plan, p->is_last ? 0 : pass_index + 1) : *p;
+    bool is_kept = ends_pass && p->is_last ? b->plan->keeps_copies && next == b->first_panel : b->has_copies;
+    if (is_kept) {
+        int64_t bytes = pass_steps(&next_pass) * b->plan->problem.right.width * (int64_t)sizeof(float);
+        return tile_prefetch_evenly(copy_of(b, next, &next_pass), bytes, steps, b->tile_count);
+    }
     panel_piece part = panel_for_pass(b, next, &next_pass);
     return prefetch_panel(&part, rows_for_steps(b->plan, part.steps), steps, b->tile_count);
 }
@@ -235,10 +250,8 @@ static void multiply_tiles(gemm_block *b) {
         if (b->stack_count == 0) return;
         bool ends_run = p.is_last ? index > b->plan->run_passes : index > 0 && !p.resumes;
         if (ends_run) accumulate_in_doubles(b, index == b->plan->run_passes);
-        for (int64_t i = b->first_panel; i < b->end_panel; i++) {
-            panel_piece part = panel_for_pass(b, i, &p);
-            multiply_panel(b, &p, &part, prefetch_after(b, i, index, &p));
-        }
+        for (int64_t i = b->first_panel; i < b->end_panel; i++)
+            multiply_panel(b, i, &p, prefetch_after(b, i, index, &p));
     }
 }
 
@@ -369,7 +382,9 @@ bool gemm_multiply_blocks(const cpu_call *call, int64_t begin, int64_t end, void
             (sweeps ? sweep_rows : plan->method == GEMM_STREAM_PANELS ? stream_panels : multiply_thin)(&b);
             continue;
         }
-        b.right_is_cached = plan->right_stays_cached && i > begin && at.row > 0;
+        bool is_below_last = i > begin && at.row > 0;
+        b.right_is_cached = plan->right_stays_cached && is_below_last;
+        b.has_copies = plan->keeps_copies && is_below_last;
         if (i + 1 == end) b.upcoming = upcoming_share(call, plan, end);
         multiply_tiles(&b);
     }

@@ -30,7 +30,8 @@
  *
  * The left operand is never packed: tiles read its rows through pointers, which also serves a convolution's windows
  * without im2col. The right operand is read in place if it is packed as tiles read it, and is otherwise copied a panel
- * at a time. The left operand's sizes count 32-bit words (tile.h).
+ * at a time. A tall product keeps those copies for the blocks below. The left operand's sizes count 32-bit words
+ * (tile.h).
  *
  * Nothing here allocates or fails. A plan borrows its problem's `windows` and `tiles`, and any number of calls may run
  * it at once. */
@@ -55,7 +56,8 @@ typedef struct gemm_problem {
     int64_t left_stride;        /* between rows; for windows, between those that are side by side */
     const window_rows *windows; /* NULL if the left operand is a matrix */
     panel_format right;
-    bool is_packed; /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
+    bool is_packed;       /* otherwise `right` has one group, one tap, and a stride of 1 in depth or in columns */
+    bool may_keep_copies; /* of its panels, at the price of more scratch memory; not with windows */
 
     const tile_kernels *tiles; /* NULL for float32 */
     int64_t spare_rows;        /* the extra panel rows of scratch memory that the tiles' `read_panel` needs */
@@ -90,6 +92,7 @@ typedef struct gemm_plan {
     int64_t products, segments, depth; /* `depth` is one group's part of a segment */
     int64_t group_panels;
     bool right_stays_cached; /* the right operand stays in the cache from one row block to the next */
+    bool keeps_copies;       /* a block leaves its copied panels in scratch memory for the task's next block */
 
     /* For prefetching: the average bytes of the left operand for each row, and how far past its row a window reads.
      * left_row_bytes is 0 if the left operand is small, or is not read from start to end. */

@@ -22,6 +22,11 @@
  * to read those rows from the third-level cache. */
 #define COPIED_PANEL_ROWS 256
 
+/* With more rows than that, a thread keeps its copies if enough panels fit in this much memory. They are then made
+ * once, and the blocks can be as short as a packed operand's. */
+#define KEPT_COPIES_BYTES (1024 * 1024)
+#define FEWEST_KEPT_PANELS 4
+
 /* A larger left operand has left the second-level cache since it was written. */
 #define CACHED_LEFT_BYTES (512 * 1024)
 
@@ -95,12 +100,23 @@ static bool copies_panels(const gemm_plan *plan) {
     return !p->is_packed || element_bytes(p->right.dtype) < 4 || p->right.columns.size % plan->tiles->lanes != 0;
 }
 
+static int64_t most_kept_panels(const gemm_plan *plan) {
+    return KEPT_COPIES_BYTES / (plan->depth * plan->problem.right.width * (int64_t)sizeof(float));
+}
+
+static bool keeps_copies(const gemm_plan *plan) {
+    const gemm_problem *p = &plan->problem;
+    bool may_read_in_place = p->right.columns.stride == 1 && p->right.depth.stride <= p->right.width;
+    return p->may_keep_copies && !may_read_in_place && plan->method == GEMM_TILES && p->rows > COPIED_PANEL_ROWS &&
+           min_i64(most_kept_panels(plan), panel_count(&p->right)) >= FEWEST_KEPT_PANELS;
+}
+
 static int64_t max_block_tiles(const gemm_plan *plan) {
     const gemm_problem *p = &plan->problem;
     int64_t pass_segments = partition_largest(&plan->segment_blocks);
     int64_t most = MAX_BLOCK_SEGMENTS / pass_segments;
     if (plan->right_stays_cached && panel_count(&plan->problem.right) > 1) {
-        if (!copies_panels(plan)) most = min_i64(most, SHORT_BLOCK_TILES);
+        if (!copies_panels(plan) || plan->keeps_copies) most = min_i64(most, SHORT_BLOCK_TILES);
         /* A panel of codes fills only part of each line of the output, which must stay cached for the next. */
         if (dtype_is_byte(p->right.dtype)) most = min_i64(most, 2 * SHORT_BLOCK_TILES);
     }
@@ -109,7 +125,8 @@ static int64_t max_block_tiles(const gemm_plan *plan) {
     if (p->windows && p->windows->joins_width) row_floats = plan->depth * pass_segments;
     int64_t budget = isa_has(p->right.isa, CPU_AVX512) ? LEFT_BLOCK_BYTES_AVX512 : LEFT_BLOCK_BYTES;
     int64_t fitting = budget / (row_floats * (int64_t)sizeof(float) * partition_largest(&plan->tile_rows));
-    if (!p->is_packed) fitting = max_i64(fitting, ceil_div(COPIED_PANEL_ROWS, partition_largest(&plan->tile_rows)));
+    if (!p->is_packed && !plan->keeps_copies)
+        fitting = max_i64(fitting, ceil_div(COPIED_PANEL_ROWS, partition_largest(&plan->tile_rows)));
     return min_i64(most, plan->tiles->pass_steps ? fitting : max_i64(fitting, ONE_PASS_BLOCK_TILES));
 }
 
@@ -130,25 +147,28 @@ typedef struct block_grid {
 } block_grid;
 
 /* Each block fetches its part of both operands, unless the thread's last block left that in the cache. */
-static double grid_cost(const gemm_plan *plan, int64_t tiles, block_grid g, int64_t threads) {
+static double grid_cost(const gemm_plan *plan, int64_t tiles, block_grid g, int64_t pieces, int64_t threads) {
     int64_t panels = ceil_div(panel_count(&plan->problem.right), g.across);
     double rows = (double)(ceil_div(tiles, g.down) * partition_largest(&plan->tile_rows));
     double columns = (double)(panels * plan->problem.right.width);
     double rounds = (double)ceil_div(g.down * g.across, threads);
     bool left_stays_cached = g.down == 1 && gemm_pass_count(plan) == 1;
-    double right_floats = plan->problem.is_packed ? columns / PREFETCH_GAIN : columns;
+    double right_floats = plan->problem.is_packed || plan->keeps_copies ? columns / PREFETCH_GAIN : columns;
     double floats = rows * (left_stays_cached ? 1 : rounds) + right_floats * (plan->right_stays_cached ? 1 : rounds);
+    if (plan->keeps_copies) floats += columns * (double)ceil_div(max_i64(g.across, pieces), threads);
     return rounds * rows * columns / (2 * plan->tiles->lanes) + floats / FETCHED_FLOATS_PER_CYCLE;
 }
 
 /* The cheapest grid of at least `pieces` blocks, as far as there are tiles and panels for that many. */
 static block_grid best_grid(const gemm_plan *plan, int64_t tiles, int64_t pieces, int64_t threads) {
     int64_t fewest_down = ceil_div(tiles, max_i64(max_block_tiles(plan), 1));
+    int64_t panels = panel_count(&plan->problem.right);
+    int64_t fewest_across = plan->keeps_copies ? ceil_div(panels, most_kept_panels(plan)) : 1;
     block_grid best = {.cost = INFINITY};
-    for (int64_t across = 1; across <= min_i64(panel_count(&plan->problem.right), pieces); across++) {
+    for (int64_t across = 1; across <= min_i64(panels, pieces); across++) {
         int64_t down = round_up(fewest_down, ceil_div(pieces, across));
-        block_grid g = {min_i64(down, tiles), across};
-        g.cost = grid_cost(plan, tiles, g, threads);
+        block_grid g = {min_i64(down, tiles), min_i64(round_up(fewest_across, across), panels)};
+        g.cost = grid_cost(plan, tiles, g, pieces, threads);
         if (g.cost < best.cost) best = g;
     }
     return best;
@@ -203,6 +223,7 @@ static size_t plan_scratch(gemm_plan *plan) {
     size_t patch_floats = has_patches ? tiles * segments * TILE_MAX_ROWS * (size_t)plan->depth : 0;
     size_t panel_floats = (segments * (size_t)pass_depth(plan) + (size_t)p->spare_rows) * (size_t)p->right.width;
     size_t columns = (size_t)(partition_largest(&plan->column_blocks) * p->right.width);
+    if (plan->keeps_copies) panel_floats = columns * (size_t)plan->depth;
     size_t totals = gemm_pass_count(plan) > plan->run_passes ? tiles * TILE_MAX_ROWS * columns : 0;
 
     plan->segments_offset = align_up(tiles * sizeof(row_span), TENSOR_ALIGNMENT);
@@ -223,6 +244,7 @@ gemm_plan gemm_plan_make(const gemm_problem *problem, int threads) {
                       .right_stays_cached = panel_format_bytes(&problem->right) <= CACHED_RIGHT_BYTES};
     plan.depth = panel_rows(&problem->right) * plan.tiles->quad_steps / 4 / plan.segments;
     for (int i = 0; i < problem->batch_rank; i++) plan.products *= problem->batch[i].size;
+    plan.keeps_copies = keeps_copies(&plan);
     int64_t tiles = plan_tiles(&plan);
     plan_passes(&plan);
     int64_t tasks = plan_blocks(&plan, tiles, threads);

@@ -113,6 +113,7 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     matmul_params *params = REGION_NEW(memory, matmul_params, 1);
     if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
     gemm_problem problem = {.right = right_format(site), .is_packed = site->inputs[IR_RIGHT].packing.packer != NULL};
+    problem.may_keep_copies = !problem.is_packed;
     describe_batch(site, &problem);
     const bare_tiles *bare = bare_tiles_for(site->output.dtype, site->isa);
     if (bare) use_bare_tiles(bare, &problem);
