@@ -6,6 +6,10 @@
 /* Rows are fetched this far ahead, across the ends of bags: enough to keep the memory system full. */
 #define ROWS_AHEAD 48
 
+/* The commonest kind of bag takes a row in pieces this wide, since memory serves adjacent lines faster together. */
+#define WIDE_VECTORS (2 * STRIP_VECTORS)
+#define WIDE_ROWS_AHEAD 20
+
 /* A copy of what the inner loop reads, which the compiler can keep in registers. */
 typedef struct bag_reader {
     const char *table;
@@ -29,8 +33,8 @@ static KEEL_INLINE void prefetch_row(keel_dtype dtype, const bag_reader *r, int6
     if ((uint64_t)index >= (uint64_t)r->rows) return;
     const char *row = r->table + index * r->row_bytes + bytes_of(dtype, column);
     KEEL_UNROLL
-    for (int64_t i = 0; i < STRIP_WIDTH * (int64_t)sizeof(float); i += CACHE_LINE_BYTES) {
-        if (i < bytes_of(dtype, count)) prefetch_l2(row + i);
+    for (int64_t i = 0; i < WIDE_VECTORS * (int64_t)sizeof(vf32); i += CACHE_LINE_BYTES) {
+        if (i < bytes_of(dtype, count)) prefetch_l1(row + i);
     }
     if (dtype_is_byte(dtype)) prefetch_l2(r->scales + index * r->groups + (column >> r->group_shift));
 }
@@ -78,13 +82,13 @@ static KEEL_INLINE bool fill_tile(keel_dtype dtype, bool is_plain, const cpu_cal
     const bag_params *p = call->params;
     bool is_max = !is_plain && p->attrs.mode == IR_BAG_MAX;
     bool has_weights = !is_plain && p->weight_dtype != KEEL_NO_DTYPE;
-    vf32 totals[STRIP_VECTORS];
+    vf32 totals[WIDE_VECTORS];
     KEEL_UNROLL
     for (int v = 0; v < vectors; v++) totals[v] = vf32_zero();
 
-    int64_t taken = 0;
+    int64_t taken = 0, ahead = vectors == WIDE_VECTORS ? WIDE_ROWS_AHEAD : ROWS_AHEAD;
     for (int64_t at = r.first; at < r.end; at++) {
-        if (at + ROWS_AHEAD < r.last_end) prefetch_row(dtype, &r, at + ROWS_AHEAD, column, vectors * VF32_LANES);
+        if (at + ahead < r.last_end) prefetch_row(dtype, &r, at + ahead, column, vectors * VF32_LANES);
         int64_t index = r.indices[at];
         if ((uint64_t)index >= (uint64_t)r.rows) return false;
         if (!is_plain && index == p->attrs.padding_row) continue;
@@ -108,12 +112,16 @@ static KEEL_INLINE bool fill_bags_with(keel_dtype dtype, bool is_plain, const cp
                                        int64_t begin, int64_t end) {
     const int64_t *bounds = call->inputs[BAG_BOUNDS];
     int64_t width = ((const bag_params *)call->params)->width;
+    bool takes_wide_pieces = is_plain && dtype == KEEL_FLOAT32;
     for (int64_t bag = begin; bag < end; bag++) {
         r.first = r.end;
         r.end = bounds[bag + 1];
         if (r.end < r.first || r.end > r.last_end) return false;
         float *output = (float *)call->output + bag * width;
         int64_t i = 0;
+        for (; takes_wide_pieces && i + WIDE_VECTORS * VF32_LANES <= width; i += WIDE_VECTORS * VF32_LANES) {
+            if (!fill_tile(dtype, is_plain, call, r, output, i, WIDE_VECTORS, VF32_LANES)) return false;
+        }
         for (; i + STRIP_WIDTH <= width; i += STRIP_WIDTH) {
             if (!fill_tile(dtype, is_plain, call, r, output, i, STRIP_VECTORS, VF32_LANES)) return false;
         }
