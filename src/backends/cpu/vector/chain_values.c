@@ -63,6 +63,7 @@ static bool operate_on_halves(chain_lowering *l, typed_value *x, keel_dtype half
     for (int i = 0; i < v.operand_count; i++) {
         operands[i] = (typed_value){v.operands[i], half};
         const chain_value *operand = value_of(l, operands[i]);
+        if (opcode == MAP_WHERE && i == 0) continue;
         if (operand->run == l->casts->find(half, KEEL_FLOAT32)) {
             operands[i].value = operand->operands[0];
         } else if (operand->opcode != MAP_CONST || v.operand_count == 1) {
@@ -70,6 +71,14 @@ static bool operate_on_halves(chain_lowering *l, typed_value *x, keel_dtype half
         }
     }
     step_function run = half == KEEL_BFLOAT16 ? l->casts->find_on_bfloat16(opcode) : NULL;
+    if (opcode == MAP_WHERE) {
+        for (int i = 1; i < 3; i++) {
+            const chain_value *choice = value_of(l, operands[i]);
+            if (choice->opcode == MAP_CONST)
+                operands[i] = add_constant(l, scalar_cast(choice->number, KEEL_FLOAT32, half), half);
+        }
+        run = l->integers->find_where(keel_dtype_size(half));
+    }
     if (opcode == MAP_ABS || opcode == MAP_NEG) {
         operands[1] = add_integer(l, opcode == MAP_ABS ? INT16_MAX : INT16_MIN, KEEL_INT16);
         opcode = opcode == MAP_ABS ? MAP_AND : MAP_XOR;

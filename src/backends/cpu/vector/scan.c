@@ -18,6 +18,9 @@ static KEEL_INLINE scalar next_total(keel_dtype dtype, ir_combiner combiner, sca
     double value = dtype == KEEL_FLOAT32 ? ((const float *)x)[i] : ((const double *)x)[i];
     if (combiner == IR_SUM) return (scalar){.f = total.f + value};
     if (combiner == IR_PRODUCT) return (scalar){.f = total.f * value};
+
+    /* A running extreme seldom changes. With a predicted branch, no element waits for the one before it. */
+    if (__builtin_expect(combiner == IR_MAX ? value <= total.f : value >= total.f, true)) return total;
     return (scalar){.f = combiner == IR_MAX ? float_maximum(total.f, value) : float_minimum(total.f, value)};
 }
 

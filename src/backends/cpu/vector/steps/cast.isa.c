@@ -203,9 +203,17 @@ static KEEL_INLINE bool operate_on_bfloat16(vf32 (*formula)(vf32, vf32), const s
     return true;
 }
 
-#define ON_BFLOAT16(X)                 \
-    X(MAP_ADD, add_bfloat16, vf32_add) \
-    X(MAP_SUB, sub_bfloat16, vf32_sub) X(MAP_MUL, mul_bfloat16, vf32_mul) X(MAP_DIV, div_bfloat16, vf32_div)
+static KEEL_INLINE vf32 root_of_first(vf32 x, vf32 unused) { return (void)unused, vf32_sqrt(x); }
+static KEEL_INLINE vf32 rounded_first(vf32 x, vf32 unused) { return (void)unused, vf32_round(x); }
+
+#define ON_BFLOAT16(X)                        \
+    X(MAP_ADD, add_bfloat16, vf32_add)        \
+    X(MAP_SUB, sub_bfloat16, vf32_sub)        \
+    X(MAP_MUL, mul_bfloat16, vf32_mul)        \
+    X(MAP_DIV, div_bfloat16, vf32_div)        \
+    X(MAP_MAX, max_bfloat16, vf32_max)        \
+    X(MAP_SQRT, sqrt_bfloat16, root_of_first) \
+    X(MAP_ROUND, round_to_whole_bfloat16, rounded_first)
 
 #define DEFINE_ON_BFLOAT16(opcode, name, formula)                        \
     static bool name(const step *s, char *const *bases, int64_t count) { \

@@ -10,6 +10,18 @@ DEFINE_STEP(bitwise_or, vi64, 2, a | b)
 DEFINE_STEP(bitwise_xor, vi64, 2, a ^ b)
 DEFINE_STEP(where_8, int8s, 3, vi64_select((vi64)(a == 0), (vi64)c, (vi64)b))
 
+static bool where_16(const step *s, char *const *bases, int64_t count) {
+    step_operand condition = operand_of(s, 0, bases), a = operand_of(s, 1, bases), b = operand_of(s, 2, bases);
+    char *result = result_of(s, bases);
+    for (int64_t at = 0; at < 2 * count; at += VECTOR_BYTES) {
+        int8_t truths __attribute__((vector_size(sizeof(vf32) / 2)));
+        memcpy(&truths, address_in(condition, at / 2), sizeof truths);
+        vi64 is_false = (vi64) __builtin_convertvector(truths == 0, int16s);
+        vi64_store(result + at, vi64_select(is_false, vector_in(b, at), vector_in(a, at)));
+    }
+    return true;
+}
+
 static KEEL_INLINE bool choose_wide(int64_t size, const step *s, char *const *bases, int64_t count) {
     step_operand condition = operand_of(s, 0, bases), a = operand_of(s, 1, bases), b = operand_of(s, 2, bases);
     char *result = result_of(s, bases);
@@ -29,10 +41,18 @@ static bool where_32(const step *s, char *const *bases, int64_t count) { return 
 static bool where_64(const step *s, char *const *bases, int64_t count) { return choose_wide(8, s, bases, count); }
 
 static step_function find_where(size_t element_size) {
-    return element_size == 1 ? where_8 : element_size == 4 ? where_32 : element_size == 8 ? where_64 : NULL;
+    return element_size == 1 ? where_8 : element_size == 2 ? where_16 : element_size == 4 ? where_32 : where_64;
 }
 
 /* ---- Arithmetic and comparisons ---- */
+
+/* x86 cannot shift each byte by its own amount, so this shifts by 1, 2 and 4 where the amount has that bit. */
+static KEEL_INLINE uint8s shifted_bytes(uint8s x, uint8s amount, bool is_left) {
+    KEEL_UNROLL
+    for (uint8_t bit = 1; bit < 8; bit *= 2)
+        x = (uint8s)vi64_select((vi64)((amount & bit) == 0), (vi64)x, (vi64)(is_left ? x << bit : x >> bit));
+    return x & (uint8s)((amount & 0xf8) == 0);
+}
 
 /* X(opcode, the dtype, the step's name, type of the lanes, expression). Unsigned lanes wrap. */
 #define ARITHMETIC(X)                                                                             \
@@ -59,6 +79,8 @@ static step_function find_where(size_t element_size) {
     X(MAP_MIN, KEEL_INT32, min_32, int32s, vi64_select((vi64)(a < b), (vi64)a, (vi64)b))          \
     X(MAP_MIN, KEEL_INT64, min_64, vi64, vi64_select(a < b, a, b))                                \
     /* A negative amount shifts everything out, as one past the width does. */                    \
+    X(MAP_SHIFT_LEFT, KEEL_INT8, shift_left_8, uint8s, shifted_bytes(a, b, true))                 \
+    X(MAP_SHIFT_RIGHT, KEEL_UINT8, shift_right_u8, uint8s, shifted_bytes(a, b, false))            \
     X(MAP_SHIFT_LEFT, KEEL_INT32, shift_left_32, uint32s, a << (b & 31) & (uint32s)(b >> 5 == 0)) \
     X(MAP_SHIFT_LEFT, KEEL_INT64, shift_left_64, vu64, a << (b & 63) & (vu64)(b >> 6 == 0))       \
     X(MAP_SHIFT_RIGHT, KEEL_INT32, shift_right_32, int32s, a >> ((b | ((b & ~31) != 0)) & 31))    \
