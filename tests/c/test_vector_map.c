@@ -177,6 +177,21 @@ static void a_number_keeps_its_digits_beside_bfloat16(void **state) {
     }
 }
 
+static void a_choice_between_a_half_and_a_number_matches(void **state) {
+    (void)state;
+    uint64_t seed = 12;
+    for (int round = 0; round < 8; round++) {
+        keel_dtype half = round & 1 ? KEEL_FLOAT16 : KEEL_BFLOAT16;
+        listing l = {0};
+        int condition = emit_input(&l, KEEL_BOOL, 0);
+        int x = emit(&l, MAP_CAST, KEEL_FLOAT32, emit_input(&l, half, 1), 0, 0);
+        int number = emit_constant(&l, KEEL_FLOAT32, round & 2 ? 1.003 : -1e9);
+        int choice = emit(&l, MAP_WHERE, KEEL_FLOAT32, condition, round & 4 ? x : number, round & 4 ? number : x);
+        emit(&l, MAP_CAST, half, choice, 0, 0);
+        check_on_any_values(&l, 2, &seed);
+    }
+}
+
 static void each_cast_matches(void **state) {
     (void)state;
     uint64_t seed = 9;
@@ -363,6 +378,7 @@ int main(void) {
         cmocka_unit_test(random_programs_match_exactly),
         cmocka_unit_test(each_exact_opcode_matches_in_each_dtype),
         cmocka_unit_test(a_number_keeps_its_digits_beside_bfloat16),
+        cmocka_unit_test(a_choice_between_a_half_and_a_number_matches),
         cmocka_unit_test(each_cast_matches),
         cmocka_unit_test(a_complex_product_rounds_as_its_real_ones_do),
         cmocka_unit_test(a_program_may_keep_many_values_alive),
