@@ -9,7 +9,7 @@
 
 typedef struct argument_lister {
     keel_runner *runner;
-    const char *name; /* of the argument in hand */
+    const char *name; /* of the current argument */
     size_t count;
     keel_error *err;
 } argument_lister;

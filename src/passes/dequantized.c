@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/quantization.h"
+#include "passes/match.h"
 #include "passes/patterns.h"
 
 /* A real pattern has a few views and casts. The limit keeps a long chain of them from using up the stack. */
@@ -50,13 +51,6 @@ static ir_value without_casts(ir_value x) {
     return x;
 }
 
-static ir_value operand_or_literal(ir_builder *b, ir_value map, int index) {
-    const map_instruction *source = operand_source(map, index);
-    if (source->opcode == MAP_INPUT) return map->inputs[source->value.i];
-    return dtype_is_float(source->dtype) ? ir_float(b, source->dtype, source->value.f)
-                                         : ir_int(b, source->dtype, source->value.i);
-}
-
 static double number_of(scalar value, keel_dtype dtype) { return scalar_cast(value, dtype, KEEL_FLOAT64).f; }
 
 /* The value whose elements x shows, through any views and casts. */
@@ -68,39 +62,57 @@ static ir_value origin_of(ir_value x) {
     }
 }
 
+enum { CODES, ZERO, SCALE, DIFFERENCE, PRODUCT };
+
 static bool is_whole_number(ir_value x) {
     scalar value;
     if (ir_as_scalar(x, &value)) return number_of(value, x->dtype) == trunc(number_of(value, x->dtype));
     return dtype_is_integer(origin_of(x)->dtype);
 }
 
-static bool match_difference(ir_builder *b, ir_value x, dequantization *out) {
-    x = without_casts(x);
-    ir_value minuend = holds_codes(x->dtype) ? operand(x, MAP_SUB, 0) : NULL;
-    out->codes = minuend ? without_casts(minuend) : x;
-    if (!dtype_is_byte(out->codes->dtype)) return false;
-    out->zero = minuend ? operand_or_literal(b, x, 1) : NULL;
-    return !out->zero || is_whole_number(out->zero);
+static bool has_dequantizing_types(const pattern_match *m) {
+    const ir_value *v = m->values;
+    double zero = match_number(m, ZERO, 0);
+    return dtype_is_byte(v[CODES]->dtype) && (!v[DIFFERENCE] || holds_codes(v[DIFFERENCE]->dtype)) &&
+           (!v[PRODUCT] || dtype_is_float(v[PRODUCT]->dtype)) &&
+           (v[ZERO] ? is_whole_number(v[ZERO]) : zero == trunc(zero));
+}
+
+#define UNCAST(...) BEHIND(without_casts, __VA_ARGS__)
+
+static const pattern centered_codes[] = {
+    AS(DIFFERENCE, SUB(UNCAST(TENSOR(CODES)), OPERAND(ZERO))),
+    TENSOR(CODES),
+};
+
+static const pattern scaled_codes[] = {
+    AS(PRODUCT, ANY_ORDER(MUL(UNCAST(ONE_OF(centered_codes)), OPERAND(SCALE)))),
+    ONE_OF(centered_codes),
+};
+
+static const pattern_rule dequantization_rule = {PATTERN(UNCAST(ONE_OF(scaled_codes))), has_dequantizing_types};
+
+static ir_value as_value(ir_builder *b, const pattern_match *m, int name) {
+    const map_instruction *literal = m->literals[name];
+    if (!literal) return m->values[name];
+    return dtype_is_float(literal->dtype) ? ir_float(b, literal->dtype, literal->value.f)
+                                          : ir_int(b, literal->dtype, literal->value.i);
 }
 
 static bool match_affine(ir_builder *b, ir_value x, dequantization *out) {
-    if (!holds_codes(x->dtype)) return false;
-    x = without_casts(x);
-    for (int side = 0; side < 2 && dtype_is_float(x->dtype); side++) {
-        ir_value factor = operand(x, MAP_MUL, side);
-        if (!factor || !match_difference(b, factor, out)) continue;
-        out->scale = operand_or_literal(b, x, 1 - side);
-        return true;
-    }
-    out->scale = NULL;
-    return match_difference(b, x, out);
+    pattern_match m;
+    if (!holds_codes(x->dtype) || !match_rule(&dequantization_rule, NULL, x, &m)) return false;
+    out->codes = m.values[CODES];
+    out->zero = as_value(b, &m, ZERO);
+    out->scale = as_value(b, &m, SCALE);
+    return true;
 }
 
 /* Undoes the broadcast of a scale or a zero point, and returns it as a vector. If `columns` is 0, each element must
  * cover an equal run of x in row-major order. Otherwise each must cover one column of a matrix that wide. Returns NULL
  * if x is not like that. */
 static ir_value distinct_values(ir_builder *b, ir_value x, int64_t columns) {
-    ir_value source = x->op == IR_BROADCAST ? x->inputs[0] : x;
+    ir_value source = without_broadcast(x);
     bool fits = columns == 0 || ir_count(source) == 1 || (ir_count(source) == columns && ir_dim(source, -1) == columns);
     bool repeats = false;
     for (int axis = 0; columns == 0 && axis < ir_rank(x); axis++) {

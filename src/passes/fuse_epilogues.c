@@ -38,7 +38,7 @@ ir_value as_channel_vector(ir_builder *b, ir_value operand, ir_value contraction
     int channel_axis = contraction->op == IR_CONV ? 1 : ir_rank(contraction) - 1;
     int64_t channels = ir_dim(contraction, channel_axis);
     int64_t inner = shape_count_range(&contraction->shape, channel_axis + 1, ir_rank(contraction));
-    ir_value source = operand->op == IR_BROADCAST ? operand->inputs[0] : operand;
+    ir_value source = without_broadcast(operand);
     if (ir_count(source) != channels) return NULL;
     for (int axis = 0; axis < ir_rank(source); axis++) {
         if (ir_dim(source, axis) != channels) continue;
@@ -57,7 +57,7 @@ static bool is_free_from(const draft *d, int place) {
 
 static ir_value absorb_affine(rewriter *r, ir_value map, int which, ir_value contraction) {
     ir_builder *b = &r->builder;
-    map_opcode opcode = map->program.code[map->program.count - 1].opcode;
+    map_opcode opcode = result_of(map)->opcode;
     if (map->input_count != 2 || map->program.count != 3 || (opcode != MAP_ADD && opcode != MAP_MUL)) return NULL;
 
     draft d;
@@ -120,8 +120,7 @@ static bool can_round(ir_value contraction) {
 static ir_value absorb_activation(rewriter *r, ir_value map, int which, ir_value contraction) {
     (void)which;
     if (map->input_count != 1 || contraction->dtype != KEEL_FLOAT32 || contraction->program.count > 0) return NULL;
-    bool rounds = dtype_is_byte(map->dtype) && can_round(contraction) &&
-                  map->program.code[map->program.count - 1].opcode == MAP_CAST;
+    bool rounds = dtype_is_byte(map->dtype) && can_round(contraction) && result_of(map)->opcode == MAP_CAST;
     if (!rounds && map->dtype != KEEL_FLOAT32) return NULL;
     for (int i = 0; i < map->program.count - rounds; i++) {
         keel_dtype dtype = map->program.code[i].dtype;

@@ -4,19 +4,13 @@
 #include "passes/patterns.h"
 #include "passes/rewriter.h"
 
-static ir_value without_reshape(ir_value x) { return x->op == IR_RESHAPE ? x->inputs[0] : x; }
-
 static bool is_read_once(const rewriter *r, ir_value x) {
     return r->facts[x->id].uses == 1 && r->facts[without_reshape(x)->id].uses == 1;
 }
 
 static keel_status rewrite_if_any(ir_graph *graph, bool (*applies)(ir_value), rewrite_rule rule, keel_error *err) {
-    size_t id = 0;
-    while (id < graph->node_count && !applies(graph->nodes[id])) id++;
-    if (id == graph->node_count) return KEEL_OK;
-    rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, rule, NULL);
-    KEEL_TRY(rewriter_finish(&r, graph));
+    if (!graph_has(graph, applies)) return KEEL_OK;
+    KEEL_TRY(rewrite_graph(graph, rule, NULL, err));
     return pass_remove_dead(graph, err);
 }
 

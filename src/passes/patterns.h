@@ -1,9 +1,12 @@
-/* For rules that look at maps of one operation, as the builder makes them. Those that give a value take NULL, and then
- * give NULL. */
+/* Helpers that look one step into a graph. For a deeper pattern, see match.h. They see only maps of one operation.
+ * is_operation, operand and beside_number accept NULL, so that calls can be nested. */
 #ifndef KEEL_PASSES_PATTERNS_H
 #define KEEL_PASSES_PATTERNS_H
 
 #include "ir/builder.h"
+
+static inline ir_value without_reshape(ir_value x) { return x->op == IR_RESHAPE ? x->inputs[0] : x; }
+static inline ir_value without_broadcast(ir_value x) { return x->op == IR_BROADCAST ? x->inputs[0] : x; }
 
 static inline const map_instruction *result_of(ir_value map) { return &map->program.code[map->program.count - 1]; }
 
@@ -22,22 +25,19 @@ static inline ir_value operand(ir_value x, map_opcode opcode, int index) {
     return x->inputs[operand_source(x, index)->value.i];
 }
 
-static inline bool is_number(ir_value x, int index, double *number) {
-    if (operand_source(x, index)->opcode != MAP_CONST || !dtype_is_float(x->dtype)) return false;
-    *number = operand_source(x, index)->value.f;
-    return true;
-}
-
-/* The other operand of x, if x is that operation and operand `index` is a number. */
+/* The other operand of x, if x is that operation on floats and operand `index` is a literal, which `*number` gets. */
 static inline ir_value beside_number(ir_value x, map_opcode opcode, int index, double *number) {
     ir_value other = operand(x, opcode, 1 - index);
-    return other && is_number(x, index, number) ? other : NULL;
+    if (!other || operand_source(x, index)->opcode != MAP_CONST || !dtype_is_float(x->dtype)) return NULL;
+    *number = operand_source(x, index)->value.f;
+    return other;
 }
 
-/* If `operand`, a reshape away from the contraction's shape, varies only with the channel: one element for each. */
+/* `operand` has as many elements as the contraction. If it varies only with the channel, this returns it as a vector
+ * with one element for each channel. Otherwise it returns NULL. */
 ir_value as_channel_vector(ir_builder *b, ir_value operand, ir_value contraction);
 
-/* The halves that x is widened from, under the same views. x itself if it is not. */
+/* If x is a view of a cast from a half type to float32, returns the same view of the halves. Otherwise returns x. */
 ir_value unwidened(ir_builder *b, ir_value x);
 
 #endif

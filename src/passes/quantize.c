@@ -6,9 +6,9 @@
 #include "ir/grouped_matmul.h"
 #include "ir/quantization.h"
 #include "passes/dequantized.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
-#include "passes/rewriter.h"
 
 typedef struct product_draft {
     ir_value inputs[IR_QUANTIZED_INPUTS];
@@ -73,7 +73,7 @@ static ir_value finish_product(ir_builder *b, ir_value contraction, product_draf
 
 /* The one matrix that the whole batch is multiplied by, or NULL. */
 static ir_value shared_matrix(ir_value right) {
-    ir_value source = right->op == IR_BROADCAST ? right->inputs[0] : right;
+    ir_value source = without_broadcast(right);
     bool is_whole = ir_dim(source, -2) == ir_dim(right, -2) && ir_dim(source, -1) == ir_dim(right, -1);
     return is_whole && ir_count(source) == ir_dim(right, -2) * ir_dim(right, -1) ? source : NULL;
 }
@@ -230,13 +230,25 @@ static bool rounds_integer_sums(ir_value x) {
            !x->inputs[IR_EPILOGUE_RESIDUAL];
 }
 
+enum { X, ZERO };
+
+static const pattern rounded_values[] = {
+    ADD(ROUND(TENSOR(X)), NUMBER(ZERO)),
+    ROUND(TENSOR(X)),
+};
+
+static const pattern_rule rounding_rule = {PATTERN(ONE_OF(rounded_values))};
+
 /* Quantising what was just dequantised with the same parameters changes nothing, apart from a clamp on the way. A
  * quantiser leaves such pairs around pools and activations. */
 static ir_value drop_requantization(ir_builder *b, ir_value cast) {
-    double low = -INFINITY, high = INFINITY, least = -INFINITY, most = INFINITY, zero = 0, reciprocal, scale, old_zero;
+    double low = -INFINITY, high = INFINITY, least = -INFINITY, most = INFINITY, scale, old_zero;
     ir_value sum = dtype_is_byte(cast->dtype) ? without_clamps(operand(cast, MAP_CAST, 0), &low, &high) : NULL;
-    ir_value rounded = beside_number(sum, MAP_ADD, 1, &zero);
-    ir_value x = beside_number(operand(rounded ? rounded : sum, MAP_ROUND, 0), MAP_MUL, 1, &reciprocal);
+    pattern_match m;
+    if (!sum || !match_rule(&rounding_rule, NULL, sum, &m)) return NULL;
+
+    double reciprocal, zero = match_number(&m, ZERO, 0);
+    ir_value x = beside_number(m.values[X], MAP_MUL, 1, &reciprocal);
     quantized_value q;
     if (!x || x->dtype != KEEL_FLOAT32 || !(reciprocal > 0) ||
         !match_quantized(b, without_clamps(x, &least, &most), &q) || q.codes->dtype != cast->dtype ||
@@ -253,11 +265,11 @@ static ir_value drop_requantization(ir_builder *b, ir_value cast) {
      * clamp that excludes 0 cannot merge if NaN is possible. */
     double old_low = -INFINITY, old_high = INFINITY;
     ir_value earlier = without_clamps(operand(q.codes, MAP_CAST, 0), &old_low, &old_high);
-    bool is_whole =
-        is_operation(earlier, MAP_ROUND) || is_operation(beside_number(earlier, MAP_ADD, 1, &zero), MAP_ROUND);
+    if (!earlier || !match_rule(&rounding_rule, NULL, earlier, &m)) return NULL;
+    zero = match_number(&m, ZERO, 0);
     bool moves_nan = (first > 0 || last < 0) && !rounds_integer_sums(earlier);
-    if (!is_whole || zero != trunc(zero) || moves_nan || old_low > first || old_high < last ||
-        !is_in_range(old_low, cast->dtype) || !is_in_range(old_high, cast->dtype))
+    if (zero != trunc(zero) || moves_nan || old_low > first || old_high < last || !is_in_range(old_low, cast->dtype) ||
+        !is_in_range(old_high, cast->dtype))
         return NULL;
     return ir_cast(b, ir_map_with(b, MAP_MIN, ir_map_with(b, MAP_MAX, earlier, first), last), cast->dtype);
 }
@@ -282,16 +294,8 @@ static ir_value quantize_node(rewriter *r, ir_value node, void *context) {
     return better ? better : copy;
 }
 
-static bool has_codes(const ir_graph *graph) {
-    for (size_t id = 0; id < graph->node_count; id++) {
-        if (dtype_is_byte(graph->nodes[id]->dtype)) return true;
-    }
-    return false;
-}
+static bool is_codes(ir_value node) { return dtype_is_byte(node->dtype); }
 
 keel_status pass_quantize(ir_graph *graph, keel_error *err) {
-    if (!has_codes(graph)) return KEEL_OK;
-    rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, quantize_node, NULL);
-    return rewriter_finish(&r, graph);
+    return graph_has(graph, is_codes) ? rewrite_graph(graph, quantize_node, NULL, err) : KEEL_OK;
 }

@@ -1,13 +1,10 @@
-/* Rules of pass_recognize. Each gives the new value of an old node, or NULL if it does not apply. */
+/* The rules of pass_recognize. */
 #ifndef KEEL_PASSES_RECOGNIZE_H
 #define KEEL_PASSES_RECOGNIZE_H
 
-#include "passes/patterns.h"
-#include "passes/rewriter.h"
+#include "passes/match.h"
 
-ir_value recognize_rotary_embedding(rewriter *r, ir_value node);
-ir_value recognize_position_comparison(rewriter *r, ir_value node);
-ir_value recognize_complex_product(rewriter *r, ir_value node);
+extern const pattern_rule attention_rule, rotary_rule, position_comparison_rule, complex_product_rule;
 
 /* Whether a node puts two tensors of float32 or float64 side by side, as the parts of complex numbers lie. */
 static inline bool is_joined_pairs(ir_value node) {

@@ -2,6 +2,8 @@
  * lie in pairs too, as in a rotary embedding, one IR_COMPLEX_MAP has the same roundings, and takes nothing apart. */
 #include "passes/recognize.h"
 
+enum { A, B, C, D };
+
 typedef struct parts {
     ir_value re, im;
 } parts;
@@ -44,36 +46,28 @@ static ir_value in_pairs(rewriter *r, parts z) {
     return ir_concat(b, (ir_value[]){re, ir_unsqueeze(b, rewritten(r, z.im), -1)}, 2, -1);
 }
 
-/* The builder broadcasts a value anew for each map that reads it. */
-static bool is_same(ir_value a, ir_value b) {
-    if (a == b) return true;
-    bool are_alike = a && a->op == b->op && (a->op == IR_BROADCAST || a->op == IR_RESHAPE);
-    return are_alike && shape_equal(&a->shape, &b->shape) && is_same(a->inputs[0], b->inputs[0]);
+static bool has_cheap_factors(const pattern_match *m) {
+    return is_joined_pairs(m->root) && ir_rank(m->values[A]) < KEEL_MAX_RANK &&
+           is_cheap_in_pairs(m->rewriter, (parts){m->values[A], m->values[B]}) &&
+           is_cheap_in_pairs(m->rewriter, (parts){m->values[C], m->values[D]});
 }
 
-static bool is_product_of(ir_value product, ir_value x, ir_value y) {
-    return is_same(operand(product, MAP_MUL, 0), x) && is_same(operand(product, MAP_MUL, 1), y);
-}
-
-ir_value recognize_complex_product(rewriter *r, ir_value node) {
-    if (!is_joined_pairs(node) || !are_both((parts){node->inputs[0], node->inputs[1]}, IR_RESHAPE)) return NULL;
-    parts z = sources_of((parts){node->inputs[0], node->inputs[1]});
-    ir_value reals = operand(z.re, MAP_SUB, 0), imaginaries = operand(z.re, MAP_SUB, 1);
-    parts x = {operand(reals, MAP_MUL, 0), operand(imaginaries, MAP_MUL, 0)};
-    parts y = {operand(reals, MAP_MUL, 1), operand(imaginaries, MAP_MUL, 1)};
-    if (!x.re || !x.im || !y.re || !y.im || ir_rank(z.re) == KEEL_MAX_RANK) return NULL;
-    if (!is_product_of(operand(z.im, MAP_ADD, 0), x.re, y.im) ||
-        !is_product_of(operand(z.im, MAP_ADD, 1), x.im, y.re)) {
-        return NULL;
-    }
-    if (!is_cheap_in_pairs(r, x) || !is_cheap_in_pairs(r, y)) return NULL;
-
+static ir_value multiply_pairs(ir_builder *b, const pattern_match *m) {
     int64_t opcode = MAP_MUL;
-    ir_value left = in_pairs(r, x), right = in_pairs(r, y);
-    ir_node product = {.op = IR_COMPLEX_MAP, .dtype = node->dtype, .shape = left->shape};
+    ir_value left = in_pairs(m->rewriter, (parts){m->values[A], m->values[B]});
+    ir_value right = in_pairs(m->rewriter, (parts){m->values[C], m->values[D]});
+    ir_node product = {.op = IR_COMPLEX_MAP, .dtype = m->root->dtype, .shape = left->shape};
     product.inputs = (ir_value[]){left, right};
     product.input_count = 2;
     product.attrs.index = &opcode;
     product.attrs_size = sizeof opcode;
-    return ir_reshape(&r->builder, ir_add(&r->builder, &product), node->shape);
+    return ir_reshape(b, ir_add(b, &product), m->root->shape);
 }
+
+/* (a + bi)(c + di) = (ac - bd) + (ad + bc)i */
+const pattern_rule complex_product_rule = {
+    PATTERN(CONCAT(RESHAPE(SUB(MUL(TENSOR(A), TENSOR(C)), MUL(TENSOR(B), TENSOR(D)))),
+                   RESHAPE(ADD(MUL(SAME(A), SAME(D)), MUL(SAME(B), SAME(C)))))),
+    has_cheap_factors,
+    multiply_pairs,
+};

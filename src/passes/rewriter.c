@@ -82,13 +82,15 @@ keel_status rewriter_finish(rewriter *r, ir_graph *graph) {
     return status;
 }
 
+keel_status rewrite_graph(ir_graph *graph, rewrite_rule rule, void *context, keel_error *err) {
+    rewriter r;
+    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, rule, context);
+    return rewriter_finish(&r, graph);
+}
+
 static ir_value keep_node(rewriter *r, ir_value node, void *context) {
     (void)context;
     return rewriter_copy(r, node);
 }
 
-keel_status pass_remove_dead(ir_graph *graph, keel_error *err) {
-    rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, keep_node, NULL);
-    return rewriter_finish(&r, graph);
-}
+keel_status pass_remove_dead(ir_graph *graph, keel_error *err) { return rewrite_graph(graph, keep_node, NULL, err); }

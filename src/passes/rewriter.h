@@ -45,4 +45,15 @@ KEEL_MUST_CHECK keel_status rewriter_finish(rewriter *r, ir_graph *graph);
 
 void rewriter_free(rewriter *r);
 
+/* Begins, visits and finishes, for a pass that needs no tables. */
+KEEL_MUST_CHECK keel_status rewrite_graph(ir_graph *graph, rewrite_rule rule, void *context, keel_error *err);
+
+/* Whether any node passes the test. A pass uses it to skip a graph that it cannot change. */
+static inline bool graph_has(const ir_graph *graph, bool (*test)(ir_value node)) {
+    for (size_t id = 0; id < graph->node_count; id++) {
+        if (test(graph->nodes[id])) return true;
+    }
+    return false;
+}
+
 #endif

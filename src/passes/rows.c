@@ -19,10 +19,6 @@ typedef struct walk {
     row_layout *layouts; /* by id */
 } walk;
 
-static row_layout layout_of(const walk *w, ir_value optional) {
-    return optional ? w->layouts[optional->id] : (row_layout){0};
-}
-
 static const char mixes[] = "it may combine different rows";
 static const char depends_on_size[] = "it depends on the number of rows";
 static const char depends_on_position[] = "it may depend on a row's position";
@@ -110,10 +106,10 @@ static bool keeps_rows_apart(const walk *w, ir_value node, int input, row_layout
     }
 }
 
-static bool may_take_positions(const walk *w, ir_value node, int input) {
+/* Whether an input may be an iota over the rows. `first` is the layout of the node's first input. */
+static bool may_take_positions(ir_value node, int input, row_layout first) {
     if (node->op != IR_GATHER && node->op != IR_SCATTER) return ir_is_view(node->op) && node->op != IR_STRIDED;
-    row_layout x = layout_of(w, node->inputs[0]);
-    return x.is_batched && input > 0 && index_of_axis(node, x.axis) == input;
+    return first.is_batched && input > 0 && index_of_axis(node, first.axis) == input;
 }
 
 /* Works out the span of a node that reshapes a value of shape `before`. Returns false if the rows do not then lie along
@@ -128,8 +124,9 @@ static bool respan(const walk *w, const tensor_shape *before, row_layout x, ir_v
     return size / w->rows % out->span == 0;
 }
 
-/* Handles a node that has a batch axis, but no batched input. Returns why it is refused, or NULL. */
+/* Handles a node that has no batched input. Returns why it is refused, or NULL. */
 static const char *begin_rows(const walk *w, ir_value node, row_layout *out) {
+    if (out->axis == NO_AXIS) return NULL;
     out->is_batched = true;
     if (node->op == IR_BROADCAST) return NULL;
     out->span = ir_dim(node, out->axis) / w->rows;
@@ -140,23 +137,26 @@ static const char *begin_rows(const walk *w, ir_value node, row_layout *out) {
 /* Sets the node's layout, whose axis is known, or says why it has none. */
 static const char *follow_rows(const walk *w, ir_value node, row_layout *out) {
     if (node->op == IR_CALL || node->op == IR_RANDOM) return "Keel cannot tell what it does to each row";
+    if (node->input_count == 0) return begin_rows(w, node, out);
+
+    ir_value first = node->inputs[0];
+    row_layout first_layout = w->layouts[first->id];
     for (int i = 0; i < node->input_count; i++) {
-        row_layout x = layout_of(w, node->inputs[i]);
+        row_layout x = node->inputs[i] ? w->layouts[node->inputs[i]->id] : (row_layout){0};
         if (!x.is_batched) continue;
-        if (x.counts_to > 0 && !may_take_positions(w, node, i)) return depends_on_position;
+        if (x.counts_to > 0 && !may_take_positions(node, i, first_layout)) return depends_on_position;
         if (!keeps_rows_apart(w, node, i, x)) return mixes;
         if (x.span != ANY_SPAN && out->span != ANY_SPAN && x.span != out->span) return mixes;
         out->is_batched = true;
         if (x.span != ANY_SPAN) out->span = x.span;
         if (ir_is_view(node->op)) out->counts_to = x.counts_to;
     }
-    if (!out->is_batched) return out->axis == NO_AXIS ? NULL : begin_rows(w, node, out);
+    if (!out->is_batched) return begin_rows(w, node, out);
     if (out->axis == NO_AXIS) return node->op == IR_ASSERT || ir_has_several_results(node->op) ? NULL : mixes;
     if (node->op == IR_SCATTER && index_of_axis(node, out->axis)) out->span = ir_dim(node, out->axis) / w->rows;
-    ir_value x = node->op == IR_RESHAPE || node->op == IR_MOMENTS ? node->inputs[0] : NULL;
-    if (!x) return NULL;
-    tensor_shape before = node->op == IR_MOMENTS ? shape_reduced(&x->shape, node->attrs.along->axes) : x->shape;
-    return respan(w, &before, w->layouts[x->id], node, out) ? NULL : mixes;
+    if (node->op != IR_RESHAPE && node->op != IR_MOMENTS) return NULL;
+    tensor_shape before = node->op == IR_MOMENTS ? shape_reduced(&first->shape, node->attrs.along->axes) : first->shape;
+    return respan(w, &before, first_layout, node, out) ? NULL : mixes;
 }
 
 static hash128 hash_without_rows(ir_value node, int axis, const hash128 *earlier) {
@@ -202,14 +202,18 @@ static keel_status check_results(const walk *w, const ir_graph *graph, const ir_
     return KEEL_OK;
 }
 
+static keel_status check_graphs(recorded_rows first, recorded_rows second, region *scratch, keel_error *err) {
+    size_t count = first.graph->node_count + 1;
+    walk w = {first.rows, second.rows, REGION_NEW(scratch, row_layout, count)};
+    hash128 *hashes = REGION_NEW(scratch, hash128, count);
+    if (!w.layouts || !hashes) return error_no_memory(err, "checking the rows");
+    KEEL_TRY(check_nodes(&w, first.graph, second.graph, hashes, err));
+    return check_results(&w, first.graph, second.graph, err);
+}
+
 keel_status rows_check(recorded_rows first, recorded_rows second, heap *memory, keel_error *err) {
     region scratch = region_make(memory);
-    size_t count = first.graph->node_count + 1;
-    walk w = {first.rows, second.rows, REGION_NEW(&scratch, row_layout, count)};
-    hash128 *hashes = REGION_NEW(&scratch, hash128, count);
-    keel_status status = w.layouts && hashes ? check_nodes(&w, first.graph, second.graph, hashes, err)
-                                             : error_no_memory(err, "checking the rows");
-    if (w.layouts && status == KEEL_OK) status = check_results(&w, first.graph, second.graph, err);
+    keel_status status = check_graphs(first, second, &scratch, err);
     region_free(&scratch);
     return status;
 }

@@ -56,7 +56,7 @@ static ir_value without_repeated_heads(ir_builder *b, ir_value x) {
 
 /* Attention can widen halves as it reads them, and then converts only the keys and values that it attends to. */
 static ir_value without_widening(ir_builder *b, ir_value x) {
-    ir_value cast = x->op == IR_RESHAPE ? x->inputs[0] : x, source = operand(cast, MAP_CAST, 0);
+    ir_value source = operand(without_reshape(x), MAP_CAST, 0);
     return source && dtype_is_half(source->dtype) && x->dtype == KEEL_FLOAT32 ? ir_reshape(b, source, x->shape) : x;
 }
 
@@ -85,9 +85,8 @@ static ir_value simplify_node(rewriter *r, ir_value node, void *context) {
 
 keel_status pass_simplify(ir_graph *graph, keel_error *err) {
     merger m = {.heap = graph->memory.heap};
-    rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, simplify_node, &m);
+    keel_status status = rewrite_graph(graph, simplify_node, &m, err);
     hash_table_free(m.heap, &m.by_hash);
     heap_buffer_free(m.heap, &m.hashes);
-    return rewriter_finish(&r, graph);
+    return status;
 }

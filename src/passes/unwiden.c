@@ -37,8 +37,4 @@ static ir_value unwiden_node(rewriter *r, ir_value node, void *context) {
     return ir_add(&r->builder, &narrow);
 }
 
-keel_status pass_unwiden(ir_graph *graph, keel_error *err) {
-    rewriter r;
-    if (rewriter_begin(&r, graph, err)) rewriter_visit(&r, unwiden_node, NULL);
-    return rewriter_finish(&r, graph);
-}
+keel_status pass_unwiden(ir_graph *graph, keel_error *err) { return rewrite_graph(graph, unwiden_node, NULL, err); }

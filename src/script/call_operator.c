@@ -1,4 +1,4 @@
-/* Chooses what an operator's name means for the arguments in hand, and calls it. */
+/* Chooses what an operator's name means for these arguments, and calls it. */
 #include <limits.h>
 #include <string.h>
 

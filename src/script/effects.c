@@ -31,7 +31,7 @@ typedef struct effect_analysis {
     script *script;
     script_context context;
     script_value locations; /* a dict from the address of an attribute's value to that of its location */
-    uint32_t flags;         /* of the method in hand */
+    uint32_t flags;         /* of the current method */
     int depth;
 } effect_analysis;
 

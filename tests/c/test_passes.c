@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "aten/storage.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "support/graph_fixture.h"
 #include "support/test.h"
@@ -160,6 +161,69 @@ static void the_verifier_finds_a_changed_shape(void **state) {
     assert_non_null(strstr(f->err.message, "expected shape [5], but got [4]"));
 }
 
+/* ---- The matcher ---- */
+
+enum { X, Y, N };
+
+static bool y_is_an_input(const pattern_match *m) { return m->values[Y]->op == IR_INPUT; }
+
+static const pattern_rule square = {PATTERN(MUL(TENSOR(X), TENSOR(X)))};
+static const pattern_rule sum_with_input = {PATTERN(ANY_ORDER(ADD(TENSOR(X), TENSOR(Y)))), y_is_an_input};
+static const pattern sum_or_anything[] = {ADD(MUL(TENSOR(Y), NUMBER(N)), TENSOR(Y)), TENSOR(X)};
+static const pattern_rule perhaps_scaled = {PATTERN(ONE_OF(sum_or_anything))};
+static const pattern_rule private_root = {PATTERN(NEG(READ_ONCE(BEHIND(ir_view_base, SQRT(TENSOR(X))))))};
+static const pattern_rule two_parts = {PATTERN(CONCAT(TENSOR(X), TENSOR(Y)))};
+
+static void a_pattern_matches_only_its_own_structure(void **state) {
+    fixture *f = *state;
+    ir_builder *b = &f->builder;
+    ir_value x = input(f, SHAPE(4)), y = input(f, SHAPE(4)), parts[] = {x, y, x};
+    pattern_match m;
+    assert_true(match_rule(&square, NULL, ir_map2(b, MAP_MUL, x, x), &m));
+    assert_ptr_equal(m.values[X], x);
+    assert_false(match_rule(&square, NULL, ir_map2(b, MAP_MUL, x, y), &m));
+    assert_false(match_rule(&square, NULL, ir_map2(b, MAP_ADD, x, x), &m));
+    assert_false(match_rule(&square, NULL, ir_map_with(b, MAP_MUL, x, 2), &m));
+    assert_true(match_rule(&two_parts, NULL, ir_concat(b, parts, 2, 0), &m));
+    assert_false(match_rule(&two_parts, NULL, ir_concat(b, parts, 3, 0), &m));
+}
+
+static void a_failed_attempt_is_undone_before_the_next(void **state) {
+    fixture *f = *state;
+    ir_builder *b = &f->builder;
+    ir_value x = input(f, SHAPE(4)), scaled = ir_map_with(b, MAP_MUL, x, 3);
+    pattern_match m;
+    assert_true(match_rule(&sum_with_input, NULL, ir_map2(b, MAP_ADD, x, scaled), &m));
+    assert_ptr_equal(m.values[X], scaled);
+    assert_false(match_rule(&sum_with_input, NULL, ir_map2(b, MAP_ADD, scaled, scaled), &m));
+
+    assert_true(match_rule(&perhaps_scaled, NULL, ir_map2(b, MAP_ADD, scaled, x), &m));
+    assert_true(match_number(&m, N, 1) == 3);
+    assert_true(match_rule(&perhaps_scaled, NULL, ir_map2(b, MAP_ADD, scaled, scaled), &m));
+    assert_true(match_number(&m, N, 1) == 1);
+    assert_null(m.values[Y]);
+}
+
+static void read_once_covers_the_nodes_that_are_skipped(void **state) {
+    fixture *f = *state;
+    ir_builder *b = &f->builder;
+    ir_value roots[4];
+    for (int shared = 0; shared < 4; shared++) {
+        ir_value chain[3] = {ir_map1(b, MAP_SQRT, input(f, SHAPE(6)))};
+        chain[1] = ir_reshape(b, chain[0], SHAPE(2, 3));
+        chain[2] = ir_transpose(b, chain[1], 0, 1);
+        roots[shared] = ir_map1(b, MAP_NEG, chain[2]);
+        ir_add_result(b, roots[shared], IR_NO_INPUT);
+        if (shared < 3) ir_add_result(b, chain[shared], IR_NO_INPUT);
+    }
+    rewriter r;
+    pattern_match m;
+    assert_true(rewriter_begin(&r, &f->graph, &f->err));
+    for (int shared = 0; shared < 4; shared++)
+        assert_int_equal(match_rule(&private_root, &r, roots[shared], &m), shared == 3);
+    rewriter_free(&r);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -174,6 +238,9 @@ int main(void) {
         TEST(strides_become_slices_and_permutations),
         TEST(the_builder_keeps_its_first_error),
         TEST(the_verifier_finds_a_changed_shape),
+        TEST(a_pattern_matches_only_its_own_structure),
+        TEST(a_failed_attempt_is_undone_before_the_next),
+        TEST(read_once_covers_the_nodes_that_are_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
