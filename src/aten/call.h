@@ -1,4 +1,4 @@
-/* What a lowering sees of one operator call. A lowering reads its arguments by position, builds IR on `b`, and returns
+/* What a lowering sees of one operator call. A lowering reads its arguments by name, builds IR on `b`, and returns
  * each result in order. Everything here is valid only during the call, on its thread.
  *
  * The arguments fit the row's schema, and defaults are filled in. All else comes from a file and must be checked: the
@@ -30,24 +30,47 @@ KEEL_PRINTF(2) void aten_unsupported(aten_call *c, const char *format, ...);
 /* Calls aten_invalid if `condition` is false. Returns whether the call is still free of errors. */
 KEEL_PRINTF(3) bool aten_require(aten_call *c, bool condition, const char *format, ...);
 
-/* ---- Arguments that are not tensors. None gives zero, false, "" or an empty list. ---- */
+/* ---- Finding an argument ---- */
 
-static inline bool aten_has(const aten_call *c, int arg) { return c->args[arg].kind != ATEN_NONE; }
-static inline bool aten_is_tensor(const aten_call *c, int arg) { return c->args[arg].kind == ATEN_TENSOR; }
-static inline bool aten_is_deferred(const aten_call *c, int arg) { return c->args[arg].kind == ATEN_DEFERRED; }
+/* An argument's name, as the row's schema spells it. There are two additions for a lowering that several rows share:
+ *
+ *     "self|input"   the first of these names that the schema has
+ *     "dim?"         some of the schemas lack it, and there it reads as None
+ *
+ * Any other name that the schema lacks fails the call with KEEL_ERROR_INTERNAL. */
+typedef const char *aten_name;
+
+/* The argument itself, and its parameter in the schema. Neither is ever NULL. */
+const aten_value *aten_arg(const aten_call *c, aten_name arg);
+const aten_parameter *aten_parameter_of(const aten_call *c, aten_name arg);
+
+/* For code that serves any schema, whatever that calls its first argument. */
+static inline aten_name aten_first(const aten_call *c) { return c->op->parameters[0].name; }
+
+/* Whether the argument is anything but None. */
+bool aten_has(const aten_call *c, aten_name arg);
+bool aten_is_tensor(const aten_call *c, aten_name arg);
+bool aten_is_deferred(const aten_call *c, aten_name arg);
+
+/* ---- Arguments that are not tensors. None gives zero, false, "" or an empty list. ---- */
 
 /* These convert between bool, int and float. A deferred number or a tensor of one element is read by aten_demand.
  * A complex number fails. */
-int64_t aten_int(aten_call *c, int arg);
-double aten_float(aten_call *c, int arg);
+int64_t aten_int(aten_call *c, aten_name arg);
+double aten_float(aten_call *c, aten_name arg);
 double aten_float_value(aten_call *c, const aten_value *value); /* for an item of a list */
-bool aten_bool(aten_call *c, int arg);
+bool aten_bool(aten_call *c, aten_name arg);
 
 /* Whether a number, which may be complex, equals a real one. */
-bool aten_equals(aten_call *c, int arg, double number);
+bool aten_equals(aten_call *c, aten_name arg, double number);
 
-const char *aten_string(aten_call *c, int arg);
-keel_dtype aten_dtype_or(aten_call *c, int arg, keel_dtype fallback);
+const char *aten_string(aten_call *c, aten_name arg);
+
+/* These give `fallback` for None. */
+int64_t aten_int_or(aten_call *c, aten_name arg, int64_t fallback);
+double aten_float_or(aten_call *c, aten_name arg, double fallback);
+bool aten_bool_or(aten_call *c, aten_name arg, bool fallback);
+keel_dtype aten_dtype_or(aten_call *c, aten_name arg, keel_dtype fallback);
 
 typedef struct aten_ints {
     const int64_t *items;
@@ -55,34 +78,34 @@ typedef struct aten_ints {
 } aten_ints;
 
 /* One number gives a list of one, or of N for `int[N]`. */
-aten_ints aten_int_list(aten_call *c, int arg);
+aten_ints aten_int_list(aten_call *c, aten_name arg);
 
 /* A list of sizes. Only the rank is checked, so -1 passes. */
-tensor_shape aten_shape(aten_call *c, int arg);
+tensor_shape aten_shape(aten_call *c, aten_name arg);
 
 /* Wraps a negative axis into [0, rank), or fails and gives 0. As in PyTorch, rank 0 accepts 0 and -1, and gives 0. */
 int aten_wrap_axis(aten_call *c, int64_t axis, int rank);
-int aten_axis(aten_call *c, int arg, int rank);
+int aten_axis(aten_call *c, aten_name arg, int rank);
 
 /* An axis or a list of them, as bits. Repeats fail. None and an empty list are all axes. Rank 0 gives no bits. */
-uint32_t aten_axes(aten_call *c, int arg, int rank);
+uint32_t aten_axes(aten_call *c, aten_name arg, int rank);
 
 /* ---- Tensor arguments ---- */
 
 /* The current contents of a tensor. A number becomes a bool, int64, float64 or complex128 of rank 0. None gives NULL.
  */
-ir_value aten_read(aten_call *c, int arg);
+ir_value aten_read(aten_call *c, aten_name arg);
 ir_value aten_read_value(aten_call *c, const aten_value *value);
 
 /* As aten_read, and cast to `dtype`. A number is converted directly, so it is rounded only once. */
-ir_value aten_operand(aten_call *c, int arg, keel_dtype dtype);
+ir_value aten_operand(aten_call *c, aten_name arg, keel_dtype dtype);
 
 typedef struct aten_operands {
     ir_value *items; /* NULL for None */
     size_t count;
 } aten_operands;
 
-aten_operands aten_read_list(aten_call *c, int arg);
+aten_operands aten_read_list(aten_call *c, aten_name arg);
 
 /* torch.promote_types. Fails where that does, and then gives `a`. */
 keel_dtype aten_promote_types(const aten_call *c, keel_dtype a, keel_dtype b);
@@ -96,8 +119,12 @@ static inline bool aten_can_cast(keel_dtype from, keel_dtype to) {
 /* torch.result_type over `count` values, where numbers and tensors of rank 0 have less say. None is skipped. */
 keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t count);
 
-/* The same over the arguments from `first` to `last`, both included. */
-keel_dtype aten_promote(const aten_call *c, int first, int last);
+/* The same over two or three arguments. */
+keel_dtype aten_promote(const aten_call *c, aten_name first, aten_name second);
+keel_dtype aten_promote3(const aten_call *c, aten_name first, aten_name second, aten_name third);
+
+/* The dtype of one argument. A number has the dtype that torch.tensor would give it. */
+keel_dtype aten_dtype_of(const aten_call *c, aten_name arg);
 
 /* The dtype of a function such as sin: the default one for integers and bool. */
 static inline keel_dtype aten_floating(const aten_call *c, keel_dtype t) {
@@ -105,7 +132,7 @@ static inline keel_dtype aten_floating(const aten_call *c, keel_dtype t) {
 }
 
 /* The tensor itself, for its strides. Fails for a number or None, and then gives a tensor of rank 0. */
-const aten_tensor *aten_tensor_arg(aten_call *c, int arg);
+const aten_tensor *aten_tensor_arg(aten_call *c, aten_name arg);
 
 /* ---- Data that decides a shape or a number ---- */
 
@@ -145,6 +172,6 @@ void aten_return_deferred(aten_call *c, ir_value value);
 ir_value aten_read_view(aten_call *c, const aten_tensor *view);
 
 /* Replaces the contents of a `Tensor(a!)` argument. `value` is cast and broadcast to fit. */
-void aten_write(aten_call *c, int arg, ir_value value);
+void aten_write(aten_call *c, aten_name arg, ir_value value);
 
 #endif

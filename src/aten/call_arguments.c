@@ -43,6 +43,52 @@ ir_value aten_random(aten_call *c, keel_dtype dtype, tensor_shape shape) {
     return ir_random(c->b, r->random_key, r->random_streams++, dtype, shape);
 }
 
+/* ---- Finding an argument ---- */
+
+static bool ends_name(char letter) { return letter == '\0' || letter == '|' || letter == '?'; }
+
+/* Whether `choice`, up to where it ends, is this parameter's name. */
+static bool is_spelled(const aten_parameter *parameter, const char *choice) {
+    const char *name = parameter->name;
+    for (; *name; name++, choice++) {
+        if (*name != *choice) return false;
+    }
+    return ends_name(*choice);
+}
+
+enum { ABSENT = -1, MISSPELT = -2 };
+
+static int find_position(const aten_call *c, aten_name arg) {
+    const char *choice = arg;
+    do {
+        for (int i = 0; i < (int)c->op->parameter_count; i++) {
+            if (is_spelled(&c->op->parameters[i], choice)) return i;
+        }
+        while (!ends_name(*choice)) choice++;
+    } while (*choice++ == '|');
+    if (choice[-1] == '?') return ABSENT;
+    ir_fail(c->b, KEEL_ERROR_INTERNAL, "the lowering reads the argument '%s', which its schema lacks", arg);
+    return MISSPELT;
+}
+
+const aten_value *aten_arg(const aten_call *c, aten_name arg) {
+    /* A misspelt name gives a number and not None, because a lowering does not test a required tensor for NULL. */
+    static const aten_value none = {.kind = ATEN_NONE}, zero = {.kind = ATEN_INT};
+    int position = find_position(c, arg);
+    if (position >= 0) return &c->args[position];
+    return position == ABSENT ? &none : &zero;
+}
+
+const aten_parameter *aten_parameter_of(const aten_call *c, aten_name arg) {
+    static const aten_parameter missing = {.name = ""};
+    int position = find_position(c, arg);
+    return position >= 0 ? &c->op->parameters[position] : &missing;
+}
+
+bool aten_has(const aten_call *c, aten_name arg) { return aten_arg(c, arg)->kind != ATEN_NONE; }
+bool aten_is_tensor(const aten_call *c, aten_name arg) { return aten_arg(c, arg)->kind == ATEN_TENSOR; }
+bool aten_is_deferred(const aten_call *c, aten_name arg) { return aten_arg(c, arg)->kind == ATEN_DEFERRED; }
+
 /* ---- Numbers ---- */
 
 static scalar number_as(aten_call *c, const aten_value *value, keel_dtype dtype) {
@@ -61,31 +107,47 @@ static scalar number_as(aten_call *c, const aten_value *value, keel_dtype dtype)
     }
 }
 
-int64_t aten_int(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_INT64).i; }
+int64_t aten_int(aten_call *c, aten_name arg) { return number_as(c, aten_arg(c, arg), KEEL_INT64).i; }
 double aten_float_value(aten_call *c, const aten_value *value) { return number_as(c, value, KEEL_FLOAT64).f; }
-double aten_float(aten_call *c, int arg) { return aten_float_value(c, &c->args[arg]); }
-bool aten_bool(aten_call *c, int arg) { return number_as(c, &c->args[arg], KEEL_BOOL).i != 0; }
+double aten_float(aten_call *c, aten_name arg) { return aten_float_value(c, aten_arg(c, arg)); }
+bool aten_bool(aten_call *c, aten_name arg) { return number_as(c, aten_arg(c, arg), KEEL_BOOL).i != 0; }
 
-bool aten_equals(aten_call *c, int arg, double number) {
-    const aten_value *value = &c->args[arg];
+bool aten_equals(aten_call *c, aten_name arg, double number) {
+    const aten_value *value = aten_arg(c, arg);
     if (value->kind == ATEN_COMPLEX) return value->parts[0] == number && value->parts[1] == 0;
-    if (!aten_value_is_complex(value)) return aten_float(c, arg) == number;
+    if (!aten_value_is_complex(value)) return aten_float_value(c, value) == number;
     scalar is_equal;
     return aten_demand(c, ir_map_with(c->b, MAP_EQ, aten_read(c, arg), number), &is_equal) && is_equal.i;
 }
 
-const char *aten_string(aten_call *c, int arg) { return c->args[arg].kind == ATEN_STRING ? c->args[arg].string : ""; }
-
-keel_dtype aten_dtype_or(aten_call *c, int arg, keel_dtype fallback) {
-    return c->args[arg].kind == ATEN_DTYPE ? (keel_dtype)c->args[arg].i : fallback;
+const char *aten_string(aten_call *c, aten_name arg) {
+    const aten_value *value = aten_arg(c, arg);
+    return value->kind == ATEN_STRING ? value->string : "";
 }
 
-aten_ints aten_int_list(aten_call *c, int arg) {
+int64_t aten_int_or(aten_call *c, aten_name arg, int64_t fallback) {
+    return aten_has(c, arg) ? aten_int(c, arg) : fallback;
+}
+
+double aten_float_or(aten_call *c, aten_name arg, double fallback) {
+    return aten_has(c, arg) ? aten_float(c, arg) : fallback;
+}
+
+bool aten_bool_or(aten_call *c, aten_name arg, bool fallback) {
+    return aten_has(c, arg) ? aten_bool(c, arg) : fallback;
+}
+
+keel_dtype aten_dtype_or(aten_call *c, aten_name arg, keel_dtype fallback) {
+    const aten_value *value = aten_arg(c, arg);
+    return value->kind == ATEN_DTYPE ? (keel_dtype)value->i : fallback;
+}
+
+aten_ints aten_int_list(aten_call *c, aten_name arg) {
     static const int64_t nothing[1];
-    const aten_value *value = &c->args[arg];
+    const aten_value *value = aten_arg(c, arg);
     bool is_list = value->kind == ATEN_LIST;
-    size_t count = is_list ? value->count : (size_t)max_i64(c->op->parameters[arg].repeat, 1);
-    int64_t *items = aten_has(c, arg) && count > 0 ? ir_alloc(c->b, count, sizeof *items) : NULL;
+    size_t count = is_list ? value->count : (size_t)max_i64(aten_parameter_of(c, arg)->repeat, 1);
+    int64_t *items = value->kind != ATEN_NONE && count > 0 ? ir_alloc(c->b, count, sizeof *items) : NULL;
     if (!items) return (aten_ints){nothing, 0};
     for (size_t i = 0; i < count; i++) {
         items[i] = is_list || i == 0 ? number_as(c, is_list ? &value->items[i] : value, KEEL_INT64).i : items[0];
@@ -93,7 +155,7 @@ aten_ints aten_int_list(aten_call *c, int arg) {
     return (aten_ints){items, count};
 }
 
-tensor_shape aten_shape(aten_call *c, int arg) {
+tensor_shape aten_shape(aten_call *c, aten_name arg) {
     aten_ints sizes = aten_int_list(c, arg);
     tensor_shape shape = SCALAR_SHAPE;
     if (sizes.count > KEEL_MAX_RANK) {
@@ -111,9 +173,9 @@ int aten_wrap_axis(aten_call *c, int64_t axis, int rank) {
     return 0;
 }
 
-int aten_axis(aten_call *c, int arg, int rank) { return aten_wrap_axis(c, aten_int(c, arg), rank); }
+int aten_axis(aten_call *c, aten_name arg, int rank) { return aten_wrap_axis(c, aten_int(c, arg), rank); }
 
-uint32_t aten_axes(aten_call *c, int arg, int rank) {
+uint32_t aten_axes(aten_call *c, aten_name arg, int rank) {
     aten_ints list = aten_int_list(c, arg);
     uint32_t all = (1u << rank) - 1, axes = 0;
     for (size_t i = 0; i < list.count; i++) {
@@ -139,21 +201,21 @@ ir_value aten_read_value(aten_call *c, const aten_value *value) {
     }
 }
 
-ir_value aten_read(aten_call *c, int arg) { return aten_read_value(c, &c->args[arg]); }
+ir_value aten_read(aten_call *c, aten_name arg) { return aten_read_value(c, aten_arg(c, arg)); }
 
-ir_value aten_operand(aten_call *c, int arg, keel_dtype dtype) {
-    const aten_value *value = &c->args[arg];
+ir_value aten_operand(aten_call *c, aten_name arg, keel_dtype dtype) {
+    const aten_value *value = aten_arg(c, arg);
     if (value->kind == ATEN_NONE) return NULL;
     if (value->kind == ATEN_FLOAT) return ir_float(c->b, dtype, value->f);
     if (value->kind == ATEN_INT) return ir_int(c->b, dtype, value->i);
     if (value->kind == ATEN_COMPLEX && !dtype_is_complex(dtype) && dtype != KEEL_BOOL) {
         aten_require(c, value->parts[1] == 0, "a complex number does not fit in %s", keel_dtype_name(dtype));
     }
-    return ir_cast(c->b, aten_read(c, arg), dtype);
+    return ir_cast(c->b, aten_read_value(c, value), dtype);
 }
 
-aten_operands aten_read_list(aten_call *c, int arg) {
-    const aten_value *list = &c->args[arg];
+aten_operands aten_read_list(aten_call *c, aten_name arg) {
+    const aten_value *list = aten_arg(c, arg);
     size_t count = list->kind == ATEN_LIST ? list->count : 0;
     ir_value *items = ir_alloc(c->b, count, sizeof(ir_value));
     if (!items) return (aten_operands){NULL, 0};
@@ -161,10 +223,11 @@ aten_operands aten_read_list(aten_call *c, int arg) {
     return (aten_operands){items, count};
 }
 
-const aten_tensor *aten_tensor_arg(aten_call *c, int arg) {
+const aten_tensor *aten_tensor_arg(aten_call *c, aten_name arg) {
     static const aten_tensor placeholder = {.dtype = KEEL_FLOAT32};
-    if (aten_is_tensor(c, arg)) return c->args[arg].tensor;
-    aten_invalid(c, "'%s' must be a tensor", c->op->parameters[arg].name);
+    const aten_value *value = aten_arg(c, arg);
+    if (value->kind == ATEN_TENSOR) return value->tensor;
+    aten_invalid(c, "'%s' must be a tensor", aten_parameter_of(c, arg)->name);
     return &placeholder;
 }
 
@@ -216,6 +279,12 @@ keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t
     return result == KEEL_NO_DTYPE ? c->default_dtype : result;
 }
 
-keel_dtype aten_promote(const aten_call *c, int first, int last) {
-    return aten_result_type(c, c->args + first, (size_t)last - (size_t)first + 1);
+keel_dtype aten_promote(const aten_call *c, aten_name first, aten_name second) {
+    return aten_result_type(c, (aten_value[]){*aten_arg(c, first), *aten_arg(c, second)}, 2);
 }
+
+keel_dtype aten_promote3(const aten_call *c, aten_name first, aten_name second, aten_name third) {
+    return aten_result_type(c, (aten_value[]){*aten_arg(c, first), *aten_arg(c, second), *aten_arg(c, third)}, 3);
+}
+
+keel_dtype aten_dtype_of(const aten_call *c, aten_name arg) { return aten_result_type(c, aten_arg(c, arg), 1); }

@@ -50,7 +50,7 @@ void aten_return_value(aten_call *c, aten_value value) { add_result(c, (call_res
 
 void aten_return_deferred(aten_call *c, ir_value value) { aten_return_value(c, storage_defer(c->b, value)); }
 
-void aten_write(aten_call *c, int arg, ir_value value) {
+void aten_write(aten_call *c, aten_name arg, ir_value value) {
     const aten_tensor *target = aten_tensor_arg(c, arg);
     value = ir_broadcast(c->b, ir_cast(c->b, value, target->dtype), target->layout.shape);
     if (!ir_failed(c->b)) storage_write(c->b, target, value);

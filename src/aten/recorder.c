@@ -79,13 +79,13 @@ static void apply_autocast(aten_call *c) {
 /* ---- Derived forms ---- */
 
 /* Makes argument `arg` hold the call's one result, and returns that argument instead. */
-static void deliver_to(aten_call *c, int arg) {
+static void deliver_to(aten_call *c, aten_name arg) {
     call_result *result = c->results->items;
     if (c->results->count != 1 || result->value.kind != ATEN_TENSOR || !aten_is_tensor(c, arg)) {
         aten_unsupported(c, "this form needs an operator that gives one tensor");
         return;
     }
-    aten_tensor *target = c->args[arg].tensor;
+    aten_tensor *target = aten_arg(c, arg)->tensor;
     const aten_tensor *given = result->value.tensor;
     if (c->op->row->flags & ATEN_POINTWISE && !aten_can_cast(given->dtype, target->dtype)) {
         aten_invalid(c, "a result of %s cannot be written to a tensor of %s", keel_dtype_name(given->dtype),
@@ -109,7 +109,7 @@ static void deliver_to(aten_call *c, int arg) {
     } else {
         aten_unsupported(c, "'out' would have to be resized to %s", shape_format(&given->layout.shape).text);
     }
-    *result = (call_result){.value = c->args[arg]};
+    *result = (call_result){.value = *aten_arg(c, arg)};
 }
 
 static void copy_views(aten_call *c) {
@@ -123,8 +123,8 @@ static void copy_views(aten_call *c) {
 
 static void finish_form(aten_call *c) {
     switch (c->op->form) {
-    case ATEN_FORM_IN_PLACE: deliver_to(c, 0); break;
-    case ATEN_FORM_OUT: deliver_to(c, (int)c->op->parameter_count - 1); break;
+    case ATEN_FORM_IN_PLACE: deliver_to(c, aten_first(c)); break;
+    case ATEN_FORM_OUT: deliver_to(c, "out"); break;
     case ATEN_FORM_COPY: copy_views(c); break;
     case ATEN_FORM_PLAIN: break;
     }

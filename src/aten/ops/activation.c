@@ -3,15 +3,15 @@
 
 #include "aten/ops/formula.h"
 
-static void lower_relu(aten_call *c) { aten_return(c, ir_map_with(c->b, MAP_MAX, aten_read(c, 0), 0)); }
-static void lower_relu6(aten_call *c) { aten_return(c, clamped(c->b, aten_read(c, 0), 0, 6)); }
+static void lower_relu(aten_call *c) { aten_return(c, ir_map_with(c->b, MAP_MAX, aten_read(c, "self"), 0)); }
+static void lower_relu6(aten_call *c) { aten_return(c, clamped(c->b, aten_read(c, "self"), 0, 6)); }
 
 static void lower_hardtanh(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_require(c, !dtype_is_unsigned(x->dtype) || (aten_int(c, 1) >= 0 && aten_int(c, 2) >= 0),
+    ir_value x = aten_read(c, "self");
+    aten_require(c, !dtype_is_unsigned(x->dtype) || (aten_int(c, "min_val") >= 0 && aten_int(c, "max_val") >= 0),
                  "a negative limit does not fit in uint8");
-    ir_value raised = ir_map2(c->b, MAP_MAX, x, aten_fitting_operand(c, 1, x->dtype));
-    aten_return(c, ir_map2(c->b, MAP_MIN, raised, aten_fitting_operand(c, 2, x->dtype)));
+    ir_value raised = ir_map2(c->b, MAP_MAX, x, aten_fitting_operand(c, "min_val", x->dtype));
+    aten_return(c, ir_map2(c->b, MAP_MIN, raised, aten_fitting_operand(c, "max_val", x->dtype)));
 }
 
 static ir_value hardsigmoid(ir_builder *b, ir_value x) {
@@ -19,32 +19,32 @@ static ir_value hardsigmoid(ir_builder *b, ir_value x) {
 }
 static ir_value softplus(ir_builder *b, ir_value x) { return ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, x)); }
 
-static void lower_hardsigmoid(aten_call *c) { aten_return_real(c, hardsigmoid(c->b, aten_read_floating(c))); }
+static void lower_hardsigmoid(aten_call *c) { aten_return_real(c, hardsigmoid(c->b, aten_read_floating(c, "self"))); }
 
 static void lower_hardswish(aten_call *c) {
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, times(c->b, x, hardsigmoid(c->b, x)));
 }
 
 static void lower_silu(aten_call *c) {
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, times(c->b, x, ir_map1(c->b, MAP_SIGMOID, x)));
 }
 
 static void lower_mish(aten_call *c) {
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, times(c->b, x, ir_map1(c->b, MAP_TANH, softplus(c->b, x))));
 }
 
 static void lower_gelu(aten_call *c) {
     ir_builder *b = c->b;
-    const char *approximation = aten_string(c, 1);
+    const char *approximation = aten_string(c, "approximate");
     if (strcmp(approximation, "none") == 0) {
-        aten_return(c, ir_map1(b, MAP_GELU, aten_read(c, 0)));
+        aten_return(c, ir_map1(b, MAP_GELU, aten_read(c, "self")));
     } else if (strcmp(approximation, "tanh") == 0) {
         /* (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel. */
         double slope = 2 * sqrt(2 / PI);
-        ir_value x = aten_read_floating(c);
+        ir_value x = aten_read_floating(c, "self");
         ir_value twice_u = times(b, x, shifted(b, scaled(b, squared(b, x), 0.044715 * slope), slope));
         aten_return_real(c, times(b, x, ir_map1(b, MAP_SIGMOID, twice_u)));
     } else {
@@ -54,15 +54,17 @@ static void lower_gelu(aten_call *c) {
 
 static void return_leaky(aten_call *c, ir_value slope) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, x, 0), x, times(b, x, ir_cast(b, slope, x->dtype))));
 }
 
-static void lower_leaky_relu(aten_call *c) { return_leaky(c, aten_operand(c, 1, dtype_compute(aten_dtype_of(c, 0)))); }
-static void lower_prelu_kernel(aten_call *c) { return_leaky(c, aten_read(c, 1)); }
+static void lower_leaky_relu(aten_call *c) {
+    return_leaky(c, aten_operand(c, "negative_slope", dtype_compute(aten_dtype_of(c, "self"))));
+}
+static void lower_prelu_kernel(aten_call *c) { return_leaky(c, aten_read(c, "weight")); }
 
 static void lower_prelu(aten_call *c) {
-    ir_value x = aten_read(c, 0), weight = aten_read(c, 1);
+    ir_value x = aten_read(c, "self"), weight = aten_read(c, "weight");
     int64_t channels = ir_dim(x, 1);
     bool fits = ir_count(weight) == 1 || ir_count(weight) == channels;
     if (!aten_require(c, fits, "expected one weight, or one for each of %lld channels", (long long)channels)) return;
@@ -73,60 +75,62 @@ static void lower_prelu(aten_call *c) {
 
 static void return_elu(aten_call *c, double alpha, double scale, double input_scale) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     ir_value negative = scaled(b, ir_map1(b, MAP_EXPM1, scaled(b, x, input_scale)), alpha * scale);
     aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, x, 0), scaled(b, x, scale), negative));
 }
 
-static void lower_elu(aten_call *c) { return_elu(c, aten_float(c, 1), aten_float(c, 2), aten_float(c, 3)); }
+static void lower_elu(aten_call *c) {
+    return_elu(c, aten_float(c, "alpha"), aten_float(c, "scale"), aten_float(c, "input_scale"));
+}
 static void lower_selu(aten_call *c) { return_elu(c, SELU_ALPHA, SELU_SCALE, 1); }
 
 static void lower_celu(aten_call *c) {
-    double alpha = aten_float(c, 1);
+    double alpha = aten_float(c, "alpha");
     if (aten_require(c, alpha != 0, "alpha cannot be 0")) return_elu(c, alpha, 1, 1 / alpha);
 }
 
 static void lower_softplus(aten_call *c) {
     ir_builder *b = c->b;
-    double beta = aten_float(c, 1);
-    ir_value x = aten_read_floating(c);
+    double beta = aten_float(c, "beta");
+    ir_value x = aten_read_floating(c, "self");
     ir_value steep = scaled(b, x, beta);
     ir_value curve = beta == 1 ? softplus(b, steep) : ir_map_with(b, MAP_DIV, softplus(b, steep), beta);
-    aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, steep, aten_float(c, 2)), x, curve));
+    aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, steep, aten_float(c, "threshold")), x, curve));
 }
 
 /* The variant says whether the exponentials, which the backward pass needs, are returned too. */
 static void lower_log_sigmoid(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, aten_log_sigmoid(b, x));
     if (c->variant) aten_return_real(c, decayed(b, magnitude(b, x)));
 }
 
 static void lower_softshrink(aten_call *c) {
-    double limit = aten_float(c, 1);
+    double limit = aten_float(c, "lambd");
     if (!aten_require(c, limit >= 0, "lambd cannot be negative")) return;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, minus(c->b, x, clamped(c->b, x, -limit, limit)));
 }
 
 static void lower_hardshrink(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    aten_return(c, replaced(b, x, ir_map_with(b, MAP_LE, magnitude(b, x), aten_float(c, 1)), 0));
+    ir_value x = aten_read(c, "self");
+    aten_return(c, replaced(b, x, ir_map_with(b, MAP_LE, magnitude(b, x), aten_float(c, "lambd")), 0));
 }
 
 static void lower_threshold(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value is_low = ir_map2(b, MAP_LE, widened(b, x), aten_operand(c, 1, dtype_compute(x->dtype)));
-    aten_return(c, ir_where(b, is_low, aten_operand(c, 2, x->dtype), x));
+    ir_value x = aten_read(c, "self");
+    ir_value is_low = ir_map2(b, MAP_LE, widened(b, x), aten_operand(c, "threshold", dtype_compute(x->dtype)));
+    aten_return(c, ir_where(b, is_low, aten_operand(c, "value", x->dtype), x));
 }
 
 static void lower_glu(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
-    int axis = aten_axis(c, 1, ir_rank(x));
+    ir_value x = aten_read_floating(c, "self");
+    int axis = aten_axis(c, "dim", ir_rank(x));
     if (!aten_require(c, ir_dim(x, axis) % 2 == 0, "axis %d must have an even size", axis)) return;
     int64_t half = ir_dim(x, axis) / 2;
     ir_value gate = ir_map1(b, MAP_SIGMOID, ir_slice_axis(b, x, axis, half, half, 1));
@@ -137,10 +141,10 @@ typedef enum softmax_kind { SOFTMAX_PLAIN, SOFTMAX_LOG, SOFTMAX_SAFE } softmax_k
 
 static void lower_softmax(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_named_bool(c, "half_to_float", false) ? KEEL_FLOAT32 : aten_dtype_of(c, 0);
-    dtype = aten_named_dtype(c, dtype);
-    ir_value x = aten_operand(c, 0, dtype);
-    int axis = aten_axis(c, 1, ir_rank(x));
+    keel_dtype dtype = aten_bool(c, "half_to_float?") ? KEEL_FLOAT32 : aten_dtype_of(c, "self");
+    dtype = aten_dtype_or(c, "dtype?", dtype);
+    ir_value x = aten_operand(c, "self", dtype);
+    int axis = aten_axis(c, "dim", ir_rank(x));
     ir_value scores = at_least_1d(b, x);
     ir_value y =
         c->variant == SOFTMAX_LOG ? aten_log_softmax(b, scores, axis) : ir_softmax(b, widened(b, scores), axis, false);

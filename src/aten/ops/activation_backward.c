@@ -9,12 +9,12 @@ typedef struct gradient_site {
     keel_dtype dtype;
 } gradient_site;
 
-static gradient_site read_site(aten_call *c, int saved_arg) {
-    keel_dtype dtype = aten_result_type(c, (aten_value[]){c->args[0], c->args[saved_arg]}, 2);
-    return (gradient_site){aten_widened(c, 0, dtype), aten_widened(c, saved_arg, dtype), dtype};
+static gradient_site read_site(aten_call *c, aten_name saved_arg) {
+    keel_dtype dtype = aten_promote(c, "grad_output|grad_out", saved_arg);
+    return (gradient_site){aten_widened(c, "grad_output|grad_out", dtype), aten_widened(c, saved_arg, dtype), dtype};
 }
 
-static gradient_site read_floating_site(aten_call *c, int saved_arg) {
+static gradient_site read_floating_site(aten_call *c, aten_name saved_arg) {
     gradient_site s = read_site(c, saved_arg);
     nn_require_float(c, s.x);
     return s;
@@ -28,58 +28,59 @@ static void return_blocked(aten_call *c, const gradient_site *s, ir_value is_blo
     aten_return_as(c, replaced(c->b, s->grad, is_blocked, 0), s->dtype);
 }
 
-static ir_value compared_with(aten_call *c, map_opcode comparison, ir_value x, int arg) {
+static ir_value compared_with(aten_call *c, map_opcode comparison, ir_value x, aten_name arg) {
     return ir_map2(c->b, comparison, x, aten_operand(c, arg, x->dtype));
 }
 
 /* PyTorch lays this result out as the saved tensor is, not as the gradient. */
 static void lower_threshold_backward(aten_call *c) {
-    gradient_site s = read_site(c, 1);
-    ir_value result = ir_cast(c->b, replaced(c->b, s.grad, compared_with(c, MAP_LE, s.x, 2), 0), s.dtype);
-    const tensor_layout *saved = &aten_tensor_arg(c, 1)->layout;
+    gradient_site s = read_site(c, "self");
+    ir_value result = ir_cast(c->b, replaced(c->b, s.grad, compared_with(c, MAP_LE, s.x, "threshold"), 0), s.dtype);
+    const tensor_layout *saved = &aten_tensor_arg(c, "self")->layout;
     aten_return_ordered(c, result,
                         shape_equal(&saved->shape, &result->shape) ? layout_order(saved) : order_row_major());
 }
 
 static void lower_hardtanh_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
-    return_blocked(c, &s, either(c->b, compared_with(c, MAP_LE, s.x, 2), compared_with(c, MAP_GE, s.x, 3)));
+    gradient_site s = read_floating_site(c, "self");
+    return_blocked(c, &s,
+                   either(c->b, compared_with(c, MAP_LE, s.x, "min_val"), compared_with(c, MAP_GE, s.x, "max_val")));
 }
 
 static void lower_shrink_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
-    return_blocked(c, &s, ir_map2(c->b, MAP_LE, magnitude(c->b, s.x), aten_widened(c, 2, s.dtype)));
+    gradient_site s = read_floating_site(c, "self");
+    return_blocked(c, &s, ir_map2(c->b, MAP_LE, magnitude(c->b, s.x), aten_widened(c, "lambd", s.dtype)));
 }
 
 static void lower_hardsigmoid_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "self");
     aten_return_as(c, nn_keep(b, ir_map_with(b, MAP_LT, magnitude(b, s.x), 3), scaled(b, s.grad, 1.0F / 6)), s.dtype);
 }
 
 static void lower_hardswish_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "self");
     ir_value on_ramp = times(b, s.grad, shifted(b, ir_map_with(b, MAP_DIV, s.x, 3), 0.5));
     ir_value result = ir_where(b, ir_map_with(b, MAP_LT, s.x, 3), on_ramp, s.grad);
     aten_return_as(c, replaced(b, result, ir_map_with(b, MAP_LE, s.x, -3), 0), s.dtype);
 }
 
 static void lower_sigmoid_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "output");
     return_chained(c, &s, times(c->b, complement(c->b, s.x), s.x));
 }
 
 static void lower_tanh_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "output");
     return_chained(c, &s, complement(c->b, squared(c->b, s.x)));
 }
 
 static void lower_logit_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    bool is_clamped = aten_has(c, 2) && aten_float(c, 2) >= 0;
-    ir_value low = ir_float(b, s.x->dtype, is_clamped ? aten_float(c, 2) : 0);
+    gradient_site s = read_floating_site(c, "self");
+    bool is_clamped = aten_has(c, "eps") && aten_float(c, "eps") >= 0;
+    ir_value low = ir_float(b, s.x->dtype, is_clamped ? aten_float(c, "eps") : 0);
     ir_value is_outside = either(b, ir_map2(b, MAP_LT, s.x, low), ir_map2(b, MAP_GT, s.x, complement(b, low)));
     ir_value inside = over(b, s.grad, times(b, s.x, complement(b, s.x)));
     aten_return_as(c, replaced(b, inside, is_outside, is_clamped ? 0 : NAN), s.dtype);
@@ -92,14 +93,14 @@ static ir_value gated_slope(ir_builder *b, ir_value u, ir_value stretch) {
 }
 
 static void lower_silu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "self");
     return_chained(c, &s, gated_slope(c->b, s.x, s.x));
 }
 
 static void lower_gelu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    const char *approximation = aten_string(c, 2);
+    gradient_site s = read_floating_site(c, "self");
+    const char *approximation = aten_string(c, "approximate");
     ir_value square = squared(b, s.x);
     if (strcmp(approximation, "none") == 0) {
         ir_value below = shifted(b, scaled(b, ir_map1(b, MAP_ERF, scaled(b, s.x, SQRT_HALF)), 0.5), 0.5);
@@ -116,7 +117,7 @@ static void lower_gelu_backward(aten_call *c) {
 
 static void lower_mish_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "self");
     ir_value gate = ir_map1(b, MAP_TANH, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, s.x)));
     ir_value gate_slope = times(b, ir_map1(b, MAP_SIGMOID, s.x), complement(b, squared(b, gate)));
     return_chained(c, &s, plus(b, gate, times(b, s.x, gate_slope)));
@@ -124,22 +125,22 @@ static void lower_mish_backward(aten_call *c) {
 
 static void lower_softplus_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    ir_value steep = scaled(b, s.x, aten_float(c, 2));
-    return_chained(c, &s, replaced(b, ir_map1(b, MAP_SIGMOID, steep), compared_with(c, MAP_GT, steep, 3), 1));
+    gradient_site s = read_floating_site(c, "self");
+    ir_value steep = scaled(b, s.x, aten_float(c, "beta"));
+    return_chained(c, &s, replaced(b, ir_map1(b, MAP_SIGMOID, steep), compared_with(c, MAP_GT, steep, "threshold"), 1));
 }
 
 /* The saved buffer is not read, since PyTorch fills it only on the CPU. */
 static void lower_log_sigmoid_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
+    gradient_site s = read_floating_site(c, "self");
     return_chained(c, &s, ir_map1(c->b, MAP_SIGMOID, ir_map1(c->b, MAP_NEG, s.x)));
 }
 
 static void lower_elu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 5);
-    double alpha = aten_float(c, 1), scale = aten_float(c, 2), input_scale = aten_float(c, 3);
-    bool is_result = aten_bool(c, 4);
+    gradient_site s = read_floating_site(c, "self_or_result");
+    double alpha = aten_float(c, "alpha"), scale = aten_float(c, "scale"), input_scale = aten_float(c, "input_scale");
+    bool is_result = aten_bool(c, "is_result");
     aten_require(c, !is_result || alpha >= 0, "the result does not determine the gradient if alpha is negative");
     ir_value height = is_result ? shifted(b, s.x, alpha * scale)
                                 : scaled(b, ir_map1(b, MAP_EXP, scaled(b, s.x, input_scale)), alpha * scale);
@@ -157,31 +158,31 @@ static void return_leaky_by(aten_call *c, const gradient_site *s, double slope, 
 }
 
 static void lower_leaky_relu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
-    return_leaky_by(c, &s, aten_float(c, 2), aten_bool(c, 3));
+    gradient_site s = read_floating_site(c, "self");
+    return_leaky_by(c, &s, aten_float(c, "negative_slope"), aten_bool(c, "self_is_result"));
 }
 
 static void lower_rrelu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, 1);
-    if (aten_bool(c, 5)) {
-        return_chained(c, &s, aten_widened(c, 2, s.dtype));
+    gradient_site s = read_floating_site(c, "self");
+    if (aten_bool(c, "training")) {
+        return_chained(c, &s, aten_widened(c, "noise", s.dtype));
     } else {
-        return_leaky_by(c, &s, (aten_float(c, 3) + aten_float(c, 4)) / 2, aten_bool(c, 6));
+        return_leaky_by(c, &s, (aten_float(c, "lower") + aten_float(c, "upper")) / 2, aten_bool(c, "self_is_result"));
     }
 }
 
 /* The weight's gradient has the input's shape: autograd sums it. */
 static void lower_prelu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    return_leaky(c, &s, aten_widened(c, 2, s.dtype));
+    gradient_site s = read_floating_site(c, "self");
+    return_leaky(c, &s, aten_widened(c, "weight", s.dtype));
     aten_return_as(c, replaced(b, times(b, s.x, s.grad), ir_map_with(b, MAP_GT, s.x, 0), 0), s.dtype);
 }
 
 static void lower_glu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(s.x));
+    gradient_site s = read_floating_site(c, "self");
+    int axis = aten_axis(c, "dim", ir_rank(s.x));
     if (!aten_require(c, ir_dim(s.x, axis) % 2 == 0, "axis %d must have an even size", axis)) return;
     int64_t half = ir_dim(s.x, axis) / 2;
     ir_value gate = ir_map1(b, MAP_SIGMOID, ir_slice_axis(b, s.x, axis, half, half, 1));
@@ -193,8 +194,8 @@ static void lower_glu_backward(aten_call *c) {
 /* The variant says whether the forward pass gave logarithms. */
 static void lower_softmax_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(s.x));
+    gradient_site s = read_floating_site(c, "output");
+    int axis = aten_axis(c, "dim", ir_rank(s.x));
     if (!nn_require_shape(c, "the gradient", s.grad, s.x->shape)) return;
     uint32_t axes = IR_ALL_AXES(s.x) & (1U << axis);
     ir_value result = NULL;
@@ -203,7 +204,7 @@ static void lower_softmax_backward(aten_call *c) {
     } else {
         result = times(b, s.x, minus(b, s.grad, ir_reduce(b, times(b, s.grad, s.x), IR_SUM, axes)));
     }
-    bool was_half_to_float = s.dtype == KEEL_FLOAT32 && aten_dtype_or(c, 3, s.dtype) == KEEL_FLOAT16;
+    bool was_half_to_float = s.dtype == KEEL_FLOAT32 && aten_dtype_or(c, "input_dtype", s.dtype) == KEEL_FLOAT16;
     aten_return_as(c, result, was_half_to_float ? KEEL_FLOAT16 : s.dtype);
 }
 

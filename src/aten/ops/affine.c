@@ -6,7 +6,7 @@ code_range affine_read_range(aten_call *c, keel_dtype dtype) {
     bool holds_codes = dtype_is_integer(dtype) && keel_dtype_size(dtype) <= sizeof(int32_t) && dtype != KEEL_UINT32;
     if (!aten_require(c, holds_codes, "codes cannot be %s", keel_dtype_name(dtype))) return (code_range){0, 1};
     code_range whole = {(double)dtype_lowest(dtype).i, (double)dtype_highest(dtype).i};
-    code_range range = {aten_named_float(c, "quant_min", whole.low), aten_named_float(c, "quant_max", whole.high)};
+    code_range range = {aten_float_or(c, "quant_min", whole.low), aten_float_or(c, "quant_max", whole.high)};
     aten_require(c, range.low >= whole.low && range.high <= whole.high, "quant_min and quant_max must fit %s",
                  keel_dtype_name(dtype));
     return range;

@@ -6,56 +6,57 @@
 #include "base/number.h"
 
 static void return_binary(aten_call *c, map_opcode opcode, keel_dtype dtype) {
-    aten_return(c, ir_map2(c->b, opcode, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)));
+    aten_return(c, ir_map2(c->b, opcode, aten_operand(c, "self", dtype), aten_operand(c, "other", dtype)));
 }
 
-static void lower_binary(aten_call *c) { return_binary(c, (map_opcode)c->variant, aten_promote(c, 0, 1)); }
+static void lower_binary(aten_call *c) { return_binary(c, (map_opcode)c->variant, aten_promote(c, "self", "other")); }
 
 static void lower_real_binary(aten_call *c) {
-    return_binary(c, (map_opcode)c->variant, aten_floating(c, aten_promote(c, 0, 1)));
+    return_binary(c, (map_opcode)c->variant, aten_floating(c, aten_promote(c, "self", "other")));
 }
 
-static bool is_one(aten_call *c, int arg) {
+static bool is_one(aten_call *c, aten_name arg) {
     return !aten_is_tensor(c, arg) && !aten_is_deferred(c, arg) && aten_equals(c, arg, 1);
 }
 
 /* left + alpha * right, or the difference. Alpha takes no part in promotion. */
-static void return_scaled_sum(aten_call *c, map_opcode opcode, int left, int right) {
+static void return_scaled_sum(aten_call *c, map_opcode opcode, aten_name left, aten_name right) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    if (is_one(c, 2)) {
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    if (is_one(c, "alpha")) {
         aten_return(c, ir_map2(b, opcode, aten_operand(c, left, dtype), aten_operand(c, right, dtype)));
         return;
     }
-    bool alpha_fits = dtype_is_inexact(dtype) || !dtype_is_float(aten_dtype_of(c, 2));
+    bool alpha_fits = dtype_is_inexact(dtype) || !dtype_is_float(aten_dtype_of(c, "alpha"));
     if (!aten_require(c, alpha_fits, "alpha cannot be a float for %s tensors", keel_dtype_name(dtype))) return;
-    ir_value product = times(b, aten_widened(c, right, dtype), widened(b, aten_fitting_operand(c, 2, dtype)));
+    ir_value product = times(b, aten_widened(c, right, dtype), widened(b, aten_fitting_operand(c, "alpha", dtype)));
     aten_return_as(c, ir_map2(b, opcode, aten_widened(c, left, dtype), product), dtype);
 }
 
-static void lower_add_sub(aten_call *c) { return_scaled_sum(c, (map_opcode)c->variant, 0, 1); }
-static void lower_rsub(aten_call *c) { return_scaled_sum(c, MAP_SUB, 1, 0); }
+static void lower_add_sub(aten_call *c) { return_scaled_sum(c, (map_opcode)c->variant, "self", "other"); }
+static void lower_rsub(aten_call *c) { return_scaled_sum(c, MAP_SUB, "other", "self"); }
 
-static bool is_single(aten_call *c, int arg) {
+static bool is_single(aten_call *c, aten_name arg) {
     return !aten_is_tensor(c, arg) || shape_count(&aten_tensor_arg(c, arg)->layout.shape) == 1;
 }
 
 /* PyTorch does not round a lone multiplier or divisor to a half type, where it might overflow. */
 static void return_product(aten_call *c, map_opcode opcode, keel_dtype dtype) {
-    if (dtype_is_half(dtype) && is_single(c, 1)) {
-        aten_return_as(c, ir_map2(c->b, opcode, aten_widened(c, 0, dtype), aten_operand(c, 1, KEEL_FLOAT32)), dtype);
+    if (dtype_is_half(dtype) && is_single(c, "other")) {
+        aten_return_as(c, ir_map2(c->b, opcode, aten_widened(c, "self", dtype), aten_operand(c, "other", KEEL_FLOAT32)),
+                       dtype);
     } else {
         return_binary(c, opcode, dtype);
     }
 }
 
-static void lower_product(aten_call *c) { return_product(c, (map_opcode)c->variant, aten_promote(c, 0, 1)); }
-static void lower_div(aten_call *c) { return_product(c, MAP_DIV, aten_floating(c, aten_promote(c, 0, 1))); }
+static void lower_product(aten_call *c) { return_product(c, (map_opcode)c->variant, aten_promote(c, "self", "other")); }
+static void lower_div(aten_call *c) { return_product(c, MAP_DIV, aten_floating(c, aten_promote(c, "self", "other"))); }
 
 static void lower_div_mode(aten_call *c) {
-    const char *mode = aten_string(c, 2);
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    if (!aten_has(c, 2)) {
+    const char *mode = aten_string(c, "rounding_mode");
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    if (!aten_has(c, "rounding_mode")) {
         lower_div(c);
     } else if (strcmp(mode, "floor") == 0) {
         return_product(c, MAP_DIV_FLOOR, dtype);
@@ -82,23 +83,24 @@ static ir_value special_power(ir_builder *b, ir_value x, double exponent, keel_d
 
 /* The variant is the result's dtype, or KEEL_NO_DTYPE to promote. */
 static void lower_pow(aten_call *c) {
-    keel_dtype dtype = c->variant == KEEL_NO_DTYPE ? aten_promote(c, 0, 1) : (keel_dtype)c->variant;
-    if (dtype_is_complex(aten_promote(c, 0, 1))) dtype = dtype_complex(dtype);
+    keel_dtype dtype = c->variant == KEEL_NO_DTYPE ? aten_promote(c, "self", "exponent") : (keel_dtype)c->variant;
+    if (dtype_is_complex(aten_promote(c, "self", "exponent"))) dtype = dtype_complex(dtype);
     ir_value power = NULL;
-    if (aten_is_deferred(c, 1) && aten_dtype_of(c, 1) == KEEL_INT64) {
-        ir_value is_natural = ir_map_with(c->b, MAP_GE, aten_read(c, 1), 0);
+    if (aten_is_deferred(c, "exponent") && aten_dtype_of(c, "exponent") == KEEL_INT64) {
+        ir_value is_natural = ir_map_with(c->b, MAP_GE, aten_read(c, "exponent"), 0);
         if (!dtype_is_inexact(dtype)) ir_assert(c->b, is_natural, "integers have no negative powers");
-    } else if (!aten_is_tensor(c, 1) && !aten_value_is_complex(&c->args[1])) {
-        double exponent = aten_float(c, 1);
+    } else if (!aten_is_tensor(c, "exponent") && !aten_value_is_complex(aten_arg(c, "exponent"))) {
+        double exponent = aten_float(c, "exponent");
         if (!aten_require(c, dtype_is_inexact(dtype) || exponent >= 0, "integers have no negative powers")) return;
-        power = special_power(c->b, aten_widened(c, 0, dtype), exponent, dtype);
+        power = special_power(c->b, aten_widened(c, "self", dtype), exponent, dtype);
     }
-    if (!power) power = ir_map2(c->b, MAP_POW, aten_operand(c, 0, dtype), aten_fitting_operand(c, 1, dtype));
+    if (!power)
+        power = ir_map2(c->b, MAP_POW, aten_operand(c, "self", dtype), aten_fitting_operand(c, "exponent", dtype));
     aten_return_as(c, power, dtype);
 }
 
 /* clamp and masked_fill also refuse a number that overflows a floating dtype. */
-static ir_value finite_operand(aten_call *c, int arg, keel_dtype dtype) {
+static ir_value finite_operand(aten_call *c, aten_name arg, keel_dtype dtype) {
     ir_value operand = aten_fitting_operand(c, arg, dtype);
     if (aten_is_deferred(c, arg) && dtype_is_float(dtype)) {
         ir_builder *b = c->b;
@@ -108,7 +110,7 @@ static ir_value finite_operand(aten_call *c, int arg, keel_dtype dtype) {
         return operand;
     }
     scalar held;
-    if (aten_is_tensor(c, arg) || aten_value_is_complex(&c->args[arg]) || !dtype_is_float(dtype) ||
+    if (aten_is_tensor(c, arg) || aten_value_is_complex(aten_arg(c, arg)) || !dtype_is_float(dtype) ||
         !ir_as_scalar(operand, &held))
         return operand;
     double number = aten_float(c, arg);
@@ -118,70 +120,71 @@ static ir_value finite_operand(aten_call *c, int arg, keel_dtype dtype) {
 }
 
 static void lower_clamp(aten_call *c) {
-    int low = aten_named(c, "min"), high = aten_named(c, "max");
-    if (!aten_require(c, low != ATEN_ABSENT || high != ATEN_ABSENT, "min and max cannot both be None")) return;
-    keel_dtype dtype = aten_promote(c, 0, high == ATEN_ABSENT ? low : high);
-    ir_value x = aten_operand(c, 0, dtype);
-    if (low != ATEN_ABSENT) x = ir_map2(c->b, MAP_MAX, x, finite_operand(c, low, dtype));
-    if (high != ATEN_ABSENT) x = ir_map2(c->b, MAP_MIN, x, finite_operand(c, high, dtype));
+    bool has_min = aten_has(c, "min?"), has_max = aten_has(c, "max?");
+    if (!aten_require(c, has_min || has_max, "min and max cannot both be None")) return;
+    keel_dtype dtype = aten_promote3(c, "self", "min?", "max?");
+    ir_value x = aten_operand(c, "self", dtype);
+    if (has_min) x = ir_map2(c->b, MAP_MAX, x, finite_operand(c, "min?", dtype));
+    if (has_max) x = ir_map2(c->b, MAP_MIN, x, finite_operand(c, "max?", dtype));
     aten_return(c, x);
 }
 
 static void lower_extreme_number(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value x = aten_operand(c, 0, dtype), y = aten_operand(c, 1, dtype);
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    ir_value x = aten_operand(c, "self", dtype), y = aten_operand(c, "other", dtype);
     ir_value extreme = ir_map2(b, (map_opcode)c->variant, x, y);
     aten_return(c, ir_where(b, is_nan(b, x), y, ir_where(b, is_nan(b, y), x, extreme)));
 }
 
 static void lower_lerp(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 2);
-    ir_value weight = aten_operand(c, 2, dtype_compute(dtype));
-    aten_return_as(c, aten_lerp(c->b, aten_widened(c, 0, dtype), aten_widened(c, 1, dtype), weight), dtype);
+    keel_dtype dtype = aten_promote3(c, "self", "end", "weight");
+    ir_value weight = aten_operand(c, "weight", dtype_compute(dtype));
+    aten_return_as(c, aten_lerp(c->b, aten_widened(c, "self", dtype), aten_widened(c, "end", dtype), weight), dtype);
 }
 
 static void lower_addc(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 2);
-    ir_value term = aten_widened(c, 1, dtype);
-    if (!is_one(c, 3)) term = times(b, term, aten_operand(c, 3, term->dtype));
-    term = ir_map2(b, (map_opcode)c->variant, term, aten_widened(c, 2, dtype));
-    aten_return_as(c, plus(b, aten_widened(c, 0, dtype), term), dtype);
+    keel_dtype dtype = aten_promote3(c, "self", "tensor1", "tensor2");
+    ir_value term = aten_widened(c, "tensor1", dtype);
+    if (!is_one(c, "value")) term = times(b, term, aten_operand(c, "value", term->dtype));
+    term = ir_map2(b, (map_opcode)c->variant, term, aten_widened(c, "tensor2", dtype));
+    aten_return_as(c, plus(b, aten_widened(c, "self", dtype), term), dtype);
 }
 
 /* Dynamo writes `addcmul_` and its relatives so. Unlike a true fused multiply-add, it rounds twice, as eager does. */
 static void lower_multiply_add(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 2);
-    ir_value product = times(c->b, aten_widened(c, 0, dtype), aten_widened(c, 1, dtype));
-    aten_return_as(c, plus(c->b, product, aten_widened(c, 2, dtype)), dtype);
+    keel_dtype dtype = aten_promote3(c, "a", "b", "c");
+    ir_value product = times(c->b, aten_widened(c, "a", dtype), aten_widened(c, "b", dtype));
+    aten_return_as(c, plus(c->b, product, aten_widened(c, "c", dtype)), dtype);
 }
 
 static void lower_where(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 1, 2);
-    ir_value x = aten_fitting_operand(c, 1, dtype), y = aten_fitting_operand(c, 2, dtype);
-    ir_value condition = aten_operand(c, 0, KEEL_BOOL), updated = position_replace_row(c->b, condition, x, y);
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    ir_value x = aten_fitting_operand(c, "self", dtype), y = aten_fitting_operand(c, "other", dtype);
+    ir_value condition = aten_operand(c, "condition", KEEL_BOOL), updated = position_replace_row(c->b, condition, x, y);
     aten_return(c, updated ? updated : ir_where(c->b, condition, x, y));
 }
 
 static void lower_masked_fill(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_return(c, ir_where(c->b, aten_read(c, 1), finite_operand(c, 2, x->dtype), x));
+    ir_value x = aten_read(c, "self");
+    aten_return(c, ir_where(c->b, aten_read(c, "mask"), finite_operand(c, "value", x->dtype), x));
 }
 
 static void lower_heaviside(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     ir_value step = ir_cast(b, ir_map_with(b, MAP_GT, x, 0), x->dtype);
-    aten_return(c, ir_where(b, ir_map_with(b, MAP_EQ, x, 0), aten_read(c, 1), step));
+    aten_return(c, ir_where(b, ir_map_with(b, MAP_EQ, x, 0), aten_read(c, "values"), step));
 }
 
 static void lower_lcm(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
+    keel_dtype dtype = aten_promote(c, "self", "other");
     /* As in C, narrow integers are multiplied as int32, so the absolute value is taken before the product wraps. */
     keel_dtype compute = keel_dtype_size(dtype) < sizeof(int32_t) ? KEEL_INT32 : dtype;
-    ir_value x = ir_cast(b, aten_operand(c, 0, dtype), compute), y = ir_cast(b, aten_operand(c, 1, dtype), compute);
+    ir_value x = ir_cast(b, aten_operand(c, "self", dtype), compute),
+             y = ir_cast(b, aten_operand(c, "other", dtype), compute);
     ir_value divisor = ir_map2(b, MAP_GCD, x, y);
     divisor = replaced(b, divisor, ir_map_with(b, MAP_EQ, divisor, 0), 1);
     aten_return_as(c, magnitude(b, times(b, ir_map2(b, MAP_DIV_TRUNC, x, divisor), y)), dtype);
@@ -189,25 +192,25 @@ static void lower_lcm(aten_call *c) {
 
 static void lower_ldexp(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
-    if (dtype_is_inexact(aten_dtype_of(c, 1)) || !dtype_is_float(aten_dtype_of(c, 0))) {
-        ir_value power = ir_map1(b, MAP_EXP2, aten_operand(c, 1, aten_floating(c, aten_dtype_of(c, 1))));
-        aten_return(c, times(b, aten_operand(c, 0, dtype), ir_cast(b, power, dtype)));
+    keel_dtype dtype = aten_floating(c, aten_promote(c, "self", "other"));
+    if (dtype_is_inexact(aten_dtype_of(c, "other")) || !dtype_is_float(aten_dtype_of(c, "self"))) {
+        ir_value power = ir_map1(b, MAP_EXP2, aten_operand(c, "other", aten_floating(c, aten_dtype_of(c, "other"))));
+        aten_return(c, times(b, aten_operand(c, "self", dtype), ir_cast(b, power, dtype)));
         return;
     }
     /* An integer exponent is exact even where its power of two would overflow, so apply it in thirds. */
-    ir_value exponent = clamped(b, aten_operand(c, 1, KEEL_FLOAT64), -3000, 3000);
+    ir_value exponent = clamped(b, aten_operand(c, "other", KEEL_FLOAT64), -3000, 3000);
     ir_value third = ir_map_with(b, MAP_DIV_TRUNC, exponent, 3);
     ir_value factor = ir_map1(b, MAP_EXP2, third);
     ir_value rest = ir_map1(b, MAP_EXP2, minus(b, exponent, scaled(b, third, 2)));
-    aten_return_as(c, times(b, times(b, times(b, aten_operand(c, 0, KEEL_FLOAT64), factor), factor), rest), dtype);
+    aten_return_as(c, times(b, times(b, times(b, aten_operand(c, "self", KEEL_FLOAT64), factor), factor), rest), dtype);
 }
 
 /* The variant is the exponential of the base. */
 static void lower_logaddexp(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value x = aten_widened(c, 0, dtype), y = aten_widened(c, 1, dtype);
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    ir_value x = aten_widened(c, "self", dtype), y = aten_widened(c, "other", dtype);
     if (ir_is_complex(x)) {
         ir_value is_first = ir_map_with(b, MAP_EQ, ir_iota(b, 2), 0), first = ir_unsqueeze(b, x, -1);
         ir_value stacked = ir_where(b, is_first, first, ir_unsqueeze(b, y, -1));
@@ -224,9 +227,9 @@ static void lower_logaddexp(aten_call *c) {
 /* Neighbouring floats of one sign have neighbouring bit patterns. */
 static void lower_nextafter(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
+    keel_dtype dtype = aten_promote(c, "self", "other");
     keel_dtype integer = dtype_is_half(dtype) ? KEEL_INT16 : dtype == KEEL_FLOAT32 ? KEEL_INT32 : KEEL_INT64;
-    ir_value x = aten_operand(c, 0, dtype), y = aten_operand(c, 1, dtype);
+    ir_value x = aten_operand(c, "self", dtype), y = aten_operand(c, "other", dtype);
     ir_value start = ir_where(b, ir_map_with(b, MAP_EQ, x, 0), ir_map2(b, MAP_COPYSIGN, x, y), x);
     ir_value inwards = ir_where(b, ir_map_with(b, MAP_GT, x, 0), ir_map2(b, MAP_LT, y, x),
                                 both(b, ir_map_with(b, MAP_LT, x, 0), ir_map2(b, MAP_GT, y, x)));

@@ -15,7 +15,6 @@ typedef struct attention {
 typedef struct attention_options {
     ir_value mask;
     bool causal, grouped;
-    int query_arg, scale_arg; /* the key and the value follow the query */
 } attention_options;
 
 /* The axes before the heads. */
@@ -52,9 +51,9 @@ static ir_value read_keys_or_values(aten_call *c, ir_value x, tensor_shape batch
 
 static attention read_attention(aten_call *c, attention_options options) {
     ir_builder *b = c->b;
-    ir_value q = aten_read(c, options.query_arg);
-    ir_value k = aten_read(c, options.query_arg + 1);
-    ir_value v = aten_read(c, options.query_arg + 2);
+    ir_value q = aten_read(c, "query");
+    ir_value k = aten_read(c, "key");
+    ir_value v = aten_read(c, "value");
     nn_require_float(c, q);
     aten_require(c, ir_dim(q, -1) == ir_dim(k, -1), "queries and keys differ in width");
     aten_require(c, ir_dim(k, -2) == ir_dim(v, -2), "keys and values differ in length");
@@ -76,8 +75,7 @@ static attention read_attention(aten_call *c, attention_options options) {
     if (rank > 2) a.shape.dims[a.shape.rank++] = heads;
     a.shape.dims[a.shape.rank++] = ir_dim(q, -2);
     a.shape.dims[a.shape.rank++] = ir_dim(v, -1);
-    a.attrs.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
-    if (aten_has(c, options.scale_arg)) a.attrs.scale = aten_float(c, options.scale_arg);
+    a.attrs.scale = aten_float_or(c, "scale", 1 / sqrt((double)max_i64(ir_dim(q, -1), 1)));
 
     a.q = merge_batch(b, widened(b, q), batch, heads, ir_dim(q, -2), ir_dim(q, -1));
     a.k = read_keys_or_values(c, k, batch, heads, options.grouped);
@@ -140,7 +138,7 @@ static ir_value attend(aten_call *c, const attention *a, double dropout) {
 /* PyTorch's fused kernel lays its result out as the query is, and exported views rely on that. */
 static void return_attention(aten_call *c, const attention *a, double dropout) {
     ir_value result = ir_cast(c->b, ir_reshape(c->b, attend(c, a, dropout), a->shape), a->dtype);
-    const tensor_layout *query = &aten_tensor_arg(c, 0)->layout;
+    const tensor_layout *query = &aten_tensor_arg(c, "query")->layout;
     if (dropout == 0 && a->shape.rank == 4 && shape_equal(&query->shape, &a->shape) && query->strides[3] == 1) {
         aten_return_ordered(c, result, layout_order(query));
     } else {
@@ -149,29 +147,29 @@ static void return_attention(aten_call *c, const attention *a, double dropout) {
 }
 
 static void lower_attention(aten_call *c) {
-    attention_options options = {aten_read(c, 3), .causal = aten_bool(c, 5), .grouped = aten_bool(c, 7),
-                                 .scale_arg = 6};
+    attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"),
+                                 .grouped = aten_bool(c, "enable_gqa")};
     attention a = read_attention(c, options);
-    return_attention(c, &a, aten_float(c, 4));
+    return_attention(c, &a, aten_float(c, "dropout_p"));
 }
 
 static void lower_flash_attention(aten_call *c) {
     ir_builder *b = c->b;
-    attention_options options = {aten_read(c, 5), .causal = aten_bool(c, 4), .grouped = true, .scale_arg = 6};
+    attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"), .grouped = true};
     attention a = read_attention(c, options);
     aten_require(c, a.shape.rank == 4, "query, key and value must have 4 dimensions");
-    return_attention(c, &a, aten_float(c, 3));
+    return_attention(c, &a, aten_float(c, "dropout_p"));
     aten_return(c, ir_squeeze(b, log_sum_exp_of(b, &a), 1U << KEY_AXIS));
 }
 
 /* Whether the fused kernel and its gradient can take a call of scaled_dot_product_attention. */
 static bool can_fuse(aten_call *c) {
-    const tensor_shape *q = &aten_tensor_arg(c, 0)->layout.shape, *k = &aten_tensor_arg(c, 1)->layout.shape;
+    const tensor_shape *q = &aten_tensor_arg(c, "query")->layout.shape, *k = &aten_tensor_arg(c, "key")->layout.shape;
     if (q->rank != 4 || k->rank != 4 || shape_count(q) == 0 || shape_count(k) == 0) return false;
-    bool heads_fit = aten_named_bool(c, "enable_gqa", false) ? q->dims[1] % k->dims[1] == 0 : q->dims[1] == k->dims[1];
-    bool has_two_masks = aten_has(c, 3) && aten_named_bool(c, "is_causal", false);
-    return heads_fit && q->dims[0] == k->dims[0] && shape_equal(k, &aten_tensor_arg(c, 2)->layout.shape) &&
-           !has_two_masks && aten_named_float(c, "dropout_p", 0) == 0;
+    bool heads_fit = aten_bool(c, "enable_gqa") ? q->dims[1] % k->dims[1] == 0 : q->dims[1] == k->dims[1];
+    bool has_two_masks = aten_has(c, "attn_mask") && aten_bool(c, "is_causal");
+    return heads_fit && q->dims[0] == k->dims[0] && shape_equal(k, &aten_tensor_arg(c, "value")->layout.shape) &&
+           !has_two_masks && aten_float(c, "dropout_p") == 0;
 }
 
 static void lower_choice(aten_call *c) {
@@ -190,8 +188,7 @@ static ir_value gpu_log_sum_exp(aten_call *c, const attention *a) {
     if (c->variant == GPU_CUDNN) return sums;
     sums = ir_squeeze(b, sums, 1U << KEY_AXIS);
     if (c->variant != GPU_EFFICIENT) return sums;
-    int64_t length =
-        aten_named_bool(c, "compute_log_sumexp", true) ? round_up(ir_dim(sums, 2), EFFICIENT_ALIGNMENT) : 0;
+    int64_t length = aten_bool_or(c, "compute_log_sumexp?", true) ? round_up(ir_dim(sums, 2), EFFICIENT_ALIGNMENT) : 0;
     const int64_t before[KEEL_MAX_RANK] = {0}, after[KEEL_MAX_RANK] = {0, 0, length - ir_dim(sums, 2)};
     return ir_pad(b, sums, before, after, ir_float(b, KEEL_FLOAT32, INFINITY));
 }
@@ -218,21 +215,19 @@ static void return_gpu_leftovers(aten_call *c, const attention *a) {
 
 static void lower_gpu_attention(aten_call *c) {
     ir_builder *b = c->b;
-    int bias = aten_named(c, "attn_bias");
-    attention_options options = {bias == ATEN_ABSENT ? NULL : aten_read(c, bias),
-                                 aten_named_bool(c, "is_causal", false), .grouped = true,
-                                 .scale_arg = (int)c->op->parameter_count - 1};
-    if (aten_named_bool(c, "return_debug_mask", false)) aten_unsupported(c, "the debug mask belongs to a GPU's kernel");
+
+    attention_options options = {aten_read(c, "attn_bias?"), .causal = aten_bool(c, "is_causal"), .grouped = true};
+    if (aten_bool(c, "return_debug_mask?")) aten_unsupported(c, "the debug mask belongs to a GPU's kernel");
 
     /* FlashAttention aligns its causal mask with the last key, and not the first. */
-    int64_t queries = ir_dim(aten_read(c, 0), -2), keys = ir_dim(aten_read(c, 1), -2);
+    int64_t queries = ir_dim(aten_read(c, "query"), -2), keys = ir_dim(aten_read(c, "key"), -2);
     if (c->variant == GPU_FLASH && options.causal && queries != keys) {
         ir_value last_seen = shifted(b, ir_unsqueeze(b, ir_iota(b, queries), 1), (double)(keys - queries));
         options.mask = ir_map2(b, MAP_LE, ir_iota(b, keys), last_seen);
         options.causal = false;
     }
     attention a = read_attention(c, options);
-    return_attention(c, &a, aten_named_float(c, "dropout_p", 0));
+    return_attention(c, &a, aten_float(c, "dropout_p"));
     aten_return(c, gpu_log_sum_exp(c, &a));
     return_gpu_leftovers(c, &a);
 }
@@ -240,10 +235,11 @@ static void lower_gpu_attention(aten_call *c) {
 /* The composed form, which also gives the weights. It adds a mask of any dtype. */
 static void lower_attention_math(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value mask = aten_has(c, 3) ? aten_operand(c, 3, dtype_compute(aten_dtype_of(c, 0))) : NULL;
-    attention a = read_attention(c, (attention_options){mask, aten_bool(c, 5), aten_bool(c, 8), .scale_arg = 7});
-    if (aten_has(c, 6)) aten_unsupported(c, "a given dropout mask is for PyTorch's own tests");
-    double dropout = aten_float(c, 4);
+    ir_value mask =
+        aten_has(c, "attn_mask") ? aten_operand(c, "attn_mask", dtype_compute(aten_dtype_of(c, "query"))) : NULL;
+    attention a = read_attention(c, (attention_options){mask, aten_bool(c, "is_causal"), aten_bool(c, "enable_gqa")});
+    if (aten_has(c, "dropout_mask")) aten_unsupported(c, "a given dropout mask is for PyTorch's own tests");
+    double dropout = aten_float(c, "dropout_p");
     ir_value weights = attention_weights(b, &a);
     if (dropout != 0) weights = nn_dropout(c, weights, dropout);
     ir_value result = dropout == 0 ? attend(c, &a, 0) : ir_matmul(b, weights, repeat_heads(b, a.v, ir_dim(a.q, 1)));
@@ -265,16 +261,15 @@ static ir_value gather_over_queries(ir_builder *b, ir_value weights, ir_value x,
 
 static void lower_flash_attention_backward(aten_call *c) {
     ir_builder *b = c->b;
-    attention_options options = {aten_read(c, 8), .causal = aten_bool(c, 7), .grouped = true, .query_arg = 1,
-                                 .scale_arg = 9};
+    attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"), .grouped = true};
     attention a = read_attention(c, options);
-    ir_value grad = aten_operand(c, 0, a.q->dtype);
-    ir_value result = aten_operand(c, 4, a.q->dtype);
-    ir_value log_sum_exp = aten_operand(c, 5, a.q->dtype);
-    if (aten_float(c, 6) != 0) aten_unsupported(c, "this kernel has no dropout");
-    nn_require_shape(c, "the query", aten_read(c, 1), a.q->shape);
-    nn_require_shape(c, "the key", aten_read(c, 2), a.k->shape);
-    nn_require_shape(c, "the value", aten_read(c, 3), a.v->shape);
+    ir_value grad = aten_operand(c, "grad_out", a.q->dtype);
+    ir_value result = aten_operand(c, "out", a.q->dtype);
+    ir_value log_sum_exp = aten_operand(c, "logsumexp", a.q->dtype);
+    if (aten_float(c, "dropout_p") != 0) aten_unsupported(c, "this kernel has no dropout");
+    nn_require_shape(c, "the query", aten_read(c, "query"), a.q->shape);
+    nn_require_shape(c, "the key", aten_read(c, "key"), a.k->shape);
+    nn_require_shape(c, "the value", aten_read(c, "value"), a.v->shape);
     nn_require_shape(c, "the gradient", grad, a.shape);
     nn_require_shape(c, "the saved result", result, a.shape);
     if (!nn_require_shape(c, "logsumexp", log_sum_exp, SHAPE(ir_dim(a.q, 0), ir_dim(a.q, 1), ir_dim(a.q, 2)))) return;

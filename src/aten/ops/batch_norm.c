@@ -2,17 +2,13 @@
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
 
-/* A variant's bits say what an overload takes after (input, weight, bias), and what it gives after its output. */
+/* A variant's bits say whether an overload trains without being asked to, and what it gives after its output. */
 enum batch_norm_variant {
-    TAKES_STATS = 1,    /* running_mean and running_var */
-    TAKES_TRAINING = 2, /* without it and the next, it never trains */
-    ALWAYS_TRAINS = 4,
-    GIVES_MOMENTS = 8,  /* the batch's mean and inverse standard deviation */
-    GIVES_RESERVE = 16, /* cuDNN's workspace, which is empty */
-    GIVES_STATS = 32    /* the new running statistics, in place of a write */
+    ALWAYS_TRAINS = 1,
+    GIVES_MOMENTS = 2, /* the batch's mean and inverse standard deviation */
+    GIVES_RESERVE = 4, /* cuDNN's workspace, which is empty */
+    GIVES_STATS = 8    /* the new running statistics, in place of a write */
 };
-
-enum { ARG_RUNNING_MEAN = 3, ARG_RUNNING_VAR = 4 };
 
 /* Tensors are in the compute dtype. All but x are vectors over the channels, or NULL. */
 typedef struct channel_norm {
@@ -22,36 +18,32 @@ typedef struct channel_norm {
     double momentum, epsilon;
 } channel_norm;
 
-static ir_value read_channel_vector(aten_call *c, channel_norm *norm, int arg) {
+static ir_value read_channel_vector(aten_call *c, channel_norm *norm, aten_name arg) {
     ir_value vector = aten_read(c, arg);
     if (!vector) return NULL;
     int64_t channels = ir_dim(norm->x, 1);
     aten_require(c, ir_count(vector) == channels, "%s must have %lld elements, but has %lld",
-                 c->op->parameters[arg].name, (long long)channels, (long long)ir_count(vector));
+                 aten_parameter_of(c, arg)->name, (long long)channels, (long long)ir_count(vector));
     norm->parameter_dtype = vector->dtype;
     return ir_reshape(c->b, ir_cast(c->b, vector, norm->x->dtype), SHAPE(channels));
 }
 
-static channel_norm read_input(aten_call *c, int arg) {
-    ir_value input = aten_read(c, arg);
+static channel_norm read_input(aten_call *c) {
+    ir_value input = aten_read(c, "input");
     nn_require_float(c, input);
     aten_require(c, ir_rank(input) >= 2, "the input needs at least 2 dimensions");
     return (channel_norm){.x = widened(c->b, input), .dtype = input->dtype, .parameter_dtype = input->dtype};
 }
 
 static channel_norm read_arguments(aten_call *c) {
-    channel_norm norm = read_input(c, 0);
-    norm.weight = read_channel_vector(c, &norm, 1);
-    norm.bias = read_channel_vector(c, &norm, 2);
-    int next = 3;
-    if (c->variant & TAKES_STATS) {
-        norm.running_mean = read_channel_vector(c, &norm, next++);
-        norm.running_var = read_channel_vector(c, &norm, next++);
-    }
-    norm.training = c->variant & ALWAYS_TRAINS;
-    if (c->variant & TAKES_TRAINING) norm.training = aten_bool(c, next++);
-    norm.momentum = aten_float(c, next);
-    norm.epsilon = aten_float(c, next + 1);
+    channel_norm norm = read_input(c);
+    norm.weight = read_channel_vector(c, &norm, "weight");
+    norm.bias = read_channel_vector(c, &norm, "bias");
+    norm.running_mean = read_channel_vector(c, &norm, "running_mean?");
+    norm.running_var = read_channel_vector(c, &norm, "running_var?");
+    norm.training = aten_bool_or(c, "training|use_input_stats?", c->variant & ALWAYS_TRAINS);
+    norm.momentum = aten_float(c, "momentum");
+    norm.epsilon = aten_float(c, "eps");
     aten_require(c, norm.training || (norm.running_mean && norm.running_var),
                  "running_mean and running_var are needed in evaluation mode");
     return norm;
@@ -103,8 +95,9 @@ static ir_value normalize_from_mean(ir_builder *b, const channel_norm *norm, ir_
 /* With running statistics, PyTorch takes the mean off first unless the input is dense in one of its memory formats. */
 static bool starts_from_mean(aten_call *c, const channel_norm *norm) {
     if (norm->training) return !dtype_is_half(norm->parameter_dtype);
-    const tensor_layout *layout = &aten_tensor_arg(c, 0)->layout;
-    axis_order order = aten_is_channels_last(&c->args[0]) ? order_channels_last(layout->shape.rank) : order_row_major();
+    const tensor_layout *layout = &aten_tensor_arg(c, "input")->layout;
+    axis_order order =
+        aten_is_channels_last(aten_arg(c, "input")) ? order_channels_last(layout->shape.rank) : order_row_major();
     return !layout_is_dense(layout, NULL) && !layout_is_dense(layout, &order);
 }
 
@@ -134,14 +127,14 @@ static ir_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
 }
 
 static void write_statistics(aten_call *c, const channel_norm *norm) {
-    if (norm->running_mean) aten_write(c, ARG_RUNNING_MEAN, norm->running_mean);
-    if (norm->running_var) aten_write(c, ARG_RUNNING_VAR, norm->running_var);
+    if (norm->running_mean) aten_write(c, "running_mean?", norm->running_mean);
+    if (norm->running_var) aten_write(c, "running_var?", norm->running_var);
 }
 
 static void lower_batch_norm(aten_call *c) {
     ir_builder *b = c->b;
-    if (!(c->variant & GIVES_MOMENTS) && ir_count(aten_read(c, 0)) == 0) {
-        aten_return(c, aten_read(c, 0)); /* PyTorch checks nothing more of an empty input */
+    if (!(c->variant & GIVES_MOMENTS) && ir_count(aten_read(c, "input")) == 0) {
+        aten_return(c, aten_read(c, "input")); /* PyTorch checks nothing more of an empty input */
         return;
     }
     channel_norm norm = read_arguments(c);
@@ -151,7 +144,7 @@ static void lower_batch_norm(aten_call *c) {
     if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
     if (norm.training && !(c->variant & GIVES_STATS)) write_statistics(c, &norm);
     ir_value y = (starts_from_mean(c, &norm) ? normalize_from_mean : normalize)(b, &norm, used.mean, used.variance);
-    aten_return_image(c, ir_cast(b, y, norm.dtype), aten_is_channels_last(&c->args[0]));
+    aten_return_image(c, ir_cast(b, y, norm.dtype), aten_is_channels_last(aten_arg(c, "input")));
 
     if (c->variant & GIVES_MOMENTS) {
         ir_value empty = filled(b, norm.parameter_dtype, SHAPE(0), 0);
@@ -170,19 +163,18 @@ static ir_value channel_sums(ir_builder *b, ir_value x) {
     return ir_squeeze(b, ir_reduce(b, x, IR_SUM, axes), axes);
 }
 
-/* (grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps, output_mask) */
 static void lower_batch_norm_backward(aten_call *c) {
     ir_builder *b = c->b;
-    channel_norm norm = read_input(c, 1);
-    norm.training = aten_bool(c, 7);
-    ir_value mean = read_channel_vector(c, &norm, norm.training ? 5 : 3);
-    ir_value spread = read_channel_vector(c, &norm, norm.training ? 6 : 4);
-    norm.weight = read_channel_vector(c, &norm, 2);
-    ir_value grad = aten_operand(c, 0, norm.x->dtype);
+    channel_norm norm = read_input(c);
+    norm.training = aten_bool(c, "train|update");
+    ir_value mean = read_channel_vector(c, &norm, norm.training ? "save_mean" : "running_mean");
+    ir_value spread = read_channel_vector(c, &norm, norm.training ? "save_invstd|save_var" : "running_var");
+    norm.weight = read_channel_vector(c, &norm, "weight");
+    ir_value grad = aten_operand(c, "grad_out", norm.x->dtype);
     nn_require_shape(c, "the gradient", grad, norm.x->shape);
     if (!aten_require(c, mean && spread, "the statistics that the forward pass used are missing")) return;
 
-    ir_value rstd = norm.training ? spread : nn_inverse_deviation(b, spread, aten_float(c, 8));
+    ir_value rstd = norm.training ? spread : nn_inverse_deviation(b, spread, aten_float(c, "eps"));
     ir_value centered = minus(b, norm.x, per_channel(b, &norm, mean));
     ir_value of_bias = channel_sums(b, grad);
     ir_value of_weight = times(b, channel_sums(b, times(b, grad, centered)), rstd);
@@ -194,11 +186,11 @@ static void lower_batch_norm_backward(aten_call *c) {
             minus(b, minus(b, grad, per_channel(b, &norm, offset)), times(b, centered, per_channel(b, &norm, slope)));
     }
     ir_value of_input = times(b, grad, per_channel(b, &norm, norm.weight ? times(b, rstd, norm.weight) : rstd));
-    bool channels_last = aten_is_channels_last(&c->args[1]);
+    bool channels_last = aten_is_channels_last(aten_arg(c, "input"));
     const nn_gradient gradients[] = {{of_input, norm.dtype, channels_last},
                                      {of_weight, norm.parameter_dtype, false},
                                      {of_bias, norm.parameter_dtype, false}};
-    nn_return_gradients(c, 9, gradients, COUNT_OF(gradients));
+    nn_return_gradients(c, gradients, COUNT_OF(gradients));
 }
 
 static void lower_instance_norm(aten_call *c) {
@@ -227,29 +219,24 @@ static void lower_instance_norm(aten_call *c) {
 #define STATS_OPTIONAL AFFINE "Tensor(a!)? running_mean, Tensor(b!)? running_var, "
 #define RATES "float momentum, float eps"
 
-enum {
-    PUBLIC = TAKES_STATS | TAKES_TRAINING,
-    NATIVE = PUBLIC | GIVES_MOMENTS,
-    NO_TRAINING = TAKES_STATS | GIVES_MOMENTS,
-    NO_UPDATE = NO_TRAINING | GIVES_RESERVE,
-    WITH_UPDATE = NO_UPDATE | ALWAYS_TRAINS
-};
+enum { NO_UPDATE = GIVES_MOMENTS | GIVES_RESERVE, WITH_UPDATE = NO_UPDATE | ALWAYS_TRAINS };
 
 static const aten_row rows[] = {
-    {"batch_norm", STATS_OPTIONAL "bool training, " RATES ", bool cudnn_enabled", lower_batch_norm, PUBLIC,
+    {"batch_norm", STATS_OPTIONAL "bool training, " RATES ", bool cudnn_enabled", lower_batch_norm, 0,
      ATEN_WRITES_IN_TRAINING},
-    {"native_batch_norm", STATS_OPTIONAL "bool training, " RATES, lower_batch_norm, NATIVE, ATEN_WRITES_IN_TRAINING},
-    {"_native_batch_norm_legit", STATS_WRITTEN "bool training, " RATES, lower_batch_norm, NATIVE,
+    {"native_batch_norm", STATS_OPTIONAL "bool training, " RATES, lower_batch_norm, GIVES_MOMENTS,
      ATEN_WRITES_IN_TRAINING},
-    {"_native_batch_norm_legit.no_stats", AFFINE "bool training, " RATES, lower_batch_norm, NATIVE & ~TAKES_STATS, 0},
-    {"_native_batch_norm_legit_no_training", STATS_READ RATES, lower_batch_norm, NO_TRAINING, 0},
-    {"_native_batch_norm_legit_functional", STATS_READ "bool training, " RATES, lower_batch_norm, NATIVE | GIVES_STATS,
-     0},
+    {"_native_batch_norm_legit", STATS_WRITTEN "bool training, " RATES, lower_batch_norm, GIVES_MOMENTS,
+     ATEN_WRITES_IN_TRAINING},
+    {"_native_batch_norm_legit.no_stats", AFFINE "bool training, " RATES, lower_batch_norm, GIVES_MOMENTS, 0},
+    {"_native_batch_norm_legit_no_training", STATS_READ RATES, lower_batch_norm, GIVES_MOMENTS, 0},
+    {"_native_batch_norm_legit_functional", STATS_READ "bool training, " RATES, lower_batch_norm,
+     GIVES_MOMENTS | GIVES_STATS, 0},
     {"_batch_norm_no_update", AFFINE "Tensor? running_mean, Tensor? running_var, " RATES, lower_batch_norm, NO_UPDATE,
      0},
     {"_batch_norm_with_update", STATS_WRITTEN RATES, lower_batch_norm, WITH_UPDATE, 0},
     {"_batch_norm_with_update_functional", STATS_READ RATES, lower_batch_norm, WITH_UPDATE | GIVES_STATS, 0},
-    {"instance_norm", STATS_OPTIONAL "bool use_input_stats, " RATES ", bool cudnn_enabled", lower_instance_norm, PUBLIC,
+    {"instance_norm", STATS_OPTIONAL "bool use_input_stats, " RATES ", bool cudnn_enabled", lower_instance_norm, 0,
      ATEN_WRITES_IN_TRAINING},
     {"native_batch_norm_backward",
      "Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "

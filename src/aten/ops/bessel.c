@@ -101,27 +101,27 @@ static ir_value wave(ir_builder *b, ir_value x, double order, double lag) {
 /* In each of these the variant is the order. */
 
 static void lower_scaled_i(aten_call *c) {
-    aten_return_real(c, aten_scaled_bessel_i(c->b, aten_read_precise(c), c->variant));
+    aten_return_real(c, aten_scaled_bessel_i(c->b, aten_read_precise(c, "self"), c->variant));
 }
 
 static void lower_i(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_precise(c);
+    ir_value x = aten_read_precise(c, "self");
     aten_return_real(c, times(b, aten_scaled_bessel_i(b, x, c->variant), ir_map1(b, MAP_EXP, magnitude(b, x))));
 }
 
 static void lower_scaled_k(aten_call *c) {
-    aten_return_real(c, scaled_bessel_k(c->b, aten_read_precise(c), c->variant));
+    aten_return_real(c, scaled_bessel_k(c->b, aten_read_precise(c, "x"), c->variant));
 }
 
 static void lower_k(aten_call *c) {
-    ir_value x = aten_read_precise(c);
+    ir_value x = aten_read_precise(c, "self");
     aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), decayed(c->b, x)));
 }
 
 static void lower_j(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_precise(c), size = magnitude(b, x);
+    ir_value x = aten_read_precise(c, "self"), size = magnitude(b, x);
     ir_value near = power_series(b, size, c->variant, ORDINARY, false);
     aten_return_real(c,
                      with_parity(b, split_at(b, size, J_Y_LIMIT, near, wave(b, size, c->variant, 0)), x, c->variant));
@@ -129,14 +129,14 @@ static void lower_j(aten_call *c) {
 
 static void lower_y(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_precise(c);
+    ir_value x = aten_read_precise(c, "self");
     ir_value near = scaled(b, logarithmic_series(b, x, c->variant, ORDINARY), -2 / PI);
     aten_return_real(c, split_at(b, x, J_Y_LIMIT, near, wave(b, x, c->variant, PI / 2)));
 }
 
 static void lower_spherical_j0(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_real(c);
+    ir_value x = aten_read_real(c, "x");
     ir_value y = replaced(b, over(b, ir_map1(b, MAP_SIN, x), x), ir_map_with(b, MAP_EQ, x, 0), 1);
     aten_return_real(c, replaced(b, y, is_infinite(b, x), 0));
 }
@@ -155,7 +155,8 @@ static ir_value airy_series(ir_builder *b, ir_value cube, int first_power) {
 static void lower_airy_ai(aten_call *c) {
     const double value_at_0 = 0.35502805388781723926, slope_at_0 = -0.25881940379280679840;
     ir_builder *b = c->b;
-    ir_value x = aten_read_precise(c), cube = times(b, squared(b, x), x), root = ir_map1(b, MAP_SQRT, magnitude(b, x));
+    ir_value x = aten_read_precise(c, "x"), cube = times(b, squared(b, x), x),
+             root = ir_map1(b, MAP_SQRT, magnitude(b, x));
     ir_value z = scaled(b, times(b, magnitude(b, x), root), 2.0 / 3);
     ir_value near = plus(b, scaled(b, airy_series(b, cube, 0), value_at_0),
                          times(b, airy_series(b, cube, 1), scaled(b, x, slope_at_0)));

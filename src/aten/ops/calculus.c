@@ -41,17 +41,17 @@ static ir_value along(ir_builder *b, ir_value vector, int axis, int rank) {
 
 static void lower_diff(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int64_t order = aten_int(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(x));
+    ir_value x = aten_read(c, "self");
+    int64_t order = aten_int(c, "n");
+    int axis = aten_axis(c, "dim", ir_rank(x));
     aten_require(c, ir_rank(x) > 0 && order >= 0, "expected a tensor with dimensions, and an n that is not negative");
     if (order > 0) {
-        keel_dtype dtype = aten_result_type(c, (aten_value[]){c->args[0], c->args[3], c->args[4]}, 3);
+        keel_dtype dtype = aten_promote3(c, "self", "prepend", "append");
         ir_value parts[3];
         size_t count = 0;
-        if (aten_has(c, 3)) parts[count++] = aten_operand(c, 3, dtype);
+        if (aten_has(c, "prepend")) parts[count++] = aten_operand(c, "prepend", dtype);
         parts[count++] = ir_cast(b, x, dtype);
-        if (aten_has(c, 4)) parts[count++] = aten_operand(c, 4, dtype);
+        if (aten_has(c, "append")) parts[count++] = aten_operand(c, "append", dtype);
         x = ir_concat(b, parts, count, axis);
     }
     if (order >= ir_dim(x, axis)) x = ir_slice_axis(b, x, axis, 0, 0, 1);
@@ -75,8 +75,8 @@ static ir_value summed(ir_builder *b, ir_value x, int axis, integral_kind kind) 
 
 static void lower_trapezoid_with_points(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value y = aten_read(c, 0), x = aten_read(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(y));
+    ir_value y = aten_read(c, "y"), x = aten_read(c, "x");
+    int axis = aten_axis(c, "dim", ir_rank(y));
     if (c->variant == TOTAL && ir_dim(y, axis) == 0) {
         aten_return_as(c, summed(b, y, axis, TOTAL), y->dtype);
         return;
@@ -89,9 +89,9 @@ static void lower_trapezoid_with_points(aten_call *c) {
 
 static void lower_trapezoid(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value y = aten_read(c, 0);
-    double width = aten_float(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(y));
+    ir_value y = aten_read(c, "y");
+    double width = aten_float(c, "dx");
+    int axis = aten_axis(c, "dim", ir_rank(y));
     if (c->variant == CUMULATIVE) {
         aten_return(c, summed(b, with_float(c, MAP_MUL, pairwise(b, MAP_ADD, y, axis), width / 2), axis, CUMULATIVE));
     } else if (ir_dim(y, axis) == 0) {
@@ -181,7 +181,7 @@ static ir_value unevenly_spaced_gradient(aten_call *c, ir_value y, int axis, ir_
 }
 
 static ir_value gradient_along(aten_call *c, ir_value y, int axis, const aten_value *spacing) {
-    int64_t edge_order = aten_named_int(c, "edge_order", 1);
+    int64_t edge_order = aten_int_or(c, "edge_order", 1);
     if (!aten_require(c, edge_order == 1 || edge_order == 2, "edge_order must be 1 or 2")) return y;
     if (!aten_require(c, ir_dim(y, axis) > edge_order, "axis %d has too few elements", axis)) return y;
     ir_value x = aten_read_value(c, spacing);
@@ -201,10 +201,9 @@ static ir_value gradient_along(aten_call *c, ir_value y, int axis, const aten_va
 
 static void lower_gradient(aten_call *c) {
     static const aten_value unit = {.kind = ATEN_INT, .i = 1};
-    ir_value y = aten_read(c, 0);
-    int dim = aten_named(c, "dim"), spacing_arg = aten_named(c, "spacing");
-    aten_ints axes = dim == ATEN_ABSENT ? (aten_ints){NULL, (size_t)ir_rank(y)} : aten_int_list(c, dim);
-    const aten_value *spacing = spacing_arg == ATEN_ABSENT ? &unit : &c->args[spacing_arg];
+    ir_value y = aten_read(c, "self");
+    aten_ints axes = aten_has(c, "dim") ? aten_int_list(c, "dim") : (aten_ints){NULL, (size_t)ir_rank(y)};
+    const aten_value *spacing = aten_has(c, "spacing?") ? aten_arg(c, "spacing?") : &unit;
     bool is_list = spacing->kind == ATEN_LIST;
     if (!aten_require(c, !is_list || spacing->count == axes.count, "expected a spacing for each axis")) return;
     for (size_t i = 0; i < axes.count; i++) {

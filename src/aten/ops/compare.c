@@ -2,28 +2,31 @@
 #include "aten/ops/formula.h"
 
 static ir_value compared(aten_call *c, map_opcode opcode) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    return ir_map2(c->b, opcode, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype));
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    return ir_map2(c->b, opcode, aten_operand(c, "self", dtype), aten_operand(c, "other", dtype));
 }
 
 static void lower_compare(aten_call *c) { aten_return(c, compared(c, (map_opcode)c->variant)); }
 
 static void lower_logical(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value x = ir_cast(b, aten_operand(c, 0, dtype), KEEL_BOOL), y = ir_cast(b, aten_operand(c, 1, dtype), KEEL_BOOL);
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    ir_value x = ir_cast(b, aten_operand(c, "self", dtype), KEEL_BOOL),
+             y = ir_cast(b, aten_operand(c, "other", dtype), KEEL_BOOL);
     aten_return(c, ir_map2(b, (map_opcode)c->variant, x, y));
 }
 
-static void lower_logical_not(aten_call *c) { aten_return(c, ir_map1(c->b, MAP_NOT, aten_operand(c, 0, KEEL_BOOL))); }
+static void lower_logical_not(aten_call *c) {
+    aten_return(c, ir_map1(c->b, MAP_NOT, aten_operand(c, "self", KEEL_BOOL)));
+}
 
 /* Integers become float32 and not the default dtype, in which they could overflow. */
 static ir_value classifiable(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, 0);
-    return aten_widened(c, 0, dtype_is_inexact(dtype) ? dtype : KEEL_FLOAT32);
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    return aten_widened(c, "self", dtype_is_inexact(dtype) ? dtype : KEEL_FLOAT32);
 }
 
-static void lower_isnan(aten_call *c) { aten_return(c, is_nan(c->b, aten_read(c, 0))); }
+static void lower_isnan(aten_call *c) { aten_return(c, is_nan(c->b, aten_read(c, "self"))); }
 
 /* The modulus of a complex number would not do, since it can overflow. */
 static void return_for_parts(aten_call *c, ir_value (*test)(ir_builder *, ir_value), map_opcode join) {
@@ -36,7 +39,7 @@ static void lower_isinf(aten_call *c) { return_for_parts(c, is_infinite, MAP_OR)
 static void lower_isfinite(aten_call *c) { return_for_parts(c, is_finite, MAP_AND); }
 
 static void lower_isreal(aten_call *c) {
-    aten_return(c, ir_map_with(c->b, MAP_EQ, ir_imaginary_part(c->b, aten_read(c, 0)), 0));
+    aten_return(c, ir_map_with(c->b, MAP_EQ, ir_imaginary_part(c->b, aten_read(c, "self")), 0));
 }
 
 /* The variant is the sign. */
@@ -51,12 +54,12 @@ static void lower_signbit(aten_call *c) {
 /* PyTorch rounds each step to the operands' dtype, half types included. */
 static ir_value closeness(aten_call *c) {
     ir_builder *b = c->b;
-    double relative = aten_float(c, 2), absolute = aten_float(c, 3);
+    double relative = aten_float(c, "rtol"), absolute = aten_float(c, "atol");
     aten_require(c, relative >= 0 && absolute >= 0, "tolerances cannot be negative");
-    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
-    ir_value x = aten_operand(c, 0, dtype), y = aten_operand(c, 1, dtype);
+    keel_dtype dtype = aten_floating(c, aten_promote(c, "self", "other"));
+    ir_value x = aten_operand(c, "self", dtype), y = aten_operand(c, "other", dtype);
     ir_value close = compared(c, MAP_EQ);
-    if (aten_bool(c, 4)) close = either(b, close, both(b, is_nan(b, x), is_nan(b, y)));
+    if (aten_bool(c, "equal_nan")) close = either(b, close, both(b, is_nan(b, x), is_nan(b, y)));
     if (relative == 0 && absolute == 0) return close;
     ir_value allowed =
         shifted(b, ir_cast(b, scaled(b, magnitude(b, widened(b, y)), relative), dtype_real(dtype)), absolute);
@@ -72,7 +75,7 @@ static void lower_isclose(aten_call *c) { aten_return(c, closeness(c)); }
 static void lower_allclose(aten_call *c) { return_whether_all(c, closeness(c)); }
 
 static void lower_equal(aten_call *c) {
-    if (shape_equal(&aten_tensor_arg(c, 0)->layout.shape, &aten_tensor_arg(c, 1)->layout.shape)) {
+    if (shape_equal(&aten_tensor_arg(c, "self")->layout.shape, &aten_tensor_arg(c, "other")->layout.shape)) {
         return_whether_all(c, compared(c, MAP_EQ));
     } else {
         aten_return_value(c, (aten_value){.kind = ATEN_BOOL, .i = false});

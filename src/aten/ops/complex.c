@@ -26,19 +26,19 @@ static bool require_complex(aten_call *c, const aten_tensor *z) {
 }
 
 static void lower_part(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     if (c->variant == IMAGINARY_PART && !require_complex(c, self)) return;
     aten_tensor view = dtype_is_complex(self->dtype) ? part_view(c, self, c->variant) : *self;
     aten_return_view(c, &view);
 }
 
 static void lower_view_as_real(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     if (!require_complex(c, self)) return;
     /* PyTorch refuses this. But an input has no lazy bit here, so conjugating one that had sets it instead of clearing
      * it. */
     if (self->is_conjugate) {
-        aten_return_false_view(c, self, ir_pairs(c->b, aten_read(c, 0)));
+        aten_return_false_view(c, self, ir_pairs(c->b, aten_read(c, "self")));
         return;
     }
     aten_tensor view = part_view(c, self, REAL_PART);
@@ -47,7 +47,7 @@ static void lower_view_as_real(aten_call *c) {
 }
 
 static void lower_view_as_complex(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     int last = view_rank(self) - 1;
     if (dtype_is_half(self->dtype)) aten_unsupported(c, "the result would be complex32");
     aten_require(c, dtype_is_float(self->dtype), "expected floats, but got %s", keel_dtype_name(self->dtype));
@@ -67,14 +67,14 @@ static void lower_view_as_complex(aten_call *c) {
     if (can_alias) {
         aten_return_view(c, &view);
     } else {
-        aten_return_false_view(c, self, ir_from_pairs(c->b, aten_read(c, 0)));
+        aten_return_false_view(c, self, ir_from_pairs(c->b, aten_read(c, "self")));
     }
 }
 
 enum { CONJUGATE_BIT, NEGATIVE_BIT };
 
 static void lower_flip_bit(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
+    aten_tensor view = *aten_tensor_arg(c, "self");
     if (c->variant == CONJUGATE_BIT) view_conjugate(&view);
     view.is_negative ^= c->variant == NEGATIVE_BIT;
     aten_return_view(c, &view);
@@ -82,9 +82,9 @@ static void lower_flip_bit(aten_call *c) {
 
 /* A copy where `must_copy` says so, and otherwise the argument itself. */
 static void return_resolved(aten_call *c, bool must_copy, ir_value (*change)(ir_builder *, ir_value)) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     if (must_copy) {
-        ir_value contents = aten_read(c, 0);
+        ir_value contents = aten_read(c, "self");
         aten_return_ordered(c, change ? change(c->b, contents) : contents, layout_order(&self->layout));
     } else {
         aten_return_view(c, self);
@@ -92,31 +92,31 @@ static void return_resolved(aten_call *c, bool must_copy, ir_value (*change)(ir_
 }
 
 static void lower_resolve(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     return_resolved(c, c->variant == CONJUGATE_BIT ? self->is_conjugate : self->is_negative, NULL);
 }
 
 /* The variant says whether a real tensor is copied too. */
 static void lower_conj_physical(aten_call *c) {
-    return_resolved(c, c->variant || dtype_is_complex(aten_tensor_arg(c, 0)->dtype), ir_conjugate);
+    return_resolved(c, c->variant || dtype_is_complex(aten_tensor_arg(c, "self")->dtype), ir_conjugate);
 }
 
 static void lower_conj_in_place(aten_call *c) {
-    aten_write(c, 0, ir_conjugate(c->b, aten_read(c, 0)));
-    aten_return_view(c, aten_tensor_arg(c, 0));
+    aten_write(c, "self", ir_conjugate(c->b, aten_read(c, "self")));
+    aten_return_view(c, aten_tensor_arg(c, "self"));
 }
 
 static void lower_complex(aten_call *c) {
-    ir_value real = aten_read(c, 0);
+    ir_value real = aten_read(c, "real");
     if (real->dtype == KEEL_FLOAT16) aten_unsupported(c, "the result would be complex32");
-    aten_return(c, ir_complex(c->b, real, aten_read(c, 1)));
+    aten_return(c, ir_complex(c->b, real, aten_read(c, "imag")));
 }
 
 static void lower_polar(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value angle = aten_read(c, 1), cosine = ir_map1(b, MAP_COS, angle);
+    ir_value angle = aten_read(c, "angle"), cosine = ir_map1(b, MAP_COS, angle);
     ir_value direction = ir_complex(b, cosine, ir_map1(b, MAP_SIN, angle));
-    aten_return(c, ir_scale_parts(b, direction, aten_read(c, 0)));
+    aten_return(c, ir_scale_parts(b, direction, aten_read(c, "abs")));
 }
 
 #define UNARY "Tensor self"

@@ -43,12 +43,11 @@ static int64_t output_size(aten_call *c, const convolution *conv, int axis, int6
     return result;
 }
 
-/* For the schemas that start (input, weight, bias). */
 static void convolve(aten_call *c, const convolution *conv) {
     ir_builder *b = c->b;
-    ir_value input = aten_read(c, 0);
-    ir_value weight = aten_read(c, 1);
-    ir_value bias = aten_read(c, 2);
+    ir_value input = aten_read(c, "input");
+    ir_value weight = aten_read(c, "weight");
+    ir_value bias = aten_read(c, "bias");
     ir_value x = window_batched(c, input, conv->rank);
     if (!require_channels(c, conv, x, weight)) return;
 
@@ -61,23 +60,25 @@ static void convolve(aten_call *c, const convolution *conv) {
     }
     /* Where the input has no channels, PyTorch gives the output none either. */
     if (ir_dim(x, 1) == 0) y = ir_slice_axis(b, y, 1, 0, 0, 1);
-    bool channels_last = x == input && (aten_is_channels_last(&c->args[0]) || aten_is_channels_last(&c->args[1]));
+    bool channels_last =
+        x == input && (aten_is_channels_last(aten_arg(c, "input")) || aten_is_channels_last(aten_arg(c, "weight")));
     aten_return_image(c, ir_cast(c->b, window_unbatched(b, y, input, conv->rank), input->dtype), channels_last);
 }
 
 static void lower_conv(aten_call *c) {
-    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant, 3, 4, 5), aten_int(c, 6), false}};
+    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant), aten_int(c, "groups"), false}};
     convolve(c, &conv);
 }
 
 static void lower_conv_named_padding(aten_call *c) {
-    const char *padding = aten_string(c, 4);
-    convolution conv = {.rank = c->variant, .attrs.groups = aten_int(c, 6), .keeps_size = strcmp(padding, "same") == 0};
+    const char *padding = aten_string(c, "padding");
+    convolution conv = {
+        .rank = c->variant, .attrs.groups = aten_int(c, "groups"), .keeps_size = strcmp(padding, "same") == 0};
     ir_window *window = &conv.attrs.window;
     aten_require(c, conv.keeps_size || strcmp(padding, "valid") == 0, "the padding must be 'same' or 'valid'");
-    window_read(c, 3, conv.rank, 1, window->stride);
-    window_read(c, 5, conv.rank, 1, window->dilation);
-    ir_value weight = aten_read(c, 1);
+    window_read(c, "stride", conv.rank, 1, window->stride);
+    window_read(c, "dilation", conv.rank, 1, window->dilation);
+    ir_value weight = aten_read(c, "weight");
     for (int i = 0; i < conv.rank && conv.keeps_size; i++) {
         aten_require(c, window->stride[i] == 1, "padding 'same' needs a stride of 1");
         window->padding[i] = (window_extent(c, ir_dim(weight, 2 + i), window->dilation[i]) - 1) / 2;
@@ -86,41 +87,41 @@ static void lower_conv_named_padding(aten_call *c) {
 }
 
 static void lower_conv_transpose(aten_call *c) {
-    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant, 3, 4, 7), aten_int(c, 6), true}};
-    window_read(c, 5, conv.rank, 0, conv.output_padding);
+    convolution conv = {.rank = c->variant, .attrs = {window_arguments(c, c->variant), aten_int(c, "groups"), true}};
+    window_read(c, "output_padding", conv.rank, 0, conv.output_padding);
     convolve(c, &conv);
 }
 
-/* Reads (stride, padding, dilation, transposed, output_padding, groups), from the argument `first` on. */
-static convolution read_general(aten_call *c, ir_value weight, int first) {
+/* For the overloads that serve any number of spatial axes, transposed or not. */
+static convolution read_general(aten_call *c, ir_value weight) {
     convolution conv = {.rank = ir_rank(weight) - 2};
     if (!aten_require(c, conv.rank >= 1 && conv.rank <= IR_MAX_SPATIAL, "the weight must have 3 to 5 dimensions")) {
         conv.rank = 1;
     }
-    conv.attrs.window = window_arguments(c, conv.rank, first, first + 1, first + 2);
-    conv.attrs.transposed = aten_bool(c, first + 3);
-    if (conv.attrs.transposed) window_read(c, first + 4, conv.rank, 0, conv.output_padding);
-    conv.attrs.groups = aten_int(c, first + 5);
+    conv.attrs.window = window_arguments(c, conv.rank);
+    conv.attrs.transposed = aten_bool(c, "transposed");
+    if (conv.attrs.transposed) window_read(c, "output_padding", conv.rank, 0, conv.output_padding);
+    conv.attrs.groups = aten_int(c, "groups");
     return conv;
 }
 
 static void lower_convolution(aten_call *c) {
-    convolution conv = read_general(c, aten_read(c, 1), 3);
+    convolution conv = read_general(c, aten_read(c, "weight"));
     convolve(c, &conv);
 }
 
 /* Time, batch, channels. The weight is [width, in, out]. */
 static void lower_conv_tbc(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value weight = aten_read(c, 1);
+    ir_value x = aten_read(c, "self");
+    ir_value weight = aten_read(c, "weight");
     nn_require_rank(c, "the input", x, 3);
     nn_require_rank(c, "the weight", weight, 3);
     ir_conv_attrs attrs = {.window = {.stride = {1}, .dilation = {1}}, .groups = 1};
-    window_read(c, 3, 1, 0, attrs.window.padding);
+    window_read(c, "pad", 1, 0, attrs.window.padding);
     int64_t length = window_count(c, &attrs.window, 0, ir_dim(x, 0), ir_dim(weight, 0), false);
     ir_value y = ir_conv(b, widened(b, ir_move_axis(b, x, 0, 2)), ir_transpose(b, weight, 0, 2), &attrs, &length);
-    aten_return_as(c, plus(b, ir_move_axis(b, y, 2, 0), aten_operand(c, 2, y->dtype)), x->dtype);
+    aten_return_as(c, plus(b, ir_move_axis(b, y, 2, 0), aten_operand(c, "bias", y->dtype)), x->dtype);
 }
 
 /* With one tap and no padding, the weight's gradient is one product over all the pixels that are used. */
@@ -186,10 +187,10 @@ static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value
 
 static void lower_convolution_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = widened(b, aten_read(c, 0));
-    ir_value x = aten_read(c, 1);
-    ir_value weight = aten_read(c, 2);
-    convolution conv = read_general(c, weight, 4);
+    ir_value grad = widened(b, aten_read(c, "grad_output"));
+    ir_value x = aten_read(c, "input");
+    ir_value weight = aten_read(c, "weight");
+    convolution conv = read_general(c, weight);
     nn_require_rank(c, "the input", x, conv.rank + 2);
     nn_require_rank(c, "the gradient", grad, conv.rank + 2);
     if (!require_channels(c, &conv, x, weight)) return;
@@ -199,13 +200,13 @@ static void lower_convolution_backward(aten_call *c) {
     ir_value image = conv.attrs.transposed ? grad : widened(b, x);
     ir_value windows = conv.attrs.transposed ? widened(b, x) : grad;
     uint32_t all_but_channels = IR_ALL_AXES(grad) & ~2U;
-    bool channels_last = aten_is_channels_last(&c->args[1]) || aten_is_channels_last(&c->args[2]);
+    bool channels_last = aten_is_channels_last(aten_arg(c, "input")) || aten_is_channels_last(aten_arg(c, "weight"));
     const nn_gradient gradients[] = {
         {ir_conv(b, grad, weight, &reversed, &x->shape.dims[2]), x->dtype, channels_last},
         {weight_gradient(b, &conv, image, windows, weight), x->dtype, channels_last},
         {ir_squeeze(b, ir_reduce(b, grad, IR_SUM, all_but_channels), all_but_channels), x->dtype, false},
     };
-    nn_return_gradients(c, 10, gradients, COUNT_OF(gradients));
+    nn_return_gradients(c, gradients, COUNT_OF(gradients));
 }
 
 #define OPERANDS "Tensor input, Tensor weight, Tensor? bias=None, "

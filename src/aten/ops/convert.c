@@ -7,10 +7,6 @@
 
 /* ---- Memory formats ---- */
 
-static int64_t format_or(aten_call *c, int arg, int64_t fallback) {
-    return aten_has(c, arg) ? aten_int(c, arg) : fallback;
-}
-
 /* The channels-last format of a rank, or the contiguous one if it has none. */
 static int64_t channels_last_format(int rank) {
     if (rank == 4) return ATEN_CHANNELS_LAST;
@@ -40,14 +36,14 @@ static int64_t suggested_format(const aten_value *tensor) {
 /* ---- Copies ---- */
 
 static void return_copy(aten_call *c, keel_dtype dtype, int64_t format) {
-    axis_order order = order_of_format(c, format, &aten_tensor_arg(c, 0)->layout);
-    aten_return_ordered(c, aten_operand(c, 0, dtype), order);
+    axis_order order = order_of_format(c, format, &aten_tensor_arg(c, "self|a")->layout);
+    aten_return_ordered(c, aten_operand(c, "self|a", dtype), order);
 }
 
 /* Tensor.to gives its input itself where nothing would change, and programs write through that alias. */
 static void return_converted(aten_call *c, keel_dtype dtype, bool must_copy, int64_t format) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    bool keeps_format = format == ATEN_PRESERVE_FORMAT || format == suggested_format(&c->args[0]);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    bool keeps_format = format == ATEN_PRESERVE_FORMAT || format == suggested_format(aten_arg(c, "self"));
     if (dtype == self->dtype && keeps_format && !must_copy) {
         aten_return_view(c, self);
     } else {
@@ -56,44 +52,46 @@ static void return_converted(aten_call *c, keel_dtype dtype, bool must_copy, int
 }
 
 /* A ScalarType, a tensor whose dtype is meant, or None for the first argument's. */
-static keel_dtype target_dtype(aten_call *c, int arg) {
+static keel_dtype target_dtype(aten_call *c, aten_name arg) {
     if (aten_is_tensor(c, arg)) return aten_tensor_arg(c, arg)->dtype;
-    return aten_dtype_or(c, arg, aten_tensor_arg(c, 0)->dtype);
+    return aten_dtype_or(c, arg, aten_tensor_arg(c, "self|a")->dtype);
 }
 
-static void require_strided(aten_call *c, int arg) {
-    if (aten_int(c, arg) != ATEN_LAYOUT_STRIDED) aten_unsupported(c, "a layout other than torch.strided");
+static void require_strided(aten_call *c) {
+    if (aten_int(c, "layout") != ATEN_LAYOUT_STRIDED) aten_unsupported(c, "a layout other than torch.strided");
 }
 
-/* The variant is the place of the dtype. Every overload ends in `copy` and `memory_format`. */
 static void lower_to(aten_call *c) {
-    int last = (int)c->op->parameter_count - 1;
-    return_converted(c, target_dtype(c, c->variant), aten_bool(c, last - 1), format_or(c, last, ATEN_PRESERVE_FORMAT));
+    return_converted(c, target_dtype(c, "dtype|other"), aten_bool(c, "copy"),
+                     aten_int_or(c, "memory_format", ATEN_PRESERVE_FORMAT));
 }
 
 static void lower_to_layout(aten_call *c) {
-    require_strided(c, 2);
+    require_strided(c);
     lower_to(c);
 }
 
-static void lower_type_as(aten_call *c) { return_converted(c, target_dtype(c, 1), false, ATEN_PRESERVE_FORMAT); }
+static void lower_type_as(aten_call *c) {
+    return_converted(c, target_dtype(c, "other|dtype"), false, ATEN_PRESERVE_FORMAT);
+}
 
 static void lower_to_copy(aten_call *c) {
-    require_strided(c, 2);
-    return_copy(c, target_dtype(c, 1), format_or(c, 6, ATEN_PRESERVE_FORMAT));
+    require_strided(c);
+    return_copy(c, target_dtype(c, "dtype"), aten_int_or(c, "memory_format", ATEN_PRESERVE_FORMAT));
 }
 
 /* Tracing makes such calls of a Python float that varies. */
-static void lower_convert(aten_call *c) { return_copy(c, target_dtype(c, 1), ATEN_PRESERVE_FORMAT); }
+static void lower_convert(aten_call *c) { return_copy(c, target_dtype(c, "dtype"), ATEN_PRESERVE_FORMAT); }
 
+/* The variant is the memory format for a call that gives none. */
 static void lower_clone(aten_call *c) {
-    int64_t format = c->op->parameter_count > 1 ? format_or(c, 1, ATEN_PRESERVE_FORMAT) : c->variant;
-    return_copy(c, aten_tensor_arg(c, 0)->dtype, format);
+    int64_t format = aten_int_or(c, "memory_format?", c->variant);
+    return_copy(c, aten_tensor_arg(c, "self")->dtype, format);
 }
 
 static void lower_contiguous(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int64_t format = aten_int(c, 1);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int64_t format = aten_int(c, "memory_format");
     if (is_contiguous_in(&self->layout, format)) {
         aten_return_view(c, self);
     } else if (aten_require(c, format != ATEN_PRESERVE_FORMAT, "the memory format cannot be preserve_format")) {
@@ -103,13 +101,14 @@ static void lower_contiguous(aten_call *c) {
 
 /* Shows the start of the tensor's memory in a new shape. Growing would expose memory that was never written. */
 static void lower_resize(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    tensor_shape shape = aten_is_tensor(c, 1) ? aten_tensor_arg(c, 1)->layout.shape : aten_shape(c, 1);
+    aten_name target = "size|the_template";
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    tensor_shape shape = aten_is_tensor(c, target) ? aten_tensor_arg(c, target)->layout.shape : aten_shape(c, target);
     if (!aten_require(c, shape_is_valid(&shape), "the size %s is out of range", shape_format(&shape).text)) return;
-    bool is_plain = layout_is_dense(&view.layout, NULL) && aten_int(c, 2) == ATEN_CONTIGUOUS_FORMAT;
+    bool is_plain = layout_is_dense(&view.layout, NULL) && aten_int(c, "memory_format") == ATEN_CONTIGUOUS_FORMAT;
     if (is_plain && shape_count(&shape) <= shape_count(&view.layout.shape)) {
         view.layout = layout_dense(&shape, NULL);
-    } else if (aten_has(c, 2) || !shape_equal(&shape, &view.layout.shape)) {
+    } else if (aten_has(c, "memory_format") || !shape_equal(&shape, &view.layout.shape)) {
         aten_unsupported(c, "resizing a tensor that is not contiguous, or to more elements or another memory format");
         return;
     }
@@ -122,8 +121,8 @@ static void lower_resize(aten_call *c) {
 
 /* The first argument is never read, so its old contents can die early. */
 static void lower_copy(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    ir_value contents = ir_broadcast(c->b, aten_operand(c, 1, self->dtype), self->layout.shape);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    ir_value contents = ir_broadcast(c->b, aten_operand(c, "src", self->dtype), self->layout.shape);
     aten_return_ordered(c, contents, layout_order(&self->layout));
 }
 
@@ -136,39 +135,41 @@ static void return_number(aten_call *c, aten_kind kind, int64_t value) {
 enum { ASK_SIZE, ASK_STRIDE };
 
 static void lower_ask_axis(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, self);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", self);
     return_number(c, ATEN_INT, c->variant == ASK_SIZE ? view_size(self, axis) : self->layout.strides[axis]);
 }
 
-static void lower_numel(aten_call *c) { return_number(c, ATEN_INT, shape_count(&aten_tensor_arg(c, 0)->layout.shape)); }
+static void lower_numel(aten_call *c) {
+    return_number(c, ATEN_INT, shape_count(&aten_tensor_arg(c, "self")->layout.shape));
+}
 
-static void lower_dim(aten_call *c) { return_number(c, ATEN_INT, view_rank(aten_tensor_arg(c, 0))); }
+static void lower_dim(aten_call *c) { return_number(c, ATEN_INT, view_rank(aten_tensor_arg(c, "self"))); }
 
 static void lower_storage_offset(aten_call *c) {
-    aten_tensor self = *aten_tensor_arg(c, 0);
+    aten_tensor self = *aten_tensor_arg(c, "self");
     position_settle(c, &self);
     return_number(c, ATEN_INT, self.offset);
 }
 
 static void lower_is_contiguous(aten_call *c) {
-    return_number(c, ATEN_BOOL, is_contiguous_in(&aten_tensor_arg(c, 0)->layout, aten_int(c, 1)));
+    return_number(c, ATEN_BOOL, is_contiguous_in(&aten_tensor_arg(c, "self")->layout, aten_int(c, "memory_format")));
 }
 
 static void lower_is_same_size(aten_call *c) {
     return_number(c, ATEN_BOOL,
-                  shape_equal(&aten_tensor_arg(c, 0)->layout.shape, &aten_tensor_arg(c, 1)->layout.shape));
+                  shape_equal(&aten_tensor_arg(c, "self")->layout.shape, &aten_tensor_arg(c, "other")->layout.shape));
 }
 
 /* Strides go unchecked, because an input may have any. */
 static void lower_assert_metadata(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    keel_dtype dtype = aten_dtype_or(c, 3, self->dtype);
+    const aten_tensor *self = aten_tensor_arg(c, "a");
+    keel_dtype dtype = aten_dtype_or(c, "dtype", self->dtype);
     aten_require(c, dtype == self->dtype, "the tensor was %s when exported, but is %s", keel_dtype_name(dtype),
                  keel_dtype_name(self->dtype));
-    require_strided(c, 5);
-    if (!aten_has(c, 1)) return;
-    tensor_shape shape = aten_shape(c, 1);
+    require_strided(c);
+    if (!aten_has(c, "size")) return;
+    tensor_shape shape = aten_shape(c, "size");
     aten_require(c, shape_equal(&shape, &self->layout.shape), "the tensor must have the shape %s",
                  shape_format(&shape).text);
 }
@@ -176,16 +177,16 @@ static void lower_assert_metadata(aten_call *c) {
 #define TO_OPTIONS "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None"
 
 static const aten_row rows[] = {
-    {"to.dtype", "Tensor self, ScalarType dtype, " TO_OPTIONS, lower_to, 1, ATEN_VIEW},
-    {"to.other", "Tensor self, Tensor other, " TO_OPTIONS, lower_to, 1, ATEN_VIEW},
-    {"to.device", "Tensor self, Device device, ScalarType dtype, " TO_OPTIONS, lower_to, 2, ATEN_VIEW},
-    {"to.dtype_layout", "Tensor self, *, " TENSOR_OPTIONS ", " TO_OPTIONS, lower_to_layout, 1, ATEN_VIEW},
+    {"to.dtype", "Tensor self, ScalarType dtype, " TO_OPTIONS, lower_to, 0, ATEN_VIEW},
+    {"to.other", "Tensor self, Tensor other, " TO_OPTIONS, lower_to, 0, ATEN_VIEW},
+    {"to.device", "Tensor self, Device device, ScalarType dtype, " TO_OPTIONS, lower_to, 0, ATEN_VIEW},
+    {"to.dtype_layout", "Tensor self, *, " TENSOR_OPTIONS ", " TO_OPTIONS, lower_to_layout, 0, ATEN_VIEW},
     {"type_as", "Tensor self, Tensor other", lower_type_as, 0, ATEN_VIEW},
     {"to_dense", "Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None", lower_type_as, 0, ATEN_VIEW},
     {"_to_copy", "Tensor self, *, " TENSOR_OPTIONS ", bool non_blocking=False, MemoryFormat? memory_format=None",
      lower_to_copy, 0, 0},
     {"prims.convert_element_type.default", "Tensor a, ScalarType dtype", lower_convert, 0, 0},
-    {"clone", "Tensor self, *, MemoryFormat? memory_format=None", lower_clone, 0, 0},
+    {"clone", "Tensor self, *, MemoryFormat? memory_format=None", lower_clone, ATEN_PRESERVE_FORMAT, 0},
     {"_lazy_clone", "Tensor self", lower_clone, ATEN_PRESERVE_FORMAT, 0},
     {"lift_fresh_copy", "Tensor self", lower_clone, ATEN_CONTIGUOUS_FORMAT, 0},
     {"contiguous", "Tensor self, *, MemoryFormat memory_format=0", lower_contiguous, 0, ATEN_VIEW},

@@ -10,22 +10,21 @@ static void lower_constant(aten_call *c) {
     aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, c->variant));
 }
 
-/* The variant is the position of the value. */
 static void lower_full(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, aten_dtype_of(c, c->variant));
-    ir_value value = aten_fitting_operand(c, c->variant, blank.dtype);
+    aten_blank blank = aten_read_blank(c, aten_dtype_of(c, "fill_value|value"));
+    ir_value value = aten_fitting_operand(c, "fill_value|value", blank.dtype);
     if (!aten_require(c, ir_rank(value) == 0, "the value to fill with must have rank 0")) return;
     aten_return_blank(c, &blank, value);
 }
 
 static void lower_scalar_tensor(aten_call *c) {
     aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_return_blank(c, &blank, aten_fitting_operand(c, 0, blank.dtype));
+    aten_return_blank(c, &blank, aten_fitting_operand(c, "s", blank.dtype));
 }
 
 static void lower_empty_strided(aten_call *c) {
     aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_ints strides = aten_int_list(c, c->variant);
+    aten_ints strides = aten_int_list(c, "stride");
     if (!aten_require(c, strides.count == (size_t)blank.shape.rank, "expected a stride for each size")) return;
     tensor_layout layout = {.shape = blank.shape};
     for (size_t i = 0; i < strides.count; i++) {
@@ -44,9 +43,9 @@ static void lower_empty_strided(aten_call *c) {
 
 static void lower_empty_permuted(aten_call *c) {
     aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_ints axes = aten_int_list(c, 1);
+    aten_ints axes = aten_int_list(c, "physical_layout");
     if (!aten_require(c, axes.count == (size_t)blank.shape.rank, "expected an axis for each size")) return;
-    (void)aten_axes(c, 1, blank.shape.rank); /* refuses repeats */
+    (void)aten_axes(c, "physical_layout", blank.shape.rank); /* refuses repeats */
     for (size_t i = 0; i < axes.count; i++) {
         blank.order.axes[i] = (uint8_t)aten_wrap_axis(c, axes.items[i], blank.shape.rank);
     }
@@ -57,9 +56,8 @@ static void lower_empty_permuted(aten_call *c) {
 
 typedef enum range_end { END_EXCLUDED, END_INCLUDED } range_end;
 
-static bool is_float_argument(const aten_call *c, const char *name) {
-    int arg = aten_named(c, name);
-    return arg != ATEN_ABSENT && dtype_is_float(aten_dtype_of(c, arg));
+static bool is_float_argument(const aten_call *c, aten_name arg) {
+    return aten_has(c, arg) && dtype_is_float(aten_dtype_of(c, arg));
 }
 
 /* Exact, where doubles would not be. Negative if there is no such range. */
@@ -79,32 +77,31 @@ static int64_t real_range_length(double start, double end, double step, range_en
 static ir_value range_values(aten_call *c, int64_t length, keel_dtype dtype) {
     ir_builder *b = c->b;
     ir_value values = ir_cast(b, ir_iota(b, length), dtype);
-    if (aten_named_float(c, "step", 1) != 1) values = times(b, values, aten_operand(c, aten_named(c, "step"), dtype));
-    int start = aten_named(c, "start");
-    if (start == ATEN_ABSENT || (!aten_is_deferred(c, start) && aten_float(c, start) == 0)) return values;
-    return plus(b, values, aten_operand(c, start, dtype));
+    if (aten_float_or(c, "step?", 1) != 1) values = times(b, values, aten_operand(c, "step?", dtype));
+    if (!aten_is_deferred(c, "start?") && aten_float(c, "start?") == 0) return values;
+    return plus(b, values, aten_operand(c, "start?", dtype));
 }
 
 /* Demands the distance between the bounds, which stays the same as a window moves. */
 static int64_t deferred_range_length(aten_call *c) {
-    ir_value gap = deferred_apply(c->b, &(expression){.op = EXPRESSION_SUBTRACT}, aten_read(c, 1), aten_read(c, 0));
+    ir_value gap =
+        deferred_apply(c->b, &(expression){.op = EXPRESSION_SUBTRACT}, aten_read(c, "end"), aten_read(c, "start?"));
     scalar distance;
-    return aten_demand(c, gap, &distance) ? integer_range_length(0, distance.i, aten_named_int(c, "step", 1)) : 0;
+    return aten_demand(c, gap, &distance) ? integer_range_length(0, distance.i, aten_int_or(c, "step?", 1)) : 0;
 }
 
 static void lower_arange(aten_call *c) {
-    bool is_real = c->variant == END_INCLUDED || is_float_argument(c, "start") || is_float_argument(c, "end") ||
-                   is_float_argument(c, "step");
+    bool is_real = c->variant == END_INCLUDED || is_float_argument(c, "start?") || is_float_argument(c, "end") ||
+                   is_float_argument(c, "step?");
     keel_dtype dtype = aten_read_blank(c, is_real ? c->default_dtype : KEEL_INT64).dtype;
     int64_t length;
-    if (!is_real && position_has_deferred_bound(c, 0)) {
+    if (!is_real && position_has_deferred_bound(c)) {
         length = deferred_range_length(c);
     } else if (dtype == KEEL_INT64 && c->variant == END_EXCLUDED) {
-        length = integer_range_length(aten_named_int(c, "start", 0), aten_named_int(c, "end", 0),
-                                      aten_named_int(c, "step", 1));
+        length = integer_range_length(aten_int(c, "start?"), aten_int(c, "end"), aten_int_or(c, "step?", 1));
     } else {
-        length = real_range_length(aten_named_float(c, "start", 0), aten_named_float(c, "end", 0),
-                                   aten_named_float(c, "step", 1), (range_end)c->variant);
+        length = real_range_length(aten_float(c, "start?"), aten_float(c, "end"), aten_float_or(c, "step?", 1),
+                                   (range_end)c->variant);
     }
     if (!aten_require(c, length >= 0, "the step does not lead from the start to the end")) return;
     aten_return_as(c, range_values(c, length, dtype_is_inexact(dtype) ? KEEL_FLOAT64 : KEEL_INT64), dtype);
@@ -113,13 +110,13 @@ static void lower_arange(aten_call *c) {
 /* PyTorch rounds both ends to the result's dtype, even an integer one, before it divides the interval. */
 static ir_value spaced_values(aten_call *c, keel_dtype dtype, keel_dtype compute) {
     ir_builder *b = c->b;
-    ir_value start = ir_reshape(b, ir_cast(b, aten_operand(c, 0, dtype), compute), SCALAR_SHAPE);
-    ir_value end = ir_reshape(b, ir_cast(b, aten_operand(c, 1, dtype), compute), SCALAR_SHAPE);
-    return aten_linspace(b, start, end, aten_int(c, 2));
+    ir_value start = ir_reshape(b, ir_cast(b, aten_operand(c, "start", dtype), compute), SCALAR_SHAPE);
+    ir_value end = ir_reshape(b, ir_cast(b, aten_operand(c, "end", dtype), compute), SCALAR_SHAPE);
+    return aten_linspace(b, start, end, aten_int(c, "steps"));
 }
 
 static keel_dtype spaced_dtype(aten_call *c) {
-    bool is_complex = dtype_is_complex(aten_promote(c, 0, 1));
+    bool is_complex = dtype_is_complex(aten_promote(c, "start", "end"));
     keel_dtype dtype = aten_read_blank(c, is_complex ? dtype_complex(c->default_dtype) : c->default_dtype).dtype;
     aten_require(c, !is_complex || dtype_is_complex(dtype), "complex ends need a complex dtype");
     return dtype;
@@ -132,21 +129,21 @@ static void lower_linspace(aten_call *c) {
 
 static void lower_logspace(aten_call *c) {
     keel_dtype dtype = spaced_dtype(c), wide = dtype_is_complex(dtype) ? KEEL_COMPLEX128 : KEEL_FLOAT64;
-    ir_value exponents = spaced_values(c, aten_int(c, 2) == 1 ? wide : dtype, wide);
-    aten_return_as(c, ir_map_from(c->b, MAP_POW, aten_float(c, 3), exponents), dtype);
+    ir_value exponents = spaced_values(c, aten_int(c, "steps") == 1 ? wide : dtype, wide);
+    aten_return_as(c, ir_map_from(c->b, MAP_POW, aten_float(c, "base"), exponents), dtype);
 }
 
 typedef enum spectrum { TWO_SIDED, ONE_SIDED } spectrum;
 
 static void lower_fftfreq(aten_call *c) {
     ir_builder *b = c->b;
-    int64_t n = aten_int(c, 0);
+    int64_t n = aten_int(c, "n");
     if (!aten_require(c, n >= 0, "n cannot be negative")) return;
     ir_value bins = ir_cast(b, ir_iota(b, c->variant == ONE_SIDED ? n / 2 + 1 : n), KEEL_FLOAT64);
     if (c->variant == TWO_SIDED) {
         bins = ir_where(b, ir_map_with(b, MAP_LT, bins, (double)n / 2), bins, shifted(b, bins, -(double)n));
     }
-    ir_value frequencies = ir_map_with(b, MAP_DIV, bins, (double)n * aten_float(c, 1));
+    ir_value frequencies = ir_map_with(b, MAP_DIV, bins, (double)n * aten_float(c, "d"));
     aten_return_as(c, frequencies, aten_read_blank(c, c->default_dtype).dtype);
 }
 
@@ -159,8 +156,8 @@ static ir_value diagonals(ir_builder *b, int64_t rows, int64_t columns) {
 }
 
 static void lower_eye(aten_call *c) {
-    int64_t rows = aten_int(c, 0);
-    ir_value on_diagonal = ir_map_with(c->b, MAP_EQ, diagonals(c->b, rows, aten_named_int(c, "m", rows)), 0);
+    int64_t rows = aten_int(c, "n");
+    ir_value on_diagonal = ir_map_with(c->b, MAP_EQ, diagonals(c->b, rows, aten_int_or(c, "m?", rows)), 0);
     aten_return_as(c, on_diagonal, aten_read_blank(c, c->default_dtype).dtype);
 }
 
@@ -175,10 +172,10 @@ static int64_t lower_triangle_size(int64_t rows, int64_t columns, int64_t diagon
 /* The variant compares an element's diagonal with the offset. */
 static void lower_triangle_indices(aten_call *c) {
     ir_builder *b = c->b;
-    int64_t rows = aten_int(c, 0), columns = aten_int(c, 1);
+    int64_t rows = aten_int(c, "row"), columns = aten_int(c, "col");
     ir_value diagonal = diagonals(b, rows, columns);
     if (ir_failed(b)) return;
-    int64_t offset = min_i64(max_i64(aten_int(c, 2), -rows), columns);
+    int64_t offset = min_i64(max_i64(aten_int(c, "offset"), -rows), columns);
     int64_t count = c->variant == MAP_LE ? lower_triangle_size(rows, columns, offset)
                                          : rows * columns - lower_triangle_size(rows, columns, offset - 1);
     ir_value inside = ir_map_with(b, (map_opcode)c->variant, diagonal, (double)offset);
@@ -197,13 +194,13 @@ static const aten_row rows[] = {
     {"new_zeros new_empty", "Tensor self, SymInt[] size, " OPTIONS, lower_constant, 0, 0},
     {"new_ones", "Tensor self, SymInt[] size, " OPTIONS, lower_constant, 1, 0},
     {"zero", "Tensor self", lower_constant, 0, 0},
-    {"full", "SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 1, ATEN_NUMBERS_ARE_DATA},
-    {"full_like", "Tensor self, Scalar fill_value, " LIKE, lower_full, 1, ATEN_NUMBERS_ARE_DATA},
-    {"new_full", "Tensor self, SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 2, ATEN_NUMBERS_ARE_DATA},
-    {"fill.Scalar fill.Tensor", "Tensor self, Scalar value", lower_full, 1, ATEN_NUMBERS_ARE_DATA},
+    {"full", "SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 0, ATEN_NUMBERS_ARE_DATA},
+    {"full_like", "Tensor self, Scalar fill_value, " LIKE, lower_full, 0, ATEN_NUMBERS_ARE_DATA},
+    {"new_full", "Tensor self, SymInt[] size, Scalar fill_value, " OPTIONS, lower_full, 0, ATEN_NUMBERS_ARE_DATA},
+    {"fill.Scalar fill.Tensor", "Tensor self, Scalar value", lower_full, 0, ATEN_NUMBERS_ARE_DATA},
     {"scalar_tensor", "Scalar s, " OPTIONS, lower_scalar_tensor, 0, ATEN_NUMBERS_ARE_DATA},
-    {"empty_strided", "SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 1, 0},
-    {"new_empty_strided", "Tensor self, SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 2, 0},
+    {"empty_strided", "SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 0, 0},
+    {"new_empty_strided", "Tensor self, SymInt[] size, SymInt[] stride, " OPTIONS, lower_empty_strided, 0, 0},
     {"empty_permuted", "SymInt[] size, int[] physical_layout, " OPTIONS, lower_empty_permuted, 0, 0},
 
     {"arange", "Scalar end, " OPTIONS, lower_arange, END_EXCLUDED, 0},

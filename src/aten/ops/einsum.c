@@ -314,7 +314,7 @@ static bool sums_any_label(const contraction *e) {
 }
 
 static void lower_einsum(aten_call *c) {
-    aten_operands operands = aten_read_list(c, 1);
+    aten_operands operands = aten_read_list(c, "tensors");
     if (!aten_require(c, operands.count > 0, "there must be at least one operand")) return;
     contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
     if (!e.terms) return;
@@ -324,15 +324,15 @@ static void lower_einsum(aten_call *c) {
         e.terms[t].value = operands.items[t];
         e.dtype = aten_promote_types(c, e.dtype, operands.items[t]->dtype);
     }
-    parse_equation(&e, aten_string(c, 0));
+    parse_equation(&e, aten_string(c, "equation"));
     if (ir_failed(c->b)) return;
 
     /* On one operand, PyTorch takes a view, or calls sum, which gives int64 for integers. */
     bool sums = sums_any_label(&e);
     if (operands.count == 1 && sums && !dtype_is_inexact(e.dtype)) e.dtype = KEEL_INT64;
     for (size_t t = 0; t < operands.count; t++) e.terms[t].value = ir_cast(c->b, e.terms[t].value, e.dtype);
-    ir_value result = contract(&e, aten_int_list(c, 2));
-    const aten_value *only = &c->args[1].items[0];
+    ir_value result = contract(&e, aten_int_list(c, "path"));
+    const aten_value *only = &aten_arg(c, "tensors")->items[0];
     if (operands.count == 1 && !sums && only->kind == ATEN_TENSOR) {
         aten_return_false_view(c, only->tensor, result);
     } else {
@@ -341,9 +341,9 @@ static void lower_einsum(aten_call *c) {
 }
 
 static void lower_tensordot(aten_call *c) {
-    term terms[2] = {{.value = aten_read(c, 0)}, {.value = aten_read(c, 1)}};
-    aten_ints left_axes = aten_int_list(c, 2);
-    aten_ints right_axes = aten_int_list(c, 3);
+    term terms[2] = {{.value = aten_read(c, "self")}, {.value = aten_read(c, "other")}};
+    aten_ints left_axes = aten_int_list(c, "dims_self");
+    aten_ints right_axes = aten_int_list(c, "dims_other");
     /* A contraction of every axis is a dot product, which autocast leaves alone. */
     bool is_dot =
         left_axes.count == (size_t)ir_rank(terms[0].value) && left_axes.count == (size_t)ir_rank(terms[1].value);
@@ -377,7 +377,7 @@ static void lower_tensordot(aten_call *c) {
 }
 
 /* The axes below `rank` that the list in `arg` does not name. */
-static label_list unlisted_axes(aten_call *c, int arg, int rank) {
+static label_list unlisted_axes(aten_call *c, aten_name arg, int rank) {
     uint32_t listed = aten_int_list(c, arg).count == 0 ? 0 : aten_axes(c, arg, rank);
     label_list labels = {0};
     for (int axis = 0; axis < rank; axis++) {
@@ -388,17 +388,18 @@ static label_list unlisted_axes(aten_call *c, int arg, int rank) {
 
 /* What bilinear decomposes into. Each operand comes with a list of the axes that it lacks. */
 static void lower_trilinear(aten_call *c) {
-    enum { OPERANDS = 3, ARG_EXPAND = 3, ARG_SUMMED = 6 };
+    enum { OPERANDS = 3 };
+    const aten_name operands[] = {"i1", "i2", "i3"}, lacking[] = {"expand1", "expand2", "expand3"};
     term terms[OPERANDS];
-    contraction e = {.call = c, .terms = terms, .term_count = OPERANDS, .dtype = aten_read(c, 0)->dtype};
-    size_t rank = (size_t)ir_rank(aten_read(c, 0)) + aten_int_list(c, ARG_EXPAND).count;
+    contraction e = {.call = c, .terms = terms, .term_count = OPERANDS, .dtype = aten_read(c, "i1")->dtype};
+    size_t rank = (size_t)ir_rank(aten_read(c, "i1")) + aten_int_list(c, "expand1").count;
     if (!aten_require(c, rank <= KEEL_MAX_RANK, "there are too many dimensions")) return;
     for (int t = 0; t < OPERANDS; t++) {
-        terms[t] = (term){aten_read(c, t), unlisted_axes(c, ARG_EXPAND + t, (int)rank)};
+        terms[t] = (term){aten_read(c, operands[t]), unlisted_axes(c, lacking[t], (int)rank)};
         nn_require_rank(c, "an operand", terms[t].value, terms[t].labels.count);
         nn_require_same_dtype(c, terms[0].value, terms[t].value);
     }
-    e.output = unlisted_axes(c, ARG_SUMMED, (int)rank);
+    e.output = unlisted_axes(c, "sumdim", (int)rank);
     if (ir_failed(c->b)) return;
     ir_value result = contract(&e, (aten_ints){NULL, 0});
     aten_return_as(c, result, e.dtype);

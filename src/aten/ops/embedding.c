@@ -3,10 +3,10 @@
 #include "aten/ops/indexing.h"
 #include "aten/ops/nn.h"
 
-static ir_value read_indices(aten_call *c, int arg) {
+static ir_value read_indices(aten_call *c, aten_name arg) {
     ir_value indices = aten_read(c, arg);
     aten_require(c, indices->dtype == KEEL_INT64 || indices->dtype == KEEL_INT32, "%s must be int64 or int32, not %s",
-                 c->op->parameters[arg].name, keel_dtype_name(indices->dtype));
+                 aten_parameter_of(c, arg)->name, keel_dtype_name(indices->dtype));
     return indices;
 }
 
@@ -16,24 +16,24 @@ static ir_value sum_by_index(ir_builder *b, ir_value updates, ir_value indices, 
 }
 
 static void lower_embedding(aten_call *c) {
-    ir_value table = aten_read(c, 0);
-    ir_value indices = read_indices(c, 1);
+    ir_value table = aten_read(c, "weight");
+    ir_value indices = read_indices(c, "indices");
     nn_require_rank(c, "the weight", table, 2);
     aten_return(c, indexing_select(c->b, table, 0, indices));
 }
 
 static void lower_embedding_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = aten_read(c, 0);
-    ir_value indices = ir_cast(b, flattened(b, read_indices(c, 1)), KEEL_INT64);
-    int64_t row_count = aten_int(c, 2);
+    ir_value grad = aten_read(c, "grad_output");
+    ir_value indices = ir_cast(b, flattened(b, read_indices(c, "indices")), KEEL_INT64);
+    int64_t row_count = aten_int(c, "num_weights");
     ir_value updates = ir_reshape(b, widened(b, grad), SHAPE(ir_count(indices), ir_dim(grad, -1)));
-    if (aten_bool(c, 4)) {
+    if (aten_bool(c, "scale_grad_by_freq")) {
         ir_value uses = sum_by_index(b, ir_int(b, updates->dtype, 1), indices, SHAPE(row_count));
         updates = over(b, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
     }
     ir_value sums = sum_by_index(b, updates, indices, SHAPE(row_count, ir_dim(grad, -1)));
-    int64_t padding_row = aten_int(c, 3);
+    int64_t padding_row = aten_int(c, "padding_idx");
     if (padding_row >= 0 && padding_row < row_count) {
         sums = ir_update_axis(b, sums, filled(b, sums->dtype, SHAPE(1, ir_dim(grad, -1)), 0), 0, padding_row, 1);
     }
@@ -43,13 +43,13 @@ static void lower_embedding_backward(aten_call *c) {
 /* Shortens the rows that are looked up, where they are longer than max_norm. */
 static void lower_embedding_renorm(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value table = aten_read(c, 0);
-    ir_value indices = flattened(b, read_indices(c, 1));
+    ir_value table = aten_read(c, "self");
+    ir_value indices = flattened(b, read_indices(c, "indices"));
     nn_require_rank(c, "the weight", table, 2);
     nn_require_float(c, table);
-    double limit = aten_float(c, 2);
+    double limit = aten_float(c, "max_norm");
     ir_value rows = widened(b, ir_gather(b, table, 0, &indices, 1, true));
-    ir_value length = nn_round_to(b, aten_vector_norm(b, rows, aten_float(c, 3), 2), table->dtype);
+    ir_value length = nn_round_to(b, aten_vector_norm(b, rows, aten_float(c, "norm_type"), 2), table->dtype);
     ir_value scale = ir_map_from(b, MAP_DIV, limit, shifted(b, length, 1e-7));
     rows = ir_where(b, ir_map_with(b, MAP_GT, length, limit), times(b, rows, scale), rows);
     aten_return(c, ir_scatter(b, table, 0, &indices, 1, true, ir_cast(b, rows, table->dtype), IR_REPLACE));
@@ -58,7 +58,6 @@ static void lower_embedding_renorm(aten_call *c) {
 /* ---- Bags ---- */
 
 enum { BAG_PLAIN, BAG_WRAPS_PADDING, BAG_FORWARD_ONLY, BAG_FOR_TRAINING };
-enum { ARG_OFFSETS = 2, ARG_MODE = 4, ARG_SAMPLE_WEIGHTS = 6, ARG_INCLUDE_LAST = 7, ARG_PADDING = 8 };
 
 typedef struct bags {
     ir_value table, indices, bounds, weights;
@@ -68,8 +67,8 @@ typedef struct bags {
 } bags;
 
 static int64_t read_padding_row(aten_call *c, int64_t row_count) {
-    if (c->variant == BAG_PLAIN || !aten_has(c, ARG_PADDING)) return -1;
-    int64_t row = aten_int(c, ARG_PADDING);
+    if (!aten_has(c, "padding_idx?")) return -1;
+    int64_t row = aten_int(c, "padding_idx?");
     if (c->variant != BAG_WRAPS_PADDING) return row >= 0 && row < row_count ? row : -1;
     aten_require(c, row >= -row_count && row < row_count, "padding_idx is outside the table");
     return row < 0 ? row + row_count : row;
@@ -98,10 +97,10 @@ static ir_value read_bounds(aten_call *c, ir_value offsets, int64_t index_count,
 
 static bags read_bags(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value indices = read_indices(c, 1);
-    ir_value offsets = read_indices(c, ARG_OFFSETS);
-    bags all = {.table = aten_read(c, 0), .weights = aten_read(c, ARG_SAMPLE_WEIGHTS)};
-    all.attrs = (ir_bag_attrs){aten_int(c, ARG_MODE), read_padding_row(c, ir_dim(all.table, 0))};
+    ir_value indices = read_indices(c, "indices");
+    ir_value offsets = read_indices(c, "offsets");
+    bags all = {.table = aten_read(c, "weight"), .weights = aten_read(c, "per_sample_weights")};
+    all.attrs = (ir_bag_attrs){aten_int(c, "mode"), read_padding_row(c, ir_dim(all.table, 0))};
     all.index_dtype = aten_promote_types(c, indices->dtype, offsets->dtype);
     nn_require_rank(c, "the weight", all.table, 2);
     nn_require_float(c, all.table);
@@ -114,16 +113,16 @@ static bags read_bags(aten_call *c) {
         all.weights = flattened(b, all.weights);
     }
     all.indices = ir_cast(b, flattened(b, indices), KEEL_INT64);
-    all.bounds = read_bounds(c, offsets, ir_count(indices), aten_bool(c, ARG_INCLUDE_LAST));
+    all.bounds = read_bounds(c, offsets, ir_count(indices), aten_bool(c, "include_last_offset"));
     all.count = ir_count(all.bounds) - 1;
     return all;
 }
 
 /* PyTorch leaves offset2bag empty where it takes this path. */
 static bool has_fast_sum(aten_call *c, const bags *all) {
-    bool dense_weights = !all->weights || aten_tensor_arg(c, ARG_SAMPLE_WEIGHTS)->layout.strides[0] == 1;
+    bool dense_weights = !all->weights || aten_tensor_arg(c, "per_sample_weights")->layout.strides[0] == 1;
     return all->attrs.mode == IR_BAG_SUM && all->table->dtype != KEEL_FLOAT64 && all->attrs.padding_row < 0 &&
-           aten_tensor_arg(c, 0)->layout.strides[1] == 1 && dense_weights;
+           aten_tensor_arg(c, "weight")->layout.strides[1] == 1 && dense_weights;
 }
 
 /* The bag of each index is the number of bags that start at it or before, less one. */
@@ -140,7 +139,7 @@ static ir_value bag_of_each_index(ir_builder *b, const bags *all) {
 static ir_value bag_sizes(aten_call *c, const bags *all) {
     ir_builder *b = c->b;
     if (all->attrs.mode == IR_BAG_SUM) {
-        bool has_spare = c->variant != BAG_FOR_TRAINING && aten_bool(c, ARG_INCLUDE_LAST);
+        bool has_spare = c->variant != BAG_FOR_TRAINING && aten_bool(c, "include_last_offset");
         return filled(b, KEEL_INT64, SHAPE(all->count + has_spare), 0);
     }
     if (all->count == 0) return filled(b, KEEL_INT64, SHAPE(0), 0);
@@ -170,8 +169,6 @@ static void lower_embedding_bag(aten_call *c) {
 
 /* ---- Bags of rows that FBGEMM quantised. A row is its codes, lowest bits first, then a scale and an offset. ---- */
 
-enum { ARG_IS_PRUNED = 5, ARG_MAPPING = 7, ARG_ROWWISE_INCLUDE_LAST = 8 };
-
 static ir_value unpacked_codes(ir_builder *b, ir_value bytes, int bits) {
     if (bits == 8) return ir_cast(b, bytes, KEEL_FLOAT32);
     ir_value places =
@@ -193,27 +190,28 @@ static ir_value rowwise_values(aten_call *c, ir_value rows, int bits) {
 }
 
 static void lower_rowwise_unpack(aten_call *c) {
-    ir_value table = aten_read(c, 0);
+    ir_value table = aten_read(c, "weight");
     if (nn_require_rank(c, "the weight", table, 2)) aten_return(c, rowwise_values(c, table, c->variant));
 }
 
 /* PyTorch sums, whatever the mode. A mapping of one element stands for a table that was not pruned. */
 static void lower_rowwise_bag(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value table = aten_read(c, 0);
-    ir_value indices = read_indices(c, 1);
+    ir_value table = aten_read(c, "weight");
+    ir_value indices = read_indices(c, "indices");
     nn_require_rank(c, "the weight", table, 2);
-    if (!aten_require(c, ir_rank(indices) == (aten_has(c, ARG_OFFSETS) ? 1 : 2),
+    if (!aten_require(c, ir_rank(indices) == (aten_has(c, "offsets") ? 1 : 2),
                       "indices must have 1 dimension with offsets, or 2 without"))
         return;
     int64_t count = ir_count(indices);
-    ir_value offsets = aten_has(c, ARG_OFFSETS)
-                           ? read_indices(c, ARG_OFFSETS)
+    ir_value offsets = aten_has(c, "offsets")
+                           ? read_indices(c, "offsets")
                            : times(b, ir_iota(b, ir_dim(indices, 0)), ir_int(b, KEEL_INT64, ir_dim(indices, 1)));
-    ir_value bounds = read_bounds(c, offsets, count, aten_bool(c, ARG_ROWWISE_INCLUDE_LAST));
+    ir_value bounds = read_bounds(c, offsets, count, aten_bool(c, "include_last_offset"));
     indices = flattened(b, indices);
 
-    ir_value mapping = aten_bool(c, ARG_IS_PRUNED) ? aten_read(c, ARG_MAPPING) : NULL, is_kept = NULL;
+    ir_value mapping = aten_bool(c, "pruned_weights") ? aten_read(c, "compressed_indices_mapping") : NULL,
+             is_kept = NULL;
     if (mapping && ir_count(mapping) != 1) {
         indices = ir_take(b, flattened(b, mapping), 0, indices);
         is_kept = ir_map_with(b, MAP_NE, indices, -1);
@@ -222,21 +220,21 @@ static void lower_rowwise_bag(aten_call *c) {
     ir_value rows = rowwise_values(c, ir_take(b, table, 0, indices), c->variant);
     if (is_kept) rows = nn_keep(b, ir_unsqueeze(b, is_kept, 1), rows);
     ir_value weights =
-        aten_has(c, ARG_SAMPLE_WEIGHTS) ? flattened(b, aten_operand(c, ARG_SAMPLE_WEIGHTS, KEEL_FLOAT32)) : NULL;
+        aten_has(c, "per_sample_weights") ? flattened(b, aten_operand(c, "per_sample_weights", KEEL_FLOAT32)) : NULL;
     aten_return(c, ir_embedding_bag(b, rows, ir_iota(b, count), bounds, weights, (ir_bag_attrs){IR_BAG_SUM, -1}));
 }
 
-/* ---- The gradients of bags. Their overloads order the arguments differently, so these go by name. ---- */
+/* ---- The gradients of bags ---- */
 
-static ir_value read_named_indices(aten_call *c, const char *name) {
-    return ir_cast(c->b, read_indices(c, aten_named(c, name)), KEEL_INT64);
+static ir_value read_int64_indices(aten_call *c, aten_name arg) {
+    return ir_cast(c->b, read_indices(c, arg), KEEL_INT64);
 }
 
 /* The bag of each index, which the forward pass may have left to be worked out. */
 static ir_value read_bag_numbers(aten_call *c, ir_value indices) {
-    ir_value given = read_named_indices(c, "offset2bag");
-    if (ir_count(given) == 0 && aten_named(c, "offsets") != ATEN_ABSENT) {
-        given = bags_by_starts(c->b, read_named_indices(c, "offsets"), ir_count(indices));
+    ir_value given = read_int64_indices(c, "offset2bag");
+    if (ir_count(given) == 0 && aten_has(c, "offsets?")) {
+        given = bags_by_starts(c->b, read_int64_indices(c, "offsets?"), ir_count(indices));
     }
     nn_require_shape(c, "offset2bag", given, indices->shape);
     return given;
@@ -244,53 +242,53 @@ static ir_value read_bag_numbers(aten_call *c, ir_value indices) {
 
 static ir_value without_padding(aten_call *c, ir_value indices, ir_value rows) {
     ir_builder *b = c->b;
-    int64_t padding_row = aten_named_int(c, "padding_idx", -1);
+    int64_t padding_row = aten_int_or(c, "padding_idx", -1);
     if (padding_row < 0) return rows;
     return nn_keep(b, ir_unsqueeze(b, ir_map2(b, MAP_NE, indices, ir_int(b, KEEL_INT64, padding_row)), 1), rows);
 }
 
 static ir_value gradient_of_sums(aten_call *c, ir_value grad, tensor_shape table, bool averages) {
     ir_builder *b = c->b;
-    ir_value indices = flattened(b, read_named_indices(c, "indices"));
+    ir_value indices = flattened(b, read_int64_indices(c, "indices"));
     if (averages) {
-        ir_value sizes = ir_slice_axis(b, read_named_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
+        ir_value sizes = ir_slice_axis(b, read_int64_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
         grad = over(b, grad, ir_unsqueeze(b, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), grad->dtype), 1));
     }
     ir_value updates = ir_take(b, grad, 0, read_bag_numbers(c, indices));
-    int weights = aten_named(c, "per_sample_weights");
-    if (weights != ATEN_ABSENT) {
-        updates = times(b, updates, ir_reshape(b, aten_operand(c, weights, grad->dtype), SHAPE(ir_count(indices), 1)));
+    if (aten_has(c, "per_sample_weights")) {
+        updates = times(b, updates,
+                        ir_reshape(b, aten_operand(c, "per_sample_weights", grad->dtype), SHAPE(ir_count(indices), 1)));
     }
     return sum_by_index(b, without_padding(c, indices, updates), indices, table);
 }
 
 static ir_value gradient_of_maxima(aten_call *c, ir_value grad, tensor_shape table) {
     ir_builder *b = c->b;
-    ir_value sizes = ir_slice_axis(b, read_named_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
+    ir_value sizes = ir_slice_axis(b, read_int64_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
     ir_value is_filled = ir_unsqueeze(b, ir_map_with(b, MAP_GT, sizes, 0), 1);
-    ir_value rows = nn_keep(b, is_filled, read_named_indices(c, "maximum_indices"));
+    ir_value rows = nn_keep(b, is_filled, read_int64_indices(c, "maximum_indices"));
     return ir_put_along(b, filled(b, grad->dtype, table, 0), 0, rows, nn_keep(b, is_filled, grad), IR_SUM);
 }
 
 static void lower_embedding_bag_backward(aten_call *c) {
-    ir_value grad = aten_read_floating(c);
-    int64_t mode = aten_named_int(c, "mode", 0);
+    ir_value grad = aten_read_floating(c, "grad");
+    int64_t mode = aten_int(c, "mode");
     nn_require_rank(c, "the gradient", grad, 2);
     aten_require(c, mode >= IR_BAG_SUM && mode <= IR_BAG_MAX, "the mode must be 0, 1 or 2");
-    if (aten_named_bool(c, "sparse", false)) aten_unsupported(c, "Keel has no sparse gradients");
-    if (aten_named_bool(c, "scale_grad_by_freq", false)) aten_unsupported(c, "bags cannot scale by frequency");
-    tensor_shape table = SHAPE(aten_named_int(c, "num_weights", 0), ir_dim(grad, 1));
+    if (aten_bool(c, "sparse?")) aten_unsupported(c, "Keel has no sparse gradients");
+    if (aten_bool(c, "scale_grad_by_freq")) aten_unsupported(c, "bags cannot scale by frequency");
+    tensor_shape table = SHAPE(aten_int(c, "num_weights"), ir_dim(grad, 1));
     aten_return_real(c, mode == IR_BAG_MAX ? gradient_of_maxima(c, grad, table)
                                            : gradient_of_sums(c, grad, table, mode == IR_BAG_MEAN));
 }
 
 static void lower_sample_weights_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = aten_read_floating(c);
-    ir_value indices = flattened(b, read_named_indices(c, "indices"));
+    ir_value grad = aten_read_floating(c, "grad");
+    ir_value indices = flattened(b, read_int64_indices(c, "indices"));
     nn_require_rank(c, "the gradient", grad, 2);
-    aten_require(c, aten_named_int(c, "mode", 0) == IR_BAG_SUM, "per_sample_weights needs the mode 'sum'");
-    ir_value rows = ir_cast(b, ir_take(b, aten_read(c, 1), 0, indices), grad->dtype);
+    aten_require(c, aten_int(c, "mode") == IR_BAG_SUM, "per_sample_weights needs the mode 'sum'");
+    ir_value rows = ir_cast(b, ir_take(b, aten_read(c, "weight"), 0, indices), grad->dtype);
     nn_require_shape(c, "the rows", rows, SHAPE(ir_count(indices), ir_dim(grad, 1)));
     ir_value products = times(b, rows, ir_take(b, grad, 0, read_bag_numbers(c, indices)));
     aten_return_real(c, flattened(b, ir_reduce(b, without_padding(c, indices, products), IR_SUM, 2)));

@@ -11,21 +11,20 @@ static void report_info(aten_call *c, ir_value info, const char *function, const
         matrix_check_info(c->b, info, function);
         return;
     }
-    if (c->variant == GIVES_INFO && aten_named_bool(c, "check_errors", false))
-        matrix_check_info(c->b, info, function_ex);
+    if (c->variant == GIVES_INFO && aten_bool(c, "check_errors?")) matrix_check_info(c->b, info, function_ex);
     aten_return(c, info);
 }
 
 static void lower_check_errors(aten_call *c) {
-    ir_value info = aten_read(c, 0);
+    ir_value info = aten_read(c, "info");
     aten_require(c, info->dtype == KEEL_INT32, "info must be int32");
-    matrix_check_info(c->b, info, aten_string(c, 1));
+    matrix_check_info(c->b, info, aten_string(c, "api_name"));
 }
 
 /* ---- LU ---- */
 
 static void lower_lu_factor(aten_call *c) {
-    lu_factors f = matrix_lu(c->b, matrix_read(c, 0), aten_bool(c, 1));
+    lu_factors f = matrix_lu(c->b, matrix_read(c, "self|A"), aten_bool(c, "pivot"));
     matrix_return(c, f.lu);
     aten_return(c, f.pivots);
     report_info(c, f.info, "torch.linalg.lu_factor", "torch.linalg.lu_factor_ex");
@@ -45,8 +44,8 @@ static void return_triangles(aten_call *c, ir_value lu) {
 }
 
 static void lower_lu(aten_call *c) {
-    lu_factors f = matrix_lu(c->b, matrix_read(c, 0), aten_bool(c, 1));
-    if (aten_bool(c, 1)) {
+    lu_factors f = matrix_lu(c->b, matrix_read(c, "A"), aten_bool(c, "pivot"));
+    if (aten_bool(c, "pivot")) {
         return_permutation(c, f.lu, f.pivots);
     } else {
         matrix_return_nothing(c, f.lu->dtype);
@@ -55,14 +54,14 @@ static void lower_lu(aten_call *c) {
 }
 
 static void lower_lu_unpack(aten_call *c) {
-    ir_value lu = matrix_read(c, 0);
-    if (aten_bool(c, 3)) {
-        return_permutation(c, lu, matrix_read_pivots(c, 1, lu, false));
+    ir_value lu = matrix_read(c, "LU_data");
+    if (aten_bool(c, "unpack_pivots")) {
+        return_permutation(c, lu, matrix_read_pivots(c, "LU_pivots", lu, false));
     } else {
         matrix_return_nothing(c, lu->dtype);
     }
-    if (aten_bool(c, 2)) return_triangles(c, lu);
-    for (int i = 0; i < 2 && !aten_bool(c, 2); i++) matrix_return_nothing(c, lu->dtype);
+    if (aten_bool(c, "unpack_data")) return_triangles(c, lu);
+    for (int i = 0; i < 2 && !aten_bool(c, "unpack_data"); i++) matrix_return_nothing(c, lu->dtype);
 }
 
 /* ---- Determinants ---- */
@@ -95,10 +94,10 @@ static void return_logarithm(aten_call *c, const lu_factors *f, ir_value diagona
 
 static void lower_determinant(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read_square(c, 0);
+    ir_value a = matrix_read_square(c, "self|A");
 
     /* PyTorch factors the transpose where that saves it a copy, and its gradient expects those factors. */
-    if (!ir_is_complex(a) && layout_is_dense(&aten_tensor_arg(c, 0)->layout, NULL)) a = transposed(b, a);
+    if (!ir_is_complex(a) && layout_is_dense(&aten_tensor_arg(c, "self|A")->layout, NULL)) a = transposed(b, a);
     lu_factors f = matrix_lu(b, a, true);
     ir_value diagonal = matrix_diagonal(b, f.lu);
     if (c->variant & DETERMINANT) {
@@ -115,8 +114,8 @@ static void lower_determinant(aten_call *c) {
 
 static void factor_cholesky(aten_call *c, const char *function) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read_square(c, 0), results[LINALG_MAX_RESULTS];
-    bool is_upper = aten_bool(c, 1);
+    ir_value a = matrix_read_square(c, "self"), results[LINALG_MAX_RESULTS];
+    bool is_upper = aten_bool(c, "upper");
 
     /* The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of the upper one. */
     if (is_upper) a = transposed(b, a);
@@ -130,8 +129,8 @@ static void lower_cholesky(aten_call *c) { factor_cholesky(c, "cholesky"); }
 
 static void lower_ldl_factor(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = transposed(b, matrix_read_square(c, 0)), results[LINALG_MAX_RESULTS];
-    ir_linalg(b, LINALG_LDL, aten_bool(c, 1) ? LINALG_HERMITIAN : 0, &a, results);
+    ir_value a = transposed(b, matrix_read_square(c, "self")), results[LINALG_MAX_RESULTS];
+    ir_linalg(b, LINALG_LDL, aten_bool(c, "hermitian") ? LINALG_HERMITIAN : 0, &a, results);
     matrix_return(c, transposed(b, results[0]));
     aten_return(c, results[1]);
     report_info(c, results[2], "torch.linalg.ldl_factor", "torch.linalg.ldl_factor_ex");
@@ -140,7 +139,7 @@ static void lower_ldl_factor(aten_call *c) {
 /* ---- QR ---- */
 
 static void lower_geqrf(aten_call *c) {
-    qr_factors qr = matrix_qr(c->b, matrix_read(c, 0));
+    qr_factors qr = matrix_qr(c->b, matrix_read(c, "self"));
     matrix_return(c, qr.packed);
     aten_return(c, qr.tau);
 }
@@ -151,7 +150,7 @@ static ir_value columns_of_q(ir_builder *b, const qr_factors *qr, int64_t count)
 
 static void return_qr(aten_call *c, bool is_complete, bool has_q) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read(c, 0);
+    ir_value a = matrix_read(c, "self|A");
     qr_factors qr = matrix_qr(b, a);
     int64_t inner = is_complete ? ir_dim(a, -2) : matrix_least_size(a);
     if (has_q) {
@@ -163,16 +162,16 @@ static void return_qr(aten_call *c, bool is_complete, bool has_q) {
 }
 
 static void lower_linalg_qr(aten_call *c) {
-    const char *mode = aten_string(c, 1);
+    const char *mode = aten_string(c, "mode");
     bool is_complete = strcmp(mode, "complete") == 0, has_q = strcmp(mode, "r") != 0;
     aten_require(c, is_complete || !has_q || strcmp(mode, "reduced") == 0, "mode must be 'reduced', 'complete' or 'r'");
     return_qr(c, is_complete, has_q);
 }
 
-static void lower_qr(aten_call *c) { return_qr(c, !aten_bool(c, 1), true); }
+static void lower_qr(aten_call *c) { return_qr(c, !aten_bool(c, "some"), true); }
 
 static qr_factors read_reflectors(aten_call *c) {
-    ir_value packed = matrix_read(c, 0), tau = aten_read(c, 1);
+    ir_value packed = matrix_read(c, "self|input"), tau = aten_read(c, "tau|input2");
     nn_require_same_dtype(c, packed, tau);
     nn_require_shape(c, "tau", tau,
                      matrix_batch_shape(packed, 1, min_i64(ir_dim(tau, -1), matrix_least_size(packed)), 0));
@@ -190,10 +189,10 @@ static void lower_householder_product(aten_call *c) {
 static void lower_ormqr(aten_call *c) {
     ir_builder *b = c->b;
     qr_factors qr = read_reflectors(c);
-    bool is_left = aten_bool(c, 3);
-    ir_value x = is_left ? matrix_read(c, 2) : adjoint(b, matrix_read(c, 2));
+    bool is_left = aten_bool(c, "left");
+    ir_value x = is_left ? matrix_read(c, "input3") : adjoint(b, matrix_read(c, "input3"));
     matrix_require_system(c, qr.packed, x);
-    x = matrix_apply_q(b, &qr, x, aten_bool(c, 4) == is_left);
+    x = matrix_apply_q(b, &qr, x, aten_bool(c, "transpose") == is_left);
     matrix_return(c, is_left ? x : adjoint(b, x));
 }
 

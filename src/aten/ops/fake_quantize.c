@@ -10,7 +10,7 @@ typedef struct rounded {
 } rounded;
 
 static code_range read_range(aten_call *c) {
-    code_range range = {aten_named_float(c, "quant_min", 0), aten_named_float(c, "quant_max", 0)};
+    code_range range = {aten_float(c, "quant_min"), aten_float(c, "quant_max")};
     aten_require(c, range.low <= range.high, "quant_min cannot be more than quant_max");
     return range;
 }
@@ -30,7 +30,7 @@ static rounded round_trip(aten_call *c, ir_value x, affine map, code_range range
 }
 
 /* `flag` has one element. */
-static ir_value is_set(aten_call *c, int flag) {
+static ir_value is_set(aten_call *c, aten_name flag) {
     return ir_reshape(c->b, aten_operand(c, flag, KEEL_BOOL), SCALAR_SHAPE);
 }
 
@@ -44,8 +44,8 @@ static void return_rounded(aten_call *c, rounded result) {
     if (c->variant & GIVES_MASK) aten_return(c, result.is_in_range);
 }
 
-static affine shaped_for(aten_call *c, ir_value x, affine map, int axis_arg) {
-    if (axis_arg != ATEN_ABSENT) return affine_along(c, x, map, aten_axis(c, axis_arg, ir_rank(x)));
+static affine shaped_for(aten_call *c, ir_value x, affine map, bool is_per_channel) {
+    if (is_per_channel) return affine_along(c, x, map, aten_axis(c, "axis|ch_axis?", ir_rank(x)));
     aten_require(c, ir_count(map.scale) == 1 && ir_count(map.zero) == 1, "there must be one scale and one zero point");
     return (affine){ir_reshape(c->b, map.scale, SCALAR_SHAPE),
                     ir_reshape(c->b, ir_cast(c->b, map.zero, KEEL_INT32), SCALAR_SHAPE)};
@@ -54,8 +54,8 @@ static affine shaped_for(aten_call *c, ir_value x, affine map, int axis_arg) {
 static void require_zero_in_range(aten_call *c, ir_value zero, code_range range) {
     static const char message[] = "the zero point must lie between quant_min and quant_max";
     ir_builder *b = c->b;
-    if (!aten_is_tensor(c, 2)) {
-        aten_require(c, aten_float(c, 2) >= range.low && aten_float(c, 2) <= range.high, message);
+    if (!aten_is_tensor(c, "zero_point")) {
+        aten_require(c, aten_float(c, "zero_point") >= range.low && aten_float(c, "zero_point") <= range.high, message);
     } else if (c->variant & PER_CHANNEL && !dtype_is_float(zero->dtype)) {
         ir_assert(b, ir_map2(b, MAP_EQ, clamped(b, zero, range.low, range.high), zero), message);
     }
@@ -63,38 +63,35 @@ static void require_zero_in_range(aten_call *c, ir_value zero, code_range range)
 
 static void lower_fake_quantize(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     code_range range = read_range(c);
-    affine map = {aten_operand(c, 1, KEEL_FLOAT32), aten_read(c, 2)};
+    affine map = {aten_operand(c, "scale", KEEL_FLOAT32), aten_read(c, "zero_point")};
     if (c->variant & LEARNABLE) {
         ir_value nearest = ir_map1(b, MAP_ROUND, ir_cast(b, map.zero, KEEL_FLOAT32));
         map.zero = ir_cast(b, clamped(b, nearest, range.low, range.high), KEEL_INT32);
     }
     require_zero_in_range(c, map.zero, range);
-    rounded result = round_trip(c, x, shaped_for(c, x, map, aten_named(c, "axis")), range);
-    int enabled = aten_named(c, "fake_quant_enabled");
-    return_rounded(c, enabled == ATEN_ABSENT ? result : only_if(b, is_set(c, enabled), result, x));
+    rounded result = round_trip(c, x, shaped_for(c, x, map, aten_has(c, "axis?")), range);
+    if (aten_has(c, "fake_quant_enabled?")) result = only_if(b, is_set(c, "fake_quant_enabled?"), result, x);
+    return_rounded(c, result);
 }
 
 static void lower_backward(aten_call *c) {
-    ir_value grad = aten_read(c, 0);
-    aten_return(c, times(c->b, grad, aten_operand(c, 1, grad->dtype)));
+    ir_value grad = aten_read(c, "grad");
+    aten_return(c, times(c->b, grad, aten_operand(c, "mask", grad->dtype)));
 }
 
 /* ---- With an observer, which follows the range of its inputs ---- */
 
-enum { ARG_OBSERVES = 1, ARG_ROUNDS, ARG_LOW, ARG_HIGH, ARG_SCALE, ARG_ZERO, ARG_RATE };
-enum { ARG_AXIS = 10, ARG_PER_ROW, ARG_SYMMETRIC };
-
 /* FBGEMM keeps scales out of float16's subnormal range. */
 #define LEAST_SCALE 6.1e-5F
 
-static ir_value moving_extreme(aten_call *c, ir_value x, uint32_t axes, ir_combiner combiner, int arg) {
+static ir_value moving_extreme(aten_call *c, ir_value x, uint32_t axes, ir_combiner combiner, aten_name arg) {
     ir_builder *b = c->b;
     ir_value before = aten_operand(c, arg, KEEL_FLOAT32);
     ir_value seen = ir_reshape(b, ir_cast(b, ir_reduce(b, x, combiner, axes), KEEL_FLOAT32), before->shape);
-    ir_value moved = plus(b, before, scaled(b, minus(b, seen, before), aten_float(c, ARG_RATE)));
-    return ir_where(b, is_set(c, ARG_OBSERVES), ir_where(b, is_infinite(b, before), seen, moved), before);
+    ir_value moved = plus(b, before, scaled(b, minus(b, seen, before), aten_float(c, "averaging_const")));
+    return ir_where(b, is_set(c, "observer_on"), ir_where(b, is_infinite(b, before), seen, moved), before);
 }
 
 /* The least range around `values` whose two sides are in the ratio of the codes on either side of the middle one. */
@@ -127,37 +124,38 @@ static affine choose_map(ir_builder *b, value_range values, code_range codes, bo
                     affine_codes(b, ir_map1(b, MAP_ROUND, zero), codes, KEEL_INT32)};
 }
 
-static ir_value kept_unless(aten_call *c, ir_value condition, ir_value value, int arg) {
+static ir_value kept_unless(aten_call *c, ir_value condition, ir_value value, aten_name arg) {
     ir_value before = aten_read(c, arg);
     return ir_where(c->b, condition, ir_reshape(c->b, ir_cast(c->b, value, before->dtype), before->shape), before);
 }
 
 static void lower_observed(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    bool is_per_row = aten_bool(c, ARG_PER_ROW);
-    uint32_t axes = IR_ALL_AXES(x) & ~(is_per_row ? 1U << aten_axis(c, ARG_AXIS, ir_rank(x)) : 0);
-    if (ir_count(aten_read(c, ARG_LOW)) == 0) {
+    ir_value x = aten_read(c, "self");
+    bool is_per_row = aten_bool(c, "per_row_fake_quant");
+    uint32_t axes = IR_ALL_AXES(x) & ~(is_per_row ? 1U << aten_axis(c, "ch_axis", ir_rank(x)) : 0);
+    if (ir_count(aten_read(c, "running_min")) == 0) {
         aten_unsupported(c, "the observer has seen no data yet, so run the model once before exporting it");
     }
     aten_require(c, ir_count(x) > 0, "an empty tensor has no range to quantise");
     code_range range = read_range(c);
-    ir_value low = moving_extreme(c, x, axes, IR_MIN, ARG_LOW);
-    ir_value high = moving_extreme(c, x, axes, IR_MAX, ARG_HIGH);
-    ir_value rounds = is_set(c, ARG_ROUNDS);
+    ir_value low = moving_extreme(c, x, axes, IR_MIN, "running_min");
+    ir_value high = moving_extreme(c, x, axes, IR_MAX, "running_max");
+    ir_value rounds = is_set(c, "fake_quant_on");
     ir_assert(b, either(b, ir_map2(b, MAP_LE, low, high), ir_map1(b, MAP_NOT, rounds)),
               "the observer has seen NaN, or no data");
-    affine map = choose_map(b, (value_range){low, high}, range, aten_bool(c, ARG_SYMMETRIC));
-    rounded result = round_trip(c, x, shaped_for(c, x, map, is_per_row ? ARG_AXIS : ATEN_ABSENT), range);
+    affine map = choose_map(b, (value_range){low, high}, range, aten_bool(c, "symmetric_quant"));
+    rounded result = round_trip(c, x, shaped_for(c, x, map, is_per_row), range);
     return_rounded(c, only_if(b, rounds, result, x));
 
-    ir_value state[] = {low, high, kept_unless(c, rounds, map.scale, ARG_SCALE),
-                        kept_unless(c, rounds, map.zero, ARG_ZERO)};
-    for (int i = 0; i < (int)COUNT_OF(state); i++) {
+    ir_value state[] = {low, high, kept_unless(c, rounds, map.scale, "scale"),
+                        kept_unless(c, rounds, map.zero, "zero_point")};
+    const aten_name names[] = {"running_min", "running_max", "scale", "zero_point"};
+    for (size_t i = 0; i < COUNT_OF(state); i++) {
         if (c->variant & FUNCTIONAL) {
-            aten_return_as(c, state[i], aten_dtype_of(c, ARG_LOW + i));
+            aten_return_as(c, state[i], aten_dtype_of(c, names[i]));
         } else {
-            aten_write(c, ARG_LOW + i, state[i]);
+            aten_write(c, names[i], state[i]);
         }
     }
 }

@@ -67,8 +67,8 @@ static void return_transformed(aten_call *c, const transform *t, ir_value x) {
 }
 
 /* `norm` names the direction that is divided by the length. */
-static scaling read_scaling(aten_call *c, int arg) {
-    const char *norm = aten_has(c, arg) ? aten_string(c, arg) : "backward";
+static scaling read_scaling(aten_call *c) {
+    const char *norm = aten_has(c, "norm") ? aten_string(c, "norm") : "backward";
     if (strcmp(norm, "ortho") == 0) return BY_ROOT_OF_LENGTH;
     bool is_backward = !(c->variant & INVERSE) != !(c->variant & HERMITIAN),
          scales_backward = strcmp(norm, "backward") == 0;
@@ -76,42 +76,42 @@ static scaling read_scaling(aten_call *c, int arg) {
     return is_backward == scales_backward ? BY_LENGTH : UNSCALED;
 }
 
-/* For the schemas (self, n or s, dim, norm). */
 static void lower_fft(aten_call *c) {
-    ir_value x = aten_operand(c, 0, aten_floating(c, aten_dtype_of(c, 0)));
-    transform t = {.flags = c->variant, .scaling = read_scaling(c, 3)};
-    aten_ints sizes = aten_int_list(c, 1);
-    aten_ints dims =
-        aten_has(c, 2) ? aten_int_list(c, 2) : (aten_ints){NULL, aten_has(c, 1) ? sizes.count : (size_t)ir_rank(x)};
-    aten_require(c, !aten_has(c, 1) || sizes.count == dims.count, "s and dim must have the same length");
+    aten_name lengths = "n|s";
+    ir_value x = aten_operand(c, "self", aten_floating(c, aten_dtype_of(c, "self")));
+    transform t = {.flags = c->variant, .scaling = read_scaling(c)};
+    aten_ints sizes = aten_int_list(c, lengths);
+    aten_ints dims = aten_has(c, "dim") ? aten_int_list(c, "dim")
+                                        : (aten_ints){NULL, aten_has(c, lengths) ? sizes.count : (size_t)ir_rank(x)};
+    aten_require(c, !aten_has(c, lengths) || sizes.count == dims.count, "s and dim must have the same length");
     if (!read_axes(c, &t, dims, ir_rank(x))) return;
     for (int i = 0; i < t.count; i++) {
         int64_t size = ir_dim(x, t.axes[i]);
-        bool is_given = aten_has(c, 1) && (sizes.items[i] != -1 || !c->op->parameters[1].is_list);
+        bool is_given = aten_has(c, lengths) && (sizes.items[i] != -1 || !aten_parameter_of(c, lengths)->is_list);
         t.lengths[i] = is_given ? sizes.items[i] : t.flags & TO_REAL && i == t.count - 1 ? 2 * (size - 1) : size;
     }
     return_transformed(c, &t, x);
 }
 
-/* For the schemas (self, dim, normalization, and one more that depends on the kind). */
 static void lower_fft_kernel(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int64_t mode = aten_int(c, 2);
+    ir_value x = aten_read(c, "self");
+    int64_t mode = aten_int(c, "normalization");
     if (!aten_require(c, mode >= UNSCALED && mode <= BY_LENGTH, "the normalization must be 0, 1 or 2")) return;
     transform t = {.flags = c->variant, .scaling = (scaling)mode};
-    if (!(t.flags & TO_REAL) && !aten_bool(c, 3)) t.flags |= t.flags & FROM_REAL ? TWO_SIDED : INVERSE;
-    if (!read_axes(c, &t, aten_int_list(c, 1), ir_rank(x))) return;
+    if (!(t.flags & TO_REAL) && !aten_bool(c, "forward|onesided?"))
+        t.flags |= t.flags & FROM_REAL ? TWO_SIDED : INVERSE;
+    if (!read_axes(c, &t, aten_int_list(c, "dim"), ir_rank(x))) return;
     for (int i = 0; i < t.count; i++) t.lengths[i] = ir_dim(x, t.axes[i]);
-    if (t.flags & TO_REAL) t.lengths[t.count - 1] = aten_int(c, 3);
+    if (t.flags & TO_REAL) t.lengths[t.count - 1] = aten_int(c, "last_dim_size?");
     return_transformed(c, &t, x);
 }
 
 static void lower_fftshift(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    aten_ints dims = aten_int_list(c, 1);
-    for (size_t i = 0; i < (aten_has(c, 1) ? dims.count : (size_t)ir_rank(x)) && !ir_failed(b); i++) {
-        int axis = aten_has(c, 1) ? aten_wrap_axis(c, dims.items[i], ir_rank(x)) : (int)i;
+    ir_value x = aten_read(c, "self");
+    aten_ints dims = aten_int_list(c, "dim");
+    for (size_t i = 0; i < (aten_has(c, "dim") ? dims.count : (size_t)ir_rank(x)) && !ir_failed(b); i++) {
+        int axis = aten_has(c, "dim") ? aten_wrap_axis(c, dims.items[i], ir_rank(x)) : (int)i;
         int64_t size = ir_dim(x, axis), front = c->variant & INVERSE ? size / 2 : size - size / 2;
         ir_value back = ir_slice_axis(b, x, axis, front, size - front, 1);
         x = ir_concat(b, (ir_value[]){back, ir_slice_axis(b, x, axis, 0, front, 1)}, 2, axis);

@@ -15,7 +15,7 @@ static const char *const overloads[] = {[PLAIN] = "default", [WITH_TENSOR] = "Te
 static bool find_item_operator(aten_call *c, aten_operator *out) {
     const char *base = c->op->name + strlen("aten._foreach_");
     int length = (int)strcspn(base, ".");
-    bool is_in_place = c->op->parameters[0].is_written;
+    bool is_in_place = aten_parameter_of(c, "self")->is_written;
     char name[MAX_NAME] = "aten.linalg_vector_norm.default";
     if (c->variant != NORM)
         snprintf(name, sizeof name, "aten.%.*s.%s", length - is_in_place, base, overloads[c->variant]);

@@ -1,7 +1,6 @@
 #include "aten/ops/formula.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "aten/recorder.h"
 #include "base/number.h"
@@ -43,36 +42,9 @@ ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis) {
     return ir_cast(b, minus(b, gaps, widened(b, ir_map1(b, MAP_LOG, sum))), x->dtype);
 }
 
-int aten_named(const aten_call *c, const char *name) {
-    for (int arg = 0; arg < (int)c->op->parameter_count; arg++) {
-        if (strcmp(c->op->parameters[arg].name, name) == 0) return aten_has(c, arg) ? arg : ATEN_ABSENT;
-    }
-    return ATEN_ABSENT;
-}
-
-double aten_named_float(aten_call *c, const char *name, double fallback) {
-    int arg = aten_named(c, name);
-    return arg == ATEN_ABSENT ? fallback : aten_float(c, arg);
-}
-
-int64_t aten_named_int(aten_call *c, const char *name, int64_t fallback) {
-    int arg = aten_named(c, name);
-    return arg == ATEN_ABSENT ? fallback : aten_int(c, arg);
-}
-
-bool aten_named_bool(aten_call *c, const char *name, bool fallback) {
-    int arg = aten_named(c, name);
-    return arg == ATEN_ABSENT ? fallback : aten_bool(c, arg);
-}
-
-keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback) {
-    int arg = aten_named(c, "dtype");
-    return arg == ATEN_ABSENT ? fallback : aten_dtype_or(c, arg, fallback);
-}
-
-static void require_fit(aten_call *c, int arg, keel_dtype dtype) {
+static void require_fit(aten_call *c, aten_name arg, keel_dtype dtype) {
     /* PyTorch lets a negative integer stand for its complement in an unsigned dtype. */
-    bool may_wrap = dtype_is_unsigned(dtype) && aten_kind_of(&c->args[arg]) != ATEN_FLOAT;
+    bool may_wrap = dtype_is_unsigned(dtype) && aten_kind_of(aten_arg(c, arg)) != ATEN_FLOAT;
     double highest = scalar_cast(dtype_highest(dtype), dtype, KEEL_FLOAT64).f;
     double lowest = may_wrap ? -highest : (double)dtype_lowest(dtype).i;
     if (!aten_is_deferred(c, arg)) {
@@ -87,15 +59,27 @@ static void require_fit(aten_call *c, int arg, keel_dtype dtype) {
     }
 }
 
-ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype) {
+ir_value aten_fitting_operand(aten_call *c, aten_name arg, keel_dtype dtype) {
     if (dtype_is_integer(dtype) && !aten_is_tensor(c, arg)) require_fit(c, arg, dtype);
     return aten_operand(c, arg, dtype);
 }
 
-ir_value aten_read_floating(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, 0);
+ir_value aten_widened(aten_call *c, aten_name arg, keel_dtype dtype) {
+    return widened(c->b, aten_operand(c, arg, dtype));
+}
+
+ir_value aten_read_real(aten_call *c, aten_name arg) {
+    return aten_widened(c, arg, aten_floating(c, aten_dtype_of(c, arg)));
+}
+
+ir_value aten_read_floating(aten_call *c, aten_name arg) {
+    keel_dtype dtype = aten_dtype_of(c, arg);
     aten_require(c, dtype_is_inexact(dtype), "expected a floating-point tensor, but got %s", keel_dtype_name(dtype));
-    return aten_read_real(c);
+    return aten_widened(c, arg, aten_floating(c, dtype));
+}
+
+void aten_return_real(aten_call *c, ir_value y) {
+    aten_return_as(c, y, aten_floating(c, aten_dtype_of(c, aten_first(c))));
 }
 
 void aten_return_item(aten_call *c, ir_value x) {
@@ -116,17 +100,16 @@ void aten_return_item(aten_call *c, ir_value x) {
 
 aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {
     aten_blank blank = {.dtype = dtype, .order = order_row_major()};
-    int self = aten_named(c, "self");
-    int size = aten_named(c, "size");
-    int64_t format = aten_named_int(c, "memory_format", ATEN_PRESERVE_FORMAT);
-    if (self != ATEN_ABSENT) {
-        const aten_tensor *model = aten_tensor_arg(c, self);
+    bool has_size = aten_has(c, "size?");
+    int64_t format = aten_int_or(c, "memory_format?", ATEN_PRESERVE_FORMAT);
+    if (aten_has(c, "self?")) {
+        const aten_tensor *model = aten_tensor_arg(c, "self?");
         blank.dtype = model->dtype;
         blank.shape = model->layout.shape;
-        if (size == ATEN_ABSENT && format == ATEN_PRESERVE_FORMAT) blank.order = layout_order(&model->layout);
+        if (!has_size && format == ATEN_PRESERVE_FORMAT) blank.order = layout_order(&model->layout);
     }
-    if (size != ATEN_ABSENT) blank.shape = aten_shape(c, size);
-    blank.dtype = aten_named_dtype(c, blank.dtype);
+    if (has_size) blank.shape = aten_shape(c, "size?");
+    blank.dtype = aten_dtype_or(c, "dtype?", blank.dtype);
 
     if (!shape_is_valid(&blank.shape)) {
         aten_invalid(c, "cannot make a tensor of shape %s", shape_format(&blank.shape).text);
@@ -137,7 +120,7 @@ aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {
         aten_require(c, blank.shape.rank == rank, "this memory format needs a tensor of rank %d", rank);
         blank.order = order_channels_last(rank);
     }
-    if (aten_named_int(c, "layout", ATEN_LAYOUT_STRIDED) != ATEN_LAYOUT_STRIDED) {
+    if (aten_int_or(c, "layout?", ATEN_LAYOUT_STRIDED) != ATEN_LAYOUT_STRIDED) {
         aten_unsupported(c, "only strided tensors can be made");
     }
     return blank;

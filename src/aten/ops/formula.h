@@ -77,42 +77,21 @@ ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis);
 
 /* ---- Arguments ---- */
 
-#define ATEN_ABSENT (-1)
-
-/* The position of the argument with this name, for a lowering whose overloads differ in their arguments.
- * ATEN_ABSENT if the overload lacks it, or if it is None. */
-int aten_named(const aten_call *c, const char *name);
-
-/* A named argument's value, or `fallback` where it is absent. */
-double aten_named_float(aten_call *c, const char *name, double fallback);
-int64_t aten_named_int(aten_call *c, const char *name, int64_t fallback);
-bool aten_named_bool(aten_call *c, const char *name, bool fallback);
-keel_dtype aten_named_dtype(aten_call *c, keel_dtype fallback);
-
-/* The dtype of one argument. A number has the dtype that torch.tensor would give it. */
-static inline keel_dtype aten_dtype_of(const aten_call *c, int arg) { return aten_promote(c, arg, arg); }
-
 /* aten_operand, for a bound, a filler or a factor. Unlike an operand of arithmetic, which wraps, such a number must fit
  * an integer dtype. */
-ir_value aten_fitting_operand(aten_call *c, int arg, keel_dtype dtype);
+ir_value aten_fitting_operand(aten_call *c, aten_name arg, keel_dtype dtype);
 
 /* An argument rounded to `dtype`, and then widened to the dtype that PyTorch computes in. */
-static inline ir_value aten_widened(aten_call *c, int arg, keel_dtype dtype) {
-    return widened(c->b, aten_operand(c, arg, dtype));
-}
+ir_value aten_widened(aten_call *c, aten_name arg, keel_dtype dtype);
 
-/* The first argument, widened, of a function that turns integers into floats, as sin does. */
-static inline ir_value aten_read_real(aten_call *c) {
-    return aten_widened(c, 0, aten_floating(c, aten_dtype_of(c, 0)));
-}
+/* The operand, widened, of a function that turns integers into floats, as sin does. */
+ir_value aten_read_real(aten_call *c, aten_name arg);
 
 /* The same for a function that refuses integers. */
-ir_value aten_read_floating(aten_call *c);
+ir_value aten_read_floating(aten_call *c, aten_name arg);
 
-/* The result of either kind of function, rounded to the dtype that PyTorch gives it. */
-static inline void aten_return_real(aten_call *c, ir_value y) {
-    aten_return_as(c, y, aten_floating(c, aten_dtype_of(c, 0)));
-}
+/* Returns the result of either kind of function, rounded to the floating dtype of the call's first argument. */
+void aten_return_real(aten_call *c, ir_value y);
 
 /* Returns a Python number of the kind that fits the dtype of x, which has one element. It may end the stage. */
 void aten_return_item(aten_call *c, ir_value x);

@@ -4,17 +4,17 @@
 
 enum { LSTM_GATES = 4, GRU_GATES = 3, GRU_SAVED = 5 };
 
-static ir_value read_matrix(aten_call *c, int arg, ir_value state, int parts) {
+static ir_value read_matrix(aten_call *c, aten_name arg, ir_value state, int parts) {
     ir_value x = aten_widened(c, arg, state->dtype);
-    nn_require_shape(c, c->op->parameters[arg].name, x, SHAPE(ir_dim(state, 0), parts * ir_dim(state, 1)));
+    nn_require_shape(c, aten_parameter_of(c, arg)->name, x, SHAPE(ir_dim(state, 0), parts * ir_dim(state, 1)));
     return x;
 }
 
-/* The input's or the hidden state's share of the gates, whose bias comes three arguments later. */
-static ir_value read_gates(aten_call *c, int arg, ir_value state, int count) {
+/* The input's or the hidden state's share of the gates, with its bias. */
+static ir_value read_gates(aten_call *c, aten_name arg, aten_name bias_arg, ir_value state, int count) {
     ir_value gates = read_matrix(c, arg, state, count);
-    if (!aten_has(c, arg + 3)) return gates;
-    return plus(c->b, gates, ir_reshape(c->b, aten_widened(c, arg + 3, state->dtype), SHAPE(ir_dim(gates, 1))));
+    if (!aten_has(c, bias_arg)) return gates;
+    return plus(c->b, gates, ir_reshape(c->b, aten_widened(c, bias_arg, state->dtype), SHAPE(ir_dim(gates, 1))));
 }
 
 static void split(ir_builder *b, ir_value x, int count, ir_value *parts) {
@@ -33,8 +33,8 @@ static ir_value through_tanh(ir_builder *b, ir_value grad, ir_value y) {
     return times(b, grad, complement(b, squared(b, y)));
 }
 
-static void return_bias_gradient(aten_call *c, ir_value of_gates, int has_bias_arg, keel_dtype dtype) {
-    if (aten_bool(c, has_bias_arg)) {
+static void return_bias_gradient(aten_call *c, ir_value of_gates, keel_dtype dtype) {
+    if (aten_bool(c, "has_bias")) {
         aten_return_as(c, flattened(c->b, ir_reduce(c->b, of_gates, IR_SUM, 1)), dtype);
     } else {
         aten_return_value(c, (aten_value){.kind = ATEN_NONE});
@@ -45,10 +45,13 @@ enum { INPUT, FORGET, CANDIDATE, OUTPUT };
 
 static void lower_lstm_cell(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, 2);
-    ir_value memory = aten_widened(c, 2, dtype), gates[LSTM_GATES];
+    keel_dtype dtype = aten_dtype_of(c, "cx");
+    ir_value memory = aten_widened(c, "cx", dtype), gates[LSTM_GATES];
     nn_require_rank(c, "cx", memory, 2);
-    split(b, plus(b, read_gates(c, 0, memory, LSTM_GATES), read_gates(c, 1, memory, LSTM_GATES)), LSTM_GATES, gates);
+    split(b,
+          plus(b, read_gates(c, "input_gates", "input_bias", memory, LSTM_GATES),
+               read_gates(c, "hidden_gates", "hidden_bias", memory, LSTM_GATES)),
+          LSTM_GATES, gates);
     for (int i = 0; i < LSTM_GATES; i++) gates[i] = ir_map1(b, i == CANDIDATE ? MAP_TANH : MAP_SIGMOID, gates[i]);
     memory = plus(b, times(b, gates[FORGET], memory), times(b, gates[INPUT], gates[CANDIDATE]));
     aten_return_as(c, times(b, gates[OUTPUT], ir_map1(b, MAP_TANH, memory)), dtype);
@@ -56,19 +59,19 @@ static void lower_lstm_cell(aten_call *c) {
     aten_return_as(c, ir_concat(b, gates, LSTM_GATES, 1), dtype);
 }
 
-static ir_value read_optional_gradient(aten_call *c, int arg, ir_value state) {
+static ir_value read_optional_gradient(aten_call *c, aten_name arg, ir_value state) {
     return aten_has(c, arg) ? read_matrix(c, arg, state, 1) : filled(c->b, state->dtype, state->shape, 0);
 }
 
 static void lower_lstm_cell_backward(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, 2);
-    ir_value old_memory = aten_widened(c, 2, dtype), gates[LSTM_GATES];
-    split(b, read_matrix(c, 4, old_memory, LSTM_GATES), LSTM_GATES, gates);
-    ir_value shown = ir_map1(b, MAP_TANH, read_matrix(c, 3, old_memory, 1));
-    ir_value of_hidden = read_optional_gradient(c, 0, old_memory);
-    ir_value of_memory =
-        plus(b, through_tanh(b, times(b, of_hidden, gates[OUTPUT]), shown), read_optional_gradient(c, 1, old_memory));
+    keel_dtype dtype = aten_dtype_of(c, "cx");
+    ir_value old_memory = aten_widened(c, "cx", dtype), gates[LSTM_GATES];
+    split(b, read_matrix(c, "workspace", old_memory, LSTM_GATES), LSTM_GATES, gates);
+    ir_value shown = ir_map1(b, MAP_TANH, read_matrix(c, "cy", old_memory, 1));
+    ir_value of_hidden = read_optional_gradient(c, "grad_hy", old_memory);
+    ir_value of_memory = plus(b, through_tanh(b, times(b, of_hidden, gates[OUTPUT]), shown),
+                              read_optional_gradient(c, "grad_cy", old_memory));
     ir_value parts[LSTM_GATES] = {
         [INPUT] = through_sigmoid(b, times(b, of_memory, gates[CANDIDATE]), gates[INPUT]),
         [FORGET] = through_sigmoid(b, times(b, of_memory, old_memory), gates[FORGET]),
@@ -78,7 +81,7 @@ static void lower_lstm_cell_backward(aten_call *c) {
     ir_value of_gates = ir_concat(b, parts, LSTM_GATES, 1);
     aten_return_as(c, of_gates, dtype);
     aten_return_as(c, times(b, of_memory, gates[FORGET]), dtype);
-    return_bias_gradient(c, of_gates, 5, dtype);
+    return_bias_gradient(c, of_gates, dtype);
 }
 
 /* The gates, and then the rest of the workspace. RECALLED is the hidden state's share of the new gate. */
@@ -86,12 +89,12 @@ enum { RESET, UPDATE, NEW, HIDDEN, RECALLED };
 
 static void lower_gru_cell(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, 2);
+    keel_dtype dtype = aten_dtype_of(c, "hx");
     ir_value from_input[GRU_GATES], from_hidden[GRU_GATES], saved[GRU_SAVED];
-    saved[HIDDEN] = aten_widened(c, 2, dtype);
+    saved[HIDDEN] = aten_widened(c, "hx", dtype);
     nn_require_rank(c, "hx", saved[HIDDEN], 2);
-    split(b, read_gates(c, 0, saved[HIDDEN], GRU_GATES), GRU_GATES, from_input);
-    split(b, read_gates(c, 1, saved[HIDDEN], GRU_GATES), GRU_GATES, from_hidden);
+    split(b, read_gates(c, "input_gates", "input_bias", saved[HIDDEN], GRU_GATES), GRU_GATES, from_input);
+    split(b, read_gates(c, "hidden_gates", "hidden_bias", saved[HIDDEN], GRU_GATES), GRU_GATES, from_hidden);
     saved[RESET] = sigmoid(b, plus(b, from_input[RESET], from_hidden[RESET]));
     saved[UPDATE] = sigmoid(b, plus(b, from_input[UPDATE], from_hidden[UPDATE]));
     saved[RECALLED] = from_hidden[NEW];
@@ -102,9 +105,9 @@ static void lower_gru_cell(aten_call *c) {
 
 static void lower_gru_cell_backward(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, 0);
-    ir_value grad = aten_read_floating(c), saved[GRU_SAVED], parts[GRU_GATES];
-    split(b, read_matrix(c, 1, grad, GRU_SAVED), GRU_SAVED, saved);
+    keel_dtype dtype = aten_dtype_of(c, "grad_hy");
+    ir_value grad = aten_read_floating(c, "grad_hy"), saved[GRU_SAVED], parts[GRU_GATES];
+    split(b, read_matrix(c, "workspace", grad, GRU_SAVED), GRU_SAVED, saved);
     parts[NEW] = through_tanh(b, times(b, grad, complement(b, saved[UPDATE])), saved[NEW]);
     parts[UPDATE] = through_sigmoid(b, times(b, grad, minus(b, saved[HIDDEN], saved[NEW])), saved[UPDATE]);
     parts[RESET] = through_sigmoid(b, times(b, parts[NEW], saved[RECALLED]), saved[RESET]);
@@ -114,8 +117,8 @@ static void lower_gru_cell_backward(aten_call *c) {
     aten_return_as(c, of_input_gates, dtype);
     aten_return_as(c, of_hidden_gates, dtype);
     aten_return_as(c, times(b, grad, saved[UPDATE]), dtype);
-    return_bias_gradient(c, of_input_gates, 2, dtype);
-    return_bias_gradient(c, of_hidden_gates, 2, dtype);
+    return_bias_gradient(c, of_input_gates, dtype);
+    return_bias_gradient(c, of_hidden_gates, dtype);
 }
 
 #define GATES "Tensor input_gates, Tensor hidden_gates, "

@@ -27,8 +27,8 @@ static ir_value find_positions(ir_builder *b, ir_value x, ir_value grid, int axi
 
 static void lower_grid_sampler(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0), grid = aten_read(c, 1);
-    int64_t mode = aten_int(c, 2), padding = aten_int(c, 3);
+    ir_value x = aten_read(c, "input"), grid = aten_read(c, "grid");
+    int64_t mode = aten_int(c, "interpolation_mode"), padding = aten_int(c, "padding_mode");
     int rank = ir_rank(x) - 2;
     nn_require_float(c, x);
     nn_require_same_dtype(c, x, grid);
@@ -38,7 +38,7 @@ static void lower_grid_sampler(aten_call *c) {
     aten_require(c, mode >= IR_GRID_LINEAR && mode <= (rank == 2 ? IR_GRID_CUBIC : IR_GRID_NEAREST), "unknown mode");
     if (!aten_require(c, padding >= IR_GRID_ZEROS && padding <= IR_GRID_REFLECTION, "unknown padding mode")) return;
 
-    ir_grid_attrs attrs = {(ir_grid_mode)mode, (ir_grid_padding)padding, aten_bool(c, 4)};
+    ir_grid_attrs attrs = {(ir_grid_mode)mode, (ir_grid_padding)padding, aten_bool(c, "align_corners")};
     ir_value positions[IR_MAX_SPATIAL] = {0};
     tensor_shape shape = x->shape;
     for (int axis = 0; axis < rank; axis++) {
@@ -62,8 +62,8 @@ static ir_value pixel_centers(ir_builder *b, int64_t count, bool align_corners, 
 
 static void lower_affine_grid(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value theta = aten_read(c, 0);
-    tensor_shape size = aten_shape(c, 1);
+    ir_value theta = aten_read(c, "theta");
+    tensor_shape size = aten_shape(c, "size");
     int rank = size.rank - 2;
     nn_require_float(c, theta);
     if (!aten_require(c, (rank == 2 || rank == 3) && shape_is_valid(&size), "the size must be 4 or 5 sizes")) return;
@@ -78,7 +78,7 @@ static void lower_affine_grid(aten_call *c) {
     tensor_shape column = SHAPE(shape_count(&spatial), 1);
     ir_value columns[IR_MAX_SPATIAL + 1];
     for (int axis = 0; axis < rank; axis++) {
-        ir_value centers = pixel_centers(b, spatial.dims[axis], aten_bool(c, 2), theta->dtype);
+        ir_value centers = pixel_centers(b, spatial.dims[axis], aten_bool(c, "align_corners"), theta->dtype);
         columns[rank - 1 - axis] = ir_reshape(b, ir_broadcast(b, nn_along(b, centers, axis, rank), spatial), column);
     }
     columns[rank] = ir_broadcast(b, ir_float(b, theta->dtype, 1), column);

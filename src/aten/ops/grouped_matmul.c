@@ -5,14 +5,12 @@
 #include "aten/ops/families.h"
 #include "aten/ops/nn.h"
 
-enum { LEFT, RIGHT, OFFSETS, BIAS, OUT_DTYPE };
-
 static ir_value group_starts(ir_builder *b, ir_value ends) {
     return ir_pad(b, ends, (int64_t[]){1}, (int64_t[]){-1}, ir_int(b, KEEL_INT64, 0));
 }
 
 static ir_value read_ends(aten_call *c) {
-    ir_value offsets = aten_read(c, OFFSETS);
+    ir_value offsets = aten_read(c, "offs");
     aten_require(c, dtype_is_integer(offsets->dtype), "the offsets must be integers");
     if (!nn_require_rank(c, "the offsets", offsets, 1)) return offsets;
     ir_value ends = ir_cast(c->b, offsets, KEEL_INT64);
@@ -34,11 +32,11 @@ static ir_value over_groups_of_depth(aten_call *c, ir_value x, ir_value y, ir_va
 static ir_value grouped_product(aten_call *c, ir_value x, ir_value y) {
     ir_builder *b = c->b;
     if (ir_rank(x) == 3 && ir_rank(y) == 3) {
-        aten_require(c, !aten_has(c, OFFSETS), "two batches of matrices take no offsets");
+        aten_require(c, !aten_has(c, "offs"), "two batches of matrices take no offsets");
         aten_require(c, ir_dim(x, 0) == ir_dim(y, 0), "the factors' batch sizes differ");
         return ir_matmul(b, x, y);
     }
-    if (!aten_require(c, aten_has(c, OFFSETS), "a factor of 2 dimensions needs offsets")) return x;
+    if (!aten_require(c, aten_has(c, "offs"), "a factor of 2 dimensions needs offsets")) return x;
     ir_value ends = read_ends(c);
     if (ir_rank(y) == 3) return ir_grouped_matmul(b, x, y, ends);
     if (ir_rank(x) == 2) return over_groups_of_depth(c, x, y, ends);
@@ -47,8 +45,8 @@ static ir_value grouped_product(aten_call *c, ir_value x, ir_value y) {
 }
 
 static void lower_grouped_mm(aten_call *c) {
-    ir_value x = aten_read(c, LEFT);
-    ir_value y = aten_read(c, RIGHT);
+    ir_value x = aten_read(c, "self|input");
+    ir_value y = aten_read(c, "mat2|weight");
     aten_require(c, dtype_is_float(x->dtype), "the factors must be floats");
     nn_require_same_dtype(c, x, y);
     aten_require(c, min_i64(ir_rank(x), ir_rank(y)) >= 2 && max_i64(ir_rank(x), ir_rank(y)) <= 3,
@@ -57,9 +55,9 @@ static void lower_grouped_mm(aten_call *c) {
 }
 
 static void lower_grouped_mm_with_options(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, LEFT);
-    aten_require(c, !aten_has(c, BIAS), "there can be no bias, as in PyTorch");
-    aten_require(c, aten_dtype_or(c, OUT_DTYPE, dtype) == dtype, "out_dtype must be the factors' dtype");
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    aten_require(c, !aten_has(c, "bias"), "there can be no bias, as in PyTorch");
+    aten_require(c, aten_dtype_or(c, "out_dtype", dtype) == dtype, "out_dtype must be the factors' dtype");
     lower_grouped_mm(c);
 }
 

@@ -9,16 +9,16 @@ static ir_value pick(ir_builder *b, ir_value x, const advanced_index *index) {
 }
 
 static void lower_index(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     advanced_index index;
-    if (indexing_resolve(c, x, aten_read_list(c, 1), &index)) aten_return(c, pick(c->b, x, &index));
+    if (indexing_resolve(c, x, aten_read_list(c, "indices"), &index)) aten_return(c, pick(c->b, x, &index));
 }
 
 static void lower_masked_index(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     advanced_index index;
-    if (!indexing_resolve(c, x, aten_read_list(c, 2), &index)) return;
-    ir_value fill = aten_operand(c, 3, x->dtype);
+    if (!indexing_resolve(c, x, aten_read_list(c, "indices"), &index)) return;
+    ir_value fill = aten_operand(c, "fill", x->dtype);
 
     /* An empty axis has nothing to clamp to, so it gets one element of the fill. */
     tensor_shape shape = x->shape;
@@ -28,21 +28,21 @@ static void lower_masked_index(aten_call *c) {
     }
     if (ir_count(x) == 0) x = ir_broadcast(c->b, fill, shape);
     indexing_clamp(c->b, x, &index);
-    aten_return(c, ir_where(c->b, aten_read(c, 1), pick(c->b, x, &index), fill));
+    aten_return(c, ir_where(c->b, aten_read(c, "mask"), pick(c->b, x, &index), fill));
 }
 
 static void lower_index_select(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int axis = aten_axis(c, 1, ir_rank(x));
-    ir_value picked = indexing_select(c->b, at_least_1d(c->b, x), axis, indexing_read_vector(c, 2));
+    ir_value x = aten_read(c, "self");
+    int axis = aten_axis(c, "dim", ir_rank(x));
+    ir_value picked = indexing_select(c->b, at_least_1d(c->b, x), axis, indexing_read_vector(c, "index"));
     aten_return(c, ir_rank(x) == 0 ? ir_reshape(c->b, picked, SCALAR_SHAPE) : picked);
 }
 
 static void lower_gather(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = at_least_1d(b, aten_read(c, 0));
-    int axis = aten_axis(c, 1, ir_rank(x));
-    ir_value index = indexing_read_index(c, 2);
+    ir_value x = at_least_1d(b, aten_read(c, "self"));
+    int axis = aten_axis(c, "dim", ir_rank(x));
+    ir_value index = indexing_read_index(c, "index");
     if (ir_count(index) == 0) {
         aten_return(c, filled(b, x->dtype, index->shape, 0));
         return;
@@ -51,19 +51,19 @@ static void lower_gather(aten_call *c) {
 }
 
 static void lower_take(aten_call *c) {
-    ir_value index = indexing_read_index(c, 1);
-    aten_return(c, ir_gather(c->b, flattened(c->b, aten_read(c, 0)), 0, &index, 1, true));
+    ir_value index = indexing_read_index(c, "index");
+    aten_return(c, ir_gather(c->b, flattened(c->b, aten_read(c, "self")), 0, &index, 1, true));
 }
 
 static void lower_take_along_dim(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value index = indexing_read_index(c, 1);
-    if (!aten_has(c, 2)) {
+    ir_value x = aten_read(c, "self");
+    ir_value index = indexing_read_index(c, "indices");
+    if (!aten_has(c, "dim")) {
         aten_return(c, ir_take(b, flattened(b, x), 0, flattened(b, index)));
         return;
     }
-    int axis = aten_axis(c, 2, ir_rank(x));
+    int axis = aten_axis(c, "dim", ir_rank(x));
     tensor_shape shape = x->shape;
     shape.dims[axis] = ir_dim(index, axis);
     if (!aten_require(c,
@@ -79,8 +79,8 @@ static void lower_take_along_dim(aten_call *c) {
 
 static void lower_masked_select(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value mask = aten_read(c, 1);
+    ir_value x = aten_read(c, "self");
+    ir_value mask = aten_read(c, "mask");
     tensor_shape shape = x->shape;
     aten_require(c, mask->dtype == KEEL_BOOL, "expected a bool mask, but got %s", keel_dtype_name(mask->dtype));
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
@@ -90,29 +90,30 @@ static void lower_masked_select(aten_call *c) {
 }
 
 static void lower_nonzero(aten_call *c) {
-    ir_value x = aten_read(c, 0), found;
+    ir_value x = aten_read(c, "self"), found;
     if (!indexing_demand_nonzero(c, at_least_1d(c->b, x), &found)) return;
     aten_return_ordered(c, ir_slice_axis(c->b, found, 1, 0, ir_rank(x), 1), (axis_order){{1, 0}});
 }
 
 static void lower_nonzero_by_axis(aten_call *c) {
-    ir_value x = at_least_1d(c->b, aten_read(c, 0)), found;
+    ir_value x = at_least_1d(c->b, aten_read(c, "self|condition")), found;
     if (!indexing_demand_nonzero(c, x, &found)) return;
     for (int axis = 0; axis < ir_rank(x); axis++) aten_return(c, ir_select(c->b, found, 1, axis));
 }
 
 static void lower_nonzero_static(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value found = ir_nonzero(b, at_least_1d(b, x), indexing_size_product(c, aten_int(c, 1), 1));
+    ir_value x = aten_read(c, "self");
+    ir_value found = ir_nonzero(b, at_least_1d(b, x), indexing_size_product(c, aten_int(c, "size"), 1));
     found = ir_slice_axis(b, found, 1, 0, ir_rank(x), 1);
-    aten_return(c, ir_where(b, ir_map_with(b, MAP_GE, found, 0), found, ir_int(b, KEEL_INT64, aten_int(c, 2))));
+    aten_return(c,
+                ir_where(b, ir_map_with(b, MAP_GE, found, 0), found, ir_int(b, KEEL_INT64, aten_int(c, "fill_value"))));
 }
 
 static void lower_one_hot(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int64_t classes = aten_int(c, 1);
+    ir_value x = aten_read(c, "self");
+    int64_t classes = aten_int(c, "num_classes");
     aten_require(c, x->dtype == KEEL_INT64, "expected int64 classes, but got %s", keel_dtype_name(x->dtype));
     if (classes == -1) {
         scalar largest;

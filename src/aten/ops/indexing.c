@@ -18,7 +18,7 @@ int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor) {
 }
 
 void indexing_return_like_self(aten_call *c, ir_value value) {
-    const tensor_layout *layout = &aten_tensor_arg(c, 0)->layout;
+    const tensor_layout *layout = &aten_tensor_arg(c, "self")->layout;
     aten_return_ordered(c, ir_reshape(c->b, value, layout->shape), layout_order(layout));
 }
 
@@ -27,13 +27,13 @@ static bool check_index_dtype(aten_call *c, ir_value index) {
                         "expected int64 or int32 indices, but got %s", keel_dtype_name(index->dtype));
 }
 
-ir_value indexing_read_index(aten_call *c, int arg) {
+ir_value indexing_read_index(aten_call *c, aten_name arg) {
     ir_value index = aten_read(c, arg);
     if (ir_count(index) > 0) check_index_dtype(c, index);
     return ir_cast(c->b, index, KEEL_INT64);
 }
 
-ir_value indexing_read_vector(aten_call *c, int arg) {
+ir_value indexing_read_vector(aten_call *c, aten_name arg) {
     ir_value index = indexing_read_index(c, arg);
     aten_require(c, ir_rank(index) <= 1, "expected a vector of indices, but got shape %s",
                  shape_format(&index->shape).text);

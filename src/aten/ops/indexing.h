@@ -20,10 +20,10 @@ void indexing_return_like_self(aten_call *c, ir_value value);
 /* ---- Indices ---- */
 
 /* An argument that must be int64 or int32, unless it is empty. The result is int64. */
-ir_value indexing_read_index(aten_call *c, int arg);
+ir_value indexing_read_index(aten_call *c, aten_name arg);
 
 /* The same, with at most one dimension. The result has exactly one. */
-ir_value indexing_read_vector(aten_call *c, int arg);
+ir_value indexing_read_vector(aten_call *c, aten_name arg);
 
 /* ir_take, which also fails on a bad index where the slices are empty, as index_select does. */
 ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index);

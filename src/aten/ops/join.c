@@ -8,7 +8,7 @@
 
 /* The list that is the first argument, cast to the widest of its dtypes. It is empty only after an error. */
 static aten_operands read_parts(aten_call *c) {
-    aten_operands parts = aten_read_list(c, 0);
+    aten_operands parts = aten_read_list(c, "tensors");
     if (!aten_require(c, parts.count > 0, "expected at least one tensor")) return (aten_operands){NULL, 0};
     keel_dtype dtype = KEEL_BOOL;
     for (size_t i = 0; i < parts.count; i++) dtype = aten_promote_types(c, dtype, parts.items[i]->dtype);
@@ -31,8 +31,8 @@ static void lower_cat(aten_call *c) {
     aten_operands parts = read_parts(c);
     if (parts.count == 0) return;
     bool channels_last = true;
-    for (size_t i = 0; i < parts.count; i++) channels_last &= aten_is_channels_last(&c->args[0].items[i]);
-    aten_return_image(c, concatenate(c, parts.items, parts.count, aten_int(c, 1)), channels_last);
+    for (size_t i = 0; i < parts.count; i++) channels_last &= aten_is_channels_last(&aten_arg(c, "tensors")->items[i]);
+    aten_return_image(c, concatenate(c, parts.items, parts.count, aten_int(c, "dim")), channels_last);
 }
 
 static ir_value stack(aten_call *c, aten_operands parts, int64_t dim) {
@@ -41,7 +41,7 @@ static ir_value stack(aten_call *c, aten_operands parts, int64_t dim) {
     return ir_concat(c->b, parts.items, parts.count, axis);
 }
 
-static void lower_stack(aten_call *c) { aten_return(c, stack(c, read_parts(c), aten_int(c, 1))); }
+static void lower_stack(aten_call *c) { aten_return(c, stack(c, read_parts(c), aten_int(c, "dim"))); }
 
 enum { HORIZONTAL, VERTICAL, DEPTH, COLUMNS };
 
@@ -68,12 +68,12 @@ static ir_value pad_axis(ir_builder *b, ir_value x, int axis, int64_t before, in
 
 static void lower_chunk_cat(aten_call *c) {
     aten_operands parts = read_parts(c);
-    int64_t chunks = aten_int(c, 2);
+    int64_t chunks = aten_int(c, "num_chunks");
     if (!aten_require(c, chunks > 0 && chunks <= SHAPE_MAX_ELEMENTS, "cannot make %" PRId64 " chunks", chunks)) return;
     int axis = 0;
     for (size_t i = 0; i < parts.count; i++) {
         ir_value x = parts.items[i];
-        axis = aten_axis(c, 1, ir_rank(x));
+        axis = aten_axis(c, "dim", ir_rank(x));
         x = pad_axis(c->b, x, axis, 0, round_up(ir_dim(x, axis), chunks) - ir_dim(x, axis), ir_int(c->b, x->dtype, 0));
         x = ir_unsqueeze(c->b, ir_flatten(c->b, x, axis, -1), axis);
         if (ir_failed(c->b)) return;
@@ -86,25 +86,25 @@ static void lower_chunk_cat(aten_call *c) {
 }
 
 static void lower_pad_sequence(aten_call *c) {
-    aten_operands parts = aten_read_list(c, 0);
-    const char *side = aten_string(c, 3);
+    aten_operands parts = aten_read_list(c, "sequences");
+    const char *side = aten_string(c, "padding_side");
     bool left = strcmp(side, "left") == 0;
     aten_require(c, left || strcmp(side, "right") == 0, "padding_side must be left or right, but is %s", side);
     if (!aten_require(c, parts.count > 0, "expected at least one sequence")) return;
     int64_t longest = 0;
     for (size_t i = 0; i < parts.count; i++) longest = max_i64(longest, ir_dim(parts.items[i], 0));
-    ir_value fill = aten_fitting_operand(c, 2, parts.items[0]->dtype);
+    ir_value fill = aten_fitting_operand(c, "padding_value", parts.items[0]->dtype);
     for (size_t i = 0; i < parts.count; i++) {
         ir_value x = ir_cast(c->b, parts.items[i], fill->dtype);
         int64_t missing = longest - ir_dim(x, 0);
         parts.items[i] = pad_axis(c->b, x, 0, left ? missing : 0, left ? 0 : missing, fill);
     }
-    aten_return(c, stack(c, parts, aten_bool(c, 1) ? 0 : 1));
+    aten_return(c, stack(c, parts, aten_bool(c, "batch_first") ? 0 : 1));
 }
 
 static void lower_block_diag(aten_call *c) {
     ir_builder *b = c->b;
-    if (c->args[0].count == 0) {
+    if (aten_arg(c, "tensors")->count == 0) {
         aten_return(c, filled(b, KEEL_FLOAT32, SHAPE(1, 0), 0));
         return;
     }
@@ -147,7 +147,7 @@ static void lower_cartesian_prod(aten_call *c) {
     }
     if (ir_failed(c->b)) return;
     if (parts.count == 1) {
-        aten_return_view(c, c->args[0].items[0].tensor);
+        aten_return_view(c, aten_arg(c, "tensors")->items[0].tensor);
         return;
     }
     int64_t outer = 1;
@@ -163,9 +163,9 @@ static void lower_cartesian_prod(aten_call *c) {
 /* The tuples of positions that rise are picked from the grid of all tuples, as PyTorch does. */
 static void lower_combinations(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int64_t length = aten_int(c, 1);
-    bool repeats = aten_bool(c, 2);
+    ir_value x = aten_read(c, "self");
+    int64_t length = aten_int(c, "r");
+    bool repeats = aten_bool(c, "with_replacement");
     aten_require(c, ir_rank(x) == 1 && length >= 0, "expected a vector, and an r that is not negative");
     if (length > KEEL_MAX_RANK) aten_unsupported(c, "combinations of more than %d elements", KEEL_MAX_RANK);
     if (length <= 0 || ir_failed(b)) {
@@ -190,8 +190,8 @@ static void lower_combinations(aten_call *c) {
 enum { REPEAT, TILE };
 
 static void lower_repeat(aten_call *c) {
-    tensor_shape repeats = aten_shape(c, 1);
-    ir_value x = indexing_with_rank(c->b, aten_read(c, 0), repeats.rank);
+    tensor_shape repeats = aten_shape(c, "repeats|dims");
+    ir_value x = indexing_with_rank(c->b, aten_read(c, "self"), repeats.rank);
     if (!aten_require(c, c->variant == TILE || repeats.rank == ir_rank(x), "expected at least %d repeats, but got %d",
                       ir_rank(x), repeats.rank)) {
         return;
@@ -202,12 +202,12 @@ static void lower_repeat(aten_call *c) {
 }
 
 /* Each position i, repeats[i] times. `size_arg` may give the total, which saves a demand. NULL means return. */
-static ir_value repeated_positions(aten_call *c, ir_value repeats, int size_arg) {
+static ir_value repeated_positions(aten_call *c, ir_value repeats) {
     ir_builder *b = c->b;
     ir_value total = ir_reduce(b, repeats, IR_SUM, 1);
     ir_assert(b, ir_map_with(b, MAP_GE, repeats, 0), "repeats cannot be negative");
-    scalar size = {.i = aten_int(c, size_arg)};
-    if (aten_has(c, size_arg)) {
+    scalar size = {.i = aten_int(c, "output_size")};
+    if (aten_has(c, "output_size")) {
         ir_assert(b, ir_map2(b, MAP_EQ, total, ir_int(b, KEEL_INT64, size.i)),
                   "output_size is not the sum of the repeats");
     } else if (!aten_demand(c, total, &size)) {
@@ -224,23 +224,23 @@ static ir_value repeated_positions(aten_call *c, ir_value repeats, int size_arg)
 }
 
 static void lower_repeat_positions(aten_call *c) {
-    ir_value positions = repeated_positions(c, indexing_read_vector(c, 0), 1);
-    if (positions) aten_return_as(c, positions, aten_tensor_arg(c, 0)->dtype);
+    ir_value positions = repeated_positions(c, indexing_read_vector(c, "repeats"));
+    if (positions) aten_return_as(c, positions, aten_tensor_arg(c, "repeats")->dtype);
 }
 
 static void lower_repeat_interleave(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    if (!aten_has(c, 2) || ir_rank(x) == 0) x = flattened(c->b, x);
-    int axis = aten_has(c, 2) ? aten_axis(c, 2, ir_rank(x)) : 0;
-    if (aten_is_tensor(c, 1)) {
-        ir_value repeats = ir_broadcast(c->b, indexing_read_vector(c, 1), SHAPE(ir_dim(x, axis)));
-        ir_value positions = repeated_positions(c, repeats, 3);
+    ir_value x = aten_read(c, "self");
+    if (!aten_has(c, "dim") || ir_rank(x) == 0) x = flattened(c->b, x);
+    int axis = aten_has(c, "dim") ? aten_axis(c, "dim", ir_rank(x)) : 0;
+    if (aten_is_tensor(c, "repeats")) {
+        ir_value repeats = ir_broadcast(c->b, indexing_read_vector(c, "repeats"), SHAPE(ir_dim(x, axis)));
+        ir_value positions = repeated_positions(c, repeats);
         if (positions) aten_return(c, ir_take(c->b, x, axis, positions));
         return;
     }
-    x = repeat_axis(c, x, axis, aten_int(c, 1), true);
-    aten_require(c, !aten_has(c, 3) || aten_int(c, 3) == ir_dim(x, axis), "output_size must be %" PRId64,
-                 ir_dim(x, axis));
+    x = repeat_axis(c, x, axis, aten_int(c, "repeats"), true);
+    aten_require(c, !aten_has(c, "output_size") || aten_int(c, "output_size") == ir_dim(x, axis),
+                 "output_size must be %" PRId64, ir_dim(x, axis));
     aten_return(c, x);
 }
 

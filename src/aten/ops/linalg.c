@@ -11,10 +11,10 @@ static ir_value rotate_triple(ir_builder *b, ir_value x, int axis, int shift) {
 
 static void lower_cross(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(x));
-    while (!aten_has(c, 2) && axis < ir_rank(x) && ir_dim(x, axis) != 3) axis++;
+    ir_value x = aten_read(c, "self");
+    ir_value y = aten_read(c, "other");
+    int axis = aten_axis(c, "dim", ir_rank(x));
+    while (!aten_has(c, "dim") && axis < ir_rank(x) && ir_dim(x, axis) != 3) axis++;
     nn_require_same_dtype(c, x, y);
     aten_require(c, ir_rank(x) == ir_rank(y) && ir_dim(x, axis) == 3 && ir_dim(y, axis) == 3,
                  "the operands need the same rank, and a dimension of size 3");
@@ -56,8 +56,8 @@ enum { CDIST_BY_SIZE, CDIST_BY_PRODUCT, CDIST_BY_DIFFERENCE };
 
 static void return_all_distances(aten_call *c, double p, int64_t mode) {
     enum { MOST_ROWS_BY_DIFFERENCE = 25 };
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
+    ir_value x = aten_read(c, "x1");
+    ir_value y = aten_read(c, "x2");
     nn_require_float(c, x);
     nn_require_same_dtype(c, x, y);
     aten_require(c, ir_rank(x) >= 2 && ir_rank(y) >= 2 && ir_dim(x, -1) == ir_dim(y, -1),
@@ -73,13 +73,13 @@ static void return_all_distances(aten_call *c, double p, int64_t mode) {
     }
 }
 
-static void lower_cdist(aten_call *c) { return_all_distances(c, aten_float(c, 2), aten_int(c, 3)); }
+static void lower_cdist(aten_call *c) { return_all_distances(c, aten_float(c, "p"), aten_int(c, "compute_mode")); }
 static void lower_euclidean_dist(aten_call *c) { return_all_distances(c, 2, CDIST_BY_PRODUCT); }
 
 /* The pairs i < j in order. Row i has n - 1 - i of them, so counted from the end, they form a triangle. */
 static void lower_pdist(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     int64_t n = ir_dim(x, 0);
     nn_require_float(c, x);
     nn_require_rank(c, "the input", x, 2);
@@ -94,14 +94,15 @@ static void lower_pdist(aten_call *c) {
     ir_value second = ir_map_from(b, MAP_SUB, (double)(n - 1), minus(b, from_end, above));
     ir_value first_rows = ir_take(b, x, 0, ir_cast(b, first, KEEL_INT64));
     ir_value second_rows = ir_take(b, x, 0, ir_cast(b, second, KEEL_INT64));
-    aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, 1), false), x->dtype);
+    aten_return_as(c, row_distance(c, first_rows, second_rows, aten_float(c, "p"), false), x->dtype);
 }
 
 static void lower_pairwise_distance(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value x = aten_operand(c, 0, dtype);
-    ir_value distance = nn_pairwise_distance(c, x, aten_operand(c, 1, dtype), aten_float(c, 2), aten_float(c, 3));
-    if (!aten_bool(c, 4)) distance = ir_squeeze(c->b, distance, nn_last_axis(distance));
+    keel_dtype dtype = aten_promote(c, "x1", "x2");
+    ir_value x = aten_operand(c, "x1", dtype);
+    ir_value distance =
+        nn_pairwise_distance(c, x, aten_operand(c, "x2", dtype), aten_float(c, "p"), aten_float(c, "eps"));
+    if (!aten_bool(c, "keepdim")) distance = ir_squeeze(c->b, distance, nn_last_axis(distance));
     aten_return(c, distance);
 }
 
@@ -113,18 +114,18 @@ static ir_value unit_vectors(ir_builder *b, ir_value x, uint32_t axes, double ep
 /* Each operand is normalised before it is broadcast, apart from along the axis itself. */
 static void lower_cosine_similarity(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value operands[] = {aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)};
+    keel_dtype dtype = aten_promote(c, "x1", "x2");
+    ir_value operands[] = {aten_operand(c, "x1", dtype), aten_operand(c, "x2", dtype)};
     tensor_shape joint = SCALAR_SHAPE;
     nn_require_float(c, operands[0]);
     aten_require(c, shape_broadcast(&operands[0]->shape, &operands[1]->shape, &joint), "the shapes do not broadcast");
-    uint32_t axes = aten_axes(c, 2, joint.rank);
+    uint32_t axes = aten_axes(c, "dim", joint.rank);
     for (size_t i = 0; i < COUNT_OF(operands); i++) {
         tensor_shape shape = joint;
         for (int axis = 0; axis < joint.rank; axis++) {
             if (!(axes & (1U << axis))) shape.dims[axis] = ir_dim(operands[i], axis - joint.rank);
         }
-        operands[i] = unit_vectors(b, ir_broadcast(b, operands[i], shape), axes, aten_float(c, 3));
+        operands[i] = unit_vectors(b, ir_broadcast(b, operands[i], shape), axes, aten_float(c, "eps"));
     }
     ir_value products = widened(b, times(b, operands[0], operands[1]));
     aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), dtype);
@@ -135,10 +136,10 @@ static void lower_cosine_similarity(aten_call *c) {
 /* The powers from 0 up, along a new last axis. Integers give int64, as cumprod does. */
 static ir_value rising_powers(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "x");
     keel_dtype dtype = dtype_is_inexact(x->dtype) ? x->dtype : KEEL_INT64;
     if (ir_rank(x) == 0) x = ir_unsqueeze(b, x, 0);
-    int64_t count = aten_has(c, 1) ? aten_int(c, 1) : ir_dim(x, -1);
+    int64_t count = aten_has(c, "N") ? aten_int(c, "N") : ir_dim(x, -1);
     aten_require(c, count >= 0, "N must not be negative");
     ir_value base = ir_unsqueeze(b, ir_cast(b, x, dtype_compute(dtype)), -1);
     ir_value factors = ir_where(b, ir_map_with(b, MAP_EQ, ir_iota(b, count), 0), ir_int(b, base->dtype, 1), base);
@@ -148,9 +149,9 @@ static ir_value rising_powers(aten_call *c) {
 static void lower_linalg_vander(aten_call *c) { aten_return(c, rising_powers(c)); }
 
 static void lower_vander(aten_call *c) {
-    nn_require_rank(c, "x", aten_read(c, 0), 1);
+    nn_require_rank(c, "x", aten_read(c, "x"), 1);
     ir_value powers = rising_powers(c);
-    aten_return(c, aten_bool(c, 2) ? powers : ir_flip(c->b, powers, -1));
+    aten_return(c, aten_bool(c, "increasing") ? powers : ir_flip(c->b, powers, -1));
 }
 
 static const aten_row rows[] = {

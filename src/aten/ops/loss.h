@@ -6,7 +6,7 @@
 
 enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
 
-int64_t loss_read_reduction(aten_call *c, int arg);
+int64_t loss_read_reduction(aten_call *c);
 
 static inline int loss_class_axis(ir_value x) { return ir_rank(x) > 1 ? 1 : 0; }
 
@@ -16,7 +16,7 @@ typedef struct labelling {
     ir_value classes, counted, weights, total_weight;
 } labelling;
 
-/* Reads (target, weight, reduction, ignore_index), from the argument `first` on, for the scores x. */
-labelling loss_read_labels(aten_call *c, ir_value x, int first);
+/* Reads the arguments `target`, `weight` and `ignore_index`, for the scores x. */
+labelling loss_read_labels(aten_call *c, ir_value x);
 
 #endif

@@ -2,18 +2,19 @@
 #include "aten/ops/loss.h"
 #include "aten/ops/nn.h"
 
-/* For the schemas that start (grad_output, self, target). All are widened, and `grad` is that of each element's loss.
+/* All three are widened, and `grad` is that of each element's loss.
  */
 typedef struct loss_site {
     ir_value grad, input, target;
     keel_dtype dtype;
 } loss_site;
 
-static loss_site read_site(aten_call *c, int reduction_arg) {
-    keel_dtype dtype = aten_dtype_of(c, 1);
-    loss_site s = {aten_widened(c, 0, dtype), aten_widened(c, 1, dtype), aten_widened(c, 2, dtype), dtype};
+static loss_site read_site(aten_call *c) {
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    loss_site s = {aten_widened(c, "grad_output", dtype), aten_widened(c, "self", dtype),
+                   aten_widened(c, "target", dtype), dtype};
     nn_require_float(c, s.input);
-    if (loss_read_reduction(c, reduction_arg) == REDUCTION_MEAN) {
+    if (loss_read_reduction(c) == REDUCTION_MEAN) {
         s.grad = ir_map_with(c->b, MAP_DIV, s.grad, (double)ir_count(s.input));
     }
     return s;
@@ -24,26 +25,26 @@ static void return_chained(aten_call *c, const loss_site *s, ir_value slope) {
 }
 
 static void lower_mse_loss_backward(aten_call *c) {
-    loss_site s = read_site(c, 3);
+    loss_site s = read_site(c);
     return_chained(c, &s, scaled(c->b, minus(c->b, s.input, s.target), 2));
 }
 
 static void lower_smooth_l1_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
-    loss_site s = read_site(c, 3);
-    double beta = aten_float(c, 4);
+    loss_site s = read_site(c);
+    double beta = aten_float(c, "beta");
     return_chained(c, &s, clamped(b, ir_map_with(b, MAP_DIV, minus(b, s.input, s.target), beta), -1, 1));
 }
 
 static void lower_huber_loss_backward(aten_call *c) {
-    loss_site s = read_site(c, 3);
-    double delta = aten_float(c, 4);
+    loss_site s = read_site(c);
+    double delta = aten_float(c, "delta");
     return_chained(c, &s, clamped(c->b, minus(c->b, s.input, s.target), -delta, delta));
 }
 
 static void lower_soft_margin_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
-    loss_site s = read_site(c, 3);
+    loss_site s = read_site(c);
     ir_value opposite = ir_map1(b, MAP_NEG, s.target);
     ir_value odds = ir_map1(b, MAP_EXP, times(b, opposite, s.input));
     return_chained(c, &s, over(b, times(b, opposite, odds), shifted(b, odds, 1)));
@@ -52,22 +53,23 @@ static void lower_soft_margin_loss_backward(aten_call *c) {
 static void lower_binary_cross_entropy_backward(aten_call *c) {
     static const float least_variance = 1e-12F;
     ir_builder *b = c->b;
-    loss_site s = read_site(c, 4);
+    loss_site s = read_site(c);
     ir_value variance = times(b, complement(b, s.input), s.input);
     ir_value error = minus(b, s.input, ir_reshape(b, s.target, s.input->shape));
     ir_value slope = over(b, error, ir_map_with(b, MAP_MAX, variance, least_variance));
-    return_chained(c, &s, aten_has(c, 3) ? times(b, slope, aten_widened(c, 3, s.dtype)) : slope);
+    return_chained(c, &s, aten_has(c, "weight") ? times(b, slope, aten_widened(c, "weight", s.dtype)) : slope);
 }
 
 static void lower_nll_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, 1);
-    ir_value x = aten_widened(c, 1, dtype);
-    labelling labels = loss_read_labels(c, x, 2);
-    int64_t reduction = loss_read_reduction(c, 4);
-    ir_value grad = aten_widened(c, 0, dtype);
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    ir_value x = aten_widened(c, "self", dtype);
+    labelling labels = loss_read_labels(c, x);
+    int64_t reduction = loss_read_reduction(c);
+    ir_value grad = aten_widened(c, "grad_output", dtype);
     grad = ir_reshape(b, grad, reduction == REDUCTION_NONE ? labels.classes->shape : SCALAR_SHAPE);
-    if (reduction == REDUCTION_MEAN) grad = over(b, grad, ir_reshape(b, aten_widened(c, 6, dtype), SCALAR_SHAPE));
+    if (reduction == REDUCTION_MEAN)
+        grad = over(b, grad, ir_reshape(b, aten_widened(c, "total_weight", dtype), SCALAR_SHAPE));
     ir_value shares = nn_keep(b, labels.counted, ir_map1(b, MAP_NEG, times(b, grad, labels.weights)));
     int axis = loss_class_axis(x);
     ir_value zeros = filled(b, dtype, x->shape, 0);

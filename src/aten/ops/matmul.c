@@ -20,28 +20,28 @@ static ir_value strict_product(aten_call *c, ir_value x, ir_value y, product_kin
 }
 
 static void lower_product(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_return_as(c, strict_product(c, x, aten_read(c, 1), (product_kind)c->variant), x->dtype);
+    ir_value x = aten_read(c, "self");
+    aten_return_as(c, strict_product(c, x, aten_read(c, "mat2|vec|tensor"), (product_kind)c->variant), x->dtype);
 }
 
 static void lower_vdot(aten_call *c) {
-    ir_value x = ir_conjugate(c->b, aten_read(c, 0));
-    aten_return_as(c, strict_product(c, x, aten_read(c, 1), PRODUCT_DOT), x->dtype);
+    ir_value x = ir_conjugate(c->b, aten_read(c, "self"));
+    aten_return_as(c, strict_product(c, x, aten_read(c, "other"), PRODUCT_DOT), x->dtype);
 }
 
 static void lower_int_mm(aten_call *c) {
-    keel_dtype left = aten_dtype_of(c, 0);
-    aten_require(c, (left == KEEL_INT8 || left == KEEL_UINT8) && aten_dtype_of(c, 1) == KEEL_INT8,
+    keel_dtype left = aten_dtype_of(c, "self");
+    aten_require(c, (left == KEEL_INT8 || left == KEEL_UINT8) && aten_dtype_of(c, "mat2") == KEEL_INT8,
                  "the first factor must be int8 or uint8, and the second int8");
-    ir_value x = aten_operand(c, 0, KEEL_INT32);
-    aten_return(c, strict_product(c, x, aten_operand(c, 1, KEEL_INT32), PRODUCT_MM));
+    ir_value x = aten_operand(c, "self", KEEL_INT32);
+    aten_return(c, strict_product(c, x, aten_operand(c, "mat2", KEEL_INT32), PRODUCT_MM));
 }
 
 static void lower_int8_weight_mm(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value weight = aten_read(c, 1);
-    ir_value scales = aten_read(c, 2);
+    ir_value x = aten_read(c, "self");
+    ir_value weight = aten_read(c, "mat2");
+    ir_value scales = aten_read(c, "scales");
     aten_require(c, dtype_compute(x->dtype) == KEEL_FLOAT32, "the input must be float32, float16 or bfloat16");
     aten_require(c, weight->dtype == KEEL_INT8, "the weight must be int8");
     nn_require_rank(c, "the weight", weight, 2);
@@ -52,41 +52,40 @@ static void lower_int8_weight_mm(aten_call *c) {
 }
 
 static void lower_matmul(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
+    ir_value x = aten_read(c, "self");
+    ir_value y = aten_read(c, "other");
     nn_require_same_dtype(c, x, y);
     aten_return_as(c, nn_matmul(c, x, y), x->dtype);
 }
 
 static void lower_linear(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    ir_value weight = aten_read(c, 1);
+    ir_value x = aten_read(c, "input");
+    ir_value weight = aten_read(c, "weight");
     nn_require_same_dtype(c, x, weight);
-    aten_return_as(c, nn_linear(c, x, weight, aten_read(c, 2)), x->dtype);
+    aten_return_as(c, nn_linear(c, x, weight, aten_read(c, "bias")), x->dtype);
 }
 
-static ir_value scale_by_argument(aten_call *c, ir_value x, int arg) {
+static ir_value scale_by_argument(aten_call *c, ir_value x, aten_name arg) {
     return aten_equals(c, arg, 1) ? x : times(c->b, x, aten_operand(c, arg, x->dtype));
 }
 
-/* beta * self + product, for the schemas (self, x, y, beta, alpha). With a beta of 0, NaN in self is ignored.
- */
+/* beta * self + product. With a beta of 0, NaN in self is ignored. */
 static ir_value accumulate(aten_call *c, ir_value product) {
     ir_builder *b = c->b;
-    ir_value self = aten_operand(c, 0, product->dtype);
+    ir_value self = aten_operand(c, "self", product->dtype);
     tensor_shape joint;
     aten_require(c, shape_broadcast(&self->shape, &product->shape, &joint) && shape_equal(&joint, &product->shape),
                  "the input does not broadcast to the product's shape");
-    return aten_equals(c, 3, 0) ? product : plus(b, product, scale_by_argument(c, self, 3));
+    return aten_equals(c, "beta", 0) ? product : plus(b, product, scale_by_argument(c, self, "beta"));
 }
 
 static ir_value add_product(aten_call *c, product_kind kind) {
-    ir_value x = aten_read(c, 1);
-    nn_require_same_dtype(c, x, aten_read(c, 0));
-    ir_value product = scale_by_argument(c, strict_product(c, x, aten_read(c, 2), kind), 4);
+    ir_value x = aten_read(c, "mat1|mat|batch1");
+    nn_require_same_dtype(c, x, aten_read(c, "self"));
+    ir_value product = scale_by_argument(c, strict_product(c, x, aten_read(c, "mat2|vec|batch2"), kind), "alpha");
     /* BLAS does not read the factors when alpha is 0, so their NaNs do not show. */
     bool uses_blas = kind != PRODUCT_BMM && !dtype_is_half(x->dtype);
-    if (uses_blas && aten_equals(c, 4, 0)) product = filled(c->b, product->dtype, product->shape, 0);
+    if (uses_blas && aten_equals(c, "alpha", 0)) product = filled(c->b, product->dtype, product->shape, 0);
     return ir_cast(c->b, accumulate(c, product), x->dtype);
 }
 
@@ -95,7 +94,7 @@ static void lower_add_product(aten_call *c) { aten_return(c, add_product(c, (pro
 static void lower_addmm_activation(aten_call *c) {
     ir_builder *b = c->b;
     ir_value sum = add_product(c, PRODUCT_MM);
-    aten_return(c, aten_bool(c, 5) ? ir_map1(b, MAP_GELU, sum) : ir_map_with(b, MAP_MAX, sum, 0));
+    aten_return(c, aten_bool(c, "use_gelu") ? ir_map1(b, MAP_GELU, sum) : ir_map_with(b, MAP_MAX, sum, 0));
 }
 
 static ir_value outer_product(aten_call *c, ir_value x, ir_value y) {
@@ -105,23 +104,23 @@ static ir_value outer_product(aten_call *c, ir_value x, ir_value y) {
 }
 
 static void lower_outer(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    aten_return(c, outer_product(c, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)));
+    keel_dtype dtype = aten_promote(c, "self", "vec2");
+    aten_return(c, outer_product(c, aten_operand(c, "self", dtype), aten_operand(c, "vec2", dtype)));
 }
 
 /* Unlike the other products, this one rounds a half type at every step. */
 static void lower_addr(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 2);
-    ir_value x = scale_by_argument(c, aten_operand(c, 1, dtype), 4);
-    aten_return(c, accumulate(c, outer_product(c, x, aten_operand(c, 2, dtype))));
+    keel_dtype dtype = aten_promote3(c, "self", "vec1", "vec2");
+    ir_value x = scale_by_argument(c, aten_operand(c, "vec1", dtype), "alpha");
+    aten_return(c, accumulate(c, outer_product(c, x, aten_operand(c, "vec2", dtype))));
 }
 
 static void lower_inner(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
+    ir_value x = aten_read(c, "self");
+    ir_value y = aten_read(c, "other");
     if (ir_rank(x) == 0 || ir_rank(y) == 0) {
-        keel_dtype dtype = aten_promote(c, 0, 1);
+        keel_dtype dtype = aten_promote(c, "self", "other");
         aten_return(c, times(b, ir_cast(b, x, dtype), ir_cast(b, y, dtype)));
         return;
     }
@@ -143,24 +142,24 @@ static void lower_inner(aten_call *c) {
 
 static void lower_vecdot(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
+    ir_value x = aten_read(c, "x");
+    ir_value y = aten_read(c, "y");
     nn_require_float(c, x);
     nn_require_same_dtype(c, x, y);
     /* Two vectors go to dot. Otherwise PyTorch stores the products before it sums them. */
     bool are_vectors = ir_rank(x) == 1 && ir_rank(y) == 1;
     ir_value products = times(b, widened(b, ir_conjugate(b, x)), widened(b, y));
     if (!are_vectors) products = nn_round_to(b, products, x->dtype);
-    uint32_t axes = aten_axes(c, 2, ir_rank(products));
+    uint32_t axes = aten_axes(c, "dim", ir_rank(products));
     aten_return_as(c, ir_squeeze(b, ir_reduce(b, products, IR_SUM, axes), axes), x->dtype);
 }
 
 static void lower_bilinear(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
-    ir_value weight = aten_read(c, 2);
-    ir_value bias = aten_read(c, 3);
+    ir_value x = aten_read(c, "input1");
+    ir_value y = aten_read(c, "input2");
+    ir_value weight = aten_read(c, "weight");
+    ir_value bias = aten_read(c, "bias");
     nn_require_same_dtype(c, x, y);
     nn_require_same_dtype(c, x, weight);
     nn_require_rank(c, "the weight", weight, 3);
@@ -182,8 +181,8 @@ static void lower_bilinear(aten_call *c) {
 
 static void lower_kron(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    ir_value y = aten_read(c, 1);
+    ir_value x = aten_read(c, "self");
+    ir_value y = aten_read(c, "other");
     int rank = ir_rank(x) > ir_rank(y) ? ir_rank(x) : ir_rank(y);
     if (2 * rank > KEEL_MAX_RANK) {
         aten_unsupported(c, "the operands have more than %d dimensions", KEEL_MAX_RANK / 2);
@@ -204,7 +203,7 @@ static void lower_kron(aten_call *c) {
 
 /* Multiplies first across the widest inner dimension, which keeps the intermediate results small. */
 static void lower_multi_dot(aten_call *c) {
-    aten_operands factors = aten_read_list(c, 0);
+    aten_operands factors = aten_read_list(c, "tensors|matrices");
     if (!aten_require(c, factors.count > 0, "there must be at least one tensor")) return;
     ir_value *chain = factors.items;
     for (size_t i = 0; i < factors.count; i++) {

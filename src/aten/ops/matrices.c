@@ -5,23 +5,23 @@
 
 /* ---- Arguments and results ---- */
 
-ir_value matrix_read(aten_call *c, int arg) {
+ir_value matrix_read(aten_call *c, aten_name arg) {
     ir_value x = aten_read(c, arg);
-    const char *name = c->op->parameters[arg].name;
+    const char *name = aten_parameter_of(c, arg)->name;
     aten_require(c, dtype_is_inexact(x->dtype) && dtype_compute(x->dtype) == x->dtype,
                  "'%s' must be float32, float64 or complex", name);
     aten_require(c, ir_rank(x) >= 2, "'%s' must have at least 2 dimensions", name);
     return x;
 }
 
-ir_value matrix_read_square(aten_call *c, int arg) {
+ir_value matrix_read_square(aten_call *c, aten_name arg) {
     ir_value x = matrix_read(c, arg);
     aten_require(c, ir_dim(x, -2) == ir_dim(x, -1), "'%s' must be batches of square matrices",
-                 c->op->parameters[arg].name);
+                 aten_parameter_of(c, arg)->name);
     return x;
 }
 
-ir_value matrix_read_pivots(aten_call *c, int arg, ir_value factors, bool may_be_negative) {
+ir_value matrix_read_pivots(aten_call *c, aten_name arg, ir_value factors, bool may_be_negative) {
     ir_builder *b = c->b;
     ir_value pivots = aten_read(c, arg), rows = ir_cast(b, pivots, KEEL_INT64);
     aten_require(c, dtype_is_integer(pivots->dtype), "the pivots must be integers");

@@ -9,12 +9,12 @@
 /* ---- Arguments and results ---- */
 
 /* Each requires two dimensions, and one of the four dtypes that LAPACK has. */
-ir_value matrix_read(aten_call *c, int arg);
-ir_value matrix_read_square(aten_call *c, int arg);
+ir_value matrix_read(aten_call *c, aten_name arg);
+ir_value matrix_read_square(aten_call *c, aten_name arg);
 
 /* The pivots that go with a factorisation, as int32. One that is out of range fails the run. Those of LDL are negative
  * for a block of two. */
-ir_value matrix_read_pivots(aten_call *c, int arg, ir_value factors, bool may_be_negative);
+ir_value matrix_read_pivots(aten_call *c, aten_name arg, ir_value factors, bool may_be_negative);
 
 /* Whether linalg.solve and lstsq take their second operand as a batch of vectors. */
 bool matrix_takes_vectors(ir_value a, ir_value rhs);

@@ -11,8 +11,8 @@ typedef struct norm_order {
 
 static const norm_order frobenius = {OF_ELEMENTS, 2}, nuclear = {OF_SINGULAR_VALUES, 1};
 
-static norm_order read_order(aten_call *c, int arg) {
-    if (c->args[arg].kind == ATEN_STRING) {
+static norm_order read_order(aten_call *c, aten_name arg) {
+    if (aten_arg(c, arg)->kind == ATEN_STRING) {
         bool is_nuclear = strcmp(aten_string(c, arg), "nuc") == 0;
         aten_require(c, is_nuclear || strcmp(aten_string(c, arg), "fro") == 0, "unknown order for a matrix norm");
         return is_nuclear ? nuclear : frobenius;
@@ -45,8 +45,8 @@ static ir_value matrix_norm(aten_call *c, ir_value x, norm_order order) {
 }
 
 static ir_value read_norm_input(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    keel_dtype dtype = aten_named_dtype(c, x->dtype);
+    ir_value x = aten_read(c, "self");
+    keel_dtype dtype = aten_dtype_or(c, "dtype?", x->dtype);
     aten_require(c, dtype_is_inexact(x->dtype) && dtype_is_inexact(dtype),
                  "expected a floating-point or complex dtype");
     aten_require(c, dtype_is_complex(dtype) == ir_is_complex(x),
@@ -57,40 +57,38 @@ static ir_value read_norm_input(aten_call *c) {
 static void return_matrix_norm(aten_call *c, norm_order order) {
     ir_builder *b = c->b;
     ir_value x = read_norm_input(c);
-    int dim = aten_named(c, "dim");
     aten_ints dims =
-        dim == ATEN_ABSENT ? (aten_ints){(const int64_t[]){0, 1}, (size_t)ir_rank(x)} : aten_int_list(c, dim);
+        aten_has(c, "dim?") ? aten_int_list(c, "dim?") : (aten_ints){(const int64_t[]){0, 1}, (size_t)ir_rank(x)};
     if (!aten_require(c, dims.count == 2 && ir_rank(x) >= 2, "a matrix norm needs two dimensions")) return;
     int rows = aten_wrap_axis(c, dims.items[0], ir_rank(x)), columns = aten_wrap_axis(c, dims.items[1], ir_rank(x));
     if (!aten_require(c, rows != columns, "the two dimensions must differ")) return;
     ir_value norm =
         matrix_norm(c, ir_move_axis(b, ir_move_axis(b, x, rows, -1), columns - (columns > rows), -1), order);
-    if (aten_named_bool(c, "keepdim", false))
-        norm = ir_reshape(b, norm, shape_reduced(&x->shape, 1U << rows | 1U << columns));
+    if (aten_bool(c, "keepdim")) norm = ir_reshape(b, norm, shape_reduced(&x->shape, 1U << rows | 1U << columns));
     aten_return_as(c, norm, dtype_real(x->dtype));
 }
 
-static void lower_matrix_norm(aten_call *c) { return_matrix_norm(c, read_order(c, 1)); }
+static void lower_matrix_norm(aten_call *c) { return_matrix_norm(c, read_order(c, "ord")); }
 static void lower_nuclear_norm(aten_call *c) { return_matrix_norm(c, nuclear); }
 
 static void lower_linalg_norm(aten_call *c) {
     ir_value x = read_norm_input(c);
-    size_t axis_count = aten_has(c, 2) ? aten_int_list(c, 2).count : (size_t)ir_rank(x);
-    if (aten_has(c, 1) && axis_count == 2) {
+    size_t axis_count = aten_has(c, "dim") ? aten_int_list(c, "dim").count : (size_t)ir_rank(x);
+    if (aten_has(c, "ord") && axis_count == 2) {
         lower_matrix_norm(c);
         return;
     }
     aten_reduction r = aten_read_reduction(c, x);
-    ir_value norm = aten_vector_norm(c->b, widened(c->b, x), aten_named_float(c, "ord", 2), r.axes);
+    ir_value norm = aten_vector_norm(c->b, widened(c->b, x), aten_float_or(c, "ord", 2), r.axes);
     aten_return_reduced(c, &r, norm, dtype_real(x->dtype));
 }
 
 static void lower_cond(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read(c, 0), result, info;
-    norm_order order = read_order(c, 1);
+    ir_value a = matrix_read(c, "self"), result, info;
+    norm_order order = read_order(c, "p");
     bool is_spectral = order.kind == OF_SINGULAR_VALUES && isinf(order.p);
-    if (!is_spectral) a = matrix_read_square(c, 0);
+    if (!is_spectral) a = matrix_read_square(c, "self");
     if (ir_count(a) == 0) {
         result = filled(b, KEEL_FLOAT64, matrix_batch_shape(a, 0, 0, 0), 0);
     } else if (is_spectral) {

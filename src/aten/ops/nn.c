@@ -50,8 +50,8 @@ ir_value nn_along(ir_builder *b, ir_value vector, int axis, int rank) {
 
 uint32_t nn_last_axis(ir_value x) { return ir_rank(x) == 0 ? 0 : 1U << (ir_rank(x) - 1); }
 
-void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradients, size_t count) {
-    aten_ints wanted = aten_int_list(c, mask_arg);
+void nn_return_gradients(aten_call *c, const nn_gradient *gradients, size_t count) {
+    aten_ints wanted = aten_int_list(c, "output_mask");
     if (!aten_require(c, wanted.count == count, "the output mask must have %zu items", count)) return;
     for (size_t i = 0; i < wanted.count; i++) {
         if (wanted.items[i]) {

@@ -43,7 +43,7 @@ typedef struct nn_gradient {
 } nn_gradient;
 
 /* Returns the gradients, or None for each that the list of bools in `mask_arg` leaves out. */
-void nn_return_gradients(aten_call *c, int mask_arg, const nn_gradient *gradients, size_t count);
+void nn_return_gradients(aten_call *c, const nn_gradient *gradients, size_t count);
 
 /* ---- Formulas ---- */
 

@@ -41,12 +41,11 @@ static void return_statistics(aten_call *c, const trailing_norm *norm, uint32_t 
     aten_return_as(c, ir_squeeze(b, rstd, dropped), parameter_dtype(norm));
 }
 
-/* Reads (input, normalized_shape), from the argument `first` on. */
-static trailing_norm read_layer(aten_call *c, int first, ir_value weight, ir_value bias) {
-    trailing_norm norm = {.input = aten_read(c, first), .weight = weight, .bias = bias};
+static trailing_norm read_layer(aten_call *c, ir_value weight, ir_value bias) {
+    trailing_norm norm = {.input = aten_read(c, "input"), .weight = weight, .bias = bias};
     norm.x = widened(c->b, norm.input);
     nn_require_float(c, norm.input);
-    tensor_shape shape = aten_shape(c, first + 1);
+    tensor_shape shape = aten_shape(c, "normalized_shape");
     bool fits = shape.rank >= 1 && shape.rank <= ir_rank(norm.input);
     for (int i = 0; fits && i < shape.rank; i++) fits = shape.dims[i] == ir_dim(norm.input, i - shape.rank);
     if (!fits) aten_invalid(c, "the input's shape must end in %s", shape_format(&shape).text);
@@ -57,8 +56,8 @@ static trailing_norm read_layer(aten_call *c, int first, ir_value weight, ir_val
 }
 
 static void lower_layer_norm(aten_call *c) {
-    trailing_norm norm = read_layer(c, 0, aten_read(c, 2), aten_read(c, 3));
-    norm.attrs.epsilon = aten_float(c, 4);
+    trailing_norm norm = read_layer(c, aten_read(c, "weight"), aten_read(c, "bias"));
+    norm.attrs.epsilon = aten_float(c, "eps");
     norm.attrs.centered = true;
     aten_return_as(c, apply_norm(c->b, &norm), norm.input->dtype);
     if (c->variant == WITH_STATISTICS) return_statistics(c, &norm, 0);
@@ -73,9 +72,9 @@ static ir_value complex_rms_norm(ir_builder *b, const trailing_norm *norm) {
 
 static void lower_rms_norm(aten_call *c) {
     ir_builder *b = c->b;
-    trailing_norm norm = read_layer(c, 0, aten_read(c, 2), NULL);
+    trailing_norm norm = read_layer(c, aten_read(c, "weight"), NULL);
     double machine_epsilon = dtype_real(norm.x->dtype) == KEEL_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
-    norm.attrs.epsilon = aten_has(c, 3) ? aten_float(c, 3) : machine_epsilon;
+    norm.attrs.epsilon = aten_has(c, "eps") ? aten_float(c, "eps") : machine_epsilon;
     aten_return_as(c, ir_is_complex(norm.x) ? complex_rms_norm(b, &norm) : apply_norm(b, &norm), norm.input->dtype);
     if (c->variant == WITH_STATISTICS) {
         ir_value mean_square = ir_mean(b, squared(b, norm.x), normalized_axes(&norm));
@@ -110,33 +109,35 @@ static trailing_norm split_groups(aten_call *c, ir_value input, int64_t groups, 
 }
 
 static void lower_group_norm(aten_call *c) {
-    trailing_norm norm = split_groups(c, aten_read(c, 0), aten_int(c, 1), aten_read(c, 2), aten_read(c, 3));
-    norm.attrs.epsilon = aten_float(c, 4);
-    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype), aten_is_channels_last(&c->args[0]));
+    trailing_norm norm =
+        split_groups(c, aten_read(c, "input"), aten_int(c, "num_groups"), aten_read(c, "weight"), aten_read(c, "bias"));
+    norm.attrs.epsilon = aten_float(c, "eps");
+    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype),
+                      aten_is_channels_last(aten_arg(c, "input")));
 }
 
 static void lower_native_group_norm(aten_call *c) {
-    trailing_norm norm = split_groups(c, aten_read(c, 0), aten_int(c, 6), aten_read(c, 1), aten_read(c, 2));
-    aten_require(c, aten_int(c, 3) == ir_dim(norm.input, 0) && aten_int(c, 4) == ir_dim(norm.input, 1),
+    trailing_norm norm =
+        split_groups(c, aten_read(c, "input"), aten_int(c, "group"), aten_read(c, "weight"), aten_read(c, "bias"));
+    aten_require(c, aten_int(c, "N") == ir_dim(norm.input, 0) && aten_int(c, "C") == ir_dim(norm.input, 1),
                  "N and C must be the input's first two sizes");
-    norm.attrs.epsilon = aten_float(c, 7);
-    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype), aten_is_channels_last(&c->args[0]));
+    norm.attrs.epsilon = aten_float(c, "eps");
+    aten_return_image(c, ir_cast(c->b, apply_norm(c->b, &norm), norm.input->dtype),
+                      aten_is_channels_last(aten_arg(c, "input")));
     return_statistics(c, &norm, normalized_axes(&norm));
 }
 
-/* The gradients of the input and of both parameters, which are shared over `shared_axes`. The saved inverse
- * deviation is the argument `rstd_arg`, and a centered norm's mean is the one before. */
-static void norm_gradients(aten_call *c, const trailing_norm *norm, int rstd_arg, uint32_t shared_axes,
-                           ir_value *gradients) {
+/* The gradients of the input and of both parameters, which are shared over `shared_axes`. */
+static void norm_gradients(aten_call *c, const trailing_norm *norm, uint32_t shared_axes, ir_value *gradients) {
     ir_builder *b = c->b;
     keel_dtype compute = norm->x->dtype;
     uint32_t axes = normalized_axes(norm);
     tensor_shape reduced = norm->x->shape;
     for (int axis = norm->attrs.first_axis; axis < reduced.rank; axis++) reduced.dims[axis] = 1;
-    ir_value grad = ir_reshape(b, aten_operand(c, 0, compute), norm->x->shape);
-    ir_value rstd = ir_reshape(b, aten_operand(c, rstd_arg, compute), reduced);
+    ir_value grad = ir_reshape(b, aten_operand(c, "grad_out", compute), norm->x->shape);
+    ir_value rstd = ir_reshape(b, aten_operand(c, "rstd", compute), reduced);
     ir_value x = norm->x;
-    if (norm->attrs.centered) x = minus(b, x, ir_reshape(b, aten_operand(c, rstd_arg - 1, compute), reduced));
+    if (norm->attrs.centered) x = minus(b, x, ir_reshape(b, aten_operand(c, "mean?", compute), reduced));
 
     ir_value unit = times(b, x, rstd);
     ir_value unit_grad = norm->weight ? times(b, grad, ir_cast(b, norm->weight, compute)) : grad;
@@ -148,69 +149,68 @@ static void norm_gradients(aten_call *c, const trailing_norm *norm, int rstd_arg
     gradients[2] = ir_squeeze(b, ir_reduce(b, grad, IR_SUM, shared_axes), shared_axes);
 }
 
-static void return_norm_gradients(aten_call *c, const trailing_norm *norm, int mask_arg, const ir_value *values,
-                                  bool channels_last) {
+static void return_norm_gradients(aten_call *c, const trailing_norm *norm, const ir_value *values, bool channels_last) {
     const nn_gradient gradients[] = {{values[0], norm->input->dtype, channels_last},
                                      {values[1], parameter_dtype(norm), false},
                                      {values[2], parameter_dtype(norm), false}};
-    nn_return_gradients(c, mask_arg, gradients, norm->attrs.centered ? 3 : 2);
+    nn_return_gradients(c, gradients, norm->attrs.centered ? 3 : 2);
 }
 
 static void lower_layer_norm_backward(aten_call *c) {
-    trailing_norm norm = read_layer(c, 1, aten_read(c, 5), aten_read(c, 6));
+    trailing_norm norm = read_layer(c, aten_read(c, "weight"), aten_read(c, "bias"));
     norm.attrs.centered = true;
     ir_value gradients[3];
-    norm_gradients(c, &norm, 4, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
-    return_norm_gradients(c, &norm, 7, gradients, false);
+    norm_gradients(c, &norm, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
+    return_norm_gradients(c, &norm, gradients, false);
 }
 
 static void lower_rms_norm_backward(aten_call *c) {
-    trailing_norm norm = read_layer(c, 1, aten_read(c, 4), NULL);
+    trailing_norm norm = read_layer(c, aten_read(c, "weight"), NULL);
     ir_value gradients[3];
-    norm_gradients(c, &norm, 3, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
-    return_norm_gradients(c, &norm, 5, gradients, false);
+    norm_gradients(c, &norm, IR_ALL_AXES(norm.x) & ~normalized_axes(&norm), gradients);
+    return_norm_gradients(c, &norm, gradients, false);
 }
 
 static void lower_group_norm_backward(aten_call *c) {
-    trailing_norm norm = split_groups(c, aten_read(c, 1), aten_int(c, 8), aten_read(c, 4), NULL);
+    trailing_norm norm = split_groups(c, aten_read(c, "input"), aten_int(c, "group"), aten_read(c, "weight"), NULL);
     ir_value gradients[3];
-    norm_gradients(c, &norm, 3, 1U | nn_axes_from(norm.x, 3), gradients);
+    norm_gradients(c, &norm, 1U | nn_axes_from(norm.x, 3), gradients);
     for (int i = 1; i < 3; i++) gradients[i] = ir_flatten(c->b, gradients[i], 0, 1);
-    return_norm_gradients(c, &norm, 9, gradients, aten_is_channels_last(&c->args[1]));
+    return_norm_gradients(c, &norm, gradients, aten_is_channels_last(aten_arg(c, "input")));
 }
 
 /* Weight norm gives -1 a meaning of its own: one norm for the whole tensor. */
-static ir_value norm_except_axis(aten_call *c, ir_value v, double p, int axis_arg) {
+static ir_value norm_except_axis(aten_call *c, ir_value v, double p) {
     uint32_t all = IR_ALL_AXES(v);
     nn_require_float(c, v);
-    if (aten_int(c, axis_arg) == -1) return ir_squeeze(c->b, aten_vector_norm(c->b, widened(c->b, v), p, all), all);
-    return aten_vector_norm(c->b, widened(c->b, v), p, all & ~(1U << aten_axis(c, axis_arg, ir_rank(v))));
+    if (aten_int(c, "dim") == -1) return ir_squeeze(c->b, aten_vector_norm(c->b, widened(c->b, v), p, all), all);
+    return aten_vector_norm(c->b, widened(c->b, v), p, all & ~(1U << aten_axis(c, "dim", ir_rank(v))));
 }
 
 static void lower_norm_except_dim(aten_call *c) {
-    ir_value v = aten_read(c, 0);
-    aten_return_as(c, norm_except_axis(c, v, aten_float(c, 1), 2), v->dtype);
+    ir_value v = aten_read(c, "v");
+    aten_return_as(c, norm_except_axis(c, v, aten_float(c, "pow")), v->dtype);
 }
 
 static void lower_weight_norm(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value v = aten_read(c, 0);
-    ir_value length = norm_except_axis(c, v, 2, 2);
-    ir_value scale = over(b, aten_operand(c, 1, length->dtype), length);
-    aten_return_as(c, times(b, widened(b, v), scale), aten_promote(c, 0, 1));
+    ir_value v = aten_read(c, "v");
+    ir_value length = norm_except_axis(c, v, 2);
+    ir_value scale = over(b, aten_operand(c, "g", length->dtype), length);
+    aten_return_as(c, times(b, widened(b, v), scale), aten_promote(c, "v", "g"));
     if (c->variant == WITH_STATISTICS) aten_return(c, length);
 }
 
 static void lower_weight_norm_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value v = aten_read(c, 1), g = aten_read(c, 2);
+    ir_value v = aten_read(c, "saved_v"), g = aten_read(c, "saved_g");
     nn_require_float(c, v);
     keel_dtype compute = dtype_compute(v->dtype);
-    ir_value grad = aten_operand(c, 0, compute);
+    ir_value grad = aten_operand(c, "grad_w", compute);
     nn_require_shape(c, "the gradient", grad, v->shape);
-    uint32_t axes = IR_ALL_AXES(v) & ~(1U << aten_axis(c, 4, ir_rank(v)));
+    uint32_t axes = IR_ALL_AXES(v) & ~(1U << aten_axis(c, "dim", ir_rank(v)));
     ir_value overlap = ir_reduce(b, times(b, grad, widened(b, v)), IR_SUM, axes);
-    ir_value length = ir_reshape(b, aten_operand(c, 3, compute), overlap->shape);
+    ir_value length = ir_reshape(b, aten_operand(c, "saved_norms", compute), overlap->shape);
     ir_value scale = over(b, ir_reshape(b, ir_cast(b, g, compute), overlap->shape), length);
     ir_value along_v = times(b, widened(b, v), over(b, overlap, squared(b, length)));
     aten_return_as(c, times(b, minus(b, grad, along_v), scale), v->dtype);

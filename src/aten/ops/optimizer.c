@@ -3,8 +3,6 @@
 #include "aten/ops/nn.h"
 #include "aten/storage.h"
 
-enum { ARG_PARAMETERS, ARG_GRADIENTS, ARG_FIRST_STATE };
-
 /* One parameter's turn. The tensors are widened. */
 typedef struct update {
     aten_call *c;
@@ -13,27 +11,27 @@ typedef struct update {
     ir_value is_skipped; /* NULL unless a gradient scaler has looked for infinities */
 } update;
 
-static ir_value read_item(const update *u, int arg) {
+static ir_value read_item(const update *u, aten_name arg) {
     aten_call *c = u->c;
-    const aten_value *list = &c->args[arg];
-    const char *name = c->op->parameters[arg].name;
-    bool fits = list->count == c->args[ARG_PARAMETERS].count && list->items[u->item].kind == ATEN_TENSOR;
+    const aten_value *list = aten_arg(c, arg);
+    const char *name = aten_parameter_of(c, arg)->name;
+    bool fits = list->count == aten_arg(c, "self")->count && list->items[u->item].kind == ATEN_TENSOR;
     if (!aten_require(c, fits, "'%s' needs a tensor for each parameter", name)) return ir_float(c->b, KEEL_FLOAT32, 0);
     return aten_read_value(c, &list->items[u->item]);
 }
 
-static ir_value read_state(const update *u, int arg) {
+static ir_value read_state(const update *u, aten_name arg) {
     ir_value state = widened(u->c->b, read_item(u, arg));
-    nn_require_shape(u->c, u->c->op->parameters[arg].name, state, u->parameter->shape);
+    nn_require_shape(u->c, aten_parameter_of(u->c, arg)->name, state, u->parameter->shape);
     return state;
 }
 
-static void write_item(const update *u, int arg, ir_value value) {
+static void write_item(const update *u, aten_name arg, ir_value value) {
     ir_builder *b = u->c->b;
     ir_value old = read_item(u, arg);
     value = ir_cast(b, value, old->dtype);
     if (u->is_skipped) value = ir_where(b, u->is_skipped, old, value);
-    if (!ir_failed(b)) storage_write(b, u->c->args[arg].items[u->item].tensor, value);
+    if (!ir_failed(b)) storage_write(b, aten_arg(u->c, arg)->items[u->item].tensor, value);
 }
 
 static ir_value as_double(ir_builder *b, ir_value x) {
@@ -41,9 +39,8 @@ static ir_value as_double(ir_builder *b, ir_value x) {
 }
 
 /* A number, or a tensor of one element. NULL for None. */
-static ir_value read_setting(aten_call *c, const char *name) {
-    int arg = aten_named(c, name);
-    return arg == ATEN_ABSENT ? NULL : as_double(c->b, aten_read(c, arg));
+static ir_value read_setting(aten_call *c, aten_name arg) {
+    return aten_has(c, arg) ? as_double(c->b, aten_read(c, arg)) : NULL;
 }
 
 static ir_value times_setting(ir_builder *b, ir_value x, ir_value setting) {
@@ -53,27 +50,27 @@ static ir_value times_setting(ir_builder *b, ir_value x, ir_value setting) {
 static update begin_update(aten_call *c, uint32_t item) {
     ir_builder *b = c->b;
     update u = {.c = c, .item = item};
-    u.parameter = widened(b, read_item(&u, ARG_PARAMETERS));
-    u.grad = read_state(&u, ARG_GRADIENTS);
+    u.parameter = widened(b, read_item(&u, "self"));
+    u.grad = read_state(&u, "grads");
     nn_require_float(c, u.parameter);
     ir_value found_inf = read_setting(c, "found_inf"), scale = read_setting(c, "grad_scale");
     if (found_inf) u.is_skipped = ir_map_with(b, MAP_EQ, found_inf, 1);
     if (scale) {
         u.grad = over(b, u.grad, ir_cast(b, scale, u.grad->dtype));
-        write_item(&u, ARG_GRADIENTS, u.grad);
+        write_item(&u, "grads", u.grad);
     }
-    if (aten_named_bool(c, "maximize", false)) u.grad = ir_map1(b, MAP_NEG, u.grad);
+    if (aten_bool(c, "maximize")) u.grad = ir_map1(b, MAP_NEG, u.grad);
     return u;
 }
 
 static void add_weight_decay(update *u) {
     ir_builder *b = u->c->b;
-    if (aten_named_float(u->c, "weight_decay", 0) == 0) return;
+    if (aten_float(u->c, "weight_decay") == 0) return;
     u->grad = plus(b, u->grad, times_setting(b, u->parameter, read_setting(u->c, "weight_decay")));
 }
 
 static void descend(const update *u, ir_value direction, ir_value rate) {
-    write_item(u, ARG_PARAMETERS, minus(u->c->b, u->parameter, times_setting(u->c->b, direction, rate)));
+    write_item(u, "self", minus(u->c->b, u->parameter, times_setting(u->c->b, direction, rate)));
 }
 
 static void update_sgd(update *u) {
@@ -81,16 +78,15 @@ static void update_sgd(update *u) {
     ir_builder *b = c->b;
     add_weight_decay(u);
     ir_value direction = u->grad;
-    if (aten_named_float(c, "momentum", 0) != 0) {
+    if (aten_float(c, "momentum") != 0) {
         ir_value momentum = read_setting(c, "momentum");
         ir_value velocity = u->grad;
-        if (!aten_named_bool(c, "is_first_step", false)) {
+        if (!aten_bool(c, "is_first_step")) {
             ir_value push = times_setting(b, u->grad, complement(b, read_setting(c, "dampening")));
-            velocity = plus(b, times_setting(b, read_state(u, ARG_FIRST_STATE), momentum), push);
+            velocity = plus(b, times_setting(b, read_state(u, "momentum_buffer_list"), momentum), push);
         }
-        write_item(u, ARG_FIRST_STATE, velocity);
-        direction =
-            aten_named_bool(c, "nesterov", false) ? plus(b, u->grad, times_setting(b, velocity, momentum)) : velocity;
+        write_item(u, "momentum_buffer_list", velocity);
+        direction = aten_bool(c, "nesterov") ? plus(b, u->grad, times_setting(b, velocity, momentum)) : velocity;
     }
     descend(u, direction, read_setting(c, "lr"));
 }
@@ -100,34 +96,32 @@ static ir_value with_epsilon(aten_call *c, ir_value x) {
 }
 
 static void update_adagrad(update *u) {
-    enum { ARG_SQUARES = ARG_FIRST_STATE, ARG_STEPS };
     aten_call *c = u->c;
     ir_builder *b = c->b;
     add_weight_decay(u);
-    ir_value squares = plus(b, read_state(u, ARG_SQUARES), squared(b, u->grad));
-    write_item(u, ARG_SQUARES, squares);
-    ir_value decay = times(b, shifted(b, as_double(b, read_item(u, ARG_STEPS)), -1), read_setting(c, "lr_decay"));
+    ir_value squares = plus(b, read_state(u, "state_sums"), squared(b, u->grad));
+    write_item(u, "state_sums", squares);
+    ir_value decay = times(b, shifted(b, as_double(b, read_item(u, "state_steps")), -1), read_setting(c, "lr_decay"));
     ir_value rate = over(b, read_setting(c, "lr"), shifted(b, decay, 1));
     descend(u, over(b, u->grad, with_epsilon(c, ir_map1(b, MAP_SQRT, squares))), rate);
 }
 
 static void descend_by_moments(const update *u) {
-    enum { ARG_MEAN = ARG_FIRST_STATE, ARG_SQUARE, ARG_LARGEST_SQUARE, ARG_STEPS };
     aten_call *c = u->c;
     ir_builder *b = c->b;
     keel_dtype compute = u->parameter->dtype;
     ir_value beta1 = read_setting(c, "beta1"), beta2 = read_setting(c, "beta2");
-    ir_value weight = ir_float(b, compute, 1 - aten_named_float(c, "beta1", 0));
-    ir_value mean = aten_lerp(b, read_state(u, ARG_MEAN), u->grad, weight);
+    ir_value weight = ir_float(b, compute, 1 - aten_float(c, "beta1"));
+    ir_value mean = aten_lerp(b, read_state(u, "exp_avgs"), u->grad, weight);
     ir_value news = times(b, times_setting(b, u->grad, complement(b, beta2)), u->grad);
-    ir_value square = plus(b, times_setting(b, read_state(u, ARG_SQUARE), beta2), news);
-    write_item(u, ARG_MEAN, mean);
-    write_item(u, ARG_SQUARE, square);
-    if (aten_named_bool(c, "amsgrad", false)) {
-        square = ir_map2(b, MAP_MAX, read_state(u, ARG_LARGEST_SQUARE), square);
-        write_item(u, ARG_LARGEST_SQUARE, square);
+    ir_value square = plus(b, times_setting(b, read_state(u, "exp_avg_sqs"), beta2), news);
+    write_item(u, "exp_avgs", mean);
+    write_item(u, "exp_avg_sqs", square);
+    if (aten_bool(c, "amsgrad")) {
+        square = ir_map2(b, MAP_MAX, read_state(u, "max_exp_avg_sqs"), square);
+        write_item(u, "max_exp_avg_sqs", square);
     }
-    ir_value step = as_double(b, read_item(u, ARG_STEPS));
+    ir_value step = as_double(b, read_item(u, "state_steps"));
     ir_value root_bias = ir_map1(b, MAP_SQRT, complement(b, ir_map2(b, MAP_POW, beta2, step)));
     /* The root's bias moves into the two numbers, which saves a division for each element. */
     ir_value epsilon = ir_cast(b, times(b, read_setting(c, "eps"), root_bias), compute);
@@ -148,22 +142,24 @@ static void update_adamw(update *u) {
     descend_by_moments(u);
 }
 
-enum { SGD, ADAGRAD, ADAM, ADAMW };
-
-static void lower_optimizer(aten_call *c) {
-    static void (*const rules[])(update *) = {update_sgd, update_adagrad, update_adam, update_adamw};
-    /* A tensor here would make a demand, after a write. */
-    static const char *const decisive[] = {"weight_decay",  "momentum", "maximize", "nesterov",
-                                           "is_first_step", "amsgrad",  "beta1"};
-    for (size_t i = 0; i < COUNT_OF(decisive); i++) {
-        int arg = aten_named(c, decisive[i]);
-        if (arg != ATEN_ABSENT && aten_is_tensor(c, arg)) aten_unsupported(c, "'%s' must be a number", decisive[i]);
+static void update_each(aten_call *c, void (*rule)(update *)) {
+    /* These choose the graph's structure. A tensor among them would make a demand, which must not follow a write. */
+    const aten_name choices[] = {"weight_decay",   "momentum?", "maximize", "nesterov?",
+                                 "is_first_step?", "amsgrad?",  "beta1?"};
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        if (aten_is_tensor(c, choices[i]))
+            aten_unsupported(c, "'%s' must be a number", aten_parameter_of(c, choices[i])->name);
     }
-    for (uint32_t item = 0; item < c->args[ARG_PARAMETERS].count && !ir_failed(c->b); item++) {
+    for (uint32_t item = 0; item < aten_arg(c, "self")->count && !ir_failed(c->b); item++) {
         update u = begin_update(c, item);
-        rules[c->variant](&u);
+        rule(&u);
     }
 }
+
+static void lower_sgd(aten_call *c) { update_each(c, update_sgd); }
+static void lower_adagrad(aten_call *c) { update_each(c, update_adagrad); }
+static void lower_adam(aten_call *c) { update_each(c, update_adam); }
+static void lower_adamw(aten_call *c) { update_each(c, update_adamw); }
 
 #define LISTS "Tensor(a!)[] self, Tensor(b!)[] grads, "
 #define SCALER ", Tensor? grad_scale=None, Tensor? found_inf=None"
@@ -175,17 +171,16 @@ static void lower_optimizer(aten_call *c) {
 #define ADAM_AFTER_RATE ", float beta1, float beta2, float weight_decay, float eps, bool amsgrad, bool maximize" SCALER
 
 static const aten_row rows[] = {
-    {"_fused_sgd_", SGD_BEFORE_RATE "float lr" SGD_AFTER_RATE, lower_optimizer, SGD, 0},
-    {"_fused_sgd_.tensor_lr", SGD_BEFORE_RATE "Tensor lr" SGD_AFTER_RATE, lower_optimizer, SGD, 0},
+    {"_fused_sgd_", SGD_BEFORE_RATE "float lr" SGD_AFTER_RATE, lower_sgd, 0, 0},
+    {"_fused_sgd_.tensor_lr", SGD_BEFORE_RATE "Tensor lr" SGD_AFTER_RATE, lower_sgd, 0, 0},
     {"_fused_adagrad_", LISTS "Tensor(c!)[] state_sums, Tensor(d!)[] state_steps, *, float lr" ADAGRAD_AFTER_RATE,
-     lower_optimizer, ADAGRAD, 0},
+     lower_adagrad, 0, 0},
     {"_fused_adagrad_.tensor_lr",
-     LISTS "Tensor(c!)[] state_sums, Tensor[] state_steps, *, Tensor lr" ADAGRAD_AFTER_RATE, lower_optimizer, ADAGRAD,
-     0},
-    {"_fused_adam_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_optimizer, ADAM, 0},
-    {"_fused_adam_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_optimizer, ADAM, 0},
-    {"_fused_adamw_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_optimizer, ADAMW, 0},
-    {"_fused_adamw_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_optimizer, ADAMW, 0},
+     LISTS "Tensor(c!)[] state_sums, Tensor[] state_steps, *, Tensor lr" ADAGRAD_AFTER_RATE, lower_adagrad, 0, 0},
+    {"_fused_adam_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_adam, 0, 0},
+    {"_fused_adam_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_adam, 0, 0},
+    {"_fused_adamw_", ADAM_BEFORE_RATE "float lr" ADAM_AFTER_RATE, lower_adamw, 0, 0},
+    {"_fused_adamw_.tensor_lr", ADAM_BEFORE_RATE "Tensor lr" ADAM_AFTER_RATE, lower_adamw, 0, 0},
 };
 
 const aten_family aten_optimizer_family = {"optimizer", rows, COUNT_OF(rows)};

@@ -16,7 +16,7 @@ typedef struct pad_amounts {
 } pad_amounts;
 
 /* The argument has a pair for each padded axis, starting from the last. */
-static bool read_amounts(aten_call *c, int arg, ir_value x, pad_amounts *out) {
+static bool read_amounts(aten_call *c, aten_name arg, ir_value x, pad_amounts *out) {
     aten_ints list = aten_int_list(c, arg);
     *out = (pad_amounts){0};
     if (!aten_require(c, list.count % 2 == 0 && list.count <= 2 * (size_t)ir_rank(x),
@@ -81,26 +81,25 @@ static ir_value padded_from_within(aten_call *c, ir_value x, const pad_amounts *
 
 /* Autocast has a rule for every replication, and for reflections of one or two axes. */
 static bool widens_under_autocast(aten_call *c, pad_mode mode) {
-    bool has_rule = mode == REPLICATE || (mode == REFLECT && aten_int_list(c, 1).count <= 4);
+    bool has_rule = mode == REPLICATE || (mode == REFLECT && aten_int_list(c, "pad|padding").count <= 4);
     return has_rule && c->autocast != KEEL_NO_DTYPE;
 }
 
-/* `fill_arg` is read only in the constant mode. */
-static void pad(aten_call *c, pad_mode mode, int fill_arg) {
-    ir_value x = aten_read(c, 0);
+static void pad(aten_call *c, pad_mode mode) {
+    ir_value x = aten_read(c, "self");
     pad_amounts amounts;
-    if (!read_amounts(c, 1, x, &amounts)) return;
+    if (!read_amounts(c, "pad|padding", x, &amounts)) return;
     if (mode == CONSTANT) {
-        ir_value fill = aten_has(c, fill_arg) ? aten_fitting_operand(c, fill_arg, x->dtype) : ir_int(c->b, x->dtype, 0);
+        ir_value fill = aten_has(c, "value?") ? aten_fitting_operand(c, "value?", x->dtype) : ir_int(c->b, x->dtype, 0);
         x = ir_pad(c->b, x, amounts.before, amounts.after, fill);
     } else {
         if (widens_under_autocast(c, mode)) x = widened(c->b, x);
         x = padded_from_within(c, x, &amounts, mode);
     }
-    aten_return_image(c, x, mode != CIRCULAR && aten_is_channels_last(&c->args[0]));
+    aten_return_image(c, x, mode != CIRCULAR && aten_is_channels_last(aten_arg(c, "self")));
 }
 
-static void lower_pad_in_mode(aten_call *c) { pad(c, (pad_mode)c->variant, 2); }
+static void lower_pad_in_mode(aten_call *c) { pad(c, (pad_mode)c->variant); }
 
 /* The mode with this name, or with this number if the name is NULL. */
 static pad_mode find_mode(aten_call *c, const char *name, int64_t number) {
@@ -112,9 +111,10 @@ static pad_mode find_mode(aten_call *c, const char *name, int64_t number) {
 }
 
 static void lower_pad(aten_call *c) {
-    pad_mode mode = find_mode(c, c->args[2].kind == ATEN_STRING ? aten_string(c, 2) : NULL, aten_int(c, 2));
-    if (aten_require(c, mode == CONSTANT || aten_float(c, 3) == 0, "only constant padding takes a value"))
-        pad(c, mode, 3);
+    pad_mode mode =
+        find_mode(c, aten_arg(c, "mode")->kind == ATEN_STRING ? aten_string(c, "mode") : NULL, aten_int(c, "mode"));
+    if (aten_require(c, mode == CONSTANT || aten_float(c, "value") == 0, "only constant padding takes a value"))
+        pad(c, mode);
 }
 
 ir_value aten_pad_ends(aten_call *c, ir_value x, int64_t amount, const char *mode_name) {
@@ -128,9 +128,9 @@ ir_value aten_pad_ends(aten_call *c, ir_value x, int64_t amount, const char *mod
 
 static void lower_pad_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = aten_read_floating(c), x = aten_read(c, 1);
+    ir_value grad = aten_read_floating(c, "grad_output"), x = aten_read(c, "self");
     pad_amounts amounts;
-    if (!read_amounts(c, 2, x, &amounts)) return;
+    if (!read_amounts(c, "padding", x, &amounts)) return;
     tensor_shape shape = x->shape;
     for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] += amounts.before[axis] + amounts.after[axis];
     if (!aten_require(c, shape_equal(&grad->shape, &shape), "the gradient must have the padded input's shape")) return;
@@ -141,7 +141,7 @@ static void lower_pad_backward(aten_call *c) {
         shape.dims[axis] = ir_dim(x, axis);
         grad = ir_scatter(b, filled(b, grad->dtype, shape, 0), axis, &sources, 1, false, grad, IR_SUM);
     }
-    aten_return_image(c, ir_cast(b, grad, x->dtype), aten_is_channels_last(&c->args[1]));
+    aten_return_image(c, ir_cast(b, grad, x->dtype), aten_is_channels_last(aten_arg(c, "self")));
 }
 
 #define BACKWARD "Tensor grad_output, Tensor self, "

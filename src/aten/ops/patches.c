@@ -9,12 +9,11 @@ typedef struct patches {
     ir_window window;
 } patches;
 
-/* Reads (kernel_size, dilation, padding, stride), from the argument `first` on. */
-static patches read_patches(aten_call *c, int first, const int64_t *image_size) {
+static patches read_patches(aten_call *c, const int64_t *image_size) {
     ir_builder *b = c->b;
     patches p = {0};
-    window_read(c, first, 2, 1, p.size);
-    ir_window window = p.window = window_arguments(c, 2, first + 3, first + 2, first + 1);
+    window_read(c, "kernel_size", 2, 1, p.size);
+    ir_window window = p.window = window_arguments(c, 2);
     for (int i = 0; i < 2; i++) {
         p.padding[i] = window.padding[i];
         p.count[i] = window_count(c, &window, i, image_size[i], p.size[i], false);
@@ -27,9 +26,9 @@ static patches read_patches(aten_call *c, int first, const int64_t *image_size) 
 
 static void lower_im2col(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value input = aten_read(c, 0);
+    ir_value input = aten_read(c, "self");
     ir_value x = window_batched(c, input, 2);
-    patches p = read_patches(c, 1, (int64_t[]){ir_dim(x, 2), ir_dim(x, 3)});
+    patches p = read_patches(c, (int64_t[]){ir_dim(x, 2), ir_dim(x, 3)});
     int64_t padding[KEEL_MAX_RANK] = {0, 0, p.padding[0], p.padding[1]};
     x = ir_pad(b, x, padding, padding, ir_int(b, x->dtype, 0));
     if (ir_failed(b)) return;
@@ -46,11 +45,11 @@ static void lower_im2col(aten_call *c) {
 
 static void lower_col2im(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value input = aten_read(c, 0);
+    ir_value input = aten_read(c, "self");
     ir_value x = widened(b, window_batched(c, input, 1));
     int64_t size[2];
-    window_read(c, 1, 2, 0, size);
-    patches p = read_patches(c, 2, size);
+    window_read(c, "output_size", 2, 0, size);
+    patches p = read_patches(c, size);
     int64_t channels = ir_dim(x, 1) / (p.size[0] * p.size[1]);
     ir_value columns = ir_reshape(b, x, SHAPE(ir_dim(x, 0), channels, p.size[0], p.size[1], p.count[0], p.count[1]));
     tensor_shape padded = SHAPE(ir_dim(x, 0), channels, size[0] + 2 * p.padding[0], size[1] + 2 * p.padding[1]);

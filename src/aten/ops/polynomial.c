@@ -37,9 +37,9 @@ static recurrence recurrence_at(polynomial_kind kind, int k) {
 /* A negative degree gives 0. */
 static void lower_polynomial(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
-    ir_value x = aten_widened(c, 0, dtype);
-    ir_value degree = ir_cast(b, aten_operand(c, 1, dtype), KEEL_INT64);
+    keel_dtype dtype = aten_floating(c, aten_promote(c, "x", "n"));
+    ir_value x = aten_widened(c, "x", dtype);
+    ir_value degree = ir_cast(b, aten_operand(c, "n", dtype), KEEL_INT64);
     scalar highest;
     if (!aten_demand(c, ir_reduce(b, degree, IR_MAX, IR_ALL_AXES(degree)), &highest)) return;
     if (highest.i > MAX_DEGREE) aten_unsupported(c, "a degree is over %d", MAX_DEGREE);

@@ -15,24 +15,23 @@ typedef struct pooling {
     int64_t spatial[IR_MAX_SPATIAL]; /* of the result */
 } pooling;
 
-static pooling read_input(aten_call *c, int arg) {
-    pooling p = {.rank = c->variant, .input = aten_read(c, arg)};
+static pooling read_input(aten_call *c) {
+    pooling p = {.rank = c->variant, .input = aten_read(c, "self")};
     p.x = widened(c->b, window_batched(c, p.input, p.rank));
-    p.channels_last = ir_rank(p.input) == p.rank + 2 && aten_is_channels_last(&c->args[arg]);
+    p.channels_last = ir_rank(p.input) == p.rank + 2 && aten_is_channels_last(aten_arg(c, "self"));
     for (int i = 0; i < p.rank; i++) aten_require(c, ir_dim(p.x, 2 + i) > 0, "a spatial dimension is empty");
     return p;
 }
 
-/* Reads (self, kernel_size, stride, padding, dilation if `dilated`, ceil_mode), from the argument `first` on. */
-static pooling read_sliding(aten_call *c, int first, bool dilated) {
-    pooling p = read_input(c, first);
+static pooling read_sliding(aten_call *c, bool dilated) {
+    pooling p = read_input(c);
     ir_window *window = &p.attrs.window;
-    bool has_stride = aten_int_list(c, first + 2).count > 0;
-    window_read(c, first + 1, p.rank, 1, p.attrs.size);
-    window_read(c, has_stride ? first + 2 : first + 1, p.rank, 1, window->stride);
-    window_read(c, first + 3, p.rank, 0, window->padding);
-    if (dilated) window_read(c, first + 4, p.rank, 1, window->dilation);
-    bool ceil_mode = aten_bool(c, dilated ? first + 5 : first + 4);
+    bool has_stride = aten_int_list(c, "stride").count > 0;
+    window_read(c, "kernel_size", p.rank, 1, p.attrs.size);
+    window_read(c, has_stride ? "stride" : "kernel_size", p.rank, 1, window->stride);
+    window_read(c, "padding", p.rank, 0, window->padding);
+    if (dilated) window_read(c, "dilation?", p.rank, 1, window->dilation);
+    bool ceil_mode = aten_bool(c, "ceil_mode");
     for (int i = 0; i < p.rank; i++) {
         if (!dilated) window->dilation[i] = 1;
         aten_require(c, window->padding[i] <= p.attrs.size[i] / 2, "the padding is more than half of the kernel size");
@@ -43,8 +42,8 @@ static pooling read_sliding(aten_call *c, int first, bool dilated) {
 
 /* Sizes that divide the input's give ordinary windows, which have the faster kernels. */
 static pooling read_adaptive(aten_call *c) {
-    pooling p = read_input(c, 0);
-    window_read(c, 1, p.rank, 0, p.spatial);
+    pooling p = read_input(c);
+    window_read(c, "output_size", p.rank, 0, p.spatial);
     for (int i = 0; i < p.rank; i++) {
         if (p.spatial[i] == 0 || ir_dim(p.x, 2 + i) % p.spatial[i] != 0) p.attrs.adaptive = true;
     }
@@ -71,12 +70,12 @@ static void return_max_and_indices(aten_call *c, const pooling *p) {
 }
 
 static void lower_max_pool(aten_call *c) {
-    pooling p = read_sliding(c, 0, true);
+    pooling p = read_sliding(c, true);
     return_pooled(c, &p, pool(c->b, &p, IR_POOL_MAX), p.input->dtype);
 }
 
 static void lower_max_pool_with_indices(aten_call *c) {
-    pooling p = read_sliding(c, 0, true);
+    pooling p = read_sliding(c, true);
     return_max_and_indices(c, &p);
 }
 
@@ -122,10 +121,10 @@ static ir_value fractional_windows(ir_builder *b, const pooling *p, ir_value sam
 
 static void lower_fractional_max_pool(aten_call *c) {
     ir_builder *b = c->b;
-    pooling p = read_input(c, 0);
-    ir_value samples = aten_read(c, 3);
-    window_read(c, 1, p.rank, 1, p.attrs.size);
-    window_read(c, 2, p.rank, 1, p.spatial);
+    pooling p = read_input(c);
+    ir_value samples = aten_read(c, "random_samples");
+    window_read(c, "kernel_size", p.rank, 1, p.attrs.size);
+    window_read(c, "output_size", p.rank, 1, p.spatial);
     nn_require_same_dtype(c, p.input, samples);
     nn_require_rank(c, "random_samples", samples, 3);
     for (int i = 0; i < p.rank; i++) {
@@ -181,24 +180,21 @@ static ir_value window_volumes(ir_builder *b, const pooling *p, bool with_paddin
     return ir_cast(b, volume, p->x->dtype);
 }
 
-static bool overrides_divisor(const aten_call *c, int arg) { return c->variant > 1 && aten_has(c, arg); }
-
-/* Reads (count_include_pad, divisor_override), from the argument `first` on. */
-static ir_value read_divisor(aten_call *c, const pooling *p, int first) {
-    if (!overrides_divisor(c, first + 1)) return window_volumes(c->b, p, aten_bool(c, first));
-    aten_require(c, aten_int(c, first + 1) != 0, "the divisor must not be zero");
-    return ir_int(c->b, p->x->dtype, aten_int(c, first + 1));
+static ir_value read_divisor(aten_call *c, const pooling *p) {
+    if (!aten_has(c, "divisor_override?")) return window_volumes(c->b, p, aten_bool(c, "count_include_pad"));
+    aten_require(c, aten_int(c, "divisor_override?") != 0, "the divisor must not be zero");
+    return ir_int(c->b, p->x->dtype, aten_int(c, "divisor_override?"));
 }
 
 static void lower_avg_pool(aten_call *c) {
     ir_builder *b = c->b;
-    pooling p = read_sliding(c, 0, false);
+    pooling p = read_sliding(c, false);
     bool is_float = dtype_is_float(p.x->dtype);
     ir_value mean = NULL;
-    if (is_float && !overrides_divisor(c, 6)) {
-        mean = pool(b, &p, aten_bool(c, 5) ? IR_POOL_MEAN_PADDED : IR_POOL_MEAN);
+    if (is_float && !aten_has(c, "divisor_override?")) {
+        mean = pool(b, &p, aten_bool(c, "count_include_pad") ? IR_POOL_MEAN_PADDED : IR_POOL_MEAN);
     } else {
-        mean = ir_map2(b, is_float ? MAP_DIV : MAP_DIV_TRUNC, pool(b, &p, IR_POOL_SUM), read_divisor(c, &p, 5));
+        mean = ir_map2(b, is_float ? MAP_DIV : MAP_DIV_TRUNC, pool(b, &p, IR_POOL_SUM), read_divisor(c, &p));
     }
     return_pooled(c, &p, mean, p.input->dtype);
 }
@@ -221,7 +217,7 @@ static ir_value spread_over_windows(ir_builder *b, const pooling *p, ir_value sh
 }
 
 static ir_value read_gradient(aten_call *c, const pooling *p) {
-    ir_value grad = window_batched(c, aten_operand(c, 0, p->x->dtype), p->rank);
+    ir_value grad = window_batched(c, aten_operand(c, "grad_output", p->x->dtype), p->rank);
     tensor_shape shape = p->x->shape;
     memcpy(&shape.dims[2], p->spatial, sizeof(p->spatial));
     nn_require_shape(c, "the gradient", grad, shape);
@@ -229,15 +225,15 @@ static ir_value read_gradient(aten_call *c, const pooling *p) {
 }
 
 static void lower_avg_pool_backward(aten_call *c) {
-    pooling p = read_sliding(c, 1, false);
-    ir_value shares = over(c->b, read_gradient(c, &p), read_divisor(c, &p, 6));
+    pooling p = read_sliding(c, false);
+    ir_value shares = over(c->b, read_gradient(c, &p), read_divisor(c, &p));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 
-/* For the schemas that start (grad_output, self). */
+/* For a gradient whose own sizes are those of the pooled result. */
 static pooling read_input_and_output_size(aten_call *c) {
-    pooling p = read_input(c, 1);
-    for (int i = 0; i < p.rank; i++) p.spatial[i] = ir_dim(aten_read(c, 0), i - p.rank);
+    pooling p = read_input(c);
+    for (int i = 0; i < p.rank; i++) p.spatial[i] = ir_dim(aten_read(c, "grad_output"), i - p.rank);
     return p;
 }
 
@@ -259,22 +255,22 @@ static ir_value unpool(aten_call *c, ir_value values, ir_value indices, tensor_s
 }
 
 static void lower_max_pool_backward(aten_call *c) {
-    pooling p = read_sliding(c, 1, true);
-    return_pooled(c, &p, unpool(c, read_gradient(c, &p), aten_read(c, 7), p.x->shape, IR_SUM), p.input->dtype);
+    pooling p = read_sliding(c, true);
+    return_pooled(c, &p, unpool(c, read_gradient(c, &p), aten_read(c, "indices"), p.x->shape, IR_SUM), p.input->dtype);
 }
 
-/* For the adaptive and the fractional kinds, whose last argument has the indices. */
+/* For the adaptive and the fractional kinds of pooling. */
 static void lower_indexed_pool_backward(aten_call *c) {
     pooling p = read_input_and_output_size(c);
-    ir_value indices = aten_read(c, (int)c->op->parameter_count - 1);
+    ir_value indices = aten_read(c, "indices");
     return_pooled(c, &p, unpool(c, read_gradient(c, &p), indices, p.x->shape, IR_SUM), p.input->dtype);
 }
 
 static void lower_max_unpool(aten_call *c) {
-    pooling p = read_input(c, 0);
+    pooling p = read_input(c);
     tensor_shape shape = p.x->shape;
-    window_read(c, 2, p.rank, 0, &shape.dims[2]);
-    return_pooled(c, &p, unpool(c, p.x, aten_read(c, 1), shape, IR_REPLACE), p.input->dtype);
+    window_read(c, "output_size", p.rank, 0, &shape.dims[2]);
+    return_pooled(c, &p, unpool(c, p.x, aten_read(c, "indices"), shape, IR_REPLACE), p.input->dtype);
 }
 
 #define WINDOW_1D "Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, "

@@ -11,24 +11,24 @@ static ir_value from_start(ir_builder *b, ir_value position, int64_t size) {
     return ir_where(b, ir_map_with(b, MAP_LT, position, 0), plus(b, position, integer(b, size)), position);
 }
 
-void position_select(aten_call *c, aten_tensor *view, int axis, int arg) {
+void position_select(aten_call *c, aten_tensor *view, int axis) {
     ir_builder *b = c->b;
     int64_t size = view_size(view, axis);
     if (!aten_require(c, size > 0, "dimension %d is empty, so no index is in range", axis)) return;
-    ir_value index = aten_operand(c, arg, KEEL_INT64);
+    ir_value index = aten_operand(c, "index", KEEL_INT64);
     ir_assert_indices(b, index, axis, size, true);
     shifted_view_advance(b, view, from_start(b, index, size), view->layout.strides[axis]);
     view_remove_axis(view, axis);
 }
 
-void position_narrow(aten_call *c, aten_tensor *view, int axis, int arg, int64_t length) {
+void position_narrow(aten_call *c, aten_tensor *view, int axis, int64_t length) {
     ir_builder *b = c->b;
     int64_t size = view_size(view, axis);
     if (!aten_require(c, length >= 0 && length <= size, "%lld elements do not fit in dimension %d, of size %lld",
                       (long long)length, axis, (long long)size)) {
         return;
     }
-    ir_value first = from_start(b, aten_operand(c, arg, KEEL_INT64), size);
+    ir_value first = from_start(b, aten_operand(c, "start", KEEL_INT64), size);
     ir_assert(b, both(b, ir_map_with(b, MAP_GE, first, 0), ir_map2(b, MAP_LE, first, integer(b, size - length))),
               "the elements from this start do not fit in the dimension");
     view_narrow(c, view, axis, 0, length, 1);
@@ -51,11 +51,11 @@ static int64_t demand_span(aten_call *c, ir_value start, ir_value end, int64_t s
     return known.i;
 }
 
-void position_slice(aten_call *c, aten_tensor *view, int axis, int arg) {
+void position_slice(aten_call *c, aten_tensor *view, int axis) {
     ir_builder *b = c->b;
-    int64_t size = view_size(view, axis), step = aten_int(c, arg + 2);
-    ir_value start = aten_has(c, arg) ? aten_operand(c, arg, KEEL_INT64) : integer(b, 0);
-    ir_value end = aten_has(c, arg + 1) ? aten_operand(c, arg + 1, KEEL_INT64) : integer(b, size);
+    int64_t size = view_size(view, axis), step = aten_int(c, "step");
+    ir_value start = aten_has(c, "start") ? aten_operand(c, "start", KEEL_INT64) : integer(b, 0);
+    ir_value end = aten_has(c, "end") ? aten_operand(c, "end", KEEL_INT64) : integer(b, size);
     view_range range = view_slice_range(c, size, 0, demand_span(c, start, end, size), step);
     if (range.count > 0) shifted_view_advance(b, view, clamped_bound(b, start, size), view->layout.strides[axis]);
     view_narrow(c, view, axis, 0, range.count, range.step);

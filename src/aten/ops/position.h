@@ -5,19 +5,19 @@
 
 #include "aten/call.h"
 
-/* Tensor.select, at the index in argument `arg`. */
-void position_select(aten_call *c, aten_tensor *view, int axis, int arg);
+/* Tensor.select, at the argument `index`. */
+void position_select(aten_call *c, aten_tensor *view, int axis);
 
-/* Tensor.narrow, from the start in argument `arg`. */
-void position_narrow(aten_call *c, aten_tensor *view, int axis, int arg, int64_t length);
+/* Tensor.narrow, from the argument `start`. */
+void position_narrow(aten_call *c, aten_tensor *view, int axis, int64_t length);
 
-/* Whether either of the bounds, which are argument `arg` and the next, is deferred. */
-static inline bool position_has_deferred_bound(const aten_call *c, int arg) {
-    return aten_is_deferred(c, arg) || aten_is_deferred(c, arg + 1);
+/* Whether either bound of a range is deferred. */
+static inline bool position_has_deferred_bound(const aten_call *c) {
+    return aten_is_deferred(c, "start?") || aten_is_deferred(c, "end");
 }
 
-/* Python's [start:end:step], from argument `arg` and the two after it. It demands the length. */
-void position_slice(aten_call *c, aten_tensor *view, int axis, int arg);
+/* Python's [start:end:step], from the arguments of those names. It demands the length. */
+void position_slice(aten_call *c, aten_tensor *view, int axis);
 
 /* where(arange(n) == index, row, x) as a write of one row, which can be done in place. That is how PyTorch decomposes
  * select_scatter. NULL if the operands have another form. */

@@ -4,45 +4,43 @@
 #include "aten/ops/affine.h"
 #include "aten/ops/nn.h"
 
-enum { ARG_SCALE = 1, ARG_ZERO = 2, ARG_AXIS = 3 };
-
-static affine read_map(aten_call *c) { return (affine){aten_read(c, ARG_SCALE), aten_read(c, ARG_ZERO)}; }
+static affine read_map(aten_call *c) { return (affine){aten_read(c, "scales"), aten_read(c, "zero_points")}; }
 
 static ir_value read_floats(aten_call *c) {
-    ir_value x = widened(c->b, aten_read(c, 0));
+    ir_value x = widened(c->b, aten_read(c, "input"));
     aten_require(c, x->dtype == KEEL_FLOAT32, "the input must be float32, float16 or bfloat16");
     return x;
 }
 
 static ir_value read_codes(aten_call *c) {
-    ir_value codes = aten_read(c, 0);
-    keel_dtype named = aten_named_dtype(c, codes->dtype);
+    ir_value codes = aten_read(c, "input");
+    keel_dtype named = aten_dtype_or(c, "dtype", codes->dtype);
     aten_require(c, codes->dtype == named && dtype_is_integer(named), "the input must be integers of the given dtype");
     return codes;
 }
 
-static keel_dtype read_float_dtype(aten_call *c, int arg) {
+static keel_dtype read_float_dtype(aten_call *c, aten_name arg) {
     keel_dtype dtype = aten_dtype_or(c, arg, KEEL_FLOAT32);
     return aten_require(c, dtype_is_float(dtype), "the result's dtype must be a floating one") ? dtype : KEEL_FLOAT32;
 }
 
 static void return_codes(aten_call *c, ir_value position) {
-    keel_dtype dtype = aten_named_dtype(c, KEEL_INT8);
+    keel_dtype dtype = aten_dtype_or(c, "dtype", KEEL_INT8);
     aten_return(c, affine_codes(c->b, position, affine_read_range(c, dtype), dtype));
 }
 
 /* ---- One scale for a tensor ---- */
 
 /* A number, or a tensor of one element, with rank 0. */
-static ir_value read_single(aten_call *c, int arg, keel_dtype dtype) {
+static ir_value read_single(aten_call *c, aten_name arg, keel_dtype dtype) {
     ir_value x = aten_operand(c, arg, dtype);
-    aten_require(c, ir_count(x) == 1, "%s must have one element", c->op->parameters[arg].name);
+    aten_require(c, ir_count(x) == 1, "%s must have one element", aten_parameter_of(c, arg)->name);
     return ir_reshape(c->b, x, SCALAR_SHAPE);
 }
 
 /* PyTorch takes the reciprocal as a Python number. */
 static ir_value read_reciprocal(aten_call *c) {
-    ir_value scale = read_single(c, ARG_SCALE, KEEL_FLOAT64);
+    ir_value scale = read_single(c, "scale", KEEL_FLOAT64);
     scalar known;
     if (!ir_as_scalar(scale, &known)) return ir_cast(c->b, inverse(c->b, scale), KEEL_FLOAT32);
     aten_require(c, known.f != 0, "the scale cannot be 0");
@@ -52,26 +50,27 @@ static ir_value read_reciprocal(aten_call *c) {
 static void lower_quantize_per_tensor(aten_call *c) {
     ir_value x = read_floats(c);
     ir_value reciprocal = read_reciprocal(c);
-    return_codes(c, affine_position(c, x, reciprocal, read_single(c, ARG_ZERO, KEEL_FLOAT32)));
+    return_codes(c, affine_position(c, x, reciprocal, read_single(c, "zero_point", KEEL_FLOAT32)));
 }
 
 static void lower_dequantize_per_tensor(aten_call *c) {
     ir_value codes = read_codes(c);
-    keel_dtype dtype = read_float_dtype(c, 6);
-    ir_value scale = read_single(c, ARG_SCALE, dtype_compute(dtype));
-    aten_return(c, affine_values(c->b, codes, (affine){scale, read_single(c, ARG_ZERO, dtype_compute(dtype))}, dtype));
+    keel_dtype dtype = read_float_dtype(c, "out_dtype");
+    ir_value scale = read_single(c, "scale", dtype_compute(dtype));
+    aten_return(c,
+                affine_values(c->b, codes, (affine){scale, read_single(c, "zero_point", dtype_compute(dtype))}, dtype));
 }
 
 enum { ASYMMETRIC, SYMMETRIC };
 
 static void lower_choose_qparams(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    keel_dtype dtype = aten_named_dtype(c, KEEL_INT8);
-    code_range codes = {aten_float(c, 1), aten_float(c, 2)};
+    ir_value x = aten_read(c, "input");
+    keel_dtype dtype = aten_dtype_or(c, "dtype", KEEL_INT8);
+    code_range codes = {aten_float(c, "quant_min"), aten_float(c, "quant_max")};
     aten_require(c, codes.low <= 0 && codes.high >= 0 && codes.low < codes.high, "the range of codes must include 0");
     value_range values = affine_value_range(c, x, IR_ALL_AXES(x));
-    ir_value epsilon = ir_float(b, KEEL_FLOAT32, aten_float(c, 3));
+    ir_value epsilon = ir_float(b, KEEL_FLOAT32, aten_float(c, "eps"));
     affine map = c->variant == ASYMMETRIC ? affine_fit(c, values, codes, epsilon)
                                           : (affine){affine_symmetric_scale(c, values, codes, epsilon),
                                                      ir_int(b, KEEL_INT64, dtype == KEEL_UINT8 ? 128 : 0)};
@@ -84,7 +83,7 @@ static void lower_choose_qparams(aten_call *c) {
 static affine read_channel_map(aten_call *c, ir_value x) {
     affine map = read_map(c);
     nn_require_float(c, map.scale);
-    return affine_along(c, x, map, aten_axis(c, ARG_AXIS, ir_rank(x)));
+    return affine_along(c, x, map, aten_axis(c, "axis", ir_rank(x)));
 }
 
 static void lower_quantize_per_channel(aten_call *c) {
@@ -102,17 +101,18 @@ static ir_value values_through_map_dtype(aten_call *c, ir_value codes, affine ma
 static void lower_dequantize_per_channel(aten_call *c) {
     ir_value codes = read_codes(c);
     affine map = read_channel_map(c, codes);
-    aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, 7)));
+    aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, "out_dtype")));
 }
 
 static void lower_fake_quant_per_channel(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = read_floats(c);
-    ir_value scales = aten_operand(c, ARG_SCALE, KEEL_FLOAT32);
-    affine map = {scales, aten_operand(c, ARG_ZERO, KEEL_INT32)};
-    map = affine_along(c, x, map, aten_axis(c, ARG_AXIS, ir_rank(x)));
+    ir_value scales = aten_operand(c, "scales", KEEL_FLOAT32);
+    affine map = {scales, aten_operand(c, "zero_points", KEEL_INT32)};
+    map = affine_along(c, x, map, aten_axis(c, "axis", ir_rank(x)));
     ir_value position = affine_position(c, x, inverse(b, map.scale), map.zero);
-    aten_return(c, affine_values(b, clamped(b, position, aten_float(c, 4), aten_float(c, 5)), map, KEEL_FLOAT32));
+    aten_return(c, affine_values(b, clamped(b, position, aten_float(c, "quant_min"), aten_float(c, "quant_max")), map,
+                                 KEEL_FLOAT32));
 }
 
 /* ---- One for each token, or for each group of a row ---- */
@@ -121,9 +121,9 @@ static void lower_fake_quant_per_channel(aten_call *c) {
  * more than the last bit of what follows. */
 static void lower_choose_per_token(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     nn_require_float(c, x);
-    aten_require(c, aten_named_dtype(c, KEEL_INT8) == KEEL_INT8, "the dtype must be int8");
+    aten_require(c, aten_dtype_or(c, "dtype", KEEL_INT8) == KEEL_INT8, "the dtype must be int8");
     aten_require(c, ir_dim(x, -1) > 0, "an empty tensor has no range to quantise");
     if (x->dtype == KEEL_BFLOAT16) aten_unsupported(c, "PyTorch's trace and its run disagree on bfloat16");
     ir_value largest = widened(b, ir_reduce(b, magnitude(b, x), IR_MAX, nn_last_axis(x)));
@@ -133,7 +133,7 @@ static void lower_choose_per_token(aten_call *c) {
 
 static void lower_choose_per_token_asymmetric(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     value_range values = affine_value_range(c, x, nn_last_axis(x));
     ir_value scale = affine_divided(b, minus(b, values.high, values.low), INT8_MAX - INT8_MIN);
     scale = ir_map_with(b, MAP_MAX, scale, FLT_EPSILON);
@@ -147,7 +147,7 @@ static void lower_choose_per_token_asymmetric(aten_call *c) {
 }
 
 static void lower_quantize_per_token(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     affine map = read_map(c);
     int64_t tokens = shape_count_range(&x->shape, 0, ir_rank(x) > 0 ? ir_rank(x) - 1 : 0);
     aten_require(c, ir_count(map.scale) == tokens && ir_count(map.zero) == tokens,
@@ -157,17 +157,17 @@ static void lower_quantize_per_token(aten_call *c) {
 }
 
 static void lower_dequantize_per_token(aten_call *c) {
-    ir_value codes = aten_read(c, 0);
+    ir_value codes = aten_read(c, "input");
     affine map = read_map(c);
-    aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, 6)));
+    aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, "output_dtype")));
 }
 
 /* The first argument as [rows, groups, group_size], and the map to match. */
 static ir_value read_groups(aten_call *c, affine *map) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     *map = read_map(c);
-    int64_t size = aten_int(c, 6), width = ir_dim(x, 1);
+    int64_t size = aten_int(c, "group_size"), width = ir_dim(x, 1);
     nn_require_rank(c, "the input", x, 2);
     nn_require_float(c, map->scale);
     aten_require(c, size > 1, "group_size must be more than 1");
@@ -190,10 +190,13 @@ static void lower_quantize_per_group(aten_call *c) {
 static void lower_dequantize_per_group(aten_call *c) {
     affine map;
     ir_value codes = read_groups(c, &map);
-    aten_return(c, ir_flatten(c->b, values_through_map_dtype(c, codes, map, read_float_dtype(c, 7)), 1, 2));
+    aten_return(c,
+                ir_flatten(c->b, values_through_map_dtype(c, codes, map, read_float_dtype(c, "output_dtype")), 1, 2));
 }
 
-static void lower_convert(aten_call *c) { aten_return(c, aten_operand(c, 0, aten_named_dtype(c, KEEL_FLOAT32))); }
+static void lower_convert(aten_call *c) {
+    aten_return(c, aten_operand(c, "input", aten_dtype_or(c, "dtype", KEEL_FLOAT32)));
+}
 
 #define OP(name) "quantized_decomposed." name
 #define NUMBERS "Tensor input, float scale, int zero_point, "

@@ -52,10 +52,10 @@ ir_value aten_unpack(ir_builder *b, const sequence_packing *p, ir_value packed, 
 
 static void lower_pack_padded_sequence(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0), lengths = aten_read(c, 1);
+    ir_value x = aten_read(c, "input"), lengths = aten_read(c, "lengths");
     require_counts(c, "lengths", lengths);
     aten_require(c, ir_rank(x) >= 2 && ir_count(x) > 0, "the input needs two dimensions, and must not be empty");
-    if (aten_bool(c, 2)) x = ir_transpose(b, x, 0, 1);
+    if (aten_bool(c, "batch_first")) x = ir_transpose(b, x, 0, 1);
     aten_require(c, ir_count(lengths) == ir_dim(x, 1), "there must be a length for each sequence");
     ir_value longest = ir_select(b, lengths, 0, 0);
     ir_assert(b, ir_map_with(b, MAP_GT, lengths, 0), "the length of each sequence must be greater than 0");
@@ -69,33 +69,30 @@ static void lower_pack_padded_sequence(aten_call *c) {
 }
 
 static void lower_pad_packed_sequence(aten_call *c) {
-    enum { DATA, BATCH_SIZES, BATCH_FIRST, PADDING_VALUE, TOTAL_LENGTH };
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, DATA), sizes = aten_read(c, BATCH_SIZES);
-    int64_t total = aten_int(c, TOTAL_LENGTH), steps = ir_count(sizes);
+    ir_value x = aten_read(c, "data"), sizes = aten_read(c, "batch_sizes");
+    int64_t total = aten_int(c, "total_length"), steps = ir_count(sizes);
     aten_require(c, total <= 0 || total >= steps, "total_length is less than the longest sequence");
     scalar batch;
     if (!require_counts(c, "batch_sizes", sizes) || !aten_demand(c, ir_select(b, sizes, 0, 0), &batch)) return;
     if (total > steps) sizes = ir_update_axis(b, filled(b, KEEL_INT64, SHAPE(total), 0), sizes, 0, 0, 1);
     sequence_packing p = aten_read_packing(c, sizes, ir_dim(x, 0), batch.i);
-    ir_value padded = aten_unpack(b, &p, x, aten_fitting_operand(c, PADDING_VALUE, x->dtype));
-    aten_return(c, aten_bool(c, BATCH_FIRST) ? ir_transpose(b, padded, 0, 1) : padded);
+    ir_value padded = aten_unpack(b, &p, x, aten_fitting_operand(c, "padding_value", x->dtype));
+    aten_return(c, aten_bool(c, "batch_first") ? ir_transpose(b, padded, 0, 1) : padded);
     aten_return(c, p.lengths);
 }
 
 /* ---- Segments ---- */
 
-enum { DATA, REDUCE, LENGTHS, INDICES, OFFSETS, AXIS, UNSAFE, INITIAL };
-
 /* The offsets [outer, segments + 1] along an axis of x, from whichever argument describes them. */
 static ir_value read_offsets(aten_call *c, ir_value x, int axis) {
     ir_builder *b = c->b;
-    bool has_offsets = aten_has(c, OFFSETS);
-    if (!aten_require(c, (has_offsets || aten_has(c, LENGTHS)) && !aten_has(c, INDICES),
+    bool has_offsets = aten_has(c, "offsets");
+    if (!aten_require(c, (has_offsets || aten_has(c, "lengths")) && !aten_has(c, "indices"),
                       "expected lengths or offsets, and no indices")) {
         return x;
     }
-    ir_value given = aten_read(c, has_offsets ? OFFSETS : LENGTHS);
+    ir_value given = aten_read(c, has_offsets ? "offsets" : "lengths");
     bool fits =
         ir_rank(given) == axis + 1 && memcmp(given->shape.dims, x->shape.dims, (size_t)axis * sizeof(int64_t)) == 0;
     aten_require(c, fits, "the lengths or offsets must have the data's dimensions before the axis, and one more");
@@ -104,7 +101,7 @@ static ir_value read_offsets(aten_call *c, ir_value x, int axis) {
     ir_value offsets =
         ir_reshape(b, ir_cast(b, given, KEEL_INT64), SHAPE(shape_count_range(&x->shape, 0, axis), ir_dim(given, -1)));
     if (has_offsets) return offsets;
-    if (!aten_bool(c, UNSAFE)) {
+    if (!aten_bool(c, "unsafe")) {
         ir_assert(b, ir_map_with(b, MAP_EQ, ir_reduce(b, offsets, IR_SUM, 2), (double)ir_dim(x, axis)),
                   "the lengths must sum to the size of the data's axis");
     }
@@ -119,7 +116,7 @@ static ir_combiner read_combiner(aten_call *c) {
     } combiners[] = {{"sum", IR_SUM},  {"mean", IR_SUM}, {"prod", IR_PRODUCT}, {"max", IR_MAX},
                      {"amax", IR_MAX}, {"min", IR_MIN},  {"amin", IR_MIN}};
     for (size_t i = 0; i < COUNT_OF(combiners); i++) {
-        if (strcmp(aten_string(c, REDUCE), combiners[i].name) == 0) return combiners[i].combiner;
+        if (strcmp(aten_string(c, "reduce"), combiners[i].name) == 0) return combiners[i].combiner;
     }
     aten_invalid(c, "reduce must be sum, prod, mean, amax or amin");
     return IR_SUM;
@@ -128,8 +125,8 @@ static ir_combiner read_combiner(aten_call *c) {
 /* What lies before the first segment or after the last goes to one more at each end. */
 static void lower_segment_reduce(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
-    int axis = aten_axis(c, AXIS, ir_rank(x));
+    ir_value x = aten_read_floating(c, "data");
+    int axis = aten_axis(c, "axis", ir_rank(x));
     if (!aten_require(c, ir_rank(x) > 0, "the data needs at least one dimension")) return;
     ir_combiner combiner = read_combiner(c);
     ir_value offsets = read_offsets(c, x, axis);
@@ -140,15 +137,15 @@ static void lower_segment_reduce(aten_call *c) {
     ir_assert(b, ir_map_with(b, MAP_GE, lengths, 0), "a segment has a negative length");
     ir_assert(b, ir_map2(b, MAP_EQ, clamped(b, offsets, 0, (double)size), offsets), "a segment lies outside the data");
 
-    ir_value start = aten_has(c, INITIAL) ? aten_widened(c, INITIAL, aten_dtype_of(c, DATA))
-                                          : ir_float(b, x->dtype, ir_identity(combiner, x->dtype).f);
+    ir_value start = aten_has(c, "initial") ? aten_widened(c, "initial", aten_dtype_of(c, "data"))
+                                            : ir_float(b, x->dtype, ir_identity(combiner, x->dtype).f);
     const ir_value place[] = {ir_unsqueeze(b, ir_iota(b, outer), 1),
                               ir_search(b, offsets, ir_iota_along(b, SHAPE(outer, size), 1), true)};
     ir_value totals = ir_broadcast(b, start, SHAPE(outer, segments + 2, inner));
     totals = ir_scatter(b, totals, 0, place, 2, false, ir_reshape(b, x, SHAPE(outer, size, inner)), combiner);
     totals = ir_slice_axis(b, totals, 1, 1, segments, 1);
-    if (strcmp(aten_string(c, REDUCE), "mean") == 0) {
-        ir_value counts = aten_has(c, INITIAL) ? ir_map_with(b, MAP_MAX, lengths, 1) : lengths;
+    if (strcmp(aten_string(c, "reduce"), "mean") == 0) {
+        ir_value counts = aten_has(c, "initial") ? ir_map_with(b, MAP_MAX, lengths, 1) : lengths;
         totals = over(b, totals, ir_unsqueeze(b, ir_cast(b, counts, x->dtype), 2));
     }
     tensor_shape shape = x->shape;

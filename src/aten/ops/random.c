@@ -45,9 +45,9 @@ static aten_blank read_floating_blank(aten_call *c) {
 
 /* Some in-place overloads have no plain twin to be derived from. Their rows say that they write to `self`. */
 static void return_draws(aten_call *c, const aten_blank *blank, ir_value draws) {
-    if (c->op->parameters[0].is_written) {
-        aten_write(c, 0, draws);
-        aten_return_view(c, aten_tensor_arg(c, 0));
+    if (aten_parameter_of(c, "self?")->is_written) {
+        aten_write(c, "self?", draws);
+        aten_return_view(c, aten_tensor_arg(c, "self?"));
     } else {
         aten_return_blank(c, blank, draws);
     }
@@ -67,7 +67,7 @@ static void return_parts(aten_call *c, const aten_blank *blank, ir_value draws) 
 static void lower_uniform(aten_call *c) {
     ir_builder *b = c->b;
     aten_blank blank = read_floating_blank(c);
-    double from = aten_named_float(c, "from", 0), to = aten_named_float(c, "to", 1);
+    double from = aten_float(c, "from?"), to = aten_float_or(c, "to?", 1);
     if (!aten_require(c, from <= to, "the range cannot end before it starts")) return;
     aten_blank parts = parts_of(c, blank);
     ir_value draws = shifted(b, scaled(b, uniform(c, parts.dtype, parts.shape), to - from), from);
@@ -81,19 +81,19 @@ typedef enum normal_kind { NORMAL, LOG_NORMAL } normal_kind;
 static void lower_normal(aten_call *c) {
     ir_builder *b = c->b;
     aten_blank blank = read_floating_blank(c);
-    double deviation = aten_named_float(c, "std", 1);
+    double deviation = aten_float_or(c, "std?", 1);
     if (!aten_require(c, deviation >= 0, "std cannot be negative")) return;
     aten_blank parts = parts_of(c, blank);
     if (dtype_is_complex(blank.dtype)) deviation *= SQRT_HALF;
     ir_value draws = scaled(b, standard_normal(c, parts.dtype, parts.shape), deviation);
-    draws = shifted(b, draws, aten_named_float(c, "mean", 0));
+    draws = shifted(b, draws, aten_float(c, "mean?"));
     return_parts(c, &blank, c->variant == LOG_NORMAL ? ir_map1(b, MAP_EXP, draws) : draws);
 }
 
 static void lower_normal_of_tensors(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_dtype_of(c, aten_is_tensor(c, 0) ? 0 : 1);
-    ir_value mean = aten_widened(c, 0, dtype), deviation = aten_widened(c, 1, dtype);
+    keel_dtype dtype = aten_dtype_of(c, aten_is_tensor(c, "mean") ? "mean" : "std");
+    ir_value mean = aten_widened(c, "mean", dtype), deviation = aten_widened(c, "std", dtype);
     tensor_shape shape;
     if (!aten_require(c, shape_broadcast(&mean->shape, &deviation->shape, &shape), "the shapes do not broadcast"))
         return;
@@ -103,7 +103,7 @@ static void lower_normal_of_tensors(aten_call *c) {
 
 static void lower_exponential(aten_call *c) {
     aten_blank blank = read_floating_blank(c);
-    double rate = aten_float(c, 1);
+    double rate = aten_float(c, "lambd");
     if (!aten_require(c, rate > 0, "lambd must be positive")) return;
     return_draws(c, &blank, scaled(c->b, exponential(c, blank.dtype, blank.shape), 1 / rate));
 }
@@ -111,25 +111,25 @@ static void lower_exponential(aten_call *c) {
 static void lower_cauchy(aten_call *c) {
     ir_builder *b = c->b;
     aten_blank blank = read_floating_blank(c);
-    if (!aten_require(c, aten_float(c, 2) > 0, "sigma must be positive")) return;
+    if (!aten_require(c, aten_float(c, "sigma") > 0, "sigma must be positive")) return;
     ir_value draws = ir_map1(b, MAP_TAN, scaled(b, shifted(b, uniform(c, KEEL_FLOAT64, blank.shape), -0.5), PI));
-    return_draws(c, &blank, shifted(b, scaled(b, draws, aten_float(c, 2)), aten_float(c, 1)));
+    return_draws(c, &blank, shifted(b, scaled(b, draws, aten_float(c, "sigma")), aten_float(c, "median")));
 }
 
 static void lower_geometric(aten_call *c) {
     aten_blank blank = aten_read_blank(c, c->default_dtype);
-    double p = aten_float(c, 1);
+    double p = aten_float(c, "p");
     if (!aten_require(c, p > 0 && p < 1, "p must lie between 0 and 1")) return;
     ir_value waits = scaled(c->b, exponential(c, KEEL_FLOAT64, blank.shape), -1 / log1p(-p));
     return_draws(c, &blank, ir_map1(c->b, MAP_CEIL, waits));
 }
 
-/* The variant is the position of the probabilities. */
+/* An overload without `p` takes the probabilities from `self`. */
 static void lower_bernoulli(aten_call *c) {
     ir_builder *b = c->b;
     aten_blank blank = aten_read_blank(c, c->default_dtype);
-    ir_value draws = uniform(c, aten_dtype_of(c, c->variant), blank.shape);
-    ir_value p = aten_operand(c, c->variant, draws->dtype);
+    ir_value draws = uniform(c, aten_dtype_of(c, "p|self"), blank.shape);
+    ir_value p = aten_operand(c, "p|self", draws->dtype);
     ir_assert(b, ir_map2(b, MAP_EQ, p, clamped(b, p, 0, 1)), "a probability must lie between 0 and 1");
     return_draws(c, &blank, ir_map2(b, MAP_LT, draws, p));
 }
@@ -166,7 +166,7 @@ static int64_t before(int64_t end) { return max_i64(end, INT64_MIN + 1) - 1; }
 
 static void lower_randint(aten_call *c) {
     aten_blank blank = aten_read_blank(c, KEEL_INT64);
-    return_integers(c, &blank, aten_named_int(c, "low", 0), before(aten_named_int(c, "high", 0)));
+    return_integers(c, &blank, aten_int(c, "low?"), before(aten_int(c, "high")));
 }
 
 /* With no end given, the range runs up to where the dtype stops holding every integer. */
@@ -174,20 +174,20 @@ static void lower_random(aten_call *c) {
     aten_blank blank = aten_read_blank(c, KEEL_INT64);
     int64_t last =
         dtype_is_float(blank.dtype) ? (int64_t)1 << significand_bits(blank.dtype) : highest_draw(blank.dtype);
-    if (aten_named(c, "to") != ATEN_ABSENT) last = before(aten_named_int(c, "to", 0));
-    return_integers(c, &blank, aten_named_int(c, "from", 0), last);
+    if (aten_has(c, "to?")) last = before(aten_int(c, "to?"));
+    return_integers(c, &blank, aten_int(c, "from?"), last);
 }
 
 static void lower_randperm(aten_call *c) {
-    int64_t count = aten_int(c, 0);
+    int64_t count = aten_int(c, "n");
     ir_value order = ir_argsort(c->b, aten_random(c, KEEL_INT64, SHAPE(count)), 0, false, count);
     aten_return_as(c, order, aten_read_blank(c, KEEL_INT64).dtype);
 }
 
 static void lower_multinomial(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value weights = ir_cast(b, aten_read_floating(c), KEEL_FLOAT64);
-    int64_t count = aten_int(c, 1), categories = ir_dim(weights, -1);
+    ir_value weights = ir_cast(b, aten_read_floating(c, "self"), KEEL_FLOAT64);
+    int64_t count = aten_int(c, "num_samples"), categories = ir_dim(weights, -1);
     if (!aten_require(c, ir_rank(weights) == 1 || ir_rank(weights) == 2, "the weights must have rank 1 or 2")) return;
     if (!aten_require(c, count > 0 && categories > 0, "there must be at least one sample and one category")) return;
     ir_value running = ir_scan(b, weights, IR_SUM, -1);
@@ -195,7 +195,7 @@ static void lower_multinomial(aten_call *c) {
     ir_assert(b, both(b, ir_map_with(b, MAP_GE, weights, 0), is_finite(b, weights)),
               "a weight is negative, inf or NaN");
     ir_assert(b, ir_map_with(b, MAP_GT, total, 0), "the weights of a distribution are all 0");
-    if (aten_bool(c, 2) || count == 1) {
+    if (aten_bool(c, "replacement") || count == 1) {
         tensor_shape shape = weights->shape;
         shape.dims[shape.rank - 1] = count;
         aten_return(c, ir_search(b, over(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));
@@ -210,7 +210,7 @@ static void lower_multinomial(aten_call *c) {
 enum dropout_flags { DROPS_CHANNELS = 1, KEEPS_MOMENTS = 2 };
 
 static double read_drop_rate(aten_call *c) {
-    double p = aten_float(c, 1);
+    double p = aten_float(c, "p");
     aten_require(c, p >= 0 && p <= 1, "the probability of dropping must lie between 0 and 1");
     return p;
 }
@@ -232,52 +232,53 @@ static ir_value alpha_dropped_out(ir_builder *b, ir_value x, ir_value kept, doub
 
 static void lower_dropout(aten_call *c) {
     double p = read_drop_rate(c);
-    if (p == 0 || !aten_bool(c, 2)) {
-        aten_return_view(c, aten_tensor_arg(c, 0));
+    if (p == 0 || !aten_bool(c, "train")) {
+        aten_return_view(c, aten_tensor_arg(c, "self|input"));
         return;
     }
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self|input");
     tensor_shape shape = x->shape;
     if (c->variant & DROPS_CHANNELS) {
         for (int axis = 2; axis < shape.rank; axis++) shape.dims[axis] = 1;
     }
     ir_value kept = survivors(c, shape, p);
     ir_value y = c->variant & KEEPS_MOMENTS ? alpha_dropped_out(c->b, x, kept, p) : dropped_out(c->b, x, kept, p);
-    aten_blank blank = {aten_dtype_of(c, 0), x->shape, layout_order(&aten_tensor_arg(c, 0)->layout)};
+    aten_blank blank = {aten_dtype_of(c, "self|input"), x->shape,
+                        layout_order(&aten_tensor_arg(c, "self|input")->layout)};
     return_draws(c, &blank, y);
 }
 
 static void lower_native_dropout(aten_call *c) {
     double p = read_drop_rate(c);
-    ir_value x = aten_read(c, 0);
-    if (!aten_named_bool(c, "train", true)) {
+    ir_value x = aten_read(c, "input");
+    if (!aten_bool_or(c, "train", true)) {
         aten_return(c, x);
         aten_return(c, filled(c->b, KEEL_BOOL, x->shape, 1));
         return;
     }
     ir_value kept = survivors(c, x->shape, p);
-    aten_return_real(c, dropped_out(c->b, aten_read_floating(c), kept, p));
+    aten_return_real(c, dropped_out(c->b, aten_read_floating(c, "input"), kept, p));
     aten_return(c, kept);
 }
 
 static void lower_native_dropout_backward(aten_call *c) {
-    ir_value gradient = aten_read_real(c);
-    ir_value masked = times(c->b, gradient, aten_operand(c, 1, gradient->dtype));
-    aten_return_real(c, scaled(c->b, masked, aten_float(c, 2)));
+    ir_value gradient = aten_read_real(c, "grad_output");
+    ir_value masked = times(c->b, gradient, aten_operand(c, "mask", gradient->dtype));
+    aten_return_real(c, scaled(c->b, masked, aten_float(c, "scale")));
 }
 
 /* The variant says whether the factor that each element got, its noise, is returned too. */
 static void lower_rrelu(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
-    double lower = aten_named_float(c, "lower", 0), upper = aten_named_float(c, "upper", 0);
+    ir_value x = aten_read_floating(c, "self");
+    double lower = aten_float(c, "lower"), upper = aten_float(c, "upper");
     if (!aten_require(c, lower <= upper, "the lower bound cannot exceed the upper")) return;
-    bool is_training = aten_named_bool(c, "training", false);
+    bool is_training = aten_bool(c, "training");
     ir_value slope = ir_float(b, x->dtype, (lower + upper) / 2);
     if (is_training) slope = shifted(b, scaled(b, uniform(c, x->dtype, x->shape), upper - lower), lower);
     ir_value noise = replaced(b, slope, ir_map_with(b, MAP_GT, x, 0), 1);
     aten_return_real(c, times(b, x, noise));
-    if (c->variant) aten_return_real(c, is_training ? noise : aten_read(c, 1));
+    if (c->variant) aten_return_real(c, is_training ? noise : aten_read(c, "noise?"));
 }
 
 #define GENERATOR "Generator? generator=None"
@@ -308,9 +309,9 @@ static const aten_row rows[] = {
     {"cauchy", "Tensor self, float median=0.0, float sigma=1.0, *, " GENERATOR, lower_cauchy, 0, 0},
     {"geometric", "Tensor self, float p, *, " GENERATOR, lower_geometric, 0, 0},
     {"bernoulli", "Tensor self, *, " GENERATOR, lower_bernoulli, 0, 0},
-    {"bernoulli.Tensor", "Tensor self, Tensor p, *, " GENERATOR, lower_bernoulli, 1, 0},
-    {"bernoulli.p", "Tensor self, float p, *, " GENERATOR, lower_bernoulli, 1, 0},
-    {"bernoulli_.float", "Tensor(a!) self, float p=0.5, *, " GENERATOR, lower_bernoulli, 1, ATEN_VIEW},
+    {"bernoulli.Tensor", "Tensor self, Tensor p, *, " GENERATOR, lower_bernoulli, 0, 0},
+    {"bernoulli.p", "Tensor self, float p, *, " GENERATOR, lower_bernoulli, 0, 0},
+    {"bernoulli_.float", "Tensor(a!) self, float p=0.5, *, " GENERATOR, lower_bernoulli, 0, ATEN_VIEW},
 
     {"randint", "SymInt high, SymInt[] size, " OPTIONS, lower_randint, 0, 0},
     {"randint.low", "SymInt low, SymInt high, SymInt[] size, " OPTIONS, lower_randint, 0, 0},

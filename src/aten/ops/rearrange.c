@@ -14,9 +14,9 @@ static ir_value roll_axis(ir_builder *b, ir_value x, int axis, int64_t shift) {
 }
 
 static void lower_roll(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_ints shifts = aten_int_list(c, 1);
-    aten_ints axes = aten_int_list(c, 2);
+    ir_value x = aten_read(c, "self");
+    aten_ints shifts = aten_int_list(c, "shifts");
+    aten_ints axes = aten_int_list(c, "dims");
     if (!aten_require(c, shifts.count == max_size(axes.count, 1), "got %zu shifts for %zu dimensions", shifts.count,
                       axes.count))
         return;
@@ -28,21 +28,23 @@ static void lower_roll(aten_call *c) {
 }
 
 static void lower_flip(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    uint32_t axes = aten_int_list(c, 1).count > 0 ? aten_axes(c, 1, ir_rank(x)) : 0;
+    ir_value x = aten_read(c, "self");
+    uint32_t axes = aten_int_list(c, "dims").count > 0 ? aten_axes(c, "dims", ir_rank(x)) : 0;
     indexing_return_like_self(c, ir_flip_axes(c->b, x, axes));
 }
 
-static void lower_flip_axis(aten_call *c) { indexing_return_like_self(c, ir_flip(c->b, aten_read(c, 0), c->variant)); }
+static void lower_flip_axis(aten_call *c) {
+    indexing_return_like_self(c, ir_flip(c->b, aten_read(c, "self"), c->variant));
+}
 
 static void lower_rot90(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_ints axes = aten_int_list(c, 2);
+    ir_value x = aten_read(c, "self");
+    aten_ints axes = aten_int_list(c, "dims");
     if (!aten_require(c, axes.count == 2, "expected 2 dimensions to rotate, but got %zu", axes.count)) return;
     int first = aten_wrap_axis(c, axes.items[0], ir_rank(x));
     int second = aten_wrap_axis(c, axes.items[1], ir_rank(x));
     aten_require(c, first != second, "the two dimensions must differ");
-    int64_t turns = (aten_int(c, 1) % 4 + 4) % 4;
+    int64_t turns = (aten_int(c, "k") % 4 + 4) % 4;
     const uint32_t flipped[] = {0, 1U << second, 1U << first | 1U << second, 1U << first};
     x = ir_flip_axes(c->b, x, flipped[turns]);
     aten_return(c, turns % 2 ? ir_transpose(c->b, x, first, second) : x);
@@ -52,14 +54,15 @@ enum { SHUFFLE, UNSHUFFLE };
 
 static void lower_pixel_shuffle(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
-    int64_t factor = aten_int(c, 1);
+    ir_value x = aten_read(c, "self");
+    int64_t factor = aten_int(c, "upscale_factor|downscale_factor");
     int64_t area = indexing_size_product(c, factor, factor);
     if (!aten_require(c, ir_rank(x) >= 3 && factor > 0, "expected 3 or more dimensions, and a positive factor")) return;
     int64_t batch = shape_count_range(&x->shape, 0, ir_rank(x) - 3);
     tensor_shape shape = x->shape;
     int64_t *image = &shape.dims[shape.rank - 3];
-    bool is_channels_last = aten_is_channels_last(&c->args[0]) && shape.rank == 4; /* then the one copy keeps it so */
+    bool is_channels_last =
+        aten_is_channels_last(aten_arg(c, "self")) && shape.rank == 4; /* then the one copy keeps it so */
     if (c->variant == SHUFFLE) {
         aten_require(c, image[0] % area == 0, "%" PRId64 " channels do not divide by %" PRId64, image[0], area);
         image[0] /= area;
@@ -75,12 +78,12 @@ static void lower_pixel_shuffle(aten_call *c) {
         image[0] = indexing_size_product(c, image[0], area);
     }
     if (is_channels_last) x = ir_move_axis(b, ir_reshape(b, x, SHAPE(batch, image[1], image[2], image[0])), 3, 1);
-    aten_return_image(c, ir_reshape(b, x, shape), aten_is_channels_last(&c->args[0]));
+    aten_return_image(c, ir_reshape(b, x, shape), aten_is_channels_last(aten_arg(c, "self")));
 }
 
 static void lower_channel_shuffle(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int64_t groups = aten_int(c, 1);
+    ir_value x = aten_read(c, "self");
+    int64_t groups = aten_int(c, "groups");
     if (!aten_require(c, ir_rank(x) >= 3 && groups > 0 && ir_dim(x, 1) % groups == 0,
                       "expected 3 or more dimensions, with channels that divide into %" PRId64 " groups", groups)) {
         return;
@@ -94,7 +97,7 @@ static void lower_channel_shuffle(aten_call *c) {
 /* ---- Diagonals and triangles ---- */
 
 /* No diagonal is further out than this, so an offset that is clamped to it means the same. */
-static int64_t read_offset(aten_call *c, int arg) {
+static int64_t read_offset(aten_call *c, aten_name arg) {
     return max_i64(-2 * SHAPE_MAX_ELEMENTS, min_i64(aten_int(c, arg), 2 * SHAPE_MAX_ELEMENTS));
 }
 
@@ -112,22 +115,23 @@ static ir_value embed_diagonal(aten_call *c, ir_value x, int64_t offset, int64_t
 }
 
 static void lower_diag_embed(aten_call *c) {
-    aten_return(c, embed_diagonal(c, aten_read(c, 0), read_offset(c, 1), aten_int(c, 2), aten_int(c, 3)));
+    aten_return(
+        c, embed_diagonal(c, aten_read(c, "self"), read_offset(c, "offset"), aten_int(c, "dim1"), aten_int(c, "dim2")));
 }
 
 static void lower_diagflat(aten_call *c) {
-    aten_return(c, embed_diagonal(c, flattened(c->b, aten_read(c, 0)), read_offset(c, 1), 0, 1));
+    aten_return(c, embed_diagonal(c, flattened(c->b, aten_read(c, "self")), read_offset(c, "diagonal|offset"), 0, 1));
 }
 
 static void lower_diag(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     if (!aten_require(c, ir_rank(x) == 1 || ir_rank(x) == 2, "expected a vector or a matrix")) return;
     if (ir_rank(x) == 1) {
         lower_diagflat(c);
         return;
     }
     int64_t columns = ir_dim(x, 1);
-    diagonal_span span = indexing_diagonal(ir_dim(x, 0), columns, aten_int(c, 1));
+    diagonal_span span = indexing_diagonal(ir_dim(x, 0), columns, aten_int(c, "diagonal"));
     aten_return(c,
                 ir_slice_axis(c->b, flattened(c->b, x), 0, span.row * columns + span.column, span.length, columns + 1));
 }
@@ -135,12 +139,12 @@ static void lower_diag(aten_call *c) {
 /* The variant compares a column with the diagonal's. */
 static void lower_triangle(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     if (!aten_require(c, ir_rank(x) >= 2, "expected 2 or more dimensions")) return;
     ir_value row = ir_unsqueeze(b, ir_iota(b, ir_dim(x, -2)), 1);
-    ir_value offset = aten_is_deferred(c, 1) ? clamped(b, aten_operand(c, 1, KEEL_INT64), -2.0 * SHAPE_MAX_ELEMENTS,
-                                                       2.0 * SHAPE_MAX_ELEMENTS)
-                                             : ir_int(b, KEEL_INT64, read_offset(c, 1));
+    ir_value offset = aten_is_deferred(c, "diagonal") ? clamped(b, aten_operand(c, "diagonal", KEEL_INT64),
+                                                                -2.0 * SHAPE_MAX_ELEMENTS, 2.0 * SHAPE_MAX_ELEMENTS)
+                                                      : ir_int(b, KEEL_INT64, read_offset(c, "diagonal"));
     ir_value edge = plus(b, row, offset);
     ir_value inside = ir_map2(b, (map_opcode)c->variant, ir_iota(b, ir_dim(x, -1)), edge);
     aten_return(c, ir_where(b, inside, x, ir_int(b, x->dtype, 0)));

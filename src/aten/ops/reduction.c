@@ -12,9 +12,8 @@ static aten_reduction reduction_over(ir_value x, uint32_t axes, bool keepdim) {
 }
 
 aten_reduction aten_read_reduction(aten_call *c, ir_value x) {
-    int dim = aten_named(c, "dim");
-    uint32_t axes = dim == ATEN_ABSENT ? IR_ALL_AXES(x) : aten_axes(c, dim, ir_rank(x));
-    return reduction_over(x, axes, aten_named_bool(c, "keepdim", false));
+    uint32_t axes = aten_has(c, "dim?") ? aten_axes(c, "dim?", ir_rank(x)) : IR_ALL_AXES(x);
+    return reduction_over(x, axes, aten_bool(c, "keepdim?"));
 }
 
 static void require_elements(aten_call *c, const aten_reduction *r) {
@@ -50,10 +49,10 @@ void aten_return_chosen(aten_call *c, const aten_reduction *r, ir_value lines, i
  */
 static void lower_hash(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     require_elements(c, &r);
-    aten_require(c, aten_named_int(c, "mode", 0) == 0, "the only mode is 0");
+    aten_require(c, aten_int(c, "mode") == 0, "the only mode is 0");
     x = ir_bitcast(b, ir_cast(b, x, dtype_is_float(x->dtype) ? KEEL_FLOAT64 : KEEL_INT64), KEEL_INT64, x->shape);
     for (int axis = 0; axis < ir_rank(x); axis++) {
         while (r.axes >> axis & 1 && ir_dim(x, axis) > 1) {
@@ -67,13 +66,13 @@ static void lower_hash(aten_call *c) {
 }
 
 static keel_dtype total_dtype(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, 0);
-    return aten_named_dtype(c, dtype_is_inexact(dtype) ? dtype : KEEL_INT64);
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    return aten_dtype_or(c, "dtype?", dtype_is_inexact(dtype) ? dtype : KEEL_INT64);
 }
 
 /* The first argument, rounded to the result's dtype and then in one that can be accumulated. */
 static ir_value read_terms(aten_call *c, keel_dtype dtype) {
-    return ir_cast(c->b, aten_operand(c, 0, dtype), dtype == KEEL_BOOL ? KEEL_INT64 : dtype_compute(dtype));
+    return ir_cast(c->b, aten_operand(c, "self", dtype), dtype == KEEL_BOOL ? KEEL_INT64 : dtype_compute(dtype));
 }
 
 static void lower_total(aten_call *c) {
@@ -87,7 +86,7 @@ static void lower_running_total(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = total_dtype(c);
     ir_value x = read_terms(c, dtype);
-    ir_value totals = ir_scan(b, at_least_1d(b, x), (ir_combiner)c->variant, aten_axis(c, 1, ir_rank(x)));
+    ir_value totals = ir_scan(b, at_least_1d(b, x), (ir_combiner)c->variant, aten_axis(c, "dim", ir_rank(x)));
     aten_return_as(c, ir_reshape(b, totals, x->shape), dtype);
 }
 
@@ -96,20 +95,20 @@ static ir_value without_nan(ir_builder *b, ir_value x) { return replaced(b, x, i
 static void lower_nansum(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = total_dtype(c);
-    ir_value x = widened(b, ir_cast(b, without_nan(b, aten_read(c, 0)), dtype));
+    ir_value x = widened(b, ir_cast(b, without_nan(b, aten_read(c, "self")), dtype));
     aten_reduction r = aten_read_reduction(c, x);
     aten_return_reduced(c, &r, ir_reduce(b, x, IR_SUM, r.axes), dtype);
 }
 
 static keel_dtype mean_dtype(aten_call *c) {
-    keel_dtype dtype = aten_named_dtype(c, aten_dtype_of(c, 0));
+    keel_dtype dtype = aten_dtype_or(c, "dtype", aten_dtype_of(c, "self"));
     aten_require(c, dtype_is_inexact(dtype), "a mean needs a floating-point dtype, but got %s", keel_dtype_name(dtype));
     return dtype;
 }
 
 static void lower_mean(aten_call *c) {
     keel_dtype dtype = mean_dtype(c);
-    ir_value x = aten_operand(c, 0, dtype_compute(dtype));
+    ir_value x = aten_operand(c, "self", dtype_compute(dtype));
     aten_reduction r = aten_read_reduction(c, x);
     aten_return_reduced(c, &r, ir_mean(c->b, x, r.axes), dtype);
 }
@@ -117,7 +116,7 @@ static void lower_mean(aten_call *c) {
 static void lower_nanmean(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = mean_dtype(c);
-    ir_value x = aten_widened(c, 0, dtype);
+    ir_value x = aten_widened(c, "self", dtype);
     aten_reduction r = aten_read_reduction(c, x);
     ir_value count = ir_reduce(b, ir_cast(b, ir_map2(b, MAP_EQ, x, x), KEEL_INT64), IR_SUM, r.axes);
     ir_value sum = ir_reduce(b, without_nan(b, x), IR_SUM, r.axes);
@@ -125,16 +124,16 @@ static void lower_nanmean(aten_call *c) {
 }
 
 static void lower_count_nonzero(aten_call *c) {
-    ir_value ones = ir_cast(c->b, aten_operand(c, 0, KEEL_BOOL), KEEL_INT64);
+    ir_value ones = ir_cast(c->b, aten_operand(c, "self", KEEL_BOOL), KEEL_INT64);
     aten_reduction r = aten_read_reduction(c, ones);
     aten_return_reduced(c, &r, ir_reduce(c->b, ones, IR_SUM, r.axes), KEEL_INT64);
 }
 
 static void lower_sum_to_size(aten_call *c) {
-    ir_value self = aten_read(c, 0);
-    tensor_shape size = aten_shape(c, 1), common;
+    ir_value self = aten_read(c, "self");
+    tensor_shape size = aten_shape(c, "size"), common;
     if (shape_equal(&size, &self->shape)) {
-        aten_return_view(c, aten_tensor_arg(c, 0));
+        aten_return_view(c, aten_tensor_arg(c, "self"));
         return;
     }
     bool fits = shape_broadcast(&size, &self->shape, &common) && shape_equal(&common, &self->shape);
@@ -160,25 +159,25 @@ static void lower_trace(aten_call *c) {
 
 static void lower_logsumexp(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_real(c);
+    ir_value x = aten_read_real(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value peak = ir_reduce(b, ir_real_part(b, x), IR_MAX, r.axes);
     peak = ir_cast(b, replaced(b, peak, is_infinite(b, peak), 0), x->dtype);
     ir_value sum = ir_reduce(b, ir_map1(b, MAP_EXP, minus(b, x, peak)), IR_SUM, r.axes);
-    aten_return_reduced(c, &r, plus(b, ir_map1(b, MAP_LOG, sum), peak), aten_floating(c, aten_dtype_of(c, 0)));
+    aten_return_reduced(c, &r, plus(b, ir_map1(b, MAP_LOG, sum), peak), aten_floating(c, aten_dtype_of(c, "self")));
 }
 
 static void lower_logcumsumexp(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
-    ir_value totals = ir_scan(b, at_least_1d(b, x), IR_LOG_ADD_EXP, aten_axis(c, 1, ir_rank(x)));
+    ir_value x = aten_read_floating(c, "self");
+    ir_value totals = ir_scan(b, at_least_1d(b, x), IR_LOG_ADD_EXP, aten_axis(c, "dim", ir_rank(x)));
     aten_return_real(c, ir_reshape(b, totals, x->shape));
 }
 
 /* ---- Extremes ---- */
 
 static void return_extreme(aten_call *c, ir_combiner combiner) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     require_elements(c, &r);
     aten_return_reduced(c, &r, ir_reduce(c->b, x, combiner, r.axes), x->dtype);
@@ -192,7 +191,7 @@ static void lower_aminmax(aten_call *c) {
 }
 
 static void lower_arg_extreme(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value indices = ir_arg_reduce(c->b, aten_reduction_lines(c, &r, x), (ir_combiner)c->variant, 1);
     aten_return_reduced(c, &r, indices, KEEL_INT64);
@@ -206,8 +205,8 @@ static void lower_extreme_with_index(aten_call *c) {
 /* The index is that of the latest element to reach the extreme, or of the latest NaN. */
 static void lower_running_extreme(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value self = aten_read(c, 0), x = at_least_1d(b, self);
-    int axis = aten_axis(c, 1, ir_rank(self));
+    ir_value self = aten_read(c, "self"), x = at_least_1d(b, self);
+    int axis = aten_axis(c, "dim", ir_rank(self));
     ir_value values = ir_scan(b, x, (ir_combiner)c->variant, axis);
     ir_value is_record = either(b, ir_map2(b, MAP_EQ, x, values), is_nan(b, x));
     ir_value records = ir_where(b, is_record, ir_iota_along(b, x->shape, axis), ir_int(b, KEEL_INT64, 0));
@@ -217,10 +216,9 @@ static void lower_running_extreme(aten_call *c) {
 
 /* Unlike other reductions, these take an empty list of axes to mean none, and keep uint8. */
 static void lower_any_all(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, 0) == KEEL_UINT8 ? KEEL_UINT8 : KEEL_BOOL;
-    ir_value x = aten_operand(c, 0, dtype);
-    int dim = aten_named(c, "dim");
-    bool has_no_axes = dim != ATEN_ABSENT && aten_int_list(c, dim).count == 0;
+    keel_dtype dtype = aten_dtype_of(c, "self") == KEEL_UINT8 ? KEEL_UINT8 : KEEL_BOOL;
+    ir_value x = aten_operand(c, "self", dtype);
+    bool has_no_axes = aten_has(c, "dim?") && aten_int_list(c, "dim?").count == 0;
     aten_reduction r = has_no_axes ? reduction_over(x, 0, true) : aten_read_reduction(c, x);
     aten_return_reduced(c, &r, ir_cast(c->b, ir_reduce(c->b, x, (ir_combiner)c->variant, r.axes), KEEL_BOOL), dtype);
 }

@@ -8,14 +8,16 @@
 /* A variant is a resample_filter together with these. VEC is the overload that takes a list of scale factors. */
 enum { FILTER_BITS = 7, RANK_UNIT = 8, IN_1D = 8, IN_2D = 16, IN_3D = 24, RANK_BITS = 24, ANTIALIAS = 32, VEC = 64 };
 
-static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *axes) {
+static void read_scale_factors(aten_call *c, int rank, resample_axis *axes) {
     if (!(c->variant & VEC)) {
-        for (int i = 0; i < rank; i++) axes[i].scale_factor = aten_float(c, arg + i);
+        const aten_name scales[IR_MAX_SPATIAL] = {"scales_d?", "scales_h?", "scales_w|scales?"};
+        for (int i = 0; i < rank; i++) axes[i].scale_factor = aten_float(c, scales[IR_MAX_SPATIAL - rank + i]);
         return;
     }
-    aten_require(c, aten_has(c, 1) != aten_has(c, arg), "give either output_size or scale_factors");
-    const aten_value *list = &c->args[arg];
-    if (!aten_has(c, arg)) return;
+    aten_require(c, aten_has(c, "output_size") != aten_has(c, "scale_factors?"),
+                 "give either output_size or scale_factors");
+    const aten_value *list = aten_arg(c, "scale_factors?");
+    if (!aten_has(c, "scale_factors?")) return;
     if (!aten_require(c, list->kind == ATEN_LIST && list->count == (uint32_t)rank, "expected %d scale factors", rank)) {
         return;
     }
@@ -28,12 +30,11 @@ static void read_scale_factors(aten_call *c, int arg, int rank, resample_axis *a
     }
 }
 
-/* The output size is the second argument, and align_corners or the scales start at `options_arg`. */
-static void read_axes(aten_call *c, ir_value x, int rank, int options_arg, resample_axis *axes) {
+static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
     resample_filter filter = (resample_filter)(c->variant & FILTER_BITS);
     bool weighs_bytes = x->dtype == KEEL_UINT8 && !is_nearest(filter);
     int64_t sizes[IR_MAX_SPATIAL] = {1, 1, 1};
-    if (aten_has(c, 1)) window_read(c, 1, rank, 1, sizes);
+    if (aten_has(c, "output_size")) window_read(c, "output_size", rank, 1, sizes);
     nn_require_rank(c, "the input", x, rank + 2);
     if (x->dtype != KEEL_UINT8 || (weighs_bytes && rank != 2)) nn_require_float(c, x);
     for (int i = 0; i < rank; i++) {
@@ -42,17 +43,17 @@ static void read_axes(aten_call *c, ir_value x, int rank, int options_arg, resam
             .filter = filter,
             .precision = x->dtype == KEEL_FLOAT64 || weighs_bytes ? KEEL_FLOAT64 : KEEL_FLOAT32,
             .weight_dtype = weighs_bytes ? KEEL_FLOAT64 : x->dtype,
-            .align_corners = !is_nearest(filter) && aten_bool(c, options_arg),
+            .align_corners = !is_nearest(filter) && aten_bool(c, "align_corners?"),
             .antialias = c->variant & ANTIALIAS,
             .input_size = ir_dim(x, 2 + i),
             .output_size = sizes[i],
         };
     }
-    read_scale_factors(c, is_nearest(filter) ? options_arg : options_arg + 1, rank, axes);
+    read_scale_factors(c, rank, axes);
 }
 
 static bool takes_second_kernel(aten_call *c, ir_value x, int rank, const resample_axis *axes) {
-    bool has_wide_pixels = aten_is_channels_last(&c->args[0]) && ir_dim(x, 1) > 3;
+    bool has_wide_pixels = aten_is_channels_last(aten_arg(c, "self|input")) && ir_dim(x, 1) > 3;
     return has_wide_pixels || (rank == 2 && axes[0].output_size + axes[1].output_size <= 128);
 }
 
@@ -109,24 +110,24 @@ static ir_value interpolate(ir_builder *b, ir_value x, int rank, const resample_
 }
 
 static void lower_resize(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self|input");
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
-    read_axes(c, x, rank, 2, axes);
+    read_axes(c, x, rank, axes);
     if (takes_second_kernel(c, x, rank, axes)) follow_second_kernel(rank, axes);
     if (ir_failed(c->b)) return;
     ir_value y = (is_nearest(axes[0].filter) ? pick_nearest : interpolate)(c->b, x, rank, axes);
-    aten_return_image(c, y, aten_is_channels_last(&c->args[0]));
+    aten_return_image(c, y, aten_is_channels_last(aten_arg(c, "self|input")));
 }
 
 static void lower_resize_backward(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value grad = aten_read(c, 0);
+    ir_value grad = aten_read(c, "grad_output");
     nn_require_float(c, grad);
-    ir_value x = filled(b, dtype_compute(grad->dtype), aten_shape(c, 2), 0);
+    ir_value x = filled(b, dtype_compute(grad->dtype), aten_shape(c, "input_size"), 0);
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
-    read_axes(c, x, rank, 3, axes);
+    read_axes(c, x, rank, axes);
     follow_second_kernel(rank, axes);
     tensor_shape resized = x->shape;
     for (int i = 0; i < rank; i++) resized.dims[2 + i] = axes[i].output_size;
@@ -138,7 +139,7 @@ static void lower_resize_backward(aten_call *c) {
         if (!is_plain_linear || axes[i].input_size != axes[i].output_size) taps[i] = resample_transposed(b, &axes[i]);
     }
     grad = resampled(b, grad, taps, rank);
-    aten_return_image(c, grad, aten_is_channels_last(&c->args[0]));
+    aten_return_image(c, grad, aten_is_channels_last(aten_arg(c, "grad_output")));
 }
 
 #define BACKWARD_1D "Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, "

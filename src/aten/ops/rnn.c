@@ -21,16 +21,18 @@ static bool require_fit(aten_call *c, const cell_weights *weights, ir_value from
 }
 
 static ir_cell_state read_state(aten_call *c) {
-    int arg = aten_named(c, "hx");
-    if (c->variant != IR_CELL_LSTM) return (ir_cell_state){widened(c->b, aten_read(c, arg)), NULL};
-    aten_operands pair = aten_read_list(c, arg);
-    if (!aten_require(c, pair.count == 2, "an LSTM needs two states")) return (ir_cell_state){aten_read(c, 0), NULL};
+
+    if (c->variant != IR_CELL_LSTM) return (ir_cell_state){widened(c->b, aten_read(c, "hx")), NULL};
+    aten_operands pair = aten_read_list(c, "hx");
+    if (!aten_require(c, pair.count == 2, "an LSTM needs two states"))
+        return (ir_cell_state){aten_read(c, "input|data"), NULL};
     return (ir_cell_state){widened(c->b, pair.items[0]), widened(c->b, pair.items[1])};
 }
 
 static void lower_cell(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    cell_weights weights = {aten_read(c, 2), aten_read(c, 3), aten_read(c, 4), aten_read(c, 5), NULL};
+    ir_value x = aten_read(c, "input");
+    cell_weights weights = {aten_read(c, "w_ih"), aten_read(c, "w_hh"), aten_read(c, "b_ih"), aten_read(c, "b_hh"),
+                            NULL};
     ir_cell_state state = read_state(c);
     nn_require_rank(c, "the input", x, 2);
     ir_value from_input = nn_linear(c, x, weights.input, weights.input_bias);
@@ -43,7 +45,7 @@ static void lower_cell(aten_call *c) {
 
 /* From the caller's order of axes to [steps, batch, ...], and back. */
 static ir_value swap_if_batch_first(aten_call *c, ir_value x) {
-    return aten_named_bool(c, "batch_first", false) ? ir_transpose(c->b, x, 0, 1) : x;
+    return aten_bool(c, "batch_first?") ? ir_transpose(c->b, x, 0, 1) : x;
 }
 
 static cell_weights gather_weights(const ir_value *parameters, bool has_biases, bool has_projection) {
@@ -129,23 +131,23 @@ static layer_results run_ragged_layer(aten_call *c, const ir_value *inputs, ir_v
 /* States are [cells, batch, width], with a cell for each direction of each layer. */
 static void lower_layers(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value input = aten_read(c, 0), x = input;
+    ir_value input = aten_read(c, "input|data"), x = input;
     ir_cell_state initial = read_state(c);
-    aten_operands parameters = aten_read_list(c, aten_named(c, "params"));
-    bool has_biases = aten_named_bool(c, "has_biases", false);
+    aten_operands parameters = aten_read_list(c, "params");
+    bool has_biases = aten_bool(c, "has_biases");
     bool has_projection = initial.cell && ir_dim(initial.hidden, 2) != ir_dim(initial.cell, 2);
     size_t per_cell = (has_biases ? 4U : 2U) + has_projection;
-    size_t directions = aten_named_bool(c, "bidirectional", false) ? 2 : 1;
+    size_t directions = aten_bool(c, "bidirectional") ? 2 : 1;
     size_t cells = (size_t)ir_dim(initial.hidden, 0), layers = cells / directions;
     nn_require_float(c, input);
-    bool is_packed = aten_named(c, "batch_sizes") != ATEN_ABSENT;
+    bool is_packed = aten_has(c, "batch_sizes?");
     nn_require_rank(c, "the input", input, is_packed ? 2 : 3);
     sequence_packing packing = {0};
     if (is_packed) {
-        packing = aten_read_packing(c, aten_read(c, 1), ir_dim(input, 0), ir_dim(initial.hidden, 1));
+        packing = aten_read_packing(c, aten_read(c, "batch_sizes?"), ir_dim(input, 0), ir_dim(initial.hidden, 1));
         x = aten_unpack(b, &packing, input, ir_int(b, input->dtype, 0));
     }
-    aten_require(c, cells > 0 && cells % directions == 0 && aten_named_int(c, "num_layers", 0) == (int64_t)layers,
+    aten_require(c, cells > 0 && cells % directions == 0 && aten_int(c, "num_layers") == (int64_t)layers,
                  "there must be a hidden state for each direction of each layer");
     aten_require(c, parameters.count == cells * per_cell, "expected %zu parameters, but got %zu", cells * per_cell,
                  parameters.count);
@@ -154,7 +156,7 @@ static void lower_layers(aten_call *c) {
     ir_value *last_cell = ir_alloc(b, layers, sizeof(ir_value));
 
     for (size_t layer = 0; layer < layers && !ir_failed(b); layer++) {
-        if (layer > 0 && aten_named_bool(c, "train", false)) x = nn_dropout(c, x, aten_named_float(c, "dropout", 0));
+        if (layer > 0 && aten_bool(c, "train")) x = nn_dropout(c, x, aten_float(c, "dropout"));
         ir_value inputs[2 * IR_DIRECTION_INPUTS] = {0};
         for (size_t d = 0; d < directions; d++) {
             size_t index = layer * directions + d;
@@ -173,7 +175,7 @@ static void lower_layers(aten_call *c) {
     /* A projection is a matrix product, so its result follows autocast. */
     keel_dtype hidden_dtype = has_projection ? nn_autocast(c, input)->dtype : input->dtype;
     aten_return_ordered(c, ir_cast(b, x, hidden_dtype),
-                        aten_named_bool(c, "batch_first", false) ? (axis_order){{1, 0, 2}} : order_row_major());
+                        aten_bool(c, "batch_first?") ? (axis_order){{1, 0, 2}} : order_row_major());
     aten_return_as(c, ir_concat(b, last_hidden, layers, 0), hidden_dtype);
     if (initial.cell) aten_return_as(c, ir_concat(b, last_cell, layers, 0), input->dtype);
 }

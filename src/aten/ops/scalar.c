@@ -5,34 +5,28 @@
 #include "aten/ops/deferred_arithmetic.h"
 #include "aten/ops/formula.h"
 
-static expression read_number(aten_call *c, int arg) {
-    const aten_value *value = &c->args[arg];
+static expression read_number(const aten_value *value) {
     if (value->kind == ATEN_FLOAT) return (expression){.constant = {.is_float = true, .f = value->f}};
     return (expression){.constant = {.i = value->i}};
 }
 
-static bool is_float(const aten_call *c, int arg) { return aten_kind_of(&c->args[arg]) == ATEN_FLOAT; }
+static bool is_float(const aten_call *c, aten_name arg) { return aten_kind_of(aten_arg(c, arg)) == ATEN_FLOAT; }
 
-static bool has_deferred(const aten_call *c) {
-    for (int arg = 0; arg < (int)c->op->parameter_count; arg++) {
-        if (aten_is_deferred(c, arg)) return true;
-    }
-    return false;
-}
+static bool has_deferred(const aten_call *c) { return aten_is_deferred(c, "a|x") || aten_is_deferred(c, "b?"); }
 
 static void return_deferred(aten_call *c, const expression *operation, aten_kind integer_kind) {
-    ir_value second = c->op->parameter_count > 1 ? aten_read(c, 1) : NULL;
-    ir_value result = deferred_apply(c->b, operation, aten_read(c, 0), second);
+    ir_value second = aten_read(c, "b?");
+    ir_value result = deferred_apply(c->b, operation, aten_read(c, "a|x"), second);
     aten_return_deferred(c, integer_kind == ATEN_BOOL ? ir_cast(c->b, result, KEEL_BOOL) : result);
 }
 
 /* Applies one operation to the call's arguments, with the evaluator that checks a model's guards. */
 static void return_evaluated(aten_call *c, expression operation, aten_kind integer_kind) {
     expression operands[2];
-    for (int arg = 0; arg < (int)min_size(c->op->parameter_count, COUNT_OF(operands)); arg++) {
-        if (aten_is_tensor(c, arg)) aten_unsupported(c, "this Python function is supported only on numbers");
-        operands[arg] = read_number(c, arg);
-        operation.operands[arg] = &operands[arg];
+    for (size_t i = 0; i < min_size(c->op->parameter_count, COUNT_OF(operands)); i++) {
+        if (c->args[i].kind == ATEN_TENSOR) aten_unsupported(c, "this Python function is supported only on numbers");
+        operands[i] = read_number(&c->args[i]);
+        operation.operands[i] = &operands[i];
     }
     if (ir_failed(c->b)) return;
     expression_value result;
@@ -53,7 +47,7 @@ static void lower_arithmetic(aten_call *c) { return_evaluated(c, operation_of(c)
 static void lower_predicate(aten_call *c) { return_evaluated(c, operation_of(c), ATEN_BOOL); }
 
 static void lower_bitwise(aten_call *c) {
-    bool is_logical = aten_kind_of(&c->args[0]) == ATEN_BOOL && aten_kind_of(&c->args[1]) == ATEN_BOOL;
+    bool is_logical = aten_kind_of(aten_arg(c, "a")) == ATEN_BOOL && aten_kind_of(aten_arg(c, "b")) == ATEN_BOOL;
     return_evaluated(c, operation_of(c), is_logical ? ATEN_BOOL : ATEN_INT);
 }
 
@@ -62,15 +56,15 @@ static void return_float(aten_call *c, double value) {
 }
 
 static void lower_float(aten_call *c) {
-    if (aten_is_deferred(c, 0)) {
-        aten_return_deferred(c, aten_operand(c, 0, KEEL_FLOAT64));
+    if (aten_is_deferred(c, "a")) {
+        aten_return_deferred(c, aten_operand(c, "a", KEEL_FLOAT64));
     } else {
-        return_float(c, aten_float(c, 0));
+        return_float(c, aten_float(c, "a"));
     }
 }
 
 static void lower_positive(aten_call *c) {
-    if (is_float(c, 0)) {
+    if (is_float(c, "a")) {
         lower_float(c);
     } else {
         lower_arithmetic(c);
@@ -79,8 +73,8 @@ static void lower_positive(aten_call *c) {
 
 /* Unlike Python's max and min, these give a float if either operand is one. */
 static void lower_extreme(aten_call *c) {
-    if ((is_float(c, 0) || is_float(c, 1)) && !has_deferred(c)) {
-        double x = aten_float(c, 0), y = aten_float(c, 1);
+    if ((is_float(c, "a") || is_float(c, "b")) && !has_deferred(c)) {
+        double x = aten_float(c, "a"), y = aten_float(c, "b");
         bool is_second = c->variant == EXPRESSION_MAX ? y > x : y < x;
         return_float(c, is_second ? y : x);
     } else {
@@ -101,38 +95,37 @@ static void lower_ceil(aten_call *c) {
 }
 
 static void lower_choice(aten_call *c) {
-    bool are_alike = !aten_is_tensor(c, 1) && aten_kind_of(&c->args[1]) == aten_kind_of(&c->args[2]);
-    if (aten_is_deferred(c, 0) && are_alike) {
-        aten_return_deferred(c, ir_where(c->b, aten_operand(c, 0, KEEL_BOOL), aten_read(c, 1), aten_read(c, 2)));
+    bool are_alike = !aten_is_tensor(c, "t") && aten_kind_of(aten_arg(c, "t")) == aten_kind_of(aten_arg(c, "f"));
+    if (aten_is_deferred(c, "b") && are_alike) {
+        aten_return_deferred(c, ir_where(c->b, aten_operand(c, "b", KEEL_BOOL), aten_read(c, "t"), aten_read(c, "f")));
         return;
     }
-    int chosen = aten_bool(c, 0) ? 1 : 2;
-    if (aten_require(c, !aten_is_tensor(c, chosen), "expected a number")) aten_return_value(c, c->args[chosen]);
+    aten_name chosen = aten_bool(c, "b") ? "t" : "f";
+    if (aten_require(c, !aten_is_tensor(c, chosen), "expected a number")) aten_return_value(c, *aten_arg(c, chosen));
 }
 
 /* ---- Numbers from tensors ---- */
 
-static void lower_item(aten_call *c) { aten_return_item(c, aten_read(c, 0)); }
-static void lower_is_nonzero(aten_call *c) { aten_return_item(c, aten_operand(c, 0, KEEL_BOOL)); }
+static void lower_item(aten_call *c) { aten_return_item(c, aten_read(c, "self")); }
+static void lower_is_nonzero(aten_call *c) { aten_return_item(c, aten_operand(c, "self", KEEL_BOOL)); }
 
 /* ---- Assertions ---- */
 
 static const char *assertion_message(aten_call *c) {
-    int arg = aten_named(c, "assert_msg");
-    const char *message = arg == ATEN_ABSENT ? "" : aten_string(c, arg);
+    const char *message = aten_string(c, "assert_msg?");
     return message[0] != '\0' ? message : "an assertion failed";
 }
 
 static void lower_assert_scalar(aten_call *c) {
-    if (aten_is_deferred(c, 0)) {
-        ir_assert(c->b, aten_operand(c, 0, KEEL_BOOL), assertion_message(c));
-    } else if (!aten_bool(c, 0)) {
+    if (aten_is_deferred(c, "self")) {
+        ir_assert(c->b, aten_operand(c, "self", KEEL_BOOL), assertion_message(c));
+    } else if (!aten_bool(c, "self")) {
         ir_fail(c->b, KEEL_ERROR_VALUE, "%s", assertion_message(c));
     }
 }
 
 static void lower_assert_async(aten_call *c) {
-    ir_value condition = aten_operand(c, 0, KEEL_BOOL);
+    ir_value condition = aten_operand(c, "self", KEEL_BOOL);
     if (!aten_require(c, ir_count(condition) == 1, "the condition must have one element")) return;
     ir_assert(c->b, condition, assertion_message(c));
 }
@@ -140,19 +133,19 @@ static void lower_assert_async(aten_call *c) {
 static void assert_bound(aten_call *c, map_opcode comparison, int64_t bound) {
     char message[64];
     snprintf(message, sizeof message, "expected at %s %" PRId64, comparison == MAP_GE ? "least" : "most", bound);
-    ir_value holds = ir_map2(c->b, comparison, aten_operand(c, 0, KEEL_INT64), ir_int(c->b, KEEL_INT64, bound));
+    ir_value holds = ir_map2(c->b, comparison, aten_operand(c, "size", KEEL_INT64), ir_int(c->b, KEEL_INT64, bound));
     ir_assert(c->b, holds, message);
 }
 
 /* The variant says whether the number is a size, which cannot be negative. */
 static void lower_constrain_range(aten_call *c) {
-    int64_t low = aten_named_int(c, "min", c->variant ? 0 : INT64_MIN), high = aten_named_int(c, "max", INT64_MAX);
-    if (aten_is_deferred(c, 0)) {
+    int64_t low = aten_int_or(c, "min", c->variant ? 0 : INT64_MIN), high = aten_int_or(c, "max", INT64_MAX);
+    if (aten_is_deferred(c, "size")) {
         if (low > INT64_MIN) assert_bound(c, MAP_GE, low);
         if (high < INT64_MAX) assert_bound(c, MAP_LE, high);
         return;
     }
-    int64_t value = aten_int(c, 0);
+    int64_t value = aten_int(c, "size");
     if (value < low) ir_fail(c->b, KEEL_ERROR_VALUE, "expected at least %" PRId64 ", but got %" PRId64, low, value);
     if (value > high) ir_fail(c->b, KEEL_ERROR_VALUE, "expected at most %" PRId64 ", but got %" PRId64, high, value);
 }
@@ -160,16 +153,17 @@ static void lower_constrain_range(aten_call *c) {
 /* ---- Questions about dtypes. Export keeps their nodes, though it has already used the answers. ---- */
 
 static void lower_promote_types(aten_call *c) {
-    keel_dtype dtype = aten_promote_types(c, aten_dtype_or(c, 0, KEEL_BOOL), aten_dtype_or(c, 1, KEEL_BOOL));
+    keel_dtype dtype =
+        aten_promote_types(c, aten_dtype_or(c, "type1", KEEL_BOOL), aten_dtype_or(c, "type2", KEEL_BOOL));
     aten_return_value(c, (aten_value){.kind = ATEN_DTYPE, .i = dtype});
 }
 
 static void lower_result_type(aten_call *c) {
-    aten_return_value(c, (aten_value){.kind = ATEN_DTYPE, .i = aten_promote(c, 0, 1)});
+    aten_return_value(c, (aten_value){.kind = ATEN_DTYPE, .i = aten_result_type(c, c->args, 2)});
 }
 
 static void lower_can_cast(aten_call *c) {
-    bool can_cast = aten_can_cast(aten_dtype_or(c, 0, KEEL_BOOL), aten_dtype_or(c, 1, KEEL_BOOL));
+    bool can_cast = aten_can_cast(aten_dtype_or(c, "from_", KEEL_BOOL), aten_dtype_or(c, "to", KEEL_BOOL));
     aten_return_value(c, (aten_value){.kind = ATEN_BOOL, .i = can_cast});
 }
 

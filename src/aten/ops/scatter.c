@@ -9,7 +9,7 @@
 #include "ir/selection.h"
 
 /* A tensor must have x's dtype, and a number takes it. */
-static ir_value read_source(aten_call *c, int arg, ir_value x) {
+static ir_value read_source(aten_call *c, aten_name arg, ir_value x) {
     keel_dtype dtype = aten_is_tensor(c, arg) ? aten_tensor_arg(c, arg)->dtype : x->dtype;
     aten_require(c, dtype == x->dtype, "expected a source of %s, but got %s", keel_dtype_name(x->dtype),
                  keel_dtype_name(dtype));
@@ -53,10 +53,10 @@ static ir_value put_under_mask(aten_call *c, ir_value x, aten_operands list, ir_
 }
 
 static void lower_index_put(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    aten_operands list = aten_read_list(c, 1);
-    ir_value values = aten_operand(c, 2, x->dtype);
-    bool accumulate = aten_bool(c, 3);
+    ir_value x = aten_read(c, "self");
+    aten_operands list = aten_read_list(c, "indices");
+    ir_value values = aten_operand(c, "values", x->dtype);
+    bool accumulate = aten_bool(c, "accumulate");
     ir_value result = put_under_mask(c, x, list, values, accumulate);
     if (!result) {
         advanced_index index;
@@ -67,21 +67,22 @@ static void lower_index_put(aten_call *c) {
 }
 
 static void lower_masked_index_accumulate(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     advanced_index index;
-    if (!indexing_resolve(c, x, aten_read_list(c, 2), &index)) return;
+    if (!indexing_resolve(c, x, aten_read_list(c, "indices"), &index)) return;
     indexing_clamp(c->b, x, &index);
-    ir_value values = ir_where(c->b, aten_read(c, 1), read_source(c, 3, x), ir_int(c->b, x->dtype, 0));
+    ir_value values = ir_where(c->b, aten_read(c, "mask"), read_source(c, "values", x), ir_int(c->b, x->dtype, 0));
     indexing_return_like_self(c, ir_count(x) == 0 ? x : put_at(c->b, x, &index, values, IR_SUM));
 }
 
 static void lower_put(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = flattened(b, aten_read(c, 0));
-    ir_value index = flattened(b, indexing_read_index(c, 1));
-    ir_value source = flattened(b, read_source(c, 2, x));
+    ir_value x = flattened(b, aten_read(c, "self"));
+    ir_value index = flattened(b, indexing_read_index(c, "index"));
+    ir_value source = flattened(b, read_source(c, "source", x));
     require_source_shape(c, source, &index->shape);
-    indexing_return_like_self(c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, 3) ? IR_SUM : IR_REPLACE));
+    indexing_return_like_self(
+        c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, "accumulate") ? IR_SUM : IR_REPLACE));
 }
 
 /* One element of the mask for each row of `shape`, where a row is the last axes along which the mask only repeats. */
@@ -96,7 +97,7 @@ static ir_value mask_of_rows(ir_builder *b, ir_value mask, tensor_shape shape) {
  */
 static void lower_masked_scatter(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0), mask = aten_read(c, 1), source = flattened(b, read_source(c, 2, x));
+    ir_value x = aten_read(c, "self"), mask = aten_read(c, "mask"), source = flattened(b, read_source(c, "source", x));
     tensor_shape shape = x->shape;
     aten_require(c, mask->dtype == KEEL_BOOL, "expected a bool mask, but got %s", keel_dtype_name(mask->dtype));
     aten_require(c, shape_broadcast(&shape, &mask->shape, &shape), "the mask does not broadcast against the input");
@@ -138,13 +139,14 @@ static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates,
                                    : ir_cast(b, ir_put_along(b, x, to.axis, to.index, updates, combiner), dtype);
 }
 
-/* The arguments start (self, dim, index, source). Sets x and the updates, with at least one axis. */
+/* Sets x and the updates, each with at least one axis. */
 static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
     /* The dtypes differ only under autocast, which widens them. */
-    keel_dtype dtype = aten_promote_types(c, aten_dtype_of(c, 0), aten_dtype_of(c, 3));
-    *x = at_least_1d(c->b, aten_operand(c, 0, dtype));
-    *updates = at_least_1d(c->b, aten_operand(c, 3, dtype));
-    targets to = {.index = indexing_read_vector(c, 2), .axis = aten_axis(c, 1, ir_rank(*x)), .are_slices = true};
+    keel_dtype dtype = aten_promote_types(c, aten_dtype_of(c, "self"), aten_dtype_of(c, "source|src"));
+    *x = at_least_1d(c->b, aten_operand(c, "self", dtype));
+    *updates = at_least_1d(c->b, aten_operand(c, "source|src", dtype));
+    targets to = {
+        .index = indexing_read_vector(c, "index"), .axis = aten_axis(c, "dim", ir_rank(*x)), .are_slices = true};
     tensor_shape shape = (*x)->shape;
     shape.dims[to.axis] = ir_count(to.index);
     require_source_shape(c, *updates, &shape);
@@ -153,12 +155,14 @@ static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
 
 /* The same for scatter, whose source may be a number, or larger than the index. */
 static targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
+    aten_name source = "source|src|value";
     ir_builder *b = c->b;
-    *x = at_least_1d(b, aten_read(c, 0));
-    *updates = read_source(c, 3, *x);
-    targets to = {
-        .index = at_least_1d(b, indexing_read_index(c, 2)), .axis = aten_axis(c, 1, ir_rank(*x)), .rounds_once = true};
-    if (aten_is_tensor(c, 3) && ir_count(to.index) > 0) {
+    *x = at_least_1d(b, aten_read(c, "self"));
+    *updates = read_source(c, source, *x);
+    targets to = {.index = at_least_1d(b, indexing_read_index(c, "index")),
+                  .axis = aten_axis(c, "dim", ir_rank(*x)),
+                  .rounds_once = true};
+    if (aten_is_tensor(c, source) && ir_count(to.index) > 0) {
         ir_slice_attrs corner = {0};
         for (int axis = 0; axis < KEEL_MAX_RANK; axis++) corner.steps[axis] = 1;
         *updates = ir_slice(b, at_least_1d(b, *updates), &corner, to.index->shape);
@@ -177,45 +181,46 @@ static void lower_index_add(aten_call *c) {
     ir_value x;
     ir_value updates;
     targets to = read_slices(c, &x, &updates);
-    if (!aten_equals(c, 4, 1)) {
-        updates = times(c->b, updates, aten_operand(c, 4, x->dtype));
+    if (!aten_equals(c, "alpha", 1)) {
+        updates = times(c->b, updates, aten_operand(c, "alpha", x->dtype));
     } else {
         /* PyTorch hands these cases to scatter_add. */
-        to.rounds_once =
-            ir_rank(x) > 1 && (to.axis == 0 || to.axis == ir_rank(x) - 1) && aten_tensor_arg(c, 2)->dtype == KEEL_INT64;
+        to.rounds_once = ir_rank(x) > 1 && (to.axis == 0 || to.axis == ir_rank(x) - 1) &&
+                         aten_tensor_arg(c, "index")->dtype == KEEL_INT64;
     }
     indexing_return_like_self(c, combine(c->b, x, to, updates, IR_SUM));
 }
 
 static void lower_index_fill(aten_call *c) {
-    ir_value x = at_least_1d(c->b, aten_read(c, 0));
-    ir_value index = indexing_read_vector(c, 2);
-    ir_value value = aten_fitting_operand(c, 3, x->dtype);
+    ir_value x = at_least_1d(c->b, aten_read(c, "self"));
+    ir_value index = indexing_read_vector(c, "index");
+    ir_value value = aten_fitting_operand(c, "value", x->dtype);
     aten_require(c, ir_rank(value) == 0, "expected a value with no dimensions");
-    indexing_return_like_self(c, ir_scatter(c->b, x, aten_axis(c, 1, ir_rank(x)), &index, 1, true, value, IR_REPLACE));
+    indexing_return_like_self(c,
+                              ir_scatter(c->b, x, aten_axis(c, "dim", ir_rank(x)), &index, 1, true, value, IR_REPLACE));
 }
 
-static ir_combiner read_combiner(aten_call *c, int arg) {
+static ir_combiner read_combiner(aten_call *c) {
     static const struct {
         const char *name;
         ir_combiner combiner;
     } known[] = {{"sum", IR_SUM},  {"add", IR_SUM}, {"mean", IR_SUM}, {"prod", IR_PRODUCT}, {"multiply", IR_PRODUCT},
                  {"amax", IR_MAX}, {"max", IR_MAX}, {"amin", IR_MIN}, {"min", IR_MIN}};
     for (size_t i = 0; i < COUNT_OF(known); i++) {
-        if (strcmp(aten_string(c, arg), known[i].name) == 0) return known[i].combiner;
+        if (strcmp(aten_string(c, "reduce?"), known[i].name) == 0) return known[i].combiner;
     }
-    aten_invalid(c, "there is no reduction called '%s'", aten_string(c, arg));
+    aten_invalid(c, "there is no reduction called '%s'", aten_string(c, "reduce?"));
     return IR_SUM;
 }
 
-/* For a variant: the combiner is named by the fifth argument. */
+/* For a variant: the combiner is named by the argument `reduce`. */
 #define NAMED_COMBINER (-1)
 
 static void lower_scatter(aten_call *c) {
     ir_value x;
     ir_value updates;
     targets to = read_elements(c, &x, &updates);
-    ir_combiner combiner = c->variant == NAMED_COMBINER ? read_combiner(c, 4) : (ir_combiner)c->variant;
+    ir_combiner combiner = c->variant == NAMED_COMBINER ? read_combiner(c) : (ir_combiner)c->variant;
     indexing_return_like_self(c, combine(c->b, x, to, updates, combiner));
 }
 
@@ -232,11 +237,11 @@ static void lower_scatter_reduce(aten_call *c) {
     ir_value x;
     ir_value updates;
     targets to = c->variant == OF_SLICES ? read_slices(c, &x, &updates) : read_elements(c, &x, &updates);
-    ir_combiner combiner = read_combiner(c, 4);
-    bool include_self = aten_bool(c, 5);
+    ir_combiner combiner = read_combiner(c);
+    bool include_self = aten_bool(c, "include_self");
     if (!include_self) x = combine(b, x, to, identity_of(b, combiner, x->dtype), IR_REPLACE);
     x = combine(b, x, to, updates, combiner);
-    if (strcmp(aten_string(c, 4), "mean") == 0) {
+    if (strcmp(aten_string(c, "reduce"), "mean") == 0) {
         ir_value one = ir_int(b, x->dtype, 1);
         ir_value counts = combine(b, filled(b, x->dtype, x->shape, include_self), to, one, IR_SUM);
         counts = ir_where(b, ir_map_with(b, MAP_EQ, counts, 0), one, counts);
@@ -247,14 +252,14 @@ static void lower_scatter_reduce(aten_call *c) {
 
 /* ---- The functional forms of writes through views ---- */
 
-/* Writes the source through the view that `choose` makes of a copy of x, from argument 3 on. */
+/* Writes the source through the view that `choose` makes of a copy of x. */
 static void scatter_at_position(aten_call *c, ir_value x, ir_value source, int axis,
-                                void (*choose)(aten_call *c, aten_tensor *view, int axis, int arg)) {
+                                void (*choose)(aten_call *c, aten_tensor *view, int axis)) {
     aten_require(c, ir_rank(x) > 0, "the tensor must have at least one dimension");
     const aten_tensor *copy = storage_make_tensor(c->b, x, order_row_major());
     if (!copy) return;
     aten_tensor part = *copy;
-    choose(c, &part, axis, 3);
+    choose(c, &part, axis);
     require_source_shape(c, source, &part.layout.shape);
     if (ir_failed(c->b)) return;
     storage_write(c->b, &part, source);
@@ -262,15 +267,15 @@ static void scatter_at_position(aten_call *c, ir_value x, ir_value source, int a
 }
 
 static void lower_slice_scatter(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    ir_value source = aten_operand(c, 1, x->dtype);
-    int axis = aten_axis(c, 2, ir_rank(x));
-    if (position_has_deferred_bound(c, 3)) {
+    ir_value x = aten_read(c, "self");
+    ir_value source = aten_operand(c, "src", x->dtype);
+    int axis = aten_axis(c, "dim", ir_rank(x));
+    if (position_has_deferred_bound(c)) {
         scatter_at_position(c, x, source, axis, position_slice);
         return;
     }
-    int64_t start = aten_int(c, 3), end = aten_has(c, 4) ? aten_int(c, 4) : INT64_MAX;
-    view_range range = view_slice_range(c, ir_dim(x, axis), start, end, aten_int(c, 5));
+    int64_t start = aten_int(c, "start"), end = aten_has(c, "end") ? aten_int(c, "end") : INT64_MAX;
+    view_range range = view_slice_range(c, ir_dim(x, axis), start, end, aten_int(c, "step"));
     tensor_shape shape = x->shape;
     shape.dims[axis] = range.count;
     require_source_shape(c, source, &shape);
@@ -278,14 +283,14 @@ static void lower_slice_scatter(aten_call *c) {
 }
 
 static void lower_select_scatter(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int axis = aten_axis(c, 2, ir_rank(x));
-    ir_value source = aten_operand(c, 1, x->dtype);
-    if (aten_is_deferred(c, 3)) {
+    ir_value x = aten_read(c, "self");
+    int axis = aten_axis(c, "dim", ir_rank(x));
+    ir_value source = aten_operand(c, "src", x->dtype);
+    if (aten_is_deferred(c, "index")) {
         scatter_at_position(c, x, source, axis, position_select);
         return;
     }
-    int64_t index = view_index(c, 3, axis, ir_dim(x, axis));
+    int64_t index = view_index(c, "index", axis, ir_dim(x, axis));
     tensor_shape shape = x->shape;
     shape.dims[axis] = 1;
     source = ir_unsqueeze(c->b, source, axis);
@@ -294,11 +299,11 @@ static void lower_select_scatter(aten_call *c) {
 }
 
 static void lower_diagonal_scatter(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    ir_value source = aten_operand(c, 1, x->dtype);
-    int row_axis = aten_axis(c, 3, ir_rank(x));
-    int column_axis = aten_axis(c, 4, ir_rank(x));
-    indexing_return_like_self(c, indexing_put_diagonal(c, x, source, aten_int(c, 2), row_axis, column_axis));
+    ir_value x = aten_read(c, "self");
+    ir_value source = aten_operand(c, "src", x->dtype);
+    int row_axis = aten_axis(c, "dim1", ir_rank(x));
+    int column_axis = aten_axis(c, "dim2", ir_rank(x));
+    indexing_return_like_self(c, indexing_put_diagonal(c, x, source, aten_int(c, "offset"), row_axis, column_axis));
 }
 
 static bool repeats_elements(const tensor_layout *layout) {
@@ -311,22 +316,23 @@ static bool repeats_elements(const tensor_layout *layout) {
 /* The strides refer to a copy of the whole storage, or to a contiguous copy of an expanded tensor. */
 static void lower_as_strided_scatter(aten_call *c) {
     ir_builder *b = c->b;
-    aten_tensor self = *aten_tensor_arg(c, 0);
+    aten_tensor self = *aten_tensor_arg(c, "self");
     position_settle(c, &self);
     if (!view_require_whole_storage(c, &self)) return;
-    ir_value source = aten_operand(c, 1, self.dtype);
-    tensor_shape strides = aten_shape(c, 3);
-    tensor_layout part = {.shape = aten_shape(c, 2)};
+    ir_value source = aten_operand(c, "src", self.dtype);
+    tensor_shape strides = aten_shape(c, "stride");
+    tensor_layout part = {.shape = aten_shape(c, "size")};
     require_source_shape(c, source, &part.shape);
     aten_require(c, strides.rank == part.shape.rank, "expected as many strides as sizes");
     for (int axis = 0; axis < strides.rank; axis++)
         part.strides[axis] = indexing_size_product(c, strides.dims[axis], 1);
     bool is_expanded = repeats_elements(&self.layout);
     if (is_expanded) self = (aten_tensor){.layout = layout_dense(&self.layout.shape, NULL)};
-    int64_t offset = aten_has(c, 4) ? indexing_size_product(c, aten_int(c, 4), 1) : self.offset;
+    int64_t offset =
+        aten_has(c, "storage_offset") ? indexing_size_product(c, aten_int(c, "storage_offset"), 1) : self.offset;
     if (ir_failed(b)) return;
     if (ir_count(source) == 0 || shape_count(&self.layout.shape) == 0) {
-        indexing_return_like_self(c, aten_read(c, 0));
+        indexing_return_like_self(c, aten_read(c, "self"));
         return;
     }
 
@@ -334,7 +340,7 @@ static void lower_as_strided_scatter(aten_call *c) {
         max_i64(self.offset + layout_span(&self.layout), offset + min_i64(layout_span(&part), SHAPE_MAX_ELEMENTS));
     aten_tensor whole = {self.storage, self.dtype, layout_dense(&SHAPE(end), NULL), .is_conjugate = self.is_conjugate,
                          .is_negative = self.is_negative};
-    ir_value storage = is_expanded ? flattened(b, aten_read(c, 0)) : aten_read_view(c, &whole);
+    ir_value storage = is_expanded ? flattened(b, aten_read(c, "self")) : aten_read_view(c, &whole);
     ir_value positions = ir_strided(b, ir_iota(b, ir_count(storage)), &part, offset);
     storage = ir_scatter(b, storage, 0, &positions, 1, false, source, IR_REPLACE);
     indexing_return_like_self(c, ir_strided(b, storage, &self.layout, self.offset));
@@ -342,17 +348,17 @@ static void lower_as_strided_scatter(aten_call *c) {
 
 static void lower_fill_diagonal(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     bool fits = ir_rank(x) >= 2;
     for (int axis = 1; ir_rank(x) > 2 && axis < ir_rank(x); axis++) fits &= ir_dim(x, axis) == ir_dim(x, 0);
     if (!aten_require(c, fits, "expected a matrix, or more dimensions that all have one size")) return;
     int64_t step = 1;
     for (int axis = 1; axis < ir_rank(x); axis++) step += shape_count_range(&x->shape, axis, ir_rank(x));
-    bool wraps = aten_bool(c, 2) && ir_dim(x, 0) > ir_dim(x, 1);
+    bool wraps = aten_bool(c, "wrap") && ir_dim(x, 0) > ir_dim(x, 1);
     int64_t count = wraps ? ceil_div(ir_count(x), step) : min_i64(ir_dim(x, 0), ir_dim(x, 1));
-    ir_value values = ir_broadcast(b, aten_operand(c, 1, x->dtype), SHAPE(count));
-    aten_write(c, 0, ir_reshape(b, ir_update_axis(b, flattened(b, x), values, 0, 0, step), x->shape));
-    aten_return_view(c, aten_tensor_arg(c, 0));
+    ir_value values = ir_broadcast(b, aten_operand(c, "fill_value", x->dtype), SHAPE(count));
+    aten_write(c, "self", ir_reshape(b, ir_update_axis(b, flattened(b, x), values, 0, 0, step), x->shape));
+    aten_return_view(c, aten_tensor_arg(c, "self"));
 }
 
 static const aten_row rows[] = {

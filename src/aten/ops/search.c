@@ -5,7 +5,7 @@
 #include "ir/selection.h"
 
 static void return_positions(aten_call *c, ir_value sorted, ir_value values, bool after_equals) {
-    keel_dtype dtype = aten_named_bool(c, "out_int32", false) ? KEEL_INT32 : KEEL_INT64;
+    keel_dtype dtype = aten_bool(c, "out_int32") ? KEEL_INT32 : KEEL_INT64;
     aten_return_as(c, ir_search(c->b, sorted, values, after_equals), dtype);
 }
 
@@ -15,16 +15,15 @@ static bool has_leading_axes_of(ir_value x, ir_value other) {
 }
 
 static void lower_searchsorted(aten_call *c) {
-    enum { SEQUENCE, SELF, OUT_INT32, RIGHT, SIDE, SORTER };
-    keel_dtype dtype = aten_promote(c, SEQUENCE, SELF);
-    ir_value sorted = aten_operand(c, SEQUENCE, dtype), values = aten_operand(c, SELF, dtype);
+    keel_dtype dtype = aten_promote(c, "sorted_sequence", "self");
+    ir_value sorted = aten_operand(c, "sorted_sequence", dtype), values = aten_operand(c, "self", dtype);
     bool fits = ir_rank(sorted) == 1 || has_leading_axes_of(sorted, values);
     if (!aten_require(c, fits, "the sequence must have rank 1, or the leading axes of the values")) return;
-    if (aten_has(c, SORTER)) sorted = ir_take_along(c->b, sorted, -1, aten_read(c, SORTER));
+    if (aten_has(c, "sorter")) sorted = ir_take_along(c->b, sorted, -1, aten_read(c, "sorter"));
 
-    bool right = aten_bool(c, RIGHT);
-    if (aten_has(c, SIDE)) {
-        const char *side = aten_string(c, SIDE);
+    bool right = aten_bool(c, "right");
+    if (aten_has(c, "side")) {
+        const char *side = aten_string(c, "side");
         bool is_left = strcmp(side, "left") == 0 && !right;
         right = strcmp(side, "right") == 0;
         aten_require(c, is_left || right, "side must be 'left' or 'right', and agree with `right`");
@@ -33,17 +32,18 @@ static void lower_searchsorted(aten_call *c) {
 }
 
 static void lower_bucketize(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value boundaries = aten_operand(c, 1, dtype);
+    keel_dtype dtype = aten_promote(c, "self", "boundaries");
+    ir_value boundaries = aten_operand(c, "boundaries", dtype);
     if (!aten_require(c, ir_rank(boundaries) == 1, "the boundaries must have rank 1")) return;
-    return_positions(c, boundaries, aten_operand(c, 0, dtype), aten_bool(c, 3));
+    return_positions(c, boundaries, aten_operand(c, "self", dtype), aten_bool(c, "right"));
 }
 
 static void lower_isin(aten_call *c) {
     enum { FEW_MEMBERS = 16 }; /* which are compared one by one */
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    ir_value x = aten_operand(c, 0, dtype), members = flattened(b, aten_operand(c, 1, dtype));
+    keel_dtype dtype = aten_promote(c, "elements|element", "test_elements|test_element");
+    ir_value x = aten_operand(c, "elements|element", dtype),
+             members = flattened(b, aten_operand(c, "test_elements|test_element", dtype));
     int64_t count = ir_count(members);
     ir_value found = filled(b, KEEL_BOOL, x->shape, 0);
     if (count <= FEW_MEMBERS) {
@@ -55,7 +55,7 @@ static void lower_isin(aten_call *c) {
         ir_value position = ir_map_with(b, MAP_MIN, ir_search(b, ordered, x, false), (double)(count - 1));
         found = ir_map2(b, MAP_EQ, ir_take(b, sorted, 0, position), x);
     }
-    aten_return(c, aten_bool(c, 3) ? ir_map1(b, MAP_NOT, found) : found);
+    aten_return(c, aten_bool(c, "invert") ? ir_map1(b, MAP_NOT, found) : found);
 }
 
 /* ---- Histograms ---- */
@@ -66,19 +66,20 @@ static ir_value totals_by_bin(ir_builder *b, int64_t bins, ir_value bin, ir_valu
 
 static void lower_bincount(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     if (!aten_require(c, ir_rank(x) == 1 && dtype_is_integer(x->dtype), "expected integers of rank 1")) return;
-    if (!aten_require(c, aten_int(c, 2) >= 0, "minlength cannot be negative")) return;
+    if (!aten_require(c, aten_int(c, "minlength") >= 0, "minlength cannot be negative")) return;
     scalar largest = {.i = -1};
     ir_value weights = ir_int(b, KEEL_INT64, 1);
     if (ir_count(x) > 0) {
         if (!aten_demand(c, ir_reduce(b, x, IR_MAX, 1), &largest)) return;
-        if (aten_has(c, 1)) {
-            weights = aten_operand(c, 1, aten_dtype_of(c, 1) == KEEL_FLOAT32 ? KEEL_FLOAT32 : KEEL_FLOAT64);
+        if (aten_has(c, "weights")) {
+            weights =
+                aten_operand(c, "weights", aten_dtype_of(c, "weights") == KEEL_FLOAT32 ? KEEL_FLOAT32 : KEEL_FLOAT64);
             aten_require(c, shape_equal(&weights->shape, &x->shape), "expected a weight for each element");
         }
     }
-    int64_t bins = max_i64(min_i64(largest.i, SHAPE_MAX_ELEMENTS) + 1, aten_int(c, 2));
+    int64_t bins = max_i64(min_i64(largest.i, SHAPE_MAX_ELEMENTS) + 1, aten_int(c, "minlength"));
     aten_return(c, totals_by_bin(b, bins, x, weights));
 }
 
@@ -107,15 +108,15 @@ static ir_value is_inside(ir_builder *b, ir_value x, interval span) {
 }
 
 static ir_value read_observations(aten_call *c) {
-    return flattened(c->b, ir_cast(c->b, aten_read_floating(c), aten_dtype_of(c, 0)));
+    return flattened(c->b, ir_cast(c->b, aten_read_floating(c, "self"), aten_dtype_of(c, "self")));
 }
 
 static void lower_histc(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = read_observations(c);
-    int64_t bins = aten_int(c, 1);
+    int64_t bins = aten_int(c, "bins");
     if (!aten_require(c, bins > 0, "there must be at least one bin")) return;
-    double low = aten_float(c, 2), high = aten_float(c, 3);
+    double low = aten_float(c, "min"), high = aten_float(c, "max");
     interval span = histogram_span(b, x, low != high, low, high, 1);
     ir_value place = over(b, scaled(b, minus(b, x, span.low), (double)bins), minus(b, span.high, span.low));
     ir_value bin = clamped(b, ir_cast(b, place, KEEL_INT64), 0, (double)(bins - 1));
@@ -140,12 +141,11 @@ static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_valu
         bins[axis] = clamped(b, shifted(b, ir_search(b, edges[axis], x, true), -1), 0, (double)(count - 1));
         widths[axis] = nn_along(b, widened(b, minus(b, upper, lower)), axis, shape.rank);
     }
-    int weight = aten_named(c, "weight");
     ir_value weights =
-        widened(b, weight == ATEN_ABSENT ? ir_float(b, points->dtype, 1) : flattened(b, aten_read(c, weight)));
+        widened(b, aten_has(c, "weight") ? flattened(b, aten_read(c, "weight")) : ir_float(b, points->dtype, 1));
     ir_value zeros = filled(b, weights->dtype, shape, 0);
     ir_value counts = ir_scatter(b, zeros, 0, bins, shape.rank, false, nn_keep(b, inside, weights), IR_SUM);
-    if (aten_named_bool(c, "density", false)) {
+    if (aten_bool(c, "density")) {
         counts = over(b, counts, ir_reduce(b, counts, IR_SUM, IR_ALL_AXES(counts)));
         for (int axis = 0; axis < shape.rank; axis++) counts = over(b, counts, widths[axis]);
     }
@@ -156,7 +156,7 @@ static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_valu
 enum { COUNTS = 1, EDGES = 2, OF_POINTS = 4 };
 
 static ir_value read_points(aten_call *c) {
-    ir_value x = aten_read(c, 0), all = read_observations(c);
+    ir_value x = aten_read(c, "self"), all = read_observations(c);
     if (!(c->variant & OF_POINTS)) return ir_unsqueeze(c->b, all, 1);
     aten_require(c, ir_rank(x) >= 2, "the input must have at least 2 dimensions");
     if (ir_dim(x, -1) < 1 || ir_dim(x, -1) > KEEL_MAX_RANK)
@@ -166,23 +166,23 @@ static ir_value read_points(aten_call *c) {
 
 /* Of equal bins over the call's range for one coordinate, or else over that of the data. */
 static ir_value even_edges(aten_call *c, ir_value points, int axis, int64_t bins) {
-    int range = aten_named(c, "range");
+    bool has_range = aten_has(c, "range?");
     double ends[] = {0, 1};
-    if (range != ATEN_ABSENT) {
-        const aten_value *list = &c->args[range];
+    if (has_range) {
+        const aten_value *list = aten_arg(c, "range?");
         if (!aten_require(c, list->count == 2 * ir_dim(points, 1), "the range must have two ends for each dimension"))
             return points;
         for (int i = 0; i < 2; i++) ends[i] = aten_float_value(c, &list->items[2 * axis + i]);
     }
-    interval span = histogram_span(c->b, ir_select(c->b, points, 1, axis), range != ATEN_ABSENT, ends[0], ends[1], 0.5);
+    interval span = histogram_span(c->b, ir_select(c->b, points, 1, axis), has_range, ends[0], ends[1], 0.5);
     return aten_linspace(c->b, span.low, span.high, bins + 1);
 }
 
 static void lower_histogram(aten_call *c) {
     ir_value points = read_points(c), edges[KEEL_MAX_RANK] = {0};
-    const aten_value *bins = &c->args[1];
+    const aten_value *bins = aten_arg(c, "bins");
     int dimensions = (int)ir_dim(points, 1);
-    bool is_list = bins->kind == ATEN_LIST, are_edges = c->op->parameters[1].type == ATEN_TYPE_TENSOR;
+    bool is_list = bins->kind == ATEN_LIST, are_edges = aten_parameter_of(c, "bins")->type == ATEN_TYPE_TENSOR;
     if (!aten_require(c, !is_list || (int)bins->count == dimensions, "there must be bins for each dimension")) return;
     for (int axis = 0; axis < dimensions; axis++) {
         const aten_value *item = is_list ? &bins->items[axis] : bins;

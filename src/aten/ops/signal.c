@@ -21,9 +21,9 @@ static ir_value window_at(aten_call *c, ir_value t) {
     case BARTLETT: return ir_map_from(b, MAP_SUB, 1, magnitude(b, t));
     case BLACKMAN: return shifted(b, plus(b, harmonic(b, t, 1, 0.5), harmonic(b, t, 2, 0.08)), 0.42);
     case HAMMING:
-        return shifted(b, harmonic(b, t, 1, aten_named_float(c, "beta", 0.46)), aten_named_float(c, "alpha", 0.54));
+        return shifted(b, harmonic(b, t, 1, aten_float_or(c, "beta?", 0.46)), aten_float_or(c, "alpha?", 0.54));
     case HANN: return shifted(b, harmonic(b, t, 1, 0.5), 0.5);
-    default: return kaiser(b, t, aten_named_float(c, "beta", 12));
+    default: return kaiser(b, t, aten_float_or(c, "beta?", 12));
     }
 }
 
@@ -31,9 +31,9 @@ static ir_value window_at(aten_call *c, ir_value t) {
 static void lower_window(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_read_blank(c, c->default_dtype).dtype;
-    int64_t length = aten_int(c, 0);
+    int64_t length = aten_int(c, "window_length");
     if (!aten_require(c, dtype_is_float(dtype), "a window must have a floating-point dtype")) return;
-    double span = (double)length - (aten_named_bool(c, "periodic", true) ? 0 : 1);
+    double span = (double)length - (aten_bool_or(c, "periodic?", true) ? 0 : 1);
     ir_value t = shifted(b, ir_map_with(b, MAP_DIV, ir_cast(b, ir_iota(b, length), KEEL_FLOAT64), span / 2), -1);
     aten_return_as(c, length == 1 ? filled(b, dtype, t->shape, 1) : window_at(c, t), dtype);
 }

@@ -5,7 +5,7 @@
 enum { WITH_INFO = 1, WITH_FACTORS = 2 };
 
 static void report_singular(aten_call *c, ir_value info, const char *function) {
-    if (aten_named_bool(c, "check_errors", true)) matrix_check_info(c->b, info, function);
+    if (aten_bool_or(c, "check_errors?", true)) matrix_check_info(c->b, info, function);
     if (c->variant & WITH_INFO) aten_return(c, info);
 }
 
@@ -13,8 +13,8 @@ static ir_value transposed_if(ir_builder *b, bool condition, ir_value x) { retur
 
 static void lower_solve(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read_square(c, 0), rhs = aten_read(c, 1);
-    bool is_right = !aten_bool(c, 2), is_vector = matrix_takes_vectors(a, rhs);
+    ir_value a = matrix_read_square(c, "A"), rhs = aten_read(c, "B");
+    bool is_right = !aten_bool(c, "left"), is_vector = matrix_takes_vectors(a, rhs);
     aten_require(c, !(is_right && is_vector), "a vector on the right-hand side needs left=True");
     rhs = is_vector ? ir_unsqueeze(b, rhs, -1) : transposed_if(b, is_right, rhs);
     matrix_require_system(c, a, rhs);
@@ -36,18 +36,18 @@ static void lower_solve(aten_call *c) {
 
 static void lower_inverse(aten_call *c) {
     ir_value info;
-    matrix_return(c, matrix_inverse(c->b, matrix_read_square(c, 0), &info));
+    matrix_return(c, matrix_inverse(c->b, matrix_read_square(c, "self|A"), &info));
     report_singular(c, info, c->variant & WITH_INFO ? "linalg.inv_ex" : "linalg.inv");
 }
 
 static void lower_matrix_power(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0), info;
-    int64_t signed_exponent = aten_int(c, 1);
+    ir_value x = aten_read(c, "self"), info;
+    int64_t signed_exponent = aten_int(c, "n");
     uint64_t exponent = signed_exponent < 0 ? -(uint64_t)signed_exponent : (uint64_t)signed_exponent;
     aten_require(c, ir_rank(x) >= 2 && ir_dim(x, -1) == ir_dim(x, -2), "the matrices must be square");
     if (signed_exponent < 0) {
-        x = matrix_inverse(b, matrix_read_square(c, 0), &info);
+        x = matrix_inverse(b, matrix_read_square(c, "self"), &info);
         matrix_check_info(b, info, "linalg.inv");
     }
     if (exponent > 1) x = nn_autocast(c, x);
@@ -64,36 +64,33 @@ static void lower_matrix_power(aten_call *c) {
 
 /* ---- With a given factorisation ---- */
 
-static void solve_with_lu(aten_call *c, int lu_arg, int rhs_arg) {
+static void lower_lu_solve(aten_call *c) {
     ir_builder *b = c->b;
-    lu_factors f = {.lu = matrix_read_square(c, lu_arg)};
-    f.pivots = matrix_read_pivots(c, lu_arg + 1, f.lu, false);
-    bool is_right = !aten_named_bool(c, "left", true), is_adjoint = aten_named_bool(c, "adjoint", false);
-    ir_value rhs = transposed_if(b, is_right, matrix_read(c, rhs_arg));
+    lu_factors f = {.lu = matrix_read_square(c, "LU|LU_data")};
+    f.pivots = matrix_read_pivots(c, "pivots|LU_pivots", f.lu, false);
+    bool is_right = !aten_bool_or(c, "left?", true), is_adjoint = aten_bool(c, "adjoint?");
+    ir_value rhs = transposed_if(b, is_right, matrix_read(c, "B|self"));
     matrix_require_system(c, f.lu, rhs);
     if (is_adjoint) f.lu = ir_conjugate(b, f.lu);
     matrix_return(c, transposed_if(b, is_right, matrix_lu_solve(b, &f, rhs, is_right != is_adjoint)));
 }
 
-static void lower_linalg_lu_solve(aten_call *c) { solve_with_lu(c, 0, 2); }
-static void lower_lu_solve(aten_call *c) { solve_with_lu(c, 1, 0); }
-
 static ir_value solve_triangular(aten_call *c, ir_value a, ir_value rhs, bool transposes) {
-    uint32_t flags = aten_named_bool(c, "upper", false) != transposes ? LINALG_UPPER : 0;
-    if (aten_named_bool(c, "unitriangular", false)) flags |= LINALG_UNIT_DIAGONAL;
+    uint32_t flags = aten_bool(c, "upper") != transposes ? LINALG_UPPER : 0;
+    if (aten_bool(c, "unitriangular")) flags |= LINALG_UNIT_DIAGONAL;
     matrix_require_system(c, a, rhs);
     return matrix_solve_triangular(c->b, transposed_if(c->b, transposes, a), rhs, flags);
 }
 
 static void lower_solve_triangular(aten_call *c) {
-    bool is_right = !aten_named_bool(c, "left", true);
-    ir_value a = matrix_read_square(c, 0), rhs = transposed_if(c->b, is_right, matrix_read(c, 1));
+    bool is_right = !aten_bool_or(c, "left", true);
+    ir_value a = matrix_read_square(c, "self"), rhs = transposed_if(c->b, is_right, matrix_read(c, "B"));
     matrix_return(c, transposed_if(c->b, is_right, solve_triangular(c, a, rhs, is_right)));
 }
 
 static void lower_triangular_solve(aten_call *c) {
-    ir_value a = matrix_read_square(c, 1);
-    ir_value x = solve_triangular(c, a, matrix_read(c, 0), aten_named_bool(c, "transpose", false));
+    ir_value a = matrix_read_square(c, "A");
+    ir_value x = solve_triangular(c, a, matrix_read(c, "self"), aten_bool(c, "transpose"));
     matrix_return(c, x);
     matrix_return(c, ir_broadcast(c->b, a, matrix_batch_shape(x, 2, ir_dim(a, -1), ir_dim(a, -1))));
 }
@@ -104,18 +101,18 @@ static ir_value solve_with_cholesky(ir_builder *b, ir_value factor, bool is_uppe
 }
 
 static void lower_cholesky_solve(aten_call *c) {
-    ir_value rhs = matrix_read(c, 0), factor = matrix_read_square(c, 1);
+    ir_value rhs = matrix_read(c, "self"), factor = matrix_read_square(c, "input2|A");
     matrix_require_system(c, factor, rhs);
-    matrix_return(c, solve_with_cholesky(c->b, factor, aten_bool(c, 2), rhs));
+    matrix_return(c, solve_with_cholesky(c->b, factor, aten_bool(c, "upper"), rhs));
 }
 
 /* One triangle is mirrored, so that the result is exactly Hermitian. */
 static void lower_cholesky_inverse(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value factor = matrix_read_square(c, 0);
+    ir_value factor = matrix_read_square(c, "self");
     matrix_check_info(b, matrix_first_zero(b, factor), "cholesky_inverse");
     ir_value identity = matrix_identity(b, factor->dtype, ir_dim(factor, -1), ir_dim(factor, -1));
-    ir_value x = solve_with_cholesky(b, factor, aten_bool(c, 1), identity);
+    ir_value x = solve_with_cholesky(b, factor, aten_bool(c, "upper"), identity);
     if (ir_is_complex(x))
         x = ir_complex(b, ir_real_part(b, x), nn_keep(b, matrix_places(b, x, MAP_NE), ir_imaginary_part(b, x)));
     matrix_return(c, ir_where(b, matrix_places(b, x, MAP_GE), x, adjoint(b, x)));
@@ -123,11 +120,12 @@ static void lower_cholesky_inverse(aten_call *c) {
 
 static void lower_ldl_solve(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value ld = matrix_read_square(c, 0), pivots = matrix_read_pivots(c, 1, ld, true), rhs = matrix_read(c, 2);
+    ir_value ld = matrix_read_square(c, "LD"), pivots = matrix_read_pivots(c, "pivots", ld, true),
+             rhs = matrix_read(c, "B");
     matrix_require_system(c, ld, rhs);
     ir_value results[LINALG_MAX_RESULTS];
-    ir_linalg(b, LINALG_SOLVE_LDL, aten_bool(c, 3) ? LINALG_HERMITIAN : 0, (ir_value[]){rhs, transposed(b, ld), pivots},
-              results);
+    ir_linalg(b, LINALG_SOLVE_LDL, aten_bool(c, "hermitian") ? LINALG_HERMITIAN : 0,
+              (ir_value[]){rhs, transposed(b, ld), pivots}, results);
     matrix_return(c, results[0]);
 }
 
@@ -149,8 +147,8 @@ static tensor_shape rotated_shape(ir_value x, int split, int count) {
 }
 
 static void lower_tensorinv(aten_call *c) {
-    ir_value x = aten_read(c, 0), info;
-    int64_t split = aten_int(c, 1);
+    ir_value x = aten_read(c, "self"), info;
+    int64_t split = aten_int(c, "ind");
     if (!aten_require(c, split > 0 && split <= ir_rank(x), "ind must be from 1 to the number of dimensions")) return;
     ir_value inverted = matrix_inverse(c->b, as_square_matrix(c, x, (int)split), &info);
     matrix_check_info(c->b, info, "inv");
@@ -158,7 +156,7 @@ static void lower_tensorinv(aten_call *c) {
 }
 
 /* x with some axes moved to its end, in the order of their list. */
-static ir_value moved_to_end(aten_call *c, ir_value x, int arg) {
+static ir_value moved_to_end(aten_call *c, ir_value x, aten_name arg) {
     aten_ints axes = aten_int_list(c, arg);
     uint32_t moved = axes.count > 0 ? aten_axes(c, arg, ir_rank(x)) : 0;
     if (moved == 0 || ir_failed(c->b)) return x;
@@ -173,7 +171,7 @@ static ir_value moved_to_end(aten_call *c, ir_value x, int arg) {
 
 static void lower_tensorsolve(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = moved_to_end(c, aten_read(c, 0), 2), rhs = aten_read(c, 1);
+    ir_value x = moved_to_end(c, aten_read(c, "self"), "dims"), rhs = aten_read(c, "other");
     int split = ir_rank(rhs);
     if (!aten_require(c, split <= ir_rank(x), "'other' has too many dimensions")) return;
     ir_value a = as_square_matrix(c, x, split);
@@ -195,8 +193,8 @@ static const aten_row rows[] = {
     {"inverse", "Tensor self", lower_inverse, 0, FLAGS},
     {"linalg_inv_ex", "Tensor A, *, bool check_errors=False", lower_inverse, WITH_INFO, FLAGS},
     {"matrix_power linalg_matrix_power", "Tensor self, int n", lower_matrix_power, 0, 0},
-    {"linalg_lu_solve", "Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False",
-     lower_linalg_lu_solve, 0, FLAGS},
+    {"linalg_lu_solve", "Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False", lower_lu_solve, 0,
+     FLAGS},
     {"lu_solve", "Tensor self, Tensor LU_data, Tensor LU_pivots", lower_lu_solve, 0, FLAGS},
     {"linalg_solve_triangular", "Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False",
      lower_solve_triangular, 0, FLAGS},

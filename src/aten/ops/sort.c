@@ -18,22 +18,22 @@ static void return_sorted(aten_call *c, ir_value self, int axis, bool descending
 }
 
 static void lower_sort(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int axis = aten_wrap_axis(c, aten_named_int(c, "dim", 0), ir_rank(x));
-    return_sorted(c, x, axis, aten_named_bool(c, "descending", false), ir_dim(x, axis));
+    ir_value x = aten_read(c, "self");
+    int axis = aten_wrap_axis(c, aten_int(c, "dim?"), ir_rank(x));
+    return_sorted(c, x, axis, aten_bool(c, "descending?"), ir_dim(x, axis));
 }
 
 static void lower_topk(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int64_t k = aten_int(c, 1);
-    int axis = aten_axis(c, 2, ir_rank(x));
+    ir_value x = aten_read(c, "self");
+    int64_t k = aten_int(c, "k");
+    int axis = aten_axis(c, "dim", ir_rank(x));
     if (!aten_require(c, k >= 0 && k <= ir_dim(x, axis), "k = %lld is out of range", (long long)k)) return;
-    return_sorted(c, x, axis, aten_bool(c, 3), ir_rank(x) == 0 ? 1 : k);
+    return_sorted(c, x, axis, aten_bool(c, "largest"), ir_rank(x) == 0 ? 1 : k);
 }
 
 static void lower_kthvalue(aten_call *c) {
-    ir_value x = aten_read(c, 0);
-    int64_t k = aten_int(c, 1);
+    ir_value x = aten_read(c, "self");
+    int64_t k = aten_int(c, "k");
     aten_reduction r = aten_read_reduction(c, x);
     if (!aten_require(c, k >= 1 && k <= r.count, "k = %lld is out of range", (long long)k)) return;
     ir_value lines = aten_reduction_lines(c, &r, x);
@@ -43,7 +43,7 @@ static void lower_kthvalue(aten_call *c) {
 /* The smallest of the commonest values, at its last occurrence. */
 static void lower_mode(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value lines = aten_reduction_lines(c, &r, x);
     ir_value order = ir_argsort(b, lines, 1, false, r.count);
@@ -114,11 +114,10 @@ static ir_value group_sizes(ir_builder *b, grouping g, int64_t groups) {
 /* Groups the equal slices of a tensor along an axis, or its equal elements. */
 static void lower_unique(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value self = aten_read(c, 0);
-    int dim = aten_named(c, "dim");
-    bool is_flat = dim == ATEN_ABSENT;
+    ir_value self = aten_read(c, "self");
+    bool is_flat = !aten_has(c, "dim?");
     ir_value x = is_flat ? flattened(b, self) : self;
-    int axis = is_flat ? 0 : aten_axis(c, dim, ir_rank(x));
+    int axis = is_flat ? 0 : aten_axis(c, "dim?", ir_rank(x));
     ir_value slices = ir_move_axis(b, x, axis, 0);
     int64_t count = ir_dim(slices, 0);
     ir_value table = ir_reshape(b, slices, SHAPE(count, ir_count(slices) / max_i64(count, 1)));
@@ -130,13 +129,12 @@ static void lower_unique(aten_call *c) {
     ir_value nothing = ir_iota(b, 0);
     aten_return(c, distinct_slices(b, x, axis, g, groups.i));
     if (is_flat) {
-        aten_return(c, aten_named_bool(c, "return_inverse", false) ? ir_reshape(b, g.group, self->shape) : nothing);
+        aten_return(c, aten_bool(c, "return_inverse") ? ir_reshape(b, g.group, self->shape) : nothing);
     } else {
         aten_return(c, g.group);
     }
-    int counts = aten_named(c, "return_counts");
-    if (counts == ATEN_ABSENT) return;
-    aten_return(c, !is_flat || aten_bool(c, counts) ? group_sizes(b, g, groups.i) : nothing);
+    if (!aten_has(c, "return_counts?")) return;
+    aten_return(c, !is_flat || aten_bool(c, "return_counts?") ? group_sizes(b, g, groups.i) : nothing);
 }
 
 #define ORDER "int dim=-1, bool descending=False"

@@ -8,13 +8,13 @@ static ir_value logarithm(ir_builder *b, ir_value x) { return ir_map1(b, MAP_LOG
 static ir_value is_zero(ir_builder *b, ir_value x) { return ir_map_with(b, MAP_EQ, x, 0); }
 static ir_value is_whole(ir_builder *b, ir_value x) { return ir_map2(b, MAP_EQ, x, ir_map1(b, MAP_FLOOR, x)); }
 
-static void lower_sinc(aten_call *c) { aten_return_real(c, aten_sinc(c->b, aten_read_real(c))); }
+static void lower_sinc(aten_call *c) { aten_return_real(c, aten_sinc(c->b, aten_read_real(c, "self"))); }
 
 /* PyTorch rounds each step to the result's dtype. */
 static void lower_logit(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_operand(c, 0, aten_floating(c, aten_dtype_of(c, 0)));
-    double margin = aten_named_float(c, "eps", -1);
+    ir_value x = aten_operand(c, "self", aten_floating(c, aten_dtype_of(c, "self")));
+    double margin = aten_float_or(c, "eps", -1);
     if (margin >= 0) {
         ir_value low = ir_float(b, x->dtype, margin);
         x = ir_where(b, ir_map2(b, MAP_LT, x, low), low, ir_map2(b, MAP_MIN, x, ir_map_from(b, MAP_SUB, 1, low)));
@@ -25,15 +25,15 @@ static void lower_logit(aten_call *c) {
 /* The variant is the logarithm. */
 static void lower_xlogy(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
-    ir_value x = aten_widened(c, 0, dtype), y = aten_widened(c, 1, dtype);
+    keel_dtype dtype = aten_floating(c, aten_promote(c, "self", "other"));
+    ir_value x = aten_widened(c, "self", dtype), y = aten_widened(c, "other", dtype);
     ir_value product = times(b, x, ir_map1(b, (map_opcode)c->variant, y));
     aten_return_as(c, replaced(b, product, both(b, is_zero(b, x), ir_map2(b, MAP_EQ, y, y)), 0), dtype);
 }
 
 static void lower_entr(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_real(c);
+    ir_value x = aten_read_real(c, "self");
     ir_value entropy = replaced(b, ir_map1(b, MAP_NEG, times(b, x, logarithm(b, x))), is_zero(b, x), 0);
     aten_return_real(c, replaced(b, entropy, ir_map_with(b, MAP_LT, x, 0), -INFINITY));
 }
@@ -57,12 +57,12 @@ static ir_value log_ndtr(ir_builder *b, ir_value x) {
     return ir_where(b, ir_map_with(b, MAP_LT, x, -1), tail, body);
 }
 
-static void lower_erfcx(aten_call *c) { aten_return_real(c, erfcx(c->b, aten_read_precise(c))); }
-static void lower_log_ndtr(aten_call *c) { aten_return_real(c, log_ndtr(c->b, aten_read_precise(c))); }
+static void lower_erfcx(aten_call *c) { aten_return_real(c, erfcx(c->b, aten_read_precise(c, "self"))); }
+static void lower_log_ndtr(aten_call *c) { aten_return_real(c, log_ndtr(c->b, aten_read_precise(c, "self"))); }
 
 static void lower_ndtr(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value t = scaled(b, aten_read_real(c), -SQRT_HALF);
+    ir_value t = scaled(b, aten_read_real(c, "self"), -SQRT_HALF);
     aten_return_real(c, scaled(b, ir_map1(b, MAP_ERFC, t), 0.5));
 }
 
@@ -70,7 +70,7 @@ static void lower_ndtr(aten_call *c) {
 static void lower_ndtri(aten_call *c) {
     enum { NEWTON_STEPS = 3 };
     ir_builder *b = c->b;
-    ir_value p = aten_read_precise(c), log_p = logarithm(b, p);
+    ir_value p = aten_read_precise(c, "self"), log_p = logarithm(b, p);
     ir_value tail = minus(b, scaled(b, log_p, -2), logarithm(b, scaled(b, log_p, -4 * PI)));
     tail = ir_map1(b, MAP_NEG, ir_map1(b, MAP_SQRT, tail));
     for (int step = 0; step < NEWTON_STEPS; step++) {
@@ -86,11 +86,11 @@ static void lower_ndtri(aten_call *c) {
 
 static void lower_mvlgamma(aten_call *c) {
     ir_builder *b = c->b;
-    int64_t p = aten_int(c, 1);
+    int64_t p = aten_int(c, "p");
     if (p > MAX_GAMMA_DIMENSION) aten_unsupported(c, "p is over %d", MAX_GAMMA_DIMENSION);
     if (!aten_require(c, p >= 1, "p must be at least 1")) return;
-    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, 0));
-    ir_value x = aten_operand(c, 0, dtype);
+    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, "self"));
+    ir_value x = aten_operand(c, "self", dtype);
     ir_value sum = widened(b, ir_map1(b, MAP_LGAMMA, x));
     for (int64_t i = 1; i < p; i++) {
         sum = plus(b, sum, widened(b, ir_map1(b, MAP_LGAMMA, shifted(b, x, (double)i / -2))));
@@ -133,9 +133,9 @@ static ir_value zeta(ir_builder *b, ir_value s, ir_value q) {
 
 static void lower_zeta(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_floating(c, aten_promote(c, 0, 1));
-    ir_value s = ir_cast(b, aten_operand(c, 0, dtype), KEEL_FLOAT64),
-             q = ir_cast(b, aten_operand(c, 1, dtype), KEEL_FLOAT64);
+    keel_dtype dtype = aten_floating(c, aten_promote(c, "self", "other"));
+    ir_value s = ir_cast(b, aten_operand(c, "self", dtype), KEEL_FLOAT64),
+             q = ir_cast(b, aten_operand(c, "other", dtype), KEEL_FLOAT64);
     aten_return_as(c, zeta(b, s, q), dtype);
 }
 
@@ -151,10 +151,10 @@ static ir_value trigamma(ir_builder *b, ir_value x) {
 
 static void lower_polygamma(aten_call *c) {
     ir_builder *b = c->b;
-    int64_t n = aten_int(c, 0);
+    int64_t n = aten_int(c, "n");
     if (!aten_require(c, n >= 0, "n cannot be negative")) return;
-    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, 1));
-    ir_value x = aten_widened(c, 1, dtype);
+    keel_dtype dtype = aten_floating(c, aten_dtype_of(c, "self"));
+    ir_value x = aten_widened(c, "self", dtype);
     if (n <= 1) {
         aten_return_as(c, n == 0 ? ir_map1(b, MAP_DIGAMMA, x) : trigamma(b, x), dtype);
         return;
@@ -165,10 +165,10 @@ static void lower_polygamma(aten_call *c) {
 
 /* The variant is the opcode. */
 static void lower_igamma(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
+    keel_dtype dtype = aten_promote(c, "self", "other");
     aten_require(c, dtype_is_float(dtype), "expected a floating-point tensor, but got %s", keel_dtype_name(dtype));
-    ir_value a = aten_operand(c, 0, dtype);
-    aten_return(c, ir_map2(c->b, (map_opcode)c->variant, a, aten_operand(c, 1, dtype)));
+    ir_value a = aten_operand(c, "self", dtype);
+    aten_return(c, ir_map2(c->b, (map_opcode)c->variant, a, aten_operand(c, "other", dtype)));
 }
 
 #define UNARY "Tensor self"

@@ -35,11 +35,11 @@ static svd_factors hermitian_eigenpairs(ir_builder *b, ir_value a, uint32_t flag
 }
 
 static void lower_eigh(aten_call *c) {
-    ir_value a = matrix_read_square(c, 0);
-    const char *triangle = aten_string(c, 1);
+    ir_value a = matrix_read_square(c, "self|A");
+    const char *triangle = aten_string(c, "UPLO");
     aten_require(c, strlen(triangle) == 1 && strchr("LlUu", triangle[0]), "UPLO must be 'L' or 'U'");
     if (triangle[0] == 'U' || triangle[0] == 'u') a = adjoint(c->b, a);
-    bool has_vectors = c->variant != VALUES_ONLY && aten_named_bool(c, "compute_v", true);
+    bool has_vectors = c->variant != VALUES_ONLY && aten_bool_or(c, "compute_v?", true);
     svd_factors f = hermitian_eigenpairs(c->b, a, iteration_flags(a, has_vectors));
     aten_return_as(c, f.values, dtype_real(a->dtype));
     return_vectors(c, f.u, a->dtype);
@@ -47,7 +47,7 @@ static void lower_eigh(aten_call *c) {
 
 static void lower_eig(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read_square(c, 0), wide = in_double(b, a), results[LINALG_MAX_RESULTS];
+    ir_value a = matrix_read_square(c, "self"), wide = in_double(b, a), results[LINALG_MAX_RESULTS];
     ir_assert(b, is_finite(b, ir_pairs(b, a)), "torch.linalg.eig: input tensor should not contain infs or NaNs.");
     ir_linalg(b, LINALG_EIG, c->variant == VALUES_ONLY ? 0 : LINALG_VECTORS, &wide, results);
     matrix_check_info(b, results[1], "torch.linalg.eig");
@@ -58,9 +58,9 @@ static void lower_eig(aten_call *c) {
 /* ---- Singular values ---- */
 
 static void lower_linalg_svd(aten_call *c) {
-    ir_value a = matrix_read(c, 0);
-    bool has_vectors = c->variant != VALUES_ONLY && aten_named_bool(c, "compute_uv", true);
-    uint32_t flags = iteration_flags(a, has_vectors) | (aten_named_bool(c, "full_matrices", false) ? LINALG_FULL : 0);
+    ir_value a = matrix_read(c, "A");
+    bool has_vectors = c->variant != VALUES_ONLY && aten_bool_or(c, "compute_uv?", true);
+    uint32_t flags = iteration_flags(a, has_vectors) | (aten_bool(c, "full_matrices?") ? LINALG_FULL : 0);
     svd_factors f = matrix_svd(c->b, a, flags);
     return_vectors(c, f.u, a->dtype);
     aten_return_as(c, f.values, dtype_real(a->dtype));
@@ -69,9 +69,10 @@ static void lower_linalg_svd(aten_call *c) {
 
 static void lower_svd(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value a = matrix_read(c, 0);
+    ir_value a = matrix_read(c, "self");
     int64_t m = ir_dim(a, -2), n = ir_dim(a, -1);
-    svd_factors f = matrix_svd(b, a, iteration_flags(a, aten_bool(c, 2)) | (aten_bool(c, 1) ? 0 : LINALG_FULL));
+    svd_factors f =
+        matrix_svd(b, a, iteration_flags(a, aten_bool(c, "compute_uv")) | (aten_bool(c, "some") ? 0 : LINALG_FULL));
     return_vectors(c, f.u ? f.u : filled(b, a->dtype, matrix_batch_shape(a, 2, m, m), 0), a->dtype);
     aten_return_as(c, f.values, dtype_real(a->dtype));
     aten_return_as(c, f.v ? f.v : filled(b, a->dtype, matrix_batch_shape(a, 2, n, n), 0), a->dtype);
@@ -83,21 +84,19 @@ static double default_tolerance(ir_value a) {
     return (is_single(a) ? FLT_EPSILON : DBL_EPSILON) * (double)max_i64(ir_dim(a, -2), ir_dim(a, -1));
 }
 
-/* The first of two names that the overload has and is given, as float64. NULL if there is none. */
-static ir_value read_tolerance(aten_call *c, const char *name, const char *older_name) {
-    int arg = aten_named(c, name) != ATEN_ABSENT ? aten_named(c, name) : aten_named(c, older_name);
-    if (arg == ATEN_ABSENT) return NULL;
-    aten_require(c, !aten_value_is_complex(&c->args[arg]), "a tolerance cannot be complex");
+/* As float64, or NULL for None. */
+static ir_value read_tolerance(aten_call *c, aten_name arg) {
+    aten_require(c, !aten_value_is_complex(aten_arg(c, arg)), "a tolerance cannot be complex");
     return aten_operand(c, arg, KEEL_FLOAT64);
 }
 
 /* Which values count as more than rounding error. */
 static ir_value find_significant(aten_call *c, ir_value a, ir_value values) {
     ir_builder *b = c->b;
-    ir_value absolute = read_tolerance(c, "atol", "tol"), relative = read_tolerance(c, "rtol", "rcond");
+    ir_value absolute = read_tolerance(c, "atol|tol?"), relative = read_tolerance(c, "rtol|rcond?");
     if (!absolute) absolute = ir_float(b, KEEL_FLOAT64, 0);
     if (!relative) {
-        double usual = aten_named(c, "tol") == ATEN_ABSENT ? default_tolerance(a) : 0;
+        double usual = aten_has(c, "tol?") ? 0 : default_tolerance(a);
         relative = replaced(b, ir_float(b, KEEL_FLOAT64, usual), ir_map_with(b, MAP_GT, absolute, 0), 0);
     }
     ir_value sizes = magnitude(b, values), largest = matrix_combine_last(b, sizes, IR_MAX);
@@ -109,13 +108,13 @@ static ir_value count_significant(ir_builder *b, ir_value is_significant) {
 }
 
 static svd_factors read_spectrum(aten_call *c, uint32_t flags) {
-    if (aten_named_bool(c, "hermitian", false)) return hermitian_eigenpairs(c->b, matrix_read_square(c, 0), flags);
-    return matrix_svd(c->b, matrix_read(c, 0), flags);
+    if (aten_bool(c, "hermitian?")) return hermitian_eigenpairs(c->b, matrix_read_square(c, "self|input"), flags);
+    return matrix_svd(c->b, matrix_read(c, "self|input"), flags);
 }
 
 static void lower_matrix_rank(aten_call *c) {
     ir_value values = read_spectrum(c, 0).values;
-    aten_return(c, count_significant(c->b, find_significant(c, aten_read(c, 0), values)));
+    aten_return(c, count_significant(c->b, find_significant(c, aten_read(c, "self|input"), values)));
 }
 
 /* V diag(1 / values) x, over the significant values. */
@@ -125,7 +124,7 @@ static ir_value divide_by_spectrum(ir_builder *b, const svd_factors *f, ir_value
 }
 
 static void lower_pinv(aten_call *c) {
-    ir_value a = aten_read(c, 0);
+    ir_value a = aten_read(c, "self");
     svd_factors f = read_spectrum(c, LINALG_VECTORS);
     ir_builder *b = c->b;
     ir_value inverse = divide_by_spectrum(b, &f, find_significant(c, a, f.values), adjoint(b, f.u));
@@ -159,8 +158,8 @@ static least_squares solve_full_rank(ir_builder *b, ir_value a, ir_value rhs) {
 /* A tall system first becomes a square one, so that its long singular vectors are never formed. */
 static least_squares solve_any_rank(aten_call *c, ir_value a, ir_value rhs) {
     ir_builder *b = c->b;
-    double tolerance = aten_named_float(c, "rcond", default_tolerance(aten_read(c, 0)));
-    if (tolerance < 0) tolerance = (is_single(aten_read(c, 0)) ? FLT_EPSILON : DBL_EPSILON) / 2;
+    double tolerance = aten_float_or(c, "rcond", default_tolerance(aten_read(c, "self")));
+    if (tolerance < 0) tolerance = (is_single(aten_read(c, "self")) ? FLT_EPSILON : DBL_EPSILON) / 2;
     int64_t n = ir_dim(a, -1);
     if (ir_dim(a, -2) > n) {
         qr_factors qr = matrix_qr(b, a);
@@ -186,11 +185,11 @@ static void return_or_nothing(aten_call *c, ir_value x, keel_dtype dtype) {
 /* Every driver but gels finds the solution of least norm, and they differ only in what else they give. */
 static void lower_lstsq(aten_call *c) {
     ir_builder *b = c->b;
-    const char *driver = aten_has(c, 3) ? aten_string(c, 3) : "gelsy";
+    const char *driver = aten_has(c, "driver") ? aten_string(c, "driver") : "gelsy";
     bool is_gels = strcmp(driver, "gels") == 0, is_gelsy = strcmp(driver, "gelsy") == 0;
     aten_require(c, is_gels || is_gelsy || strcmp(driver, "gelsd") == 0 || strcmp(driver, "gelss") == 0,
                  "driver must be 'gels', 'gelsy', 'gelsd' or 'gelss'");
-    ir_value a = matrix_read(c, 0), rhs = aten_read(c, 1);
+    ir_value a = matrix_read(c, "self"), rhs = aten_read(c, "b");
     keel_dtype dtype = a->dtype;
     bool is_vector = matrix_takes_vectors(a, rhs);
     if (is_vector) rhs = ir_unsqueeze(b, rhs, -1);
@@ -217,7 +216,7 @@ static void lower_lstsq(aten_call *c) {
 }
 
 static void lower_matrix_exp(aten_call *c) {
-    ir_value a = aten_read(c, 0), wide = in_double(c->b, a), results[LINALG_MAX_RESULTS];
+    ir_value a = aten_read(c, "self"), wide = in_double(c->b, a), results[LINALG_MAX_RESULTS];
     aten_require(c, dtype_is_inexact(a->dtype), "expected a floating-point or complex tensor");
     aten_require(c, ir_rank(a) >= 2 && ir_dim(a, -2) == ir_dim(a, -1), "the matrices must be square");
     ir_linalg(c->b, LINALG_EXP, 0, &wide, results);

@@ -25,18 +25,18 @@ static void return_pieces_of(aten_call *c, const aten_tensor *self, int axis, in
 }
 
 static void lower_split(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int64_t length = aten_int(c, 1);
-    int axis = view_axis(c, 2, self);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int64_t length = aten_int(c, "split_size");
+    int axis = view_axis(c, "dim", self);
     int64_t size = view_size(self, axis);
     if (!aten_require(c, length > 0 || (length == 0 && size == 0), "split_size must be positive")) return;
     return_pieces_of(c, self, axis, length, size == 0 || length == 0 ? 1 : ceil_div(size, length));
 }
 
 static void lower_chunk(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int64_t chunks = aten_int(c, 1);
-    int axis = view_axis(c, 2, self);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int64_t chunks = aten_int(c, "chunks");
+    int axis = view_axis(c, "dim", self);
     if (!aten_require(c, chunks > 0, "chunks must be positive, but is %lld", (long long)chunks)) return;
     int64_t size = view_size(self, axis);
     int64_t length = ceil_div(size, chunks);
@@ -44,9 +44,9 @@ static void lower_chunk(aten_call *c) {
 }
 
 static void lower_split_with_sizes(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    aten_ints lengths = aten_int_list(c, 1);
-    int axis = view_axis(c, 2, self);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    aten_ints lengths = aten_int_list(c, "split_size|split_sizes");
+    int axis = view_axis(c, "dim", self);
     if (ir_failed(c->b)) return;
     int64_t size = view_size(self, axis), start = 0;
     size_t done = 0;
@@ -60,8 +60,8 @@ static void lower_split_with_sizes(aten_call *c) {
 }
 
 static void lower_unbind(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, self);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", self);
     if (!allow_pieces(c, view_size(self, axis))) return;
     for (int64_t i = 0; i < view_size(self, axis); i++) {
         aten_tensor piece = *self;
@@ -107,14 +107,15 @@ static aten_ints demand_cuts(aten_call *c, ir_value cuts) {
 }
 
 static void lower_tensor_split(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 2, self);
-    if (c->args[1].kind == ATEN_LIST) {
-        return_between(c, self, axis, aten_int_list(c, 1));
-    } else if (aten_is_tensor(c, 1) && view_rank(aten_tensor_arg(c, 1)) > 0) {
-        return_between(c, self, axis, demand_cuts(c, aten_read(c, 1)));
+    aten_name cuts = "sections|indices|tensor_indices_or_sections";
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", self);
+    if (aten_arg(c, cuts)->kind == ATEN_LIST) {
+        return_between(c, self, axis, aten_int_list(c, cuts));
+    } else if (aten_is_tensor(c, cuts) && view_rank(aten_tensor_arg(c, cuts)) > 0) {
+        return_between(c, self, axis, demand_cuts(c, aten_read(c, cuts)));
     } else {
-        return_sections(c, self, axis, aten_int(c, 1));
+        return_sections(c, self, axis, aten_int(c, cuts));
     }
 }
 
@@ -122,15 +123,16 @@ enum { SPLIT_VERTICALLY, SPLIT_HORIZONTALLY, SPLIT_BY_DEPTH }; /* each is the ax
 
 static void lower_directed_split(aten_call *c) {
     static const int lowest_rank[] = {2, 1, 3};
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    aten_name cuts = "sections|indices";
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     int needed = lowest_rank[c->variant];
     if (!aten_require(c, view_rank(self) >= needed, "the tensor must have at least %d dimensions", needed)) return;
     int axis = view_rank(self) == 1 ? 0 : c->variant;
-    if (c->args[1].kind == ATEN_LIST) {
-        return_between(c, self, axis, aten_int_list(c, 1));
+    if (aten_arg(c, cuts)->kind == ATEN_LIST) {
+        return_between(c, self, axis, aten_int_list(c, cuts));
         return;
     }
-    long long sections = aten_int(c, 1), size = view_size(self, axis);
+    long long sections = aten_int(c, cuts), size = view_size(self, axis);
     aten_require(c, sections > 0 && size % sections == 0, "dimension %d, of size %lld, has no %lld equal sections",
                  axis, size, sections);
     return_sections(c, self, axis, sections);
@@ -139,15 +141,15 @@ static void lower_directed_split(aten_call *c) {
 /* ---- Several tensors expanded to one shape ---- */
 
 static void lower_broadcast_tensors(aten_call *c) {
-    size_t count = c->args[0].count;
+    size_t count = aten_arg(c, "tensors")->count;
     tensor_shape shape = SCALAR_SHAPE;
     for (size_t i = 0; i < count; i++) {
-        const aten_tensor *item = view_list_item(c, 0, i);
+        const aten_tensor *item = view_list_item(c, "tensors", i);
         if (!item) return;
         aten_require(c, shape_broadcast(&shape, &item->layout.shape, &shape), "the shapes do not broadcast");
     }
     for (size_t i = 0; i < count; i++) {
-        aten_tensor view = *c->args[0].items[i].tensor;
+        aten_tensor view = *aten_arg(c, "tensors")->items[i].tensor;
         view_expand(c, &view, &shape);
         aten_return_view(c, &view);
     }
@@ -155,28 +157,29 @@ static void lower_broadcast_tensors(aten_call *c) {
 
 /* The grid's shape, with one axis for each tensor in turn. */
 static bool measure_grid(aten_call *c, tensor_shape *shape) {
-    size_t count = c->args[0].count;
+    size_t count = aten_arg(c, "tensors")->count;
     if (count > KEEL_MAX_RANK) aten_unsupported(c, "a grid of more than %d dimensions", KEEL_MAX_RANK);
     if (!aten_require(c, count > 0, "the list of tensors is empty")) return false;
     *shape = SCALAR_SHAPE;
     for (size_t i = 0; i < count; i++) {
-        const aten_tensor *item = view_list_item(c, 0, i);
+        const aten_tensor *item = view_list_item(c, "tensors", i);
         if (!item) return false;
         aten_require(c, view_rank(item) <= 1, "each tensor must have at most one dimension");
-        aten_require(c, item->dtype == c->args[0].items[0].tensor->dtype, "the tensors must have one dtype");
+        aten_require(c, item->dtype == aten_arg(c, "tensors")->items[0].tensor->dtype,
+                     "the tensors must have one dtype");
         shape->dims[shape->rank++] = shape_count(&item->layout.shape);
     }
     return aten_require(c, shape_is_valid(shape), "the grid is too large");
 }
 
 static void lower_meshgrid(aten_call *c) {
-    const char *indexing = c->op->parameter_count > 1 ? aten_string(c, 1) : "ij";
+    const char *indexing = aten_has(c, "indexing?") ? aten_string(c, "indexing?") : "ij";
     bool is_xy = strcmp(indexing, "xy") == 0;
     aten_require(c, is_xy || strcmp(indexing, "ij") == 0, "indexing must be 'ij' or 'xy', but is '%s'", indexing);
     tensor_shape shape;
     if (!measure_grid(c, &shape)) return;
     for (int axis = 0; axis < shape.rank; axis++) {
-        aten_tensor view = *c->args[0].items[axis].tensor;
+        aten_tensor view = *aten_arg(c, "tensors")->items[axis].tensor;
         int64_t stride = view_rank(&view) ? view.layout.strides[0] : 1;
         view.layout = (tensor_layout){.shape = shape};
         view.layout.strides[axis] = stride;

@@ -17,14 +17,14 @@ static ir_moments moments_of(ir_builder *b, ir_value x, uint32_t axes) {
 
 static void lower_spread(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
-    double correction = aten_named_float(c, "correction", aten_named_bool(c, "unbiased", true) ? 1 : 0);
+    double correction = aten_float_or(c, "correction?", aten_bool_or(c, "unbiased?", true) ? 1 : 0);
     ir_moments moments = moments_of(b, x, r.axes);
     ir_value variance = scaled(b, moments.variance, (double)r.count / fmax((double)r.count - correction, 0));
     aten_return_reduced(c, &r, c->variant & TAKES_ROOT ? ir_map1(b, MAP_SQRT, variance) : variance,
-                        dtype_real(aten_dtype_of(c, 0)));
-    if (c->variant & WITH_MEAN) aten_return_reduced(c, &r, moments.mean, aten_dtype_of(c, 0));
+                        dtype_real(aten_dtype_of(c, "self")));
+    if (c->variant & WITH_MEAN) aten_return_reduced(c, &r, moments.mean, aten_dtype_of(c, "self"));
 }
 
 /* ---- Norms ---- */
@@ -50,25 +50,25 @@ static void return_norm(aten_call *c, ir_value x, double p) {
 }
 
 static void lower_norm(aten_call *c) {
-    double p = aten_named_float(c, "p", aten_named_float(c, "ord", 2));
-    keel_dtype given = aten_dtype_of(c, 0), dtype = aten_named_dtype(c, given);
+    double p = aten_float_or(c, "p|ord", 2);
+    keel_dtype given = aten_dtype_of(c, "self"), dtype = aten_dtype_or(c, "dtype?", given);
     aten_require(c, dtype_is_complex(given) == dtype_is_complex(dtype),
                  "dtype must be complex if and only if the tensor is");
-    return_norm(c, aten_operand(c, 0, dtype), p);
+    return_norm(c, aten_operand(c, "self", dtype), p);
 }
 
 static void lower_dist(aten_call *c) {
-    keel_dtype dtype = aten_promote(c, 0, 1);
-    return_norm(c, minus(c->b, aten_operand(c, 0, dtype), aten_operand(c, 1, dtype)), aten_float(c, 2));
+    keel_dtype dtype = aten_promote(c, "self", "other");
+    return_norm(c, minus(c->b, aten_operand(c, "self", dtype), aten_operand(c, "other", dtype)), aten_float(c, "p"));
 }
 
 static void lower_renorm(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
-    double p = aten_float(c, 1), limit = aten_float(c, 3);
+    ir_value x = aten_read_floating(c, "self");
+    double p = aten_float(c, "p"), limit = aten_float(c, "maxnorm");
     if (!aten_require(c, p > 0 && limit >= 0, "p must be positive, and maxnorm cannot be negative")) return;
     if (!aten_require(c, ir_rank(x) >= 2, "expected a tensor of rank 2 or more")) return;
-    ir_value norm = aten_vector_norm(b, x, p, IR_ALL_AXES(x) & ~(1U << aten_axis(c, 2, ir_rank(x))));
+    ir_value norm = aten_vector_norm(b, x, p, IR_ALL_AXES(x) & ~(1U << aten_axis(c, "dim", ir_rank(x))));
     ir_value shrunk = ir_scale_parts(b, x, ir_map_from(b, MAP_DIV, limit, shifted(b, norm, 1e-7)));
     aten_return_real(c, ir_where(b, ir_map_with(b, MAP_GT, norm, limit), shrunk, x));
 }
@@ -93,7 +93,7 @@ static ir_value median_index(aten_call *c, ir_value lines) {
 
 static void lower_median(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     if (ir_count(x) == 0) {
         aten_return(c, ir_float(b, x->dtype, NAN));
         return;
@@ -104,7 +104,7 @@ static void lower_median(aten_call *c) {
 }
 
 static void lower_median_along(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value lines = aten_reduction_lines(c, &r, x);
     aten_return_chosen(c, &r, lines, median_index(c, lines));
@@ -130,7 +130,7 @@ static ir_value interpolated(aten_call *c, ir_value lines, ir_value rank, const 
 
 static void lower_quantile(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c), q = aten_operand(c, 1, x->dtype);
+    ir_value x = aten_read_floating(c, "self"), q = aten_operand(c, "q", x->dtype);
     if (!aten_require(c, ir_rank(q) <= 1, "q must have rank 0 or 1")) return;
     ir_assert(b, ir_map2(b, MAP_EQ, q, clamped(b, q, 0, 1)), "q must lie between 0 and 1");
     aten_reduction r = aten_read_reduction(c, x);
@@ -142,14 +142,14 @@ static void lower_quantile(aten_call *c) {
     if (c->variant == PROPAGATE_NAN) {
         rank = replaced(b, rank, ir_map_with(b, MAP_LT, numbers, (double)r.count), (double)(r.count - 1));
     }
-    ir_value values = ir_move_axis(b, interpolated(c, lines, rank, aten_string(c, 4)), 1, 0);
+    ir_value values = ir_move_axis(b, interpolated(c, lines, rank, aten_string(c, "interpolation")), 1, 0);
 
     if (ir_rank(q) == 1) {
         if (!aten_require(c, r.result.rank < KEEL_MAX_RANK, "the result would have too many axes")) return;
         memmove(r.result.dims + 1, r.result.dims, (size_t)r.result.rank++ * sizeof(int64_t));
         r.result.dims[0] = ir_count(q);
     }
-    aten_return_reduced(c, &r, values, aten_dtype_of(c, 0));
+    aten_return_reduced(c, &r, values, aten_dtype_of(c, "self"));
 }
 
 #define KEEP ", bool keepdim=False"

@@ -12,12 +12,12 @@ typedef struct framing {
     ir_value window; /* of `size`; NULL if it is all ones */
 } framing;
 
-/* For the schemas that start (self, n_fft, hop_length, win_length, window). `dtype` is for a window of ones. */
+/* `dtype` is for a window of ones. */
 static framing read_framing(aten_call *c, keel_dtype dtype) {
     ir_builder *b = c->b;
-    framing f = {.size = aten_int(c, 1), .window = aten_read(c, 4)};
-    f.hop = aten_has(c, 2) ? aten_int(c, 2) : f.size / 4;
-    f.window_length = aten_has(c, 3) ? aten_int(c, 3) : f.size;
+    framing f = {.size = aten_int(c, "n_fft"), .window = aten_read(c, "window")};
+    f.hop = aten_has(c, "hop_length") ? aten_int(c, "hop_length") : f.size / 4;
+    f.window_length = aten_has(c, "win_length") ? aten_int(c, "win_length") : f.size;
     aten_require(c, f.hop > 0, "hop_length must be positive, but is %" PRId64, f.hop);
     aten_require(c, f.window_length > 0 && f.window_length <= f.size && f.size <= SHAPE_MAX_ELEMENTS,
                  "win_length must be from 1 to n_fft");
@@ -39,31 +39,30 @@ static ir_value windowed(aten_call *c, ir_value frames, ir_value window) {
 
 static void lower_stft(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_floating(c);
+    ir_value x = aten_read_floating(c, "self");
     framing f = read_framing(c, x->dtype);
     bool is_batch = ir_rank(x) == 2, is_complex = ir_is_complex(x) || ir_is_complex(f.window);
-    bool is_centered = aten_named_bool(c, "center", false), is_one_sided = aten_named_bool(c, "onesided", !is_complex);
+    bool is_centered = aten_bool(c, "center?"), is_one_sided = aten_bool_or(c, "onesided", !is_complex);
     aten_require(c, is_batch || ir_rank(x) == 1, "expected a signal or a batch of them");
-    aten_require(c, is_complex || aten_named(c, "return_complex") != ATEN_ABSENT, "a real signal needs return_complex");
+    aten_require(c, is_complex || aten_has(c, "return_complex"), "a real signal needs return_complex");
     if (!aten_require(c, !is_complex || !is_one_sided, "a complex signal or window has no one-sided transform")) return;
 
-    int mode_arg = aten_named(c, "pad_mode");
-    const char *mode = mode_arg == ATEN_ABSENT ? "constant" : aten_string(c, mode_arg);
+    const char *mode = aten_has(c, "pad_mode?") ? aten_string(c, "pad_mode?") : "constant";
     if (!is_batch) x = ir_unsqueeze(b, x, 0);
     if (is_centered) x = aten_pad_ends(c, x, f.size / 2, mode);
     if (!aten_require(c, f.size <= ir_dim(x, 1), "n_fft is longer than the signal's %" PRId64 " samples", ir_dim(x, 1)))
         return;
-    bool is_aligned = !is_centered && aten_named_bool(c, "align_to_window", false);
+    bool is_aligned = !is_centered && aten_bool(c, "align_to_window");
     int64_t count = 1 + (ir_dim(x, 1) - (is_aligned ? f.window_length : f.size)) / f.hop;
     if (is_aligned) x = aten_pad_ends(c, x, (f.size - f.window_length) / 2, mode);
 
     tensor_layout frames = {SHAPE(ir_dim(x, 0), f.size, count), {ir_dim(x, 1), 1, f.hop}};
     ir_value window = f.window ? ir_unsqueeze(b, f.window, 1) : NULL;
     x = windowed(c, ir_strided(b, x, &frames, 0), window);
-    double scale = aten_named_bool(c, "normalized", false) ? 1 / sqrt((double)f.size) : 1;
+    double scale = aten_bool(c, "normalized") ? 1 / sqrt((double)f.size) : 1;
     x = is_one_sided ? ir_real_fft(b, x, 1, scale) : ir_fft(b, x, 1, false, scale);
     if (!is_batch) x = ir_squeeze(b, x, 1);
-    aten_return(c, aten_named_bool(c, "return_complex", is_complex) ? x : ir_pairs(b, x));
+    aten_return(c, aten_bool_or(c, "return_complex", is_complex) ? x : ir_pairs(b, x));
 }
 
 /* Sums frames [batch, count, size] that start `hop` apart. Cut into pieces of that length, they form a table whose
@@ -88,25 +87,26 @@ static ir_value overlap_add(ir_builder *b, ir_value frames, int64_t hop) {
 /* The frames [batch, count, size] whose spectra are the columns of z. */
 static ir_value frames_of(aten_call *c, ir_value z, const framing *f) {
     ir_builder *b = c->b;
-    bool is_one_sided = aten_named_bool(c, "onesided", ir_dim(z, -2) != f->size), gives_complex = aten_bool(c, 9);
+    bool is_one_sided = aten_bool_or(c, "onesided", ir_dim(z, -2) != f->size),
+         gives_complex = aten_bool(c, "return_complex");
     int64_t half = f->size / 2 + 1, expected = is_one_sided ? half : f->size;
     aten_require(c, ir_dim(z, -2) == expected, "expected %" PRId64 " frequencies, but got %" PRId64, expected,
                  ir_dim(z, -2));
     aten_require(c, gives_complex ? !is_one_sided : !ir_is_complex(f->window),
                  "a complex signal has no one-sided transform, and a real one no complex window");
     z = ir_transpose(b, ir_rank(z) == 2 ? ir_unsqueeze(b, z, 0) : z, 1, 2);
-    double scale = 1 / (aten_bool(c, 6) ? sqrt((double)f->size) : (double)f->size);
+    double scale = 1 / (aten_bool(c, "normalized") ? sqrt((double)f->size) : (double)f->size);
     if (gives_complex) return ir_fft(b, z, 2, true, scale);
     return ir_inverse_real_fft(b, ir_slice_axis(b, z, 2, 0, half, 1), 2, f->size, scale);
 }
 
 static void lower_istft(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value z = aten_read(c, 0);
+    ir_value z = aten_read(c, "self");
     framing f = read_framing(c, dtype_real(z->dtype));
     aten_require(c, ir_is_complex(z) && (ir_rank(z) == 2 || ir_rank(z) == 3) && ir_count(z) > 0,
                  "expected a complex spectrogram that is not empty, or a batch of them");
-    aten_require(c, !aten_has(c, 8) || aten_int(c, 8) >= 0, "the length cannot be negative");
+    aten_require(c, !aten_has(c, "length") || aten_int(c, "length") >= 0, "the length cannot be negative");
     if (!aten_require(c, f.hop <= f.window_length, "hop_length cannot exceed win_length")) return;
 
     ir_value signal = overlap_add(b, windowed(c, frames_of(c, z, &f), f.window), f.hop);
@@ -116,8 +116,9 @@ static void lower_istft(aten_call *c) {
     ir_value envelope = overlap_add(b, ir_broadcast(b, weights, SHAPE(1, ir_dim(z, -1), f.size)), f.hop);
     if (ir_failed(b)) return;
 
-    int64_t start = aten_bool(c, 5) ? f.size / 2 : 0, available = ir_dim(signal, 1) - start;
-    int64_t length = aten_has(c, 8) ? aten_int(c, 8) : available - start, kept = min_i64(length, available);
+    int64_t start = aten_bool(c, "center") ? f.size / 2 : 0, available = ir_dim(signal, 1) - start;
+    int64_t length = aten_has(c, "length") ? aten_int(c, "length") : available - start,
+            kept = min_i64(length, available);
     envelope = ir_slice_axis(b, envelope, 1, start, kept, 1);
     ir_assert(b, ir_map1(b, MAP_NOT, ir_map_with(b, MAP_LT, magnitude(b, envelope), LEAST_ENVELOPE)),
               "the windows add up to zero at some sample, so the signal cannot be recovered");

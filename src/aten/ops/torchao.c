@@ -24,7 +24,7 @@ static void add_axis(aten_call *c, blocks *all, int64_t size, bool is_within) {
 }
 
 static blocks read_blocks(aten_call *c, ir_value x) {
-    aten_ints sizes = aten_int_list(c, aten_named(c, "block_size"));
+    aten_ints sizes = aten_int_list(c, "block_size");
     blocks all = {.grid = x->shape};
     aten_require(c, sizes.count == (size_t)ir_rank(x), "block_size must have a size for each dimension");
     for (int axis = 0; axis < ir_rank(x) && !ir_failed(c->b); axis++) {
@@ -42,8 +42,8 @@ static blocks read_blocks(aten_call *c, ir_value x) {
 }
 
 static affine read_map(aten_call *c, const blocks *all) {
-    ir_value scale = aten_read(c, 2);
-    ir_value zero = aten_read(c, 3);
+    ir_value scale = aten_read(c, "scale");
+    ir_value zero = aten_read(c, "zero_point");
     nn_require_float(c, scale);
     scale = ir_reshape(c->b, scale, all->maps);
     return (affine){scale, zero ? ir_reshape(c->b, zero, all->maps) : NULL};
@@ -51,20 +51,20 @@ static affine read_map(aten_call *c, const blocks *all) {
 
 static void lower_quantize_affine(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     nn_require_float(c, x);
     blocks all = read_blocks(c, x);
     affine map = read_map(c, &all);
-    keel_dtype dtype = aten_dtype_or(c, 4, KEEL_INT8);
+    keel_dtype dtype = aten_dtype_or(c, "output_dtype", KEEL_INT8);
     ir_value position = affine_position(c, ir_reshape(b, x, all.split), inverse(b, map.scale), map.zero);
     aten_return(c, ir_reshape(b, affine_codes(b, position, affine_read_range(c, dtype), dtype), x->shape));
 }
 
 static void lower_dequantize_affine(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value codes = aten_read(c, 0);
-    keel_dtype dtype = aten_dtype_or(c, 7, KEEL_FLOAT32);
-    aten_require(c, codes->dtype == aten_dtype_or(c, 4, KEEL_INT8), "the input must have input_dtype");
+    ir_value codes = aten_read(c, "input");
+    keel_dtype dtype = aten_dtype_or(c, "output_dtype", KEEL_FLOAT32);
+    aten_require(c, codes->dtype == aten_dtype_or(c, "input_dtype", KEEL_INT8), "the input must have input_dtype");
     aten_require(c, dtype_compute(dtype) == KEEL_FLOAT32, "output_dtype must be float32, float16 or bfloat16");
     affine_read_range(c, codes->dtype);
     blocks all = read_blocks(c, codes);
@@ -84,18 +84,18 @@ static ir_value scale_without_clipping(ir_builder *b, value_range values, code_r
 
 static void lower_choose_qparams_affine(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "input");
     aten_require(c, x != NULL, "the input cannot be None");
     if (!x) return;
-    const char *mapping = aten_string(c, 1);
+    const char *mapping = aten_string(c, "mapping_type");
     blocks all = read_blocks(c, x);
-    code_range codes = affine_read_range(c, aten_dtype_or(c, 3, KEEL_INT8));
+    code_range codes = affine_read_range(c, aten_dtype_or(c, "target_dtype", KEEL_INT8));
 
     /* torch.amin over an empty list of dimensions takes them all. */
     ir_value split = ir_reshape(b, x, all.split);
     uint32_t axes = all.within ? all.within : IR_ALL_AXES(split);
     value_range values = affine_value_range(c, split, axes);
-    ir_value epsilon = ir_float(b, x->dtype, aten_named_float(c, "eps", least_normal(x->dtype)));
+    ir_value epsilon = ir_float(b, x->dtype, aten_float_or(c, "eps", least_normal(x->dtype)));
 
     affine map = {.zero = filled(b, x->dtype, values.low->shape, trunc((codes.high + codes.low + 1) / 2))};
     keel_dtype zero_dtype = x->dtype;
@@ -108,9 +108,9 @@ static void lower_choose_qparams_affine(aten_call *c) {
         aten_require(c, strcmp(mapping, "SYMMETRIC_NO_CLIPPING_ERR") == 0, "mapping_type cannot be '%s'", mapping);
         map.scale = scale_without_clipping(b, values, codes, epsilon);
     }
-    tensor_shape shape = aten_bool(c, 9) ? all.grid : ir_squeeze(b, map.scale, axes)->shape;
-    aten_return_as(c, ir_reshape(b, map.scale, shape), aten_dtype_or(c, 7, x->dtype));
-    aten_return_as(c, ir_reshape(b, map.zero, shape), aten_dtype_or(c, 8, zero_dtype));
+    tensor_shape shape = aten_bool(c, "keepdim") ? all.grid : ir_squeeze(b, map.scale, axes)->shape;
+    aten_return_as(c, ir_reshape(b, map.scale, shape), aten_dtype_or(c, "scale_dtype", x->dtype));
+    aten_return_as(c, ir_reshape(b, map.zero, shape), aten_dtype_or(c, "zero_point_dtype", zero_dtype));
 }
 
 #define MAP "Tensor input, SymInt[] block_size, Tensor scale, Tensor? zero_point, "

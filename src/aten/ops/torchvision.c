@@ -5,8 +5,8 @@
 #include "ir/detection.h"
 
 /* Under autocast, torchvision computes in float32 and gives the first argument's dtype. */
-static ir_value read_float(aten_call *c, int arg) {
-    ir_value x = aten_read(c, arg), first = aten_read(c, 0);
+static ir_value read_float(aten_call *c, aten_name arg) {
+    ir_value x = aten_read(c, arg), first = aten_read(c, aten_first(c));
     if (c->autocast != KEEL_NO_DTYPE) {
         x = widened(c->b, x);
         first = widened(c->b, first);
@@ -17,12 +17,12 @@ static ir_value read_float(aten_call *c, int arg) {
 
 static void lower_nms(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value boxes = widened(b, read_float(c, 0)), scores = read_float(c, 1);
+    ir_value boxes = widened(b, read_float(c, "dets")), scores = read_float(c, "scores");
     int64_t count = ir_dim(boxes, 0);
     bool fits = shape_equal(&boxes->shape, &SHAPE(count, 4)) && shape_equal(&scores->shape, &SHAPE(count));
     if (!aten_require(c, fits, "expected boxes of shape [n, 4], and a score for each")) return;
     ir_value order = ir_argsort(b, scores, 0, true, count);
-    ir_value kept = ir_nms(b, ir_take(b, boxes, 0, order), aten_float(c, 2));
+    ir_value kept = ir_nms(b, ir_take(b, boxes, 0, order), aten_float(c, "iou_threshold"));
     ir_value is_kept = ir_cast(b, ir_map_with(b, MAP_GE, kept, 0), KEEL_INT64);
     scalar kept_count = {.i = 0};
     if (count > 0 && !aten_demand(c, ir_reduce(b, is_kept, IR_SUM, 1), &kept_count)) return;
@@ -34,17 +34,16 @@ static void lower_nms(aten_call *c) {
 enum { POSITION_SENSITIVE = 1 << 4 };
 
 static void lower_roi_pool(aten_call *c) {
-    enum { INPUT, ROIS, SCALE, HEIGHT, WIDTH };
     ir_builder *b = c->b;
-    ir_roi_attrs attrs = {.scale = aten_float(c, SCALE),
+    ir_roi_attrs attrs = {.scale = aten_float(c, "spatial_scale"),
                           .kind = (ir_roi_kind)(c->variant & ~POSITION_SENSITIVE),
                           .is_position_sensitive = (c->variant & POSITION_SENSITIVE) != 0};
-    attrs.samples = (int32_t)min_i64(max_i64(aten_named_int(c, "sampling_ratio", 0), 0), INT32_MAX);
-    attrs.aligned = aten_named_bool(c, "aligned", attrs.kind == IR_ROI_ALIGN);
-    ir_value x = widened(b, read_float(c, INPUT)), rois = read_float(c, ROIS);
-    int64_t height = aten_int(c, HEIGHT), width = aten_int(c, WIDTH);
+    attrs.samples = (int32_t)min_i64(max_i64(aten_int(c, "sampling_ratio?"), 0), INT32_MAX);
+    attrs.aligned = aten_bool_or(c, "aligned?", attrs.kind == IR_ROI_ALIGN);
+    ir_value x = widened(b, read_float(c, "input")), rois = read_float(c, "rois");
+    int64_t height = aten_int(c, "pooled_height"), width = aten_int(c, "pooled_width");
     ir_value pooled = ir_roi_pool(b, x, rois, attrs, height, width);
-    aten_return_as(c, pooled, aten_dtype_of(c, INPUT));
+    aten_return_as(c, pooled, aten_dtype_of(c, "input"));
     if (attrs.is_position_sensitive) {
         ir_value channels = ir_reshape(b, ir_iota(b, ir_dim(x, 1)), SHAPE(ir_dim(pooled, 1), height, width));
         aten_return(c, ir_broadcast(b, ir_cast(b, channels, KEEL_INT32), pooled->shape));
@@ -55,9 +54,6 @@ static void lower_roi_pool(aten_call *c) {
 }
 
 /* ---- Deformable convolution: the samples are gathered into columns, which the weights then multiply ---- */
-
-enum { INPUT, WEIGHT, OFFSET, MASK, BIAS, STRIDE, PAD = STRIDE + 2, DILATION = PAD + 2, GROUPS = DILATION + 2 };
-enum { OFFSET_GROUPS = GROUPS + 1, USE_MASK };
 
 /* The axes of a tensor of samples. The last has the two pixels that a sample lies between, or the four of both axes. */
 enum { IMAGE, OUTPUT_ROW, OUTPUT_COLUMN, KERNEL_ROW, KERNEL_COLUMN, OFFSET_GROUP, NEIGHBOUR };
@@ -77,7 +73,7 @@ static bool read_deformation(aten_call *c, ir_value x, ir_value weight, deformat
     if (!aten_require(c, ir_rank(x) == 4 && ir_rank(weight) == 4, "the input and the weight must have rank 4")) {
         return false;
     }
-    int64_t groups = aten_int(c, GROUPS), offset_groups = aten_int(c, OFFSET_GROUPS), channels = ir_dim(x, 1);
+    int64_t groups = aten_int(c, "groups"), offset_groups = aten_int(c, "offset_groups"), channels = ir_dim(x, 1);
     bool divides = groups > 0 && offset_groups > 0 && channels % groups == 0 &&
                    channels / groups == ir_dim(weight, 1) && ir_dim(weight, 0) % groups == 0 &&
                    channels % offset_groups == 0;
@@ -85,8 +81,9 @@ static bool read_deformation(aten_call *c, ir_value x, ir_value weight, deformat
                  offset_groups);
     *d = (deformation){x, SHAPE(ir_dim(x, 0), 0, 0, ir_dim(weight, 2), ir_dim(weight, 3), offset_groups, 1)};
     for (int i = 0; i < 2; i++) {
-        int64_t taps = ir_dim(weight, 2 + i), stride = d->stride[i] = aten_int(c, STRIDE + i);
-        int64_t padding = d->padding[i] = aten_int(c, PAD + i), dilation = d->dilation[i] = aten_int(c, DILATION + i);
+        int64_t taps = ir_dim(weight, 2 + i), stride = d->stride[i] = aten_int(c, i == 0 ? "stride_h" : "stride_w");
+        int64_t padding = d->padding[i] = aten_int(c, i == 0 ? "pad_h" : "pad_w");
+        int64_t dilation = d->dilation[i] = aten_int(c, i == 0 ? "dilation_h" : "dilation_w");
         bool is_valid = taps > 0 && stride > 0 && dilation > 0 && padding >= 0 &&
                         max_i64(max_i64(taps, stride), max_i64(dilation, padding)) <= INT32_MAX;
         if (!aten_require(c, is_valid, "a kernel size, stride, dilation or padding is out of range")) return false;
@@ -98,12 +95,12 @@ static bool read_deformation(aten_call *c, ir_value x, ir_value weight, deformat
 }
 
 /* The offsets or the mask, with the `parts` values of each sample along the last axis. */
-static ir_value read_per_sample(aten_call *c, int arg, const deformation *d, int64_t parts) {
+static ir_value read_per_sample(aten_call *c, aten_name arg, const deformation *d, int64_t parts) {
     const int64_t *n = d->samples.dims;
     ir_value x = read_float(c, arg);
     tensor_shape expected =
         SHAPE(n[IMAGE], n[OFFSET_GROUP] * n[KERNEL_ROW] * n[KERNEL_COLUMN] * parts, n[OUTPUT_ROW], n[OUTPUT_COLUMN]);
-    aten_require(c, shape_equal(&x->shape, &expected), "'%s' must have shape %s", c->op->parameters[arg].name,
+    aten_require(c, shape_equal(&x->shape, &expected), "'%s' must have shape %s", aten_parameter_of(c, arg)->name,
                  shape_format(&expected).text);
     x = ir_reshape(
         c->b, x,
@@ -159,14 +156,14 @@ static ir_value gather_samples(ir_builder *b, const deformation *d, ir_value off
 
 static void lower_deform_conv2d(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value weight = read_float(c, WEIGHT), bias = read_float(c, BIAS);
+    ir_value weight = read_float(c, "weight"), bias = read_float(c, "bias");
     deformation d;
-    if (!read_deformation(c, read_float(c, INPUT), weight, &d)) return;
-    int64_t groups = aten_int(c, GROUPS), outputs = ir_dim(weight, 0), inputs = ir_dim(weight, 1);
+    if (!read_deformation(c, read_float(c, "input"), weight, &d)) return;
+    int64_t groups = aten_int(c, "groups"), outputs = ir_dim(weight, 0), inputs = ir_dim(weight, 1);
     if (!aten_require(c, inputs > 0 && outputs > 0, "there must be at least one channel")) return;
     aten_require(c, shape_equal(&bias->shape, &SHAPE(outputs)), "expected a bias for each channel");
-    ir_value samples = gather_samples(b, &d, read_per_sample(c, OFFSET, &d, 2));
-    if (aten_bool(c, USE_MASK)) samples = times(b, samples, widened(b, read_per_sample(c, MASK, &d, 1)));
+    ir_value samples = gather_samples(b, &d, read_per_sample(c, "offset", &d, 2));
+    if (aten_bool(c, "use_mask")) samples = times(b, samples, widened(b, read_per_sample(c, "mask", &d, 1)));
 
     const int64_t *n = d.samples.dims;
     int64_t pixels = shape_count_range(&d.samples, IMAGE, KERNEL_ROW), taps = n[KERNEL_ROW] * n[KERNEL_COLUMN];
@@ -175,7 +172,7 @@ static void lower_deform_conv2d(aten_call *c) {
     ir_value y = ir_matmul(b, ir_flatten(b, columns, 2, 3), ir_transpose(b, ir_flatten(b, filters, 2, 3), 1, 2));
     y = plus(b, ir_flatten(b, ir_transpose(b, y, 0, 1), 1, 2), widened(b, bias));
     y = ir_reshape(b, y, SHAPE(n[IMAGE], n[OUTPUT_ROW], n[OUTPUT_COLUMN], outputs));
-    aten_return_as(c, ir_move_axis(b, y, 3, 1), aten_dtype_of(c, INPUT));
+    aten_return_as(c, ir_move_axis(b, y, 3, 1), aten_dtype_of(c, "input"));
 }
 
 #define POOLED "Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width"

@@ -3,38 +3,39 @@
 
 #include "aten/ops/formula.h"
 
-static void lower_unary(aten_call *c) { aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_read(c, 0))); }
+static void lower_unary(aten_call *c) { aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_read(c, "self"))); }
 
 static void lower_real(aten_call *c) {
-    aten_return(c, ir_map1(c->b, (map_opcode)c->variant, aten_operand(c, 0, aten_floating(c, aten_dtype_of(c, 0)))));
+    aten_return(
+        c, ir_map1(c->b, (map_opcode)c->variant, aten_operand(c, "self", aten_floating(c, aten_dtype_of(c, "self")))));
 }
 
 static void lower_rounding(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_return(c, dtype_is_float(x->dtype) ? ir_map1(c->b, (map_opcode)c->variant, x) : x);
 }
 
 static void lower_round_decimals(aten_call *c) {
     ir_builder *b = c->b;
-    double decimals = aten_float(c, 1);
+    double decimals = aten_float(c, "decimals");
     if (decimals == 0) {
         lower_rounding(c);
         return;
     }
     double power = pow(10, fabs(decimals));
-    ir_value moved = ir_map_with(b, decimals > 0 ? MAP_MUL : MAP_DIV, aten_read_floating(c), power);
+    ir_value moved = ir_map_with(b, decimals > 0 ? MAP_MUL : MAP_DIV, aten_read_floating(c, "self"), power);
     aten_return_real(c, ir_map_with(b, decimals > 0 ? MAP_DIV : MAP_MUL, ir_map1(b, MAP_ROUND, moved), power));
 }
 
 static void lower_frac(aten_call *c) {
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     aten_return(c, minus(c->b, x, ir_map1(c->b, MAP_TRUNC, x)));
 }
 
 /* NaN gives 0, as in PyTorch. */
 static void lower_sign(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0);
+    ir_value x = aten_read(c, "self");
     if (ir_is_complex(x)) {
         ir_value size = magnitude(b, x), real = over(b, ir_real_part(b, x), size);
         ir_value direction = ir_complex(b, real, over(b, ir_imaginary_part(b, x), size));
@@ -46,20 +47,20 @@ static void lower_sign(aten_call *c) {
 }
 
 static void lower_square(aten_call *c) {
-    keel_dtype dtype = aten_dtype_of(c, 0);
-    aten_return(c, squared(c->b, aten_operand(c, 0, dtype == KEEL_BOOL ? KEEL_INT64 : dtype)));
+    keel_dtype dtype = aten_dtype_of(c, "self");
+    aten_return(c, squared(c->b, aten_operand(c, "self", dtype == KEEL_BOOL ? KEEL_INT64 : dtype)));
 }
 
-static void lower_reciprocal(aten_call *c) { aten_return_real(c, inverse(c->b, aten_read_real(c))); }
+static void lower_reciprocal(aten_call *c) { aten_return_real(c, inverse(c->b, aten_read_real(c, "self"))); }
 static void lower_rsqrt(aten_call *c) {
-    aten_return_real(c, inverse(c->b, ir_map1(c->b, MAP_SQRT, aten_read_real(c))));
+    aten_return_real(c, inverse(c->b, ir_map1(c->b, MAP_SQRT, aten_read_real(c, "self"))));
 }
-static void lower_deg2rad(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c), PI / 180)); }
-static void lower_rad2deg(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c), 180 / PI)); }
+static void lower_deg2rad(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c, "self"), PI / 180)); }
+static void lower_rad2deg(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c, "self"), 180 / PI)); }
 
 static void lower_angle(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read_real(c);
+    ir_value x = aten_read_real(c, "self");
     if (ir_is_complex(x)) {
         ir_value real = ir_real_part(b, x);
         aten_return(c, ir_map2(b, MAP_ATAN2, ir_imaginary_part(b, x), real));
@@ -82,14 +83,14 @@ static ir_value made_finite(aten_call *c, ir_value x) {
     ir_builder *b = c->b;
     if (!dtype_is_float(x->dtype)) return x;
     double largest = largest_finite(x->dtype);
-    ir_value y = replaced(b, x, is_nan(b, x), aten_named_float(c, "nan", 0));
-    y = replaced(b, y, ir_map_with(b, MAP_EQ, x, INFINITY), aten_named_float(c, "posinf", largest));
-    return replaced(b, y, ir_map_with(b, MAP_EQ, x, -INFINITY), aten_named_float(c, "neginf", -largest));
+    ir_value y = replaced(b, x, is_nan(b, x), aten_float(c, "nan"));
+    y = replaced(b, y, ir_map_with(b, MAP_EQ, x, INFINITY), aten_float_or(c, "posinf", largest));
+    return replaced(b, y, ir_map_with(b, MAP_EQ, x, -INFINITY), aten_float_or(c, "neginf", -largest));
 }
 
 static void lower_nan_to_num(aten_call *c) {
     ir_builder *b = c->b;
-    ir_value x = aten_read(c, 0), real = made_finite(c, ir_real_part(b, x));
+    ir_value x = aten_read(c, "self"), real = made_finite(c, ir_real_part(b, x));
     aten_return(c, ir_is_complex(x) ? ir_complex(b, real, made_finite(c, ir_imaginary_part(b, x))) : real);
 }
 
@@ -97,7 +98,7 @@ static void lower_nan_to_num(aten_call *c) {
 static void lower_frexp(aten_call *c) {
     enum { FRACTION_BITS = 52, EXPONENT_MASK = 0x7ff, EXPONENT_OF_HALF = 1022, LIFT = 64 };
     ir_builder *b = c->b;
-    ir_value x = ir_cast(b, aten_read_floating(c), KEEL_FLOAT64);
+    ir_value x = ir_cast(b, aten_read_floating(c, "self"), KEEL_FLOAT64);
     ir_value is_small = ir_map_with(b, MAP_LT, magnitude(b, x), 1);
     ir_value bits = ir_bitcast(b, ir_where(b, is_small, scaled(b, x, ldexp(1, LIFT)), x), KEEL_INT64, x->shape);
     ir_value field = ir_map_with(b, MAP_AND, ir_map_with(b, MAP_SHIFT_RIGHT, bits, FRACTION_BITS), EXPONENT_MASK);

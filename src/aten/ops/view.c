@@ -3,7 +3,7 @@
 #include "aten/ops/position.h"
 #include "aten/ops/view_edit.h"
 
-static void lower_alias(aten_call *c) { aten_return_view(c, aten_tensor_arg(c, 0)); }
+static void lower_alias(aten_call *c) { aten_return_view(c, aten_tensor_arg(c, "self")); }
 
 /* ---- The same elements in another shape ---- */
 
@@ -34,14 +34,14 @@ static bool resolve_sizes(aten_call *c, tensor_shape *shape, int64_t count) {
 }
 
 static void return_reshaped(aten_call *c, tensor_shape shape, reshape_rule rule) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     if (!resolve_sizes(c, &shape, shape_count(&self->layout.shape))) return;
     aten_tensor view = *self;
     if (rule != RESHAPE_MUST_COPY && layout_reshape(&self->layout, &shape, &view.layout)) {
         aten_return_view(c, &view);
         return;
     }
-    ir_value copy = ir_reshape(c->b, aten_read(c, 0), shape);
+    ir_value copy = ir_reshape(c->b, aten_read(c, "self"), shape);
     if (rule == RESHAPE_MUST_ALIAS) {
         aten_return_false_view(c, self, copy);
     } else {
@@ -49,12 +49,14 @@ static void return_reshaped(aten_call *c, tensor_shape shape, reshape_rule rule)
     }
 }
 
-static void lower_reshape(aten_call *c) { return_reshaped(c, aten_shape(c, 1), c->variant); }
+static void lower_reshape(aten_call *c) { return_reshaped(c, aten_shape(c, "size|shape"), c->variant); }
 
-static void lower_reshape_as(aten_call *c) { return_reshaped(c, aten_tensor_arg(c, 1)->layout.shape, c->variant); }
+static void lower_reshape_as(aten_call *c) {
+    return_reshaped(c, aten_tensor_arg(c, "other")->layout.shape, c->variant);
+}
 
 static void lower_ravel(aten_call *c) {
-    bool is_contiguous = layout_is_dense(&aten_tensor_arg(c, 0)->layout, NULL);
+    bool is_contiguous = layout_is_dense(&aten_tensor_arg(c, "self")->layout, NULL);
     return_reshaped(c, SHAPE(-1), is_contiguous ? RESHAPE_MAY_COPY : RESHAPE_MUST_COPY);
 }
 
@@ -68,17 +70,17 @@ static tensor_shape splice(const tensor_shape *shape, int begin, int end, const 
 }
 
 static void lower_flatten(aten_call *c) {
-    const tensor_shape *shape = &aten_tensor_arg(c, 0)->layout.shape;
-    int first = aten_axis(c, 1, shape->rank), last = aten_axis(c, 2, shape->rank);
+    const tensor_shape *shape = &aten_tensor_arg(c, "self")->layout.shape;
+    int first = aten_axis(c, "start_dim", shape->rank), last = aten_axis(c, "end_dim", shape->rank);
     if (!aten_require(c, first <= last, "start_dim cannot come after end_dim")) return;
     int end = shape->rank == 0 ? 0 : last + 1;
     return_reshaped(c, splice(shape, first, end, &SHAPE(shape_count_range(shape, first, end))), RESHAPE_MAY_COPY);
 }
 
 static void lower_unflatten(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, self);
-    tensor_shape sizes = aten_shape(c, 2);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", self);
+    tensor_shape sizes = aten_shape(c, "sizes");
     if (!aten_require(c, sizes.rank > 0, "sizes must not be empty")) return;
     if (!resolve_sizes(c, &sizes, view_size(self, axis))) return;
     if (view_rank(self) - 1 + sizes.rank > KEEL_MAX_RANK) {
@@ -97,9 +99,9 @@ static bool recount(int64_t *elements, int64_t old_size, int64_t new_size) {
 }
 
 static void lower_view_dtype(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     aten_tensor view = *self;
-    view.dtype = aten_dtype_or(c, 1, self->dtype);
+    view.dtype = aten_dtype_or(c, "dtype", self->dtype);
     int64_t old_size = (int64_t)keel_dtype_size(self->dtype), new_size = (int64_t)keel_dtype_size(view.dtype);
     aten_require(c, view.dtype == self->dtype || (!self->is_conjugate && !self->is_negative),
                  "a conjugate or negative view cannot be viewed as another dtype");
@@ -119,7 +121,7 @@ static void lower_view_dtype(aten_call *c) {
     if (can_alias) {
         aten_return_view(c, &view);
     } else {
-        aten_return_false_view(c, self, ir_bitcast(c->b, aten_read(c, 0), view.dtype, view.layout.shape));
+        aten_return_false_view(c, self, ir_bitcast(c->b, aten_read(c, "self"), view.dtype, view.layout.shape));
     }
 }
 
@@ -132,17 +134,17 @@ static void return_squeezed(aten_call *c, aten_tensor view, uint32_t axes) {
     aten_return_view(c, &view);
 }
 
-static void lower_squeeze_all(aten_call *c) { return_squeezed(c, *aten_tensor_arg(c, 0), UINT32_MAX); }
+static void lower_squeeze_all(aten_call *c) { return_squeezed(c, *aten_tensor_arg(c, "self"), UINT32_MAX); }
 
 static void lower_squeeze(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
-    bool names_any = aten_int_list(c, 1).count > 0;
-    return_squeezed(c, *self, names_any ? aten_axes(c, 1, view_rank(self)) : 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
+    bool names_any = aten_int_list(c, "dim").count > 0;
+    return_squeezed(c, *self, names_any ? aten_axes(c, "dim", view_rank(self)) : 0);
 }
 
 static void lower_unsqueeze(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    view_unsqueeze(c, &view, aten_axis(c, 1, view_rank(&view) + 1));
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    view_unsqueeze(c, &view, aten_axis(c, "dim", view_rank(&view) + 1));
     aten_return_view(c, &view);
 }
 
@@ -152,18 +154,19 @@ static void return_at_least(aten_call *c, aten_tensor view, int rank) {
     aten_return_view(c, &view);
 }
 
-static void lower_at_least(aten_call *c) { return_at_least(c, *aten_tensor_arg(c, 0), c->variant); }
+static void lower_at_least(aten_call *c) { return_at_least(c, *aten_tensor_arg(c, "self"), c->variant); }
 
 static void lower_each_at_least(aten_call *c) {
-    for (size_t i = 0; i < c->args[0].count; i++) {
-        const aten_tensor *item = view_list_item(c, 0, i);
+    for (size_t i = 0; i < aten_arg(c, "tensors")->count; i++) {
+        const aten_tensor *item = view_list_item(c, "tensors", i);
         if (item) return_at_least(c, *item, c->variant);
     }
 }
 
 static void lower_expand(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    tensor_shape shape = aten_is_tensor(c, 1) ? aten_tensor_arg(c, 1)->layout.shape : aten_shape(c, 1);
+    aten_name target = "size|other";
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    tensor_shape shape = aten_is_tensor(c, target) ? aten_tensor_arg(c, target)->layout.shape : aten_shape(c, target);
     view_expand(c, &view, &shape);
     aten_return_view(c, &view);
 }
@@ -188,9 +191,9 @@ static uint8_t take_axis(aten_call *c, int64_t given, int rank, uint32_t *seen) 
 }
 
 static void lower_permute(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     int rank = view_rank(self);
-    aten_ints dims = aten_int_list(c, 1);
+    aten_ints dims = aten_int_list(c, "dims");
     if (!aten_require(c, dims.count == (size_t)rank, "dims must have %d items, but has %zu", rank, dims.count)) return;
     axis_order order = order_row_major();
     uint32_t seen = 0;
@@ -199,9 +202,9 @@ static void lower_permute(aten_call *c) {
 }
 
 static void lower_movedim(aten_call *c) {
-    const aten_tensor *self = aten_tensor_arg(c, 0);
+    const aten_tensor *self = aten_tensor_arg(c, "self");
     int rank = view_rank(self);
-    aten_ints sources = aten_int_list(c, 1), destinations = aten_int_list(c, 2);
+    aten_ints sources = aten_int_list(c, "source"), destinations = aten_int_list(c, "destination");
     if (!aten_require(c, sources.count == destinations.count, "source and destination must have one length")) return;
     axis_order order = order_row_major();
     uint32_t moved = 0, filled = 0;
@@ -221,15 +224,15 @@ static void lower_movedim(aten_call *c) {
 }
 
 static void lower_transpose(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    int axis = aten_axis(c, 1, view_rank(&view));
-    view_swap_axes(&view, axis, aten_axis(c, 2, view_rank(&view)));
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    int axis = aten_axis(c, "dim0|axis0", view_rank(&view));
+    view_swap_axes(&view, axis, aten_axis(c, "dim1|axis1", view_rank(&view)));
     aten_return_view(c, &view);
 }
 
 /* The variant says whether it conjugates too. */
 static void lower_matrix_transpose(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
+    aten_tensor view = *aten_tensor_arg(c, "self");
     int rank = view_rank(&view);
     if (!aten_require(c, rank != 1, "the tensor must be a matrix or a batch of them")) return;
     if (rank >= 2) view_swap_axes(&view, rank - 2, rank - 1);
@@ -238,13 +241,13 @@ static void lower_matrix_transpose(aten_call *c) {
 }
 
 static void lower_matrix_adjoint(aten_call *c) {
-    aten_require(c, view_rank(aten_tensor_arg(c, 0)) <= 2, "the tensor must be a matrix");
+    aten_require(c, view_rank(aten_tensor_arg(c, "self")) <= 2, "the tensor must be a matrix");
     lower_matrix_transpose(c);
 }
 
 /* The variant is the highest rank allowed. */
 static void lower_reverse_axes(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
+    aten_tensor view = *aten_tensor_arg(c, "self");
     int rank = view_rank(&view);
     if (!aten_require(c, rank <= c->variant, "the tensor must have at most %d dimensions", c->variant)) return;
     for (int axis = 0; axis < rank / 2; axis++) view_swap_axes(&view, axis, rank - 1 - axis);
@@ -254,25 +257,25 @@ static void lower_reverse_axes(aten_call *c) {
 /* ---- Some of the elements ---- */
 
 static void lower_slice(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, &view);
-    if (position_has_deferred_bound(c, 2)) {
-        position_slice(c, &view, axis, 2);
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", &view);
+    if (position_has_deferred_bound(c)) {
+        position_slice(c, &view, axis);
     } else {
-        int64_t start = aten_int(c, 2);
-        int64_t end = aten_has(c, 3) ? aten_int(c, 3) : INT64_MAX;
-        view_slice(c, &view, axis, start, end, aten_int(c, 4));
+        int64_t start = aten_int(c, "start");
+        int64_t end = aten_has(c, "end") ? aten_int(c, "end") : INT64_MAX;
+        view_slice(c, &view, axis, start, end, aten_int(c, "step"));
     }
     aten_return_view(c, &view);
 }
 
 static void lower_select(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, &view);
-    if (aten_is_deferred(c, 2)) {
-        position_select(c, &view, axis, 2);
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", &view);
+    if (aten_is_deferred(c, "index")) {
+        position_select(c, &view, axis);
     } else {
-        int64_t index = view_index(c, 2, axis, view_size(&view, axis));
+        int64_t index = view_index(c, "index", axis, view_size(&view, axis));
         if (ir_failed(c->b)) return;
         view_advance(c, &view, axis, index);
         view_remove_axis(&view, axis);
@@ -281,14 +284,14 @@ static void lower_select(aten_call *c) {
 }
 
 static void lower_narrow(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    int axis = view_axis(c, 1, &view);
-    if (aten_is_deferred(c, 2)) {
-        position_narrow(c, &view, axis, 2, aten_int(c, 3));
+    aten_tensor view = *aten_tensor_arg(c, "self");
+    int axis = view_axis(c, "dim", &view);
+    if (aten_is_deferred(c, "start")) {
+        position_narrow(c, &view, axis, aten_int(c, "length"));
         aten_return_view(c, &view);
         return;
     }
-    long long start = aten_int(c, 2), length = aten_int(c, 3), size = view_size(&view, axis);
+    long long start = aten_int(c, "start"), length = aten_int(c, "length"), size = view_size(&view, axis);
     if (ir_failed(c->b)) return;
     int64_t first = start < 0 ? start + size : start;
     if (!aten_require(c, first >= 0 && length >= 0 && first <= size - length,
@@ -300,9 +303,9 @@ static void lower_narrow(aten_call *c) {
 }
 
 static void lower_diagonal(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
-    int64_t offset = aten_int(c, 1);
-    int rows = view_axis(c, 2, &view), columns = view_axis(c, 3, &view);
+    aten_tensor view = *aten_tensor_arg(c, "self|A");
+    int64_t offset = aten_int(c, "offset");
+    int rows = view_axis(c, "dim1", &view), columns = view_axis(c, "dim2", &view);
     if (!aten_require(c, rows != columns, "dim1 and dim2 must differ")) return;
     int64_t height = view_size(&view, rows) + min_i64(offset, 0);
     int64_t width = view_size(&view, columns) - max_i64(offset, 0);
@@ -319,10 +322,10 @@ static void lower_diagonal(aten_call *c) {
 }
 
 static void lower_unfold(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
+    aten_tensor view = *aten_tensor_arg(c, "self");
     int rank = view_rank(&view);
-    int axis = aten_axis(c, 1, rank);
-    long long window = aten_int(c, 2), step = aten_int(c, 3), size = rank ? view_size(&view, axis) : 1;
+    int axis = aten_axis(c, "dimension", rank);
+    long long window = aten_int(c, "size"), step = aten_int(c, "step"), size = rank ? view_size(&view, axis) : 1;
     aten_require(c, window >= 0 && window <= size, "size must be from 0 to %lld, but is %lld", size, window);
     if (!aten_require(c, step > 0, "step must be positive, but is %lld", step)) return;
     view_insert_axis(c, &view, rank, window, rank ? view.layout.strides[axis] : 1);
@@ -331,12 +334,12 @@ static void lower_unfold(aten_call *c) {
 }
 
 static void lower_as_strided(aten_call *c) {
-    aten_tensor view = *aten_tensor_arg(c, 0);
+    aten_tensor view = *aten_tensor_arg(c, "self");
     position_settle(c, &view);
     if (!view_require_whole_storage(c, &view)) return;
-    view.layout.shape = aten_shape(c, 1);
-    if (aten_has(c, 3)) view.offset = aten_int(c, 3);
-    aten_ints strides = aten_int_list(c, 2);
+    view.layout.shape = aten_shape(c, "size");
+    if (aten_has(c, "storage_offset")) view.offset = aten_int(c, "storage_offset");
+    aten_ints strides = aten_int_list(c, "stride");
     if (!aten_require(c, strides.count == (size_t)view_rank(&view), "size and stride must have one length")) return;
     bool is_valid = shape_is_valid(&view.layout.shape) && view.offset >= 0;
     for (size_t axis = 0; axis < strides.count; axis++) {

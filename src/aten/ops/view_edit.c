@@ -2,12 +2,12 @@
 
 #include "aten/storage.h"
 
-int view_axis(aten_call *c, int arg, const aten_tensor *t) {
+int view_axis(aten_call *c, aten_name arg, const aten_tensor *t) {
     if (!aten_require(c, view_rank(t) > 0, "the tensor must have at least one dimension")) return 0;
     return aten_axis(c, arg, view_rank(t));
 }
 
-int64_t view_index(aten_call *c, int arg, int axis, int64_t size) {
+int64_t view_index(aten_call *c, aten_name arg, int axis, int64_t size) {
     long long index = aten_int(c, arg);
     if (!aten_require(c, index >= -size && index < size, "index %lld is out of range for dimension %d, of size %lld",
                       index, axis, (long long)size)) {
@@ -26,8 +26,8 @@ view_range view_slice_range(aten_call *c, int64_t size, int64_t start, int64_t e
     return (view_range){start, ceil_div(max_i64(clamp_bound(end, size) - start, 0), step), step};
 }
 
-const aten_tensor *view_list_item(aten_call *c, int arg, size_t index) {
-    const aten_value *item = &c->args[arg].items[index];
+const aten_tensor *view_list_item(aten_call *c, aten_name arg, size_t index) {
+    const aten_value *item = &aten_arg(c, arg)->items[index];
     return aten_require(c, item->kind == ATEN_TENSOR, "item %zu of the list must be a tensor", index) ? item->tensor
                                                                                                       : NULL;
 }

@@ -9,10 +9,10 @@ static inline int view_rank(const aten_tensor *t) { return t->layout.shape.rank;
 static inline int64_t view_size(const aten_tensor *t, int axis) { return t->layout.shape.dims[axis]; }
 
 /* Reads an axis argument of an operator that refuses tensors of rank 0. Gives 0 after an error. */
-int view_axis(aten_call *c, int arg, const aten_tensor *t);
+int view_axis(aten_call *c, aten_name arg, const aten_tensor *t);
 
 /* Reads an index into an axis of `size`, where a negative one counts from the end. Gives 0 after an error. */
-int64_t view_index(aten_call *c, int arg, int axis, int64_t size);
+int64_t view_index(aten_call *c, aten_name arg, int axis, int64_t size);
 
 typedef struct view_range {
     int64_t start, count, step;
@@ -23,7 +23,7 @@ typedef struct view_range {
 view_range view_slice_range(aten_call *c, int64_t size, int64_t start, int64_t end, int64_t step);
 
 /* An item of a list of tensors, or NULL after an error. */
-const aten_tensor *view_list_item(aten_call *c, int arg, size_t index);
+const aten_tensor *view_list_item(aten_call *c, aten_name arg, size_t index);
 
 /* For operators that address a storage directly. Returns whether the call is still free of errors. */
 bool view_require_whole_storage(aten_call *c, const aten_tensor *t);

@@ -1,7 +1,7 @@
 #include "aten/ops/window.h"
 
-void window_read(aten_call *c, int arg, int rank, int64_t minimum, int64_t *out) {
-    const char *name = c->op->parameters[arg].name;
+void window_read(aten_call *c, aten_name arg, int rank, int64_t minimum, int64_t *out) {
+    const char *name = aten_parameter_of(c, arg)->name;
     aten_ints list = aten_int_list(c, arg);
     bool valid = aten_require(c, list.count == 1 || list.count == (size_t)rank,
                               "%s must have 1 or %d numbers, but has %zu", name, rank, list.count);
@@ -13,11 +13,11 @@ void window_read(aten_call *c, int arg, int rank, int64_t minimum, int64_t *out)
     }
 }
 
-ir_window window_arguments(aten_call *c, int rank, int stride_arg, int padding_arg, int dilation_arg) {
+ir_window window_arguments(aten_call *c, int rank) {
     ir_window window = {0};
-    window_read(c, stride_arg, rank, 1, window.stride);
-    window_read(c, padding_arg, rank, 0, window.padding);
-    window_read(c, dilation_arg, rank, 1, window.dilation);
+    window_read(c, "stride", rank, 1, window.stride);
+    window_read(c, "padding", rank, 0, window.padding);
+    window_read(c, "dilation", rank, 1, window.dilation);
     return window;
 }
 

@@ -6,10 +6,10 @@
 
 /* Reads one number for each of `rank` axes; a single number serves for all. Each must be at least `minimum` and fit in
  * 32 bits, so that products of two cannot overflow. After an error, `out` holds `minimum`. */
-void window_read(aten_call *c, int arg, int rank, int64_t minimum, int64_t *out);
+void window_read(aten_call *c, aten_name arg, int rank, int64_t minimum, int64_t *out);
 
-/* Reads the stride, padding and dilation from these arguments. */
-ir_window window_arguments(aten_call *c, int rank, int stride_arg, int padding_arg, int dilation_arg);
+/* Reads the stride, padding and dilation from the arguments of those names. */
+ir_window window_arguments(aten_call *c, int rank);
 
 /* The elements from the first of a window to its last. */
 int64_t window_extent(aten_call *c, int64_t size, int64_t dilation);
