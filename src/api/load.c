@@ -20,7 +20,7 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
 static keel_status read_hollow(keel_model *model, const source *file, const char *cache, weight_selection *selection,
                                keel_error *err) {
     aten_module *m = &model->module, empty = *m;
-    m->is_hollow = true;
+    m->skips_data = true;
     KEEL_TRY(pt2_read(file, m, err));
     if (cache && weight_cache_find(cache, &model->executor, m, &model->cache)) return KEEL_OK;
     keel_quantization bits = model->executor.options.quantize;

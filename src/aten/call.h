@@ -22,8 +22,8 @@ struct aten_call {
     struct call_results *results;
 };
 
-/* Each records an error, unless there is one already. The recorder adds the operator's name and its operands' shapes.
- */
+/* Each records an error, unless there is one already. The recorder adds the operator's name and the shapes of its
+ * operands. */
 KEEL_PRINTF(2) void aten_invalid(aten_call *c, const char *format, ...);
 KEEL_PRINTF(2) void aten_unsupported(aten_call *c, const char *format, ...);
 
@@ -54,8 +54,8 @@ bool aten_is_deferred(const aten_call *c, aten_name arg);
 
 /* ---- Arguments that are not tensors. None gives zero, false, "" or an empty list. ---- */
 
-/* These convert between bool, int and float. A deferred number or a tensor of one element is read by aten_demand.
- * A complex number fails. */
+/* These convert between bool, int and float. For a deferred number or a tensor of one element, they call aten_demand.
+ * They fail on a complex number. */
 int64_t aten_int(aten_call *c, aten_name arg);
 double aten_float(aten_call *c, aten_name arg);
 double aten_float_value(aten_call *c, const aten_value *value); /* for an item of a list */
@@ -77,23 +77,24 @@ typedef struct aten_ints {
     size_t count;
 } aten_ints;
 
-/* One number gives a list of one, or of N for `int[N]`. */
+/* Reads a list of integers. A single number stands for a list of one, or of N copies if the type is `int[N]`. */
 aten_ints aten_int_list(aten_call *c, aten_name arg);
 
-/* A list of sizes. Only the rank is checked, so -1 passes. */
+/* Reads a list of sizes. Only the rank is checked, so a size may be -1. */
 tensor_shape aten_shape(aten_call *c, aten_name arg);
 
 /* Wraps a negative axis into [0, rank), or fails and gives 0. As in PyTorch, rank 0 accepts 0 and -1, and gives 0. */
 int aten_wrap_axis(aten_call *c, int64_t axis, int rank);
 int aten_axis(aten_call *c, aten_name arg, int rank);
 
-/* An axis or a list of them, as bits. Repeats fail. None and an empty list are all axes. Rank 0 gives no bits. */
+/* Reads an axis or a list of them, and gives a bit for each. It fails on a repeat. None and an empty list mean all
+ * axes. A tensor of rank 0 has no bits. */
 uint32_t aten_axes(aten_call *c, aten_name arg, int rank);
 
 /* ---- Tensor arguments ---- */
 
-/* The current contents of a tensor. A number becomes a bool, int64, float64 or complex128 of rank 0. None gives NULL.
- */
+/* The current contents of a tensor. A number becomes a bool, int64, float64 or complex128 value of rank 0, and None
+ * becomes NULL. */
 ir_value aten_read(aten_call *c, aten_name arg);
 ir_value aten_read_value(aten_call *c, const aten_value *value);
 
@@ -116,7 +117,8 @@ static inline bool aten_can_cast(keel_dtype from, keel_dtype to) {
     return dtype_is_float(to) || (!dtype_is_float(from) && (to != KEEL_BOOL || from == KEEL_BOOL));
 }
 
-/* torch.result_type over `count` values, where numbers and tensors of rank 0 have less say. None is skipped. */
+/* torch.result_type over `count` values. Numbers and tensors of rank 0 count only if their kind of dtype is higher than
+ * that of the other tensors. None is skipped. */
 keel_dtype aten_result_type(const aten_call *c, const aten_value *values, size_t count);
 
 /* The same over two or three arguments. */
@@ -126,7 +128,7 @@ keel_dtype aten_promote3(const aten_call *c, aten_name first, aten_name second, 
 /* The dtype of one argument. A number has the dtype that torch.tensor would give it. */
 keel_dtype aten_dtype_of(const aten_call *c, aten_name arg);
 
-/* The dtype of a function such as sin: the default one for integers and bool. */
+/* The result dtype of a function such as sin, which turns integers and bool into the default dtype. */
 static inline keel_dtype aten_floating(const aten_call *c, keel_dtype t) {
     return dtype_is_inexact(t) ? t : c->default_dtype;
 }
@@ -141,7 +143,7 @@ const aten_tensor *aten_tensor_arg(aten_call *c, aten_name arg);
  * before any write, and in the same order each time. */
 KEEL_MUST_CHECK bool aten_demand(aten_call *c, ir_value x, scalar *out);
 
-/* Fresh draws, as IR_RANDOM gives them. */
+/* New random numbers, as IR_RANDOM gives them. */
 ir_value aten_random(aten_call *c, keel_dtype dtype, tensor_shape shape);
 
 /* ---- Results and writes ---- */
@@ -155,12 +157,13 @@ void aten_return_as(aten_call *c, ir_value value, keel_dtype dtype);
 /* A new tensor whose axes lie in memory in the given order. */
 void aten_return_ordered(aten_call *c, ir_value value, axis_order order);
 
-/* A view: a copy of an argument's aten_tensor, with other sizes, strides, offset or dtype. Checked against the storage.
- */
+/* A view of an argument: a copy of its aten_tensor, with other sizes, strides, offset or dtype. The call fails if the
+ * view reaches outside the storage. */
 void aten_return_view(aten_call *c, const aten_tensor *view);
 
-/* For a view that the strides cannot express: a new tensor, after which a write to it or to `base` is refused. */
-void aten_return_false_view(aten_call *c, const aten_tensor *base, ir_value value);
+/* Returns a new tensor where PyTorch gives a view that the strides here cannot express. The two would not see each
+ * other's writes, so from then on a write to either it or `base` is refused. */
+void aten_return_copy_for_view(aten_call *c, const aten_tensor *base, ir_value value);
 
 /* A number or None. */
 void aten_return_value(aten_call *c, aten_value value);

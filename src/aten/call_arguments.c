@@ -250,7 +250,8 @@ static keel_dtype promote_if_any(const aten_call *c, keel_dtype a, keel_dtype b)
     return aten_promote_types(c, a, b);
 }
 
-/* Operands of a lower class count only when they are of a higher kind: bool, integer, floating, then complex. */
+/* PyTorch ranks operands in three classes: tensors, tensors of rank 0, and numbers. A lower class decides the dtype
+ * only if its kind is higher, in the order bool, integer, floating, complex. */
 static keel_dtype combine_classes(const aten_call *c, keel_dtype higher, keel_dtype lower) {
     if (dtype_is_complex(lower) && !dtype_is_complex(higher)) {
         if (higher == KEEL_FLOAT16) ir_fail(c->b, KEEL_ERROR_UNSUPPORTED, "the result would be complex32");

@@ -18,7 +18,7 @@ static void add_tensor(aten_call *c, aten_tensor *tensor, bool is_new) {
     add_result(c, (call_result){{.kind = ATEN_TENSOR, .tensor = tensor}, is_new});
 }
 
-/* The order of the first operand that has the result's shape. */
+/* A pointwise result lies in memory as the first operand of the same shape does. */
 static axis_order pointwise_order(const aten_call *c, ir_value result) {
     for (size_t i = 0; result && i < c->op->parameter_count; i++) {
         if (c->args[i].kind != ATEN_TENSOR) continue;
@@ -40,7 +40,7 @@ void aten_return_as(aten_call *c, ir_value value, keel_dtype dtype) { aten_retur
 
 void aten_return_view(aten_call *c, const aten_tensor *view) { add_tensor(c, storage_make_view(c->b, view), false); }
 
-void aten_return_false_view(aten_call *c, const aten_tensor *base, ir_value value) {
+void aten_return_copy_for_view(aten_call *c, const aten_tensor *base, ir_value value) {
     aten_tensor *copy = storage_make_tensor(c->b, value, order_row_major());
     if (copy && c->op->form != ATEN_FORM_COPY) copy->storage->is_protected = base->storage->is_protected = true;
     add_tensor(c, copy, true);

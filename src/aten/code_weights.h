@@ -4,7 +4,8 @@
 
 #include "aten/program.h"
 
-/* Sets each weight's `holds_codes`. It is a guess that costs only speed if wrong. Fails only if memory runs out. */
+/* Sets each weight's `holds_codes`. This is a guess, and a wrong one costs only speed. Fails only if memory runs out.
+ */
 KEEL_MUST_CHECK keel_status code_weights_find(program *p, keel_error *err);
 
 #endif

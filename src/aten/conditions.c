@@ -45,12 +45,12 @@ static keel_status check_port(const keel_port *port, const keel_tensor *input, k
 }
 
 /* The first few inputs' sizes that a condition names. */
-typedef struct mentions {
+typedef struct mentioned_sizes {
     const expression *items[8];
     size_t count;
-} mentions;
+} mentioned_sizes;
 
-static void collect_mentions(const expression *e, mentions *found) {
+static void collect_mentions(const expression *e, mentioned_sizes *found) {
     for (size_t i = 0; i < COUNT_OF(e->operands) && e->operands[i]; i++) collect_mentions(e->operands[i], found);
     if (e->op != EXPRESSION_INPUT || found->count == COUNT_OF(found->items)) return;
     for (size_t i = 0; i < found->count; i++) {
@@ -60,7 +60,7 @@ static void collect_mentions(const expression *e, mentions *found) {
 }
 
 static keel_status refuse_condition(const condition *broken, const keel_tensor *inputs, keel_error *err) {
-    mentions found = {0};
+    mentioned_sizes found = {0};
     collect_mentions(broken->test, &found);
     error_set(err, KEEL_ERROR_INPUT, "the model was exported under the condition %s", broken->description);
     for (size_t i = 0; i < found.count; i++) {

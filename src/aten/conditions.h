@@ -11,7 +11,7 @@ typedef struct condition {
     const char *description;
 } condition;
 
-/* What the ports cannot express. A program that asks nothing more may have none. */
+/* The conditions that the ports' dtypes and ranges cannot express. A program with none may lack this struct. */
 struct program_conditions {
     condition *items;
     size_t count;

@@ -1,23 +1,22 @@
-/* Says a program's conditions briefly. A network with a dynamic image size has several guards for each layer, and
- * together they mostly amount to a least size. The summary is only for reading: it is the conditions that are checked.
- */
+/* Summarises a program's conditions. A network with a dynamic image size has several guards for each layer, which
+ * mostly amount to a minimum size. The summary is only for people to read: a run checks the conditions themselves. */
 #include <inttypes.h>
 
 #include "aten/conditions.h"
 #include "aten/expression_bounds.h"
 
-/* These bound the work. Past them a condition is shown, though others may imply it. */
+/* These limits bound the work. Beyond them a condition is shown even if others imply it. */
 #define MAX_SUMMARIZED 1024
 #define MAX_CASES 64
 
-typedef struct summary {
+typedef struct condition_summary {
     program *program;
     bounds sizes;
     const condition *items;
-    size_t count;               /* of those that are summarized */
-    bool *is_join, *is_implied; /* for each condition */
+    size_t count;                     /* of those that are summarized */
+    bool *equates_sizes, *is_implied; /* for each condition */
     size_t line_capacity;
-} summary;
+} condition_summary;
 
 static int64_t as_size(int64_t bound) { return max_i64(min_i64(bound, SHAPE_MAX_ELEMENTS), 0); }
 
@@ -25,8 +24,8 @@ static size_bounds bounds_of_port(const keel_port *port, int axis) {
     return (size_bounds){.least = as_size(port->min_shape[axis]), .most = as_size(port->max_shape[axis])};
 }
 
-/* An equation of two sizes stays, unless earlier ones made them equal already. */
-static bool joins_sizes(summary *s, const expression *test) {
+/* Merges the ranges of two sizes that the test equates. False for any other test, or if they were equal already. */
+static bool equate_sizes(condition_summary *s, const expression *test) {
     if (test->op != EXPRESSION_EQUAL) return false;
     size_bounds *x = size_bounds_of(&s->sizes, test->operands[0]), *y = size_bounds_of(&s->sizes, test->operands[1]);
     if (!x || !y || x == y) return false;
@@ -35,10 +34,11 @@ static bool joins_sizes(summary *s, const expression *test) {
     return true;
 }
 
-static verdict verdict_within(summary *s, const expression *test, size_bounds *size, int64_t least, int64_t most) {
+static condition_verdict verdict_within(condition_summary *s, const expression *test, size_bounds *size, int64_t least,
+                                        int64_t most) {
     size_bounds whole = *size;
     size->least = least, size->most = most;
-    verdict result = expression_verdict(&s->sizes, test);
+    condition_verdict result = expression_verdict(&s->sizes, test);
     *size = whole;
     return result;
 }
@@ -49,7 +49,7 @@ typedef struct named_sizes {
     size_t count;
 } named_sizes;
 
-static void find_sizes(summary *s, const expression *e, named_sizes *found) {
+static void find_sizes(condition_summary *s, const expression *e, named_sizes *found) {
     size_bounds *size = size_bounds_of(&s->sizes, e);
     for (size_t i = 0; !size && i < COUNT_OF(e->operands) && e->operands[i]; i++) find_sizes(s, e->operands[i], found);
     for (size_t i = 0; i < found->count; i++) {
@@ -58,9 +58,9 @@ static void find_sizes(summary *s, const expression *e, named_sizes *found) {
     if (size && found->count < COUNT_OF(found->items)) found->items[found->count++] = size;
 }
 
-/* A size of 0 or 1 is a special case in a product, so each is judged apart from the rest of its range. */
-static bool always_holds(summary *s, const expression *test, const named_sizes *named, int *cases_left) {
-    verdict result = expression_verdict(&s->sizes, test);
+/* Sizes of 0 and 1 are special cases in a product, so each is tested apart from the rest of its range. */
+static bool always_holds(condition_summary *s, const expression *test, const named_sizes *named, int *cases_left) {
+    condition_verdict result = expression_verdict(&s->sizes, test);
     for (size_t i = 0; result == VERDICT_OPEN && i < named->count; i++) {
         size_bounds *size = named->items[i], whole = *size;
         if (whole.least < 0 || whole.least > 1 || whole.least >= whole.most) continue;
@@ -76,8 +76,8 @@ static bool always_holds(summary *s, const expression *test, const named_sizes *
     return result == VERDICT_ALWAYS;
 }
 
-/* How many values at one end of the size's range break the test. It leaves at least one. */
-static int64_t count_broken(summary *s, const expression *test, size_bounds *size, bool at_top) {
+/* Counts the values at one end of the size's range that fail the test. It never counts the whole range. */
+static int64_t count_broken(condition_summary *s, const expression *test, size_bounds *size, bool at_top) {
     int64_t broken = 0;
     for (int64_t step = 1; step > 0;) {
         int64_t first = at_top ? size->most - broken - step + 1 : size->least + broken;
@@ -90,8 +90,8 @@ static int64_t count_broken(summary *s, const expression *test, size_bounds *siz
     return broken;
 }
 
-/* Whether the test says no more than that its sizes lie in some ranges. If so, they are narrowed to those. */
-static bool becomes_ranges(summary *s, const expression *test) {
+/* Finds whether the test only says that its sizes lie in some ranges. If so, it narrows the sizes to those ranges. */
+static bool becomes_ranges(condition_summary *s, const expression *test) {
     named_sizes named = {0};
     size_bounds before[COUNT_OF(named.items)];
     find_sizes(s, test, &named);
@@ -107,16 +107,17 @@ static bool becomes_ranges(summary *s, const expression *test) {
 }
 
 /* A range that a later condition narrows can settle an earlier one, so there are two rounds. */
-static void find_ranges(summary *s) {
+static void find_ranges(condition_summary *s) {
     for (int round = 0; round < 2; round++) {
         for (size_t i = 0; i < s->count; i++) {
-            if (!s->is_join[i] && !s->is_implied[i]) s->is_implied[i] = becomes_ranges(s, s->items[i].test);
+            if (!s->equates_sizes[i] && !s->is_implied[i]) s->is_implied[i] = becomes_ranges(s, s->items[i].test);
         }
     }
 }
 
-/* Adds the innermost roundings of several sizes as formulas, and gives whether `e` holds one. */
-static bool find_formulas(summary *s, const expression *e) {
+/* A rounded quotient of several sizes, such as a resized height, is treated as a size of its own. This adds the
+ * innermost of them in `e` as formulas, and returns whether `e` has any. */
+static bool find_formulas(condition_summary *s, const expression *e) {
     if (e->op != EXPRESSION_INPUT && size_bounds_of(&s->sizes, e)) return true;
     bool holds_one = false;
     for (size_t i = 0; i < COUNT_OF(e->operands) && e->operands[i]; i++) holds_one |= find_formulas(s, e->operands[i]);
@@ -136,7 +137,8 @@ static bool read_integer(const expression *e, int64_t *out) {
     return true;
 }
 
-static bool implies_remainder(summary *s, const expression *x, int64_t x_rest, const expression *y, int64_t y_rest) {
+static bool implies_remainder(condition_summary *s, const expression *x, int64_t x_rest, const expression *y,
+                              int64_t y_rest) {
     int64_t m = 0, n = 0;
     if (x->op != EXPRESSION_MODULO || y->op != EXPRESSION_MODULO) return false;
     if (!read_integer(x->operands[1], &m) || !read_integer(y->operands[1], &n) || m <= 0 || n <= 0) return false;
@@ -149,7 +151,7 @@ static int side_of(expression_op op) {
            (op == EXPRESSION_LESS || op == EXPRESSION_LESS_EQUAL);
 }
 
-static bool implies(summary *s, const expression *x, const expression *y) {
+static bool implies(condition_summary *s, const expression *x, const expression *y) {
     int64_t a = 0, b = 0;
     if (expression_is_same(&s->sizes, x, y)) return true;
     if (!read_integer(x->operands[1], &a) || !read_integer(y->operands[1], &b)) return false;
@@ -163,9 +165,9 @@ static bool implies(summary *s, const expression *x, const expression *y) {
     return is_clear_of_b && (y->op == EXPRESSION_NOT_EQUAL || side_of(y->op) == side);
 }
 
-static void compare_pairs(summary *s) {
+static void compare_pairs(condition_summary *s) {
     for (size_t i = s->count; i-- > 0;) {
-        for (size_t j = 0; j < s->count && !s->is_join[i] && !s->is_implied[i]; j++) {
+        for (size_t j = 0; j < s->count && !s->equates_sizes[i] && !s->is_implied[i]; j++) {
             s->is_implied[i] = j != i && !s->is_implied[j] && implies(s, s->items[j].test, s->items[i].test);
         }
     }
@@ -173,7 +175,7 @@ static void compare_pairs(summary *s) {
 
 /* ---- The text ---- */
 
-static bool add_line(summary *s, const char *line) {
+static bool add_line(condition_summary *s, const char *line) {
     struct program_conditions *all = s->program->conditions;
     const char **lines =
         region_grow(&s->program->memory, all->lines, all->line_count, &s->line_capacity, sizeof *lines);
@@ -184,7 +186,7 @@ static bool add_line(summary *s, const char *line) {
 }
 
 /* Shows each end of a range that the conditions moved. */
-static bool add_range(summary *s, const expression *size, size_bounds found, size_bounds given) {
+static bool add_range(condition_summary *s, const expression *size, size_bounds found, size_bounds given) {
     const int64_t ends[] = {found.least, found.most}, given_ends[] = {given.least, given.most};
     for (size_t i = 0; i < COUNT_OF(ends); i++) {
         if (ends[i] == given_ends[i]) continue;
@@ -199,7 +201,7 @@ static bool add_range(summary *s, const expression *size, size_bounds found, siz
     return true;
 }
 
-static bool add_ranges(summary *s, region *scratch) {
+static bool add_ranges(condition_summary *s, region *scratch) {
     size_t count = s->program->input_count * KEEL_MAX_RANK;
     size_bounds *given = REGION_NEW(scratch, size_bounds, count);
     if (!given) return false;
@@ -228,19 +230,19 @@ static bool add_ranges(summary *s, region *scratch) {
 bool conditions_summarize(program *p, region *scratch) {
     const struct program_conditions *all = p->conditions;
     if (all->count == 0) return true;
-    summary s = {
+    condition_summary s = {
         .program = p,
         .sizes.axes = REGION_NEW(scratch, size_bounds, p->input_count * KEEL_MAX_RANK),
         .items = all->items,
         .count = min_size(all->count, MAX_SUMMARIZED),
-        .is_join = REGION_NEW(scratch, bool, all->count),
+        .equates_sizes = REGION_NEW(scratch, bool, all->count),
         .is_implied = REGION_NEW(scratch, bool, all->count),
     };
-    if (!s.sizes.axes || !s.is_join || !s.is_implied) return false;
+    if (!s.sizes.axes || !s.equates_sizes || !s.is_implied) return false;
     for (size_t i = 0; i < p->input_count * KEEL_MAX_RANK; i++) {
         s.sizes.axes[i] = bounds_of_port(&p->inputs[i / KEEL_MAX_RANK].port, (int)(i % KEEL_MAX_RANK));
     }
-    for (size_t i = 0; i < s.count; i++) s.is_join[i] = joins_sizes(&s, s.items[i].test);
+    for (size_t i = 0; i < s.count; i++) s.equates_sizes[i] = equate_sizes(&s, s.items[i].test);
     if (!add_ranges(&s, scratch)) return false;
     compare_pairs(&s);
     for (size_t i = 0; i < all->count; i++) {

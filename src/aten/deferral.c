@@ -4,7 +4,7 @@
 
 #include "aten/slot_flow.h"
 
-/* The uses of a number, which count for all that it is computed or moved from. */
+/* The ways in which a number is used. Each use also counts for every slot that the number is computed or moved from. */
 enum { MUST_BE_KNOWN = 1, IS_POSITION = 2 };
 
 static void require_known(slot_flow *flow, const aten_value *arg) {
@@ -21,7 +21,8 @@ static bool is_named(const program_instruction *call, size_t arg, const char *na
     return arg < call->arg_count && strcmp(call->op->parameters[arg].name, name) == 0;
 }
 
-/* With one end fixed, the other end of a range decides its length, and so is no mere position. */
+/* Whether an argument only says where to read or write. If one end of a range is fixed, the other decides its length,
+ * and so is not a position. */
 static bool is_position(const program_instruction *call, size_t arg) {
     if (call->op->row->flags & ATEN_IS_USERS) return true;
     if (!(call->op->row->flags & ATEN_POSITIONS_ARE_DATA)) return false;
@@ -60,7 +61,7 @@ static void find_carried(program *p, size_t first, size_t last) {
 
 static void note_uses(program *p, const flow_slot *uses) {
     for (size_t slot = 0; slot < p->slot_count; slot++) p->slots[slot].must_be_known = uses[slot].marks & MUST_BE_KNOWN;
-    /* An input that is no position, such as a scale, seldom changes, and is better folded into its plan. */
+    /* An input that is not a position, such as a scale, seldom changes, so it is folded into its plan as a constant. */
     for (program_input *input = p->inputs; input < p->inputs + p->input_count; input++) {
         bool is_integer = input->port.flags & KEEL_PORT_NUMBER && input->port.dtype == KEEL_INT64;
         input->is_data = is_integer && uses[input->slot].marks == IS_POSITION;

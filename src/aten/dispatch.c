@@ -25,7 +25,7 @@ static const struct {
     {"aten.new_empty_strided.default", ATEN_LEFT_TO_TORCH},
     {"aten.resize_as_.default", ATEN_LEFT_TO_TORCH},
 
-    /* PyTorch passes it a negated view as it is, and the device cannot see that bit. */
+    /* PyTorch passes this one a view whose negative bit is still set, and the device cannot see that bit. */
     {"aten.neg_.default", ATEN_LEFT_TO_TORCH},
     /* It raises PyTorch's own LinAlgError, which programs catch. */
     {"aten._linalg_check_errors.default", ATEN_LEFT_TO_TORCH},
@@ -35,7 +35,7 @@ static const struct {
     {"aten.convolution_overrideable.default", ATEN_NEVER_COMPOSED},
     {"aten.convolution_backward_overrideable.default", ATEN_NEVER_COMPOSED},
 
-    /* Keel lacks these, but casts their arguments or copies them back when they run in PyTorch. */
+    /* Keel lacks these, so they run in PyTorch. The flags say when to cast their arguments or copy them back. */
     {"aten._native_multi_head_attention.default", ATEN_AUTOCAST_LOWER},
     {"aten.mkldnn_rnn_layer.default", ATEN_AUTOCAST_LOWER},
     {"aten.batch_norm_update_stats.default", ATEN_WRITES_IN_TRAINING},

@@ -5,7 +5,7 @@
 
 #include "aten/operator.h"
 
-/* These go on from aten_row_flags. */
+/* These bits continue those of aten_row_flags. */
 enum aten_dispatch_flags {
     /* It touches no element, so the CPU's kernel serves any device. PyTorch derives every other view from these. */
     ATEN_METADATA_ONLY = 1 << 28,

@@ -7,22 +7,22 @@
 #define MAX_FACTORS 8
 
 /* Doubles round above 2^53, but no tensor has a size, or a product of sizes, so large. */
-typedef struct interval {
+typedef struct expression_interval {
     enum { UNKNOWN, KNOWN, RAISES } kind;
     double low, high;
     bool is_float;
-} interval;
+} expression_interval;
 
-static const interval unknown = {.kind = UNKNOWN}, raises = {.kind = RAISES};
+static const expression_interval unknown = {.kind = UNKNOWN}, raises = {.kind = RAISES};
 
-static interval between(double low, double high) {
-    return isfinite(low) && isfinite(high) ? (interval){KNOWN, low, high, false} : unknown;
+static expression_interval between(double low, double high) {
+    return isfinite(low) && isfinite(high) ? (expression_interval){KNOWN, low, high, false} : unknown;
 }
 
-static bool is_point(interval x) { return x.low == x.high; }
-static bool is_true(interval x) { return x.kind == KNOWN && (x.low > 0 || x.high < 0); }
-static bool is_false(interval x) { return x.kind == KNOWN && x.low == 0 && x.high == 0; }
-static interval truth(bool always, bool never) { return between(always, !never); }
+static bool is_point(expression_interval x) { return x.low == x.high; }
+static bool is_true(expression_interval x) { return x.kind == KNOWN && (x.low > 0 || x.high < 0); }
+static bool is_false(expression_interval x) { return x.kind == KNOWN && x.low == 0 && x.high == 0; }
+static expression_interval truth(bool always, bool never) { return between(always, !never); }
 
 size_bounds *size_bounds_of(bounds *sizes, const expression *e) {
     for (size_t i = 0; e->op != EXPRESSION_INPUT && i < sizes->formula_count; i++) {
@@ -52,23 +52,23 @@ bool expression_is_same(bounds *sizes, const expression *x, const expression *y)
 
 /* ---- Operators ---- */
 
-static interval hull(double a, double b, double c, double d) {
+static expression_interval hull(double a, double b, double c, double d) {
     return between(fmin(fmin(a, b), fmin(c, d)), fmax(fmax(a, b), fmax(c, d)));
 }
 
-static interval divide(expression_op op, interval x, interval y) {
+static expression_interval divide(expression_op op, expression_interval x, expression_interval y) {
     if (!is_true(y)) return is_false(y) ? raises : unknown;
-    interval exact = hull(x.low / y.low, x.low / y.high, x.high / y.low, x.high / y.high);
+    expression_interval exact = hull(x.low / y.low, x.low / y.high, x.high / y.low, x.high / y.high);
     if (op == EXPRESSION_DIVIDE || exact.kind != KNOWN) return exact;
     if (x.is_float || y.is_float) return unknown;
-    interval whole = between(floor(exact.low), floor(exact.high));
+    expression_interval whole = between(floor(exact.low), floor(exact.high));
     if (op == EXPRESSION_FLOOR_DIVIDE) return whole;
     if (y.low < 0) return unknown;
     if (!is_point(whole) || (whole.low != 0 && !is_point(y))) return between(0, y.high - 1);
     return between(x.low - whole.low * y.low, x.high - whole.low * y.low);
 }
 
-static interval combine(expression_op op, interval x, interval y) {
+static expression_interval combine(expression_op op, expression_interval x, expression_interval y) {
     bool are_equal = is_point(x) && is_point(y) && x.low == y.low, are_apart = x.high < y.low || y.high < x.low;
     switch (op) {
     case EXPRESSION_EQUAL: return truth(are_equal, are_apart);
@@ -89,27 +89,28 @@ static interval combine(expression_op op, interval x, interval y) {
     }
 }
 
-static interval apply_binary(expression_op op, interval x, interval y) {
+static expression_interval apply_binary(expression_op op, expression_interval x, expression_interval y) {
     if (x.kind != KNOWN || y.kind != KNOWN) return x.kind == RAISES || y.kind == RAISES ? raises : unknown;
-    interval result = combine(op, x, y);
+    expression_interval result = combine(op, x, y);
     bool is_comparison = expression_syntax_of(op).precedence == BINDS_AS_COMPARISON;
     result.is_float = !is_comparison && (x.is_float || y.is_float || op == EXPRESSION_DIVIDE);
     return result;
 }
 
-static interval apply_unary(const expression *e, interval x) {
+static expression_interval apply_unary(const expression *e, expression_interval x) {
     if (x.kind != KNOWN) return x;
     if (e->op == EXPRESSION_NOT) return truth(is_false(x), is_true(x));
-    if (e->op == EXPRESSION_NEGATE) return (interval){KNOWN, -x.high, -x.low, x.is_float};
-    if (e->op == EXPRESSION_TO_FLOAT && !e->function) return (interval){KNOWN, x.low, x.high, true};
+    if (e->op == EXPRESSION_NEGATE) return (expression_interval){KNOWN, -x.high, -x.low, x.is_float};
+    if (e->op == EXPRESSION_TO_FLOAT && !e->function) return (expression_interval){KNOWN, x.low, x.high, true};
     if (e->op != EXPRESSION_TO_INT) return unknown;
     /* Every way of rounding keeps the order. */
     double (*rounded)(double) = e->function ? e->function : trunc;
     return between(rounded(x.low), rounded(x.high));
 }
 
-/* Only whether the result is true is kept, so it is known only where the operands are 0 or 1. */
-static interval apply_logic(expression_op op, interval x, interval y) {
+/* Python's `and` and `or` give one of their operands. This tracks only truth values, so the result is known only where
+ * both operands are 0 or 1. */
+static expression_interval apply_logic(expression_op op, expression_interval x, expression_interval y) {
     if (x.kind != KNOWN || (op == EXPRESSION_OR ? is_true(x) : is_false(x))) return x;
     if (y.kind != KNOWN || fmin(x.low, y.low) < 0 || fmax(x.high, y.high) > 1 || x.is_float || y.is_float)
         return unknown;
@@ -121,11 +122,11 @@ static interval apply_logic(expression_op op, interval x, interval y) {
  * PyTorch's checks of contiguity compare strides, as in `b * n != b` and `b % (b * n) != 0`. Intervals alone cannot
  * decide those, since they forget that both sides have the same b. */
 
-static interval evaluate(bounds *sizes, const expression *e);
+static expression_interval evaluate(bounds *sizes, const expression *e);
 
 typedef struct factors {
     const expression *items[MAX_FACTORS];
-    interval values[MAX_FACTORS];
+    expression_interval values[MAX_FACTORS];
     size_t count;
 } factors;
 
@@ -138,22 +139,22 @@ static void factorize(bounds *sizes, const expression *e, size_t room, factors *
         return;
     }
     /* A stride is a product of `max(1, size)`. */
-    interval value = evaluate(sizes, e);
+    expression_interval value = evaluate(sizes, e);
     bool has_floor = e->op == EXPRESSION_MAX && e->operands[0]->op == EXPRESSION_CONSTANT;
     bool is_above_it = has_floor && value.kind == KNOWN && value.low > evaluate(sizes, e->operands[0]).low;
     out->items[before] = is_above_it ? e->operands[1] : e;
     out->values[out->count++] = value;
 }
 
-static interval product_of(const factors *f) {
-    interval product = between(1, 1);
+static expression_interval product_of(const factors *f) {
+    expression_interval product = between(1, 1);
     for (size_t i = 0; i < f->count; i++) product = apply_binary(EXPRESSION_MULTIPLY, product, f->values[i]);
     return product;
 }
 
-/* Takes out of both the positive factors that they share, and gives the product of those. */
-static interval cancel(bounds *sizes, factors *x, factors *y) {
-    interval common = between(1, 1);
+/* Removes the positive factors that x and y share, and returns their product. */
+static expression_interval cancel(bounds *sizes, factors *x, factors *y) {
+    expression_interval common = between(1, 1);
     for (size_t i = 0; i < x->count; i++) {
         for (size_t j = 0; j < y->count && x->values[i].kind == KNOWN && x->values[i].low > 0; j++) {
             if (x->values[i].is_float || !expression_is_same(sizes, x->items[i], y->items[j])) continue;
@@ -166,18 +167,18 @@ static interval cancel(bounds *sizes, factors *x, factors *y) {
     return common;
 }
 
-static interval evaluate_ratio(bounds *sizes, const expression *e) {
+static expression_interval evaluate_ratio(bounds *sizes, const expression *e) {
     factors x = {0}, y = {0};
     factorize(sizes, e->operands[0], MAX_FACTORS, &x);
     factorize(sizes, e->operands[1], MAX_FACTORS, &y);
-    interval common = cancel(sizes, &x, &y), result = apply_binary(e->op, product_of(&x), product_of(&y));
+    expression_interval common = cancel(sizes, &x, &y), result = apply_binary(e->op, product_of(&x), product_of(&y));
     return e->op == EXPRESSION_MODULO ? apply_binary(EXPRESSION_MULTIPLY, common, result) : result;
 }
 
-static interval evaluate(bounds *sizes, const expression *e) {
+static expression_interval evaluate(bounds *sizes, const expression *e) {
     if (e->op == EXPRESSION_CONSTANT) {
         double value = e->constant.is_float ? e->constant.f : (double)e->constant.i;
-        interval point = between(value, value);
+        expression_interval point = between(value, value);
         point.is_float = e->constant.is_float;
         return point;
     }
@@ -190,24 +191,24 @@ static interval evaluate(bounds *sizes, const expression *e) {
     if (is_comparison || e->op == EXPRESSION_MODULO || e->op == EXPRESSION_FLOOR_DIVIDE)
         return evaluate_ratio(sizes, e);
 
-    interval x = evaluate(sizes, e->operands[0]);
+    expression_interval x = evaluate(sizes, e->operands[0]);
     if (!e->operands[1]) return apply_unary(e, x);
     if (e->op == EXPRESSION_IF) {
         return is_true(x) || is_false(x) ? evaluate(sizes, e->operands[is_true(x) ? 1 : 2]) : unknown;
     }
-    interval y = evaluate(sizes, e->operands[1]);
+    expression_interval y = evaluate(sizes, e->operands[1]);
     return e->op == EXPRESSION_OR || e->op == EXPRESSION_AND ? apply_logic(e->op, x, y) : apply_binary(e->op, x, y);
 }
 
 void bounds_add_formula(bounds *sizes, const expression *e) {
     const double most = (double)SHAPE_MAX_ELEMENTS;
-    interval value = evaluate(sizes, e);
+    expression_interval value = evaluate(sizes, e);
     if (value.kind != KNOWN || fmax(fabs(value.low), fabs(value.high)) > most) value = between(-most, most);
     sizes->formula_ranges[sizes->formula_count] = (size_bounds){(int64_t)value.low, (int64_t)value.high, NULL};
     sizes->formulas[sizes->formula_count++] = e;
 }
 
-verdict expression_verdict(bounds *sizes, const expression *test) {
-    interval value = evaluate(sizes, test);
+condition_verdict expression_verdict(bounds *sizes, const expression *test) {
+    expression_interval value = evaluate(sizes, test);
     return is_true(value) ? VERDICT_ALWAYS : is_false(value) || value.kind == RAISES ? VERDICT_NEVER : VERDICT_OPEN;
 }

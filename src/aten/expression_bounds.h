@@ -28,15 +28,15 @@ size_bounds *size_bounds_of(bounds *sizes, const expression *e);
 /* Adds an integer formula, with the range that the others give it. There must be room. */
 void bounds_add_formula(bounds *sizes, const expression *e);
 
-/* Whether the two are written alike, but for sizes that are equal. */
+/* Whether the two expressions are the same, where sizes that are known to be equal count as the same. */
 bool expression_is_same(bounds *sizes, const expression *x, const expression *y);
 
-typedef enum verdict {
-    VERDICT_OPEN, /* either, or too hard to tell */
+typedef enum condition_verdict {
+    VERDICT_OPEN, /* it depends on the sizes, or is too hard to decide */
     VERDICT_ALWAYS,
-    VERDICT_NEVER /* everywhere it is false, or cannot be evaluated */
-} verdict;
+    VERDICT_NEVER /* for all sizes it is false, or cannot be evaluated */
+} condition_verdict;
 
-verdict expression_verdict(bounds *sizes, const expression *test);
+condition_verdict expression_verdict(bounds *sizes, const expression *test);
 
 #endif

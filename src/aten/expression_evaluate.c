@@ -172,7 +172,7 @@ bool expression_evaluate(const expression *e, const keel_tensor *inputs, express
     }
     if (!expression_evaluate(e->operands[0], inputs, out)) return false;
 
-    /* These leave out the operand that does not count, which may be one that cannot be evaluated. */
+    /* These short-circuit as in Python, because the operand that they skip may have no value. */
     bool is_true = expression_is_true(*out);
     if (e->op == EXPRESSION_IF) return expression_evaluate(e->operands[is_true ? 1 : 2], inputs, out);
     if (e->op == EXPRESSION_OR) return is_true || expression_evaluate(e->operands[1], inputs, out);

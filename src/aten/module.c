@@ -33,7 +33,7 @@ static hash128 name_key(const char *name) { return hash_bytes((hash128){0}, name
 
 static size_t plain_bytes(keel_dtype dtype, size_t size) { return align_up(size, keel_dtype_size(dtype)); }
 
-module_storage *module_add_hollow_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size) {
+module_storage *module_declare_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size) {
     module_storage *storages =
         region_grow(&m->memory, m->storages, m->storage_count, &m->storage_capacity, sizeof *storages);
     if (!storages) return NULL;
@@ -71,12 +71,12 @@ bool module_allocate_plain(aten_module *m, module_storage *storage) {
 }
 
 module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size) {
-    module_storage *added = module_add_hollow_storage(m, name, dtype, size);
-    return added && (m->is_hollow || module_allocate_plain(m, added)) ? added : NULL;
+    module_storage *added = module_declare_storage(m, name, dtype, size);
+    return added && (m->skips_data || module_allocate_plain(m, added)) ? added : NULL;
 }
 
 module_storage *module_borrow_storage(aten_module *m, const char *name, const module_storage *lender) {
-    module_storage *added = module_add_hollow_storage(m, name, lender->dtype, lender->file_bytes);
+    module_storage *added = module_declare_storage(m, name, lender->dtype, lender->file_bytes);
     if (!added) return NULL;
     added->is_borrowed = true;
     added->constant.data = lender->constant.data;
@@ -161,7 +161,7 @@ const module_state_tensor *module_find_state(const aten_module *m, const char *n
     return found && strcmp(found->port.name, name) == 0 ? found : NULL;
 }
 
-/* Separate programs often have a buffer of the same name, so the program's own name then comes first. */
+/* Separate programs often have buffers of the same name, so each such name is prefixed with its program's. */
 static bool add_state(aten_module *m, const program *p, const program_weight *view) {
     bool is_qualified = m->program_count > 1 && !m->shares_state;
     const char *name = is_qualified ? region_printf(&m->memory, "%s.%s", p->name, view->name) : view->name;

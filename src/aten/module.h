@@ -7,8 +7,8 @@
 #include "aten/program.h"
 #include "ir/builder.h"
 
-/* How a storage holds codes in the place of the file's elements, laid out as ir/quantization.h says. Zero is for one
- * that does not. */
+/* Describes a storage that holds quantised codes in place of the file's elements. ir/quantization.h gives their layout.
+ * All fields are zero for any other storage. */
 typedef struct storage_coding {
     int64_t rows, depth;
     int64_t columns; /* 0 if the file has [rows, depth], and otherwise it has [rows / columns, depth, columns] */
@@ -25,11 +25,11 @@ typedef struct module_storage {
     size_t file_bytes;
 
     storage_coding coding;
-    ir_constant scales;   /* likewise the module's. Only floats that were quantised have any; int8 is just narrowed */
-    hash128 digest;       /* of the bytes that it was made from, where `constant` holds codes or may be lent */
-    bool starts_as_zeros; /* it is state, and `constant` has been given up, apart from its size */
+    ir_constant scales;   /* the module owns these too. Only quantised floats have scales */
+    hash128 digest;       /* of the file's bytes; set if it holds codes or may be lent */
+    bool starts_as_zeros; /* it is state that starts as zeros, so `constant` keeps only its size */
     bool is_borrowed;     /* its data is another module's */
-    bool is_parameter;    /* the file or its name says that training set it */
+    bool is_parameter;    /* the file or its name marks it as a trained parameter */
 } module_storage;
 
 /* A tensor that lies in state, as callers list, read and set it. */
@@ -49,7 +49,7 @@ typedef struct aten_module {
     slab_supply slabs; /* for that data */
 
     /* For a cache of weights. The first two are set before the module is read. */
-    bool is_hollow; /* its storages are not read, and have no `data` until module_map_storage */
+    bool skips_data; /* its storages are not read, and have no `data` until module_map_storage */
     bool wants_fingerprint;
     hash128 fingerprint; /* stands for the file */
 
@@ -94,9 +94,9 @@ KEEL_MUST_CHECK bool module_add_programs(aten_module *m, size_t count);
  * copied. NULL if memory runs out. */
 KEEL_MUST_CHECK module_storage *module_add_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size);
 
-/* The same in two steps. The second replaces whatever the storage held, and returns false if memory runs out. */
-KEEL_MUST_CHECK module_storage *module_add_hollow_storage(aten_module *m, const char *name, keel_dtype dtype,
-                                                          size_t size);
+/* module_add_storage in two steps. The first adds a storage with no data. The second allocates the data, in place of
+ * any that the storage held, and returns false if memory runs out. */
+KEEL_MUST_CHECK module_storage *module_declare_storage(aten_module *m, const char *name, keel_dtype dtype, size_t size);
 KEEL_MUST_CHECK bool module_allocate_plain(aten_module *m, module_storage *storage);
 
 /* Adds a storage that shows the bytes of another module's, laid out as they are. That module must be settled, and
@@ -107,10 +107,10 @@ KEEL_MUST_CHECK module_storage *module_borrow_storage(aten_module *m, const char
 KEEL_MUST_CHECK bool module_allocate_storage(aten_module *m, module_storage *storage, storage_coding coding,
                                              size_t code_bytes, size_t scale_bytes);
 
-/* It is the same each time that one file is read. */
+/* Identifies a storage across loads of one file. */
 hash128 module_coding_key(const module_storage *storage);
 
-/* Takes the `constant` of some storage. */
+/* The storage whose `constant` field this is. */
 static inline const module_storage *module_storage_of(const ir_constant *constant) {
     return (const module_storage *)constant;
 }
@@ -119,8 +119,8 @@ static inline const module_storage *module_storage_of(const ir_constant *constan
  * their axes in the file. */
 ir_value module_storage_value(ir_builder *b, module_storage *storage, axis_order *order);
 
-/* Gives a storage the data and the layout of two mapped constants with the keys of its own, in the place of those. The
- * heap must have room for them, and no other thread may use it. */
+/* Replaces a storage's `constant` and `scales` by two mapped constants that have the same keys. The heap must have room
+ * for them, and no other thread may be using it. */
 void module_map_storage(aten_module *m, size_t index, storage_coding coding, const ir_constant *mapped,
                         const ir_constant *mapped_scales);
 

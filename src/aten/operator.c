@@ -28,7 +28,8 @@ static const aten_row *find_row(const char *base, const char *overload) {
     int length = snprintf(name, sizeof name, "%s%s%s", base, overload[0] ? "." : "", overload);
     if (length <= 0 || (size_t)length >= sizeof name || strchr(name, ' ')) return NULL;
 
-    /* A search takes longer than recording an operator, and each _foreach_ call makes one. */
+    /* Recent answers are cached, because a search costs more than recording an operator, and each _foreach_ call
+     * searches. */
     static _Atomic(const aten_row *) recent[RECENT_ROWS];
     _Atomic(const aten_row *) *slot = &recent[hash_bytes((hash128){0}, name, (size_t)length).low % RECENT_ROWS];
     const aten_row *row = atomic_load_explicit(slot, memory_order_relaxed);

@@ -12,7 +12,7 @@ enum aten_row_flags {
     ATEN_TAKES_COMPLEX = 1 << 16,
     /* It calls a user's operator, which gets any number as data: see aten/user_call.h. */
     ATEN_IS_USERS = 1 << 20,
-    /* Its result depends on where a tensor lies in its storage, or on what lies around it. */
+    /* Its result depends on a tensor's storage offset, or on elements of the storage outside the tensor. */
     ATEN_SEES_STORAGE = 1 << 21,
     /* The results may share the first argument's storage. The in-place form changes that tensor's sizes and strides,
      * not its data, and the `_copy` form gives new tensors. */
@@ -26,16 +26,17 @@ enum aten_row_flags {
     /* As in TensorIterator, a result's strides follow those of the operands, and the in-place and `out=` forms refuse a
      * target of a lower kind of dtype. Other results are contiguous. */
     ATEN_POINTWISE = 16,
-    /* From integers it makes floats of a dtype of its own choice, and not of the default one. */
+    /* It turns integers into a floating dtype that it chooses itself, whatever the default dtype is. */
     ATEN_OWN_FLOAT_DTYPE = 32,
-    /* A result loses an axis whose size is 1, so at such a size its rank is below the one that was traced. */
+    /* It drops axes of size 1, so when a dynamic size is 1 its result has a lower rank than the traced one. */
     ATEN_SQUEEZES = 64,
-    /* These let a number stay deferred, so that one plan serves all of its values. A lowering that asks for the value
-     * still gets it, as a demand. The first is for Tensor and Scalar arguments, and ATEN_POINTWISE implies it. The
-     * second is for `index`, `start`, `end` and `diagonal`. The third is for a function from numbers to a number, whose
-     * result is deferred only if an argument is. */
+    /* The next three let a number stay deferred, so that one plan serves all of its values. A lowering that asks for
+       the value still gets it, by a demand. This one covers Tensor and Scalar arguments, and ATEN_POINTWISE implies it.
+     */
     ATEN_NUMBERS_ARE_DATA = 128,
+    /* This one covers the arguments `index`, `start`, `end` and `diagonal`. */
     ATEN_POSITIONS_ARE_DATA = 256,
+    /* This one marks a function from numbers to a number, whose result is deferred only if an argument is. */
     ATEN_ON_NUMBERS = 512
 };
 

@@ -7,7 +7,7 @@
 #include "aten/deferral.h"
 #include "aten/slot_flow.h"
 
-/* The slots that an argument names: itself, or its items. Those that are not ATEN_SLOT are to be skipped. */
+/* A list's items, or else the argument itself as a list of one. The caller skips those that are not ATEN_SLOT. */
 static const aten_value *items_of(const aten_value *value, size_t *count) {
     *count = value->kind == ATEN_LIST ? value->count : 1;
     return value->kind == ATEN_LIST ? value->items : value;
@@ -95,7 +95,7 @@ static void note_reads(program *p, const aten_value *value, size_t position) {
     }
 }
 
-/* What is set before a loop and read inside it is needed until the loop's last instruction. */
+/* A slot that is set before a loop and read inside it stays live until the loop's last instruction. */
 static void extend_over_loop(program *p, size_t first, size_t last) {
     for (size_t position = first; position <= last; position++) {
         const program_instruction *instruction = &p->instructions[position];

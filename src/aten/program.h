@@ -18,7 +18,7 @@ typedef struct program_slot {
 
     /* Set by program_finish. */
     bool must_be_known; /* a number in it may decide a shape, and so is never deferred */
-    bool is_carried;    /* from one step of a loop to the next */
+    bool is_carried;    /* it carries a value from one step of a loop to the next */
 } program_slot;
 
 typedef enum program_opcode {
@@ -124,7 +124,8 @@ typedef struct program {
  * numbers and targets must be in range, but the weights need no storages yet. Fails only if memory runs out. */
 KEEL_MUST_CHECK keel_status program_finish(program *p, keel_error *err);
 
-/* The room for program_needs_slot to work in: one for each instruction and one more, zeroed before the first call. */
+/* Scratch memory for program_needs_slot. Give it one item for each instruction and one more, zeroed before the first
+ * call. */
 typedef struct program_search {
     size_t seen_for; /* 1 + a slot */
     size_t pending;

@@ -29,7 +29,7 @@ static inline program_builder program_builder_make(program *p, keel_error *err) 
 /* Gives the program its slots and instructions. It still needs its ports and weights, and then program_finish. */
 KEEL_MUST_CHECK keel_status program_builder_end(program_builder *b);
 
-/* Is due whether or not the program was ended. */
+/* Call this whether or not program_builder_end was called. */
 void program_builder_free(program_builder *b);
 
 /* Counts one use of something that Keel lacks. Fails only if memory runs out. */
@@ -46,7 +46,7 @@ typedef struct slot_list {
 static inline aten_value slot_value(int32_t slot) { return (aten_value){.kind = ATEN_SLOT, .i = slot}; }
 static inline aten_value int_value(int64_t i) { return (aten_value){.kind = ATEN_INT, .i = i}; }
 
-/* A slot of which nothing is recorded yet. */
+/* Adds a slot whose dtype and rank are not recorded yet. */
 KEEL_MUST_CHECK keel_status program_add_slot(program_builder *b, int32_t *slot);
 
 /* What to record of a tensor that was traced with these sizes and strides. */
@@ -74,7 +74,7 @@ typedef struct program_operator {
 /* As aten_find_operator, but the table is searched only once for each name. */
 KEEL_MUST_CHECK keel_status program_find_operator(program_builder *b, const char *name, const program_operator **out);
 
-/* A call whose arguments are still coming. */
+/* A call that is still being given its arguments. */
 typedef struct program_call {
     const aten_operator *op;
     aten_value *args; /* one for each parameter, and None until it is given */
@@ -85,7 +85,7 @@ typedef struct program_call {
 /* `op` must have come from program_find_operator. */
 KEEL_MUST_CHECK keel_status program_begin_call(program_builder *b, const aten_operator *op, program_call *out);
 
-/* The operator's parameter count if it has no such parameter. */
+/* The position of the parameter with this name, or the operator's parameter count if it has none. */
 size_t program_find_parameter(const aten_operator *op, const char *name);
 
 /* Takes an argument for the parameter at `position`, and returns where its value is to be written. */

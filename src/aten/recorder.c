@@ -92,7 +92,8 @@ static void deliver_to(aten_call *c, aten_name arg) {
                      keel_dtype_name(target->dtype));
         return;
     }
-    /* Given an `out` of another dtype, some of these raise, some compute in that dtype, and some cast their result. */
+    /* PyTorch's other operators disagree about an `out` of another dtype: some raise, some compute in that dtype, and
+     * some cast their result. */
     if (c->op->form == ATEN_FORM_OUT && !(c->op->row->flags & ATEN_POINTWISE) && given->dtype != target->dtype) {
         aten_unsupported(c, "'out' must have the result's dtype, %s", keel_dtype_name(given->dtype));
         return;
@@ -159,7 +160,7 @@ keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value
     if (!ir_failed(b)) finish_form(&call);
 
     if (r->demand) {
-        /* The error that stopped the lowering was only that. */
+        /* The lowering was stopped by its demand, which is not a real error. */
         b->status = KEEL_OK;
         results->count = 0;
         return KEEL_OK;
@@ -169,7 +170,8 @@ keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value
     return b->status;
 }
 
-/* If the call stops at a later demand, it begins again in another graph, where this value may no longer be known. */
+/* Keeps an answer that needed no run. If a later demand stops the call, it starts again in another graph, where this
+ * value may no longer be known. */
 static bool add_answer(recorder *r, scalar answer) {
     if (r->answers != r->own_answers || r->answer_count == r->own_capacity) {
         scalar *larger = ir_alloc(&r->builder, 2 * r->answer_count + 1, sizeof *larger);
@@ -191,7 +193,7 @@ bool recorder_demand(recorder *r, ir_value x, scalar *out) {
         *out = r->answers[r->answers_used++];
         return true;
     }
-    if (ir_as_scalar(x, out) || (r->foresee && r->foresee(r->context, x, out))) return add_answer(r, *out);
+    if (ir_as_scalar(x, out) || (r->try_evaluate && r->try_evaluate(r->context, x, out))) return add_answer(r, *out);
     if (!ir_failed(&r->builder)) r->demand = x;
     return false;
 }

@@ -6,7 +6,7 @@
 #include "aten/call.h"
 #include "aten/storage.h"
 
-/* How many elements lie between two deferred bounds, on an axis of some size. */
+/* The length of a slice between two deferred bounds, on an axis of `size`. */
 typedef struct recorded_span {
     ir_value start, end;
     int64_t size, span;
@@ -20,19 +20,20 @@ typedef struct recorder {
     /* The values that the next call has demanded so far, in order. A call that completes drops them. */
     const scalar *answers;
     size_t answer_count, answers_used;
-    scalar *own_answers; /* room for those, once the recorder adds one that needed no run */
+    scalar *own_answers; /* holds `answers` once the recorder has added one that needed no run */
     size_t own_capacity;
 
-    /* Set when a call stops for a value that is not known. It has then changed nothing, and has no results. */
+    /* Set when a call stops because it needs a value that is not known. Such a call has changed nothing, and has no
+     * results. */
     ir_value demand;
 
     bool may_defer;          /* the next call may give a number as ATEN_DEFERRED, and not demand it */
-    recorded_span last_span; /* that was demanded */
+    recorded_span last_span; /* the last that was demanded, which later slices can reuse */
 
     /* Gives the int64 [2] key of random draws. Asked for at most once. */
     ir_value (*make_random_key)(void *context);
     /* Gives the value of x if that can be had without a run. May be NULL. */
-    bool (*foresee)(void *context, ir_value x, scalar *out);
+    bool (*try_evaluate)(void *context, ir_value x, scalar *out);
     void *context;
     ir_value random_key;
     int64_t random_streams;
@@ -54,7 +55,8 @@ typedef struct call_results {
 KEEL_MUST_CHECK keel_status recorder_call(recorder *r, const aten_operator *op, const aten_value *args,
                                           keel_dtype autocast, call_results *results);
 
-/* Gets the value of x, which has one element, from the next answer, a literal or `foresee`. Otherwise sets `demand`. */
+/* Gets the value of x, which has one element, from the next answer, a literal or `try_evaluate`. Otherwise sets
+ * `demand`. */
 KEEL_MUST_CHECK bool recorder_demand(recorder *r, ir_value x, scalar *out);
 
 /* Lays out a result that `is_new` in another order. */

@@ -34,8 +34,8 @@ static bool has_other_rank(const program *p, const aten_value *named, const aten
     return recorded->dtype != KEEL_NO_DTYPE && recorded->rank != given->tensor->layout.shape.rank;
 }
 
-/* Tracing takes no dynamic size to be 1. When one is, `squeeze` drops an axis that the file still records, and every
- * call that follows from it may then differ in rank too, as it does when PyTorch runs the file. */
+/* Tracing assumes that no dynamic size is 1. When one is, `squeeze` drops an axis that the file still records. Every
+ * call that depends on it may then differ in rank too, as it does when PyTorch runs the file. */
 static bool may_change_rank(const program *p, const program_instruction *call, const aten_value *args) {
     if (call->op->row->flags & ATEN_SQUEEZES) return true;
     for (size_t i = 0; i < call->arg_count; i++) {
@@ -135,7 +135,8 @@ static void run_instruction(replay_state *state, const program_instruction *inst
     }
 }
 
-/* So that the next step of a loop comes to an equal frame. A bool has too few values to matter. */
+/* Defers the numbers that a loop carries, so that its next step reaches an equal frame. Bools stay as they are, since
+ * they have only two values. */
 static void defer_carried_numbers(replay_state *state) {
     ir_builder *b = &state->recorder.builder;
     for (size_t slot = 0; slot < state->program->slot_count; slot++) {

@@ -51,14 +51,14 @@ typedef struct frame {
     size_t storage_count;
     const frame_slot *slots;
     size_t slot_count;
-    const scalar *answers; /* that the instruction at `position` has had so far */
+    const scalar *answers; /* to the demands that the instruction at `position` has made so far */
     size_t answer_count;
-    keel_dtype demand; /* of the stage's last output, which is its next answer; KEEL_NO_DTYPE if it needs none */
+    keel_dtype demand; /* the dtype of the stage's last output, which is the next answer; or KEEL_NO_DTYPE */
 
     /* A script's frame has these in the place of slots. */
     const uint64_t *words;
     size_t word_count;
-    size_t demand_bytes; /* of that output, if the answer is all of it and not one element; or 0 */
+    size_t demand_bytes; /* that output's size, if the answer is a whole tensor; otherwise 0 */
 } frame;
 
 typedef struct replay_output {
@@ -70,8 +70,8 @@ static inline size_t replay_output_bytes(const replay_output *output) {
     return (size_t)shape_count(&output->shape) * keel_dtype_size(output->dtype);
 }
 
-/* A size or a branch that follows from inputs that are data, such as the length of x[i:i + 1]. It is worked out when
- * the first stage is planned, and does not end that stage. */
+/* A size or a branch that depends only on deferred integer inputs, such as the length of x[i:i + 1]. The first stage
+ * assumes the value that it has during planning, so it does not end that stage. */
 typedef struct replay_assumption {
     const expression *formula;
     int64_t value;
@@ -88,11 +88,11 @@ typedef struct replay_stage {
     size_t assumption_count;
 
     /* The rest is for a script. All but the first are set only in its last stage. */
-    uint64_t steps;           /* that the interpreter took */
+    uint64_t steps;           /* how many steps the interpreter took */
     const frame *held;        /* what the runner is to hold from now on, or NULL for nothing */
     size_t held_output_count; /* that frame's outputs come after the `output_count` of the result */
     const char *change;       /* the name of some state that is no longer as the file has it, or NULL */
-    const keel_value *result; /* unless it goes to ports. A tensor has the index of its output in `integer` */
+    const keel_value *result; /* NULL if the result goes to ports. A tensor's `integer` is its output's index */
     size_t result_bytes;      /* of all its values and strings, each aligned as a value is */
 } replay_stage;
 
@@ -109,11 +109,11 @@ typedef struct replay_entry {
 /* Whether stages read an input through its own strides, and not as a dense, row-major tensor. */
 bool replay_keeps_strides(const program *p, size_t index, const keel_tensor *input);
 
-/* Stands for the stage that begins there. It is cheap, and allocates nothing. */
+/* The cache key of the stage that begins at `entry`. It is cheap, and allocates nothing. */
 hash128 replay_key(const program *p, const replay_entry *entry);
 
-/* Whether a first stage's assumptions hold for some inputs. If not, `*key` becomes another, for a stage that may serve
- * them. Allocates nothing. */
+/* Whether a first stage's assumptions hold for these inputs. If not, `*key` becomes the key of the next stage to try.
+ * Allocates nothing. */
 bool replay_serves(const replay_stage *stage, const keel_tensor *inputs, hash128 *key);
 
 /* Records a stage into an empty graph, and builds `stage` in `memory`. Errors name the node. */

@@ -1,7 +1,8 @@
-/* Demands that the integer inputs alone answer. Their IR is turned back into an expression, which a run can check. */
+/* Answers the demands that depend only on integer inputs. Their IR is turned back into an expression, which each run
+ * can check. */
 #include "aten/replay_state.h"
 
-/* A value that is read twice appears twice in an expression, so the size needs a bound of its own. */
+/* A value that is read twice appears twice in an expression, which can therefore be far larger than the IR. */
 #define MAX_TERMS 256
 
 typedef struct translation {
@@ -16,10 +17,10 @@ static bool is_exact(keel_dtype dtype) { return dtype == KEEL_INT64 || dtype == 
 
 static const expression *translate_input(translation *t, ir_value x) {
     const replay_state *state = t->state;
-    for (const replay_home *home = state->homes; home < state->homes + state->home_count; home++) {
-        if (home->input != *x->attrs.index) continue;
-        if (home->source.kind != REPLAY_INPUT || !state->program->inputs[home->source.index].is_data) return NULL;
-        expression input = {.op = EXPRESSION_INPUT, .input = {home->source.index, EXPRESSION_NO_AXIS}};
+    for (const replay_binding *binding = state->bindings; binding < state->bindings + state->binding_count; binding++) {
+        if (binding->input != *x->attrs.index) continue;
+        if (binding->source.kind != REPLAY_INPUT || !state->program->inputs[binding->source.index].is_data) return NULL;
+        expression input = {.op = EXPRESSION_INPUT, .input = {binding->source.index, EXPRESSION_NO_AXIS}};
         return expression_make(&t->builder, input);
     }
     return NULL;

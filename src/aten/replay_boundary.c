@@ -6,22 +6,22 @@
 
 /* ---- Beginning ---- */
 
-/* A new storage that holds what `source` does. NULL after a failure. */
-static aten_tensor *add_home(replay_state *state, replay_source source, ir_value value, axis_order order) {
+/* Makes a storage, and records that a run finds its first contents at `source`. NULL after a failure. */
+static aten_tensor *bind_storage(replay_state *state, replay_source source, ir_value value, axis_order order) {
     ir_builder *b = &state->recorder.builder;
     aten_tensor *tensor = storage_make_tensor(b, value, order);
     if (!tensor) return NULL;
-    replay_home *homes =
-        region_grow(&b->graph->memory, state->homes, state->home_count, &state->home_capacity, sizeof *homes);
-    if (!homes) {
+    replay_binding *bindings = region_grow(&b->graph->memory, state->bindings, state->binding_count,
+                                           &state->binding_capacity, sizeof *bindings);
+    if (!bindings) {
         b->status = error_no_memory(b->err, "the graph");
         return NULL;
     }
     ir_value held = ir_pairs(b, value);
     int input = held->op == IR_INPUT ? (int)*held->attrs.index : IR_NO_INPUT;
-    state->homes = homes;
-    homes[state->home_count++] = (replay_home){source, *tensor, input};
-    tensor->storage->home = (int)state->home_count;
+    state->bindings = bindings;
+    bindings[state->binding_count++] = (replay_binding){source, *tensor, input};
+    tensor->storage->binding = (int)state->binding_count;
     const program *p = state->program;
     if (source.kind == REPLAY_INPUT && !p->script) {
         tensor->storage->is_partial = p->slots[p->inputs[source.index].slot].is_partial;
@@ -36,7 +36,7 @@ static ir_value next_input(replay_state *state, keel_dtype dtype, tensor_shape s
 
 static ir_value make_random_key(void *context) {
     ir_value key = next_input(context, KEEL_INT64, SHAPE(2));
-    add_home(context, (replay_source){REPLAY_RANDOM_KEY, 0}, key, order_row_major());
+    bind_storage(context, (replay_source){REPLAY_RANDOM_KEY, 0}, key, order_row_major());
     return key;
 }
 
@@ -46,10 +46,12 @@ void replay_open(replay_state *state) {
 }
 
 void replay_add_input(replay_state *state, const frame_storage *origin, aten_storage *storage) {
-    aten_tensor *made = add_home(state, origin->source, next_input(state, origin->dtype, origin->shape), origin->order);
+    aten_tensor *made =
+        bind_storage(state, origin->source, next_input(state, origin->dtype, origin->shape), origin->order);
     if (!made) return;
-    *storage = (aten_storage){made->storage->value, origin->order, .home = made->storage->home, .mark = storage->mark};
-    state->homes[storage->home - 1].whole.storage = storage;
+    *storage =
+        (aten_storage){made->storage->value, origin->order, .binding = made->storage->binding, .mark = storage->mark};
+    state->bindings[storage->binding - 1].whole.storage = storage;
 }
 
 static aten_storage *weight_storage(replay_state *state, size_t index) {
@@ -59,7 +61,7 @@ static aten_storage *weight_storage(replay_state *state, size_t index) {
     axis_order order = order_row_major();
     ir_value value = stored->is_state ? next_input(state, stored->dtype, shape)
                                       : module_storage_value(&state->recorder.builder, stored, &order);
-    aten_tensor *tensor = add_home(state, (replay_source){REPLAY_WEIGHT, index}, value, order);
+    aten_tensor *tensor = bind_storage(state, (replay_source){REPLAY_WEIGHT, index}, value, order);
     return state->weights[index] = tensor ? tensor->storage : NULL;
 }
 
@@ -118,7 +120,7 @@ static void begin_strided_input(replay_state *state, size_t index, const keel_te
     tensor_shape stored = {.rank = input->rank};
     for (int place = 0; place < stored.rank; place++) stored.dims[place] = distinct.shape.dims[order.axes[place]];
     ir_value value = next_input(state, input->dtype, stored);
-    aten_tensor *whole = add_home(state, (replay_source){REPLAY_INPUT, index}, value, order_row_major());
+    aten_tensor *whole = bind_storage(state, (replay_source){REPLAY_INPUT, index}, value, order_row_major());
     aten_tensor view = {.dtype = input->dtype, .layout = distinct};
     view.layout.shape = tensor_shape_of(input);
     int32_t slot = state->program->inputs[index].slot;
@@ -131,7 +133,7 @@ static void begin_strided_input(replay_state *state, size_t index, const keel_te
 static void begin_program(replay_state *state, const keel_tensor *inputs) {
     const program *p = state->program;
     state->inputs = inputs;
-    state->recorder.foresee = p->has_data_inputs ? replay_assume : NULL;
+    state->recorder.try_evaluate = p->has_data_inputs ? replay_assume : NULL;
     for (size_t i = 0; i < p->input_count; i++) {
         int32_t slot = p->inputs[i].slot;
         if (is_known_number(&p->inputs[i])) {
@@ -145,13 +147,13 @@ static void begin_program(replay_state *state, const keel_tensor *inputs) {
         /* The graph was traced for the example's strides, and its views may count on them. */
         axis_order order = p->slots[slot].rank == inputs[i].rank ? p->slots[slot].order : order_row_major();
         ir_value value = next_input(state, inputs[i].dtype, tensor_shape_of(&inputs[i]));
-        aten_tensor *tensor = add_home(state, (replay_source){REPLAY_INPUT, i}, value, order);
+        aten_tensor *tensor = bind_storage(state, (replay_source){REPLAY_INPUT, i}, value, order);
         aten_kind kind = p->inputs[i].is_data ? ATEN_DEFERRED : ATEN_TENSOR;
         if (tensor) state->slots[slot] = (aten_value){.kind = kind, .tensor = tensor};
     }
 }
 
-/* What a stage that begins at a frame calls one of its storages. */
+/* Where a stage that begins at a frame finds one of the frame's storages. */
 static replay_source source_on_entry(const frame *f, size_t index) {
     replay_source source = f->storages[index].source;
     return source.kind == REPLAY_INPUT || source.kind == REPLAY_WEIGHT ? source
@@ -165,7 +167,7 @@ static aten_storage *restore_storage(replay_state *state, const frame *f, size_t
     if (source.kind == REPLAY_WEIGHT) {
         storage = weight_storage(state, source.index);
     } else {
-        aten_tensor *tensor = add_home(state, source, next_input(state, saved->dtype, saved->shape), saved->order);
+        aten_tensor *tensor = bind_storage(state, source, next_input(state, saved->dtype, saved->shape), saved->order);
         storage = tensor ? tensor->storage : NULL;
     }
     if (storage) storage->is_protected = saved->is_protected;
@@ -280,7 +282,7 @@ void replay_add_output(replay_state *state, ir_value value) {
     outputs[state->output_count++] = (replay_output){value->dtype, value->shape};
 }
 
-/* An output that is to be written in the order of its slot has its axes in that order here. */
+/* An output that must be written in its slot's order in memory is returned with its axes permuted to that order. */
 static ir_value read_output(replay_state *state, size_t index, const aten_tensor *tensor) {
     const program *p = state->program;
     ir_builder *b = &state->recorder.builder;
@@ -312,16 +314,17 @@ static void return_outputs(replay_state *state) {
     }
 }
 
-/* The home of the carried storage that `value` is, or is an update of, if nothing else needs its memory. */
-static replay_home *home_to_reuse(const replay_state *state, ir_value value) {
+/* If `value` is a carried storage or an update of one, and nothing else needs that storage's memory, this gives its
+ * binding. Otherwise it gives NULL. */
+static replay_binding *binding_to_reuse(const replay_state *state, ir_value value) {
     while (value->op == IR_RESHAPE || value->op == IR_PERMUTE || ir_has_trait(value->op, IR_UPDATES)) {
         value = value->inputs[0];
     }
-    for (size_t i = 0; value->op == IR_INPUT && i < state->home_count; i++) {
-        replay_home *home = &state->homes[i];
-        if (home->input != *value->attrs.index) continue;
-        bool is_still_needed = home->whole.storage->mark > 0 && !home->whole.storage->is_written;
-        return home->source.kind == REPLAY_CARRIED && !home->successor && !is_still_needed ? home : NULL;
+    for (size_t i = 0; value->op == IR_INPUT && i < state->binding_count; i++) {
+        replay_binding *binding = &state->bindings[i];
+        if (binding->input != *value->attrs.index) continue;
+        bool is_still_needed = binding->whole.storage->mark > 0 && !binding->whole.storage->is_written;
+        return binding->source.kind == REPLAY_CARRIED && !binding->successor && !is_still_needed ? binding : NULL;
     }
     return NULL;
 }
@@ -330,14 +333,15 @@ static replay_home *home_to_reuse(const replay_state *state, ir_value value) {
  * is made in place where it can be. Anything else that is new or has changed becomes an output. */
 frame_storage replay_save_storage(replay_state *state, const aten_storage *storage) {
     ir_builder *b = &state->recorder.builder;
-    if (storage->home > 0 && (!storage->is_written || state->homes[storage->home - 1].source.kind != REPLAY_CARRIED)) {
-        const replay_home *home = &state->homes[storage->home - 1];
-        const tensor_layout *layout = &home->whole.layout;
-        return (frame_storage){home->source, home->whole.dtype, layout->shape, layout_order(layout),
+    if (storage->binding > 0 &&
+        (!storage->is_written || state->bindings[storage->binding - 1].source.kind != REPLAY_CARRIED)) {
+        const replay_binding *binding = &state->bindings[storage->binding - 1];
+        const tensor_layout *layout = &binding->whole.layout;
+        return (frame_storage){binding->source, binding->whole.dtype, layout->shape, layout_order(layout),
                                storage->is_protected};
     }
     replay_source source = {REPLAY_OUTPUT, b->graph->result_count};
-    replay_home *reused = home_to_reuse(state, ir_pairs(b, storage->value));
+    replay_binding *reused = binding_to_reuse(state, ir_pairs(b, storage->value));
     if (reused) {
         source = reused->source;
         reused->successor = ir_pairs(b, ir_bitcast(b, storage->value, reused->whole.dtype, reused->whole.layout.shape));
@@ -347,8 +351,8 @@ frame_storage replay_save_storage(replay_state *state, const aten_storage *stora
     return (frame_storage){source, storage->value->dtype, storage->value->shape, storage->order, storage->is_protected};
 }
 
-/* A carried slot's lifetime spans its loop. But between its last read and the move that sets it, keeping its old tensor
- * would cost a copy at each step. */
+/* Clears the slots that no later instruction reads, and counts the rest. A carried slot's lifetime spans its loop, but
+ * it is dead between its last read and the move that sets it. Keeping it there would cost a copy at each step. */
 static size_t drop_dead_slots(replay_state *state) {
     const program *p = state->program;
     program_search *room = NULL;
@@ -440,18 +444,18 @@ static void describe_outputs(replay_state *state, region *memory, replay_stage *
 static void write_back(replay_state *state, region *memory, replay_stage *stage) {
     ir_builder *b = &state->recorder.builder;
     replay_input *inputs = replay_keep(state, memory, (size_t)b->graph->input_count, sizeof *inputs);
-    for (size_t i = 0; inputs && i < state->home_count; i++) {
-        const replay_home *home = &state->homes[i];
-        bool is_written = home->whole.storage->is_written && home->source.kind != REPLAY_CARRIED;
-        if (home->input != IR_NO_INPUT) {
-            inputs[home->input] = (replay_input){home->source, is_written};
-            if (is_written) ir_add_result(b, storage_read(b, &home->whole), home->input);
-            if (home->successor && home->successor->op != IR_INPUT) {
-                ir_deliver(b, (ir_result){home->successor, home->input, .is_scratch = true});
+    for (size_t i = 0; inputs && i < state->binding_count; i++) {
+        const replay_binding *binding = &state->bindings[i];
+        bool is_written = binding->whole.storage->is_written && binding->source.kind != REPLAY_CARRIED;
+        if (binding->input != IR_NO_INPUT) {
+            inputs[binding->input] = (replay_input){binding->source, is_written};
+            if (is_written) ir_add_result(b, storage_read(b, &binding->whole), binding->input);
+            if (binding->successor && binding->successor->op != IR_INPUT) {
+                ir_deliver(b, (ir_result){binding->successor, binding->input, .is_scratch = true});
             }
         } else if (is_written) {
             ir_fail(b, KEEL_ERROR_UNSUPPORTED, "the model writes to '%s' in a way that Keel cannot follow at load",
-                    state->program->module->storages[home->source.index].name);
+                    state->program->module->storages[binding->source.index].name);
         }
     }
     stage->inputs = inputs;

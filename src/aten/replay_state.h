@@ -6,13 +6,14 @@
 #include "aten/recorder.h"
 #include "aten/replay.h"
 
-/* A storage whose first contents exist outside the stage. Its `home` is 1 + the index of this. */
-typedef struct replay_home {
+/* Binds a storage to the place outside the stage where its first contents are. The storage's `binding` is 1 + the index
+ * of this struct. */
+typedef struct replay_binding {
     replay_source source;
     aten_tensor whole;  /* shows the storage as the source holds it */
     int input;          /* of the graph, or IR_NO_INPUT for a constant */
-    ir_value successor; /* of a carried storage: what takes its memory at the end of the stage, or NULL */
-} replay_home;
+    ir_value successor; /* the value that takes over a carried storage's memory as the stage ends, or NULL */
+} replay_binding;
 
 typedef struct replay_state {
     const program *program;
@@ -20,8 +21,8 @@ typedef struct replay_state {
     size_t position;
     aten_value *slots;      /* ATEN_NONE until set */
     aten_storage **weights; /* for each of the module's storages; NULL until it is read */
-    replay_home *homes;
-    size_t home_count, home_capacity;
+    replay_binding *bindings;
+    size_t binding_count, binding_capacity;
     replay_output *outputs; /* as the program sees them: a complex one is real pairs in the graph */
     size_t output_count, output_capacity;
 
@@ -41,7 +42,7 @@ void replay_begin(replay_state *state, const replay_entry *entry);
 /* What a slot holds. A weight is brought in when it is first read. */
 aten_value replay_slot(replay_state *state, int64_t slot);
 
-/* The recorder's `foresee`, for the first stage. It adds an assumption when it succeeds. */
+/* The recorder's `try_evaluate`, for the first stage. It adds an assumption when it succeeds. */
 bool replay_assume(void *context, ir_value x, scalar *out);
 
 /* Adds the graph's results, and describes the stage in `memory`. */
@@ -49,7 +50,7 @@ void replay_end(replay_state *state, region *memory, replay_stage *stage);
 
 /* ---- The parts of those that a script's stages share ---- */
 
-/* Before anything is recorded. */
+/* Call this before anything is recorded. */
 void replay_open(replay_state *state);
 
 /* Makes `storage` the graph's next input, which a run finds at `origin`. */
@@ -58,7 +59,7 @@ void replay_add_input(replay_state *state, const frame_storage *origin, aten_sto
 /* Gives the recorder the answers of the instruction that begins again at a frame. */
 void replay_take_answers(replay_state *state, const frame *f, scalar answer);
 
-/* Zeroed items that last with the stage. NULL after a failure. */
+/* Allocates zeroed items that last as long as the stage. NULL after a failure. */
 void *replay_keep(replay_state *state, region *memory, size_t count, size_t item_size);
 
 void replay_add_output(replay_state *state, ir_value value);

@@ -6,11 +6,11 @@
 
 #include "base/number.h"
 
-typedef struct parser {
+typedef struct schema_parser {
     const char *at;
     region *memory;
     bool out_of_memory, is_past_star;
-} parser;
+} schema_parser;
 
 static const struct {
     const char *name;
@@ -39,19 +39,19 @@ static const struct {
     {"contiguous_format", {.kind = ATEN_INT, .i = ATEN_CONTIGUOUS_FORMAT}},
 };
 
-static bool accept(parser *p, const char *word) {
+static bool accept(schema_parser *p, const char *word) {
     size_t length = strlen(word);
     if (strncmp(p->at, word, length) != 0) return false;
     p->at += length;
     return true;
 }
 
-static void *allocated(parser *p, void *memory) {
+static void *allocated(schema_parser *p, void *memory) {
     p->out_of_memory |= !memory;
     return memory;
 }
 
-static const char *take_until(parser *p, const char *stops) {
+static const char *take_until(schema_parser *p, const char *stops) {
     size_t length = strcspn(p->at, stops);
     p->at += length;
     return allocated(p, region_string(p->memory, p->at - length, length));
@@ -63,7 +63,7 @@ static size_t count_items(const char *list, size_t length) {
     return count;
 }
 
-static bool parse_number(parser *p, aten_value *out) {
+static bool parse_number(schema_parser *p, aten_value *out) {
     double value;
     size_t length = number_parse(p->at, strlen(p->at), &value);
     if (length == 0) return false;
@@ -76,12 +76,12 @@ static bool parse_number(parser *p, aten_value *out) {
     return true;
 }
 
-static bool is_word(const parser *p, const char *word) {
+static bool is_word(const schema_parser *p, const char *word) {
     return strcspn(p->at, ", ]") == strlen(word) && strncmp(p->at, word, strlen(word)) == 0;
 }
 
 /* PyTorch writes a backslash before a quote or a backslash, and for a control character. */
-static bool parse_string(parser *p, aten_value *out) {
+static bool parse_string(schema_parser *p, aten_value *out) {
     static const char letters[] = "abfnrtv", controls[] = "\a\b\f\n\r\t\v";
     char quote = *p->at++;
     size_t length = 0;
@@ -104,7 +104,7 @@ static bool parse_string(parser *p, aten_value *out) {
     return true;
 }
 
-static bool parse_item(parser *p, aten_value *out) {
+static bool parse_item(schema_parser *p, aten_value *out) {
     for (size_t i = 0; i < COUNT_OF(named_defaults); i++) {
         *out = named_defaults[i].value;
         if (is_word(p, named_defaults[i].name)) return accept(p, named_defaults[i].name);
@@ -116,7 +116,7 @@ static bool parse_item(parser *p, aten_value *out) {
     return *p->at == '\'' || *p->at == '"' ? parse_string(p, out) : parse_number(p, out);
 }
 
-static bool parse_default(parser *p, aten_value *out) {
+static bool parse_default(schema_parser *p, aten_value *out) {
     if (!accept(p, "[")) return parse_item(p, out);
     aten_value *items = allocated(p, REGION_NEW(p->memory, aten_value, 1));
     *out = (aten_value){.kind = ATEN_LIST, .items = items};
@@ -137,7 +137,7 @@ static aten_value dtype_numbered(int64_t number) {
     return (aten_value){.kind = ATEN_DTYPE};
 }
 
-static bool parse_type(parser *p, aten_parameter *out) {
+static bool parse_type(schema_parser *p, aten_parameter *out) {
     size_t type = 0;
     while (type < COUNT_OF(types) && !accept(p, types[type].name)) type++;
     if (type == COUNT_OF(types)) return false;
@@ -161,7 +161,7 @@ static bool parse_type(parser *p, aten_parameter *out) {
     return true;
 }
 
-static bool parse_parameter(parser *p, aten_parameter *out) {
+static bool parse_parameter(schema_parser *p, aten_parameter *out) {
     out->is_keyword_only = p->is_past_star |= accept(p, "*, ");
     if (!parse_type(p, out) || !accept(p, " ")) return false;
     out->name = take_until(p, "=,");
@@ -174,7 +174,7 @@ static bool parse_parameter(parser *p, aten_parameter *out) {
 
 keel_status schema_parse(const char *schema, region *memory, aten_parameter **parameters, size_t *count,
                          keel_error *err) {
-    parser p = {.at = schema, .memory = memory};
+    schema_parser p = {.at = schema, .memory = memory};
     *parameters = allocated(&p, REGION_NEW(memory, aten_parameter, count_items(schema, strlen(schema)) + 1));
     *count = 0;
     bool is_valid = *parameters != NULL;

@@ -21,7 +21,7 @@ void shifted_view_advance(ir_builder *b, aten_tensor *view, ir_value steps, int6
     view->shift_unit = unit;
 }
 
-/* A view as whole rows of its storage. The rows are as long as the strides and every possible shift allow. */
+/* A view as a list of whole rows of its storage. The rows are as long as the strides and every possible shift allow. */
 typedef struct row_list {
     int64_t length;
     ir_value numbers;     /* of the rows that the view takes */
@@ -62,7 +62,7 @@ static row_list list_rows(ir_builder *b, const aten_tensor *view, int64_t line) 
     return rows;
 }
 
-/* A storage as rows, and the place among them of each row of a view. */
+/* A storage as a table of rows, with the indices in that table of each row of a view. */
 typedef struct row_table {
     row_list rows;
     ir_value table;

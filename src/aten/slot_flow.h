@@ -25,7 +25,7 @@ slot_flow slot_flow_make(heap *memory, size_t slot_count);
 void slot_flow_link(slot_flow *flow, size_t source, size_t result);
 void slot_flow_mark(slot_flow *flow, size_t slot, unsigned marks);
 
-/* Gives each slot the marks of all that come from it, in linear time. False if memory ran out. */
+/* Gives each slot the marks of every slot that is derived from it, in linear time. False if memory ran out. */
 KEEL_MUST_CHECK bool slot_flow_spread(slot_flow *flow);
 
 #endif

@@ -68,7 +68,8 @@ static ir_value memory_of(ir_builder *b, const aten_tensor *view) {
     return ir_bitcast(b, memory, view->dtype, SHAPE(capacity(view)));
 }
 
-/* Whether a real view takes only one part of a complex storage's elements, and if so the view of those elements. */
+/* Finds whether a real view shows only the real or only the imaginary parts of a complex storage. If so, `elements`
+ * becomes the view of the complex elements that they belong to. */
 static bool find_whole_elements(const aten_tensor *view, aten_tensor *elements) {
     ir_value stored = view->storage->value;
     if (!ir_is_complex(stored) || view->dtype != dtype_real(stored->dtype) || view->shift) return false;
@@ -103,7 +104,7 @@ static ir_value read_stored(ir_builder *b, const aten_tensor *view) {
     return ir_broadcast(b, ir_reshape(b, ir_permute(b, part, path.order), path.compact), *shape);
 }
 
-/* Each bit undoes itself, so this serves writes too. */
+/* Conjugation and negation are their own inverses, so this serves both reads and writes. */
 static ir_value through_lazy_bits(ir_builder *b, const aten_tensor *view, ir_value value) {
     if (view->is_conjugate) value = ir_conjugate(b, value);
     return view->is_negative ? ir_map1(b, MAP_NEG, value) : value;

@@ -10,9 +10,9 @@ typedef struct aten_storage {
     ir_value value;    /* the contents, which fill the storage */
     axis_order order;  /* of the value's axes in PyTorch's memory */
     bool is_written;   /* since it was made */
-    bool is_protected; /* a write would miss a tensor that PyTorch takes for a view, so it is refused */
-    bool is_partial;   /* it holds an input that was exported as a view, whose storage in PyTorch was another */
-    int home, mark;    /* for the recorder's caller; zero at first */
+    bool is_protected; /* writes are refused: a copy of it stands in for a view */
+    bool is_partial;   /* it holds an input that was exported as a view of a larger storage */
+    int binding, mark; /* for the recorder's caller to use; both start at zero */
 } aten_storage;
 
 /* A tensor over a new storage that holds `value`. NULL after a failure. */

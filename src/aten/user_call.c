@@ -1,4 +1,4 @@
-/* The lowering of a user's operator: its arguments as an IR_CALL, and the questions that give its results' types. */
+/* Lowers a user's operator. Its arguments become an IR_CALL, and demands find the dtypes and sizes of its results. */
 #include "aten/user_call.h"
 
 #include <string.h>
@@ -6,13 +6,13 @@
 #include "aten/recorder.h"
 #include "ir/call.h"
 
-typedef struct lowering {
+typedef struct user_lowering {
     aten_call *c;
     const user_call *site;
     ir_call_draft draft;
     const aten_tensor **written; /* no two are the same view */
     bool has_begun;
-} lowering;
+} user_lowering;
 
 static const aten_value *items_of(const aten_value *value, size_t *count) {
     *count = value->kind == ATEN_LIST ? value->count : 1;
@@ -35,8 +35,8 @@ static bool may_overlap(const aten_tensor *x, const aten_tensor *y) {
     return x->offset < y->offset + layout_span(&y->layout) && y->offset < x->offset + layout_span(&x->layout);
 }
 
-/* Views may interleave without touching, as the parts of a fused projection do. So one is marked in a storage of zeros,
- * and the other is read from it. */
+/* Fails the run if two views share an element. Their ranges may overlap though they share none, as with the parts of a
+ * fused projection. So this writes marks through one view into a storage of zeros, and reads through the other. */
 static void assert_apart(ir_builder *b, const aten_tensor *written, const aten_tensor *other) {
     const aten_storage *storage = written->storage;
     ir_value zeros = ir_broadcast(b, ir_int(b, storage->value->dtype, 0), storage->value->shape);
@@ -49,13 +49,13 @@ static void assert_apart(ir_builder *b, const aten_tensor *written, const aten_t
               "an argument that the operator writes to shares some of its elements with another");
 }
 
-static int add_input(lowering *l, ir_value x) {
+static int add_input(user_lowering *l, ir_value x) {
     l->draft.inputs[l->draft.input_count] = x;
     return l->draft.input_count++;
 }
 
-/* Its place among the written ones, or IR_NO_INPUT. */
-static int find_written(lowering *l, const aten_tensor *tensor) {
+/* The tensor's index among the written arguments, or IR_NO_INPUT. */
+static int find_written(user_lowering *l, const aten_tensor *tensor) {
     for (int i = 0; i < l->draft.attrs.written_count; i++) {
         if (is_same_view(l->written[i], tensor)) return i;
     }
@@ -65,7 +65,7 @@ static int find_written(lowering *l, const aten_tensor *tensor) {
     return IR_NO_INPUT;
 }
 
-static void add_written(lowering *l, const aten_value *argument) {
+static void add_written(user_lowering *l, const aten_value *argument) {
     size_t count;
     const aten_value *items = items_of(argument, &count);
     for (size_t i = 0; i < count; i++) {
@@ -77,7 +77,7 @@ static void add_written(lowering *l, const aten_value *argument) {
 
 /* ---- Arguments ---- */
 
-static ir_call_value describe_tensor(lowering *l, const aten_value *value) {
+static ir_call_value describe_tensor(user_lowering *l, const aten_value *value) {
     int input = value->kind == ATEN_TENSOR ? find_written(l, value->tensor) : IR_NO_INPUT;
     if (input == IR_NO_INPUT) input = add_input(l, aten_read_value(l->c, value));
     return (ir_call_value){KEEL_VALUE_TENSOR, input, .integer = l->draft.inputs[input]->dtype};
@@ -93,7 +93,7 @@ static keel_dtype number_dtype(const aten_value *value, aten_type type) {
     return aten_value_is_complex(value) ? KEEL_COMPLEX128 : kind == ATEN_FLOAT ? KEEL_FLOAT64 : KEEL_INT64;
 }
 
-static ir_call_value describe_number(lowering *l, const aten_value *value, keel_dtype dtype) {
+static ir_call_value describe_number(user_lowering *l, const aten_value *value, keel_dtype dtype) {
     static const keel_value_kind kinds[] = {[KEEL_BOOL] = KEEL_VALUE_BOOL,
                                             [KEEL_INT64] = KEEL_VALUE_INT,
                                             [KEEL_FLOAT64] = KEEL_VALUE_FLOAT,
@@ -114,7 +114,7 @@ static ir_call_value describe_number(lowering *l, const aten_value *value, keel_
     return number;
 }
 
-static ir_call_value describe_item(lowering *l, const aten_value *value, const aten_parameter *parameter) {
+static ir_call_value describe_item(user_lowering *l, const aten_value *value, const aten_parameter *parameter) {
     if (value->kind == ATEN_NONE) return (ir_call_value){KEEL_VALUE_NONE, IR_NO_INPUT};
     if (value->kind == ATEN_DTYPE) return (ir_call_value){KEEL_VALUE_DTYPE, IR_NO_INPUT, .integer = value->i};
     if (value->kind == ATEN_STRING) {
@@ -128,23 +128,25 @@ static ir_call_value describe_item(lowering *l, const aten_value *value, const a
     return is_tensor ? describe_tensor(l, value) : describe_number(l, value, number_dtype(value, parameter->type));
 }
 
-static ir_call_value new_list(lowering *l, size_t count) {
+static ir_call_value new_list(user_lowering *l, size_t count) {
     ir_call_value list = {KEEL_VALUE_LIST, IR_NO_INPUT, (int64_t)count, l->draft.attrs.value_count};
     l->draft.attrs.value_count += list.count;
     return list;
 }
 
 /* With a `step` of 0, one item stands for them all. */
-static ir_call_value describe_list(lowering *l, const aten_value *items, size_t count, size_t step,
+static ir_call_value describe_list(user_lowering *l, const aten_value *items, size_t count, size_t step,
                                    const aten_parameter *parameter) {
     ir_call_value list = new_list(l, count), *values = l->draft.values + list.integer;
     for (size_t i = 0; i < count; i++) values[i] = describe_item(l, &items[i * step], parameter);
     return list;
 }
 
-static user_rows rows_of(const lowering *l, size_t arg) { return l->site->rows ? l->site->rows[arg] : (user_rows){0}; }
+static user_rows rows_of(const user_lowering *l, size_t arg) {
+    return l->site->rows ? l->site->rows[arg] : (user_rows){0};
+}
 
-static ir_call_value describe_argument(lowering *l, size_t arg) {
+static ir_call_value describe_argument(user_lowering *l, size_t arg) {
     const aten_parameter *parameter = &l->c->op->parameters[arg];
     const aten_value *value = &l->c->args[arg];
     if (value->kind != ATEN_LIST) {
@@ -160,7 +162,7 @@ static ir_call_value describe_argument(lowering *l, size_t arg) {
     return list;
 }
 
-static bool make_room(lowering *l) {
+static bool make_room(user_lowering *l) {
     size_t values = 0, text_bytes = 0;
     for (size_t arg = 0; arg < l->site->argument_count; arg++) {
         size_t count;
@@ -176,7 +178,7 @@ static bool make_room(lowering *l) {
     return l->draft.values && l->draft.inputs && l->draft.text && l->written;
 }
 
-static bool describe_arguments(lowering *l) {
+static bool describe_arguments(user_lowering *l) {
     const aten_parameter *parameters = l->c->op->parameters;
     size_t count = l->site->argument_count;
     if (!make_room(l)) return false;
@@ -193,9 +195,9 @@ static bool describe_arguments(lowering *l) {
 
 /* ---- The types of the results ---- */
 
-/* The first question runs the operator. A lowering starts again after each, and then finds its earlier ones answered.
- */
-static bool ask(lowering *l, int64_t result, int64_t axis, int64_t *out) {
+/* Demands one fact about the results. The first demand runs the operator. The lowering starts again after each, and
+ * then finds its earlier demands answered. */
+static bool ask(user_lowering *l, int64_t result, int64_t axis, int64_t *out) {
     ir_builder *b = l->c->b;
     const recorder *r = l->c->recorder;
     l->draft.attrs.part = l->has_begun ? IR_CALL_ASK : IR_CALL_BEGIN;
@@ -209,7 +211,7 @@ static bool ask(lowering *l, int64_t result, int64_t axis, int64_t *out) {
         return false;
     }
     *out = answer.i;
-    /* A load guesses answers, to reach the weights behind them. */
+    /* An answer can be a guess, which a load makes in order to reach the weights of later stages. */
     return aten_require(l->c, answer.i >= 0, "a size is negative");
 }
 
@@ -219,8 +221,8 @@ static ir_call_type type_of(int64_t dtype, int64_t rank, const int64_t *dims) {
     return type;
 }
 
-/* What is known before any size is worked out. */
-static bool list_types(lowering *l, int64_t count) {
+/* Fills in what is known of the results' types before any size is worked out. */
+static bool list_types(user_lowering *l, int64_t count) {
     int64_t written = l->draft.attrs.written_count;
     if (!aten_require(l->c, count >= written && count <= IR_CALL_MAX_RESULTS, "there are too many results"))
         return false;
@@ -239,9 +241,9 @@ static bool list_types(lowering *l, int64_t count) {
     return l->draft.types != NULL;
 }
 
-/* With `asks`, it finds the variables that data decides, from the sizes that are just those. Otherwise it works out
- * every size. */
-static bool visit_sizes(lowering *l, keel_tensor *variables, bool asks) {
+/* With `asks`, this demands each variable that data decides, from a result's size that is exactly that variable.
+ * Without it, this evaluates the formula of every size. */
+static bool visit_sizes(user_lowering *l, keel_tensor *variables, bool asks) {
     for (size_t i = 0; i < l->site->result_count; i++) {
         const user_result *result = &l->site->results[i];
         int64_t index = l->draft.attrs.written_count + (int64_t)i;
@@ -262,7 +264,7 @@ static bool visit_sizes(lowering *l, keel_tensor *variables, bool asks) {
     return true;
 }
 
-static bool solve_sizes(lowering *l) {
+static bool solve_sizes(user_lowering *l) {
     size_t arg = l->site->argument_count;
     if (arg == l->c->op->parameter_count) return true;
     const aten_value *given = &l->c->args[arg];
@@ -279,7 +281,7 @@ static bool solve_sizes(lowering *l) {
     return variables && visit_sizes(l, variables, true) && visit_sizes(l, variables, false);
 }
 
-static bool ask_for_type(lowering *l, int64_t index) {
+static bool ask_for_type(user_lowering *l, int64_t index) {
     int64_t answer;
     if (!ask(l, index, IR_CALL_ASK_TYPE, &answer)) return false;
     ir_call_type type = type_of(answer / IR_CALL_RANKS, answer % IR_CALL_RANKS, NULL);
@@ -290,7 +292,7 @@ static bool ask_for_type(lowering *l, int64_t index) {
     return true;
 }
 
-static bool find_types(lowering *l) {
+static bool find_types(user_lowering *l) {
     int64_t count = l->draft.attrs.written_count + (int64_t)l->site->result_count;
     if (!list_types(l, count)) return false;
     l->draft.attrs.has_more_results = l->site->has_more_results;
@@ -306,7 +308,7 @@ static bool find_types(lowering *l) {
 
 static void lower_user_call(aten_call *c) {
     const user_call *site = user_call_of(c->op);
-    lowering l = {c, site, {.attrs.callee = &site->callee->given}};
+    user_lowering l = {c, site, {.attrs.callee = &site->callee->given}};
     if (!describe_arguments(&l) || !find_types(&l)) return;
     l.draft.attrs.part = l.has_begun ? IR_CALL_FINISH : IR_CALL_WHOLE;
     ir_value call = ir_call(c->b, &l.draft);

@@ -1,5 +1,5 @@
-/* A place where a model calls a user's operator. The recorder takes it as it does any other operator. It is immutable,
- * and lives as long as its program. */
+/* One call of a user's operator in a model. The recorder treats it as any other operator. It is immutable, and lives as
+ * long as its program. */
 #ifndef KEEL_ATEN_USER_CALL_H
 #define KEEL_ATEN_USER_CALL_H
 
@@ -33,8 +33,8 @@ typedef struct user_call {
 /* The `op` of a call that has these parameters. */
 aten_operator user_call_operator(const user_operator *callee, const aten_parameter *parameters, size_t count);
 
-/* For a file that records nothing of the results, as TorchScript does not. Without a schema, the call takes `count`
- * arguments of any kind. NULL if memory runs out. */
+/* Makes a call for a file that records nothing about the results, such as a TorchScript file. Without a schema, the
+ * call takes `count` arguments of any kind. NULL if memory runs out. */
 const user_call *user_call_from_schema(const user_operator *callee, size_t count, region *memory);
 
 /* NULL for an operator of Keel's own. */

@@ -7,7 +7,8 @@
 
 #define ARROW ") -> "
 
-/* "acme::softclip", "acme::softclip.Tensor" and "acme.softclip.default" will all do. NULL if memory runs out. */
+/* The name as a file spells it, from any of "acme::softclip", "acme::softclip.Tensor" and "acme.softclip.default". NULL
+ * if memory runs out. */
 static const char *name_in_files(region *memory, const char *schema) {
     size_t length = strcspn(schema, "("), space = strcspn(schema, ":.(");
     size_t base = space + strspn(schema + space, ":.");
@@ -16,7 +17,7 @@ static const char *name_in_files(region *memory, const char *schema) {
                          has_overload ? "" : ".default");
 }
 
-/* The parameter that has the alias set which `mark` opens, as "(a!)" does. */
+/* Finds the written parameter whose alias annotation, such as "(a!)", is the one at `mark`. */
 static int find_written(const user_operator *op, const char *mark) {
     size_t length = strcspn(mark, ")") + 1;
     for (size_t i = 0; i < op->parameter_count; i++) {
@@ -103,10 +104,10 @@ keel_status user_operators_add(user_operators *all, const keel_operator *given, 
 }
 
 keel_status user_operators_add_library(user_operators *all, const char *path, keel_error *err) {
-    /* The system would search for a bare name, and not find the file that any other program takes it to mean. */
+    /* The system's loader looks for a bare name on its search path, but a user means the file in the current folder. */
     const char *whole = region_printf(&all->memory, "%s%s", strpbrk(path, "/\\") ? "" : "./", path);
     if (!whole) return error_no_memory(err, "a library's path");
-    /* It may have started threads, as OpenMP does, which must not lose their code. */
+    /* The library is never unloaded, because threads that it has started, such as OpenMP's, still run its code. */
     shared_library *library;
     if (shared_library_open(whole, LIBRARY_UNTIL_EXIT, &library, err) != KEEL_OK) return err->status = KEEL_ERROR_FILE;
     shared_function entry = shared_library_find(library, "keel_library_operators");

@@ -16,13 +16,13 @@
 typedef struct user_return {
     keel_dtype number; /* the dtype that stands for a Python number; KEEL_NO_DTYPE for a tensor */
     bool is_list, is_optional;
-    int argument; /* the written one that it is, as with `-> Tensor(a!)`; or USER_NO_ARGUMENT */
+    int argument; /* the written argument that it returns, as in `-> Tensor(a!)`; or USER_NO_ARGUMENT */
 } user_return;
 
 typedef struct user_operator {
     keel_operator given; /* with a copy of its schema */
     const char *name;    /* as a file spells it: "acme.softclip.default" */
-    bool has_schema;     /* and not only a name. The rest is otherwise empty */
+    bool has_schema;     /* false if only a name was given, and then the rest is empty */
     const aten_parameter *parameters;
     size_t parameter_count;
     const user_return *returns;
@@ -42,7 +42,7 @@ KEEL_MUST_CHECK keel_status user_operators_add(user_operators *all, const keel_o
 /* Loads the library at a path, for the life of the process, and adds its operators. */
 KEEL_MUST_CHECK keel_status user_operators_add_library(user_operators *all, const char *path, keel_error *err);
 
-/* `schemas` has one on each line. Each goes to the operator of its name, if that came with none. */
+/* `schemas` has one schema on each line. Each is given to the operator of the same name, if that came without one. */
 KEEL_MUST_CHECK keel_status user_operators_adopt_schemas(user_operators *all, const char *schemas, keel_error *err);
 
 /* NULL if there is none of that name, or if `all` is NULL. */

@@ -12,8 +12,8 @@ typedef struct aten_tensor {
     tensor_layout layout;
     int64_t offset; /* in elements */
 
-    /* A view at a position that only a run knows begins further on: by `shift_unit` elements, times the int64 of rank 0
-     * that `shift` holds. NULL for any other. */
+    /* A view at a position that only a run knows has a further offset, of `shift` times `shift_unit` elements. `shift`
+     * holds an int64 of rank 0, and is NULL for any other view. */
     struct aten_storage *shift;
     int64_t shift_unit;
 

@@ -24,7 +24,8 @@ static int sort_moving_axes(const tensor_layout *view, int *axes, tensor_shape *
     return count;
 }
 
-/* Splits off an axis whose elements are `pitch` apart from a block of `*block` elements, and slices it. */
+/* Takes a block of `*block` elements, splits off an axis whose elements are `pitch` apart, and slices that axis. False
+ * if the slice does not fit. */
 static bool add_axis(view_path *path, int64_t *block, int64_t pitch, int64_t offset, int64_t count, int64_t step) {
     if (path->base.rank == KEEL_MAX_RANK) return false;
     int axis = path->base.rank++;
@@ -38,8 +39,8 @@ static bool add_axis(view_path *path, int64_t *block, int64_t pitch, int64_t off
     return start + (count - 1) * step < size;
 }
 
-/* Where the view takes one of a few equal runs of an axis, as x[i] does of what were two axes, the runs get an axis of
- * their own. Merging them would cost a copy in any layout but row-major. */
+/* A view such as x[i] takes one of several equal runs of elements. The runs get an axis of their own, because merging
+ * it with the next would cost a copy in any layout but row-major. */
 static bool add_run_axis(view_path *path, int64_t *block, int64_t offset, int64_t run) {
     bool is_one_of_several = *block > run && *block % run == 0;
     return !is_one_of_several || add_axis(path, block, run, offset, 1, 1);

@@ -89,10 +89,10 @@ static bool suits(const cache_file *wanted, const cache_header *h) {
         const module_storage *own = &m->storages[i];
         const cache_record *r = &records[2 * i];
         is_same = hash_equal(r->key, own->constant.key) && r->file_bytes == own->file_bytes &&
-                  (m->is_hollow || (r[0].bytes == own->constant.bytes && r[1].bytes == own->scales.bytes));
+                  (m->skips_data || (r[0].bytes == own->constant.bytes && r[1].bytes == own->scales.bytes));
         bytes += (size_t)(r[0].bytes + r[1].bytes);
     }
-    return is_same && (!m->is_hollow || heap_has_room(wanted->executor->heap, bytes));
+    return is_same && (!m->skips_data || heap_has_room(wanted->executor->heap, bytes));
 }
 
 static ir_packing load_packing(const stored_packing *stored) {

@@ -45,7 +45,7 @@ static keel_status find_earlier(pt2_reader *r, const stored_tensor *tensor, entr
     if (!index) return KEEL_OK;
     /* A module without its weights cannot compare bytes. If it shares a storage wrongly, its storages will not match
      * its cache, and the file is then read again in full. */
-    bool is_same = is_by_entry || m->is_hollow;
+    bool is_same = is_by_entry || m->skips_data;
     if (!is_same) KEEL_TRY(stored_weight_compare(&m->storages[*index], tensor, &is_same, r->err));
     if (is_same) use->storage = *index;
     return KEEL_OK;

@@ -170,11 +170,11 @@ static keel_status read_plain(aten_module *m, module_storage *storage, const sto
 
 keel_status stored_weight_add(aten_module *m, const char *name, const stored_tensor *tensor, weight_role role,
                               keel_error *err) {
-    module_storage *storage = module_add_hollow_storage(m, name, tensor->dtype, tensor->entry->size);
+    module_storage *storage = module_declare_storage(m, name, tensor->dtype, tensor->entry->size);
     if (!storage) return error_no_memory(err, "a weight");
     const char *suffix = name + strlen(name) - min_size(strlen(name), strlen("weight"));
     storage->is_parameter = tensor->is_parameter || strcmp(suffix, "weight") == 0;
-    if (m->is_hollow) return KEEL_OK;
+    if (m->skips_data) return KEEL_OK;
     const storage_coding *wanted = m->codings ? hash_table_find(m->codings, module_coding_key(storage)) : NULL;
     if (wanted && role != WEIGHT_WRITTEN) {
         KEEL_TRY(read_quantized(m, storage, tensor, *wanted, err));

@@ -54,10 +54,10 @@ static size_t load_storage(unpickler *u, const stored_tensor *tensor, const char
     const script_value *known = script_find(u->seen.box, script_address(tensor->entry));
     if (known) return (size_t)known->i;
     /* Even a hollow module has its single numbers, since a trace works out its sizes from them. */
-    bool was_hollow = m->is_hollow;
-    m->is_hollow &= tensor->entry->size > sizeof(scalar);
+    bool was_hollow = m->skips_data;
+    m->skips_data &= tensor->entry->size > sizeof(scalar);
     *c->status = stored_weight_add(m, name, tensor, WEIGHT_PLAIN, c->err);
-    m->is_hollow = was_hollow;
+    m->skips_data = was_hollow;
     if (script_failed(c)) error_context(c->err, "tensor '%s'", name);
     remember(u, tensor->entry, script_int((int64_t)m->storage_count - 1));
     return m->storage_count - 1;

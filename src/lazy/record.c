@@ -33,7 +33,7 @@ static bool add_binding(lazy_session *s, lazy_binding added) {
     if (!bindings) return false;
     s->bindings = bindings;
     bindings[s->binding_count++] = added;
-    if (added.storage) added.storage->home = (int)s->binding_count;
+    if (added.storage) added.storage->binding = (int)s->binding_count;
     if (added.buffer) added.buffer->binding = s->binding_count;
     return true;
 }
@@ -110,9 +110,9 @@ static bool adopt_result(lazy_session *s, const call_result *recorded, lazy_resu
     aten_storage *storage = recorded->value.tensor->storage;
     out->tensor.view = *recorded->value.tensor;
     out->value.tensor = &out->tensor.view;
-    out->is_new = storage->home == 0;
+    out->is_new = storage->binding == 0;
     if (!out->is_new) {
-        out->tensor.buffer = s->bindings[storage->home - 1].buffer;
+        out->tensor.buffer = s->bindings[storage->binding - 1].buffer;
         lazy_buffer_retain(out->tensor.buffer);
         return true;
     }

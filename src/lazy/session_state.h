@@ -17,8 +17,8 @@ struct lazy_buffer {
     size_t binding; /* 1 + its index in the session's `bindings`, or 0 */
 };
 
-/* Ties a storage of the pending graph to its buffer. Binding i is the graph's input number i, and its storage's `home`
- * is i + 1. */
+/* Ties a storage of the pending graph to its buffer. Binding i is the graph's input number i, and its storage's
+ * `binding` is i + 1. */
 typedef struct lazy_binding {
     aten_storage *storage;
     lazy_buffer *buffer; /* NULL once it has died, or has been given other contents */

@@ -4,7 +4,7 @@
 #define MIN_UPDATED_BYTES ((size_t)4 << 20)
 
 static bool is_updated_by_map(const lazy_session *s, const aten_storage *storage) {
-    return storage->value->op == IR_MAP && s->bindings[storage->home - 1].input != NULL;
+    return storage->value->op == IR_MAP && s->bindings[storage->binding - 1].input != NULL;
 }
 
 void updates_count(lazy_session *s) {

@@ -329,7 +329,7 @@ keel_status script_replay(const program *p, const replay_entry *entry, cancellat
                                  .step_limit = SCRIPT_MAX_STEPS,
                                  .cancel = cancel};
     replay_open(&m.stage);
-    m.stage.recorder.foresee = foresee;
+    m.stage.recorder.try_evaluate = foresee;
     m.stage.recorder.default_dtype = p->default_dtype;
     m.calls = SCRIPT_NEW(&m.context, call_frame, SCRIPT_MAX_CALLS);
     m.weights = SCRIPT_NEW(&m.context, external_storage *, p->module->storage_count);

@@ -33,7 +33,7 @@ typedef struct external_storage {
 } external_storage;
 
 static inline argument_gaps storage_gaps(const aten_storage *storage) {
-    bool is_external = storage && (!storage->value || storage->home > 0);
+    bool is_external = storage && (!storage->value || storage->binding > 0);
     return is_external ? ((const external_storage *)storage)->gaps : GAPS_NONE;
 }
 

@@ -215,7 +215,7 @@ static external_storage keep_between_calls(machine *m, aten_storage *storage) {
         return *(external_storage *)storage;
     machine_materialize(m, storage);
     if (script_failed(&m->context)) return (external_storage){0};
-    if (storage->home > 0 && m->stage.homes[storage->home - 1].source.kind == REPLAY_HELD) {
+    if (storage->binding > 0 && m->stage.bindings[storage->binding - 1].source.kind == REPLAY_HELD) {
         return (external_storage){.origin = replay_save_storage(&m->stage, storage)};
     }
     replay_source source = {REPLAY_OUTPUT, m->stage.output_count};
@@ -420,7 +420,7 @@ keel_status script_adopt(script *s, const uint64_t *held, const void *(*contents
                              .step_limit = SCRIPT_MAX_STEPS}};
     m.copies = script_make(&m.context, SCRIPT_DICT);
     snapshot_reader r = restore(&m, held);
-    s->module->is_hollow = false;
+    s->module->skips_data = false;
     for (size_t i = 0; i < r.storage_count && status == KEEL_OK; i++) {
         if (r.storages[i].origin.source.kind == REPLAY_HELD) adopt_storage(&m, &r.storages[i], contents(context, i));
     }

@@ -104,7 +104,7 @@ static void lower_log_sigmoid(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_floating(c, "self");
     aten_return_real(c, aten_log_sigmoid(b, x));
-    if (c->variant) aten_return_real(c, decayed(b, magnitude(b, x)));
+    if (c->variant) aten_return_real(c, exp_neg(b, magnitude(b, x)));
 }
 
 static void lower_softshrink(aten_call *c) {

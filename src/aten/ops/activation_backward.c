@@ -4,28 +4,29 @@
 #include "aten/ops/nn.h"
 
 /* The incoming gradient, and the input or the result that the forward pass saved. Both are widened. */
-typedef struct gradient_site {
+typedef struct activation_operands {
     ir_value grad, x;
     keel_dtype dtype;
-} gradient_site;
+} activation_operands;
 
-static gradient_site read_site(aten_call *c, aten_name saved_arg) {
+static activation_operands read_operands(aten_call *c, aten_name saved_arg) {
     keel_dtype dtype = aten_promote(c, "grad_output|grad_out", saved_arg);
-    return (gradient_site){aten_widened(c, "grad_output|grad_out", dtype), aten_widened(c, saved_arg, dtype), dtype};
+    return (activation_operands){aten_widened(c, "grad_output|grad_out", dtype), aten_widened(c, saved_arg, dtype),
+                                 dtype};
 }
 
-static gradient_site read_floating_site(aten_call *c, aten_name saved_arg) {
-    gradient_site s = read_site(c, saved_arg);
-    nn_require_float(c, s.x);
-    return s;
+static activation_operands read_floating_operands(aten_call *c, aten_name saved_arg) {
+    activation_operands o = read_operands(c, saved_arg);
+    nn_require_float(c, o.x);
+    return o;
 }
 
-static void return_chained(aten_call *c, const gradient_site *s, ir_value slope) {
-    aten_return_as(c, times(c->b, s->grad, slope), s->dtype);
+static void return_by_chain_rule(aten_call *c, const activation_operands *o, ir_value slope) {
+    aten_return_as(c, times(c->b, o->grad, slope), o->dtype);
 }
 
-static void return_blocked(aten_call *c, const gradient_site *s, ir_value is_blocked) {
-    aten_return_as(c, replaced(c->b, s->grad, is_blocked, 0), s->dtype);
+static void return_masked(aten_call *c, const activation_operands *o, ir_value is_blocked) {
+    aten_return_as(c, replaced(c->b, o->grad, is_blocked, 0), o->dtype);
 }
 
 static ir_value compared_with(aten_call *c, map_opcode comparison, ir_value x, aten_name arg) {
@@ -34,82 +35,82 @@ static ir_value compared_with(aten_call *c, map_opcode comparison, ir_value x, a
 
 /* PyTorch lays this result out as the saved tensor is, not as the gradient. */
 static void lower_threshold_backward(aten_call *c) {
-    gradient_site s = read_site(c, "self");
-    ir_value result = ir_cast(c->b, replaced(c->b, s.grad, compared_with(c, MAP_LE, s.x, "threshold"), 0), s.dtype);
+    activation_operands o = read_operands(c, "self");
+    ir_value result = ir_cast(c->b, replaced(c->b, o.grad, compared_with(c, MAP_LE, o.x, "threshold"), 0), o.dtype);
     const tensor_layout *saved = &aten_tensor_arg(c, "self")->layout;
     aten_return_ordered(c, result,
                         shape_equal(&saved->shape, &result->shape) ? layout_order(saved) : order_row_major());
 }
 
 static void lower_hardtanh_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
-    return_blocked(c, &s,
-                   either(c->b, compared_with(c, MAP_LE, s.x, "min_val"), compared_with(c, MAP_GE, s.x, "max_val")));
+    activation_operands o = read_floating_operands(c, "self");
+    return_masked(c, &o,
+                  either(c->b, compared_with(c, MAP_LE, o.x, "min_val"), compared_with(c, MAP_GE, o.x, "max_val")));
 }
 
 static void lower_shrink_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
-    return_blocked(c, &s, ir_map2(c->b, MAP_LE, magnitude(c->b, s.x), aten_widened(c, "lambd", s.dtype)));
+    activation_operands o = read_floating_operands(c, "self");
+    return_masked(c, &o, ir_map2(c->b, MAP_LE, magnitude(c->b, o.x), aten_widened(c, "lambd", o.dtype)));
 }
 
 static void lower_hardsigmoid_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    aten_return_as(c, nn_keep(b, ir_map_with(b, MAP_LT, magnitude(b, s.x), 3), scaled(b, s.grad, 1.0F / 6)), s.dtype);
+    activation_operands o = read_floating_operands(c, "self");
+    aten_return_as(c, nn_keep(b, ir_map_with(b, MAP_LT, magnitude(b, o.x), 3), scaled(b, o.grad, 1.0F / 6)), o.dtype);
 }
 
 static void lower_hardswish_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    ir_value on_ramp = times(b, s.grad, shifted(b, ir_map_with(b, MAP_DIV, s.x, 3), 0.5));
-    ir_value result = ir_where(b, ir_map_with(b, MAP_LT, s.x, 3), on_ramp, s.grad);
-    aten_return_as(c, replaced(b, result, ir_map_with(b, MAP_LE, s.x, -3), 0), s.dtype);
+    activation_operands o = read_floating_operands(c, "self");
+    ir_value on_ramp = times(b, o.grad, shifted(b, ir_map_with(b, MAP_DIV, o.x, 3), 0.5));
+    ir_value result = ir_where(b, ir_map_with(b, MAP_LT, o.x, 3), on_ramp, o.grad);
+    aten_return_as(c, replaced(b, result, ir_map_with(b, MAP_LE, o.x, -3), 0), o.dtype);
 }
 
 static void lower_sigmoid_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "output");
-    return_chained(c, &s, times(c->b, complement(c->b, s.x), s.x));
+    activation_operands o = read_floating_operands(c, "output");
+    return_by_chain_rule(c, &o, times(c->b, one_minus(c->b, o.x), o.x));
 }
 
 static void lower_tanh_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "output");
-    return_chained(c, &s, complement(c->b, squared(c->b, s.x)));
+    activation_operands o = read_floating_operands(c, "output");
+    return_by_chain_rule(c, &o, one_minus(c->b, squared(c->b, o.x)));
 }
 
 static void lower_logit_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
+    activation_operands o = read_floating_operands(c, "self");
     bool is_clamped = aten_has(c, "eps") && aten_float(c, "eps") >= 0;
-    ir_value low = ir_float(b, s.x->dtype, is_clamped ? aten_float(c, "eps") : 0);
-    ir_value is_outside = either(b, ir_map2(b, MAP_LT, s.x, low), ir_map2(b, MAP_GT, s.x, complement(b, low)));
-    ir_value inside = over(b, s.grad, times(b, s.x, complement(b, s.x)));
-    aten_return_as(c, replaced(b, inside, is_outside, is_clamped ? 0 : NAN), s.dtype);
+    ir_value low = ir_float(b, o.x->dtype, is_clamped ? aten_float(c, "eps") : 0);
+    ir_value is_outside = either(b, ir_map2(b, MAP_LT, o.x, low), ir_map2(b, MAP_GT, o.x, one_minus(b, low)));
+    ir_value inside = divide(b, o.grad, times(b, o.x, one_minus(b, o.x)));
+    aten_return_as(c, replaced(b, inside, is_outside, is_clamped ? 0 : NAN), o.dtype);
 }
 
-/* The slope of x * sigmoid(u), given x times the slope of u. */
+/* The derivative of x * sigmoid(u(x)), where `stretch` is x * u'(x). */
 static ir_value gated_slope(ir_builder *b, ir_value u, ir_value stretch) {
     ir_value gate = ir_map1(b, MAP_SIGMOID, u);
-    return times(b, gate, shifted(b, times(b, stretch, complement(b, gate)), 1));
+    return times(b, gate, shifted(b, times(b, stretch, one_minus(b, gate)), 1));
 }
 
 static void lower_silu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
-    return_chained(c, &s, gated_slope(c->b, s.x, s.x));
+    activation_operands o = read_floating_operands(c, "self");
+    return_by_chain_rule(c, &o, gated_slope(c->b, o.x, o.x));
 }
 
 static void lower_gelu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
+    activation_operands o = read_floating_operands(c, "self");
     const char *approximation = aten_string(c, "approximate");
-    ir_value square = squared(b, s.x);
+    ir_value square = squared(b, o.x);
     if (strcmp(approximation, "none") == 0) {
-        ir_value below = shifted(b, scaled(b, ir_map1(b, MAP_ERF, scaled(b, s.x, SQRT_HALF)), 0.5), 0.5);
+        ir_value below = shifted(b, scaled(b, ir_map1(b, MAP_ERF, scaled(b, o.x, SQRT_HALF)), 0.5), 0.5);
         ir_value density = scaled(b, ir_map1(b, MAP_EXP, scaled(b, square, -0.5)), 1 / sqrt(2 * PI));
-        return_chained(c, &s, plus(b, below, times(b, s.x, density)));
+        return_by_chain_rule(c, &o, plus(b, below, times(b, o.x, density)));
     } else if (strcmp(approximation, "tanh") == 0) {
         double linear = 2 * sqrt(2 / PI), cubic = 0.044715 * linear;
-        ir_value u = times(b, s.x, shifted(b, scaled(b, square, cubic), linear));
-        return_chained(c, &s, gated_slope(b, u, times(b, s.x, shifted(b, scaled(b, square, 3 * cubic), linear))));
+        ir_value u = times(b, o.x, shifted(b, scaled(b, square, cubic), linear));
+        return_by_chain_rule(c, &o, gated_slope(b, u, times(b, o.x, shifted(b, scaled(b, square, 3 * cubic), linear))));
     } else {
         aten_invalid(c, "approximate must be 'none' or 'tanh', but is '%s'", approximation);
     }
@@ -117,95 +118,96 @@ static void lower_gelu_backward(aten_call *c) {
 
 static void lower_mish_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    ir_value gate = ir_map1(b, MAP_TANH, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, s.x)));
-    ir_value gate_slope = times(b, ir_map1(b, MAP_SIGMOID, s.x), complement(b, squared(b, gate)));
-    return_chained(c, &s, plus(b, gate, times(b, s.x, gate_slope)));
+    activation_operands o = read_floating_operands(c, "self");
+    ir_value gate = ir_map1(b, MAP_TANH, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_EXP, o.x)));
+    ir_value gate_slope = times(b, ir_map1(b, MAP_SIGMOID, o.x), one_minus(b, squared(b, gate)));
+    return_by_chain_rule(c, &o, plus(b, gate, times(b, o.x, gate_slope)));
 }
 
 static void lower_softplus_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    ir_value steep = scaled(b, s.x, aten_float(c, "beta"));
-    return_chained(c, &s, replaced(b, ir_map1(b, MAP_SIGMOID, steep), compared_with(c, MAP_GT, steep, "threshold"), 1));
+    activation_operands o = read_floating_operands(c, "self");
+    ir_value steep = scaled(b, o.x, aten_float(c, "beta"));
+    return_by_chain_rule(c, &o,
+                         replaced(b, ir_map1(b, MAP_SIGMOID, steep), compared_with(c, MAP_GT, steep, "threshold"), 1));
 }
 
 /* The saved buffer is not read, since PyTorch fills it only on the CPU. */
 static void lower_log_sigmoid_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
-    return_chained(c, &s, ir_map1(c->b, MAP_SIGMOID, ir_map1(c->b, MAP_NEG, s.x)));
+    activation_operands o = read_floating_operands(c, "self");
+    return_by_chain_rule(c, &o, ir_map1(c->b, MAP_SIGMOID, ir_map1(c->b, MAP_NEG, o.x)));
 }
 
 static void lower_elu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self_or_result");
+    activation_operands o = read_floating_operands(c, "self_or_result");
     double alpha = aten_float(c, "alpha"), scale = aten_float(c, "scale"), input_scale = aten_float(c, "input_scale");
     bool is_result = aten_bool(c, "is_result");
     aten_require(c, !is_result || alpha >= 0, "the result does not determine the gradient if alpha is negative");
-    ir_value height = is_result ? shifted(b, s.x, alpha * scale)
-                                : scaled(b, ir_map1(b, MAP_EXP, scaled(b, s.x, input_scale)), alpha * scale);
-    return_chained(c, &s, replaced(b, scaled(b, height, input_scale), ir_map_with(b, MAP_GT, s.x, 0), scale));
+    ir_value height = is_result ? shifted(b, o.x, alpha * scale)
+                                : scaled(b, ir_map1(b, MAP_EXP, scaled(b, o.x, input_scale)), alpha * scale);
+    return_by_chain_rule(c, &o, replaced(b, scaled(b, height, input_scale), ir_map_with(b, MAP_GT, o.x, 0), scale));
 }
 
-static void return_leaky(aten_call *c, const gradient_site *s, ir_value slope) {
+static void return_leaky(aten_call *c, const activation_operands *o, ir_value slope) {
     ir_builder *b = c->b;
-    aten_return_as(c, ir_where(b, ir_map_with(b, MAP_GT, s->x, 0), s->grad, times(b, s->grad, slope)), s->dtype);
+    aten_return_as(c, ir_where(b, ir_map_with(b, MAP_GT, o->x, 0), o->grad, times(b, o->grad, slope)), o->dtype);
 }
 
-static void return_leaky_by(aten_call *c, const gradient_site *s, double slope, bool is_result) {
+static void return_leaky_by(aten_call *c, const activation_operands *o, double slope, bool is_result) {
     aten_require(c, !is_result || slope >= 0, "the result does not determine the gradient if the slope is negative");
-    return_leaky(c, s, ir_float(c->b, s->x->dtype, slope));
+    return_leaky(c, o, ir_float(c->b, o->x->dtype, slope));
 }
 
 static void lower_leaky_relu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
-    return_leaky_by(c, &s, aten_float(c, "negative_slope"), aten_bool(c, "self_is_result"));
+    activation_operands o = read_floating_operands(c, "self");
+    return_leaky_by(c, &o, aten_float(c, "negative_slope"), aten_bool(c, "self_is_result"));
 }
 
 static void lower_rrelu_backward(aten_call *c) {
-    gradient_site s = read_floating_site(c, "self");
+    activation_operands o = read_floating_operands(c, "self");
     if (aten_bool(c, "training")) {
-        return_chained(c, &s, aten_widened(c, "noise", s.dtype));
+        return_by_chain_rule(c, &o, aten_widened(c, "noise", o.dtype));
     } else {
-        return_leaky_by(c, &s, (aten_float(c, "lower") + aten_float(c, "upper")) / 2, aten_bool(c, "self_is_result"));
+        return_leaky_by(c, &o, (aten_float(c, "lower") + aten_float(c, "upper")) / 2, aten_bool(c, "self_is_result"));
     }
 }
 
 /* The weight's gradient has the input's shape: autograd sums it. */
 static void lower_prelu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    return_leaky(c, &s, aten_widened(c, "weight", s.dtype));
-    aten_return_as(c, replaced(b, times(b, s.x, s.grad), ir_map_with(b, MAP_GT, s.x, 0), 0), s.dtype);
+    activation_operands o = read_floating_operands(c, "self");
+    return_leaky(c, &o, aten_widened(c, "weight", o.dtype));
+    aten_return_as(c, replaced(b, times(b, o.x, o.grad), ir_map_with(b, MAP_GT, o.x, 0), 0), o.dtype);
 }
 
 static void lower_glu_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "self");
-    int axis = aten_axis(c, "dim", ir_rank(s.x));
-    if (!aten_require(c, ir_dim(s.x, axis) % 2 == 0, "axis %d must have an even size", axis)) return;
-    int64_t half = ir_dim(s.x, axis) / 2;
-    ir_value gate = ir_map1(b, MAP_SIGMOID, ir_slice_axis(b, s.x, axis, half, half, 1));
-    ir_value of_value = times(b, s.grad, gate);
-    ir_value of_gate = times(b, times(b, of_value, complement(b, gate)), ir_slice_axis(b, s.x, axis, 0, half, 1));
-    aten_return_as(c, ir_concat(b, (ir_value[]){of_value, of_gate}, 2, axis), s.dtype);
+    activation_operands o = read_floating_operands(c, "self");
+    int axis = aten_axis(c, "dim", ir_rank(o.x));
+    if (!aten_require(c, ir_dim(o.x, axis) % 2 == 0, "axis %d must have an even size", axis)) return;
+    int64_t half = ir_dim(o.x, axis) / 2;
+    ir_value gate = ir_map1(b, MAP_SIGMOID, ir_slice_axis(b, o.x, axis, half, half, 1));
+    ir_value grad_value = times(b, o.grad, gate);
+    ir_value grad_gate = times(b, times(b, grad_value, one_minus(b, gate)), ir_slice_axis(b, o.x, axis, 0, half, 1));
+    aten_return_as(c, ir_concat(b, (ir_value[]){grad_value, grad_gate}, 2, axis), o.dtype);
 }
 
 /* The variant says whether the forward pass gave logarithms. */
 static void lower_softmax_backward(aten_call *c) {
     ir_builder *b = c->b;
-    gradient_site s = read_floating_site(c, "output");
-    int axis = aten_axis(c, "dim", ir_rank(s.x));
-    if (!nn_require_shape(c, "the gradient", s.grad, s.x->shape)) return;
-    uint32_t axes = IR_ALL_AXES(s.x) & (1U << axis);
+    activation_operands o = read_floating_operands(c, "output");
+    int axis = aten_axis(c, "dim", ir_rank(o.x));
+    if (!nn_require_shape(c, "the gradient", o.grad, o.x->shape)) return;
+    uint32_t axes = IR_ALL_AXES(o.x) & (1U << axis);
     ir_value result = NULL;
     if (c->variant) {
-        result = minus(b, s.grad, times(b, ir_map1(b, MAP_EXP, s.x), ir_reduce(b, s.grad, IR_SUM, axes)));
+        result = minus(b, o.grad, times(b, ir_map1(b, MAP_EXP, o.x), ir_reduce(b, o.grad, IR_SUM, axes)));
     } else {
-        result = times(b, s.x, minus(b, s.grad, ir_reduce(b, times(b, s.grad, s.x), IR_SUM, axes)));
+        result = times(b, o.x, minus(b, o.grad, ir_reduce(b, times(b, o.grad, o.x), IR_SUM, axes)));
     }
-    bool was_half_to_float = s.dtype == KEEL_FLOAT32 && aten_dtype_or(c, "input_dtype", s.dtype) == KEEL_FLOAT16;
-    aten_return_as(c, result, was_half_to_float ? KEEL_FLOAT16 : s.dtype);
+    bool was_half_to_float = o.dtype == KEEL_FLOAT32 && aten_dtype_or(c, "input_dtype", o.dtype) == KEEL_FLOAT16;
+    aten_return_as(c, result, was_half_to_float ? KEEL_FLOAT16 : o.dtype);
 }
 
 #define OF_INPUT "Tensor grad_output, Tensor self"

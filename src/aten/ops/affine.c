@@ -30,7 +30,7 @@ ir_value affine_codes(ir_builder *b, ir_value position, code_range range, keel_d
     return ir_cast(b, clamped(b, position, range.low, range.high), dtype);
 }
 
-ir_value affine_values(ir_builder *b, ir_value codes, affine map, keel_dtype dtype) {
+ir_value affine_values(ir_builder *b, ir_value codes, affine_map map, keel_dtype dtype) {
     keel_dtype compute = dtype_compute(dtype);
     ir_value steps = ir_cast(b, codes, compute);
     scalar zero;
@@ -40,7 +40,7 @@ ir_value affine_values(ir_builder *b, ir_value codes, affine map, keel_dtype dty
     return ir_cast(b, times(b, steps, ir_cast(b, map.scale, compute)), dtype);
 }
 
-affine affine_along(aten_call *c, ir_value x, affine map, int axis) {
+affine_map affine_along(aten_call *c, ir_value x, affine_map map, int axis) {
     int64_t count = ir_count(map.scale);
     bool fits =
         ir_rank(x) > 0 && (count == 1 || count == ir_dim(x, axis)) && (!map.zero || ir_count(map.zero) == count);
@@ -50,7 +50,7 @@ affine affine_along(aten_call *c, ir_value x, affine map, int axis) {
     return map;
 }
 
-value_range affine_value_range(aten_call *c, ir_value x, uint32_t axes) {
+observed_range affine_observe(aten_call *c, ir_value x, uint32_t axes) {
     ir_builder *b = c->b;
     nn_require_float(c, x);
     for (int axis = 0; axis < ir_rank(x); axis++) {
@@ -58,23 +58,23 @@ value_range affine_value_range(aten_call *c, ir_value x, uint32_t axes) {
     }
     /* Only float32 has fast reductions. */
     ir_value wide = widened(b, x);
-    return (value_range){ir_cast(b, ir_map_with(b, MAP_MIN, ir_reduce(b, wide, IR_MIN, axes), 0), x->dtype),
-                         ir_cast(b, ir_map_with(b, MAP_MAX, ir_reduce(b, wide, IR_MAX, axes), 0), x->dtype)};
+    return (observed_range){ir_cast(b, ir_map_with(b, MAP_MIN, ir_reduce(b, wide, IR_MIN, axes), 0), x->dtype),
+                            ir_cast(b, ir_map_with(b, MAP_MAX, ir_reduce(b, wide, IR_MAX, axes), 0), x->dtype)};
 }
 
 ir_value affine_divided(ir_builder *b, ir_value x, double divisor) {
     return ir_cast(b, ir_map_with(b, MAP_DIV, widened(b, x), divisor), x->dtype);
 }
 
-affine affine_fit(aten_call *c, value_range values, code_range codes, ir_value epsilon) {
+affine_map affine_fit(aten_call *c, observed_range values, code_range codes, ir_value epsilon) {
     ir_builder *b = c->b;
     ir_value scale = affine_divided(b, minus(b, values.high, values.low), codes.high - codes.low);
     scale = promoted(c, MAP_MAX, scale, epsilon);
     ir_value below_zero = ir_map1(b, MAP_ROUND, promoted(c, MAP_DIV, values.low, scale));
-    return (affine){scale, clamped(b, ir_map_from(b, MAP_SUB, codes.low, below_zero), codes.low, codes.high)};
+    return (affine_map){scale, clamped(b, ir_map_from(b, MAP_SUB, codes.low, below_zero), codes.low, codes.high)};
 }
 
-ir_value affine_symmetric_scale(aten_call *c, value_range values, code_range codes, ir_value epsilon) {
+ir_value affine_symmetric_scale(aten_call *c, observed_range values, code_range codes, ir_value epsilon) {
     ir_builder *b = c->b;
     ir_value largest = ir_map2(b, MAP_MAX, ir_map1(b, MAP_NEG, values.low), values.high);
     return promoted(c, MAP_MAX, affine_divided(b, largest, (codes.high - codes.low) / 2), epsilon);

@@ -5,10 +5,10 @@
 
 #include "aten/ops/formula.h"
 
-/* Both broadcast against the values, and may have any dtype. `zero` may be NULL. */
-typedef struct affine {
+/* The scale and the zero point broadcast against the values, and may have any dtype. `zero` may be NULL. */
+typedef struct affine_map {
     ir_value scale, zero;
-} affine;
+} affine_map;
 
 /* The least and the greatest code. */
 typedef struct code_range {
@@ -28,22 +28,22 @@ ir_value affine_position_rounded_last(aten_call *c, ir_value x, ir_value recipro
 ir_value affine_codes(ir_builder *b, ir_value position, code_range range, keel_dtype dtype);
 
 /* (codes - zero) * scale, rounded to `dtype`. The difference never wraps, as PyTorch's can for int8 zero points. */
-ir_value affine_values(ir_builder *b, ir_value codes, affine map, keel_dtype dtype);
+ir_value affine_values(ir_builder *b, ir_value codes, affine_map map, keel_dtype dtype);
 
 /* Shapes a vector of scales, and one of zero points, to lie along an axis of x. */
-affine affine_along(aten_call *c, ir_value x, affine map, int axis);
+affine_map affine_along(aten_call *c, ir_value x, affine_map map, int axis);
 
-/* The least and greatest of x over some axes, which stay, widened to take in 0. */
-typedef struct value_range {
+/* The least and greatest of x over some axes, which are kept with size 1. The range is extended to include 0. */
+typedef struct observed_range {
     ir_value low, high;
-} value_range;
+} observed_range;
 
-value_range affine_value_range(aten_call *c, ir_value x, uint32_t axes);
+observed_range affine_observe(aten_call *c, ir_value x, uint32_t axes);
 
-/* The maps that cover such a range with a scale of at least `epsilon`, which has rank 0. The zero point is a float. The
- * symmetric one leaves it to the caller. */
-affine affine_fit(aten_call *c, value_range values, code_range codes, ir_value epsilon);
-ir_value affine_symmetric_scale(aten_call *c, value_range values, code_range codes, ir_value epsilon);
+/* These choose a map that covers such a range. Its scale is at least `epsilon`, which has rank 0. affine_fit gives the
+ * zero point as a float, and affine_symmetric_scale leaves it to the caller. */
+affine_map affine_fit(aten_call *c, observed_range values, code_range codes, ir_value epsilon);
+ir_value affine_symmetric_scale(aten_call *c, observed_range values, code_range codes, ir_value epsilon);
 
 /* x divided by a Python number, which PyTorch does not round to a half type first. */
 ir_value affine_divided(ir_builder *b, ir_value x, double divisor);

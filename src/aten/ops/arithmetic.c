@@ -40,7 +40,7 @@ static bool is_single(aten_call *c, aten_name arg) {
     return !aten_is_tensor(c, arg) || shape_count(&aten_tensor_arg(c, arg)->layout.shape) == 1;
 }
 
-/* PyTorch does not round a lone multiplier or divisor to a half type, where it might overflow. */
+/* PyTorch does not round a multiplier or divisor of one element to a half type, in which it might overflow. */
 static void return_product(aten_call *c, map_opcode opcode, keel_dtype dtype) {
     if (dtype_is_half(dtype) && is_single(c, "other")) {
         aten_return_as(c, ir_map2(c->b, opcode, aten_widened(c, "self", dtype), aten_operand(c, "other", KEEL_FLOAT32)),
@@ -67,17 +67,18 @@ static void lower_div_mode(aten_call *c) {
     }
 }
 
-/* The exponents that PyTorch computes without pow, which also decides what -inf and -0 give. NULL for any other. */
+/* PyTorch computes some exponents without pow, which changes the results for -inf and -0. This gives NULL for any other
+ * exponent. */
 static ir_value special_power(ir_builder *b, ir_value x, double exponent, keel_dtype dtype) {
     if (exponent == 0) return filled(b, x->dtype, x->shape, 1);
     if (exponent == 1) return x;
     if (exponent == 2) return squared(b, x);
     if (exponent == 3) return times(b, squared(b, x), x);
-    if (exponent == -1) return inverse(b, x);
+    if (exponent == -1) return reciprocal(b, x);
     if (dtype == KEEL_FLOAT16) return NULL;
-    if (exponent == -2) return inverse(b, squared(b, x));
+    if (exponent == -2) return reciprocal(b, squared(b, x));
     if (exponent == 0.5) return ir_map1(b, MAP_SQRT, x);
-    if (exponent == -0.5) return inverse(b, ir_map1(b, MAP_SQRT, x));
+    if (exponent == -0.5) return reciprocal(b, ir_map1(b, MAP_SQRT, x));
     return NULL;
 }
 
@@ -152,7 +153,8 @@ static void lower_addc(aten_call *c) {
     aten_return_as(c, plus(b, aten_widened(c, "self", dtype), term), dtype);
 }
 
-/* Dynamo writes `addcmul_` and its relatives so. Unlike a true fused multiply-add, it rounds twice, as eager does. */
+/* Dynamo turns `addcmul_` and its relatives into this operator. Unlike a true fused multiply-add, it rounds twice, as
+ * eager does. */
 static void lower_multiply_add(aten_call *c) {
     keel_dtype dtype = aten_promote3(c, "a", "b", "c");
     ir_value product = times(c->b, aten_widened(c, "a", dtype), aten_widened(c, "b", dtype));
@@ -206,7 +208,7 @@ static void lower_ldexp(aten_call *c) {
     aten_return_as(c, times(b, times(b, times(b, aten_operand(c, "self", KEEL_FLOAT64), factor), factor), rest), dtype);
 }
 
-/* The variant is the exponential of the base. */
+/* The variant is MAP_EXP or MAP_EXP2, for the base. */
 static void lower_logaddexp(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_promote(c, "self", "other");
@@ -218,7 +220,7 @@ static void lower_logaddexp(aten_call *c) {
         return;
     }
     ir_value larger = ir_map2(b, MAP_MAX, x, y);
-    /* Equal infinities have no difference. */
+    /* The difference of two equal infinities would be NaN. */
     ir_value gap = replaced(b, minus(b, ir_map2(b, MAP_MIN, x, y), larger), ir_map2(b, MAP_EQ, x, y), 0);
     ir_value excess = ir_map1(b, MAP_LOG1P, ir_map1(b, (map_opcode)c->variant, gap));
     aten_return_as(c, plus(b, larger, scaled(b, excess, c->variant == MAP_EXP2 ? 1 / LOG_2 : 1)), dtype);

@@ -5,12 +5,12 @@
 #include "aten/ops/nn.h"
 
 /* The operands, shaped as IR_ATTENTION takes them. */
-typedef struct attention {
+typedef struct attention_operands {
     ir_value q, k, v, mask;
     ir_attention_attrs attrs;
     keel_dtype dtype;
     tensor_shape shape; /* of the result that the caller expects */
-} attention;
+} attention_operands;
 
 typedef struct attention_options {
     ir_value mask;
@@ -49,7 +49,7 @@ static ir_value read_keys_or_values(aten_call *c, ir_value x, tensor_shape batch
     return merge_batch(c->b, x, batch, own, ir_dim(x, -2), ir_dim(x, -1));
 }
 
-static attention read_attention(aten_call *c, attention_options options) {
+static attention_operands read_attention(aten_call *c, attention_options options) {
     ir_builder *b = c->b;
     ir_value q = aten_read(c, "query");
     ir_value k = aten_read(c, "key");
@@ -71,7 +71,7 @@ static attention read_attention(aten_call *c, attention_options options) {
         if (heads == 1) heads = ir_dim(operands[i], -3);
     }
 
-    attention a = {.dtype = q->dtype, .shape = batch, .attrs.causal = options.causal};
+    attention_operands a = {.dtype = q->dtype, .shape = batch, .attrs.causal = options.causal};
     if (rank > 2) a.shape.dims[a.shape.rank++] = heads;
     a.shape.dims[a.shape.rank++] = ir_dim(q, -2);
     a.shape.dims[a.shape.rank++] = ir_dim(v, -1);
@@ -93,7 +93,7 @@ static attention read_attention(aten_call *c, attention_options options) {
 }
 
 /* The scaled and masked scores [B, H, L, S], for the results that IR_ATTENTION does not give. */
-static ir_value attention_scores(ir_builder *b, const attention *a) {
+static ir_value attention_scores(ir_builder *b, const attention_operands *a) {
     ir_value keys = ir_transpose(b, repeat_heads(b, a->k, ir_dim(a->q, 1)), 2, 3);
     ir_value scores = scaled(b, ir_matmul(b, a->q, keys), a->attrs.scale);
     ir_value hidden = ir_float(b, scores->dtype, -INFINITY);
@@ -112,31 +112,31 @@ enum { KEY_AXIS = 3 };
 static ir_value top_score(ir_builder *b, ir_value scores) { return ir_reduce(b, scores, IR_MAX, 1U << KEY_AXIS); }
 
 /* A query that sees no key gets zeros. */
-static ir_value zero_if_blind(ir_builder *b, ir_value top, ir_value x) {
+static ir_value zero_if_fully_masked(ir_builder *b, ir_value top, ir_value x) {
     return nn_keep(b, ir_map_with(b, MAP_NE, top, -INFINITY), x);
 }
 
-static ir_value attention_weights(ir_builder *b, const attention *a) {
+static ir_value attention_weights(ir_builder *b, const attention_operands *a) {
     ir_value scores = attention_scores(b, a);
-    return zero_if_blind(b, top_score(b, scores), ir_softmax(b, scores, KEY_AXIS, false));
+    return zero_if_fully_masked(b, top_score(b, scores), ir_softmax(b, scores, KEY_AXIS, false));
 }
 
 /* [B, H, L, 1] */
-static ir_value log_sum_exp_of(ir_builder *b, const attention *a) {
+static ir_value log_sum_exp_of(ir_builder *b, const attention_operands *a) {
     ir_value scores = attention_scores(b, a);
     ir_value top = top_score(b, scores);
     ir_value total = ir_reduce(b, ir_map1(b, MAP_EXP, minus(b, scores, top)), IR_SUM, 1U << KEY_AXIS);
-    return zero_if_blind(b, top, plus(b, top, ir_map1(b, MAP_LOG, total)));
+    return zero_if_fully_masked(b, top, plus(b, top, ir_map1(b, MAP_LOG, total)));
 }
 
-static ir_value attend(aten_call *c, const attention *a, double dropout) {
+static ir_value attend(aten_call *c, const attention_operands *a, double dropout) {
     ir_builder *b = c->b;
     if (dropout == 0) return ir_attention(b, a->q, a->k, a->v, a->mask, a->attrs);
     return ir_matmul(b, nn_dropout(c, attention_weights(b, a), dropout), repeat_heads(b, a->v, ir_dim(a->q, 1)));
 }
 
 /* PyTorch's fused kernel lays its result out as the query is, and exported views rely on that. */
-static void return_attention(aten_call *c, const attention *a, double dropout) {
+static void return_attention(aten_call *c, const attention_operands *a, double dropout) {
     ir_value result = ir_cast(c->b, ir_reshape(c->b, attend(c, a, dropout), a->shape), a->dtype);
     const tensor_layout *query = &aten_tensor_arg(c, "query")->layout;
     if (dropout == 0 && a->shape.rank == 4 && shape_equal(&query->shape, &a->shape) && query->strides[3] == 1) {
@@ -149,14 +149,14 @@ static void return_attention(aten_call *c, const attention *a, double dropout) {
 static void lower_attention(aten_call *c) {
     attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"),
                                  .grouped = aten_bool(c, "enable_gqa")};
-    attention a = read_attention(c, options);
+    attention_operands a = read_attention(c, options);
     return_attention(c, &a, aten_float(c, "dropout_p"));
 }
 
 static void lower_flash_attention(aten_call *c) {
     ir_builder *b = c->b;
     attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"), .grouped = true};
-    attention a = read_attention(c, options);
+    attention_operands a = read_attention(c, options);
     aten_require(c, a.shape.rank == 4, "query, key and value must have 4 dimensions");
     return_attention(c, &a, aten_float(c, "dropout_p"));
     aten_return(c, ir_squeeze(b, log_sum_exp_of(b, &a), 1U << KEY_AXIS));
@@ -181,7 +181,7 @@ static void lower_choice(aten_call *c) {
 
 typedef enum gpu_kernel { GPU_FLASH, GPU_EFFICIENT, GPU_CUDNN, GPU_OVERRIDEABLE } gpu_kernel;
 
-static ir_value gpu_log_sum_exp(aten_call *c, const attention *a) {
+static ir_value gpu_log_sum_exp(aten_call *c, const attention_operands *a) {
     enum { EFFICIENT_ALIGNMENT = 32 };
     ir_builder *b = c->b;
     ir_value sums = ir_cast(b, log_sum_exp_of(b, a), KEEL_FLOAT32);
@@ -194,7 +194,7 @@ static ir_value gpu_log_sum_exp(aten_call *c, const attention *a) {
 }
 
 /* The results after logsumexp serve only the GPU's own backward pass, so its random state is given as zeros. */
-static void return_gpu_leftovers(aten_call *c, const attention *a) {
+static void return_gpu_auxiliaries(aten_call *c, const attention_operands *a) {
     ir_builder *b = c->b;
     const aten_value none = {.kind = ATEN_NONE};
     if (c->variant != GPU_EFFICIENT) {
@@ -226,18 +226,20 @@ static void lower_gpu_attention(aten_call *c) {
         options.mask = ir_map2(b, MAP_LE, ir_iota(b, keys), last_seen);
         options.causal = false;
     }
-    attention a = read_attention(c, options);
+    attention_operands a = read_attention(c, options);
     return_attention(c, &a, aten_float(c, "dropout_p"));
     aten_return(c, gpu_log_sum_exp(c, &a));
-    return_gpu_leftovers(c, &a);
+    return_gpu_auxiliaries(c, &a);
 }
 
-/* The composed form, which also gives the weights. It adds a mask of any dtype. */
+/* PyTorch's reference implementation, which also returns the attention weights. It adds the mask to the scores,
+ * whatever its dtype. */
 static void lower_attention_math(aten_call *c) {
     ir_builder *b = c->b;
     ir_value mask =
         aten_has(c, "attn_mask") ? aten_operand(c, "attn_mask", dtype_compute(aten_dtype_of(c, "query"))) : NULL;
-    attention a = read_attention(c, (attention_options){mask, aten_bool(c, "is_causal"), aten_bool(c, "enable_gqa")});
+    attention_operands a =
+        read_attention(c, (attention_options){mask, aten_bool(c, "is_causal"), aten_bool(c, "enable_gqa")});
     if (aten_has(c, "dropout_mask")) aten_unsupported(c, "a given dropout mask is for PyTorch's own tests");
     double dropout = aten_float(c, "dropout_p");
     ir_value weights = attention_weights(b, &a);
@@ -252,7 +254,7 @@ static void lower_attention_math(aten_call *c) {
 
 /* The gradient of the keys or the values, as weights^T x, summed over the heads that share them. It is computed
  * transposed, so that the operand to be copied is x and not the larger `weights`. */
-static ir_value gather_over_queries(ir_builder *b, ir_value weights, ir_value x, int64_t groups) {
+static ir_value key_or_value_gradient(ir_builder *b, ir_value weights, ir_value x, int64_t groups) {
     int64_t queries = ir_dim(x, 1) / max_i64(groups, 1) * ir_dim(x, 2);
     x = ir_reshape(b, x, SHAPE(ir_dim(x, 0), groups, queries, ir_dim(x, 3)));
     weights = ir_reshape(b, weights, SHAPE(ir_dim(x, 0), groups, queries, ir_dim(weights, 3)));
@@ -262,7 +264,7 @@ static ir_value gather_over_queries(ir_builder *b, ir_value weights, ir_value x,
 static void lower_flash_attention_backward(aten_call *c) {
     ir_builder *b = c->b;
     attention_options options = {aten_read(c, "attn_mask"), .causal = aten_bool(c, "is_causal"), .grouped = true};
-    attention a = read_attention(c, options);
+    attention_operands a = read_attention(c, options);
     ir_value grad = aten_operand(c, "grad_out", a.q->dtype);
     ir_value result = aten_operand(c, "out", a.q->dtype);
     ir_value log_sum_exp = aten_operand(c, "logsumexp", a.q->dtype);
@@ -276,13 +278,13 @@ static void lower_flash_attention_backward(aten_call *c) {
 
     int64_t heads = ir_dim(a.q, 1), groups = ir_dim(a.k, 1);
     ir_value weights = ir_map1(b, MAP_EXP, minus(b, attention_scores(b, &a), ir_unsqueeze(b, log_sum_exp, KEY_AXIS)));
-    ir_value of_weights = ir_matmul(b, grad, ir_transpose(b, repeat_heads(b, a.v, heads), 2, 3));
+    ir_value grad_weights = ir_matmul(b, grad, ir_transpose(b, repeat_heads(b, a.v, heads), 2, 3));
     ir_value expected = ir_reduce(b, times(b, grad, result), IR_SUM, 1U << KEY_AXIS);
-    ir_value of_products = scaled(b, times(b, weights, minus(b, of_weights, expected)), a.attrs.scale);
+    ir_value grad_products = scaled(b, times(b, weights, minus(b, grad_weights, expected)), a.attrs.scale);
     ir_value gradients[] = {
-        ir_matmul(b, of_products, repeat_heads(b, a.k, heads)),
-        gather_over_queries(b, of_products, a.q, groups),
-        gather_over_queries(b, weights, grad, groups),
+        ir_matmul(b, grad_products, repeat_heads(b, a.k, heads)),
+        key_or_value_gradient(b, grad_products, a.q, groups),
+        key_or_value_gradient(b, weights, grad, groups),
     };
     for (size_t i = 0; i < COUNT_OF(gradients); i++) {
         aten_return_ordered(c, ir_cast(b, gradients[i], a.dtype), (axis_order){{0, 2, 1, 3}});

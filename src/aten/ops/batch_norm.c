@@ -72,13 +72,14 @@ static ir_value normalize(ir_builder *b, const channel_norm *norm, ir_value mean
     return plus(b, stretched, per_channel(b, norm, beta));
 }
 
-/* In the dtype of x, from a variance that may be wider. The root is narrowed first, since XLA prints a line when it
- * meets an inverse root of float64. */
+/* 1 / sqrt(variance + epsilon) in the dtype of x, from a variance that may be wider. The root is narrowed before the
+ * division, because XLA prints a message when it meets an inverse root of float64. */
 static ir_value inverse_deviation(ir_builder *b, const channel_norm *norm, ir_value variance) {
-    return inverse(b, ir_cast(b, ir_map1(b, MAP_SQRT, shifted(b, variance, norm->epsilon)), norm->x->dtype));
+    return reciprocal(b, ir_cast(b, ir_map1(b, MAP_SQRT, shifted(b, variance, norm->epsilon)), norm->x->dtype));
 }
 
-/* (x - mean) * alpha + beta, which keeps its digits far from zero. In training the moments are float64. */
+/* (x - mean) * alpha + beta, which stays accurate when the mean is far from zero. In training the moments are float64.
+ */
 static ir_value normalize_from_mean(ir_builder *b, const channel_norm *norm, ir_value mean, ir_value variance) {
     keel_dtype dtype = norm->x->dtype;
     ir_value alpha = inverse_deviation(b, norm, variance);
@@ -109,9 +110,9 @@ static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value
     return ir_rank(updated) == 2 ? flattened(b, ir_mean(b, updated, 1)) : updated;
 }
 
-/* Gives the moments of x without `axes`, and moves the running statistics toward them. The running variance is the
- * unbiased one. PyTorch does this arithmetic in bfloat16 for such parameters, and in float32 for float16 ones. */
-static ir_moments observe(ir_builder *b, channel_norm *norm, uint32_t axes) {
+/* Computes the moments of x over `axes`, and moves the running statistics toward them. The running variance is the
+ * unbiased one. PyTorch does this arithmetic in bfloat16 for bfloat16 parameters, and in float32 for float16 ones. */
+static ir_moments update_moments(ir_builder *b, channel_norm *norm, uint32_t axes) {
     keel_dtype dtype = norm->parameter_dtype == KEEL_BFLOAT16 ? KEEL_BFLOAT16 : norm->x->dtype;
     if (!dtype_is_half(norm->parameter_dtype)) dtype = KEEL_FLOAT64;
     ir_moments exact = ir_moments_over(b, norm->x, axes, dtype_compute(dtype));
@@ -141,7 +142,7 @@ static void lower_batch_norm(aten_call *c) {
     if (ir_failed(b)) return;
 
     ir_moments used = {norm.running_mean, norm.running_var};
-    if (norm.training) used = observe(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
+    if (norm.training) used = update_moments(b, &norm, IR_ALL_AXES(norm.x) & ~2U);
     if (norm.training && !(c->variant & GIVES_STATS)) write_statistics(c, &norm);
     ir_value y = (starts_from_mean(c, &norm) ? normalize_from_mean : normalize)(b, &norm, used.mean, used.variance);
     aten_return_image(c, ir_cast(b, y, norm.dtype), aten_is_channels_last(aten_arg(c, "input")));
@@ -168,28 +169,28 @@ static void lower_batch_norm_backward(aten_call *c) {
     channel_norm norm = read_input(c);
     norm.training = aten_bool(c, "train|update");
     ir_value mean = read_channel_vector(c, &norm, norm.training ? "save_mean" : "running_mean");
-    ir_value spread = read_channel_vector(c, &norm, norm.training ? "save_invstd|save_var" : "running_var");
+    ir_value rstd_or_variance = read_channel_vector(c, &norm, norm.training ? "save_invstd|save_var" : "running_var");
     norm.weight = read_channel_vector(c, &norm, "weight");
     ir_value grad = aten_operand(c, "grad_out", norm.x->dtype);
     nn_require_shape(c, "the gradient", grad, norm.x->shape);
-    if (!aten_require(c, mean && spread, "the statistics that the forward pass used are missing")) return;
+    if (!aten_require(c, mean && rstd_or_variance, "the statistics that the forward pass used are missing")) return;
 
-    ir_value rstd = norm.training ? spread : nn_inverse_deviation(b, spread, aten_float(c, "eps"));
+    ir_value rstd = norm.training ? rstd_or_variance : nn_inverse_deviation(b, rstd_or_variance, aten_float(c, "eps"));
     ir_value centered = minus(b, norm.x, per_channel(b, &norm, mean));
-    ir_value of_bias = channel_sums(b, grad);
-    ir_value of_weight = times(b, channel_sums(b, times(b, grad, centered)), rstd);
+    ir_value grad_bias = channel_sums(b, grad);
+    ir_value grad_weight = times(b, channel_sums(b, times(b, grad, centered)), rstd);
     if (norm.training) {
         int64_t samples = ir_count(norm.x) / max_i64(ir_count(mean), 1);
-        ir_value offset = ir_map_with(b, MAP_DIV, of_bias, (double)samples);
-        ir_value slope = ir_map_with(b, MAP_DIV, times(b, of_weight, rstd), (double)samples);
+        ir_value offset = ir_map_with(b, MAP_DIV, grad_bias, (double)samples);
+        ir_value slope = ir_map_with(b, MAP_DIV, times(b, grad_weight, rstd), (double)samples);
         grad =
             minus(b, minus(b, grad, per_channel(b, &norm, offset)), times(b, centered, per_channel(b, &norm, slope)));
     }
-    ir_value of_input = times(b, grad, per_channel(b, &norm, norm.weight ? times(b, rstd, norm.weight) : rstd));
+    ir_value grad_input = times(b, grad, per_channel(b, &norm, norm.weight ? times(b, rstd, norm.weight) : rstd));
     bool channels_last = aten_is_channels_last(aten_arg(c, "input"));
-    const nn_gradient gradients[] = {{of_input, norm.dtype, channels_last},
-                                     {of_weight, norm.parameter_dtype, false},
-                                     {of_bias, norm.parameter_dtype, false}};
+    const nn_gradient gradients[] = {{grad_input, norm.dtype, channels_last},
+                                     {grad_weight, norm.parameter_dtype, false},
+                                     {grad_bias, norm.parameter_dtype, false}};
     nn_return_gradients(c, gradients, COUNT_OF(gradients));
 }
 
@@ -201,7 +202,7 @@ static void lower_instance_norm(aten_call *c) {
         aten_return_as(c, normalize(b, &norm, norm.running_mean, norm.running_var), norm.dtype);
         return;
     }
-    ir_moments each = observe(b, &norm, nn_axes_from(norm.x, 2));
+    ir_moments each = update_moments(b, &norm, nn_axes_from(norm.x, 2));
     write_statistics(c, &norm);
     /* IR_NORM would not round the moments. */
     if (dtype_is_half(norm.parameter_dtype)) {

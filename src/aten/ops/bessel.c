@@ -1,6 +1,7 @@
-/* Bessel functions of order 0 and 1: the power series near zero, and Hankel's expansion beyond a limit.
- * Each limit is where cancellation in the one meets truncation of the other. K's series cancels too soon for that, so
- * an integral bridges the two. The error is about 1e-14 for I and K, relative, and 1e-11 for J and Y. */
+/* Bessel functions of order 0 and 1. Each uses its power series near zero, and Hankel's expansion beyond a limit. The
+ * limit is where the series' cancellation error equals the expansion's truncation error. K's series cancels too soon
+ * for that, so an integral bridges the gap. The relative error is about 1e-14 for I and K, and the error about 1e-11
+ * for J and Y. */
 #include <math.h>
 
 #include "aten/ops/special.h"
@@ -48,7 +49,7 @@ static ir_value hankel_series(ir_builder *b, ir_value t, double order, int first
 }
 
 static ir_value over_root(ir_builder *b, ir_value y, ir_value x, double factor) {
-    return over(b, y, ir_map1(b, MAP_SQRT, scaled(b, x, factor)));
+    return divide(b, y, ir_map1(b, MAP_SQRT, scaled(b, x, factor)));
 }
 
 static ir_value split_at(ir_builder *b, ir_value x, double limit, ir_value near, ir_value far) {
@@ -62,7 +63,7 @@ static ir_value with_parity(ir_builder *b, ir_value y, ir_value x, int order) {
 
 ir_value aten_scaled_bessel_i(ir_builder *b, ir_value x, int order) {
     ir_value size = magnitude(b, x);
-    ir_value near = times(b, power_series(b, size, order, MODIFIED, false), decayed(b, size));
+    ir_value near = times(b, power_series(b, size, order, MODIFIED, false), exp_neg(b, size));
     ir_value far = over_root(b, hankel_series(b, ir_map_from(b, MAP_DIV, -1, size), order, 0, 1), size, 2 * PI);
     return with_parity(b, split_at(b, size, I_LIMIT, near, far), x, order);
 }
@@ -74,13 +75,13 @@ static ir_value scaled_k_integral(ir_builder *b, ir_value x, double order) {
     ir_value sum = ir_float(b, x->dtype, step / 2);
     for (int k = 1; k < INTEGRAL_TERMS; k++) {
         double t = k * step, half = sinh(t / 2);
-        sum = plus(b, sum, scaled(b, decayed(b, scaled(b, x, 2 * half * half)), step * cosh(order * t)));
+        sum = plus(b, sum, scaled(b, exp_neg(b, scaled(b, x, 2 * half * half)), step * cosh(order * t)));
     }
     return sum;
 }
 
 static ir_value scaled_k_beyond_series(ir_builder *b, ir_value x, double order) {
-    ir_value far = over_root(b, hankel_series(b, inverse(b, x), order, 0, 1), x, 2 / PI);
+    ir_value far = over_root(b, hankel_series(b, reciprocal(b, x), order, 0, 1), x, 2 / PI);
     return split_at(b, x, K_LIMIT, scaled_k_integral(b, x, order), far);
 }
 
@@ -94,7 +95,7 @@ static ir_value wave(ir_builder *b, ir_value x, double order, double lag) {
     ir_value t = ir_map_from(b, MAP_DIV, -1, squared(b, x));
     ir_value phase = shifted(b, x, -(order * PI / 2 + PI / 4 + lag));
     ir_value even = times(b, hankel_series(b, t, order, 0, 2), ir_map1(b, MAP_COS, phase));
-    ir_value odd = times(b, over(b, hankel_series(b, t, order, 1, 2), x), ir_map1(b, MAP_SIN, phase));
+    ir_value odd = times(b, divide(b, hankel_series(b, t, order, 1, 2), x), ir_map1(b, MAP_SIN, phase));
     return over_root(b, minus(b, even, odd), x, PI / 2);
 }
 
@@ -116,7 +117,7 @@ static void lower_scaled_k(aten_call *c) {
 
 static void lower_k(aten_call *c) {
     ir_value x = aten_read_precise(c, "self");
-    aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), decayed(c->b, x)));
+    aten_return_real(c, times(c->b, scaled_bessel_k(c->b, x, c->variant), exp_neg(c->b, x)));
 }
 
 static void lower_j(aten_call *c) {
@@ -137,12 +138,12 @@ static void lower_y(aten_call *c) {
 static void lower_spherical_j0(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_real(c, "x");
-    ir_value y = replaced(b, over(b, ir_map1(b, MAP_SIN, x), x), ir_map_with(b, MAP_EQ, x, 0), 1);
+    ir_value y = replaced(b, divide(b, ir_map1(b, MAP_SIN, x), x), ir_map_with(b, MAP_EQ, x, 0), 1);
     aten_return_real(c, replaced(b, y, is_infinite(b, x), 0));
 }
 
-/* One of the two solutions of y'' = x y as a series in x^3: that which starts with 1, or with x and is divided by it.
- */
+/* One of the two solutions of y'' = x y, as a series in x^3. With `first_power` 0 it is the solution that starts
+ * with 1. With 1 it is the solution that starts with x, divided by x. */
 static ir_value airy_series(ir_builder *b, ir_value cube, int first_power) {
     double coefficients[SERIES_TERMS] = {1};
     for (int k = 1; k < SERIES_TERMS; k++) {
@@ -160,7 +161,7 @@ static void lower_airy_ai(aten_call *c) {
     ir_value z = scaled(b, times(b, magnitude(b, x), root), 2.0 / 3);
     ir_value near = plus(b, scaled(b, airy_series(b, cube, 0), value_at_0),
                          times(b, airy_series(b, cube, 1), scaled(b, x, slope_at_0)));
-    ir_value falling = scaled(b, times(b, scaled_k_beyond_series(b, z, 1.0 / 3), decayed(b, z)), 1 / (PI * sqrt(3)));
+    ir_value falling = scaled(b, times(b, scaled_k_beyond_series(b, z, 1.0 / 3), exp_neg(b, z)), 1 / (PI * sqrt(3)));
     ir_value waving = scaled(b, wave(b, z, 1.0 / 3, -PI / 6), 1 / sqrt(3));
     ir_value y =
         ir_where(b, ir_map_with(b, MAP_GT, x, 0), split_at(b, z, K_SERIES_LIMIT, near, times(b, root, falling)),

@@ -20,7 +20,7 @@ static ir_value promoted(ir_builder *b, map_opcode opcode, ir_value x, ir_value 
 
 static ir_value floating(aten_call *c, ir_value x) { return ir_cast(c->b, x, aten_floating(c, x->dtype)); }
 
-/* x times or over a Python float, which is not rounded to a half type. */
+/* Multiplies or divides x by a Python float, which is not rounded to a half type. */
 static ir_value with_float(aten_call *c, map_opcode opcode, ir_value x, double y) {
     ir_builder *b = c->b;
     x = floating(c, x);
@@ -36,7 +36,7 @@ static ir_value along(ir_builder *b, ir_value vector, int axis, int rank) {
 
 /* ---- Differences ---- */
 
-/* Each order takes a few nodes, so a file must not ask for any number of them. */
+/* Each order adds a few nodes, so the order that a file can ask for is limited. */
 #define MAX_DIFF_ORDER 4096
 
 static void lower_diff(aten_call *c) {
@@ -135,7 +135,8 @@ static ir_value evenly_spaced_gradient(aten_call *c, ir_value y, int axis, doubl
 
 typedef enum parabola_point { AT_FIRST, AT_MIDDLE, AT_LAST } parabola_point;
 
-/* The slope, at one of them, of the parabola through each three neighbouring points. `widths` lie between them. */
+/* Fits a parabola through each three neighbouring points, and gives its slope at the one that `point` names. `widths`
+ * are the distances between neighbours. */
 static ir_value parabola_slopes(aten_call *c, ir_value y, ir_value widths, int axis, parabola_point point) {
     ir_builder *b = c->b;
     ir_value left = trimmed(b, widths, axis, 0, 1), right = trimmed(b, widths, axis, 1, 0);
@@ -157,7 +158,7 @@ static ir_value parabola_slopes(aten_call *c, ir_value y, ir_value widths, int a
     }
     ir_value sum = NULL;
     for (int i = 0; i < 3; i++) {
-        ir_value weight = over(b, floating(c, numerators[i]), floating(c, denominators[i]));
+        ir_value weight = divide(b, floating(c, numerators[i]), floating(c, denominators[i]));
         ir_value term = promoted(b, MAP_MUL, weight, trimmed(b, y, axis, i, 2 - i));
         sum = sum ? plus(b, sum, term) : term;
     }
@@ -170,7 +171,7 @@ static ir_value unevenly_spaced_gradient(aten_call *c, ir_value y, int axis, ir_
     ir_value parts[] = {NULL, parabola_slopes(c, y, widths, axis, AT_MIDDLE), NULL};
     if (edge_order == 1) {
         keel_dtype dtype = parts[1]->dtype;
-        ir_value chords = over(b, ir_cast(b, pairwise(b, MAP_SUB, y, axis), dtype), ir_cast(b, widths, dtype));
+        ir_value chords = divide(b, ir_cast(b, pairwise(b, MAP_SUB, y, axis), dtype), ir_cast(b, widths, dtype));
         parts[0] = element(b, chords, axis, 0);
         parts[2] = element(b, chords, axis, -1);
     } else {
@@ -192,7 +193,7 @@ static ir_value gradient_along(aten_call *c, ir_value y, int axis, const aten_va
     if (ir_is_complex(x)) {
         ir_value slopes = evenly_spaced_gradient(c, y, axis, 1, edge_order);
         keel_dtype dtype = dtype_complex(slopes->dtype);
-        return over(c->b, ir_cast(c->b, slopes, dtype), ir_cast(c->b, x, dtype));
+        return divide(c->b, ir_cast(c->b, slopes, dtype), ir_cast(c->b, x, dtype));
     }
     scalar step;
     if (!aten_demand(c, ir_cast(c->b, x, KEEL_FLOAT64), &step)) return y;

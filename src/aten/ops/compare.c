@@ -20,7 +20,7 @@ static void lower_logical_not(aten_call *c) {
     aten_return(c, ir_map1(c->b, MAP_NOT, aten_operand(c, "self", KEEL_BOOL)));
 }
 
-/* Integers become float32 and not the default dtype, in which they could overflow. */
+/* Integers become float32, because they could overflow a default dtype of float16. */
 static ir_value classifiable(aten_call *c) {
     keel_dtype dtype = aten_dtype_of(c, "self");
     return aten_widened(c, "self", dtype_is_inexact(dtype) ? dtype : KEEL_FLOAT32);
@@ -28,7 +28,7 @@ static ir_value classifiable(aten_call *c) {
 
 static void lower_isnan(aten_call *c) { aten_return(c, is_nan(c->b, aten_read(c, "self"))); }
 
-/* The modulus of a complex number would not do, since it can overflow. */
+/* A complex number is tested part by part, because its modulus can overflow. */
 static void return_for_parts(aten_call *c, ir_value (*test)(ir_builder *, ir_value), map_opcode join) {
     ir_builder *b = c->b;
     ir_value x = classifiable(c), real = test(b, ir_real_part(b, x));

@@ -5,7 +5,7 @@
 
 enum { REAL_PART, IMAGINARY_PART };
 
-/* The view of one part of each element. The lazy bits of the whole decide its sign. */
+/* The view of the real or the imaginary part of each element. The conjugate and negative bits of z decide its sign. */
 static aten_tensor part_view(aten_call *c, const aten_tensor *z, int part) {
     aten_tensor view = *z;
     view.dtype = dtype_real(z->dtype);
@@ -35,10 +35,10 @@ static void lower_part(aten_call *c) {
 static void lower_view_as_real(aten_call *c) {
     const aten_tensor *self = aten_tensor_arg(c, "self");
     if (!require_complex(c, self)) return;
-    /* PyTorch refuses this. But an input has no lazy bit here, so conjugating one that had sets it instead of clearing
-     * it. */
+    /* PyTorch refuses a view whose conjugate bit is set. But Keel's inputs arrive without that bit. So where PyTorch
+     * clears it by conjugating such an input, Keel sets it, and a valid program can reach this case. */
     if (self->is_conjugate) {
-        aten_return_false_view(c, self, ir_pairs(c->b, aten_read(c, "self")));
+        aten_return_copy_for_view(c, self, ir_pairs(c->b, aten_read(c, "self")));
         return;
     }
     aten_tensor view = part_view(c, self, REAL_PART);
@@ -54,7 +54,7 @@ static void lower_view_as_complex(aten_call *c) {
     if (!aten_require(c, last >= 0 && view_size(self, last) == 2, "the last dimension must have size 2")) return;
 
     aten_tensor view = *self;
-    if (view.shift_unit % 2 != 0) position_settle(c, &view);
+    if (view.shift_unit % 2 != 0) position_demand_shift(c, &view);
     bool can_alias = view.layout.strides[last] == 1 && view.offset % 2 == 0;
     view_remove_axis(&view, last);
     for (int axis = 0; axis < last; axis++) {
@@ -67,7 +67,7 @@ static void lower_view_as_complex(aten_call *c) {
     if (can_alias) {
         aten_return_view(c, &view);
     } else {
-        aten_return_false_view(c, self, ir_from_pairs(c->b, aten_read(c, "self")));
+        aten_return_copy_for_view(c, self, ir_from_pairs(c->b, aten_read(c, "self")));
     }
 }
 

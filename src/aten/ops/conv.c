@@ -6,7 +6,7 @@
 #include "aten/ops/nn.h"
 #include "aten/ops/window.h"
 
-/* A depthwise kernel adds up all of its taps in one float, which drifts if they are many more than this. */
+/* A depthwise kernel sums all of its taps in one float, which loses accuracy with many more taps than this. */
 #define MAX_DEPTHWISE_WINDOWS 16384
 
 typedef struct convolution {
@@ -132,18 +132,18 @@ static ir_value pointwise_weight_gradient(ir_builder *b, const convolution *conv
     ir_value pixels = ir_flatten(b, ir_move_axis(b, image, 1, -1), 0, -2);
     ir_value gradients = ir_flatten(b, ir_move_axis(b, windows, 1, -1), 0, -2);
 
-    /* The left operand will be copied, so it is the narrower. */
+    /* The left operand will be copied, so the narrower matrix goes there. */
     if (ir_dim(gradients, 1) <= ir_dim(pixels, 1))
         return ir_reshape(b, ir_matmul(b, ir_transpose(b, gradients, 0, 1), pixels), weight->shape);
     return ir_reshape(b, ir_transpose(b, ir_matmul(b, ir_transpose(b, pixels, 0, 1), gradients), 0, 1), weight->shape);
 }
 
-/* [N, C, spatial...] as [N * C, spatial...], by a way that keeps channels-last rows whole. */
+/* Reshapes [N, C, spatial...] to [N * C, spatial...]. The axes are moved so that channels-last rows stay whole. */
 static ir_value batch_as_channels(ir_builder *b, ir_value x) {
     return ir_move_axis(b, ir_flatten(b, ir_move_axis(b, ir_move_axis(b, x, 0, -1), 0, -1), -2, -1), -1, 0);
 }
 
-/* With one channel in each group, each image's share is a depthwise convolution of its own. */
+/* With one channel in each group, each image's part of the gradient is a depthwise convolution of its own. */
 static ir_value depthwise_weight_gradient(ir_builder *b, ir_conv_attrs attrs, ir_value image, ir_value windows,
                                           ir_value weight) {
     attrs.groups *= ir_dim(image, 0);
@@ -164,8 +164,8 @@ static bool is_pointwise(const convolution *conv, ir_value image, ir_value windo
     return conv->attrs.groups == 1;
 }
 
-/* The weight's gradient is a convolution in which the batch is summed as channels are, and stride and dilation change
- * places. `windows` has one element for each window that lies over `image`. */
+/* The weight's gradient is a convolution in which the batch takes the role of the channels, and the stride and the
+ * dilation swap. `windows` has one element for each window that lies over `image`. */
 static ir_value weight_gradient(ir_builder *b, const convolution *conv, ir_value image, ir_value windows,
                                 ir_value weight) {
     ir_conv_attrs attrs = {.window = conv->attrs.window, .groups = conv->attrs.groups};

@@ -51,7 +51,7 @@ static void return_converted(aten_call *c, keel_dtype dtype, bool must_copy, int
     }
 }
 
-/* A ScalarType, a tensor whose dtype is meant, or None for the first argument's. */
+/* The argument is a ScalarType, a tensor whose dtype is meant, or None for the dtype of `self`. */
 static keel_dtype target_dtype(aten_call *c, aten_name arg) {
     if (aten_is_tensor(c, arg)) return aten_tensor_arg(c, arg)->dtype;
     return aten_dtype_or(c, arg, aten_tensor_arg(c, "self|a")->dtype);
@@ -80,7 +80,7 @@ static void lower_to_copy(aten_call *c) {
     return_copy(c, target_dtype(c, "dtype"), aten_int_or(c, "memory_format", ATEN_PRESERVE_FORMAT));
 }
 
-/* Tracing makes such calls of a Python float that varies. */
+/* Tracing emits this operator for a Python float whose value varies. */
 static void lower_convert(aten_call *c) { return_copy(c, target_dtype(c, "dtype"), ATEN_PRESERVE_FORMAT); }
 
 /* The variant is the memory format for a call that gives none. */
@@ -148,7 +148,7 @@ static void lower_dim(aten_call *c) { return_number(c, ATEN_INT, view_rank(aten_
 
 static void lower_storage_offset(aten_call *c) {
     aten_tensor self = *aten_tensor_arg(c, "self");
-    position_settle(c, &self);
+    position_demand_shift(c, &self);
     return_number(c, ATEN_INT, self.offset);
 }
 

@@ -6,50 +6,50 @@
 #include "ir/selection.h"
 
 static void lower_constant(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, c->variant));
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
+    aten_return_to_spec(c, &spec, ir_int(c->b, spec.dtype, c->variant));
 }
 
 static void lower_full(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, aten_dtype_of(c, "fill_value|value"));
-    ir_value value = aten_fitting_operand(c, "fill_value|value", blank.dtype);
+    aten_tensor_spec spec = aten_read_spec(c, aten_dtype_of(c, "fill_value|value"));
+    ir_value value = aten_fitting_operand(c, "fill_value|value", spec.dtype);
     if (!aten_require(c, ir_rank(value) == 0, "the value to fill with must have rank 0")) return;
-    aten_return_blank(c, &blank, value);
+    aten_return_to_spec(c, &spec, value);
 }
 
 static void lower_scalar_tensor(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_return_blank(c, &blank, aten_fitting_operand(c, "s", blank.dtype));
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
+    aten_return_to_spec(c, &spec, aten_fitting_operand(c, "s", spec.dtype));
 }
 
 static void lower_empty_strided(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
     aten_ints strides = aten_int_list(c, "stride");
-    if (!aten_require(c, strides.count == (size_t)blank.shape.rank, "expected a stride for each size")) return;
-    tensor_layout layout = {.shape = blank.shape};
+    if (!aten_require(c, strides.count == (size_t)spec.shape.rank, "expected a stride for each size")) return;
+    tensor_layout layout = {.shape = spec.shape};
     for (size_t i = 0; i < strides.count; i++) {
         if (!aten_require(c, strides.items[i] >= 0, "strides cannot be negative")) return;
         layout.strides[i] = strides.items[i];
     }
-    blank.order = layout_order(&layout);
-    if (layout_is_dense(&layout, &blank.order)) {
-        aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, 0));
+    spec.order = layout_order(&layout);
+    if (layout_is_dense(&layout, &spec.order)) {
+        aten_return_to_spec(c, &spec, ir_int(c->b, spec.dtype, 0));
         return;
     }
-    ir_value zeros = filled(c->b, blank.dtype, SHAPE(layout_span(&layout)), 0);
+    ir_value zeros = filled(c->b, spec.dtype, SHAPE(layout_span(&layout)), 0);
     const aten_tensor *whole = storage_make_tensor(c->b, zeros, order_row_major());
-    if (whole) aten_return_view(c, &(aten_tensor){whole->storage, blank.dtype, layout, 0});
+    if (whole) aten_return_view(c, &(aten_tensor){whole->storage, spec.dtype, layout, 0});
 }
 
 static void lower_empty_permuted(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
     aten_ints axes = aten_int_list(c, "physical_layout");
-    if (!aten_require(c, axes.count == (size_t)blank.shape.rank, "expected an axis for each size")) return;
-    (void)aten_axes(c, "physical_layout", blank.shape.rank); /* refuses repeats */
+    if (!aten_require(c, axes.count == (size_t)spec.shape.rank, "expected an axis for each size")) return;
+    (void)aten_axes(c, "physical_layout", spec.shape.rank); /* refuses repeats */
     for (size_t i = 0; i < axes.count; i++) {
-        blank.order.axes[i] = (uint8_t)aten_wrap_axis(c, axes.items[i], blank.shape.rank);
+        spec.order.axes[i] = (uint8_t)aten_wrap_axis(c, axes.items[i], spec.shape.rank);
     }
-    aten_return_blank(c, &blank, ir_int(c->b, blank.dtype, 0));
+    aten_return_to_spec(c, &spec, ir_int(c->b, spec.dtype, 0));
 }
 
 /* ---- Ranges ---- */
@@ -60,7 +60,7 @@ static bool is_float_argument(const aten_call *c, aten_name arg) {
     return aten_has(c, arg) && dtype_is_float(aten_dtype_of(c, arg));
 }
 
-/* Exact, where doubles would not be. Negative if there is no such range. */
+/* The length is computed in integers, because doubles would round. It is negative if there is no such range. */
 static int64_t integer_range_length(int64_t start, int64_t end, int64_t step) {
     int64_t distance;
     if (step == 0 || !checked_sub(end, start, &distance) || distance == INT64_MIN) return -1;
@@ -93,7 +93,7 @@ static int64_t deferred_range_length(aten_call *c) {
 static void lower_arange(aten_call *c) {
     bool is_real = c->variant == END_INCLUDED || is_float_argument(c, "start?") || is_float_argument(c, "end") ||
                    is_float_argument(c, "step?");
-    keel_dtype dtype = aten_read_blank(c, is_real ? c->default_dtype : KEEL_INT64).dtype;
+    keel_dtype dtype = aten_read_spec(c, is_real ? c->default_dtype : KEEL_INT64).dtype;
     int64_t length;
     if (!is_real && position_has_deferred_bound(c)) {
         length = deferred_range_length(c);
@@ -117,7 +117,7 @@ static ir_value spaced_values(aten_call *c, keel_dtype dtype, keel_dtype compute
 
 static keel_dtype spaced_dtype(aten_call *c) {
     bool is_complex = dtype_is_complex(aten_promote(c, "start", "end"));
-    keel_dtype dtype = aten_read_blank(c, is_complex ? dtype_complex(c->default_dtype) : c->default_dtype).dtype;
+    keel_dtype dtype = aten_read_spec(c, is_complex ? dtype_complex(c->default_dtype) : c->default_dtype).dtype;
     aten_require(c, !is_complex || dtype_is_complex(dtype), "complex ends need a complex dtype");
     return dtype;
 }
@@ -144,7 +144,7 @@ static void lower_fftfreq(aten_call *c) {
         bins = ir_where(b, ir_map_with(b, MAP_LT, bins, (double)n / 2), bins, shifted(b, bins, -(double)n));
     }
     ir_value frequencies = ir_map_with(b, MAP_DIV, bins, (double)n * aten_float(c, "d"));
-    aten_return_as(c, frequencies, aten_read_blank(c, c->default_dtype).dtype);
+    aten_return_as(c, frequencies, aten_read_spec(c, c->default_dtype).dtype);
 }
 
 /* ---- Matrices ---- */
@@ -158,10 +158,11 @@ static ir_value diagonals(ir_builder *b, int64_t rows, int64_t columns) {
 static void lower_eye(aten_call *c) {
     int64_t rows = aten_int(c, "n");
     ir_value on_diagonal = ir_map_with(c->b, MAP_EQ, diagonals(c->b, rows, aten_int_or(c, "m?", rows)), 0);
-    aten_return_as(c, on_diagonal, aten_read_blank(c, c->default_dtype).dtype);
+    aten_return_as(c, on_diagonal, aten_read_spec(c, c->default_dtype).dtype);
 }
 
-/* The elements on or below a diagonal. The rows that it crosses form a trapezoid, and those after them are full. */
+/* Counts the elements on or below a diagonal. The rows that it crosses form a trapezoid, and those after them are full.
+ */
 static int64_t lower_triangle_size(int64_t rows, int64_t columns, int64_t diagonal) {
     int64_t first = min_i64(max_i64(-diagonal, 0), rows);
     int64_t first_full = min_i64(max_i64(columns - diagonal - 1, first), rows);
@@ -169,7 +170,7 @@ static int64_t lower_triangle_size(int64_t rows, int64_t columns, int64_t diagon
     return crossed * (first + diagonal + 1) + crossed * (crossed - 1) / 2 + (rows - first_full) * columns;
 }
 
-/* The variant compares an element's diagonal with the offset. */
+/* The variant is the opcode that compares an element's diagonal with the offset. */
 static void lower_triangle_indices(aten_call *c) {
     ir_builder *b = c->b;
     int64_t rows = aten_int(c, "row"), columns = aten_int(c, "col");
@@ -179,7 +180,7 @@ static void lower_triangle_indices(aten_call *c) {
     int64_t count = c->variant == MAP_LE ? lower_triangle_size(rows, columns, offset)
                                          : rows * columns - lower_triangle_size(rows, columns, offset - 1);
     ir_value inside = ir_map_with(b, (map_opcode)c->variant, diagonal, (double)offset);
-    aten_return_as(c, ir_transpose(b, ir_nonzero(b, inside, count), 0, 1), aten_read_blank(c, KEEL_INT64).dtype);
+    aten_return_as(c, ir_transpose(b, ir_nonzero(b, inside, count), 0, 1), aten_read_spec(c, KEEL_INT64).dtype);
 }
 
 #define LIKE "*, " TENSOR_OPTIONS ", " MEMORY_FORMAT

@@ -2,7 +2,8 @@
 
 #include "aten/ops/formula.h"
 
-/* An integer result that wrapped is at least 2^64 from the one in doubles, and rounding moves no other that far. */
+/* Detects overflow by repeating the operation in doubles. A result that wrapped is at least 2^64 from that one, and
+ * rounding alone never moves a result so far. */
 static ir_value without_overflow(ir_builder *b, map_opcode opcode, ir_value x, ir_value y) {
     ir_value result = ir_map2(b, opcode, x, y);
     if (dtype_is_float(x->dtype)) return result;

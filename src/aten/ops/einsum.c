@@ -11,14 +11,14 @@ typedef struct label_list {
     uint8_t items[KEEL_MAX_RANK];
 } label_list;
 
-typedef struct term {
+typedef struct einsum_term {
     ir_value value;
     label_list labels; /* one for each axis */
-} term;
+} einsum_term;
 
 typedef struct contraction {
     aten_call *call;
-    term *terms;
+    einsum_term *terms;
     size_t term_count;
     label_list output;
     keel_dtype dtype; /* of the result */
@@ -64,7 +64,7 @@ static tensor_shape shape_of(const contraction *e, const label_list *labels) {
 static void measure_labels(contraction *e) {
     for (int label = 0; label < LABEL_COUNT; label++) e->sizes[label] = 1;
     for (size_t t = 0; t < e->term_count; t++) {
-        const term *operand = &e->terms[t];
+        const einsum_term *operand = &e->terms[t];
         for (int axis = 0; axis < operand->labels.count; axis++) {
             int64_t size = ir_dim(operand->value, axis);
             int64_t *known = &e->sizes[operand->labels.items[axis]];
@@ -76,7 +76,7 @@ static void measure_labels(contraction *e) {
     }
 }
 
-static void take_diagonals(aten_call *c, term *t) {
+static void take_diagonals(aten_call *c, einsum_term *t) {
     ir_builder *b = c->b;
     for (int axis = t->labels.count - 1; axis > 0; axis--) {
         int first = find_label(&t->labels, t->labels.items[axis]);
@@ -97,7 +97,7 @@ static bool is_used_outside(const contraction *e, int label, size_t first, size_
     return find_label(&e->output, label) >= 0;
 }
 
-static void squeeze_term(ir_builder *b, term *t, uint32_t axes) {
+static void squeeze_term(ir_builder *b, einsum_term *t, uint32_t axes) {
     t->value = ir_squeeze(b, t->value, axes);
     int kept = 0;
     for (int axis = 0; axis < t->labels.count; axis++) {
@@ -106,8 +106,8 @@ static void squeeze_term(ir_builder *b, term *t, uint32_t axes) {
     t->labels.count = kept;
 }
 
-/* Without its axes of size 1, a term has the full size for each of its labels. */
-static void drop_unit_axes(ir_builder *b, term *t) {
+/* Drops the axes of size 1, so that each remaining axis has its label's full size and nothing needs to broadcast. */
+static void drop_unit_axes(ir_builder *b, einsum_term *t) {
     uint32_t axes = 0;
     for (int axis = 0; axis < t->labels.count; axis++) {
         if (ir_dim(t->value, axis) == 1) axes |= 1U << axis;
@@ -117,7 +117,7 @@ static void drop_unit_axes(ir_builder *b, term *t) {
 
 static void sum_private_axes(contraction *e, size_t index) {
     ir_builder *b = e->call->b;
-    term *t = &e->terms[index];
+    einsum_term *t = &e->terms[index];
     uint32_t axes = 0;
     for (int axis = 0; axis < t->labels.count; axis++) {
         if (!is_used_outside(e, t->labels.items[axis], index, index)) axes |= 1U << axis;
@@ -128,7 +128,7 @@ static void sum_private_axes(contraction *e, size_t index) {
 }
 
 /* The term with its axes in the order of `labels`, which include all of its own. */
-static ir_value arrange(ir_builder *b, const term *t, const label_list *labels) {
+static ir_value arrange(ir_builder *b, const einsum_term *t, const label_list *labels) {
     axis_order order = order_row_major();
     int rank = 0;
     for (int i = 0; i < labels->count; i++) {
@@ -139,7 +139,7 @@ static ir_value arrange(ir_builder *b, const term *t, const label_list *labels) 
 }
 
 /* The term as [batch..., rows, columns]. The batch axes stay apart, since merging them may take a copy. */
-static ir_value as_matrices(contraction *e, const term *t, const label_list *batch, const label_list *rows,
+static ir_value as_matrices(contraction *e, const einsum_term *t, const label_list *batch, const label_list *rows,
                             const label_list *columns) {
     ir_builder *b = e->call->b;
     label_list all = join_labels(e->call, *batch, rows, columns);
@@ -164,11 +164,11 @@ static ir_value multiply_matrices(contraction *e, ir_value x, ir_value y) {
     return ir_matmul(b, widened(b, x), y);
 }
 
-static term multiply_terms(contraction *e, size_t first, size_t second) {
+static einsum_term multiply_terms(contraction *e, size_t first, size_t second) {
     aten_call *c = e->call;
     ir_builder *b = c->b;
-    const term *left = &e->terms[first];
-    const term *right = &e->terms[second];
+    const einsum_term *left = &e->terms[first];
+    const einsum_term *right = &e->terms[second];
     label_list batch = {0}, rows = {0}, inner = {0}, columns = {0};
     for (int axis = 0; axis < left->labels.count; axis++) {
         int label = left->labels.items[axis];
@@ -186,14 +186,14 @@ static term multiply_terms(contraction *e, size_t first, size_t second) {
     ir_value x = as_matrices(e, left, &batch, &rows, &inner);
     ir_value y = as_matrices(e, right, &batch, &inner, &columns);
     ir_value product = inner.count > 0 ? multiply_matrices(e, x, y) : times(b, widened(b, x), widened(b, y));
-    term result = {.labels = join_labels(c, batch, &rows, &columns)};
+    einsum_term result = {.labels = join_labels(c, batch, &rows, &columns)};
     result.value = ir_reshape(b, product, shape_of(e, &result.labels));
     return result;
 }
 
 static void remove_term(contraction *e, size_t index) {
     e->term_count--;
-    memmove(&e->terms[index], &e->terms[index + 1], (e->term_count - index) * sizeof(term));
+    memmove(&e->terms[index], &e->terms[index + 1], (e->term_count - index) * sizeof(einsum_term));
 }
 
 /* `path` names the two terms of each step, whose product joins the end of the list. Without one, go left to right. */
@@ -213,7 +213,7 @@ static ir_value contract(contraction *e, aten_ints path) {
         size_t first = has_path ? min_size((size_t)path.items[2 * step], (size_t)path.items[2 * step + 1]) : 0;
         size_t second = has_path ? max_size((size_t)path.items[2 * step], (size_t)path.items[2 * step + 1]) : 1;
         if (!aten_require(c, first < second && second < e->term_count, "step %zu of the path is invalid", step)) break;
-        term product = multiply_terms(e, first, second);
+        einsum_term product = multiply_terms(e, first, second);
         remove_term(e, second);
         if (has_path) remove_term(e, first);
         e->terms[has_path ? e->term_count++ : first] = product;
@@ -316,7 +316,8 @@ static bool sums_any_label(const contraction *e) {
 static void lower_einsum(aten_call *c) {
     aten_operands operands = aten_read_list(c, "tensors");
     if (!aten_require(c, operands.count > 0, "there must be at least one operand")) return;
-    contraction e = {.call = c, .terms = ir_alloc(c->b, operands.count, sizeof(term)), .term_count = operands.count};
+    contraction e = {
+        .call = c, .terms = ir_alloc(c->b, operands.count, sizeof(einsum_term)), .term_count = operands.count};
     if (!e.terms) return;
     e.dtype = KEEL_BOOL;
     e.follows_autocast = true;
@@ -334,14 +335,14 @@ static void lower_einsum(aten_call *c) {
     ir_value result = contract(&e, aten_int_list(c, "path"));
     const aten_value *only = &aten_arg(c, "tensors")->items[0];
     if (operands.count == 1 && !sums && only->kind == ATEN_TENSOR) {
-        aten_return_false_view(c, only->tensor, result);
+        aten_return_copy_for_view(c, only->tensor, result);
     } else {
         aten_return_as(c, result, e.dtype);
     }
 }
 
 static void lower_tensordot(aten_call *c) {
-    term terms[2] = {{.value = aten_read(c, "self")}, {.value = aten_read(c, "other")}};
+    einsum_term terms[2] = {{.value = aten_read(c, "self")}, {.value = aten_read(c, "other")}};
     aten_ints left_axes = aten_int_list(c, "dims_self");
     aten_ints right_axes = aten_int_list(c, "dims_other");
     /* A contraction of every axis is a dot product, which autocast leaves alone. */
@@ -386,16 +387,16 @@ static label_list unlisted_axes(aten_call *c, aten_name arg, int rank) {
     return labels;
 }
 
-/* What bilinear decomposes into. Each operand comes with a list of the axes that it lacks. */
+/* PyTorch decomposes bilinear into this. Each operand comes with a list of the axes that it lacks. */
 static void lower_trilinear(aten_call *c) {
     enum { OPERANDS = 3 };
     const aten_name operands[] = {"i1", "i2", "i3"}, lacking[] = {"expand1", "expand2", "expand3"};
-    term terms[OPERANDS];
+    einsum_term terms[OPERANDS];
     contraction e = {.call = c, .terms = terms, .term_count = OPERANDS, .dtype = aten_read(c, "i1")->dtype};
     size_t rank = (size_t)ir_rank(aten_read(c, "i1")) + aten_int_list(c, "expand1").count;
     if (!aten_require(c, rank <= KEEL_MAX_RANK, "there are too many dimensions")) return;
     for (int t = 0; t < OPERANDS; t++) {
-        terms[t] = (term){aten_read(c, operands[t]), unlisted_axes(c, lacking[t], (int)rank)};
+        terms[t] = (einsum_term){aten_read(c, operands[t]), unlisted_axes(c, lacking[t], (int)rank)};
         nn_require_rank(c, "an operand", terms[t].value, terms[t].labels.count);
         nn_require_same_dtype(c, terms[0].value, terms[t].value);
     }

@@ -30,7 +30,7 @@ static void lower_embedding_backward(aten_call *c) {
     ir_value updates = ir_reshape(b, widened(b, grad), SHAPE(ir_count(indices), ir_dim(grad, -1)));
     if (aten_bool(c, "scale_grad_by_freq")) {
         ir_value uses = sum_by_index(b, ir_int(b, updates->dtype, 1), indices, SHAPE(row_count));
-        updates = over(b, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
+        updates = divide(b, updates, ir_unsqueeze(b, ir_take(b, uses, 0, indices), 1));
     }
     ir_value sums = sum_by_index(b, updates, indices, SHAPE(row_count, ir_dim(grad, -1)));
     int64_t padding_row = aten_int(c, "padding_idx");
@@ -118,7 +118,7 @@ static bags read_bags(aten_call *c) {
     return all;
 }
 
-/* PyTorch leaves offset2bag empty where it takes this path. */
+/* Whether PyTorch would take its fast path for sums, on which it leaves offset2bag empty. */
 static bool has_fast_sum(aten_call *c, const bags *all) {
     bool dense_weights = !all->weights || aten_tensor_arg(c, "per_sample_weights")->layout.strides[0] == 1;
     return all->attrs.mode == IR_BAG_SUM && all->table->dtype != KEEL_FLOAT64 && all->attrs.padding_row < 0 &&
@@ -135,7 +135,8 @@ static ir_value bag_of_each_index(ir_builder *b, const bags *all) {
     return bags_by_starts(b, ir_slice_axis(b, all->bounds, 0, 0, all->count, 1), ir_count(all->indices));
 }
 
-/* For sums, PyTorch gives zeros: one for each offset, unless a backward pass is expected. */
+/* In the mode 'sum', PyTorch gives zeros for the sizes. It gives one for each offset, or one for each bag if a backward
+ * pass is expected. */
 static ir_value bag_sizes(aten_call *c, const bags *all) {
     ir_builder *b = c->b;
     if (all->attrs.mode == IR_BAG_SUM) {
@@ -158,7 +159,7 @@ static void lower_embedding_bag(aten_call *c) {
     ir_value sizes = bag_sizes(c, &all);
     aten_return_as(c, sizes, all.index_dtype);
 
-    /* Without a maximum to locate, PyTorch repeats the sizes. */
+    /* In any mode but 'max', PyTorch returns the sizes again in place of the maxima's indices. */
     ir_value max_indices = sizes;
     if (all.attrs.mode == IR_BAG_MAX) {
         all.attrs.mode = IR_BAG_ARGMAX;
@@ -230,7 +231,7 @@ static ir_value read_int64_indices(aten_call *c, aten_name arg) {
     return ir_cast(c->b, read_indices(c, arg), KEEL_INT64);
 }
 
-/* The bag of each index, which the forward pass may have left to be worked out. */
+/* The bag of each index. If the forward pass left offset2bag empty, it is computed from the offsets. */
 static ir_value read_bag_numbers(aten_call *c, ir_value indices) {
     ir_value given = read_int64_indices(c, "offset2bag");
     if (ir_count(given) == 0 && aten_has(c, "offsets?")) {
@@ -252,7 +253,7 @@ static ir_value gradient_of_sums(aten_call *c, ir_value grad, tensor_shape table
     ir_value indices = flattened(b, read_int64_indices(c, "indices"));
     if (averages) {
         ir_value sizes = ir_slice_axis(b, read_int64_indices(c, "bag_size"), 0, 0, ir_dim(grad, 0), 1);
-        grad = over(b, grad, ir_unsqueeze(b, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), grad->dtype), 1));
+        grad = divide(b, grad, ir_unsqueeze(b, ir_cast(b, ir_map_with(b, MAP_MAX, sizes, 1), grad->dtype), 1));
     }
     ir_value updates = ir_take(b, grad, 0, read_bag_numbers(c, indices));
     if (aten_has(c, "per_sample_weights")) {

@@ -3,7 +3,8 @@
 
 #include "aten/ops/matrices.h"
 
-/* How an overload tells of a matrix that it cannot factor: by failing, or by a last result, `info`. */
+/* The variant says how an overload reports a matrix that it cannot factor: it fails, or returns `info` as its last
+ * result. */
 enum { FAILS, GIVES_INFO, GIVES_INFO_ALWAYS };
 
 static void report_info(aten_call *c, ir_value info, const char *function, const char *function_ex) {
@@ -39,7 +40,7 @@ static void return_triangles(aten_call *c, ir_value lu) {
     ir_builder *b = c->b;
     int64_t m = ir_dim(lu, -2), k = matrix_least_size(lu);
     ir_value lower = matrix_corner(b, lu, m, k);
-    aten_return(c, ir_where(b, matrix_places(b, lower, MAP_GT), lower, matrix_identity(b, lu->dtype, m, k)));
+    aten_return(c, ir_where(b, matrix_position_mask(b, lower, MAP_GT), lower, matrix_identity(b, lu->dtype, m, k)));
     aten_return(c, matrix_upper_triangle(b, matrix_corner(b, lu, k, ir_dim(lu, -1))));
 }
 
@@ -48,7 +49,7 @@ static void lower_lu(aten_call *c) {
     if (aten_bool(c, "pivot")) {
         return_permutation(c, f.lu, f.pivots);
     } else {
-        matrix_return_nothing(c, f.lu->dtype);
+        matrix_return_empty(c, f.lu->dtype);
     }
     return_triangles(c, f.lu);
 }
@@ -58,10 +59,10 @@ static void lower_lu_unpack(aten_call *c) {
     if (aten_bool(c, "unpack_pivots")) {
         return_permutation(c, lu, matrix_read_pivots(c, "LU_pivots", lu, false));
     } else {
-        matrix_return_nothing(c, lu->dtype);
+        matrix_return_empty(c, lu->dtype);
     }
     if (aten_bool(c, "unpack_data")) return_triangles(c, lu);
-    for (int i = 0; i < 2 && !aten_bool(c, "unpack_data"); i++) matrix_return_nothing(c, lu->dtype);
+    for (int i = 0; i < 2 && !aten_bool(c, "unpack_data"); i++) matrix_return_empty(c, lu->dtype);
 }
 
 /* ---- Determinants ---- */
@@ -78,7 +79,7 @@ static ir_value signed_product(ir_builder *b, const lu_factors *f, ir_value valu
 static void return_logarithm(aten_call *c, const lu_factors *f, ir_value diagonal) {
     ir_builder *b = c->b;
     ir_value sizes = magnitude(b, diagonal), logarithm = matrix_combine_last(b, ir_map1(b, MAP_LOG, sizes), IR_SUM);
-    ir_value signs = ir_is_complex(diagonal) ? over(b, diagonal, ir_cast(b, sizes, diagonal->dtype))
+    ir_value signs = ir_is_complex(diagonal) ? divide(b, diagonal, ir_cast(b, sizes, diagonal->dtype))
                                              : ir_map_from(b, MAP_COPYSIGN, 1, diagonal);
     ir_value sign = signed_product(b, f, nn_keep(b, ir_map_with(b, MAP_GT, sizes, 0), signs));
     if (c->variant & SIGN_AND_LOGARITHM) {
@@ -156,7 +157,7 @@ static void return_qr(aten_call *c, bool is_complete, bool has_q) {
     if (has_q) {
         matrix_return(c, columns_of_q(b, &qr, inner));
     } else {
-        matrix_return_nothing(c, a->dtype);
+        matrix_return_empty(c, a->dtype);
     }
     matrix_return(c, matrix_upper_triangle(b, matrix_corner(b, qr.packed, inner, ir_dim(a, -1))));
 }

@@ -4,10 +4,10 @@
 
 enum { PER_CHANNEL = 1, GIVES_MASK = 2, LEARNABLE = 4, FUNCTIONAL = 8 };
 
-typedef struct rounded {
+typedef struct fake_quantized {
     ir_value values;
     ir_value is_in_range;
-} rounded;
+} fake_quantized;
 
 static code_range read_range(aten_call *c) {
     code_range range = {aten_float(c, "quant_min"), aten_float(c, "quant_max")};
@@ -16,17 +16,17 @@ static code_range read_range(aten_call *c) {
 }
 
 /* The scale is float32. NaN takes the lowest code. */
-static rounded round_trip(aten_call *c, ir_value x, affine map, code_range range) {
+static fake_quantized round_trip(aten_call *c, ir_value x, affine_map map, code_range range) {
     ir_builder *b = c->b;
     nn_require_float(c, x);
     ir_value position = dtype_is_float(map.zero->dtype)
-                            ? affine_position_rounded_last(c, widened(b, x), inverse(b, map.scale), map.zero)
-                            : affine_position(c, widened(b, x), inverse(b, map.scale), map.zero);
+                            ? affine_position_rounded_last(c, widened(b, x), reciprocal(b, map.scale), map.zero)
+                            : affine_position(c, widened(b, x), reciprocal(b, map.scale), map.zero);
     ir_value reaches_low = ir_map_with(b, MAP_GE, position, range.low);
     ir_value codes = ir_where(b, reaches_low, ir_map_with(b, MAP_MIN, position, range.high),
                               ir_float(b, position->dtype, range.low));
-    return (rounded){ir_cast(b, affine_values(b, codes, map, KEEL_FLOAT32), x->dtype),
-                     both(b, reaches_low, ir_map_with(b, MAP_LE, position, range.high))};
+    return (fake_quantized){ir_cast(b, affine_values(b, codes, map, KEEL_FLOAT32), x->dtype),
+                            both(b, reaches_low, ir_map_with(b, MAP_LE, position, range.high))};
 }
 
 /* `flag` has one element. */
@@ -34,21 +34,21 @@ static ir_value is_set(aten_call *c, aten_name flag) {
     return ir_reshape(c->b, aten_operand(c, flag, KEEL_BOOL), SCALAR_SHAPE);
 }
 
-static rounded only_if(ir_builder *b, ir_value is_enabled, rounded result, ir_value x) {
-    return (rounded){ir_where(b, is_enabled, result.values, x),
-                     either(b, result.is_in_range, ir_map1(b, MAP_NOT, is_enabled))};
+static fake_quantized only_if(ir_builder *b, ir_value is_enabled, fake_quantized result, ir_value x) {
+    return (fake_quantized){ir_where(b, is_enabled, result.values, x),
+                            either(b, result.is_in_range, ir_map1(b, MAP_NOT, is_enabled))};
 }
 
-static void return_rounded(aten_call *c, rounded result) {
+static void return_fake_quantized(aten_call *c, fake_quantized result) {
     aten_return(c, result.values);
     if (c->variant & GIVES_MASK) aten_return(c, result.is_in_range);
 }
 
-static affine shaped_for(aten_call *c, ir_value x, affine map, bool is_per_channel) {
+static affine_map shaped_for(aten_call *c, ir_value x, affine_map map, bool is_per_channel) {
     if (is_per_channel) return affine_along(c, x, map, aten_axis(c, "axis|ch_axis?", ir_rank(x)));
     aten_require(c, ir_count(map.scale) == 1 && ir_count(map.zero) == 1, "there must be one scale and one zero point");
-    return (affine){ir_reshape(c->b, map.scale, SCALAR_SHAPE),
-                    ir_reshape(c->b, ir_cast(c->b, map.zero, KEEL_INT32), SCALAR_SHAPE)};
+    return (affine_map){ir_reshape(c->b, map.scale, SCALAR_SHAPE),
+                        ir_reshape(c->b, ir_cast(c->b, map.zero, KEEL_INT32), SCALAR_SHAPE)};
 }
 
 static void require_zero_in_range(aten_call *c, ir_value zero, code_range range) {
@@ -65,15 +65,15 @@ static void lower_fake_quantize(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");
     code_range range = read_range(c);
-    affine map = {aten_operand(c, "scale", KEEL_FLOAT32), aten_read(c, "zero_point")};
+    affine_map map = {aten_operand(c, "scale", KEEL_FLOAT32), aten_read(c, "zero_point")};
     if (c->variant & LEARNABLE) {
         ir_value nearest = ir_map1(b, MAP_ROUND, ir_cast(b, map.zero, KEEL_FLOAT32));
         map.zero = ir_cast(b, clamped(b, nearest, range.low, range.high), KEEL_INT32);
     }
     require_zero_in_range(c, map.zero, range);
-    rounded result = round_trip(c, x, shaped_for(c, x, map, aten_has(c, "axis?")), range);
+    fake_quantized result = round_trip(c, x, shaped_for(c, x, map, aten_has(c, "axis?")), range);
     if (aten_has(c, "fake_quant_enabled?")) result = only_if(b, is_set(c, "fake_quant_enabled?"), result, x);
-    return_rounded(c, result);
+    return_fake_quantized(c, result);
 }
 
 static void lower_backward(aten_call *c) {
@@ -94,34 +94,36 @@ static ir_value moving_extreme(aten_call *c, ir_value x, uint32_t axes, ir_combi
     return ir_where(b, is_set(c, "observer_on"), ir_where(b, is_infinite(b, before), seen, moved), before);
 }
 
-/* The least range around `values` whose two sides are in the ratio of the codes on either side of the middle one. */
-static value_range balanced(ir_builder *b, value_range values, ir_value applies, code_range codes) {
+/* The smallest range around `values` whose negative and positive sides have the same ratio as the numbers of codes
+ * below and above the middle one. */
+static observed_range balanced(ir_builder *b, observed_range values, ir_value applies, code_range codes) {
     double above = floor((codes.high - codes.low) / 2), below = -(above + 1);
     ir_value step =
         ir_map2(b, MAP_MAX, ir_map_with(b, MAP_DIV, values.low, below), ir_map_with(b, MAP_DIV, values.high, above));
-    return (value_range){ir_where(b, applies, scaled(b, step, below), values.low),
-                         ir_where(b, applies, scaled(b, step, above), values.high)};
+    return (observed_range){ir_where(b, applies, scaled(b, step, below), values.low),
+                            ir_where(b, applies, scaled(b, step, above), values.high)};
 }
 
 /* FBGEMM's ChooseQuantizationParams. */
-static affine choose_map(ir_builder *b, value_range values, code_range codes, bool is_symmetric) {
+static affine_map choose_map(ir_builder *b, observed_range values, code_range codes, bool is_symmetric) {
     ir_value has_both_signs = both(b, ir_map_with(b, MAP_LT, values.low, 0), ir_map_with(b, MAP_GT, values.high, 0));
     if (is_symmetric) values = balanced(b, values, has_both_signs, codes);
     ir_value low = ir_cast(b, ir_map_with(b, MAP_MIN, values.low, 0), KEEL_FLOAT64);
     ir_value high = ir_cast(b, ir_map_with(b, MAP_MAX, values.high, 0), KEEL_FLOAT64);
     ir_value scale = ir_cast(b, affine_divided(b, minus(b, high, low), codes.high - codes.low), KEEL_FLOAT32);
-    scale = replaced(b, scale, is_infinite(b, inverse(b, scale)), 0.1);
+    scale = replaced(b, scale, is_infinite(b, reciprocal(b, scale)), 0.1);
 
-    /* It measures from whichever end has the smaller terms. Raising the scale stretches the range, and keeps these. */
-    ir_value below = over(b, low, ir_cast(b, scale, KEEL_FLOAT64));
-    ir_value above = over(b, high, ir_cast(b, scale, KEEL_FLOAT64));
+    /* FBGEMM computes the zero point from whichever end of the range gives smaller terms. Where it raises the scale to
+     * LEAST_SCALE it stretches the range too, so these ratios stay the same. */
+    ir_value below = divide(b, low, ir_cast(b, scale, KEEL_FLOAT64));
+    ir_value above = divide(b, high, ir_cast(b, scale, KEEL_FLOAT64));
     ir_value from_low =
         ir_map2(b, MAP_LT, ir_map_from(b, MAP_SUB, fabs(codes.low), below), shifted(b, above, fabs(codes.high)));
     ir_value zero =
         ir_where(b, from_low, ir_map_from(b, MAP_SUB, codes.low, below), ir_map_from(b, MAP_SUB, codes.high, above));
     if (is_symmetric) zero = replaced(b, zero, has_both_signs, (codes.low + codes.high) / 2);
-    return (affine){ir_map_with(b, MAP_MAX, scale, LEAST_SCALE),
-                    affine_codes(b, ir_map1(b, MAP_ROUND, zero), codes, KEEL_INT32)};
+    return (affine_map){ir_map_with(b, MAP_MAX, scale, LEAST_SCALE),
+                        affine_codes(b, ir_map1(b, MAP_ROUND, zero), codes, KEEL_INT32)};
 }
 
 static ir_value kept_unless(aten_call *c, ir_value condition, ir_value value, aten_name arg) {
@@ -144,9 +146,9 @@ static void lower_observed(aten_call *c) {
     ir_value rounds = is_set(c, "fake_quant_on");
     ir_assert(b, either(b, ir_map2(b, MAP_LE, low, high), ir_map1(b, MAP_NOT, rounds)),
               "the observer has seen NaN, or no data");
-    affine map = choose_map(b, (value_range){low, high}, range, aten_bool(c, "symmetric_quant"));
-    rounded result = round_trip(c, x, shaped_for(c, x, map, is_per_row), range);
-    return_rounded(c, only_if(b, rounds, result, x));
+    affine_map map = choose_map(b, (observed_range){low, high}, range, aten_bool(c, "symmetric_quant"));
+    fake_quantized result = round_trip(c, x, shaped_for(c, x, map, is_per_row), range);
+    return_fake_quantized(c, only_if(b, rounds, result, x));
 
     ir_value state[] = {low, high, kept_unless(c, rounds, map.scale, "scale"),
                         kept_unless(c, rounds, map.zero, "zero_point")};

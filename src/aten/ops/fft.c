@@ -4,13 +4,15 @@
 
 #include "aten/ops/formula.h"
 
-/* A row's variant. A Hermitian transform is the opposite one, of a real signal's spectrum, with a conjugation. */
+/* A row's variant. A Hermitian transform is computed as the real transform in the opposite direction, with a
+ * conjugation. */
 enum transform_flags { INVERSE = 1, FROM_REAL = 2, TO_REAL = 4, HERMITIAN = 8, TWO_SIDED = 16 };
 
 /* In the order of ATen's fft_norm_mode. */
 typedef enum scaling { UNSCALED, BY_ROOT_OF_LENGTH, BY_LENGTH } scaling;
 
-/* The last axis is the one whose spectrum is halved. A length is that of the signal. */
+/* A real transform halves the spectrum along the last of `axes`. `lengths` are those of the signal, not of the
+ * spectrum. */
 typedef struct transform {
     int flags, count;
     int axes[KEEL_MAX_RANK];

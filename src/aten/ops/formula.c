@@ -25,11 +25,11 @@ ir_value aten_polynomial(ir_builder *b, ir_value x, const double *coefficients, 
 
 ir_value aten_sinc(ir_builder *b, ir_value x) {
     ir_value angle = scaled(b, x, PI);
-    return replaced(b, over(b, ir_map1(b, MAP_SIN, angle), angle), ir_map_with(b, MAP_EQ, x, 0), 1);
+    return replaced(b, divide(b, ir_map1(b, MAP_SIN, angle), angle), ir_map_with(b, MAP_EQ, x, 0), 1);
 }
 
 ir_value aten_log_sigmoid(ir_builder *b, ir_value x) {
-    ir_value tail = ir_map1(b, MAP_LOG1P, decayed(b, magnitude(b, x)));
+    ir_value tail = ir_map1(b, MAP_LOG1P, exp_neg(b, magnitude(b, x)));
     return minus(b, ir_map_with(b, MAP_MIN, x, 0), tail);
 }
 
@@ -43,7 +43,7 @@ ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis) {
 }
 
 static void require_fit(aten_call *c, aten_name arg, keel_dtype dtype) {
-    /* PyTorch lets a negative integer stand for its complement in an unsigned dtype. */
+    /* PyTorch lets a negative integer wrap around in an unsigned dtype, so -1 fits in uint8. */
     bool may_wrap = dtype_is_unsigned(dtype) && aten_kind_of(aten_arg(c, arg)) != ATEN_FLOAT;
     double highest = scalar_cast(dtype_highest(dtype), dtype, KEEL_FLOAT64).f;
     double lowest = may_wrap ? -highest : (double)dtype_lowest(dtype).i;
@@ -98,43 +98,43 @@ void aten_return_item(aten_call *c, ir_value x) {
     }
 }
 
-aten_blank aten_read_blank(aten_call *c, keel_dtype dtype) {
-    aten_blank blank = {.dtype = dtype, .order = order_row_major()};
+aten_tensor_spec aten_read_spec(aten_call *c, keel_dtype dtype) {
+    aten_tensor_spec spec = {.dtype = dtype, .order = order_row_major()};
     bool has_size = aten_has(c, "size?");
     int64_t format = aten_int_or(c, "memory_format?", ATEN_PRESERVE_FORMAT);
     if (aten_has(c, "self?")) {
         const aten_tensor *model = aten_tensor_arg(c, "self?");
-        blank.dtype = model->dtype;
-        blank.shape = model->layout.shape;
-        if (!has_size && format == ATEN_PRESERVE_FORMAT) blank.order = layout_order(&model->layout);
+        spec.dtype = model->dtype;
+        spec.shape = model->layout.shape;
+        if (!has_size && format == ATEN_PRESERVE_FORMAT) spec.order = layout_order(&model->layout);
     }
-    if (has_size) blank.shape = aten_shape(c, "size?");
-    blank.dtype = aten_dtype_or(c, "dtype?", blank.dtype);
+    if (has_size) spec.shape = aten_shape(c, "size?");
+    spec.dtype = aten_dtype_or(c, "dtype?", spec.dtype);
 
-    if (!shape_is_valid(&blank.shape)) {
-        aten_invalid(c, "cannot make a tensor of shape %s", shape_format(&blank.shape).text);
-        blank.shape = SCALAR_SHAPE;
+    if (!shape_is_valid(&spec.shape)) {
+        aten_invalid(c, "cannot make a tensor of shape %s", shape_format(&spec.shape).text);
+        spec.shape = SCALAR_SHAPE;
     }
     if (format == ATEN_CHANNELS_LAST || format == ATEN_CHANNELS_LAST_3D) {
         int rank = format == ATEN_CHANNELS_LAST ? 4 : 5;
-        aten_require(c, blank.shape.rank == rank, "this memory format needs a tensor of rank %d", rank);
-        blank.order = order_channels_last(rank);
+        aten_require(c, spec.shape.rank == rank, "this memory format needs a tensor of rank %d", rank);
+        spec.order = order_channels_last(rank);
     }
     if (aten_int_or(c, "layout?", ATEN_LAYOUT_STRIDED) != ATEN_LAYOUT_STRIDED) {
         aten_unsupported(c, "only strided tensors can be made");
     }
-    return blank;
+    return spec;
 }
 
-void aten_return_blank(aten_call *c, const aten_blank *blank, ir_value value) {
-    aten_return_ordered(c, ir_broadcast(c->b, ir_cast(c->b, value, blank->dtype), blank->shape), blank->order);
+void aten_return_to_spec(aten_call *c, const aten_tensor_spec *spec, ir_value value) {
+    aten_return_ordered(c, ir_broadcast(c->b, ir_cast(c->b, value, spec->dtype), spec->shape), spec->order);
 }
 
 ir_value aten_linspace(ir_builder *b, ir_value start, ir_value end, int64_t steps) {
     if (steps == 1) return flattened(b, start);
     ir_value position = ir_iota(b, steps);
     ir_value last = ir_int(b, KEEL_INT64, max_i64(steps, 1) - 1);
-    ir_value step = over(b, minus(b, end, start), ir_cast(b, last, start->dtype));
+    ir_value step = divide(b, minus(b, end, start), ir_cast(b, last, start->dtype));
     ir_value near_start = ir_map2(b, MAP_LT, position, ir_int(b, KEEL_INT64, steps / 2));
     ir_value distance = ir_where(b, near_start, position, minus(b, position, last));
     return plus(b, ir_where(b, near_start, start, end), times(b, step, ir_cast(b, distance, start->dtype)));

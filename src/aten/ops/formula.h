@@ -15,20 +15,19 @@
 static inline ir_value plus(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_ADD, x, y); }
 static inline ir_value minus(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_SUB, x, y); }
 static inline ir_value times(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_MUL, x, y); }
-static inline ir_value over(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_DIV, x, y); }
+static inline ir_value divide(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_DIV, x, y); }
 static inline ir_value both(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_AND, x, y); }
 static inline ir_value either(ir_builder *b, ir_value x, ir_value y) { return ir_map2(b, MAP_OR, x, y); }
 static inline ir_value squared(ir_builder *b, ir_value x) { return times(b, x, x); }
 static inline ir_value magnitude(ir_builder *b, ir_value x) { return ir_map1(b, MAP_ABS, x); }
-static inline ir_value inverse(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_DIV, 1, x); }
-static inline ir_value complement(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_SUB, 1, x); }
+static inline ir_value reciprocal(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_DIV, 1, x); }
+static inline ir_value one_minus(ir_builder *b, ir_value x) { return ir_map_from(b, MAP_SUB, 1, x); }
 static inline ir_value is_nan(ir_builder *b, ir_value x) { return ir_map2(b, MAP_NE, x, x); }
 static inline ir_value widened(ir_builder *b, ir_value x) { return ir_cast(b, x, dtype_compute(x->dtype)); }
 static inline ir_value flattened(ir_builder *b, ir_value x) { return ir_reshape(b, x, SHAPE(ir_count(x))); }
 static inline ir_value at_least_1d(ir_builder *b, ir_value x) { return ir_rank(x) == 0 ? flattened(b, x) : x; }
 
-/* exp(-x) */
-static inline ir_value decayed(ir_builder *b, ir_value x) { return ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, x)); }
+static inline ir_value exp_neg(ir_builder *b, ir_value x) { return ir_map1(b, MAP_EXP, ir_map1(b, MAP_NEG, x)); }
 
 /* For floats. */
 static inline ir_value is_infinite(ir_builder *b, ir_value x) {
@@ -77,8 +76,8 @@ ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis);
 
 /* ---- Arguments ---- */
 
-/* aten_operand, for a bound, a filler or a factor. Unlike an operand of arithmetic, which wraps, such a number must fit
- * an integer dtype. */
+/* As aten_operand, but it refuses a number that overflows an integer dtype. PyTorch checks bounds, fill values and
+ * factors so, while the operands of arithmetic wrap. */
 ir_value aten_fitting_operand(aten_call *c, aten_name arg, keel_dtype dtype);
 
 /* An argument rounded to `dtype`, and then widened to the dtype that PyTorch computes in. */
@@ -102,17 +101,18 @@ void aten_return_item(aten_call *c, ir_value x);
 #define MEMORY_FORMAT "MemoryFormat? memory_format=None"
 
 /* What a factory such as `ones`, `new_ones` or `ones_like` is asked to make. */
-typedef struct aten_blank {
+typedef struct aten_tensor_spec {
     keel_dtype dtype;
     tensor_shape shape;
     axis_order order;
-} aten_blank;
+} aten_tensor_spec;
 
-/* Reads whichever of `self`, `size` and the tensor options the overload has. `dtype` is for when none of them says. */
-aten_blank aten_read_blank(aten_call *c, keel_dtype dtype);
+/* Reads whichever of `self`, `size` and the tensor options the overload has. `dtype` is the fallback if none of them
+ * gives one. */
+aten_tensor_spec aten_read_spec(aten_call *c, keel_dtype dtype);
 
 /* Returns `value`, cast and broadcast to fit. */
-void aten_return_blank(aten_call *c, const aten_blank *blank, ir_value value);
+void aten_return_to_spec(aten_call *c, const aten_tensor_spec *spec, ir_value value);
 
 /* `steps` values from `start` to `end`, which have rank 0, each computed from the nearer end. */
 ir_value aten_linspace(ir_builder *b, ir_value start, ir_value end, int64_t steps);

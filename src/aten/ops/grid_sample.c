@@ -20,7 +20,8 @@ static ir_value find_positions(ir_builder *b, ir_value x, ir_value grid, int axi
     ir_value padded = ir_pad_positions(b, position, size, attrs);
     if (rank == 2) return widened(b, padded);
 
-    /* PyTorch takes NaN, which a reflection also makes of an infinity, for the last pixel of a volume. */
+    /* In three dimensions, PyTorch reads the last pixel for a position that is NaN. Reflection turns an infinity into
+     * NaN too. */
     ir_value is_lost = is_nan(b, attrs.padding == IR_GRID_REFLECTION ? minus(b, position, position) : position);
     return widened(b, replaced(b, padded, is_lost, (double)(size - 1)));
 }

@@ -1,5 +1,5 @@
-/* The products of a mixture of experts. Offsets cut an axis into groups, and each is the end of its group. What lies
- * past the last, which PyTorch leaves uninitialised, is zeros. */
+/* The products of a mixture of experts. Offsets cut an axis into groups, and each offset is the end of its group. Past
+ * the last group Keel gives zeros, where PyTorch leaves the result uninitialised. */
 #include "ir/grouped_matmul.h"
 
 #include "aten/ops/families.h"

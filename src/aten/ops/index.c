@@ -20,7 +20,7 @@ static void lower_masked_index(aten_call *c) {
     if (!indexing_resolve(c, x, aten_read_list(c, "indices"), &index)) return;
     ir_value fill = aten_operand(c, "fill", x->dtype);
 
-    /* An empty axis has nothing to clamp to, so it gets one element of the fill. */
+    /* An index cannot be clamped into an empty axis, so such an axis gets one element, of the fill value. */
     tensor_shape shape = x->shape;
     for (int i = 0; i < index.count; i++) {
         int64_t *size = &shape.dims[index.order.axes[index.axis + i]];

@@ -41,7 +41,7 @@ ir_value indexing_read_vector(aten_call *c, aten_name arg) {
 }
 
 ir_value indexing_select(ir_builder *b, ir_value x, int axis, ir_value index) {
-    /* A gather with an empty result never runs. */
+    /* A gather with an empty result never runs, so its indices are checked here. */
     if (ir_count(x) == 0) {
         index = ir_cast(b, index, KEEL_INT64);
         ir_value is_below_size = ir_map_with(b, MAP_LT, index, (double)ir_dim(x, axis));
@@ -130,7 +130,7 @@ ir_value indexing_put_diagonal(aten_call *c, ir_value x, ir_value values, int64_
     if (!aten_require(c, row_axis != column_axis, "a diagonal needs two different dimensions")) return x;
     diagonal_span span = indexing_diagonal(ir_dim(x, row_axis), ir_dim(x, column_axis), offset);
 
-    /* With the rows last, the columns have moved down by one if they came after them. */
+    /* Moving the row axis to the end lowers the column axis by one, if that came after it. */
     column_axis -= column_axis > row_axis;
     ir_value matrices = ir_move_axis(b, ir_move_axis(b, x, row_axis, -1), column_axis, -1);
     if (ir_failed(b)) return x;

@@ -14,15 +14,15 @@ int64_t indexing_size_product(aten_call *c, int64_t size, int64_t factor);
 
 /* ---- Results that keep an operand's order in memory, as a later `view` may need ---- */
 
-/* In the shape and the order of the first argument, as its clone would be. */
+/* Returns `value` with the shape of `self` and its order in memory, as a clone would have them. */
 void indexing_return_like_self(aten_call *c, ir_value value);
 
 /* ---- Indices ---- */
 
-/* An argument that must be int64 or int32, unless it is empty. The result is int64. */
+/* Reads indices as int64. The argument must be int64 or int32, unless it is empty. */
 ir_value indexing_read_index(aten_call *c, aten_name arg);
 
-/* The same, with at most one dimension. The result has exactly one. */
+/* The same for an argument with at most one dimension. The result has exactly one. */
 ir_value indexing_read_vector(aten_call *c, aten_name arg);
 
 /* ir_take, which also fails on a bad index where the slices are empty, as index_select does. */
@@ -37,7 +37,7 @@ typedef struct advanced_index {
     ir_value indices[KEEL_MAX_RANK];
     int count;
     axis_order order; /* the permutation of x that makes the indexed axes adjacent: none, if they are already */
-    int axis;         /* the first of them, after it */
+    int axis;         /* the first indexed axis, after that permutation */
 } advanced_index;
 
 static inline bool indexing_is_mask(ir_value index) { return index->dtype == KEEL_BOOL || index->dtype == KEEL_UINT8; }

@@ -6,7 +6,7 @@
 #include "aten/ops/memory_format.h"
 #include "ir/selection.h"
 
-/* The list that is the first argument, cast to the widest of its dtypes. It is empty only after an error. */
+/* Reads the list of tensors, and casts them to their common dtype. The list is empty only after an error. */
 static aten_operands read_parts(aten_call *c) {
     aten_operands parts = aten_read_list(c, "tensors");
     if (!aten_require(c, parts.count > 0, "expected at least one tensor")) return (aten_operands){NULL, 0};
@@ -160,7 +160,7 @@ static void lower_cartesian_prod(aten_call *c) {
     aten_return(c, stack(c, parts, 1));
 }
 
-/* The tuples of positions that rise are picked from the grid of all tuples, as PyTorch does. */
+/* As in PyTorch, this builds the grid of all tuples of positions, and picks those that are in rising order. */
 static void lower_combinations(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");
@@ -201,7 +201,8 @@ static void lower_repeat(aten_call *c) {
     aten_return(c, x);
 }
 
-/* Each position i, repeats[i] times. `size_arg` may give the total, which saves a demand. NULL means return. */
+/* Gives each position i, repeats[i] times. It demands their number unless `output_size` gives it. If the result is
+ * NULL, the lowering must return. */
 static ir_value repeated_positions(aten_call *c, ir_value repeats) {
     ir_builder *b = c->b;
     ir_value total = ir_reduce(b, repeats, IR_SUM, 1);

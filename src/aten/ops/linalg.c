@@ -76,7 +76,8 @@ static void return_all_distances(aten_call *c, double p, int64_t mode) {
 static void lower_cdist(aten_call *c) { return_all_distances(c, aten_float(c, "p"), aten_int(c, "compute_mode")); }
 static void lower_euclidean_dist(aten_call *c) { return_all_distances(c, 2, CDIST_BY_PRODUCT); }
 
-/* The pairs i < j in order. Row i has n - 1 - i of them, so counted from the end, they form a triangle. */
+/* The result lists the pairs i < j in order. Row i has n - 1 - i of them, so a pair's index from the end is a
+ * triangular number plus a remainder, from which i and j follow. */
 static void lower_pdist(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");
@@ -108,7 +109,7 @@ static void lower_pairwise_distance(aten_call *c) {
 
 static ir_value unit_vectors(ir_builder *b, ir_value x, uint32_t axes, double epsilon) {
     ir_value length = ir_cast(b, aten_vector_norm(b, widened(b, x), 2, axes), x->dtype);
-    return over(b, x, ir_map_with(b, MAP_MAX, length, epsilon));
+    return divide(b, x, ir_map_with(b, MAP_MAX, length, epsilon));
 }
 
 /* Each operand is normalised before it is broadcast, apart from along the axis itself. */

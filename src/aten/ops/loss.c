@@ -23,7 +23,7 @@ static ir_value reduce_losses(aten_call *c, ir_value losses, ir_value total_weig
     if (reduction == REDUCTION_NONE) return widened(b, losses);
     ir_value sum = sum_over(b, losses, IR_ALL_AXES(losses));
     if (reduction == REDUCTION_SUM) return sum;
-    return over(b, sum, total_weight ? total_weight : ir_int(b, sum->dtype, ir_count(losses)));
+    return divide(b, sum, total_weight ? total_weight : ir_int(b, sum->dtype, ir_count(losses)));
 }
 
 static void return_loss(aten_call *c, ir_value losses, keel_dtype dtype) {
@@ -80,7 +80,7 @@ static void lower_smooth_loss(aten_call *c) {
 static void lower_soft_margin_loss(aten_call *c) {
     ir_builder *b = c->b;
     loss_operands o = read_operands(c);
-    ir_value odds = decayed(b, times(b, o.input, o.target));
+    ir_value odds = exp_neg(b, times(b, o.input, o.target));
     return_loss(c, ir_map1(b, MAP_LOG1P, odds), o.dtype);
 }
 
@@ -191,7 +191,7 @@ static void lower_cosine_embedding_loss(aten_call *c) {
     aten_require(c, ir_rank(target) <= 1 && ir_rank(x) == ir_rank(target) + 1 && ir_rank(y) == ir_rank(x),
                  "the inputs must be vectors or matrices, and the target must have one dimension less");
     ir_value squares = times(b, shifted(b, row_products(c, x, x), epsilon), shifted(b, row_products(c, y, y), epsilon));
-    ir_value cosine = over(b, row_products(c, x, y), ir_map1(b, MAP_SQRT, squares));
+    ir_value cosine = divide(b, row_products(c, x, y), ir_map1(b, MAP_SQRT, squares));
     ir_value alike = nn_keep(b, ir_map_with(b, MAP_EQ, target, 1), ir_map_from(b, MAP_SUB, 1, cosine));
     ir_value excess = hinge(b, ir_map_with(b, MAP_SUB, cosine, aten_float(c, "margin")));
     return_loss(c, plus(b, alike, nn_keep(b, ir_map_with(b, MAP_EQ, target, -1), excess)), cosine->dtype);
@@ -236,8 +236,8 @@ static void lower_multi_margin_loss(aten_call *c) {
     aten_require(c, power == 1 || power == 2, "p must be 1 or 2");
     ir_value slack = ir_map_from(b, MAP_SUB, aten_float(c, "margin"), ir_take_along(b, scores, 1, target));
     ir_value terms = plus(b, slack, scores);
-    ir_value is_rival = ir_map2(b, MAP_NE, ir_iota(b, ir_dim(scores, 1)), target);
-    ir_value counts = both(b, is_rival, ir_map_with(b, MAP_GT, terms, 0));
+    ir_value is_other_class = ir_map2(b, MAP_NE, ir_iota(b, ir_dim(scores, 1)), target);
+    ir_value counts = both(b, is_other_class, ir_map_with(b, MAP_GT, terms, 0));
     if (power == 2) terms = squared(b, terms);
     if (aten_has(c, "weight")) {
         ir_value weights = ir_reshape(b, aten_operand(c, "weight", scores->dtype), SHAPE(ir_dim(scores, 1)));
@@ -262,8 +262,8 @@ static void lower_multilabel_margin_loss(aten_call *c) {
 
     ir_value slack = ir_map_from(b, MAP_SUB, 1, ir_take_along(b, scores, 1, labels));
     ir_value terms = plus(b, ir_unsqueeze(b, slack, 2), ir_unsqueeze(b, scores, 1));
-    ir_value is_rival = ir_unsqueeze(b, ir_map_with(b, MAP_EQ, is_target, 0), 1);
-    ir_value counts = both(b, ir_unsqueeze(b, is_label, 2), is_rival);
+    ir_value is_other_class = ir_unsqueeze(b, ir_map_with(b, MAP_EQ, is_target, 0), 1);
+    ir_value counts = both(b, ir_unsqueeze(b, is_label, 2), is_other_class);
     counts = both(b, counts, ir_map_with(b, MAP_GT, terms, 0));
     return_margin_loss(c, nn_keep(b, counts, terms), ir_rank(aten_read(c, "self")) == 2);
     if (c->variant == WITH_SAVED_TENSOR) {
@@ -280,7 +280,7 @@ static ir_value weigh_classes(aten_call *c, ir_value x) {
     return times(c->b, x, nn_along(c->b, weights, loss_class_axis(x), ir_rank(x)));
 }
 
-labelling loss_read_labels(aten_call *c, ir_value x) {
+class_labels loss_read_labels(aten_call *c, ir_value x) {
     ir_builder *b = c->b;
     int64_t ignored = aten_int(c, "ignore_index");
     ir_value target = aten_read(c, "target");
@@ -294,7 +294,7 @@ labelling loss_read_labels(aten_call *c, ir_value x) {
     nn_require_shape(c, "the target, with a class dimension added,", ir_unsqueeze(b, target, loss_class_axis(x)),
                      expected);
 
-    labelling labels = {.counted = ir_map2(b, MAP_NE, target, ir_int(b, KEEL_INT64, ignored))};
+    class_labels labels = {.counted = ir_map2(b, MAP_NE, target, ir_int(b, KEEL_INT64, ignored))};
     labels.classes = nn_keep(b, labels.counted, target);
     ir_value class_weights =
         weigh_classes(c, ir_broadcast(b, ir_int(b, x->dtype, 1), SHAPE(ir_dim(x, loss_class_axis(x)))));
@@ -303,12 +303,12 @@ labelling loss_read_labels(aten_call *c, ir_value x) {
     return labels;
 }
 
-static ir_value reduce_labelled(aten_call *c, ir_value log_likelihoods, const labelling *labels) {
+static ir_value reduce_labelled(aten_call *c, ir_value log_likelihoods, const class_labels *labels) {
     ir_value losses = nn_keep(c->b, labels->counted, ir_map1(c->b, MAP_NEG, log_likelihoods));
     return reduce_losses(c, losses, labels->total_weight);
 }
 
-static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labelling *labels) {
+static ir_value negative_log_likelihood(aten_call *c, ir_value x, const class_labels *labels) {
     ir_builder *b = c->b;
     int axis = loss_class_axis(x);
     ir_value picked = ir_squeeze(b, ir_take_along(b, x, axis, ir_unsqueeze(b, labels->classes, axis)), 1U << axis);
@@ -318,7 +318,7 @@ static ir_value negative_log_likelihood(aten_call *c, ir_value x, const labellin
 static void lower_nll_loss(aten_call *c) {
     ir_value input = aten_read(c, "self");
     ir_value x = widened(c->b, input);
-    labelling labels = loss_read_labels(c, x);
+    class_labels labels = loss_read_labels(c, x);
     aten_return_as(c, negative_log_likelihood(c, x, &labels), input->dtype);
     if (c->variant != WITH_SAVED_TENSOR) return;
     bool is_unreduced = aten_int(c, "reduction") == REDUCTION_NONE && ir_rank(x) > 1;
@@ -338,7 +338,7 @@ static ir_value cross_entropy_with_probabilities(aten_call *c, ir_value x, doubl
 
 static ir_value cross_entropy_with_classes(aten_call *c, ir_value x, double smoothing) {
     ir_builder *b = c->b;
-    labelling labels = loss_read_labels(c, x);
+    class_labels labels = loss_read_labels(c, x);
     ir_value loss = negative_log_likelihood(c, x, &labels);
     if (smoothing <= 0) return loss;
     ir_value uniform = reduce_labelled(c, sum_over(b, weigh_classes(c, x), 1U << loss_class_axis(x)), &labels);
@@ -364,14 +364,14 @@ static void lower_cross_entropy(aten_call *c) {
 
 /* ---- A linear layer and its cross-entropy as one operator, which PyTorch computes in chunks ---- */
 
-/* Of the input, the weight and the bias, each only if its flag asks for it. */
-static void return_linear_gradients(aten_call *c, ir_value of_scores) {
+/* Returns the gradients of the input, the weight and the bias. One whose flag is false is returned empty. */
+static void return_linear_gradients(aten_call *c, ir_value grad_scores) {
     ir_builder *b = c->b;
     ir_value input = aten_read(c, "input");
     const aten_name flags[] = {"compute_input_grad?", "compute_linear_weight_grad?", "compute_linear_bias_grad?"};
-    ir_value gradients[COUNT_OF(flags)] = {ir_matmul(b, of_scores, aten_read(c, "linear_weight"))};
-    gradients[1] = ir_matmul(b, ir_transpose(b, of_scores, 0, 1), input);
-    gradients[2] = sum_over(b, of_scores, 1);
+    ir_value gradients[COUNT_OF(flags)] = {ir_matmul(b, grad_scores, aten_read(c, "linear_weight"))};
+    gradients[1] = ir_matmul(b, ir_transpose(b, grad_scores, 0, 1), input);
+    gradients[2] = sum_over(b, grad_scores, 1);
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         ir_value nothing = filled(b, input->dtype, (tensor_shape){ir_rank(gradients[i])}, 0);
         aten_return_as(c, aten_bool_or(c, flags[i], false) ? gradients[i] : nothing, input->dtype);
@@ -384,7 +384,7 @@ static void lower_linear_cross_entropy(aten_call *c) {
     nn_require_rank(c, "the input", input, 2);
     aten_require(c, aten_float(c, "label_smoothing?") == 0, "this operator has no label smoothing");
     ir_value x = ir_softmax(b, nn_linear(c, input, weight, aten_read(c, "linear_bias")), 1, true);
-    labelling labels = loss_read_labels(c, x);
+    class_labels labels = loss_read_labels(c, x);
     ir_value classes = ir_unsqueeze(b, labels.classes, 1), factors = ir_unsqueeze(b, labels.weights, 1);
     ir_value losses = times(b, ir_take_along(b, x, 1, classes), ir_map1(b, MAP_NEG, factors));
     losses = nn_keep(b, labels.counted, flattened(b, losses));
@@ -395,11 +395,11 @@ static void lower_linear_cross_entropy(aten_call *c) {
     bool is_mean = strcmp(aten_string(c, "reduction?"), "mean") == 0;
     aten_require(c, is_mean || strcmp(aten_string(c, "reduction?"), "sum") == 0, "the reduction must be mean or sum");
     ir_value divisor = is_mean ? labels.total_weight : ir_float(b, x->dtype, 1);
-    aten_return_as(c, over(b, sum_over(b, losses, 1), divisor), input->dtype);
+    aten_return_as(c, divide(b, sum_over(b, losses, 1), divisor), input->dtype);
     ir_value is_target = ir_cast(b, ir_map2(b, MAP_EQ, ir_iota(b, ir_dim(x, 1)), classes), x->dtype);
     ir_value errors = minus(b, ir_map1(b, MAP_EXP, x), is_target);
     return_linear_gradients(
-        c, times(b, errors, nn_keep(b, ir_unsqueeze(b, labels.counted, 1), over(b, factors, divisor))));
+        c, times(b, errors, nn_keep(b, ir_unsqueeze(b, labels.counted, 1), divide(b, factors, divisor))));
 }
 
 #define LINEAR "Tensor input, Tensor linear_weight, Tensor target, Tensor? linear_bias, Tensor? weight, "

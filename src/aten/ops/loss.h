@@ -10,13 +10,13 @@ int64_t loss_read_reduction(aten_call *c);
 
 static inline int loss_class_axis(ir_value x) { return ir_rank(x) > 1 ? 1 : 0; }
 
-/* Each has x's shape without the class axis, but for the total. Ignored samples are given class 0, so that they can be
- * looked up, and weight 0. */
-typedef struct labelling {
+/* `total_weight` has rank 0, and the others have the scores' shape without the class axis. An ignored sample has weight
+ * 0, and class 0 so that it can still be looked up. */
+typedef struct class_labels {
     ir_value classes, counted, weights, total_weight;
-} labelling;
+} class_labels;
 
 /* Reads the arguments `target`, `weight` and `ignore_index`, for the scores x. */
-labelling loss_read_labels(aten_call *c, ir_value x);
+class_labels loss_read_labels(aten_call *c, ir_value x);
 
 #endif

@@ -4,72 +4,72 @@
 
 /* All three are widened, and `grad` is that of each element's loss.
  */
-typedef struct loss_site {
+typedef struct loss_gradient_operands {
     ir_value grad, input, target;
     keel_dtype dtype;
-} loss_site;
+} loss_gradient_operands;
 
-static loss_site read_site(aten_call *c) {
+static loss_gradient_operands read_operands(aten_call *c) {
     keel_dtype dtype = aten_dtype_of(c, "self");
-    loss_site s = {aten_widened(c, "grad_output", dtype), aten_widened(c, "self", dtype),
-                   aten_widened(c, "target", dtype), dtype};
-    nn_require_float(c, s.input);
+    loss_gradient_operands o = {aten_widened(c, "grad_output", dtype), aten_widened(c, "self", dtype),
+                                aten_widened(c, "target", dtype), dtype};
+    nn_require_float(c, o.input);
     if (loss_read_reduction(c) == REDUCTION_MEAN) {
-        s.grad = ir_map_with(c->b, MAP_DIV, s.grad, (double)ir_count(s.input));
+        o.grad = ir_map_with(c->b, MAP_DIV, o.grad, (double)ir_count(o.input));
     }
-    return s;
+    return o;
 }
 
-static void return_chained(aten_call *c, const loss_site *s, ir_value slope) {
-    aten_return_as(c, times(c->b, slope, s->grad), s->dtype);
+static void return_by_chain_rule(aten_call *c, const loss_gradient_operands *o, ir_value slope) {
+    aten_return_as(c, times(c->b, slope, o->grad), o->dtype);
 }
 
 static void lower_mse_loss_backward(aten_call *c) {
-    loss_site s = read_site(c);
-    return_chained(c, &s, scaled(c->b, minus(c->b, s.input, s.target), 2));
+    loss_gradient_operands o = read_operands(c);
+    return_by_chain_rule(c, &o, scaled(c->b, minus(c->b, o.input, o.target), 2));
 }
 
 static void lower_smooth_l1_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
-    loss_site s = read_site(c);
+    loss_gradient_operands o = read_operands(c);
     double beta = aten_float(c, "beta");
-    return_chained(c, &s, clamped(b, ir_map_with(b, MAP_DIV, minus(b, s.input, s.target), beta), -1, 1));
+    return_by_chain_rule(c, &o, clamped(b, ir_map_with(b, MAP_DIV, minus(b, o.input, o.target), beta), -1, 1));
 }
 
 static void lower_huber_loss_backward(aten_call *c) {
-    loss_site s = read_site(c);
+    loss_gradient_operands o = read_operands(c);
     double delta = aten_float(c, "delta");
-    return_chained(c, &s, clamped(c->b, minus(c->b, s.input, s.target), -delta, delta));
+    return_by_chain_rule(c, &o, clamped(c->b, minus(c->b, o.input, o.target), -delta, delta));
 }
 
 static void lower_soft_margin_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
-    loss_site s = read_site(c);
-    ir_value opposite = ir_map1(b, MAP_NEG, s.target);
-    ir_value odds = ir_map1(b, MAP_EXP, times(b, opposite, s.input));
-    return_chained(c, &s, over(b, times(b, opposite, odds), shifted(b, odds, 1)));
+    loss_gradient_operands o = read_operands(c);
+    ir_value opposite = ir_map1(b, MAP_NEG, o.target);
+    ir_value odds = ir_map1(b, MAP_EXP, times(b, opposite, o.input));
+    return_by_chain_rule(c, &o, divide(b, times(b, opposite, odds), shifted(b, odds, 1)));
 }
 
 static void lower_binary_cross_entropy_backward(aten_call *c) {
     static const float least_variance = 1e-12F;
     ir_builder *b = c->b;
-    loss_site s = read_site(c);
-    ir_value variance = times(b, complement(b, s.input), s.input);
-    ir_value error = minus(b, s.input, ir_reshape(b, s.target, s.input->shape));
-    ir_value slope = over(b, error, ir_map_with(b, MAP_MAX, variance, least_variance));
-    return_chained(c, &s, aten_has(c, "weight") ? times(b, slope, aten_widened(c, "weight", s.dtype)) : slope);
+    loss_gradient_operands o = read_operands(c);
+    ir_value variance = times(b, one_minus(b, o.input), o.input);
+    ir_value error = minus(b, o.input, ir_reshape(b, o.target, o.input->shape));
+    ir_value slope = divide(b, error, ir_map_with(b, MAP_MAX, variance, least_variance));
+    return_by_chain_rule(c, &o, aten_has(c, "weight") ? times(b, slope, aten_widened(c, "weight", o.dtype)) : slope);
 }
 
 static void lower_nll_loss_backward(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_dtype_of(c, "self");
     ir_value x = aten_widened(c, "self", dtype);
-    labelling labels = loss_read_labels(c, x);
+    class_labels labels = loss_read_labels(c, x);
     int64_t reduction = loss_read_reduction(c);
     ir_value grad = aten_widened(c, "grad_output", dtype);
     grad = ir_reshape(b, grad, reduction == REDUCTION_NONE ? labels.classes->shape : SCALAR_SHAPE);
     if (reduction == REDUCTION_MEAN)
-        grad = over(b, grad, ir_reshape(b, aten_widened(c, "total_weight", dtype), SCALAR_SHAPE));
+        grad = divide(b, grad, ir_reshape(b, aten_widened(c, "total_weight", dtype), SCALAR_SHAPE));
     ir_value shares = nn_keep(b, labels.counted, ir_map1(b, MAP_NEG, times(b, grad, labels.weights)));
     int axis = loss_class_axis(x);
     ir_value zeros = filled(b, dtype, x->shape, 0);

@@ -2,7 +2,7 @@
 #include "aten/ops/families.h"
 #include "aten/ops/nn.h"
 
-/* The ranks that an operator demands of its two factors. */
+/* The kind of a product decides the ranks of its two factors. */
 typedef enum product_kind { PRODUCT_DOT, PRODUCT_MV, PRODUCT_MM, PRODUCT_BMM, PRODUCT_SUMMED_BMM } product_kind;
 
 static ir_value strict_product(aten_call *c, ir_value x, ir_value y, product_kind kind) {

@@ -48,10 +48,10 @@ void matrix_return(aten_call *c, ir_value x) {
     aten_return_ordered(c, x, order);
 }
 
-void matrix_return_nothing(aten_call *c, keel_dtype dtype) { aten_return(c, filled(c->b, dtype, SHAPE(0), 0)); }
+void matrix_return_empty(aten_call *c, keel_dtype dtype) { aten_return(c, filled(c->b, dtype, SHAPE(0), 0)); }
 
 static const char *describe_failure(const char *function) {
-    /* The first whose key is part of the function's name. */
+    /* The message is that of the first row whose key occurs in the function's name. */
     static const char *const failures[][2] = {
         {"inv", "The diagonal element {code} is zero, the inversion could not be completed because the input matrix is "
                 "singular."},
@@ -92,13 +92,13 @@ tensor_shape matrix_batch_shape(ir_value x, int count, int64_t rows, int64_t col
     return shape;
 }
 
-static ir_value compare_places(ir_builder *b, int64_t rows, int64_t columns, map_opcode comparison) {
+static ir_value compare_positions(ir_builder *b, int64_t rows, int64_t columns, map_opcode comparison) {
     ir_value row = ir_unsqueeze(b, ir_iota(b, rows), 1);
     return ir_map2(b, comparison, row, ir_iota(b, columns));
 }
 
 ir_value matrix_identity(ir_builder *b, keel_dtype dtype, int64_t rows, int64_t columns) {
-    return ir_cast(b, compare_places(b, rows, columns, MAP_EQ), dtype);
+    return ir_cast(b, compare_positions(b, rows, columns, MAP_EQ), dtype);
 }
 
 ir_value matrix_corner(ir_builder *b, ir_value x, int64_t rows, int64_t columns) {
@@ -109,11 +109,11 @@ ir_value matrix_corner(ir_builder *b, ir_value x, int64_t rows, int64_t columns)
     return ir_pad(b, x, before, after, ir_int(b, x->dtype, 0));
 }
 
-ir_value matrix_places(ir_builder *b, ir_value x, map_opcode comparison) {
-    return compare_places(b, ir_dim(x, -2), ir_dim(x, -1), comparison);
+ir_value matrix_position_mask(ir_builder *b, ir_value x, map_opcode comparison) {
+    return compare_positions(b, ir_dim(x, -2), ir_dim(x, -1), comparison);
 }
 
-ir_value matrix_upper_triangle(ir_builder *b, ir_value x) { return nn_keep(b, matrix_places(b, x, MAP_LE), x); }
+ir_value matrix_upper_triangle(ir_builder *b, ir_value x) { return nn_keep(b, matrix_position_mask(b, x, MAP_LE), x); }
 
 ir_value matrix_diagonal(ir_builder *b, ir_value x) {
     ir_value elements = ir_reshape(b, x, matrix_batch_shape(x, 1, ir_dim(x, -2) * ir_dim(x, -1), 0));
@@ -191,7 +191,7 @@ static svd_factors svd_of_tall(ir_builder *b, ir_value a, uint32_t flags) {
     return (svd_factors){transposed(b, results[2]), results[0], transposed(b, results[3])};
 }
 
-/* The paths are those of LAPACK's gesdd, which takes a matrix that is far from square to its triangular factor first.
+/* This follows LAPACK's gesdd, which first reduces a matrix that is far from square to the R of its QR factorisation.
  */
 svd_factors matrix_svd(ir_builder *b, ir_value a, uint32_t flags) {
     bool is_wide = ir_dim(a, -2) < ir_dim(a, -1);

@@ -8,12 +8,12 @@
 
 /* ---- Arguments and results ---- */
 
-/* Each requires two dimensions, and one of the four dtypes that LAPACK has. */
+/* These require at least two dimensions, and one of the four dtypes that LAPACK has. */
 ir_value matrix_read(aten_call *c, aten_name arg);
 ir_value matrix_read_square(aten_call *c, aten_name arg);
 
-/* The pivots that go with a factorisation, as int32. One that is out of range fails the run. Those of LDL are negative
- * for a block of two. */
+/* Reads a factorisation's pivots as int32. A pivot that is out of range fails the run. LDL marks a 2x2 block by
+ * negative pivots. */
 ir_value matrix_read_pivots(aten_call *c, aten_name arg, ir_value factors, bool may_be_negative);
 
 /* Whether linalg.solve and lstsq take their second operand as a batch of vectors. */
@@ -22,11 +22,11 @@ bool matrix_takes_vectors(ir_value a, ir_value rhs);
 /* Requires that a x = rhs makes sense. */
 bool matrix_require_system(aten_call *c, ir_value a, ir_value rhs);
 
-/* A new tensor with its columns dense, as LAPACK leaves it. */
+/* Returns a new tensor in column-major order, as LAPACK leaves it. */
 void matrix_return(aten_call *c, ir_value x);
 
-/* What PyTorch gives for a result that it has not computed: an empty vector. */
-void matrix_return_nothing(aten_call *c, keel_dtype dtype);
+/* Returns an empty vector, which is what PyTorch gives for a result that it has not computed. */
+void matrix_return_empty(aten_call *c, keel_dtype dtype);
 
 /* Fails the run with PyTorch's message for the first `info` that is not 0. `function` is PyTorch's name for the caller,
  * which also chooses the message. */
@@ -38,7 +38,7 @@ static inline ir_value transposed(ir_builder *b, ir_value x) { return ir_transpo
 static inline ir_value adjoint(ir_builder *b, ir_value x) { return ir_conjugate(b, transposed(b, x)); }
 static inline int64_t matrix_least_size(ir_value x) { return min_i64(ir_dim(x, -2), ir_dim(x, -1)); }
 
-/* x's batch axes, and then `count` more. */
+/* x's batch axes, followed by the first `count` of `rows` and `columns`. */
 tensor_shape matrix_batch_shape(ir_value x, int count, int64_t rows, int64_t columns);
 
 /* One matrix, with no batch axes. */
@@ -47,8 +47,9 @@ ir_value matrix_identity(ir_builder *b, keel_dtype dtype, int64_t rows, int64_t 
 /* The top left corner, with zeros where it reaches beyond x. */
 ir_value matrix_corner(ir_builder *b, ir_value x, int64_t rows, int64_t columns);
 
-/* Whether each element of a matrix like x compares so, as row against column. */
-ir_value matrix_places(ir_builder *b, ir_value x, map_opcode comparison);
+/* A mask of the size of x's matrices, which compares each element's row with its column. MAP_LE gives the upper
+ * triangle. */
+ir_value matrix_position_mask(ir_builder *b, ir_value x, map_opcode comparison);
 
 ir_value matrix_upper_triangle(ir_builder *b, ir_value x);
 ir_value matrix_diagonal(ir_builder *b, ir_value x);
@@ -56,7 +57,8 @@ ir_value matrix_diagonal(ir_builder *b, ir_value x);
 /* Combines along the last axis, and drops it. */
 ir_value matrix_combine_last(ir_builder *b, ir_value x, ir_combiner combiner);
 
-/* An `info` for the first zero on a diagonal. */
+/* LAPACK's `info` for a triangular matrix: the position of the first zero on the diagonal, from 1, or 0 if there is
+ * none. */
 ir_value matrix_first_zero(ir_builder *b, ir_value x);
 
 /* ---- Factorisations and solves ---- */

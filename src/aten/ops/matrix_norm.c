@@ -3,7 +3,8 @@
 
 #include "aten/ops/matrices.h"
 
-/* Which norm: one of PyTorch's numbers, or for a named one, the p-norm of the elements or of the singular values. */
+/* A matrix norm, as the p-norm of the elements or of the singular values, or as an extreme of the row or column sums.
+ */
 typedef struct norm_order {
     enum { OF_SUMS, OF_ELEMENTS, OF_SINGULAR_VALUES } kind;
     double p;
@@ -23,7 +24,7 @@ static norm_order read_order(aten_call *c, aten_name arg) {
     return (norm_order){OF_SUMS, order};
 }
 
-/* The p-norm over the last axis, which it drops. With nothing there, all norms but the least size are 0. */
+/* The p-norm over the last axis, which it drops. For an empty axis the norm is 0, or an error if p is not positive. */
 static ir_value norm_of_last(aten_call *c, ir_value x, double p) {
     aten_require(c, ir_dim(x, -1) > 0 || p > 0, "this norm of an empty matrix is undefined");
     if (ir_dim(x, -1) == 0) return matrix_combine_last(c->b, x, IR_SUM);
@@ -93,7 +94,7 @@ static void lower_cond(aten_call *c) {
         result = filled(b, KEEL_FLOAT64, matrix_batch_shape(a, 0, 0, 0), 0);
     } else if (is_spectral) {
         ir_value values = matrix_svd(b, a, 0).values, largest = norm_of_last(c, values, order.p);
-        result = over(b, largest, norm_of_last(c, values, -order.p));
+        result = divide(b, largest, norm_of_last(c, values, -order.p));
     } else {
         ir_value inverted = matrix_inverse(b, a, &info), is_regular = ir_map_with(b, MAP_EQ, info, 0);
         inverted = nn_keep(b, ir_reshape(b, is_regular, matrix_batch_shape(a, 2, 1, 1)), inverted);

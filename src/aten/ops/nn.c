@@ -73,7 +73,7 @@ ir_value nn_pairwise_distance(aten_call *c, ir_value x, ir_value y, double p, do
 }
 
 ir_value nn_inverse_deviation(ir_builder *b, ir_value variance, double epsilon) {
-    return inverse(b, ir_map1(b, MAP_SQRT, shifted(b, variance, epsilon)));
+    return reciprocal(b, ir_map1(b, MAP_SQRT, shifted(b, variance, epsilon)));
 }
 
 /* x [batch..., K] times a matrix [K, N], as one product of matrices. The bias goes on before the batch is unfolded, so
@@ -103,7 +103,8 @@ ir_value nn_matmul(aten_call *c, ir_value x, ir_value y) {
     ir_builder *b = c->b;
     if (!require_multipliable(c, x, y)) return x;
 
-    /* The right operand is the one that kernels stream, either way round and with no widening. */
+    /* The matrix goes on the right, because kernels stream the right operand, transposed or not, without widening it.
+     */
     if (ir_rank(y) == 1 && ir_rank(x) == 2) return multiply_rows(b, y, ir_transpose(b, x, 0, 1), NULL);
     if (ir_rank(y) == 1) return ir_select(b, multiply_rows(b, x, ir_unsqueeze(b, y, 1), NULL), -1, 0);
     if (ir_rank(y) == 2) return multiply_rows(b, x, y, NULL);

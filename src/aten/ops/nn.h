@@ -16,13 +16,14 @@ bool nn_require_shape(aten_call *c, const char *name, ir_value x, tensor_shape s
 
 /* ---- Dtypes ---- */
 
-/* A weight for a primitive that widens: a half type stays as it is under float32. NULL stays NULL. */
+/* Casts a weight for a primitive that computes in `compute`. A half type is left as it is under float32, because the
+ * kernel widens it. NULL stays NULL. */
 ir_value nn_weight(ir_builder *b, ir_value weight, keel_dtype compute);
 
 /* x as the enclosing autocast region would give it to a matrix product, for the operators that PyTorch composes. */
 ir_value nn_autocast(aten_call *c, ir_value x);
 
-/* x with the precision of `dtype`, for the steps at which PyTorch stores an intermediate result. */
+/* x rounded to `dtype` and widened again, for the steps at which PyTorch stores an intermediate result. */
 ir_value nn_round_to(ir_builder *b, ir_value x, keel_dtype dtype);
 
 /* ---- Shapes and results ---- */
@@ -42,7 +43,7 @@ typedef struct nn_gradient {
     bool channels_last;
 } nn_gradient;
 
-/* Returns the gradients, or None for each that the list of bools in `mask_arg` leaves out. */
+/* Returns the gradients, with None for each that the argument `output_mask` leaves out. */
 void nn_return_gradients(aten_call *c, const nn_gradient *gradients, size_t count);
 
 /* ---- Formulas ---- */

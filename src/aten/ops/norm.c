@@ -35,7 +35,7 @@ static void return_statistics(aten_call *c, const trailing_norm *norm, uint32_t 
     ir_builder *b = c->b;
     ir_moments moments = ir_moments_over(b, norm->x, normalized_axes(norm), norm->x->dtype);
     ir_value rstd = nn_inverse_deviation(b, moments.variance, norm->attrs.epsilon);
-    /* PyTorch's mean of nothing is 0 here. */
+    /* For an empty input, PyTorch gives a mean of 0 here, not NaN. */
     ir_value mean = ir_count(norm->x) == 0 ? filled(b, rstd->dtype, rstd->shape, 0) : moments.mean;
     aten_return_as(c, ir_squeeze(b, mean, dropped), parameter_dtype(norm));
     aten_return_as(c, ir_squeeze(b, rstd, dropped), parameter_dtype(norm));
@@ -196,7 +196,7 @@ static void lower_weight_norm(aten_call *c) {
     ir_builder *b = c->b;
     ir_value v = aten_read(c, "v");
     ir_value length = norm_except_axis(c, v, 2);
-    ir_value scale = over(b, aten_operand(c, "g", length->dtype), length);
+    ir_value scale = divide(b, aten_operand(c, "g", length->dtype), length);
     aten_return_as(c, times(b, widened(b, v), scale), aten_promote(c, "v", "g"));
     if (c->variant == WITH_STATISTICS) aten_return(c, length);
 }
@@ -211,10 +211,10 @@ static void lower_weight_norm_backward(aten_call *c) {
     uint32_t axes = IR_ALL_AXES(v) & ~(1U << aten_axis(c, "dim", ir_rank(v)));
     ir_value overlap = ir_reduce(b, times(b, grad, widened(b, v)), IR_SUM, axes);
     ir_value length = ir_reshape(b, aten_operand(c, "saved_norms", compute), overlap->shape);
-    ir_value scale = over(b, ir_reshape(b, ir_cast(b, g, compute), overlap->shape), length);
-    ir_value along_v = times(b, widened(b, v), over(b, overlap, squared(b, length)));
+    ir_value scale = divide(b, ir_reshape(b, ir_cast(b, g, compute), overlap->shape), length);
+    ir_value along_v = times(b, widened(b, v), divide(b, overlap, squared(b, length)));
     aten_return_as(c, times(b, minus(b, grad, along_v), scale), v->dtype);
-    aten_return_as(c, ir_reshape(b, over(b, overlap, length), g->shape), g->dtype);
+    aten_return_as(c, ir_reshape(b, divide(b, overlap, length), g->shape), g->dtype);
 }
 
 static const aten_row rows[] = {

@@ -1,5 +1,5 @@
-/* PyTorch's packed sequences. Their rows lie step by step, and each step has a row for each sequence that is still
- * going. The longest sequence comes first. Errors are sticky, as in call.h. */
+/* PyTorch's packed sequences. The rows are ordered by step, and each step has a row for each sequence that has not
+ * ended. The longest sequence comes first. Errors are sticky, as in call.h. */
 #ifndef KEEL_ATEN_OPS_PACKING_H
 #define KEEL_ATEN_OPS_PACKING_H
 
@@ -13,10 +13,10 @@ typedef struct sequence_packing {
     int64_t rows;
 } sequence_packing;
 
-/* The run fails if the sizes do not describe so many rows of so many sequences. */
+/* The run fails unless the batch sizes describe `batch` sequences with `rows` rows in all. */
 sequence_packing aten_read_packing(aten_call *c, ir_value batch_sizes, int64_t rows, int64_t batch);
 
-/* Between [rows, ...] and [steps, batch, ...]. `padding` has rank 0. */
+/* These convert between packed [rows, ...] and padded [steps, batch, ...]. `padding` has rank 0. */
 ir_value aten_pack(ir_builder *b, const sequence_packing *p, ir_value padded);
 ir_value aten_unpack(ir_builder *b, const sequence_packing *p, ir_value packed, ir_value padding);
 

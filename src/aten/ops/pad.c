@@ -31,7 +31,7 @@ static bool read_amounts(aten_call *c, aten_name arg, ir_value x, pad_amounts *o
     return !ir_failed(c->b);
 }
 
-/* Which element of x each of `count` positions of a padded axis shows, from `start` on. */
+/* For `count` positions of a padded axis, from `start` on, this gives the index in x that each one reads. */
 static ir_value padded_sources(aten_call *c, ir_value x, int axis, int64_t before, int64_t after, pad_mode mode,
                                int64_t start, int64_t count) {
     ir_builder *b = c->b;
@@ -49,7 +49,7 @@ static ir_value padded_sources(aten_call *c, ir_value x, int axis, int64_t befor
     } else if (mode == REPLICATE) {
         source = clamped(b, source, 0, last);
     } else {
-        /* Only what a negative padding leaves goes round. */
+        /* A negative padding crops first, and only the elements that remain wrap around. */
         double first = (double)max_i64(-before, 0);
         int64_t kept = size + min_i64(before, 0) + min_i64(after, 0);
         aten_require(c, max_i64(before, after) <= kept, "the padding goes round dimension %d more than once", axis);
@@ -59,8 +59,8 @@ static ir_value padded_sources(aten_call *c, ir_value x, int axis, int64_t befor
     return source;
 }
 
-/* The padded axes are gathered together. On a long axis of few lines only the new ends are, which spares an index for
- * each element between them. */
+/* One gather pads all the axes together. For a long axis with few lines, only the new ends are gathered and then joined
+ * to x, which saves an index for each element between them. */
 static ir_value padded_from_within(aten_call *c, ir_value x, const pad_amounts *amounts, pad_mode mode) {
     enum { LONG_AXIS = 1024, MANY_LINES = 512 };
     ir_builder *b = c->b;

@@ -58,7 +58,7 @@ static void lower_col2im(aten_call *c) {
     if (p.window.stride[1] == 1) {
         image = ir_scatter(b, image, 2, p.positions, 2, false, columns, combiner);
     } else {
-        /* Rows of patches are not added as rows here, and one index is quicker to follow than two. */
+        /* With a stride, the scatter cannot add whole rows at a time, and then one flat index is faster than two. */
         ir_value places = plus(b, scaled(b, p.positions[0], (double)padded.dims[3]), p.positions[1]);
         image =
             ir_reshape(b, ir_scatter(b, ir_flatten(b, image, 2, 3), 2, &places, 1, false, columns, combiner), padded);

@@ -199,7 +199,7 @@ static void lower_avg_pool(aten_call *c) {
     return_pooled(c, &p, mean, p.input->dtype);
 }
 
-/* The transpose of summing: adds each element of `shares` to every position in its window. */
+/* This is the transpose of sum pooling: it adds each element of `shares` to every position in its window. */
 static ir_value spread_over_windows(ir_builder *b, const pooling *p, ir_value shares) {
     for (int i = 0; i < p->rank && !ir_failed(b); i++) {
         int axis = 2 + i;
@@ -226,7 +226,7 @@ static ir_value read_gradient(aten_call *c, const pooling *p) {
 
 static void lower_avg_pool_backward(aten_call *c) {
     pooling p = read_sliding(c, false);
-    ir_value shares = over(c->b, read_gradient(c, &p), read_divisor(c, &p));
+    ir_value shares = divide(c->b, read_gradient(c, &p), read_divisor(c, &p));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 
@@ -240,7 +240,7 @@ static pooling read_input_and_output_size(aten_call *c) {
 static void lower_adaptive_avg_pool_backward(aten_call *c) {
     pooling p = read_input_and_output_size(c);
     p.attrs.adaptive = true;
-    ir_value shares = over(c->b, read_gradient(c, &p), window_volumes(c->b, &p, false));
+    ir_value shares = divide(c->b, read_gradient(c, &p), window_volumes(c->b, &p, false));
     return_pooled(c, &p, spread_over_windows(c->b, &p, shares), p.input->dtype);
 }
 

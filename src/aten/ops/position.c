@@ -39,7 +39,8 @@ static ir_value clamped_bound(ir_builder *b, ir_value bound, int64_t size) {
     return ir_map2(b, MAP_MIN, ir_map_with(b, MAP_MAX, from_start(b, bound, size), 0), integer(b, size));
 }
 
-/* The layers of a model often slice between the same two numbers, and only the first of them need end a stage. */
+/* The last length is remembered. The layers of a model often slice between the same two numbers, and then only the
+ * first of them ends a stage. */
 static int64_t demand_span(aten_call *c, ir_value start, ir_value end, int64_t size) {
     ir_builder *b = c->b;
     recorded_span *last = &c->recorder->last_span;
@@ -86,7 +87,7 @@ ir_value position_replace_row(ir_builder *b, ir_value condition, ir_value row, i
     return ir_scatter(b, x, axis, &inside, 1, false, part, IR_REPLACE);
 }
 
-void position_settle(aten_call *c, aten_tensor *view) {
+void position_demand_shift(aten_call *c, aten_tensor *view) {
     scalar shift;
     if (view->shift && aten_demand(c, view->shift->value, &shift)) view->offset += shift.i * view->shift_unit;
     view->shift = NULL;

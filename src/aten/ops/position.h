@@ -19,11 +19,11 @@ static inline bool position_has_deferred_bound(const aten_call *c) {
 /* Python's [start:end:step], from the arguments of those names. It demands the length. */
 void position_slice(aten_call *c, aten_tensor *view, int axis);
 
-/* where(arange(n) == index, row, x) as a write of one row, which can be done in place. That is how PyTorch decomposes
- * select_scatter. NULL if the operands have another form. */
+/* Recognises where(arange(n) == index, row, x), which is how PyTorch decomposes select_scatter. It gives a write of one
+ * row, which can be done in place, or NULL if the operands have another form. */
 ir_value position_replace_row(ir_builder *b, ir_value condition, ir_value row, ir_value x);
 
 /* Demands the view's shift, if it has one, and moves that into its offset. */
-void position_settle(aten_call *c, aten_tensor *view);
+void position_demand_shift(aten_call *c, aten_tensor *view);
 
 #endif

@@ -4,7 +4,7 @@
 #include "aten/ops/affine.h"
 #include "aten/ops/nn.h"
 
-static affine read_map(aten_call *c) { return (affine){aten_read(c, "scales"), aten_read(c, "zero_points")}; }
+static affine_map read_map(aten_call *c) { return (affine_map){aten_read(c, "scales"), aten_read(c, "zero_points")}; }
 
 static ir_value read_floats(aten_call *c) {
     ir_value x = widened(c->b, aten_read(c, "input"));
@@ -42,7 +42,7 @@ static ir_value read_single(aten_call *c, aten_name arg, keel_dtype dtype) {
 static ir_value read_reciprocal(aten_call *c) {
     ir_value scale = read_single(c, "scale", KEEL_FLOAT64);
     scalar known;
-    if (!ir_as_scalar(scale, &known)) return ir_cast(c->b, inverse(c->b, scale), KEEL_FLOAT32);
+    if (!ir_as_scalar(scale, &known)) return ir_cast(c->b, reciprocal(c->b, scale), KEEL_FLOAT32);
     aten_require(c, known.f != 0, "the scale cannot be 0");
     return ir_float(c->b, KEEL_FLOAT32, 1 / known.f);
 }
@@ -57,8 +57,8 @@ static void lower_dequantize_per_tensor(aten_call *c) {
     ir_value codes = read_codes(c);
     keel_dtype dtype = read_float_dtype(c, "out_dtype");
     ir_value scale = read_single(c, "scale", dtype_compute(dtype));
-    aten_return(c,
-                affine_values(c->b, codes, (affine){scale, read_single(c, "zero_point", dtype_compute(dtype))}, dtype));
+    aten_return(
+        c, affine_values(c->b, codes, (affine_map){scale, read_single(c, "zero_point", dtype_compute(dtype))}, dtype));
 }
 
 enum { ASYMMETRIC, SYMMETRIC };
@@ -69,38 +69,38 @@ static void lower_choose_qparams(aten_call *c) {
     keel_dtype dtype = aten_dtype_or(c, "dtype", KEEL_INT8);
     code_range codes = {aten_float(c, "quant_min"), aten_float(c, "quant_max")};
     aten_require(c, codes.low <= 0 && codes.high >= 0 && codes.low < codes.high, "the range of codes must include 0");
-    value_range values = affine_value_range(c, x, IR_ALL_AXES(x));
+    observed_range values = affine_observe(c, x, IR_ALL_AXES(x));
     ir_value epsilon = ir_float(b, KEEL_FLOAT32, aten_float(c, "eps"));
-    affine map = c->variant == ASYMMETRIC ? affine_fit(c, values, codes, epsilon)
-                                          : (affine){affine_symmetric_scale(c, values, codes, epsilon),
-                                                     ir_int(b, KEEL_INT64, dtype == KEEL_UINT8 ? 128 : 0)};
+    affine_map map = c->variant == ASYMMETRIC ? affine_fit(c, values, codes, epsilon)
+                                              : (affine_map){affine_symmetric_scale(c, values, codes, epsilon),
+                                                             ir_int(b, KEEL_INT64, dtype == KEEL_UINT8 ? 128 : 0)};
     aten_return_as(c, flattened(b, map.scale), KEEL_FLOAT64);
     aten_return_as(c, flattened(b, map.zero), KEEL_INT64);
 }
 
 /* ---- One for each channel ---- */
 
-static affine read_channel_map(aten_call *c, ir_value x) {
-    affine map = read_map(c);
+static affine_map read_channel_map(aten_call *c, ir_value x) {
+    affine_map map = read_map(c);
     nn_require_float(c, map.scale);
     return affine_along(c, x, map, aten_axis(c, "axis", ir_rank(x)));
 }
 
 static void lower_quantize_per_channel(aten_call *c) {
     ir_value x = read_floats(c);
-    affine map = read_channel_map(c, x);
-    return_codes(c, affine_position(c, x, inverse(c->b, map.scale), map.zero));
+    affine_map map = read_channel_map(c, x);
+    return_codes(c, affine_position(c, x, reciprocal(c->b, map.scale), map.zero));
 }
 
 /* PyTorch rounds the product to the dtype that the scales and zero points promote to, and then to the result's. */
-static ir_value values_through_map_dtype(aten_call *c, ir_value codes, affine map, keel_dtype dtype) {
+static ir_value values_through_map_dtype(aten_call *c, ir_value codes, affine_map map, keel_dtype dtype) {
     keel_dtype product = map.zero ? aten_promote_types(c, map.scale->dtype, map.zero->dtype) : map.scale->dtype;
     return ir_cast(c->b, affine_values(c->b, codes, map, dtype_is_half(product) ? product : dtype), dtype);
 }
 
 static void lower_dequantize_per_channel(aten_call *c) {
     ir_value codes = read_codes(c);
-    affine map = read_channel_map(c, codes);
+    affine_map map = read_channel_map(c, codes);
     aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, "out_dtype")));
 }
 
@@ -108,17 +108,17 @@ static void lower_fake_quant_per_channel(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = read_floats(c);
     ir_value scales = aten_operand(c, "scales", KEEL_FLOAT32);
-    affine map = {scales, aten_operand(c, "zero_points", KEEL_INT32)};
+    affine_map map = {scales, aten_operand(c, "zero_points", KEEL_INT32)};
     map = affine_along(c, x, map, aten_axis(c, "axis", ir_rank(x)));
-    ir_value position = affine_position(c, x, inverse(b, map.scale), map.zero);
+    ir_value position = affine_position(c, x, reciprocal(b, map.scale), map.zero);
     aten_return(c, affine_values(b, clamped(b, position, aten_float(c, "quant_min"), aten_float(c, "quant_max")), map,
                                  KEEL_FLOAT32));
 }
 
 /* ---- One for each token, or for each group of a row ---- */
 
-/* PyTorch traces this as giving float64 and int64, but runs it in the input's dtype. Only for bfloat16 does that change
- * more than the last bit of what follows. */
+/* PyTorch's trace says that this gives float64 and int64, but its run computes in the input's dtype. The difference
+ * goes beyond the last bit of later results only for bfloat16, which is refused. */
 static void lower_choose_per_token(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "input");
@@ -134,11 +134,11 @@ static void lower_choose_per_token(aten_call *c) {
 static void lower_choose_per_token_asymmetric(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "input");
-    value_range values = affine_value_range(c, x, nn_last_axis(x));
+    observed_range values = affine_observe(c, x, nn_last_axis(x));
     ir_value scale = affine_divided(b, minus(b, values.high, values.low), INT8_MAX - INT8_MIN);
     scale = ir_map_with(b, MAP_MAX, scale, FLT_EPSILON);
-    ir_value low = over(b, values.low, scale);
-    ir_value high = over(b, values.high, scale);
+    ir_value low = divide(b, values.low, scale);
+    ir_value high = divide(b, values.high, scale);
     ir_value imbalance = plus(b, shifted(b, low, INT8_MIN), shifted(b, high, INT8_MAX));
     ir_value zero = ir_where(b, ir_map_with(b, MAP_GT, imbalance, 0), ir_map_from(b, MAP_SUB, INT8_MIN, low),
                              ir_map_from(b, MAP_SUB, INT8_MAX, high));
@@ -148,22 +148,22 @@ static void lower_choose_per_token_asymmetric(aten_call *c) {
 
 static void lower_quantize_per_token(aten_call *c) {
     ir_value x = aten_read(c, "input");
-    affine map = read_map(c);
+    affine_map map = read_map(c);
     int64_t tokens = shape_count_range(&x->shape, 0, ir_rank(x) > 0 ? ir_rank(x) - 1 : 0);
     aten_require(c, ir_count(map.scale) == tokens && ir_count(map.zero) == tokens,
                  "there must be a scale and a zero point for each token");
     nn_require_float(c, map.scale);
-    return_codes(c, affine_position_rounded_last(c, x, inverse(c->b, map.scale), map.zero));
+    return_codes(c, affine_position_rounded_last(c, x, reciprocal(c->b, map.scale), map.zero));
 }
 
 static void lower_dequantize_per_token(aten_call *c) {
     ir_value codes = aten_read(c, "input");
-    affine map = read_map(c);
+    affine_map map = read_map(c);
     aten_return(c, values_through_map_dtype(c, codes, map, read_float_dtype(c, "output_dtype")));
 }
 
 /* The first argument as [rows, groups, group_size], and the map to match. */
-static ir_value read_groups(aten_call *c, affine *map) {
+static ir_value read_groups(aten_call *c, affine_map *map) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "input");
     *map = read_map(c);
@@ -181,14 +181,14 @@ static ir_value read_groups(aten_call *c, affine *map) {
 }
 
 static void lower_quantize_per_group(aten_call *c) {
-    affine map;
+    affine_map map;
     ir_value x = read_groups(c, &map);
-    ir_value position = affine_position_rounded_last(c, x, inverse(c->b, map.scale), map.zero);
+    ir_value position = affine_position_rounded_last(c, x, reciprocal(c->b, map.scale), map.zero);
     return_codes(c, ir_flatten(c->b, position, 1, 2));
 }
 
 static void lower_dequantize_per_group(aten_call *c) {
-    affine map;
+    affine_map map;
     ir_value codes = read_groups(c, &map);
     aten_return(c,
                 ir_flatten(c->b, values_through_map_dtype(c, codes, map, read_float_dtype(c, "output_dtype")), 1, 2));

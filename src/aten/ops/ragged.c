@@ -12,7 +12,8 @@ static ir_value is_falling(ir_builder *b, ir_value x) {
     return ir_map2(b, MAP_GE, ir_slice_axis(b, x, 0, 0, pairs, 1), ir_slice_axis(b, x, 0, 1, pairs, 1));
 }
 
-/* For each number below `count`, how many of `falling` are above it. That turns lengths into batch sizes, and back. */
+/* For each number below `count`, this counts the elements of `falling` that are above it. That turns lengths into batch
+ * sizes, and batch sizes into lengths. */
 static ir_value count_above(ir_builder *b, ir_value falling, int64_t count) {
     return ir_search(b, ir_map1(b, MAP_NEG, falling), ir_map1(b, MAP_NEG, ir_iota(b, count)), false);
 }
@@ -122,7 +123,7 @@ static ir_combiner read_combiner(aten_call *c) {
     return IR_SUM;
 }
 
-/* What lies before the first segment or after the last goes to one more at each end. */
+/* Elements before the first segment or after the last go to a spare segment at each end, which is then cut off. */
 static void lower_segment_reduce(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_floating(c, "data");
@@ -146,7 +147,7 @@ static void lower_segment_reduce(aten_call *c) {
     totals = ir_slice_axis(b, totals, 1, 1, segments, 1);
     if (strcmp(aten_string(c, "reduce"), "mean") == 0) {
         ir_value counts = aten_has(c, "initial") ? ir_map_with(b, MAP_MAX, lengths, 1) : lengths;
-        totals = over(b, totals, ir_unsqueeze(b, ir_cast(b, counts, x->dtype), 2));
+        totals = divide(b, totals, ir_unsqueeze(b, ir_cast(b, counts, x->dtype), 2));
     }
     tensor_shape shape = x->shape;
     shape.dims[axis] = segments;

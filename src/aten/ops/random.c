@@ -16,15 +16,15 @@ static ir_value uniform(aten_call *c, keel_dtype dtype, tensor_shape shape) {
     return aten_random(c, dtype == KEEL_FLOAT64 ? KEEL_FLOAT64 : KEEL_FLOAT32, shape);
 }
 
-/* Never 0, so that it can be a divisor. */
+/* A draw is never 0, so that it can be a divisor. */
 static ir_value exponential(aten_call *c, keel_dtype dtype, tensor_shape shape) {
     ir_builder *b = c->b;
     ir_value draws = ir_map1(b, MAP_NEG, ir_map1(b, MAP_LOG1P, ir_map1(b, MAP_NEG, uniform(c, dtype, shape))));
     return ir_map_with(b, MAP_MAX, draws, ldexp(1, -significand_bits(draws->dtype)));
 }
 
-/* The Box-Muller transform. Each radius and angle give two draws: by the cosine to the first half of the tensor, and by
- * the sine to the second. */
+/* The Box-Muller transform. Each radius and angle give two draws. The cosines fill the first half of the tensor, and
+ * the sines the second. */
 static ir_value standard_normal(aten_call *c, keel_dtype dtype, tensor_shape shape) {
     ir_builder *b = c->b;
     if (!shape_is_valid(&shape)) return uniform(c, dtype, shape); /* which refuses it */
@@ -36,58 +36,59 @@ static ir_value standard_normal(aten_call *c, keel_dtype dtype, tensor_shape sha
     return ir_reshape(b, ir_slice_axis(b, flattened(b, draws), 0, 0, count, 1), shape);
 }
 
-static aten_blank read_floating_blank(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
-    aten_require(c, dtype_is_inexact(blank.dtype), "this distribution cannot be drawn as %s",
-                 keel_dtype_name(blank.dtype));
-    return blank;
+static aten_tensor_spec read_floating_spec(aten_call *c) {
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
+    aten_require(c, dtype_is_inexact(spec.dtype), "this distribution cannot be drawn as %s",
+                 keel_dtype_name(spec.dtype));
+    return spec;
 }
 
-/* Some in-place overloads have no plain twin to be derived from. Their rows say that they write to `self`. */
-static void return_draws(aten_call *c, const aten_blank *blank, ir_value draws) {
+/* Some in-place overloads have no plain form to be derived from. They have rows of their own, which mark `self` as
+ * written. */
+static void return_draws(aten_call *c, const aten_tensor_spec *spec, ir_value draws) {
     if (aten_parameter_of(c, "self?")->is_written) {
         aten_write(c, "self?", draws);
         aten_return_view(c, aten_tensor_arg(c, "self?"));
     } else {
-        aten_return_blank(c, blank, draws);
+        aten_return_to_spec(c, spec, draws);
     }
 }
 
-/* A complex tensor is drawn as its pairs. */
-static aten_blank parts_of(aten_call *c, aten_blank blank) {
-    if (!dtype_is_complex(blank.dtype)) return blank;
-    ir_value pairs = ir_pairs(c->b, filled(c->b, blank.dtype, blank.shape, 0));
-    return (aten_blank){pairs->dtype, pairs->shape};
+/* A complex tensor is drawn as pairs of real numbers. */
+static aten_tensor_spec parts_of(aten_call *c, aten_tensor_spec spec) {
+    if (!dtype_is_complex(spec.dtype)) return spec;
+    ir_value pairs = ir_pairs(c->b, filled(c->b, spec.dtype, spec.shape, 0));
+    return (aten_tensor_spec){pairs->dtype, pairs->shape};
 }
 
-static void return_parts(aten_call *c, const aten_blank *blank, ir_value draws) {
-    return_draws(c, blank, dtype_is_complex(blank->dtype) ? ir_from_pairs(c->b, draws) : draws);
+static void return_parts(aten_call *c, const aten_tensor_spec *spec, ir_value draws) {
+    return_draws(c, spec, dtype_is_complex(spec->dtype) ? ir_from_pairs(c->b, draws) : draws);
 }
 
 static void lower_uniform(aten_call *c) {
     ir_builder *b = c->b;
-    aten_blank blank = read_floating_blank(c);
+    aten_tensor_spec spec = read_floating_spec(c);
     double from = aten_float(c, "from?"), to = aten_float_or(c, "to?", 1);
     if (!aten_require(c, from <= to, "the range cannot end before it starts")) return;
-    aten_blank parts = parts_of(c, blank);
+    aten_tensor_spec parts = parts_of(c, spec);
     ir_value draws = shifted(b, scaled(b, uniform(c, parts.dtype, parts.shape), to - from), from);
     draws = ir_cast(b, draws, parts.dtype);
     /* Rounding can reach the end that the range excludes. */
-    return_parts(c, &blank, replaced(b, draws, ir_map_with(b, MAP_GE, draws, to), from));
+    return_parts(c, &spec, replaced(b, draws, ir_map_with(b, MAP_GE, draws, to), from));
 }
 
 typedef enum normal_kind { NORMAL, LOG_NORMAL } normal_kind;
 
 static void lower_normal(aten_call *c) {
     ir_builder *b = c->b;
-    aten_blank blank = read_floating_blank(c);
+    aten_tensor_spec spec = read_floating_spec(c);
     double deviation = aten_float_or(c, "std?", 1);
     if (!aten_require(c, deviation >= 0, "std cannot be negative")) return;
-    aten_blank parts = parts_of(c, blank);
-    if (dtype_is_complex(blank.dtype)) deviation *= SQRT_HALF;
+    aten_tensor_spec parts = parts_of(c, spec);
+    if (dtype_is_complex(spec.dtype)) deviation *= SQRT_HALF;
     ir_value draws = scaled(b, standard_normal(c, parts.dtype, parts.shape), deviation);
     draws = shifted(b, draws, aten_float(c, "mean?"));
-    return_parts(c, &blank, c->variant == LOG_NORMAL ? ir_map1(b, MAP_EXP, draws) : draws);
+    return_parts(c, &spec, c->variant == LOG_NORMAL ? ir_map1(b, MAP_EXP, draws) : draws);
 }
 
 static void lower_normal_of_tensors(aten_call *c) {
@@ -102,51 +103,51 @@ static void lower_normal_of_tensors(aten_call *c) {
 }
 
 static void lower_exponential(aten_call *c) {
-    aten_blank blank = read_floating_blank(c);
+    aten_tensor_spec spec = read_floating_spec(c);
     double rate = aten_float(c, "lambd");
     if (!aten_require(c, rate > 0, "lambd must be positive")) return;
-    return_draws(c, &blank, scaled(c->b, exponential(c, blank.dtype, blank.shape), 1 / rate));
+    return_draws(c, &spec, scaled(c->b, exponential(c, spec.dtype, spec.shape), 1 / rate));
 }
 
 static void lower_cauchy(aten_call *c) {
     ir_builder *b = c->b;
-    aten_blank blank = read_floating_blank(c);
+    aten_tensor_spec spec = read_floating_spec(c);
     if (!aten_require(c, aten_float(c, "sigma") > 0, "sigma must be positive")) return;
-    ir_value draws = ir_map1(b, MAP_TAN, scaled(b, shifted(b, uniform(c, KEEL_FLOAT64, blank.shape), -0.5), PI));
-    return_draws(c, &blank, shifted(b, scaled(b, draws, aten_float(c, "sigma")), aten_float(c, "median")));
+    ir_value draws = ir_map1(b, MAP_TAN, scaled(b, shifted(b, uniform(c, KEEL_FLOAT64, spec.shape), -0.5), PI));
+    return_draws(c, &spec, shifted(b, scaled(b, draws, aten_float(c, "sigma")), aten_float(c, "median")));
 }
 
 static void lower_geometric(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
     double p = aten_float(c, "p");
     if (!aten_require(c, p > 0 && p < 1, "p must lie between 0 and 1")) return;
-    ir_value waits = scaled(c->b, exponential(c, KEEL_FLOAT64, blank.shape), -1 / log1p(-p));
-    return_draws(c, &blank, ir_map1(c->b, MAP_CEIL, waits));
+    ir_value waits = scaled(c->b, exponential(c, KEEL_FLOAT64, spec.shape), -1 / log1p(-p));
+    return_draws(c, &spec, ir_map1(c->b, MAP_CEIL, waits));
 }
 
 /* An overload without `p` takes the probabilities from `self`. */
 static void lower_bernoulli(aten_call *c) {
     ir_builder *b = c->b;
-    aten_blank blank = aten_read_blank(c, c->default_dtype);
-    ir_value draws = uniform(c, aten_dtype_of(c, "p|self"), blank.shape);
+    aten_tensor_spec spec = aten_read_spec(c, c->default_dtype);
+    ir_value draws = uniform(c, aten_dtype_of(c, "p|self"), spec.shape);
     ir_value p = aten_operand(c, "p|self", draws->dtype);
     ir_assert(b, ir_map2(b, MAP_EQ, p, clamped(b, p, 0, 1)), "a probability must lie between 0 and 1");
-    return_draws(c, &blank, ir_map2(b, MAP_LT, draws, p));
+    return_draws(c, &spec, ir_map2(b, MAP_LT, draws, p));
 }
 
 /* ---- Integers ---- */
 
-/* Ranges are given in int64. */
+/* A range's ends are int64, so a draw of uint64 stops at INT64_MAX. */
 static int64_t highest_draw(keel_dtype dtype) { return dtype == KEEL_UINT64 ? INT64_MAX : dtype_highest(dtype).i; }
 
 /* Draws from `first` to `last`, both included. */
-static void return_integers(aten_call *c, const aten_blank *blank, int64_t first, int64_t last) {
+static void return_integers(aten_call *c, const aten_tensor_spec *spec, int64_t first, int64_t last) {
     ir_builder *b = c->b;
-    keel_dtype dtype = blank->dtype;
+    keel_dtype dtype = spec->dtype;
     bool fits = dtype_is_float(dtype) || (first >= dtype_lowest(dtype).i && last <= highest_draw(dtype));
     aten_require(c, fits, "the range does not fit in %s", keel_dtype_name(dtype));
     if (!aten_require(c, first <= last, "the range is empty")) return;
-    ir_value draws = aten_random(c, KEEL_INT64, blank->shape);
+    ir_value draws = aten_random(c, KEEL_INT64, spec->shape);
     ir_value start = ir_int(b, KEEL_INT64, first);
     int64_t span;
     if (!checked_sub(last, first, &span)) {
@@ -159,29 +160,28 @@ static void return_integers(aten_call *c, const aten_blank *blank, int64_t first
         if (span < 1 << 24) draws = both(b, draws, ir_int(b, KEEL_INT64, ((int64_t)1 << 50) - 1));
         draws = plus(b, ir_map2(b, MAP_REMAINDER, draws, ir_int(b, KEEL_INT64, span + 1)), start);
     }
-    return_draws(c, blank, draws);
+    return_draws(c, spec, draws);
 }
 
 static int64_t before(int64_t end) { return max_i64(end, INT64_MIN + 1) - 1; }
 
 static void lower_randint(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_INT64);
-    return_integers(c, &blank, aten_int(c, "low?"), before(aten_int(c, "high")));
+    aten_tensor_spec spec = aten_read_spec(c, KEEL_INT64);
+    return_integers(c, &spec, aten_int(c, "low?"), before(aten_int(c, "high")));
 }
 
 /* With no end given, the range runs up to where the dtype stops holding every integer. */
 static void lower_random(aten_call *c) {
-    aten_blank blank = aten_read_blank(c, KEEL_INT64);
-    int64_t last =
-        dtype_is_float(blank.dtype) ? (int64_t)1 << significand_bits(blank.dtype) : highest_draw(blank.dtype);
+    aten_tensor_spec spec = aten_read_spec(c, KEEL_INT64);
+    int64_t last = dtype_is_float(spec.dtype) ? (int64_t)1 << significand_bits(spec.dtype) : highest_draw(spec.dtype);
     if (aten_has(c, "to?")) last = before(aten_int(c, "to?"));
-    return_integers(c, &blank, aten_int(c, "from?"), last);
+    return_integers(c, &spec, aten_int(c, "from?"), last);
 }
 
 static void lower_randperm(aten_call *c) {
     int64_t count = aten_int(c, "n");
     ir_value order = ir_argsort(c->b, aten_random(c, KEEL_INT64, SHAPE(count)), 0, false, count);
-    aten_return_as(c, order, aten_read_blank(c, KEEL_INT64).dtype);
+    aten_return_as(c, order, aten_read_spec(c, KEEL_INT64).dtype);
 }
 
 static void lower_multinomial(aten_call *c) {
@@ -198,10 +198,11 @@ static void lower_multinomial(aten_call *c) {
     if (aten_bool(c, "replacement") || count == 1) {
         tensor_shape shape = weights->shape;
         shape.dims[shape.rank - 1] = count;
-        aten_return(c, ir_search(b, over(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));
+        aten_return(c, ir_search(b, divide(b, running, total), uniform(c, KEEL_FLOAT64, shape), true));
     } else if (aten_require(c, count <= categories, "without replacement, samples cannot outnumber the categories")) {
-        /* A race of exponential clocks, each running at its category's rate, finishes in the order of a draw. */
-        aten_return(c, ir_argsort(b, over(b, weights, exponential(c, KEEL_FLOAT64, weights->shape)), -1, true, count));
+        /* Dividing each weight by an exponential draw and sorting gives a sample without replacement. */
+        aten_return(c,
+                    ir_argsort(b, divide(b, weights, exponential(c, KEEL_FLOAT64, weights->shape)), -1, true, count));
     }
 }
 
@@ -215,7 +216,7 @@ static double read_drop_rate(aten_call *c) {
     return p;
 }
 
-static ir_value survivors(aten_call *c, tensor_shape shape, double p) {
+static ir_value keep_mask(aten_call *c, tensor_shape shape, double p) {
     return ir_map_with(c->b, MAP_GE, uniform(c, KEEL_FLOAT32, shape), p);
 }
 
@@ -241,11 +242,11 @@ static void lower_dropout(aten_call *c) {
     if (c->variant & DROPS_CHANNELS) {
         for (int axis = 2; axis < shape.rank; axis++) shape.dims[axis] = 1;
     }
-    ir_value kept = survivors(c, shape, p);
+    ir_value kept = keep_mask(c, shape, p);
     ir_value y = c->variant & KEEPS_MOMENTS ? alpha_dropped_out(c->b, x, kept, p) : dropped_out(c->b, x, kept, p);
-    aten_blank blank = {aten_dtype_of(c, "self|input"), x->shape,
-                        layout_order(&aten_tensor_arg(c, "self|input")->layout)};
-    return_draws(c, &blank, y);
+    aten_tensor_spec spec = {aten_dtype_of(c, "self|input"), x->shape,
+                             layout_order(&aten_tensor_arg(c, "self|input")->layout)};
+    return_draws(c, &spec, y);
 }
 
 static void lower_native_dropout(aten_call *c) {
@@ -256,7 +257,7 @@ static void lower_native_dropout(aten_call *c) {
         aten_return(c, filled(c->b, KEEL_BOOL, x->shape, 1));
         return;
     }
-    ir_value kept = survivors(c, x->shape, p);
+    ir_value kept = keep_mask(c, x->shape, p);
     aten_return_real(c, dropped_out(c->b, aten_read_floating(c, "input"), kept, p));
     aten_return(c, kept);
 }

@@ -62,7 +62,7 @@ static void lower_pixel_shuffle(aten_call *c) {
     tensor_shape shape = x->shape;
     int64_t *image = &shape.dims[shape.rank - 3];
     bool is_channels_last =
-        aten_is_channels_last(aten_arg(c, "self")) && shape.rank == 4; /* then the one copy keeps it so */
+        aten_is_channels_last(aten_arg(c, "self")) && shape.rank == 4; /* the permutation keeps that format */
     if (c->variant == SHUFFLE) {
         aten_require(c, image[0] % area == 0, "%" PRId64 " channels do not divide by %" PRId64, image[0], area);
         image[0] /= area;
@@ -96,7 +96,8 @@ static void lower_channel_shuffle(aten_call *c) {
 
 /* ---- Diagonals and triangles ---- */
 
-/* No diagonal is further out than this, so an offset that is clamped to it means the same. */
+/* Clamps an offset, so that arithmetic on it cannot overflow. No tensor has a diagonal that far out, so the result is
+ * the same. */
 static int64_t read_offset(aten_call *c, aten_name arg) {
     return max_i64(-2 * SHAPE_MAX_ELEMENTS, min_i64(aten_int(c, arg), 2 * SHAPE_MAX_ELEMENTS));
 }
@@ -136,7 +137,7 @@ static void lower_diag(aten_call *c) {
                 ir_slice_axis(c->b, flattened(c->b, x), 0, span.row * columns + span.column, span.length, columns + 1));
 }
 
-/* The variant compares a column with the diagonal's. */
+/* The variant is the opcode that compares an element's column with the diagonal's column in that row. */
 static void lower_triangle(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");

@@ -70,7 +70,7 @@ static keel_dtype total_dtype(aten_call *c) {
     return aten_dtype_or(c, "dtype?", dtype_is_inexact(dtype) ? dtype : KEEL_INT64);
 }
 
-/* The first argument, rounded to the result's dtype and then in one that can be accumulated. */
+/* Reads `self`, rounds it to the result's dtype, and casts it to the dtype in which it is accumulated. */
 static ir_value read_terms(aten_call *c, keel_dtype dtype) {
     return ir_cast(c->b, aten_operand(c, "self", dtype), dtype == KEEL_BOOL ? KEEL_INT64 : dtype_compute(dtype));
 }
@@ -120,7 +120,7 @@ static void lower_nanmean(aten_call *c) {
     aten_reduction r = aten_read_reduction(c, x);
     ir_value count = ir_reduce(b, ir_cast(b, ir_map2(b, MAP_EQ, x, x), KEEL_INT64), IR_SUM, r.axes);
     ir_value sum = ir_reduce(b, without_nan(b, x), IR_SUM, r.axes);
-    aten_return_reduced(c, &r, over(b, sum, ir_cast(b, count, x->dtype)), dtype);
+    aten_return_reduced(c, &r, divide(b, sum, ir_cast(b, count, x->dtype)), dtype);
 }
 
 static void lower_count_nonzero(aten_call *c) {

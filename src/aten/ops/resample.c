@@ -52,15 +52,15 @@ static void read_axes(aten_call *c, ir_value x, int rank, resample_axis *axes) {
     read_scale_factors(c, rank, axes);
 }
 
-static bool takes_second_kernel(aten_call *c, ir_value x, int rank, const resample_axis *axes) {
+static bool takes_alternate_kernel(aten_call *c, ir_value x, int rank, const resample_axis *axes) {
     bool has_wide_pixels = aten_is_channels_last(aten_arg(c, "self|input")) && ir_dim(x, 1) > 3;
     return has_wide_pixels || (rank == 2 && axes[0].output_size + axes[1].output_size <= 128);
 }
 
-/* PyTorch has second kernels, for small and for channels-last images, and its gradients follow them. The linear one
- * does not round its weights. The nearest one always computes in float32, and ignores the scale factor of an axis that
- * keeps or doubles its size. */
-static void follow_second_kernel(int rank, resample_axis *axes) {
+/* PyTorch has alternate kernels for small and for channels-last images, and its gradients behave as those do. The
+ * linear kernel does not round its weights. The nearest kernel always computes in float32, and ignores the scale factor
+ * of an axis that keeps or doubles its size. */
+static void follow_alternate_kernel(int rank, resample_axis *axes) {
     for (int i = 0; i < rank; i++) {
         bool is_simple = axes[i].output_size == axes[i].input_size || axes[i].output_size == 2 * axes[i].input_size;
         if (is_simple && axes[i].filter == RESAMPLE_NEAREST) axes[i].scale_factor = 0;
@@ -69,7 +69,8 @@ static void follow_second_kernel(int rank, resample_axis *axes) {
     }
 }
 
-/* `taps` has an entry for each spatial axis, with no weights if it stays as it is. The last two share one step. */
+/* `taps` has an entry for each spatial axis, which has no weights if the axis is not resized. The last two resized axes
+ * share one step. */
 static ir_value resampled(ir_builder *b, ir_value x, const ir_taps *taps, int rank) {
     keel_dtype dtype = x->dtype;
     int end = rank;
@@ -114,7 +115,7 @@ static void lower_resize(aten_call *c) {
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
     read_axes(c, x, rank, axes);
-    if (takes_second_kernel(c, x, rank, axes)) follow_second_kernel(rank, axes);
+    if (takes_alternate_kernel(c, x, rank, axes)) follow_alternate_kernel(rank, axes);
     if (ir_failed(c->b)) return;
     ir_value y = (is_nearest(axes[0].filter) ? pick_nearest : interpolate)(c->b, x, rank, axes);
     aten_return_image(c, y, aten_is_channels_last(aten_arg(c, "self|input")));
@@ -128,7 +129,7 @@ static void lower_resize_backward(aten_call *c) {
     int rank = (c->variant & RANK_BITS) / RANK_UNIT;
     resample_axis axes[IR_MAX_SPATIAL] = {0};
     read_axes(c, x, rank, axes);
-    follow_second_kernel(rank, axes);
+    follow_alternate_kernel(rank, axes);
     tensor_shape resized = x->shape;
     for (int i = 0; i < rank; i++) resized.dims[2 + i] = axes[i].output_size;
     nn_require_shape(c, "the gradient", grad, resized);

@@ -99,7 +99,7 @@ static resample_taps antialiasing_taps(ir_builder *b, const resample_axis *axis)
     ir_value distance = magnitude(b, shifted(b, minus(b, source, center), 0.5));
     ir_value weight = nn_keep(b, used, antialias_weight(b, axis->filter, scaled(b, distance, 1 / stretch)));
     ir_value total = ir_reduce(b, weight, IR_SUM, 1);
-    weight = ir_where(b, ir_map_with(b, MAP_EQ, total, 0), weight, over(b, weight, total));
+    weight = ir_where(b, ir_map_with(b, MAP_EQ, total, 0), weight, divide(b, weight, total));
     return (resample_taps){ir_cast(b, first, KEEL_INT64), ir_cast(b, minus(b, end, first), KEEL_INT64), weight};
 }
 
@@ -135,7 +135,7 @@ static ir_value in_fixed_point(ir_builder *b, ir_value weight) {
     ir_value unit = ir_reduce(b, nn_keep(b, ir_map_with(b, MAP_LT, largest, INT16_MAX + 0.5), units), IR_MAX, 3);
     ir_value stretched = times(b, weight, unit);
     ir_value rounded = ir_map1(b, MAP_TRUNC, plus(b, stretched, ir_map_from(b, MAP_COPYSIGN, 0.5, stretched)));
-    return ir_cast(b, scaled(b, over(b, rounded, unit), 1 << IR_BYTE_WEIGHT_BITS), KEEL_INT32);
+    return ir_cast(b, scaled(b, divide(b, rounded, unit), 1 << IR_BYTE_WEIGHT_BITS), KEEL_INT32);
 }
 
 ir_taps resample_weighted(ir_builder *b, const resample_axis *axis, bool of_bytes) {
@@ -145,7 +145,8 @@ ir_taps resample_weighted(ir_builder *b, const resample_axis *axis, bool of_byte
     return (ir_taps){windows_of(b, taps.first, taps.count), ir_transpose(b, taps.weight, 0, 1)};
 }
 
-/* A bound on the outputs that read one input. The last input also stands for all that lie beyond it. */
+/* An upper bound on the number of outputs that read one input. The last input is also read in place of all that lie
+ * beyond the border. */
 static int64_t most_readers(const resample_axis *axis, int64_t taps) {
     double inputs = (double)axis->input_size, outputs = (double)axis->output_size, step = input_step(axis);
     double reach = (double)taps + 1 + inputs * 0x1p-22; /* with the rounding of positions */

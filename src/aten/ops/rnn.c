@@ -3,7 +3,7 @@
 #include "aten/ops/nn.h"
 #include "aten/ops/packing.h"
 
-/* Of one direction of one layer. The biases and the projection may be NULL. */
+/* The weights of one direction of one layer. The biases and the projection may be NULL. */
 typedef struct cell_weights {
     ir_value input, hidden, input_bias, hidden_bias, projection;
 } cell_weights;
@@ -92,8 +92,9 @@ static layer_results run_layer(aten_call *c, const ir_value *inputs) {
     return results;
 }
 
-/* One direction over padded sequences. It runs forwards, each sequence reversed within its own length if need be, so
- * that the padding always comes last. There an LSTM's gates are set to keep its cell state. */
+/* Runs one direction over padded sequences. It always runs forwards, so that the padding comes last. For the reverse
+ * direction, each sequence is first reversed within its own length. In the padding, an LSTM's gates are set so that its
+ * cell state does not change. */
 static layer_results run_ragged_direction(aten_call *c, const ir_value *direction, ir_value lengths, bool is_reverse) {
     ir_builder *b = c->b;
     ir_value inputs[2 * IR_DIRECTION_INPUTS] = {0}, gates = direction[IR_FROM_INPUT];

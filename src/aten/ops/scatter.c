@@ -30,7 +30,8 @@ static ir_value put_at(ir_builder *b, ir_value x, const advanced_index *index, i
     return ir_permute(b, ir_scatter(b, x, index->axis, index->indices, index->count, true, values, combiner), back);
 }
 
-/* Under a lone mask, values that are the same for every true element need no count of those. NULL in other cases. */
+/* For x[mask] = values, where every true element gets the same values, this is a `where`, which needs no demand for the
+ * number of true elements. It gives NULL in any other case. */
 static ir_value put_under_mask(aten_call *c, ir_value x, aten_operands list, ir_value values, bool accumulate) {
     ir_builder *b = c->b;
     ir_value mask = NULL;
@@ -85,7 +86,8 @@ static void lower_put(aten_call *c) {
         c, ir_scatter(b, x, 0, &index, 1, true, source, aten_bool(c, "accumulate") ? IR_SUM : IR_REPLACE));
 }
 
-/* One element of the mask for each row of `shape`, where a row is the last axes along which the mask only repeats. */
+/* Gives one element of the mask for each row of `shape`. A row is made of the trailing axes along which the mask is
+ * broadcast. */
 static ir_value mask_of_rows(ir_builder *b, ir_value mask, tensor_shape shape) {
     mask = ir_broadcast(b, mask, shape);
     while (mask->op == IR_BROADCAST) mask = mask->inputs[0];
@@ -93,8 +95,8 @@ static ir_value mask_of_rows(ir_builder *b, ir_value mask, tensor_shape shape) {
     return flattened(b, ir_broadcast(b, mask, shape));
 }
 
-/* The k-th true row takes the k-th of the source. The source's other rows go to one more at the end, which is cut off.
- */
+/* The k-th true row takes the k-th row of the source. The source's unused rows go to a spare row at the end, which is
+ * then cut off. */
 static void lower_masked_scatter(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self"), mask = aten_read(c, "mask"), source = flattened(b, read_source(c, "source", x));
@@ -121,14 +123,14 @@ static void lower_masked_scatter(aten_call *c) {
 /* ---- Along one axis ---- */
 
 /* Where updates go: to whole slices, as in index_add, or to single elements, as in scatter. */
-typedef struct targets {
+typedef struct scatter_targets {
     ir_value index;
     int axis;
     bool are_slices;
     bool rounds_once; /* PyTorch combines half types in float32, and not one update at a time */
-} targets;
+} scatter_targets;
 
-static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates, ir_combiner combiner) {
+static ir_value combine(ir_builder *b, ir_value x, scatter_targets to, ir_value updates, ir_combiner combiner) {
     keel_dtype dtype = x->dtype;
     if (to.rounds_once && (combiner == IR_SUM || combiner == IR_PRODUCT)) {
         x = ir_cast(b, x, dtype_compute(dtype));
@@ -140,12 +142,12 @@ static ir_value combine(ir_builder *b, ir_value x, targets to, ir_value updates,
 }
 
 /* Sets x and the updates, each with at least one axis. */
-static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
+static scatter_targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
     /* The dtypes differ only under autocast, which widens them. */
     keel_dtype dtype = aten_promote_types(c, aten_dtype_of(c, "self"), aten_dtype_of(c, "source|src"));
     *x = at_least_1d(c->b, aten_operand(c, "self", dtype));
     *updates = at_least_1d(c->b, aten_operand(c, "source|src", dtype));
-    targets to = {
+    scatter_targets to = {
         .index = indexing_read_vector(c, "index"), .axis = aten_axis(c, "dim", ir_rank(*x)), .are_slices = true};
     tensor_shape shape = (*x)->shape;
     shape.dims[to.axis] = ir_count(to.index);
@@ -154,14 +156,14 @@ static targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
 }
 
 /* The same for scatter, whose source may be a number, or larger than the index. */
-static targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
+static scatter_targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
     aten_name source = "source|src|value";
     ir_builder *b = c->b;
     *x = at_least_1d(b, aten_read(c, "self"));
     *updates = read_source(c, source, *x);
-    targets to = {.index = at_least_1d(b, indexing_read_index(c, "index")),
-                  .axis = aten_axis(c, "dim", ir_rank(*x)),
-                  .rounds_once = true};
+    scatter_targets to = {.index = at_least_1d(b, indexing_read_index(c, "index")),
+                          .axis = aten_axis(c, "dim", ir_rank(*x)),
+                          .rounds_once = true};
     if (aten_is_tensor(c, source) && ir_count(to.index) > 0) {
         ir_slice_attrs corner = {0};
         for (int axis = 0; axis < KEEL_MAX_RANK; axis++) corner.steps[axis] = 1;
@@ -173,14 +175,14 @@ static targets read_elements(aten_call *c, ir_value *x, ir_value *updates) {
 static void lower_index_copy(aten_call *c) {
     ir_value x;
     ir_value updates;
-    targets to = read_slices(c, &x, &updates);
+    scatter_targets to = read_slices(c, &x, &updates);
     indexing_return_like_self(c, combine(c->b, x, to, updates, IR_REPLACE));
 }
 
 static void lower_index_add(aten_call *c) {
     ir_value x;
     ir_value updates;
-    targets to = read_slices(c, &x, &updates);
+    scatter_targets to = read_slices(c, &x, &updates);
     if (!aten_equals(c, "alpha", 1)) {
         updates = times(c->b, updates, aten_operand(c, "alpha", x->dtype));
     } else {
@@ -219,7 +221,7 @@ static ir_combiner read_combiner(aten_call *c) {
 static void lower_scatter(aten_call *c) {
     ir_value x;
     ir_value updates;
-    targets to = read_elements(c, &x, &updates);
+    scatter_targets to = read_elements(c, &x, &updates);
     ir_combiner combiner = c->variant == NAMED_COMBINER ? read_combiner(c) : (ir_combiner)c->variant;
     indexing_return_like_self(c, combine(c->b, x, to, updates, combiner));
 }
@@ -236,7 +238,7 @@ static void lower_scatter_reduce(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x;
     ir_value updates;
-    targets to = c->variant == OF_SLICES ? read_slices(c, &x, &updates) : read_elements(c, &x, &updates);
+    scatter_targets to = c->variant == OF_SLICES ? read_slices(c, &x, &updates) : read_elements(c, &x, &updates);
     ir_combiner combiner = read_combiner(c);
     bool include_self = aten_bool(c, "include_self");
     if (!include_self) x = combine(b, x, to, identity_of(b, combiner, x->dtype), IR_REPLACE);
@@ -317,7 +319,7 @@ static bool repeats_elements(const tensor_layout *layout) {
 static void lower_as_strided_scatter(aten_call *c) {
     ir_builder *b = c->b;
     aten_tensor self = *aten_tensor_arg(c, "self");
-    position_settle(c, &self);
+    position_demand_shift(c, &self);
     if (!view_require_whole_storage(c, &self)) return;
     ir_value source = aten_operand(c, "src", self.dtype);
     tensor_shape strides = aten_shape(c, "stride");

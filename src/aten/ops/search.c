@@ -39,7 +39,7 @@ static void lower_bucketize(aten_call *c) {
 }
 
 static void lower_isin(aten_call *c) {
-    enum { FEW_MEMBERS = 16 }; /* which are compared one by one */
+    enum { FEW_MEMBERS = 16 }; /* up to this many are compared one by one, without a sort */
     ir_builder *b = c->b;
     keel_dtype dtype = aten_promote(c, "elements|element", "test_elements|test_element");
     ir_value x = aten_operand(c, "elements|element", dtype),
@@ -83,13 +83,13 @@ static void lower_bincount(aten_call *c) {
     aten_return(c, totals_by_bin(b, bins, x, weights));
 }
 
-typedef struct interval {
+typedef struct bin_range {
     ir_value low, high; /* of rank 0 */
-} interval;
+} bin_range;
 
 /* The span of the bins: the one given, or else that of the data. One of width 0 grows by `growth` on each side. */
-static interval histogram_span(ir_builder *b, ir_value x, bool is_given, double low, double high, double growth) {
-    interval span = {ir_float(b, KEEL_FLOAT64, low), ir_float(b, KEEL_FLOAT64, high)};
+static bin_range histogram_span(ir_builder *b, ir_value x, bool is_given, double low, double high, double growth) {
+    bin_range span = {ir_float(b, KEEL_FLOAT64, low), ir_float(b, KEEL_FLOAT64, high)};
     if (!is_given && ir_count(x) > 0) {
         span.low = ir_cast(b, ir_squeeze(b, ir_reduce(b, x, IR_MIN, 1), 1), KEEL_FLOAT64);
         span.high = ir_cast(b, ir_squeeze(b, ir_reduce(b, x, IR_MAX, 1), 1), KEEL_FLOAT64);
@@ -98,12 +98,12 @@ static interval histogram_span(ir_builder *b, ir_value x, bool is_given, double 
     ir_assert(b, both(b, is_finite(b, width), ir_map_with(b, MAP_GE, width, 0)),
               "a histogram needs a finite range that does not end before it starts");
     ir_value margin = scaled(b, ir_cast(b, ir_map_with(b, MAP_EQ, width, 0), KEEL_FLOAT64), growth);
-    return (interval){ir_cast(b, minus(b, span.low, margin), x->dtype),
-                      ir_cast(b, plus(b, span.high, margin), x->dtype)};
+    return (bin_range){ir_cast(b, minus(b, span.low, margin), x->dtype),
+                       ir_cast(b, plus(b, span.high, margin), x->dtype)};
 }
 
 /* NaN is outside. */
-static ir_value is_inside(ir_builder *b, ir_value x, interval span) {
+static ir_value is_inside(ir_builder *b, ir_value x, bin_range span) {
     return both(b, ir_map2(b, MAP_GE, x, span.low), ir_map2(b, MAP_LE, x, span.high));
 }
 
@@ -117,14 +117,14 @@ static void lower_histc(aten_call *c) {
     int64_t bins = aten_int(c, "bins");
     if (!aten_require(c, bins > 0, "there must be at least one bin")) return;
     double low = aten_float(c, "min"), high = aten_float(c, "max");
-    interval span = histogram_span(b, x, low != high, low, high, 1);
-    ir_value place = over(b, scaled(b, minus(b, x, span.low), (double)bins), minus(b, span.high, span.low));
+    bin_range span = histogram_span(b, x, low != high, low, high, 1);
+    ir_value place = divide(b, scaled(b, minus(b, x, span.low), (double)bins), minus(b, span.high, span.low));
     ir_value bin = clamped(b, ir_cast(b, place, KEEL_INT64), 0, (double)(bins - 1));
     aten_return_as(c, totals_by_bin(b, bins, bin, ir_cast(b, is_inside(b, x, span), dtype_compute(x->dtype))),
                    x->dtype);
 }
 
-/* Of points [n, d], with a vector of edges for each of their coordinates. The last bin holds its upper edge too. */
+/* The histogram of points [n, d], with a vector of edges for each coordinate. The last bin includes its upper edge. */
 static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_value *edges) {
     ir_builder *b = c->b;
     tensor_shape shape = {.rank = (int)ir_dim(points, 1)};
@@ -137,7 +137,7 @@ static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_valu
         ir_value lower = ir_slice_axis(b, edges[axis], 0, 0, count, 1),
                  upper = ir_slice_axis(b, edges[axis], 0, 1, count, 1);
         inside =
-            both(b, inside, is_inside(b, x, (interval){ir_select(b, lower, 0, 0), ir_select(b, upper, 0, count - 1)}));
+            both(b, inside, is_inside(b, x, (bin_range){ir_select(b, lower, 0, 0), ir_select(b, upper, 0, count - 1)}));
         bins[axis] = clamped(b, shifted(b, ir_search(b, edges[axis], x, true), -1), 0, (double)(count - 1));
         widths[axis] = nn_along(b, widened(b, minus(b, upper, lower)), axis, shape.rank);
     }
@@ -146,8 +146,8 @@ static ir_value histogram_of_points(aten_call *c, ir_value points, const ir_valu
     ir_value zeros = filled(b, weights->dtype, shape, 0);
     ir_value counts = ir_scatter(b, zeros, 0, bins, shape.rank, false, nn_keep(b, inside, weights), IR_SUM);
     if (aten_bool(c, "density")) {
-        counts = over(b, counts, ir_reduce(b, counts, IR_SUM, IR_ALL_AXES(counts)));
-        for (int axis = 0; axis < shape.rank; axis++) counts = over(b, counts, widths[axis]);
+        counts = divide(b, counts, ir_reduce(b, counts, IR_SUM, IR_ALL_AXES(counts)));
+        for (int axis = 0; axis < shape.rank; axis++) counts = divide(b, counts, widths[axis]);
     }
     return ir_cast(b, counts, points->dtype);
 }
@@ -164,7 +164,8 @@ static ir_value read_points(aten_call *c) {
     return ir_flatten(c->b, x, 0, -2);
 }
 
-/* Of equal bins over the call's range for one coordinate, or else over that of the data. */
+/* The edges of equal bins for one coordinate. They cover the argument `range`, or the range of the data if that is
+ * None. */
 static ir_value even_edges(aten_call *c, ir_value points, int axis, int64_t bins) {
     bool has_range = aten_has(c, "range?");
     double ends[] = {0, 1};
@@ -174,7 +175,7 @@ static ir_value even_edges(aten_call *c, ir_value points, int axis, int64_t bins
             return points;
         for (int i = 0; i < 2; i++) ends[i] = aten_float_value(c, &list->items[2 * axis + i]);
     }
-    interval span = histogram_span(c->b, ir_select(c->b, points, 1, axis), has_range, ends[0], ends[1], 0.5);
+    bin_range span = histogram_span(c->b, ir_select(c->b, points, 1, axis), has_range, ends[0], ends[1], 0.5);
     return aten_linspace(c->b, span.low, span.high, bins + 1);
 }
 

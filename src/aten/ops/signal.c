@@ -10,7 +10,7 @@ static ir_value harmonic(ir_builder *b, ir_value t, int number, double amplitude
 static ir_value kaiser(ir_builder *b, ir_value t, double beta) {
     ir_value peak = ir_float(b, t->dtype, fabs(beta));
     ir_value x = times(b, peak, ir_map1(b, MAP_SQRT, ir_map_from(b, MAP_SUB, 1, squared(b, t))));
-    ir_value ratio = over(b, aten_scaled_bessel_i(b, x, 0), aten_scaled_bessel_i(b, peak, 0));
+    ir_value ratio = divide(b, aten_scaled_bessel_i(b, x, 0), aten_scaled_bessel_i(b, peak, 0));
     return times(b, ratio, ir_map1(b, MAP_EXP, minus(b, x, peak)));
 }
 
@@ -27,10 +27,10 @@ static ir_value window_at(aten_call *c, ir_value t) {
     }
 }
 
-/* A periodic window is a symmetric one of one more element, without its last. */
+/* A periodic window is a symmetric window that is one element longer, with its last element dropped. */
 static void lower_window(aten_call *c) {
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_read_blank(c, c->default_dtype).dtype;
+    keel_dtype dtype = aten_read_spec(c, c->default_dtype).dtype;
     int64_t length = aten_int(c, "window_length");
     if (!aten_require(c, dtype_is_float(dtype), "a window must have a floating-point dtype")) return;
     double span = (double)length - (aten_bool_or(c, "periodic?", true) ? 0 : 1);

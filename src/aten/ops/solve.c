@@ -1,7 +1,8 @@
 /* Square systems of equations, inverses and powers. A system x a = rhs is solved as a^T x^T = rhs^T. */
 #include "aten/ops/matrices.h"
 
-/* Which results follow the solution. With neither, a singular matrix fails the run. */
+/* The variant says which results follow the solution. An overload that returns no `info` fails the run on a singular
+ * matrix. */
 enum { WITH_INFO = 1, WITH_FACTORS = 2 };
 
 static void report_singular(aten_call *c, ir_value info, const char *function) {
@@ -59,7 +60,7 @@ static void lower_matrix_power(aten_call *c) {
         has_factor |= exponent % 2;
         if (exponent > 1) power = ir_cast(b, nn_matmul(c, power, power), x->dtype);
     }
-    aten_return_as(c, has_factor ? product : ir_broadcast(b, matrix_places(b, x, MAP_EQ), x->shape), x->dtype);
+    aten_return_as(c, has_factor ? product : ir_broadcast(b, matrix_position_mask(b, x, MAP_EQ), x->shape), x->dtype);
 }
 
 /* ---- With a given factorisation ---- */
@@ -114,8 +115,8 @@ static void lower_cholesky_inverse(aten_call *c) {
     ir_value identity = matrix_identity(b, factor->dtype, ir_dim(factor, -1), ir_dim(factor, -1));
     ir_value x = solve_with_cholesky(b, factor, aten_bool(c, "upper"), identity);
     if (ir_is_complex(x))
-        x = ir_complex(b, ir_real_part(b, x), nn_keep(b, matrix_places(b, x, MAP_NE), ir_imaginary_part(b, x)));
-    matrix_return(c, ir_where(b, matrix_places(b, x, MAP_GE), x, adjoint(b, x)));
+        x = ir_complex(b, ir_real_part(b, x), nn_keep(b, matrix_position_mask(b, x, MAP_NE), ir_imaginary_part(b, x)));
+    matrix_return(c, ir_where(b, matrix_position_mask(b, x, MAP_GE), x, adjoint(b, x)));
 }
 
 static void lower_ldl_solve(aten_call *c) {

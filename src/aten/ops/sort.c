@@ -1,5 +1,5 @@
-/* Sorting, selection and distinct values. Every sort is stable, also where PyTorch leaves the order of ties open.
- * Only topk's is not. */
+/* Sorting, selection and distinct values. Every sort but topk's is stable, even where PyTorch leaves the order of ties
+ * open. */
 #include "aten/ops/reduction.h"
 #include "ir/selection.h"
 
@@ -40,7 +40,7 @@ static void lower_kthvalue(aten_call *c) {
     aten_return_chosen(c, &r, lines, ir_argselect(c->b, lines, 1, ir_int(c->b, KEEL_INT64, k - 1)));
 }
 
-/* The smallest of the commonest values, at its last occurrence. */
+/* Gives the smallest of the most frequent values, and the index of its last occurrence. */
 static void lower_mode(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");
@@ -60,7 +60,7 @@ typedef enum unique_kind { SORTED, CONSECUTIVE } unique_kind;
 
 /* The slices of a tensor, sorted into groups of equal ones. */
 typedef struct grouping {
-    ir_value group;  /* int64: the number of each slice's */
+    ir_value group;  /* int64: the number of each slice's group */
     ir_value starts; /* bool: whether a slice is the first of its group. NULL unless groups are consecutive */
 } grouping;
 
@@ -92,7 +92,7 @@ static ir_value count_groups(ir_builder *b, grouping g) {
     return shifted(b, ir_reduce(b, g.group, IR_MAX, 1), 1);
 }
 
-/* One slice of each group. Equal slices can differ only in the sign of a zero. */
+/* Picks one slice of each group. Any will do, since equal slices can differ only in the sign of a zero. */
 static ir_value distinct_slices(ir_builder *b, ir_value x, int axis, grouping g, int64_t groups) {
     if (g.starts) return ir_take(b, x, axis, flattened(b, ir_nonzero(b, g.starts, groups)));
     tensor_shape shape = x->shape;

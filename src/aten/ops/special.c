@@ -1,7 +1,7 @@
 /* The functions of torch.special that are not opcodes, apart from Bessel functions and orthogonal polynomials. */
 #include "aten/ops/special.h"
 
-/* Each costs a few nodes. */
+/* Each dimension of mvlgamma adds a few nodes. */
 #define MAX_GAMMA_DIMENSION 1024
 
 static ir_value logarithm(ir_builder *b, ir_value x) { return ir_map1(b, MAP_LOG, x); }
@@ -19,10 +19,10 @@ static void lower_logit(aten_call *c) {
         ir_value low = ir_float(b, x->dtype, margin);
         x = ir_where(b, ir_map2(b, MAP_LT, x, low), low, ir_map2(b, MAP_MIN, x, ir_map_from(b, MAP_SUB, 1, low)));
     }
-    aten_return(c, logarithm(b, over(b, x, ir_map_from(b, MAP_SUB, 1, x))));
+    aten_return(c, logarithm(b, divide(b, x, ir_map_from(b, MAP_SUB, 1, x))));
 }
 
-/* The variant is the logarithm. */
+/* The variant is the opcode of the logarithm: MAP_LOG or MAP_LOG1P. */
 static void lower_xlogy(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_floating(c, aten_promote(c, "self", "other"));
@@ -47,7 +47,7 @@ static ir_value erfcx(ir_builder *b, ir_value x) {
     ir_value near = times(b, ir_map1(b, MAP_EXP, square), ir_map1(b, MAP_ERFC, x));
     ir_value series =
         aten_polynomial(b, ir_map_from(b, MAP_DIV, -0.5, square), double_factorials, COUNT_OF(double_factorials));
-    return ir_where(b, ir_map_with(b, MAP_GT, x, 25), over(b, scaled(b, series, 1 / sqrt(PI)), x), near);
+    return ir_where(b, ir_map_with(b, MAP_GT, x, 25), divide(b, scaled(b, series, 1 / sqrt(PI)), x), near);
 }
 
 static ir_value log_ndtr(ir_builder *b, ir_value x) {
@@ -66,7 +66,8 @@ static void lower_ndtr(aten_call *c) {
     aten_return_real(c, scaled(b, ir_map1(b, MAP_ERFC, t), 0.5));
 }
 
-/* 2p - 1 loses a small p, so the lower tail takes Newton steps on log_ndtr from its asymptote. */
+/* erfinv(2p - 1) loses the digits of a small p. So the lower tail starts from the asymptote, and takes Newton steps on
+ * log_ndtr. */
 static void lower_ndtri(aten_call *c) {
     enum { NEWTON_STEPS = 3 };
     ir_builder *b = c->b;
@@ -107,13 +108,13 @@ static ir_value positive_zeta(ir_builder *b, ir_value s, ir_value q) {
     for (int k = 1; k < DIRECT_TERMS; k++) sum = plus(b, sum, ir_map2(b, MAP_POW, shifted(b, q, k), exponent));
 
     ir_value w = shifted(b, q, DIRECT_TERMS), next = ir_map2(b, MAP_POW, w, exponent);
-    ir_value corrections = ir_float(b, KEEL_FLOAT64, 0.5), factor = scaled(b, over(b, s, w), 0.5);
+    ir_value corrections = ir_float(b, KEEL_FLOAT64, 0.5), factor = scaled(b, divide(b, s, w), 0.5);
     for (int j = 1; j <= (int)COUNT_OF(bernoulli); j++) {
         corrections = plus(b, corrections, scaled(b, factor, bernoulli[j - 1]));
         ir_value rise = times(b, shifted(b, s, 2 * j - 1), shifted(b, s, 2 * j));
-        factor = times(b, factor, over(b, rise, scaled(b, squared(b, w), (2 * j + 1) * (2 * j + 2))));
+        factor = times(b, factor, divide(b, rise, scaled(b, squared(b, w), (2 * j + 1) * (2 * j + 2))));
     }
-    ir_value integral = over(b, ir_map2(b, MAP_POW, w, shifted(b, exponent, 1)), shifted(b, s, -1));
+    ir_value integral = divide(b, ir_map2(b, MAP_POW, w, shifted(b, exponent, 1)), shifted(b, s, -1));
     return plus(b, plus(b, sum, integral), replaced(b, times(b, next, corrections), is_zero(b, next), 0));
 }
 
@@ -139,7 +140,8 @@ static void lower_zeta(aten_call *c) {
     aten_return_as(c, zeta(b, s, q), dtype);
 }
 
-/* By reflection below 1/2. The sine has the input's precision, as in PyTorch, which keeps the poles finite. */
+/* Below 1/2 this uses the reflection formula. The sine has the input's precision, as in PyTorch, which keeps the poles
+ * finite. */
 static ir_value trigamma(ir_builder *b, ir_value x) {
     ir_value precise = ir_cast(b, x, KEEL_FLOAT64);
     ir_value is_reflected = ir_map_with(b, MAP_LT, x, 0.5);

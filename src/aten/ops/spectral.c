@@ -10,7 +10,8 @@ enum { VALUES_ONLY = 1 };
 
 static bool is_single(ir_value a) { return dtype_real(a->dtype) == KEEL_FLOAT32; }
 
-/* For results that the caller sees as they are. Stopping where LAPACK would also gives the vectors its signs. */
+/* The flags for vectors that are returned to the caller. Iteration stops where LAPACK's would for this dtype, so that
+ * the vectors have the same signs as LAPACK's. */
 static uint32_t iteration_flags(ir_value a, bool has_vectors) {
     return has_vectors ? LINALG_VECTORS | (is_single(a) ? LINALG_SINGLE : 0) : 0;
 }
@@ -19,13 +20,14 @@ static void return_vectors(aten_call *c, ir_value vectors, keel_dtype dtype) {
     if (vectors) {
         matrix_return(c, ir_cast(c->b, vectors, dtype));
     } else if (c->variant != VALUES_ONLY) {
-        matrix_return_nothing(c, dtype);
+        matrix_return_empty(c, dtype);
     }
 }
 
 /* ---- Eigenvalues ---- */
 
-/* In the form of an SVD whose values have signs. It reads the lower triangle. */
+/* The eigenpairs of a Hermitian matrix, in the form of an SVD whose values may be negative. Only the lower triangle is
+ * read. */
 static svd_factors hermitian_eigenpairs(ir_builder *b, ir_value a, uint32_t flags) {
     ir_value results[LINALG_MAX_RESULTS];
     ir_linalg(b, LINALG_EIGH, flags, (ir_value[]){transposed(b, in_double(b, a))}, results);
@@ -119,7 +121,7 @@ static void lower_matrix_rank(aten_call *c) {
 
 /* V diag(1 / values) x, over the significant values. */
 static ir_value divide_by_spectrum(ir_builder *b, const svd_factors *f, ir_value is_significant, ir_value x) {
-    ir_value factors = ir_unsqueeze(b, nn_keep(b, is_significant, inverse(b, f->values)), -1);
+    ir_value factors = ir_unsqueeze(b, nn_keep(b, is_significant, reciprocal(b, f->values)), -1);
     return ir_matmul(b, f->v, ir_scale_parts(b, x, factors));
 }
 
@@ -127,12 +129,11 @@ static void lower_pinv(aten_call *c) {
     ir_value a = aten_read(c, "self");
     svd_factors f = read_spectrum(c, LINALG_VECTORS);
     ir_builder *b = c->b;
-    ir_value inverse = divide_by_spectrum(b, &f, find_significant(c, a, f.values), adjoint(b, f.u));
+    ir_value pinv = divide_by_spectrum(b, &f, find_significant(c, a, f.values), adjoint(b, f.u));
 
     /* An infinity makes the values NaN. PyTorch then finds none of them significant, and gives zeros. */
-    uint32_t last_axis = ir_rank(a) >= 2 && ir_rank(a) <= KEEL_MAX_RANK ? 1u << (ir_rank(a) - 2) : 0;
-    ir_value total = ir_unsqueeze(b, ir_reduce(b, f.values, IR_SUM, last_axis), -1);
-    aten_return_as(c, ir_where(b, ir_map2(b, MAP_EQ, total, total), inverse, ir_int(b, inverse->dtype, 0)), a->dtype);
+    ir_value total = ir_unsqueeze(b, ir_reduce(b, f.values, IR_SUM, nn_last_axis(f.values)), -1);
+    aten_return_as(c, ir_where(b, ir_map2(b, MAP_EQ, total, total), pinv, ir_int(b, pinv->dtype, 0)), a->dtype);
 }
 
 /* ---- Least squares ---- */
@@ -174,11 +175,11 @@ static least_squares solve_any_rank(aten_call *c, ir_value a, ir_value rhs) {
                            ir_broadcast(b, f.values, matrix_batch_shape(x, 1, ir_dim(f.values, -1), 0))};
 }
 
-static void return_or_nothing(aten_call *c, ir_value x, keel_dtype dtype) {
+static void return_or_empty(aten_call *c, ir_value x, keel_dtype dtype) {
     if (x) {
         aten_return_as(c, x, dtype);
     } else {
-        matrix_return_nothing(c, dtype);
+        matrix_return_empty(c, dtype);
     }
 }
 
@@ -209,10 +210,10 @@ static void lower_lstsq(aten_call *c) {
     } else {
         matrix_return(c, ir_cast(b, found.solution, dtype));
     }
-    return_or_nothing(c, has_residuals.i ? matrix_combine_last(b, transposed(b, errors), IR_SUM) : NULL,
-                      dtype_real(dtype));
-    return_or_nothing(c, found.rank, KEEL_INT64);
-    return_or_nothing(c, is_gelsy ? NULL : found.values, dtype_real(dtype));
+    return_or_empty(c, has_residuals.i ? matrix_combine_last(b, transposed(b, errors), IR_SUM) : NULL,
+                    dtype_real(dtype));
+    return_or_empty(c, found.rank, KEEL_INT64);
+    return_or_empty(c, is_gelsy ? NULL : found.values, dtype_real(dtype));
 }
 
 static void lower_matrix_exp(aten_call *c) {

@@ -4,7 +4,7 @@
 #include "aten/ops/families.h"
 #include "aten/ops/view_edit.h"
 
-/* An expanded or empty tensor can ask for any number of pieces at no cost in a file. */
+/* A small file can ask for any number of pieces of an expanded or empty tensor, so their number is limited. */
 #define MAX_PIECES ((int64_t)1 << 20)
 
 static bool allow_pieces(aten_call *c, int64_t count) {

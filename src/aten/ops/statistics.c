@@ -4,7 +4,7 @@
 #include "aten/ops/reduction.h"
 #include "ir/selection.h"
 
-enum spread_flags { TAKES_ROOT = 1, WITH_MEAN = 2 };
+enum variance_flags { TAKES_ROOT = 1, WITH_MEAN = 2 };
 
 static ir_moments moments_of(ir_builder *b, ir_value x, uint32_t axes) {
     /* A variance can lie outside the range of a float when its root does not. */
@@ -15,7 +15,7 @@ static ir_moments moments_of(ir_builder *b, ir_value x, uint32_t axes) {
     return (ir_moments){mean, plus(b, real.variance, imaginary.variance)};
 }
 
-static void lower_spread(aten_call *c) {
+static void lower_variance(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read_floating(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
@@ -44,7 +44,7 @@ static void return_norm(aten_call *c, ir_value x, double p) {
         return;
     aten_reduction r = aten_read_reduction(c, x);
     ir_value wide = widened(c->b, x);
-    bool is_magnitude = r.count == 1 && p != 0; /* whose power might overflow */
+    bool is_magnitude = r.count == 1 && p != 0; /* skip the power, which might overflow */
     aten_return_reduced(c, &r, is_magnitude ? magnitude(c->b, wide) : aten_vector_norm(c->b, wide, p, r.axes),
                         dtype_real(x->dtype));
 }
@@ -153,24 +153,24 @@ static void lower_quantile(aten_call *c) {
 }
 
 #define KEEP ", bool keepdim=False"
-#define SPREAD "Tensor self, bool unbiased=True"
-#define SPREAD_ALONG "Tensor self, int[1]? dim, bool unbiased=True" KEEP
-#define SPREAD_CORRECTED "Tensor self, int[1]? dim=None, *, Scalar? correction=None" KEEP
+#define VARIANCE "Tensor self, bool unbiased=True"
+#define VARIANCE_ALONG "Tensor self, int[1]? dim, bool unbiased=True" KEEP
+#define VARIANCE_CORRECTED "Tensor self, int[1]? dim=None, *, Scalar? correction=None" KEEP
 #define QUANTILE " q, int? dim=None" KEEP ", *, str interpolation='linear'"
 
 static const aten_row rows[] = {
-    {"var", SPREAD, lower_spread, 0, ATEN_TAKES_COMPLEX},
-    {"var.dim", SPREAD_ALONG, lower_spread, 0, ATEN_TAKES_COMPLEX},
-    {"var.correction", SPREAD_CORRECTED, lower_spread, 0, ATEN_TAKES_COMPLEX},
-    {"std", SPREAD, lower_spread, TAKES_ROOT, ATEN_TAKES_COMPLEX},
-    {"std.dim", SPREAD_ALONG, lower_spread, TAKES_ROOT, ATEN_TAKES_COMPLEX},
-    {"std.correction", SPREAD_CORRECTED, lower_spread, TAKES_ROOT, ATEN_TAKES_COMPLEX},
-    {"var_mean", SPREAD, lower_spread, WITH_MEAN, ATEN_TAKES_COMPLEX},
-    {"var_mean.dim", SPREAD_ALONG, lower_spread, WITH_MEAN, ATEN_TAKES_COMPLEX},
-    {"var_mean.correction", SPREAD_CORRECTED, lower_spread, WITH_MEAN, ATEN_TAKES_COMPLEX},
-    {"std_mean", SPREAD, lower_spread, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
-    {"std_mean.dim", SPREAD_ALONG, lower_spread, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
-    {"std_mean.correction", SPREAD_CORRECTED, lower_spread, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"var", VARIANCE, lower_variance, 0, ATEN_TAKES_COMPLEX},
+    {"var.dim", VARIANCE_ALONG, lower_variance, 0, ATEN_TAKES_COMPLEX},
+    {"var.correction", VARIANCE_CORRECTED, lower_variance, 0, ATEN_TAKES_COMPLEX},
+    {"std", VARIANCE, lower_variance, TAKES_ROOT, ATEN_TAKES_COMPLEX},
+    {"std.dim", VARIANCE_ALONG, lower_variance, TAKES_ROOT, ATEN_TAKES_COMPLEX},
+    {"std.correction", VARIANCE_CORRECTED, lower_variance, TAKES_ROOT, ATEN_TAKES_COMPLEX},
+    {"var_mean", VARIANCE, lower_variance, WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"var_mean.dim", VARIANCE_ALONG, lower_variance, WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"var_mean.correction", VARIANCE_CORRECTED, lower_variance, WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"std_mean", VARIANCE, lower_variance, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"std_mean.dim", VARIANCE_ALONG, lower_variance, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
+    {"std_mean.correction", VARIANCE_CORRECTED, lower_variance, TAKES_ROOT | WITH_MEAN, ATEN_TAKES_COMPLEX},
 
     {"linalg_vector_norm", "Tensor self, Scalar ord=2, int[1]? dim=None" KEEP ", *, ScalarType? dtype=None", lower_norm,
      0, ATEN_TAKES_COMPLEX},

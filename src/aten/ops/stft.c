@@ -65,8 +65,9 @@ static void lower_stft(aten_call *c) {
     aten_return(c, aten_bool_or(c, "return_complex", is_complex) ? x : ir_pairs(b, x));
 }
 
-/* Sums frames [batch, count, size] that start `hop` apart. Cut into pieces of that length, they form a table whose
- * antidiagonals belong to the same samples. Each row is padded, and read one piece later than the row before. */
+/* Sums frames [batch, count, size] that start `hop` apart. Cut into pieces of length `hop`, the frames form a table in
+ * which each antidiagonal covers the same samples. Each row is padded and then shifted by one piece more than the row
+ * before, so that a sum over the rows adds the antidiagonals. */
 static ir_value overlap_add(ir_builder *b, ir_value frames, int64_t hop) {
     if (ir_failed(b)) return frames;
     int64_t batch = ir_dim(frames, 0), size = ir_dim(frames, 2), pieces = ceil_div(size, hop);
@@ -123,7 +124,7 @@ static void lower_istft(aten_call *c) {
     ir_assert(b, ir_map1(b, MAP_NOT, ir_map_with(b, MAP_LT, magnitude(b, envelope), LEAST_ENVELOPE)),
               "the windows add up to zero at some sample, so the signal cannot be recovered");
     signal = ir_slice_axis(b, signal, 1, start, kept, 1);
-    signal = over(b, signal, ir_cast(b, envelope, signal->dtype));
+    signal = divide(b, signal, ir_cast(b, envelope, signal->dtype));
     signal = ir_pad(b, signal, (int64_t[2]){0}, (int64_t[]){0, length - kept}, ir_int(b, signal->dtype, 0));
     aten_return(c, ir_rank(z) == 2 ? ir_squeeze(b, signal, 1) : signal);
 }

@@ -6,14 +6,14 @@
 #include "aten/ops/nn.h"
 
 /* A tensor's shape, with each axis that has several blocks of several elements split in two. */
-typedef struct blocks {
+typedef struct quantization_blocks {
     tensor_shape split;
     tensor_shape maps; /* the same, with size 1 within a block */
     tensor_shape grid; /* the number of blocks along each of the tensor's own axes */
     uint32_t within;   /* the axes of `split` that lie within a block */
-} blocks;
+} quantization_blocks;
 
-static void add_axis(aten_call *c, blocks *all, int64_t size, bool is_within) {
+static void add_axis(aten_call *c, quantization_blocks *all, int64_t size, bool is_within) {
     if (all->split.rank == KEEL_MAX_RANK) {
         aten_unsupported(c, "the blocks need more than %d dimensions", KEEL_MAX_RANK);
         return;
@@ -23,9 +23,9 @@ static void add_axis(aten_call *c, blocks *all, int64_t size, bool is_within) {
     all->maps.dims[all->maps.rank++] = is_within ? 1 : size;
 }
 
-static blocks read_blocks(aten_call *c, ir_value x) {
+static quantization_blocks read_blocks(aten_call *c, ir_value x) {
     aten_ints sizes = aten_int_list(c, "block_size");
-    blocks all = {.grid = x->shape};
+    quantization_blocks all = {.grid = x->shape};
     aten_require(c, sizes.count == (size_t)ir_rank(x), "block_size must have a size for each dimension");
     for (int axis = 0; axis < ir_rank(x) && !ir_failed(c->b); axis++) {
         int64_t whole = ir_dim(x, axis), size = sizes.items[axis];
@@ -41,22 +41,22 @@ static blocks read_blocks(aten_call *c, ir_value x) {
     return all;
 }
 
-static affine read_map(aten_call *c, const blocks *all) {
+static affine_map read_map(aten_call *c, const quantization_blocks *all) {
     ir_value scale = aten_read(c, "scale");
     ir_value zero = aten_read(c, "zero_point");
     nn_require_float(c, scale);
     scale = ir_reshape(c->b, scale, all->maps);
-    return (affine){scale, zero ? ir_reshape(c->b, zero, all->maps) : NULL};
+    return (affine_map){scale, zero ? ir_reshape(c->b, zero, all->maps) : NULL};
 }
 
 static void lower_quantize_affine(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "input");
     nn_require_float(c, x);
-    blocks all = read_blocks(c, x);
-    affine map = read_map(c, &all);
+    quantization_blocks all = read_blocks(c, x);
+    affine_map map = read_map(c, &all);
     keel_dtype dtype = aten_dtype_or(c, "output_dtype", KEEL_INT8);
-    ir_value position = affine_position(c, ir_reshape(b, x, all.split), inverse(b, map.scale), map.zero);
+    ir_value position = affine_position(c, ir_reshape(b, x, all.split), reciprocal(b, map.scale), map.zero);
     aten_return(c, ir_reshape(b, affine_codes(b, position, affine_read_range(c, dtype), dtype), x->shape));
 }
 
@@ -67,8 +67,8 @@ static void lower_dequantize_affine(aten_call *c) {
     aten_require(c, codes->dtype == aten_dtype_or(c, "input_dtype", KEEL_INT8), "the input must have input_dtype");
     aten_require(c, dtype_compute(dtype) == KEEL_FLOAT32, "output_dtype must be float32, float16 or bfloat16");
     affine_read_range(c, codes->dtype);
-    blocks all = read_blocks(c, codes);
-    affine map = read_map(c, &all);
+    quantization_blocks all = read_blocks(c, codes);
+    affine_map map = read_map(c, &all);
     aten_return(c, ir_reshape(b, affine_values(b, ir_reshape(b, codes, all.split), map, dtype), codes->shape));
 }
 
@@ -76,7 +76,7 @@ static double least_normal(keel_dtype dtype) {
     return dtype == KEEL_FLOAT16 ? 0x1p-14 : dtype == KEEL_FLOAT64 ? DBL_MIN : FLT_MIN;
 }
 
-static ir_value scale_without_clipping(ir_builder *b, value_range values, code_range codes, ir_value epsilon) {
+static ir_value scale_without_clipping(ir_builder *b, observed_range values, code_range codes, ir_value epsilon) {
     ir_value below = affine_divided(b, values.low, codes.low);
     ir_value above = affine_divided(b, values.high, codes.high);
     return ir_map2(b, MAP_MAX, ir_where(b, ir_map2(b, MAP_GT, below, above), below, above), epsilon);
@@ -88,16 +88,16 @@ static void lower_choose_qparams_affine(aten_call *c) {
     aten_require(c, x != NULL, "the input cannot be None");
     if (!x) return;
     const char *mapping = aten_string(c, "mapping_type");
-    blocks all = read_blocks(c, x);
+    quantization_blocks all = read_blocks(c, x);
     code_range codes = affine_read_range(c, aten_dtype_or(c, "target_dtype", KEEL_INT8));
 
     /* torch.amin over an empty list of dimensions takes them all. */
     ir_value split = ir_reshape(b, x, all.split);
     uint32_t axes = all.within ? all.within : IR_ALL_AXES(split);
-    value_range values = affine_value_range(c, split, axes);
+    observed_range values = affine_observe(c, split, axes);
     ir_value epsilon = ir_float(b, x->dtype, aten_float_or(c, "eps", least_normal(x->dtype)));
 
-    affine map = {.zero = filled(b, x->dtype, values.low->shape, trunc((codes.high + codes.low + 1) / 2))};
+    affine_map map = {.zero = filled(b, x->dtype, values.low->shape, trunc((codes.high + codes.low + 1) / 2))};
     keel_dtype zero_dtype = x->dtype;
     if (strcmp(mapping, "ASYMMETRIC") == 0) {
         map = affine_fit(c, values, codes, epsilon);

@@ -55,7 +55,8 @@ static void lower_roi_pool(aten_call *c) {
 
 /* ---- Deformable convolution: the samples are gathered into columns, which the weights then multiply ---- */
 
-/* The axes of a tensor of samples. The last has the two pixels that a sample lies between, or the four of both axes. */
+/* The axes of a tensor of samples. NEIGHBOUR runs over the pixels that a sample lies between: two along one axis, or
+ * four along both. */
 enum { IMAGE, OUTPUT_ROW, OUTPUT_COLUMN, KERNEL_ROW, KERNEL_COLUMN, OFFSET_GROUP, NEIGHBOUR };
 
 typedef struct deformation {
@@ -113,7 +114,8 @@ static ir_value iota_of(ir_builder *b, const deformation *d, int axis) {
     return ir_reshape(b, ir_iota(b, line.dims[axis]), line);
 }
 
-/* Each of the two appears twice, so that the two axes together give the four corners. */
+/* The two pixels that each sample lies between along one axis. Each appears twice, so that the two axes together give
+ * the four corners. */
 static neighbours neighbours_along(ir_builder *b, const deformation *d, ir_value offsets, int axis) {
     ir_value window = scaled(b, iota_of(b, d, OUTPUT_ROW + axis), (double)d->stride[axis]);
     ir_value tap = scaled(b, iota_of(b, d, KERNEL_ROW + axis), (double)d->dilation[axis]);
@@ -128,12 +130,12 @@ static neighbours neighbours_along(ir_builder *b, const deformation *d, ir_value
     ir_value is_high = ir_cast(b, ir_map_with(b, MAP_AND, ir_iota(b, 4), axis == 0 ? 2 : 1), KEEL_BOOL);
     ir_value pixel = plus(b, low, ir_cast(b, is_high, low->dtype));
     ir_value is_inside = both(b, ir_map_with(b, MAP_GE, pixel, 0), ir_map_with(b, MAP_LT, pixel, size));
-    return (neighbours){ir_cast(b, pixel, KEEL_INT64), ir_where(b, is_high, fraction, complement(b, fraction)),
+    return (neighbours){ir_cast(b, pixel, KEEL_INT64), ir_where(b, is_high, fraction, one_minus(b, fraction)),
                         is_inside};
 }
 
-/* Each sample is a bag of four rows of a table, which has a row for each offset group of each pixel, and one of zeros.
- */
+/* Each sample is an embedding bag of four rows. The table has a row for each offset group of each pixel, and a last row
+ * of zeros for pixels outside the image. */
 static ir_value gather_samples(ir_builder *b, const deformation *d, ir_value offsets) {
     int64_t height = ir_dim(d->x, 2), width = ir_dim(d->x, 3), groups = d->samples.dims[OFFSET_GROUP];
     int64_t channels = ir_dim(d->x, 1) / groups, pixels = ir_dim(d->x, 0) * height * width;

@@ -37,8 +37,8 @@ static void lower_sign(aten_call *c) {
     ir_builder *b = c->b;
     ir_value x = aten_read(c, "self");
     if (ir_is_complex(x)) {
-        ir_value size = magnitude(b, x), real = over(b, ir_real_part(b, x), size);
-        ir_value direction = ir_complex(b, real, over(b, ir_imaginary_part(b, x), size));
+        ir_value size = magnitude(b, x), real = divide(b, ir_real_part(b, x), size);
+        ir_value direction = ir_complex(b, real, divide(b, ir_imaginary_part(b, x), size));
         aten_return(c, replaced(b, direction, ir_map_with(b, MAP_EQ, size, 0), 0));
         return;
     }
@@ -51,9 +51,9 @@ static void lower_square(aten_call *c) {
     aten_return(c, squared(c->b, aten_operand(c, "self", dtype == KEEL_BOOL ? KEEL_INT64 : dtype)));
 }
 
-static void lower_reciprocal(aten_call *c) { aten_return_real(c, inverse(c->b, aten_read_real(c, "self"))); }
+static void lower_reciprocal(aten_call *c) { aten_return_real(c, reciprocal(c->b, aten_read_real(c, "self"))); }
 static void lower_rsqrt(aten_call *c) {
-    aten_return_real(c, inverse(c->b, ir_map1(c->b, MAP_SQRT, aten_read_real(c, "self"))));
+    aten_return_real(c, reciprocal(c->b, ir_map1(c->b, MAP_SQRT, aten_read_real(c, "self"))));
 }
 static void lower_deg2rad(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c, "self"), PI / 180)); }
 static void lower_rad2deg(aten_call *c) { aten_return_real(c, scaled(c->b, aten_read_real(c, "self"), 180 / PI)); }

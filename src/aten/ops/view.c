@@ -7,8 +7,8 @@ static void lower_alias(aten_call *c) { aten_return_view(c, aten_tensor_arg(c, "
 
 /* ---- The same elements in another shape ---- */
 
-/* What happens where the strides cannot express the new shape. PyTorch's `view` fails there. But export drops a
- * contiguous() that did nothing when traced, so with other strides a valid program can reach such a view. */
+/* What a reshape does where the strides cannot express the new shape. PyTorch's `view` fails there. But export drops a
+ * contiguous() that did nothing when traced, so a valid program can reach such a view when it gets other strides. */
 typedef enum reshape_rule { RESHAPE_MUST_ALIAS, RESHAPE_MAY_COPY, RESHAPE_MUST_COPY } reshape_rule;
 
 /* Fills in the one size that may be -1, and checks that the sizes hold `count` elements. */
@@ -43,7 +43,7 @@ static void return_reshaped(aten_call *c, tensor_shape shape, reshape_rule rule)
     }
     ir_value copy = ir_reshape(c->b, aten_read(c, "self"), shape);
     if (rule == RESHAPE_MUST_ALIAS) {
-        aten_return_false_view(c, self, copy);
+        aten_return_copy_for_view(c, self, copy);
     } else {
         aten_return(c, copy);
     }
@@ -107,7 +107,7 @@ static void lower_view_dtype(aten_call *c) {
                  "a conjugate or negative view cannot be viewed as another dtype");
     bool can_alias = true;
     if (old_size != new_size) {
-        position_settle(c, &view);
+        position_demand_shift(c, &view);
         int last = view_rank(self) - 1;
         if (last < 0 || !recount(&view.layout.shape.dims[last], old_size, new_size)) {
             aten_invalid(c, "the last dimension must hold a whole number of %s", keel_dtype_name(view.dtype));
@@ -121,7 +121,7 @@ static void lower_view_dtype(aten_call *c) {
     if (can_alias) {
         aten_return_view(c, &view);
     } else {
-        aten_return_false_view(c, self, ir_bitcast(c->b, aten_read(c, "self"), view.dtype, view.layout.shape));
+        aten_return_copy_for_view(c, self, ir_bitcast(c->b, aten_read(c, "self"), view.dtype, view.layout.shape));
     }
 }
 
@@ -335,7 +335,7 @@ static void lower_unfold(aten_call *c) {
 
 static void lower_as_strided(aten_call *c) {
     aten_tensor view = *aten_tensor_arg(c, "self");
-    position_settle(c, &view);
+    position_demand_shift(c, &view);
     if (!view_require_whole_storage(c, &view)) return;
     view.layout.shape = aten_shape(c, "size");
     if (aten_has(c, "storage_offset")) view.offset = aten_int(c, "storage_offset");

@@ -49,7 +49,7 @@ void view_advance(aten_call *c, aten_tensor *t, int axis, int64_t steps) {
     }
 }
 
-/* A product can overflow only where no element is reached through it, so any stride will do then. */
+/* The product overflows only if no element is reached through this stride, and then any stride will do. */
 static int64_t scale_stride(int64_t stride, int64_t factor) {
     int64_t scaled;
     return checked_mul(stride, factor, &scaled) && scaled <= SHAPE_MAX_ELEMENTS ? scaled : stride;

@@ -18,14 +18,15 @@ typedef struct view_range {
     int64_t start, count, step;
 } view_range;
 
-/* The positions that Python's [start:end:step] takes from an axis of `size`. None, if the step is not positive, which
- * is an error. */
+/* The positions that Python's [start:end:step] takes from an axis of `size`. A step that is not positive is an error,
+ * and gives an empty range. */
 view_range view_slice_range(aten_call *c, int64_t size, int64_t start, int64_t end, int64_t step);
 
 /* An item of a list of tensors, or NULL after an error. */
 const aten_tensor *view_list_item(aten_call *c, aten_name arg, size_t index);
 
-/* For operators that address a storage directly. Returns whether the call is still free of errors. */
+/* Refuses an input that was exported as a view, for the operators that address a storage directly. Returns whether the
+ * call is still free of errors. */
 bool view_require_whole_storage(aten_call *c, const aten_tensor *t);
 
 /* Moves the first element `steps` along an axis. */
