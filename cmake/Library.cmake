@@ -36,7 +36,8 @@ list(FILTER keel_sources EXCLUDE REGEX "/src/.*/child/[^/]*$")
 # These build graphs and write text, which takes little of a run's time and much of the library's size.
 if(NOT KEEL_SANITIZE)
   set(keel_cold_sources ${keel_sources})
-  list(FILTER keel_cold_sources INCLUDE REGEX "/src/(aten/ops|backends/(cuda|pjrt|stablehlo))/")
+  list(FILTER keel_cold_sources INCLUDE REGEX
+    "/src/(aten/(ops/|user_|conditions_summary|expression_bounds)|backends/(cuda|pjrt|stablehlo)/)")
   set_source_files_properties(${keel_cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 endif()
 

@@ -65,12 +65,6 @@ static inline aten_kind aten_kind_of(const aten_value *value) {
 }
 
 /* Whether it is a complex number, tensor or dtype, or a list that has one. */
-static inline bool aten_value_is_complex(const aten_value *value) {
-    for (uint32_t i = 0; value->kind == ATEN_LIST && i < value->count; i++) {
-        if (aten_value_is_complex(&value->items[i])) return true;
-    }
-    if (value->kind == ATEN_TENSOR) return dtype_is_complex(value->tensor->dtype);
-    return value->kind == ATEN_DTYPE ? dtype_is_complex((keel_dtype)value->i) : aten_kind_of(value) == ATEN_COMPLEX;
-}
+bool aten_value_is_complex(const aten_value *value);
 
 #endif

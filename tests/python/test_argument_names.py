@@ -1,7 +1,7 @@
 """The names by which lowerings read their arguments, against the schema of every row that can reach them.
 
-This reads the C source, so it also sees the branches that no other test takes. A name is a string literal that is passed
-for a parameter of type `aten_name`, or that initialises a variable of that type.
+This reads the C source, so it also sees the branches that no other test takes. A name is a string literal that is
+passed for a parameter of type `aten_name`, or that initialises a variable of that type.
 """
 
 import collections
