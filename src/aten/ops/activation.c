@@ -3,10 +3,18 @@
 
 #include "aten/ops/formula.h"
 
-static void lower_relu(aten_call *c) { aten_return(c, ir_map_with(c->b, MAP_MAX, aten_read(c, "self"), 0)); }
-static void lower_relu6(aten_call *c) { aten_return(c, clamped(c->b, aten_read(c, "self"), 0, 6)); }
+static void lower_relu(aten_call *c) {
+    aten_refuse_bool(c, "self");
+    aten_return(c, ir_map_with(c->b, MAP_MAX, aten_read(c, "self"), 0));
+}
+
+static void lower_relu6(aten_call *c) {
+    aten_refuse_bool(c, "self");
+    aten_return(c, clamped(c->b, aten_read(c, "self"), 0, 6));
+}
 
 static void lower_hardtanh(aten_call *c) {
+    aten_refuse_bool(c, "self");
     ir_value x = aten_read(c, "self");
     aten_require(c, !dtype_is_unsigned(x->dtype) || (aten_int(c, "min_val") >= 0 && aten_int(c, "max_val") >= 0),
                  "a negative limit does not fit in uint8");

@@ -22,6 +22,10 @@ static bool is_one(aten_call *c, aten_name arg) {
 /* left + alpha * right, or the difference. Alpha takes no part in promotion. */
 static void return_scaled_sum(aten_call *c, map_opcode opcode, aten_name left, aten_name right) {
     ir_builder *b = c->b;
+    if (opcode == MAP_SUB) {
+        aten_refuse_bool(c, left);
+        aten_refuse_bool(c, right);
+    }
     keel_dtype dtype = aten_promote(c, "self", "other");
     if (is_one(c, "alpha")) {
         aten_return(c, ir_map2(b, opcode, aten_operand(c, left, dtype), aten_operand(c, right, dtype)));
@@ -139,6 +143,7 @@ static void lower_extreme_number(aten_call *c) {
 }
 
 static void lower_lerp(aten_call *c) {
+    aten_require(c, aten_dtype_of(c, "self") == aten_dtype_of(c, "end"), "'end' must have the dtype of 'self'");
     keel_dtype dtype = aten_promote3(c, "self", "end", "weight");
     ir_value weight = aten_operand(c, "weight", dtype_compute(dtype));
     aten_return_as(c, aten_lerp(c->b, aten_widened(c, "self", dtype), aten_widened(c, "end", dtype), weight), dtype);
@@ -147,6 +152,8 @@ static void lower_lerp(aten_call *c) {
 static void lower_addc(aten_call *c) {
     ir_builder *b = c->b;
     keel_dtype dtype = aten_promote3(c, "self", "tensor1", "tensor2");
+    bool divides_integers = c->variant == MAP_DIV && !dtype_is_inexact(aten_promote(c, "tensor1", "tensor2"));
+    aten_require(c, !divides_integers, "'tensor1' and 'tensor2' cannot both be integers");
     ir_value term = aten_widened(c, "tensor1", dtype);
     if (!is_one(c, "value")) term = times(b, term, aten_operand(c, "value", term->dtype));
     term = ir_map2(b, (map_opcode)c->variant, term, aten_widened(c, "tensor2", dtype));
@@ -162,6 +169,8 @@ static void lower_multiply_add(aten_call *c) {
 }
 
 static void lower_where(aten_call *c) {
+    keel_dtype condition_dtype = aten_dtype_of(c, "condition");
+    aten_require(c, condition_dtype == KEEL_BOOL || condition_dtype == KEEL_UINT8, "the condition must be bool");
     keel_dtype dtype = aten_promote(c, "self", "other");
     ir_value x = aten_fitting_operand(c, "self", dtype), y = aten_fitting_operand(c, "other", dtype);
     ir_value condition = aten_operand(c, "condition", KEEL_BOOL), updated = position_replace_row(c->b, condition, x, y);

@@ -1,6 +1,7 @@
 /* The norms that keep running statistics for each channel. */
 #include "aten/ops/memory_format.h"
 #include "aten/ops/nn.h"
+#include "aten/storage.h"
 
 /* A variant's bits say whether an overload trains without being asked to, and what it gives after its output. */
 enum batch_norm_variant {
@@ -15,6 +16,7 @@ typedef struct channel_norm {
     ir_value x, weight, bias, running_mean, running_var;
     keel_dtype dtype, parameter_dtype;
     bool training;
+    bool shares_mean, shares_var; /* the running statistic is one element, expanded over the channels */
     double momentum, epsilon;
 } channel_norm;
 
@@ -110,6 +112,17 @@ static ir_value moving_average(ir_builder *b, const channel_norm *norm, ir_value
     return ir_rank(updated) == 2 ? flattened(b, ir_mean(b, updated, 1)) : updated;
 }
 
+/* PyTorch updates the channels in order. Where they share one element, that element takes a step for each channel. */
+static ir_value shared_moving_average(ir_builder *b, const channel_norm *norm, ir_value running, ir_value observed) {
+    int64_t channels = ir_count(observed);
+    double kept = 1 - norm->momentum;
+    ir_value later_steps =
+        ir_map_from(b, MAP_SUB, (double)(channels - 1), ir_cast(b, ir_iota(b, channels), KEEL_FLOAT64));
+    ir_value terms = times(b, ir_cast(b, observed, KEEL_FLOAT64), ir_map_from(b, MAP_POW, kept, later_steps));
+    ir_value old = scaled(b, ir_cast(b, running, KEEL_FLOAT64), pow(kept, (double)channels));
+    return plus(b, old, scaled(b, ir_reduce(b, terms, IR_SUM, 1), norm->momentum));
+}
+
 /* Computes the moments of x over `axes`, and moves the running statistics toward them. The running variance is the
  * unbiased one. PyTorch does this arithmetic in bfloat16 for bfloat16 parameters, and in float32 for float16 ones. */
 static ir_moments update_moments(ir_builder *b, channel_norm *norm, uint32_t axes) {
@@ -121,15 +134,46 @@ static ir_moments update_moments(ir_builder *b, channel_norm *norm, uint32_t axe
     ir_value squares = ir_cast(b, scaled(b, ir_squeeze(b, exact.variance, axes), (double)samples), dtype);
     if (samples > 0) {
         ir_value unbiased = ir_map_with(b, MAP_DIV, squares, (double)(samples - 1));
-        norm->running_mean = moving_average(b, norm, norm->running_mean, mean);
-        norm->running_var = moving_average(b, norm, norm->running_var, unbiased);
+        norm->running_mean =
+            (norm->shares_mean ? shared_moving_average : moving_average)(b, norm, norm->running_mean, mean);
+        norm->running_var =
+            (norm->shares_var ? shared_moving_average : moving_average)(b, norm, norm->running_var, unbiased);
     }
     return (ir_moments){widened(b, mean), widened(b, ir_map_with(b, MAP_DIV, squares, (double)samples))};
 }
 
+static bool is_expanded(const aten_value *vector) {
+    if (vector->kind != ATEN_TENSOR) return false;
+    const tensor_layout *layout = &vector->tensor->layout;
+    return layout->shape.rank == 1 && layout->shape.dims[0] > 1 && layout->strides[0] == 0;
+}
+
+static void write_statistic(aten_call *c, aten_name arg, ir_value value, bool is_shared) {
+    if (is_shared) {
+        aten_tensor element = *aten_tensor_arg(c, arg);
+        element.layout.shape = SHAPE(1);
+        value = ir_cast(c->b, ir_slice_axis(c->b, value, 0, 0, 1, 1), element.dtype);
+        if (!ir_failed(c->b)) storage_write(c->b, &element, value);
+    } else if (value) {
+        aten_write(c, arg, value);
+    }
+}
+
 static void write_statistics(aten_call *c, const channel_norm *norm) {
-    if (norm->running_mean) aten_write(c, "running_mean?", norm->running_mean);
-    if (norm->running_var) aten_write(c, "running_var?", norm->running_var);
+    write_statistic(c, "running_mean?", norm->running_mean, norm->shares_mean);
+    write_statistic(c, "running_var?", norm->running_var, norm->shares_var);
+}
+
+/* The parameters and statistics must all have the input's dtype, or all be float32 for an input of a half type. */
+static void require_parameter_dtypes(aten_call *c, const channel_norm *norm) {
+    const aten_name parameters[] = {"weight", "bias", "running_mean?", "running_var?"};
+    bool fits = norm->parameter_dtype == norm->dtype || norm->parameter_dtype == dtype_compute(norm->dtype);
+    for (size_t i = 0; i < COUNT_OF(parameters); i++) {
+        if (aten_has(c, parameters[i])) fits &= aten_dtype_of(c, parameters[i]) == norm->parameter_dtype;
+    }
+    aten_require(
+        c, fits,
+        "the weight, bias and running statistics must share one dtype: the input's, or float32 for a half type");
 }
 
 static void lower_batch_norm(aten_call *c) {
@@ -139,7 +183,12 @@ static void lower_batch_norm(aten_call *c) {
         return;
     }
     channel_norm norm = read_arguments(c);
+    require_parameter_dtypes(c, &norm);
     if (ir_failed(b)) return;
+    if (!(c->variant & GIVES_STATS)) {
+        norm.shares_mean = is_expanded(aten_arg(c, "running_mean?"));
+        norm.shares_var = is_expanded(aten_arg(c, "running_var?"));
+    }
 
     ir_moments used = {norm.running_mean, norm.running_var};
     if (norm.training) used = update_moments(b, &norm, IR_ALL_AXES(norm.x) & ~2U);

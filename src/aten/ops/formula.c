@@ -64,6 +64,10 @@ ir_value aten_fitting_operand(aten_call *c, aten_name arg, keel_dtype dtype) {
     return aten_operand(c, arg, dtype);
 }
 
+void aten_refuse_bool(aten_call *c, aten_name arg) {
+    if (aten_dtype_of(c, arg) == KEEL_BOOL) aten_invalid(c, "'%s' cannot be bool", aten_parameter_of(c, arg)->name);
+}
+
 ir_value aten_widened(aten_call *c, aten_name arg, keel_dtype dtype) {
     return widened(c->b, aten_operand(c, arg, dtype));
 }

@@ -80,6 +80,9 @@ ir_value aten_log_softmax(ir_builder *b, ir_value x, int axis);
  * factors so, while the operands of arithmetic wrap. */
 ir_value aten_fitting_operand(aten_call *c, aten_name arg, keel_dtype dtype);
 
+/* Fails if the argument is bool, for the operators that PyTorch refuses it in. */
+void aten_refuse_bool(aten_call *c, aten_name arg);
+
 /* An argument rounded to `dtype`, and then widened to the dtype that PyTorch computes in. */
 ir_value aten_widened(aten_call *c, aten_name arg, keel_dtype dtype);
 

@@ -190,16 +190,21 @@ static void lower_aminmax(aten_call *c) {
     return_extreme(c, IR_MAX);
 }
 
-static void lower_arg_extreme(aten_call *c) {
+static void return_extreme_index(aten_call *c) {
     ir_value x = aten_read(c, "self");
     aten_reduction r = aten_read_reduction(c, x);
     ir_value indices = ir_arg_reduce(c->b, aten_reduction_lines(c, &r, x), (ir_combiner)c->variant, 1);
     aten_return_reduced(c, &r, indices, KEEL_INT64);
 }
 
+static void lower_arg_extreme(aten_call *c) {
+    aten_refuse_bool(c, "self");
+    return_extreme_index(c);
+}
+
 static void lower_extreme_with_index(aten_call *c) {
     lower_extreme(c);
-    lower_arg_extreme(c);
+    return_extreme_index(c);
 }
 
 /* The index is that of the latest element to reach the extreme, or of the latest NaN. */

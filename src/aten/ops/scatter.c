@@ -8,11 +8,15 @@
 #include "aten/storage.h"
 #include "ir/selection.h"
 
-/* A tensor must have x's dtype, and a number takes it. */
-static ir_value read_source(aten_call *c, aten_name arg, ir_value x) {
-    keel_dtype dtype = aten_is_tensor(c, arg) ? aten_tensor_arg(c, arg)->dtype : x->dtype;
-    aten_require(c, dtype == x->dtype, "expected a source of %s, but got %s", keel_dtype_name(x->dtype),
+/* A tensor must have the expected dtype. A number is converted to it. */
+static void require_source_dtype(aten_call *c, aten_name arg, keel_dtype expected) {
+    keel_dtype dtype = aten_is_tensor(c, arg) ? aten_tensor_arg(c, arg)->dtype : expected;
+    aten_require(c, dtype == expected, "expected a source of %s, but got %s", keel_dtype_name(expected),
                  keel_dtype_name(dtype));
+}
+
+static ir_value read_source(aten_call *c, aten_name arg, ir_value x) {
+    require_source_dtype(c, arg, x->dtype);
     return aten_fitting_operand(c, arg, x->dtype);
 }
 
@@ -58,6 +62,8 @@ static void lower_index_put(aten_call *c) {
     aten_operands list = aten_read_list(c, "indices");
     ir_value values = aten_operand(c, "values", x->dtype);
     bool accumulate = aten_bool(c, "accumulate");
+    /* PyTorch may hand a single value to masked_fill, which takes any dtype. */
+    if (ir_count(values) != 1) require_source_dtype(c, "values", x->dtype);
     ir_value result = put_under_mask(c, x, list, values, accumulate);
     if (!result) {
         advanced_index index;
@@ -143,7 +149,8 @@ static ir_value combine(ir_builder *b, ir_value x, scatter_targets to, ir_value 
 
 /* Sets x and the updates, each with at least one axis. */
 static scatter_targets read_slices(aten_call *c, ir_value *x, ir_value *updates) {
-    /* The dtypes differ only under autocast, which widens them. */
+    /* The dtypes may differ only under autocast, which widens them. */
+    if (c->autocast == KEEL_NO_DTYPE) require_source_dtype(c, "source|src", aten_dtype_of(c, "self"));
     keel_dtype dtype = aten_promote_types(c, aten_dtype_of(c, "self"), aten_dtype_of(c, "source|src"));
     *x = at_least_1d(c->b, aten_operand(c, "self", dtype));
     *updates = at_least_1d(c->b, aten_operand(c, "source|src", dtype));

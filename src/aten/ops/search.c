@@ -41,9 +41,11 @@ static void lower_bucketize(aten_call *c) {
 static void lower_isin(aten_call *c) {
     enum { FEW_MEMBERS = 16 }; /* up to this many are compared one by one, without a sort */
     ir_builder *b = c->b;
-    keel_dtype dtype = aten_promote(c, "elements|element", "test_elements|test_element");
-    ir_value x = aten_operand(c, "elements|element", dtype),
-             members = flattened(b, aten_operand(c, "test_elements|test_element", dtype));
+    aten_name elements = "elements|element", test_elements = "test_elements|test_element";
+    aten_refuse_bool(c, elements);
+    aten_refuse_bool(c, test_elements);
+    keel_dtype dtype = aten_promote(c, elements, test_elements);
+    ir_value x = aten_operand(c, elements, dtype), members = flattened(b, aten_operand(c, test_elements, dtype));
     int64_t count = ir_count(members);
     ir_value found = filled(b, KEEL_BOOL, x->shape, 0);
     if (count <= FEW_MEMBERS) {
