@@ -17,8 +17,8 @@ static keel_status check_support(const keel_model *model, keel_error *err) {
 
 /* Reads everything but the weights, and maps those from the cache. If the cache lacks them, it chooses the weights to
  * quantise and empties the module again. Here and below, `cache` may be NULL. */
-static keel_status read_hollow(keel_model *model, const source *file, const char *cache, weight_selection *selection,
-                               keel_error *err) {
+static keel_status read_without_data(keel_model *model, const source *file, const char *cache,
+                                     weight_selection *selection, keel_error *err) {
     aten_module *m = &model->module, empty = *m;
     m->skips_data = true;
     KEEL_TRY(pt2_read(file, m, err));
@@ -36,7 +36,7 @@ static keel_status read_file(keel_model *model, const source *file, const char *
     m->wants_fingerprint = cache != NULL;
     m->codings = &selection.codings;
     bool looks_first = cache || model->executor.options.quantize != KEEL_QUANTIZE_NONE;
-    keel_status status = looks_first ? read_hollow(model, file, cache, &selection, err) : KEEL_OK;
+    keel_status status = looks_first ? read_without_data(model, file, cache, &selection, err) : KEEL_OK;
     if (status == KEEL_OK && !model->cache.bytes) status = pt2_read(file, m, err);
     m->codings = NULL;
     weight_selection_free(&selection);

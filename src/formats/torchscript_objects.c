@@ -53,11 +53,11 @@ static size_t load_storage(unpickler *u, const stored_tensor *tensor, const char
     aten_module *m = u->loader->script->module;
     const script_value *known = script_find(u->seen.box, script_address(tensor->entry));
     if (known) return (size_t)known->i;
-    /* Even a hollow module has its single numbers, since a trace works out its sizes from them. */
-    bool was_hollow = m->skips_data;
+    /* A module that skips its data still reads single numbers, since a trace works out its sizes from them. */
+    bool skipped_data = m->skips_data;
     m->skips_data &= tensor->entry->size > sizeof(scalar);
     *c->status = stored_weight_add(m, name, tensor, WEIGHT_PLAIN, c->err);
-    m->skips_data = was_hollow;
+    m->skips_data = skipped_data;
     if (script_failed(c)) error_context(c->err, "tensor '%s'", name);
     remember(u, tensor->entry, script_int((int64_t)m->storage_count - 1));
     return m->storage_count - 1;
