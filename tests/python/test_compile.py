@@ -292,8 +292,10 @@ def test_forward_mode_tangents_pass_through(needs_gradient):
         counts = Counts()
         assert_close(fast(x), model(x))
         assert (counts.executions, counts.fallbacks) == (1, {})
+        strict = compiled(lambda x: x.cos(), options={"fallback": False})
+        strict(x)
         with pytest.raises(keel.UnsupportedError, match="forward-mode"):
-            compiled(model, options={"fallback": False})(dual)
+            strict(dual)
 
 
 def test_a_tangent_that_a_compiled_function_makes_leaves_it():
@@ -304,8 +306,10 @@ def test_a_tangent_that_a_compiled_function_makes_leaves_it():
 
 def test_reading_an_arguments_tangent_is_an_error_and_never_none():
     fast = compiled(lambda x: forward_ad.unpack_dual(x.sin()))
-    with forward_ad.dual_level(), pytest.raises(keel.UnsupportedError, match="unpack_dual"):
-        fast(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+    with forward_ad.dual_level():
+        assert fast(torch.ones(3)).tangent is None
+        with pytest.raises(keel.UnsupportedError, match="unpack_dual"):
+            fast(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 
 def test_a_compiled_backward_refuses_a_tangent():
