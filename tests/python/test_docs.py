@@ -318,7 +318,7 @@ def test_the_edits_of_the_guides_apply_and_compile(tmp_path):
     for path in changed:
         if path.suffix == ".py":
             compile(path.read_text(), path, "exec")
-    flags = ["-std=c11", "-fsyntax-only", "-Werror=implicit-function-declaration", "-Iinclude", "-Isrc", "-Itests/c"]
+    flags = ["-std=c11", "-fsyntax-only", "-Werror", "-Iinclude", "-Isrc", "-Itests/c"]
     run("cc", *flags, *(path for path in changed if path.suffix == ".c"), cwd=tmp_path)
 
 
