@@ -79,7 +79,8 @@ class Mixed(nn.Module):
         self.prompt = nn.Parameter(torch.randn(3, 2, 5))
 
     def forward(self, x):
-        y, (hidden, cell) = self.layer(x, self.layer(self.prompt)[1])
+        # PyTorch 2.11 traces an LSTM's state with one axis too many, and would refuse to take it back.
+        y, (hidden, cell) = self.layer(x, [state.view(1, 2, 6) for state in self.layer(self.prompt)[1]])
         hidden[0, 0] = 1
         return y[-1], hidden, cell @ self.layer.weight_hh_l0.t(), self.layer(x)[1][1], self.layer.weight_hh_l0[3]
 
