@@ -40,7 +40,9 @@ static const command commands[] = {
      TAKES_NOTHING, COMMON_OPTIONS, command_backends}};
 
 static void print_overview(FILE *to) {
-    fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export, without PyTorch.\n\ncommands:\n", to);
+    fputs("usage: keel COMMAND [options]\n\nRuns models saved by torch.export or TorchScript, without "
+          "PyTorch.\n\ncommands:\n",
+          to);
     for (size_t i = 0; i < LENGTH_OF(commands); i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
     fputs("\n`keel COMMAND --help` lists a command's options, and `keel --version` prints the version.\n"
           "The exit status is 0 on success, 1 on failure and 2 for a mistake in the arguments.\n",

@@ -1,4 +1,4 @@
-"""Keel runs models saved by torch.export, without PyTorch.
+"""Keel runs models saved by torch.export or TorchScript, without PyTorch.
 
 >>> model = keel.load("model.pt2")
 >>> y = model(x)
