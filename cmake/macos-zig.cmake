@@ -8,8 +8,9 @@ get_filename_component(CMAKE_SYSTEM_PROCESSOR "${folder}" NAME)
 set(CMAKE_C_COMPILER "${folder}/bin/cc")
 set(CMAKE_AR "${folder}/bin/ar" CACHE FILEPATH "")
 set(CMAKE_RANLIB "${folder}/bin/ranlib" CACHE FILEPATH "")
-# CMake sets this only on a Mac. Without it, the library would be named by its path in the build folder.
-set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)
+# CMake chooses this name only on a Mac. Otherwise the library would be named by its path in the build folder.
+set(CMAKE_INSTALL_NAME_DIR @rpath)
+set(CMAKE_BUILD_WITH_INSTALL_NAME_DIR ON)
 set(CMAKE_INSTALL_NAME_TOOL false) # CMake insists on one, but no installed file needs it
 set(CMAKE_PREFIX_PATH "${folder}/libraries")
 set(CMAKE_FIND_ROOT_PATH "${folder}/libraries")
