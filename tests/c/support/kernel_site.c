@@ -97,6 +97,10 @@ static void stage_packed(staged_site *s, int i, const site_tensor *input, const 
     assert_true(input->packable);
     guarded_buffer plain = guarded_copy(input->data, span_bytes(input), GUARD_AFTER);
     s->bytes[i] = packing->packer->packed_bytes(packing);
+
+    /* A buffer that ends at a guard page is only as aligned as its size, and Winograd's form has floats before halves.
+     */
+    if (!packing->packer->unpack) s->bytes[i] = align_up(s->bytes[i], sizeof(float));
     guarded_buffer packed = guarded_alloc(s->bytes[i], GUARD_AFTER);
     packing->packer->pack(packing, plain.data, packed.data);
     if (packing->packer->unpack) check_permutation(packing, plain.data, packed.data, span_bytes(input));
