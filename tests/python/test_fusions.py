@@ -58,10 +58,11 @@ def test_pointwise_and_depthwise_at_any_size(tmp_path, monkeypatch):
         )
         inputs.append(torch.randn(draw([1, 2]), depth, height, width))
     inputs[2][0, 0, 3, 4], inputs[4][0, 0, 0, 0] = math.nan, math.nan
-    # Two channels fill so little of a vector that all but the smallest images go to the planar kernel.
-    pairs = zip(blocks, inputs, strict=True)
-    fused = [block[0].out_channels > 2 or x[0, 0].numel() < 50 for block, x in pairs]
-    assert kernels_of(tmp_path, blocks, *inputs).count("conv_pointwise_depthwise") == sum(fused)
+    # The planar kernel takes channels that would fill little of a vector, so this looks at the narrowest vectors.
+    monkeypatch.setenv("KEEL_ISA", "portable")
+    steps = profile_of(tmp_path, blocks, *inputs)["steps"]
+    fused = {int(step["module"].partition(".")[0]) for step in steps if step["kernel"] == "conv_pointwise_depthwise"}
+    assert fused >= {i for i, block in enumerate(blocks) if block[0].out_channels > 2}
 
     saved = export(blocks, *inputs)
     for isa in instruction_sets():

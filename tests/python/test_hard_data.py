@@ -282,7 +282,7 @@ CASES = {
     "deep dot product": product("matmul_thin", torch.dot, (MILLION,), (MILLION,), kinds=DEEP_KINDS),
     "deep linear": deep_layer("matmul_thin", F.linear, (1, MILLION), (3, MILLION)),
     "deep, wide linear": deep_layer("matmul_thin", F.linear, (1, 20_000), (256, 20_000)),
-    "conv": product("conv", F.conv2d, (1, 5, 9, 11), (7, 5, 3, 3)),
+    "conv": product("conv", F.conv2d, (1, 5, 9, 11), (15, 5, 3, 3)),
     "conv, padded": layer("conv", padded_conv, (3, 5, 4, 3), (16, 5, 3, 3)),
     "conv, transposed": layer("conv", lambda x, w: F.conv_transpose2d(x, w, stride=2), (1, 6, 5, 7), (6, 9, 3, 3)),
     "conv, pointwise": layer("conv_pointwise", F.conv2d, (1, 20, 6, 7), (24, 20, 1, 1)),
@@ -290,7 +290,7 @@ CASES = {
     "conv, narrow groups": layer("conv_narrow_groups", depthwise_conv, (1, 32, 9, 12), (32, 2, 3, 3)),
     "conv, pointwise and depthwise": Case("conv_pointwise_depthwise", expanded_depthwise, [(1, 8, 10, 11)]),
     "Winograd 4x4": Case("conv_winograd_4x4", lambda: WithWeights(padded_conv, hard_filters(32)), [(1, 32, 22, 23)]),
-    "Winograd 2x2": Case("conv_winograd_2x2", lambda: WithWeights(padded_conv, hard_filters(64)), [(1, 64, 7, 7)]),
+    "Winograd 2x2": Case("conv_winograd_2x2", lambda: WithWeights(padded_conv, hard_filters(64)), [(1, 64, 9, 11)]),
     "Winograd in 3-d": Case(
         "conv_winograd_4x4",
         lambda: WithWeights(lambda x, w: F.conv3d(x, w, padding=(0, 1, 1)), hard_filters(16, (3, 3, 3))),
