@@ -13,6 +13,9 @@
 #define DEFAULT_STRIDE 65521
 #define BATCH 256
 
+/* Keel leaves any larger angle to the C library. */
+#define LARGEST_ANGLE 0x1p36L
+
 typedef long double exact;
 
 static const exact pi = 3.14159265358979323846264338327950288L;
@@ -20,6 +23,22 @@ static const exact pi = 3.14159265358979323846264338327950288L;
 static exact sigmoid(exact x) { return 1 / (1 + expl(-x)); }
 static exact gelu(exact x) { return x * erfcl(-x * sqrtl(0.5L)) / 2; }
 static exact digamma(exact x) { return special_digamma((double)x); }
+
+/* sin(x + quarters * pi / 2). The C library of mingw-w64 knows only 66 bits of pi, so the right angles are taken off
+ * here, in parts whose products are exact. */
+static exact shifted_sine(exact x, int quarters) {
+    static const exact parts[] = {0x1.921fb5p0L, 0x0.4442d1p-24L, 0x0.846989p-48L, 0x0.8cc517p-72L,
+                                  0x0.01b839a252049c11p-96L};
+    exact count = fabsl(x) <= LARGEST_ANGLE ? nearbyintl(x / (pi / 2)) : 0;
+    for (size_t i = 0; count != 0 && i < COUNT_OF(parts); i++) x -= count * parts[i];
+    int64_t quadrant = (int64_t)count + quarters;
+    exact y = quadrant & 1 ? cosl(x) : sinl(x);
+    return quadrant & 2 ? -y : y;
+}
+
+static exact sine(exact x) { return shifted_sine(x, 0); }
+static exact cosine(exact x) { return shifted_sine(x, 1); }
+static exact tangent(exact x) { return fabsl(x) <= LARGEST_ANGLE ? sine(x) / cosine(x) : tan((double)x); }
 
 /* One of Newton's steps adds the digits that the reference lacks. */
 static exact erfinv(exact y) {
@@ -48,9 +67,9 @@ static const function functions[] = {
     {MAP_LOG10, log10l, 1.5, 2},
     {MAP_ERF, erfl, 2, 4},
     {MAP_GELU, gelu, 4, 4},
-    {MAP_SIN, sinl, 2.5, 2.5},
-    {MAP_COS, cosl, 2.5, 2.5},
-    {MAP_TAN, tanl, 4, 4},
+    {MAP_SIN, sine, 2.5, 2.5},
+    {MAP_COS, cosine, 2.5, 2.5},
+    {MAP_TAN, tangent, 4, 4},
     {MAP_ASIN, asinl, 3, 3},
     {MAP_ACOS, acosl, 2, 2},
     {MAP_ATAN, atanl, 3, 3},

@@ -14,7 +14,7 @@ import keel
 import trainees
 from support import Counts
 
-MODELS = [trainees.mlp, trainees.resnet18, trainees.bert, trainees.dlrm]
+MODELS = [trainees.mlp, trainees.smooth_resnet18, trainees.bert, trainees.dlrm]
 
 
 @pytest.mark.parametrize("make", MODELS)
@@ -26,6 +26,19 @@ def test_the_lazy_device(dev, make):
 def test_torch_compile(make):
     torch.compiler.reset()
     trainees.assert_trains_like_eager(make, compiled=True)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_resnet18_with_its_corners(dev, compiled):
+    """Its first step is compared in float32, and the later ones in float64, where no rounding tips a ReLU."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    trainee, device = trainees.resnet18(), "cpu" if compiled else dev
+    own = trainees.train(trainee.to(device), compiled, steps=3)
+    trainees.assert_starts_like_eager(own, trainees.train(trainee.to(), steps=3))
+    own = trainees.train(trainee.to(device, torch.float64), compiled, steps=4)
+    exact = trainees.train(trainee.to(dtype=torch.float64), steps=4)
+    torch.testing.assert_close(own.losses, exact.losses, rtol=0, atol=1e-11)
 
 
 @pytest.mark.parametrize("options", [{"momentum": 0.9, "nesterov": True}, {"fused": True}, {"foreach": False}])

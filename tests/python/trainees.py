@@ -37,6 +37,17 @@ def resnet18():
     return Trainee(torchvision.models.resnet18(num_classes=10), (torch.randn(4, 3, 40, 40),), torch.randint(10, (4,)))
 
 
+def smooth_resnet18():
+    """Among ResNet's many ReLUs and maxima, one rounding now and then tips a gradient to the other side. The losses
+    then jump by a hundred times their usual error, in eager's float32 too. This one has no such corners."""
+    trainee = resnet18()
+    trainee.model.maxpool = nn.AvgPool2d(3, 2, 1)
+    for block in trainee.model.modules():
+        if hasattr(block, "relu"):
+            block.relu = nn.SiLU()
+    return trainee
+
+
 class MaskedLanguageModel(nn.Module):
     def __init__(self):
         super().__init__()
@@ -99,6 +110,11 @@ def eager_runs(make):
     return trainee, train(trainee.to(dtype=torch.float64)), train(trainee.to())
 
 
+def assert_starts_like_eager(own, eager):
+    largest = max(gradient.abs().max().item() for gradient in eager.first_gradients)
+    torch.testing.assert_close(own.first_gradients, eager.first_gradients, rtol=0, atol=2e-4 * largest)
+
+
 def assert_trains_like_eager(make, device="cpu", compiled=False):
     """Rounding grows from step to step, so Keel is held to a multiple of float32 eager's distance from float64."""
     trainee, exact, eager = eager_runs(make)
@@ -108,8 +124,7 @@ def assert_trains_like_eager(make, device="cpu", compiled=False):
     assert keel.metrics()["executions"] >= before["executions"] + len(own.losses)
     assert own.late_compiles == 0
 
-    largest = max(gradient.abs().max().item() for gradient in exact.first_gradients)
-    torch.testing.assert_close(own.first_gradients, eager.first_gradients, rtol=0, atol=2e-4 * largest)
+    assert_starts_like_eager(own, eager)
     one_rounding = torch.finfo(torch.float32).eps * exact.losses.max()
     eager_distance = max((eager.losses - exact.losses).abs().max(), one_rounding)
     factor = ((own.losses - exact.losses).abs().max() / eager_distance).item()

@@ -78,8 +78,8 @@ static void require(bool holds, const char *rule) {
     __builtin_abort();
 }
 
-/* Until it ends, or meets a barrier. */
-static state run_warp(unsigned first) {
+/* Until it ends, or meets a barrier. GCC 12 for Windows crashes on this function if it has that system's convention. */
+__attribute__((sysv_abi)) static state run_warp(unsigned first) {
     fiber *lanes = here.all + first;
     for (;;) {
         for (here.thread.x = first; here.thread.x < first + 32; here.thread.x++) {
@@ -92,7 +92,7 @@ static state run_warp(unsigned first) {
     }
 }
 
-static void run_block() {
+__attribute__((sysv_abi)) static void run_block() {
     for (state met = READY; met != DONE;) {
         for (unsigned done = 0; done < here.threads.x; done += 32) {
             state own = run_warp(here.block.x % 2 ? here.threads.x - 32 - done : done);
