@@ -85,7 +85,7 @@ void float_mode_enter(float_mode *saved) {
 }
 
 void float_mode_leave(const float_mode *saved) {
-    if (saved->control != x87_default(saved->control)) write_x87((uint16_t)saved->control);
+    if (read_x87() != saved->control) write_x87((uint16_t)saved->control);
     if (read_mxcsr() != saved->status) write_mxcsr((uint32_t)saved->status);
 }
 
@@ -100,16 +100,22 @@ unsigned system_features(void) { return CPU_NEON | CPU_NEON_DOT; }
 unsigned system_features(void) { return CPU_NEON | (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? CPU_NEON_DOT : 0); }
 #endif
 
+static uint64_t read_fpcr(void) {
+    uint64_t value;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(value) : : "memory");
+    return value;
+}
+
 static void write_fpcr(uint64_t value) { __asm__ volatile("msr fpcr, %0" : : "r"(value) : "memory"); }
 
 void float_mode_enter(float_mode *saved) {
-    __asm__ volatile("mrs %0, fpcr" : "=r"(saved->control) : : "memory");
+    saved->control = read_fpcr();
     __asm__ volatile("mrs %0, fpsr" : "=r"(saved->status) : : "memory");
     if (saved->control != 0) write_fpcr(0);
 }
 
 void float_mode_leave(const float_mode *saved) {
-    if (saved->control != 0) write_fpcr(saved->control);
+    if (read_fpcr() != saved->control) write_fpcr(saved->control);
     __asm__ volatile("msr fpsr, %0" : : "r"(saved->status) : "memory");
 }
 

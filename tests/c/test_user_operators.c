@@ -130,7 +130,7 @@ static void a_failure_undoes_what_an_earlier_operator_wrote(void **state) {
     next_mischief = ROUNDS_UP;
     assert_int_equal(harvest(runner, 1e-20F, 3, &y, &err), KEEL_OK);
     assert_memory_equal(y.data, ((float[]){4, 10}), 2 * sizeof(float));
-    fesetround(FE_TONEAREST);
+    assert_int_equal(fegetround(), FE_TONEAREST);
     keel_runner_free(runner);
 }
 
