@@ -14,6 +14,7 @@ static const struct {
     [ISA_AVX2_VNNI] = {"avx2_vnni", CPU_AVX2 | CPU_AVX_VNNI},
     [ISA_AVX512] = {"avx512", CPU_AVX2 | CPU_AVX512},
     [ISA_AVX512_VNNI] = {"avx512_vnni", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI},
+    [ISA_AVX512_BF16] = {"avx512_bf16", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16},
 };
 
 const char *isa_name(isa_level isa) { return instruction_sets[isa].name; }
@@ -26,6 +27,7 @@ int system_cpu_count(void) { return (int)min_i64(platform_allowed_cpus(), platfo
 #include <cpuid.h>
 
 #define CPUID_AVX_VNNI 0x10u
+#define CPUID_AVX512_BF16 0x20u
 #define XCR0_YMM_STATE 0x06u
 #define XCR0_ZMM_STATE 0xe6u
 #define MXCSR_FLAGS 0x3fu
@@ -42,6 +44,11 @@ static unsigned saved_state(void) {
     return low;
 }
 
+static bool is_made_by_amd(void) {
+    unsigned maker = 0;
+    return __get_cpuid_max(0, &maker) && maker == signature_AMD_ebx;
+}
+
 unsigned system_features(void) {
     unsigned eax, ebx, ecx, edx, features = CPU_AVX2;
     if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx)) return 0;
@@ -52,8 +59,10 @@ unsigned system_features(void) {
         features |= CPU_AVX512 | (has_all(ecx, bit_AVX512VNNI) ? CPU_AVX512_VNNI : 0);
     }
     unsigned last_subleaf = eax;
-    if (last_subleaf >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && has_all(eax, CPUID_AVX_VNNI))
-        features |= CPU_AVX_VNNI;
+    if (last_subleaf < 1 || !__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx)) return features;
+    if (has_all(eax, CPUID_AVX_VNNI)) features |= CPU_AVX_VNNI;
+    if (has_all(features, CPU_AVX512) && has_all(eax, CPUID_AVX512_BF16) && is_made_by_amd())
+        features |= CPU_AVX512_BF16;
     return features;
 }
 

@@ -13,7 +13,8 @@ typedef enum cpu_feature {
     CPU_AVX2 = 1 << 2,
     CPU_AVX_VNNI = 1 << 3,
     CPU_AVX512 = 1 << 4,
-    CPU_AVX512_VNNI = 1 << 5
+    CPU_AVX512_VNNI = 1 << 5,
+    CPU_AVX512_BF16 = 1 << 6 /* only AMD's counts: Intel's is slower than multiplying floats */
 } cpu_feature;
 
 /* In a virtual machine the question takes many microseconds, so keep the answer. */
@@ -28,6 +29,7 @@ typedef enum isa_level {
     ISA_AVX2_VNNI,
     ISA_AVX512,
     ISA_AVX512_VNNI,
+    ISA_AVX512_BF16,
     ISA_COUNT
 } isa_level;
 

@@ -38,3 +38,22 @@ static ir_value unwiden_node(rewriter *r, ir_value node, void *context) {
 }
 
 keel_status pass_unwiden(ir_graph *graph, keel_error *err) { return rewrite_graph(graph, unwiden_node, NULL, err); }
+
+/* Only an operator on bfloat16 leaves its right operand so. A model's own cast makes it float32. */
+static bool has_bfloat16_right(ir_value node) {
+    if (node->op != IR_MATMUL && (node->op != IR_CONV || node->attrs.conv->groups != 1)) return false;
+    return node->inputs[IR_RIGHT]->dtype == KEEL_BFLOAT16;
+}
+
+static ir_value unwiden_tall_product(rewriter *r, ir_value node, void *context) {
+    const int64_t *thin_rows = context;
+    bool is_tall =
+        has_bfloat16_right(node) && ir_count(node) > *thin_rows * ir_dim(node, node->op == IR_MATMUL ? -1 : 1);
+    return is_tall ? unwiden_node(r, node, NULL) : rewriter_copy(r, node);
+}
+
+keel_status pass_unwiden_bfloat16(ir_graph *graph, int64_t thin_rows, keel_error *err) {
+    if (!graph_has(graph, has_bfloat16_right)) return KEEL_OK;
+    KEEL_TRY(rewrite_graph(graph, unwiden_tall_product, &thin_rows, err));
+    return pass_remove_dead(graph, err);
+}

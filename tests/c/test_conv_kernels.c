@@ -16,6 +16,7 @@ typedef struct conv_shape {
     int64_t batch, group_inputs, group_outputs;
     int64_t size[IR_MAX_SPATIAL], taps[IR_MAX_SPATIAL];
     ir_conv_attrs attrs;
+    bool is_bfloat16; /* otherwise each operand has a random dtype */
 } conv_shape;
 
 static conv_shape square_conv(int64_t inputs, int64_t outputs, int64_t size, int64_t taps, int64_t stride) {
@@ -51,8 +52,9 @@ static site_case conv_case(uint64_t *seed, const conv_shape *s) {
     axis_order order = site_chance(seed, 2)   ? order_row_major()
                        : site_chance(seed, 2) ? order_channels_last(x.rank)
                                               : site_random_order(seed, x.rank);
-    c.inputs[IR_LEFT] = small_integers(seed, random_operand_dtype(seed), x, NULL);
-    c.inputs[IR_RIGHT] = small_integers(seed, random_operand_dtype(seed), weight, &order);
+    c.inputs[IR_LEFT] = small_integers(seed, s->is_bfloat16 ? KEEL_BFLOAT16 : random_operand_dtype(seed), x, NULL);
+    c.inputs[IR_RIGHT] =
+        small_integers(seed, s->is_bfloat16 ? KEEL_BFLOAT16 : random_operand_dtype(seed), weight, &order);
     c.inputs[IR_RIGHT].packable = !site_chance(seed, 4);
     c.refuse_packing = site_chance(seed, 6);
     add_random_epilogue(seed, &c, CHANNEL_AXIS);
@@ -99,6 +101,21 @@ static void any_geometry(void **state) {
     uint64_t seed = 1;
     for (int round = 0; round < 200; round++) {
         conv_shape s = random_geometry(&seed);
+        s.group_inputs = PICK(&seed, inputs);
+        s.group_outputs = PICK(&seed, outputs);
+        check_shape(&seed, s);
+    }
+}
+
+/* Some processors have a tile for these, which takes an even number of channels in pairs. */
+static void both_operands_in_bfloat16(void **state) {
+    (void)state;
+    static const int64_t inputs[] = {2, 6, 17, 30, 32, 100}, outputs[] = {5, 16, 20, 65};
+    uint64_t seed = 21;
+    for (int round = 0; round < 60; round++) {
+        conv_shape s = random_geometry(&seed);
+        s.is_bfloat16 = true;
+        s.attrs.groups = site_chance(&seed, 5) ? 2 : 1;
         s.group_inputs = PICK(&seed, inputs);
         s.group_outputs = PICK(&seed, outputs);
         check_shape(&seed, s);
@@ -293,6 +310,7 @@ static void winograd_keeps_whole_numbers_and_zeros_exact(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_geometry),
+        cmocka_unit_test(both_operands_in_bfloat16),
         cmocka_unit_test(groups),
         cmocka_unit_test(depthwise),
         cmocka_unit_test(layers_of_real_networks),

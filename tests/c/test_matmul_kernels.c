@@ -60,6 +60,26 @@ static void several_passes_blocks_and_threads(void **state) {
     }
 }
 
+/* Some processors have a tile for these, which takes an even depth in pairs. */
+static void both_operands_in_bfloat16(void **state) {
+    (void)state;
+    static const int64_t large[][3] = {{9, 1602, 70}, {20, 770, 150}, {270, 790, 130}, {700, 2, 100}, {5, 26000, 13}};
+    uint64_t seed = 14;
+    for (size_t round = 0; round < 150; round++) {
+        const int64_t small[] = {site_random(&seed, 5, 17), site_random(&seed, 160, 163), site_random(&seed, 5, 130)};
+        const int64_t *size = round < 3 * COUNT_OF(large) ? large[round / 3] : small;
+        int64_t batch = size == small ? site_random(&seed, 1, 2) : 1;
+        site_tensor left = small_integers(&seed, KEEL_BFLOAT16, SHAPE(batch, size[0], size[1]), NULL);
+        site_tensor right = small_integers(&seed, KEEL_BFLOAT16, SHAPE(batch, size[1], size[2]),
+                                           round % 3 == 1 ? NULL : &(axis_order){{0, 2, 1}});
+        right.packable = round % 3 == 0;
+        if (round % 5 == 0) site_set(&right, site_random(&seed, 0, size[1] * size[2] - 1), INFINITY);
+        site_case c = matmul_of(left, right);
+        add_random_epilogue(&seed, &c, 2);
+        check_contraction(&c, 2, 0);
+    }
+}
+
 /* The last matrix's rows overlap, as those of `unfold` do, so that a panel can be read in place. */
 static void tall_products_keep_their_copied_panels(void **state) {
     (void)state;
@@ -245,6 +265,7 @@ int main(void) {
         cmocka_unit_test(doubles_multiply_and_add_in_place),
         cmocka_unit_test(every_tile_shape),
         cmocka_unit_test(several_passes_blocks_and_threads),
+        cmocka_unit_test(both_operands_in_bfloat16),
         cmocka_unit_test(tall_products_keep_their_copied_panels),
         cmocka_unit_test(few_rows_sweep_a_wide_matrix),
         cmocka_unit_test(batches_and_strides),

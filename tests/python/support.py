@@ -24,8 +24,9 @@ def instruction_sets():
         "avx2_vnni": "avx_vnni",
         "avx512": "avx512bw",
         "avx512_vnni": "avx512_vnni",
+        "avx512_bf16": "avx512_bf16 AuthenticAMD",
     }
-    return ["portable", *(name for name, flag in needs.items() if flag in flags)]
+    return ["portable", *(name for name, words in needs.items() if flags.issuperset(words.split()))]
 
 
 class Function(torch.nn.Module):

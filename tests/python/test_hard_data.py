@@ -468,6 +468,35 @@ def test_kernels_along_axes_in_other_dtypes(dtype, monkeypatch):
         assert_as_right_as_eager(results, function(x), exact(x.double()), terms, ROUNDINGS if x.itemsize == 8 else 1)
 
 
+BFLOAT16_PRODUCTS = {
+    "linear": (F.linear, (13, 900), (70, 900)),
+    "batched": (torch.matmul, (3, 9, 40), (3, 40, 37)),
+    "conv": (lambda x, w: F.conv2d(x, w, stride=2, padding=1), (2, 40, 9, 7), (24, 40, 3, 3)),
+    "transposed conv": (lambda x, w: F.conv_transpose2d(x, w, stride=2), (1, 20, 5, 7), (20, 32, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("name", BFLOAT16_PRODUCTS)
+def test_each_element_of_a_bfloat16_product_is_eagers(name, monkeypatch):
+    torch.manual_seed(SEED)
+    function, *shapes = BFLOAT16_PRODUCTS[name]
+    saved = export(function, *(draw("plain", shape).bfloat16() for shape in shapes))
+    models = load_on_each_instruction_set(saved, monkeypatch)
+    for kind in KINDS:
+        inputs = draw(kind, shapes[0]).bfloat16(), draw("plain", shapes[1]).bfloat16()
+        wide = [x.double() for x in inputs]
+        results = {f"{kind} on {isa}": model(*inputs) for isa, model in models.items()}
+        assert_as_right_as_eager(results, function(*inputs), function(*wide), with_magnitudes(function)(*wide), 1)
+
+
+def test_a_product_that_the_model_widens_keeps_denormals(isa):
+    def function(x, y):
+        return x.float() @ y.float()
+
+    x, y = torch.full((40, 64), 2.0**-130).bfloat16(), torch.full((64, 40), 2.0**100).bfloat16()
+    assert keel.load(export(function, x, y))(x, y).equal(torch.full((40, 40), 2.0**-24))
+
+
 def test_functions_of_float64(monkeypatch):
     def function(x):
         return functions(x) + rarer_functions(x)

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/cpu/backend.h"
+#include "backends/cpu/contraction/thin.h"
 #include "backends/cpu/plan.h"
 #include "ir/linalg.h"
 #include "passes/passes.h"
@@ -254,6 +255,7 @@ static keel_status optimise(cpu_compilation *c, ir_graph *graph, cpu_plan *plan,
     if (is_tuned) KEEL_TRY(pass_fuse_affine(graph, err));
     if (is_tuned) KEEL_TRY(pass_quantize(graph, err));
     if (is_tuned) KEEL_TRY(pass_absorb_casts(graph, err));
+    if (is_tuned && isa_has(c->isa, CPU_AVX512_BF16)) KEEL_TRY(pass_unwiden_bfloat16(graph, THIN_MAX_ROWS, err));
     KEEL_TRY(pass_fuse_maps(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_activations(graph, err));
     if (is_tuned) KEEL_TRY(pass_fuse_reductions(graph, err));

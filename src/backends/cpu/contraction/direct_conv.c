@@ -1,6 +1,7 @@
 #include "backends/cpu/contraction/direct_conv.h"
 
 #include "backends/cpu/contraction/bare_tiles.h"
+#include "backends/cpu/contraction/bfloat16_tiles.h"
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/packed_input.h"
 #include "backends/cpu/contraction/widen.h"
@@ -41,16 +42,19 @@ static bool is_matrix(const panel_format *format) {
            (format->depth.stride == 1 || format->columns.stride == 1);
 }
 
-static bool describe(const cpu_site *site, region *memory, gemm_problem *out) {
+/* `left` is the dtype in which the tiles may read the input. */
+static bool describe(const cpu_site *site, keel_dtype left, region *memory, gemm_problem *out) {
     window w = window_of_site(site);
     *out = (gemm_problem){.rows = window_output_pixels(&w), .is_packed = true};
+    conv_weight_format(site, &out->right);
+    out->tiles = bfloat16_tiles_for(left, out->rows, &out->right);
+    if (out->tiles) w.input_channels /= 2;
     const bare_tiles *bare = bare_tiles_for(site->output.dtype, site->isa);
     if (bare) {
         out->tiles = &bare->blocked;
         w.input_channels *= out->tiles->bare_words;
     }
     out->left_stride = w.input_channels * min_i64(w.axes[AXIS_WIDTH].stride, w.axes[AXIS_WIDTH].input);
-    conv_weight_format(site, &out->right);
     if (window_is_pointwise(&w)) return true;
     window_rows *windows = REGION_NEW(memory, window_rows, 1);
     out->windows = windows;
@@ -59,7 +63,7 @@ static bool describe(const cpu_site *site, region *memory, gemm_problem *out) {
 
 bool direct_conv_plan(const cpu_site *site, region *memory, gemm_plan *out) {
     gemm_problem problem;
-    if (!describe(site, memory, &problem)) return false;
+    if (!describe(site, site->output.dtype, memory, &problem)) return false;
     *out = gemm_plan_make(&problem, site->threads);
     return true;
 }
@@ -80,13 +84,14 @@ static bool choose(const cpu_site *site, cpu_layout_request *request) {
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     conv_params *params = REGION_NEW(memory, conv_params, 1);
     gemm_problem problem;
-    if (!params || !epilogue_prepare(site, memory, &params->epilogue) || !describe(site, memory, &problem))
+    if (!params || !epilogue_prepare(site, memory, &params->epilogue) ||
+        !describe(site, site->inputs[IR_LEFT].dtype, memory, &problem))
         return false;
     bool is_plain = site->inputs[IR_RIGHT].packing.packer == NULL;
     problem.is_packed = !(is_plain && is_matrix(&problem.right));
     params->plan = gemm_plan_make(&problem, site->threads);
     reserve_scratch(out, params->plan.work.scratch_bytes);
-    params->input = widening_prepare(site, IR_LEFT, out);
+    params->input = problem.tiles ? no_widening(IR_LEFT) : widening_prepare(site, IR_LEFT, out);
     params->weights = packed_input_prepare(site, IR_RIGHT, problem.is_packed ? &problem.right : NULL, out);
     out->params = params;
     if (!problem.windows) out->name = "conv_pointwise";

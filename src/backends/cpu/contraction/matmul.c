@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backends/cpu/contraction/bare_tiles.h"
+#include "backends/cpu/contraction/bfloat16_tiles.h"
 #include "backends/cpu/contraction/gemm.h"
 #include "backends/cpu/contraction/kernels.h"
 #include "backends/cpu/contraction/widen.h"
@@ -109,6 +110,12 @@ static void use_bare_tiles(const bare_tiles *tiles, gemm_problem *problem) {
     for (int i = 0; i < problem->batch_rank; i++) problem->batch[i].left_stride *= problem->tiles->bare_words;
 }
 
+static void use_pair_tiles(const tile_kernels *tiles, gemm_problem *problem) {
+    problem->tiles = tiles;
+    problem->left_stride /= 2;
+    for (int i = 0; i < problem->batch_rank; i++) problem->batch[i].left_stride /= 2;
+}
+
 static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     matmul_params *params = REGION_NEW(memory, matmul_params, 1);
     if (!params || !epilogue_prepare(site, memory, &params->epilogue)) return false;
@@ -117,9 +124,11 @@ static bool prepare(const cpu_site *site, region *memory, cpu_prepared *out) {
     describe_batch(site, &problem);
     const bare_tiles *bare = bare_tiles_for(site->output.dtype, site->isa);
     if (bare) use_bare_tiles(bare, &problem);
+    const tile_kernels *pairs = bfloat16_tiles_for(site->inputs[IR_LEFT].dtype, problem.rows, &problem.right);
+    if (pairs) use_pair_tiles(pairs, &problem);
     params->plan = gemm_plan_make(&problem, site->threads);
     reserve_scratch(out, params->plan.work.scratch_bytes);
-    params->left = widening_prepare(site, IR_LEFT, out);
+    params->left = pairs ? no_widening(IR_LEFT) : widening_prepare(site, IR_LEFT, out);
     out->params = params;
     if (params->plan.method != GEMM_TILES) {
         out->name = "matmul_thin";

@@ -1,8 +1,8 @@
 /* The micro-kernel of every product. A *tile* is a few rows times one panel of columns, summed in registers.
  *
  * Whatever its types, a step of a tile takes one 32-bit word from each left row and one for each column of the panel. A
- * word is a float, half a double, one or two integers, or four bytes. So the driver finds words, which it addresses as
- * floats, and only a tile's descriptor knows what they hold. */
+ * word is a float, half a double, two halves, one or two integers, or four bytes. So the driver finds words, which it
+ * addresses as floats, and only a tile's descriptor knows what they hold. */
 #ifndef KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 #define KEEL_BACKENDS_CPU_CONTRACTION_TILE_H
 
@@ -83,7 +83,8 @@ typedef struct tile_kernels {
                    const epilogue_target *to);
 } tile_kernels;
 
-/* This is the tile for float32 sums of float32 rows. The other types are in bare_tiles.h and quantized/tiles.h. */
+/* This is the tile for float32 sums of float32 rows. The other types are in bare_tiles.h, bfloat16_tiles.h and
+ * quantized/tiles.h. */
 ISA_DECLARE(tile_kernels, tile_table);
 
 /* The width of the panels that a matrix is cut into. Only the last may be narrower. */

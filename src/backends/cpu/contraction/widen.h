@@ -16,6 +16,9 @@ typedef struct widening {
 
 widening widening_prepare(const cpu_site *site, int input, cpu_prepared *prepared);
 
+/* For an input that is read as it is, whatever its dtype. */
+static inline widening no_widening(int input) { return (widening){.input = input, .dtype = KEEL_FLOAT32}; }
+
 /* Converts a half input to float32 on the call's team, and returns the copy. Any other input is returned as it is. */
 const float *widened_input(const widening *w, const cpu_call *call);
 
