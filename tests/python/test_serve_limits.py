@@ -21,7 +21,7 @@ MEBIBYTE = 2**20
 SOURCES = {
     "copy": "def forward(self, x):\n    return x.clone()",
     "zeros": "def forward(self, count: int):\n    return torch.zeros(count)",
-    # It counts down, and so takes as long as it is asked to. The sum keeps it far from the interpreter's limit of steps.
+    # It counts down, and so takes as long as it is asked to. The sum keeps it far from a script's limit of steps.
     "slow": "def forward(self, x):\n    while bool(x > 0):\n"
     "        x = x - (x + torch.arange(50000)).sum().sign()\n    return x",
 }
