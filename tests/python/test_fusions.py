@@ -14,10 +14,14 @@ from programs import BUILD, run
 from support import assert_matches_eager, assert_model_matches, export, instruction_sets
 
 
+def profile_of_file(path):
+    return json.loads(run(BUILD / "keel", "bench", path, "--profile", "--runs", 1, "--json"))
+
+
 def profile_of(tmp_path, model, *args):
     path = tmp_path / "model.pt2"
     path.write_bytes(export(model, *args))
-    return json.loads(run(BUILD / "keel", "bench", path, "--profile", "--runs", 1, "--json"))
+    return profile_of_file(path)
 
 
 def kernels_of(tmp_path, model, *args):
@@ -58,15 +62,16 @@ def test_pointwise_and_depthwise_at_any_size(tmp_path, monkeypatch):
         )
         inputs.append(torch.randn(draw([1, 2]), depth, height, width))
     inputs[2][0, 0, 3, 4], inputs[4][0, 0, 0, 0] = math.nan, math.nan
-    # The planar kernel takes channels that would fill little of a vector, so this looks at the narrowest vectors.
-    monkeypatch.setenv("KEEL_ISA", "portable")
-    steps = profile_of(tmp_path, blocks, *inputs)["steps"]
-    fused = {int(step["module"].partition(".")[0]) for step in steps if step["kernel"] == "conv_pointwise_depthwise"}
-    assert fused >= {i for i, block in enumerate(blocks) if block[0].out_channels > 2}
 
-    saved = export(blocks, *inputs)
+    saved = tmp_path / "model.pt2"
+    saved.write_bytes(export(blocks, *inputs))
     for isa in instruction_sets():
         monkeypatch.setenv("KEEL_ISA", isa)
+        # The planar kernel may take a block whose channels would leave much of a vector empty.
+        narrow = (2, 24) if isa.startswith("avx512") else (2,)
+        steps = profile_of_file(saved)["steps"]
+        fused = {int(s["module"].partition(".")[0]) for s in steps if s["kernel"] == "conv_pointwise_depthwise"}
+        assert fused >= {i for i, block in enumerate(blocks) if block[0].out_channels not in narrow}
         for threads in 1, 3:
             assert_model_matches(
                 keel.load(saved, threads=threads, poison=True), blocks, *inputs, runs=2, of_largest=1e-5
@@ -300,3 +305,18 @@ def test_a_complex_rotary_embedding_is_one_step(tmp_path):
     inputs = torch.randn(2, 7, 3, 16), torch.randn(7, 8, dtype=torch.complex64)
     assert kernels_of(tmp_path, rotate, *inputs) == ["complex product"]
     assert_matches_eager(rotate, *inputs)
+
+
+# ---- A product of bfloat16 ----
+
+
+def test_a_bfloat16_input_is_widened_only_where_the_processor_needs_that(tmp_path, isa):
+    layer, x = nn.Linear(64, 64, bias=False).bfloat16(), torch.randn(32, 64).bfloat16()
+    casts = sum(step["calls"] for step in profile_of(tmp_path, layer, x)["steps"] if step["kernel"] == "map")
+    assert casts == (1 if isa == "avx512_bf16" else 2)
+
+
+def test_a_bfloat16_matrix_is_not_copied_for_each_product_of_a_batch(tmp_path, isa):
+    weight, x = torch.randn(128, 128).bfloat16(), torch.randn(50, 128, 8).bfloat16()
+    assert [50, 128, 128] not in [step["shape"] for step in profile_of(tmp_path, torch.matmul, weight, x)["steps"]]
+    assert_matches_eager(torch.matmul, weight, x)

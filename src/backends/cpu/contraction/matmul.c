@@ -70,7 +70,12 @@ static bool left_needs_relayout(const cpu_site *site) {
 static bool choose(const cpu_site *site, cpu_layout_request *request) {
     if (site->output.dtype != KEEL_FLOAT32 && !bare_tiles_for(site->output.dtype, site->isa)) return false;
     const cpu_input_request row_major = {.relayout = true, .order = order_row_major()};
-    if (left_needs_relayout(site)) request->inputs[IR_LEFT] = row_major;
+    const cpu_operand *left = &site->inputs[IR_LEFT];
+    if (left_needs_relayout(site)) {
+        request->inputs[IR_LEFT] = row_major;
+        request->inputs[IR_LEFT].keeps_broadcast =
+            dtype_is_half(left->dtype) && !is_repeated(axis_from_end(&left->layout, 1));
+    }
     panel_format format = right_format(site);
     if (right_is_worth_packing(site, &format)) {
         request->inputs[IR_RIGHT].packing = panel_packing(&format);
