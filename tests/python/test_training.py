@@ -34,9 +34,9 @@ def test_resnet18_with_its_corners(dev, compiled):
     torch.compiler.reset()
     torch.manual_seed(0)
     trainee, device = trainees.resnet18(), "cpu" if compiled else dev
-    own = trainees.train(trainee.to(device), compiled, steps=3)
+    own = trainees.train_in_keel(trainee.to(device), compiled, steps=5)
     trainees.assert_starts_like_eager(own, trainees.train(trainee.to(), steps=3))
-    own = trainees.train(trainee.to(device, torch.float64), compiled, steps=4)
+    own = trainees.train_in_keel(trainee.to(device, torch.float64), compiled, steps=4)
     exact = trainees.train(trainee.to(dtype=torch.float64), steps=4)
     torch.testing.assert_close(own.losses, exact.losses, rtol=0, atol=1e-11)
 

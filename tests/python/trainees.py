@@ -110,6 +110,16 @@ def eager_runs(make):
     return trainee, train(trainee.to(dtype=torch.float64)), train(trainee.to())
 
 
+def train_in_keel(trainee, compiled, steps=20):
+    """As `train`, and all of it must run in Keel, which must soon stop compiling."""
+    before = keel.metrics()
+    own = train(trainee, compiled, steps)
+    assert keel.metrics()["fallbacks"] == before["fallbacks"]
+    assert keel.metrics()["executions"] >= before["executions"] + steps
+    assert own.late_compiles == 0
+    return own
+
+
 def assert_starts_like_eager(own, eager):
     largest = max(gradient.abs().max().item() for gradient in eager.first_gradients)
     torch.testing.assert_close(own.first_gradients, eager.first_gradients, rtol=0, atol=2e-4 * largest)
@@ -118,12 +128,7 @@ def assert_starts_like_eager(own, eager):
 def assert_trains_like_eager(make, device="cpu", compiled=False):
     """Rounding grows from step to step, so Keel is held to a multiple of float32 eager's distance from float64."""
     trainee, exact, eager = eager_runs(make)
-    before = keel.metrics()
-    own = train(trainee.to(device), compiled)
-    assert keel.metrics()["fallbacks"] == before["fallbacks"]
-    assert keel.metrics()["executions"] >= before["executions"] + len(own.losses)
-    assert own.late_compiles == 0
-
+    own = train_in_keel(trainee.to(device), compiled)
     assert_starts_like_eager(own, eager)
     one_rounding = torch.finfo(torch.float32).eps * exact.losses.max()
     eager_distance = max((eager.losses - exact.losses).abs().max(), one_rounding)
