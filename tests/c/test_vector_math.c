@@ -40,6 +40,22 @@ static exact sine(exact x) { return shifted_sine(x, 0); }
 static exact cosine(exact x) { return shifted_sine(x, 1); }
 static exact tangent(exact x) { return fabsl(x) <= LARGEST_ANGLE ? sine(x) / cosine(x) : tan((double)x); }
 
+/* That library's own forms of these lose digits near 1. */
+static exact arcsine(exact x) { return atan2l(x, sqrtl((1 - x) * (1 + x))); }
+static exact arccosine(exact x) { return atan2l(sqrtl((1 - x) * (1 + x)), x); }
+static exact area_cosine(exact x) { return log1pl(x - 1 + sqrtl(x - 1) * sqrtl(x + 1)); }
+
+/* So does its lgamma, near both roots. The series has Euler's constant, and then Riemann's zeta from 2 on. */
+static exact log_gamma(exact x) {
+    static const exact terms[] = {0.577215664901532860607L, 1.64493406684822643647L, 1.2020569031595942854L,
+                                  1.08232323371113819152L,  1.03692775514336992633L, 1.01734306198444913971L,
+                                  1.00834927738192282684L,  1.00407735619794433938L};
+    exact root = x < 1.5L ? 1 : 2, distance = root - x, sum = 0;
+    if (!(fabsl(distance) < 0x1p-8L)) return lgammal(x);
+    for (size_t k = COUNT_OF(terms); k > 0; k--) sum = (sum + terms[k - 1] / k) * distance;
+    return root == 1 ? sum : sum + log1pl(-distance);
+}
+
 /* One of Newton's steps adds the digits that the reference lacks. */
 static exact erfinv(exact y) {
     exact x = special_erfinv((double)y), size = fabsl(x);
@@ -70,17 +86,17 @@ static const function functions[] = {
     {MAP_SIN, sine, 2.5, 2.5},
     {MAP_COS, cosine, 2.5, 2.5},
     {MAP_TAN, tangent, 4, 4},
-    {MAP_ASIN, asinl, 3, 3},
-    {MAP_ACOS, acosl, 2, 2},
+    {MAP_ASIN, arcsine, 3, 3},
+    {MAP_ACOS, arccosine, 2, 2},
     {MAP_ATAN, atanl, 3, 3},
     {MAP_SINH, sinhl, 3, 3},
     {MAP_COSH, coshl, 3, 3},
     {MAP_ASINH, asinhl, 3, 3},
-    {MAP_ACOSH, acoshl, 3, 3},
+    {MAP_ACOSH, area_cosine, 3, 3},
     {MAP_ATANH, atanhl, 3, 3},
     {MAP_ERFC, erfcl, 6, 6},
     {MAP_ERFINV, erfinv, 4, 4},
-    {MAP_LGAMMA, lgammal, 1, 8},
+    {MAP_LGAMMA, log_gamma, 1, 8},
     {MAP_DIGAMMA, digamma, 1, 8},
     {MAP_SQRT, sqrtl, 0.5, 0.501},
     {MAP_FLOOR, floorl, 0, 0},
