@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/quantization.h"
 #include "support/guarded.h"
 #include "support/test.h"
 
@@ -270,11 +271,20 @@ static void expect_once(const cpu_kernel *const *kernels, const site_case *c, co
     site_tensor_free(&actual.output);
 }
 
+/* A set that only adds a dot product runs the same code as the set below it, unless an input is of bytes or bfloat16.
+ */
+static bool has_own_code(isa_level isa, const site_case *c) {
+    bool matters = !(isa_features(isa) & (CPU_NEON_DOT | CPU_AVX_VNNI | CPU_AVX512_VNNI));
+    for (int i = 0; i < c->input_count; i++)
+        matters |= dtype_is_byte(c->inputs[i].dtype) || c->inputs[i].dtype == KEEL_BFLOAT16;
+    return matters;
+}
+
 void site_expect(const cpu_kernel *const *kernels, const site_case *c, const site_result *expected, double absolute,
                  double relative) {
     site_case variant = *c;
     for (variant.isa = ISA_PORTABLE; variant.isa < ISA_COUNT; variant.isa++) {
-        if (!system_has_isa(variant.isa)) continue;
+        if (!system_has_isa(variant.isa) || !has_own_code(variant.isa, c)) continue;
         for (variant.threads = 1; variant.threads <= MAX_TEST_THREADS; variant.threads++) {
             expect_once(kernels, &variant, expected, absolute, relative);
         }
