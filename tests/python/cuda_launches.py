@@ -110,7 +110,10 @@ def test_a_residual_network(dtype, option):
         assert conv.channels_last == has_tensor_cores
     assert log.of("conv")[-1].tensor_cores == has_tensor_cores
     if IS_REAL:
-        assert log.of("conv")[-1].workspace < MIB, "cuDNN transposes nothing"
+        # For TF32 on an A100, the engine that cuDNN ranks first wants room for two copies of the image.
+        copies = 2 if option == ":tf32" and os.environ["STAND_IN_ARCHITECTURE"] == "80" else 0
+        image_bytes = 4 * 64 * 56 * 56 * x.itemsize
+        assert log.of("conv")[-1].workspace < copies * image_bytes + MIB, "cuDNN transposes nothing"
 
 
 def test_strict_float32_gets_a_ranked_engine():

@@ -40,6 +40,15 @@ def tiny_ssd():
     return detection.ssd.SSD(features, anchors, (40, 40), 3, score_thresh=0.33, detections_per_img=10)
 
 
+def tiny_retinanet():
+    """As it is initialised, its best scores are within a rounding of each other, and so in no certain order."""
+    module = detector("RetinaNet", score_thresh=0.01, detections_per_img=10)
+    for layer in module.head.classification_head.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    return module
+
+
 def full_size(name, **options):
     module = get_model(name, weights_backbone=None, num_classes=4, detections_per_img=10, **options)
     return lively(module, [torch.rand(3, 96, 128) for _ in range(4)])
@@ -53,7 +62,7 @@ def slow(make, name):
     "make",
     [
         tiny_ssd,
-        slow(lambda: detector("RetinaNet", score_thresh=0.01, detections_per_img=10), "tiny_retinanet"),
+        slow(tiny_retinanet, "tiny_retinanet"),
         slow(lambda: detector("FCOS", score_thresh=0.01, detections_per_img=10), "tiny_fcos"),
         slow(lambda: two_stage("FasterRCNN"), "tiny_faster_rcnn"),
         slow(lambda: full_size("ssdlite320_mobilenet_v3_large"), "ssdlite"),
