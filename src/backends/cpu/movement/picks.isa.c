@@ -73,17 +73,23 @@ static KEEL_INLINE void gather_ends(char *to, const char *from, const int64_t *o
     for (int64_t i = end; i < count; i++) memcpy(to + i * bytes, from + offsets[i], (size_t)bytes);
 }
 
+static KEEL_INLINE void copy_cache_line(char *to, const char *from) {
+    KEEL_UNROLL
+    for (size_t i = 0; i < CACHE_LINE_BYTES; i += sizeof(vf32)) copy_vector(to + i, from + i);
+}
+
 static void gather_padded(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes,
                           int64_t first, int64_t end) {
     char *run = to + first * bytes;
     const char *source = from + offsets[first];
-    for (int64_t next = 0, last = (end - first) * bytes - CACHE_LINE_BYTES; next < last + CACHE_LINE_BYTES;
-         next += CACHE_LINE_BYTES) {
-        int64_t at = min_i64(next, last);
+    int64_t last = (end - first) * bytes - CACHE_LINE_BYTES;
+    copy_cache_line(run, source);
+    for (int64_t at = CACHE_LINE_BYTES - (int64_t)((uintptr_t)run % CACHE_LINE_BYTES); at < last;
+         at += CACHE_LINE_BYTES) {
         prefetch_l2(hint_address((uintptr_t)(source + at) + BYTES_AHEAD));
-        KEEL_UNROLL
-        for (size_t i = 0; i < CACHE_LINE_BYTES; i += sizeof(vf32)) copy_vector(run + at + i, source + at + i);
+        copy_cache_line(run + at, source + at);
     }
+    copy_cache_line(run + last, source + last);
     switch (bytes) {
     case 1: gather_ends(to, from, offsets, count, 1, first, end); break;
     case 2: gather_ends(to, from, offsets, count, 2, first, end); break;
@@ -97,7 +103,19 @@ static KEEL_INLINE bool gather_sized(char *to, const char *from, const int64_t *
                                      const indexed_axis *axis, int64_t bytes) {
     int64_t stride = axis->stride;
     uint64_t size = (uint64_t)axis->size;
-    for (int64_t i = 0; i < count; i++) {
+    int64_t i = 0;
+    for (; stride == bytes && i + 8 <= count; i += 8) {
+        /* The next row is likely to follow this one, and random reads would not start its fetching. */
+        prefetch_l1(hint_address((uintptr_t)from + (size + (uint64_t)i) * (uint64_t)bytes));
+        prefetch_l1(hint_address((uintptr_t)(indices + i) + BYTES_AHEAD));
+        KEEL_UNROLL
+        for (int j = 0; j < 8; j++) {
+            int64_t index = indices[i + j];
+            if ((uint64_t)index >= size) return false;
+            memcpy(to + (i + j) * bytes, from + index * bytes, (size_t)bytes);
+        }
+    }
+    for (; i < count; i++) {
         int64_t index = indices[i];
         if ((uint64_t)index >= size) return false;
         memcpy(to + i * bytes, from + index * stride, (size_t)bytes);
