@@ -6,6 +6,10 @@
  * six vectors do. */
 #define VECTORS 12
 #define BLOCK_LENGTH (VECTORS * VF32_LANES)
+#define BLOCK_BYTES (VECTORS * sizeof(vf32))
+
+/* A longer block is read in a burst that the processor's own prefetching cannot keep up with. */
+#define LONGEST_UNAIDED_BYTES 512
 
 static KEEL_INLINE vf32 truth(vmask m) { return vf32_select(m, vf32_splat(1.0f), vf32_zero()); }
 
@@ -62,7 +66,13 @@ static KEEL_INLINE void apply_scaled(accumulator_opcode opcode, vf32 *block, vf3
 }
 
 static KEEL_INLINE float *block_of(const accumulator_instruction *instruction, int64_t first) {
-    return instruction->operand + (first & instruction->index_mask);
+    float *block = instruction->operand + (first & instruction->index_mask);
+    if (BLOCK_BYTES > LONGEST_UNAIDED_BYTES && instruction->index_mask && instruction->opcode != ACC_STORE) {
+        KEEL_UNROLL
+        for (size_t at = 2 * BLOCK_BYTES; at < 3 * BLOCK_BYTES; at += CACHE_LINE_BYTES)
+            prefetch_l1(hint_address((uintptr_t)block + at));
+    }
+    return block;
 }
 
 static void run(const accumulator_instruction *code, int64_t begin, int64_t end) {
