@@ -17,7 +17,7 @@ from torch import Tensor
 import keel
 import timing
 import workloads
-from run import TOLERANCE
+from run import TOLERANCES
 
 Call = Callable[[], Tensor]
 
@@ -40,7 +40,7 @@ def print_row(name: str, calls: dict[str, Call], rounds: int) -> None:
     expected = calls["eager"]()
     for way, call in calls.items():
         result = [call() for _ in range(3)][-1]
-        if not (result - expected).abs().max() <= TOLERANCE * expected.abs().max():
+        if not (result - expected).abs().max() <= TOLERANCES[torch.float32] * expected.abs().max():
             raise ValueError(f"{way} gives a wrong answer on {name}")
     seconds = timing.interleave(calls, rounds)
     cells = [

@@ -1,5 +1,7 @@
 """The benchmark driver's checks and arithmetic. Speed itself is never a test."""
 
+import sys
+
 import pytest
 import torch
 
@@ -8,6 +10,14 @@ import one_operator
 import run as bench
 import timing
 import workloads
+from programs import ROOT, run
+
+
+def test_the_scripts_find_what_they_import_from_each_other(monkeypatch):
+    # The server's peer needs a package that only its benchmark installs.
+    names = sorted({path.stem for path in (ROOT / "bench").glob("*.py")} - {"serving_peer"})
+    monkeypatch.chdir(ROOT / "bench")
+    assert run(sys.executable, "-c", f"import {', '.join(names)}; print(run.__name__)").split() == ["run"]
 
 
 def test_ratios_cancel_drift():
